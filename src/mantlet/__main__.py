@@ -1,0 +1,3 @@
+from mantlet.cli import main
+
+raise SystemExit(main())

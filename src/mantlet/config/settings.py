@@ -1,0 +1,78 @@
+"""The config file as types. Once loaded, every path is absolute and every variable expanded."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Mode = Literal["enforce", "report"]
+Seconds = Annotated[float, Meta(gt=0)]
+Count = Annotated[int, Meta(gt=0)]
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A table of the config file."""
+
+
+class GuardedArgument(Section, frozen=True, kw_only=True, tag_field="guard"):
+    optional: bool = False
+    """Let a call leave the argument out although its schema shows no default to check."""
+    lift: tuple[str, ...] = ()
+    """Rule ids that do not apply to this argument."""
+
+
+class PathArgument(GuardedArgument, frozen=True, kw_only=True, tag="path"):
+    access: Literal["read", "write"] = "write"
+    """What the tool does with the path. Unless told, assume the worse."""
+
+
+Argument = PathArgument
+
+
+class ToolSettings(Section, frozen=True, kw_only=True):
+    args: dict[str, Argument] = {}
+    """By argument name. `a.b` reaches into an object, and lists are checked item by item."""
+
+
+class ServerSettings(Section, frozen=True, kw_only=True):
+    # Exactly one of these three says what the server is.
+    command: tuple[str, ...] = ()
+    url: str | None = None
+    builtin: Literal["files"] | None = None
+
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    """Where `command` runs; the config file's folder by default."""
+    headers: dict[str, str] = {}
+    profile: str | None = None
+    """A shipped profile, or "none". Recognised by itself where it can be."""
+    roots: tuple[str, ...] = ()
+    mode: Mode | None = None
+    protocol: str | None = None
+    """Speak only this revision to the server, whatever the client speaks."""
+    shared: bool | None = None
+    """One connection for all clients. By default a process is shared and a URL is not."""
+    methods: tuple[str, ...] = ()
+    """Request methods outside MCP to pass to this server, audited but unguarded."""
+    timeout_seconds: Seconds | None = None
+    start_seconds: Seconds = 60
+    tools: dict[str, ToolSettings] = {}
+
+
+class Limits(Section, frozen=True, kw_only=True):
+    message_bytes: Count = 16 * 1024 * 1024
+
+
+class HttpSettings(Section, frozen=True, kw_only=True):
+    allowed_hosts: tuple[str, ...] = ()
+    """Values of `Host` to accept beside the loopback names."""
+    allowed_origins: tuple[str, ...] = ()
+    """Web pages that may call the endpoint, beside the endpoint's own origin."""
+
+
+class Settings(Section, frozen=True, kw_only=True):
+    state: str | None = None
+    policy: str | None = None
+    mode: Mode = "enforce"
+    limits: Limits = Limits()
+    http: HttpSettings = HttpSettings()
+    servers: dict[str, ServerSettings] = {}

@@ -1,0 +1,102 @@
+"""The words that every other layer shares: who calls, what a call touches, and what was decided."""
+
+import os
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+Json = dict[str, Any]
+"""A JSON object. Fractions are `Decimal`, so that they pass through unrounded."""
+
+Action = Literal["call", "read", "write", "connect", "run"]
+Outcome = Literal["allow", "deny", "hold"]
+
+
+class Caller(Struct, frozen=True, cache_hash=True):
+    """Who a call is judged as."""
+
+    id: str
+    """What state is keyed on: two calls with one id share tasks, limits and tokens."""
+    subject: str
+    """The policy's `User`: the token's subject, or the OS user."""
+    client: str = ""
+    """The name that the MCP client gave itself. Nothing vouches for it."""
+    teams: frozenset[str] = frozenset()
+    scopes: frozenset[str] = frozenset()
+
+
+class Resource(Struct, frozen=True, order=True):
+    """One thing that a call touches, such as `Resource("file", "/srv/a.md", "read")`."""
+
+    kind: str
+    name: str
+    action: Action
+
+
+class Finding(Struct, frozen=True, omit_defaults=True):
+    """What one check objected to."""
+
+    rule: str
+    """A stable id, such as `path.outside_root`."""
+    message: str
+    """For the model: what was wrong, and what would be accepted."""
+    detail: str = ""
+    """For the operator only."""
+
+
+class Decision(Struct, frozen=True):
+    """The verdict on a call. `finding` says why, unless it was allowed."""
+
+    id: str
+    outcome: Outcome
+    finding: Finding | None = None
+
+
+class Call(Struct):
+    """One request on its way to one server. The pipeline fills in the fields after `definition`."""
+
+    caller: Caller
+    server: str
+    method: str
+    name: str
+    """The tool or prompt as its server names it, a resource's URI, or empty."""
+    params: Json
+    """What is forwarded. A guard that normalises an argument writes it back here."""
+    definition: Json | None = None
+    """The tool or prompt as its server lists it."""
+    id: str = field(default_factory=lambda: os.urandom(8).hex())
+    resources: list[Resource] = []
+    findings: list[Finding] = []
+    """Objections that did not stop the call, as in report mode."""
+    permits: list[str] = []
+    """The policy rules that allowed it."""
+
+    @property
+    def arguments(self) -> Json:
+        arguments: Json = self.params.get("arguments") or {}
+        return arguments
+
+
+class Refused(Exception):
+    """A check said no. `rule` is a stable id, and the message names the remedy."""
+
+    def __init__(self, rule: str, message: str, detail: str = "") -> None:
+        super().__init__(rule, message, detail)
+        self.rule = rule
+        self.message = message
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def finding(self) -> Finding:
+        return Finding(self.rule, self.message, self.detail)
+
+
+class Held(Refused):
+    """Refused until a person approves."""
+
+
+class SetupError(Exception):
+    """A mistake that the operator can mend. The command prints the message and exits with 2."""

@@ -1,0 +1,1 @@
+"""JSON, JSON-RPC and the MCP revisions, with no I/O."""
