@@ -1,0 +1,118 @@
+"""Cut a byte stream into messages, in linear time and bounded memory."""
+
+import re
+
+from mantlet.wire.jsonrpc import EDGE_BYTES
+
+
+class Oversized(bytes):
+    """The two ends of a message that was too large to keep."""
+
+
+class _Bounded:
+    """A buffer that keeps only its two ends once it has outgrown the limit."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._data = bytearray()
+        self.size = 0
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        self._data += data
+        if self.size > self._limit:
+            del self._data[EDGE_BYTES:-EDGE_BYTES]
+
+    def take(self) -> bytes:
+        data = Oversized(self._data) if self.size > self._limit else bytes(self._data)
+        self._data = bytearray()
+        self.size = 0
+        return data
+
+
+class Lines:
+    """The stdio framing: one message a line."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._partial = _Bounded(limit)
+
+    def feed(self, data: bytes) -> list[bytes]:
+        *lines, rest = data.split(b"\n")
+        for index, line in enumerate(lines):
+            if self._partial.size or len(line) > self._limit:
+                self._partial.add(line)
+                lines[index] = self._partial.take()
+        if rest:
+            self._partial.add(rest)
+        return lines
+
+    def finish(self) -> list[bytes]:
+        """What stands after the last newline."""
+        return [self._partial.take()] if self._partial.size else []
+
+
+_LINE_END = re.compile(rb"\r\n?")
+_BOM = b"\xef\xbb\xbf"
+_DATA_PREFIX = len(b"data: ")
+
+
+class Events:
+    """The Server-Sent Events framing. `feed` returns the data of each `message` event."""
+
+    def __init__(self, limit: int) -> None:
+        self._lines = Lines(limit + _DATA_PREFIX)
+        self._data = _Bounded(limit)
+        self._oversized = False
+        self._type = b""
+        self._after_cr = False
+        self._first_line = True
+        self.last_id = ""
+        self.retry_seconds = 1.0
+
+    def feed(self, data: bytes) -> list[bytes]:
+        if not data:
+            return []
+        if self._after_cr:
+            data = data.removeprefix(b"\n")
+        self._after_cr = data.endswith(b"\r")
+        if b"\r" in data:
+            data = _LINE_END.sub(b"\n", data)
+        events = []
+        for line in self._lines.feed(data):
+            if line:
+                self._read_field(line)
+            elif event := self._end_event():
+                events.append(event)
+            self._first_line = False
+        return events
+
+    def _read_field(self, line: bytes) -> None:
+        name, _, value = (line.removeprefix(_BOM) if self._first_line else line).partition(b":")
+        value = value.removeprefix(b" ")
+        if name == b"data":
+            self._oversized |= isinstance(line, Oversized)
+            self._data.add(b"\n" + value if self._data.size else value)
+        elif name == b"event":
+            self._type = value
+        elif name == b"id" and len(value) <= 1024 and value.isascii():
+            if value.decode().isprintable():  # it goes back in a header
+                self.last_id = value.decode()
+        elif name == b"retry" and value.isdigit() and len(value) < 10:
+            self.retry_seconds = int(value) / 1000
+
+    def _end_event(self) -> bytes:
+        data = self._data.take()
+        kind, self._type = self._type, b""
+        oversized, self._oversized = self._oversized, False
+        if kind not in (b"", b"message"):
+            return b""
+        return Oversized(data) if oversized else data
+
+
+def event(data: bytes) -> bytes:
+    """One SSE event. Serialized JSON holds no line break, so one `data` line is enough."""
+    return b"event: message\ndata: %b\n\n" % data
+
+
+KEEP_ALIVE = b":\n\n"
