@@ -1,0 +1,41 @@
+"""Rules for the whole suite: no test touches the user's state, and in CI none skips."""
+
+import os
+
+import pytest
+
+IN_CI = os.environ.get("CI") == "true"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _state_of_wider_fixtures(tmp_path_factory):
+    """Module and session fixtures start before any test's own folder exists."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MANTLET_STATE", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def state_folder(tmp_path_factory, monkeypatch):
+    """The test's own state folder. It is outside `tmp_path`, which tests use as a root."""
+    folder = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("MANTLET_STATE", str(folder))
+    return folder
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped_in_ci((yield))
+
+
+def _fail_if_skipped_in_ci(report):
+    if IN_CI and report.skipped and not hasattr(report, "wasxfail"):
+        _file, _line, reason = report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"Nothing may skip in CI. {reason}"
+    return report
