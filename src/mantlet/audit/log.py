@@ -1,0 +1,95 @@
+"""Appends records to the chain."""
+
+import hmac
+import json
+import math
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, Self
+
+import msgspec
+
+from mantlet.audit.record import ENVELOPE, START, VERSION, seal
+from mantlet.model import Json
+from mantlet.store import Store, StoreError, Transaction
+from mantlet.wire.strict import canonical
+
+_HEAD = "SELECT seq, hash FROM audit WHERE chain = ? ORDER BY seq DESC LIMIT 1"
+_APPEND = "INSERT INTO audit (chain, seq, hash, record) VALUES (?, ?, ?, ?)"
+_EXACT = 2**53  # from here on, a parser that reads numbers as doubles may round
+_DEPTH = 32  # well within what JSON parsers accept, ours included
+
+
+class AuditLog:
+    def __init__(self, store: Store, key: bytes) -> None:
+        self._store = store
+        self._key = key
+
+    @classmethod
+    async def open(cls, store: Store) -> Self:
+        return cls(store, await store.secret("audit.digest"))
+
+    async def append(self, event: str, fields: Json) -> None:
+        """Commit one record, or raise `StoreError`."""
+        fields = _fields(fields)  # before the lock is taken
+        await self._store.write(lambda tx: self._append(tx, event, fields))
+
+    def append_in(self, tx: Transaction, event: str, fields: Json) -> None:
+        """Add one record to a write transaction, to be committed with the rest of it or not at all."""
+        self._append(tx, event, _fields(fields))
+
+    def digest(self, value: Any) -> str:
+        """Equal for equal JSON values. It is keyed, so an export does not let one test guesses."""
+        try:
+            data = canonical(value)
+        except UnicodeEncodeError:
+            # Lone surrogates have no UTF-8. No JSON text starts with NUL and no JSON value holds
+            # NaN, so different values still give different bytes.
+            text = json.dumps(value, sort_keys=True, default=lambda number: [math.nan, str(number)])
+            data = b"\0" + text.encode()
+        return hmac.digest(self._key, data, "sha256").hex()
+
+    def _append(self, tx: Transaction, event: str, fields: Json) -> None:
+        # The head is never remembered: other processes append to this chain too.
+        chain = self._store.replica
+        head = tx.execute(_HEAD, (chain,))
+        last, prev = head[0] if head else (0, START)
+        if type(last) is not int or type(prev) is not str:
+            raise StoreError("the audit log is damaged. Keep it as evidence, and use a new state.")
+        digest, line = seal(
+            {
+                **fields,
+                "v": VERSION,
+                "chain": chain,
+                "seq": last + 1,
+                "time": datetime.now(UTC).isoformat(timespec="microseconds")[:-6] + "Z",
+                "event": event,
+                "prev": prev,
+            }
+        )
+        tx.execute(_APPEND, (chain, last + 1, digest, line.decode()))
+
+
+def _fields(fields: Json) -> Json:
+    if not ENVELOPE.isdisjoint(fields):
+        raise ValueError(f"the log sets {sorted(ENVELOPE.intersection(fields))} itself")
+    portable: Json = _portable(fields, _DEPTH)
+    return portable
+
+
+def _portable(value: Any, room: int) -> Any:
+    """Turn into text whatever a JSON library might refuse, or write back differently."""
+    kind = type(value)
+    if kind is str:
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if kind is dict or kind is list or kind is tuple:
+        if not room:
+            return json.dumps(value, default=str)
+        if kind is not dict:
+            return [_portable(item, room - 1) for item in value]
+        return {_portable(str(key), 0): _portable(item, room - 1) for key, item in value.items()}
+    if value is None or kind is bool or (kind is int and -_EXACT < value < _EXACT):
+        return value
+    if isinstance(value, int | float | Decimal):
+        return str(value)
+    return _portable(msgspec.to_builtins(value), room)

@@ -1,0 +1,57 @@
+"""What every database must offer to hold the state."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+
+
+class StoreError(Exception):
+    """The state could not be read or written. The message names the cause."""
+
+
+class Transaction(Protocol):
+    def execute(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
+        """Run one statement and return its rows. Use `?` marks, and SQL that PostgreSQL reads too."""
+
+
+class Store(ABC):
+    """Transactions, each given as a plain function. A store serves one event loop.
+
+    The function may run on the loop, so it must be short. It may run more than once, so it must
+    change nothing but the database. If it raises, nothing is stored and the exception passes on.
+    """
+
+    replica: str
+    """Names this writer. Writers with one name take turns; those with different names need not."""
+
+    @abstractmethod
+    async def write(self, fn: Callable[[Transaction], T]) -> T:
+        """Run `fn` and commit. Once this returns, the change survives the death of the process."""
+
+    @abstractmethod
+    async def read(self, fn: Callable[[Transaction], T]) -> T:
+        """Run `fn` on one snapshot, without holding up any writer."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release the database. Closing twice is harmless."""
+
+    async def secret(self, name: str) -> bytes:
+        """32 random bytes, made once for this state and name."""
+
+        def find(tx: Transaction) -> list[Row]:
+            return tx.execute("SELECT value FROM secrets WHERE name = ?", (name,))
+
+        def make(tx: Transaction) -> list[Row]:
+            tx.execute(
+                "INSERT INTO secrets (name, value) VALUES (?, ?) ON CONFLICT (name) DO NOTHING",
+                (name, secrets.token_hex(32)),
+            )
+            return find(tx)
+
+        rows = await self.read(find) or await self.write(make)
+        return bytes.fromhex(rows[0][0])

@@ -1,0 +1,19 @@
+"""The tables, in SQL that SQLite and PostgreSQL both read.
+
+A state's format version is the number of migrations that it has had. Never edit one that has been
+released: add another. A process of the previous release may still be running when it is applied.
+"""
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        "CREATE TABLE secrets (name TEXT NOT NULL PRIMARY KEY, value TEXT NOT NULL)",
+        # `record` is the evidence. The other columns repeat parts of it, for finding a chain's head.
+        """CREATE TABLE audit (
+            chain TEXT NOT NULL,
+            seq BIGINT NOT NULL,
+            hash TEXT NOT NULL,
+            record TEXT NOT NULL,
+            PRIMARY KEY (chain, seq)
+        )""",
+    ),
+)

@@ -1,0 +1,126 @@
+"""The store on one SQLite file, which any number of local processes may share.
+
+A transaction takes less time than a hop to a thread, so it runs on the event loop. The two things
+that take long do not: a lock is awaited, and checkpoints have their own thread.
+"""
+
+import asyncio
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from mantlet.store.contract import Row, Store, StoreError, T, Transaction
+from mantlet.store.sqlite_file import PATIENCE_SECONDS, WAL_BYTES, Database, is_busy, pause
+from mantlet.store.sqlite_wal import Checkpointer
+
+
+class _Busy(StoreError):
+    """Somebody else has the lock. Nothing was changed."""
+
+
+class _Connection:
+    """Runs transactions, and turns every failure of SQLite's into a `StoreError`."""
+
+    def __init__(self, db: sqlite3.Connection, path: Path, begin: str) -> None:
+        self._db = db
+        self._path = path
+        self._begin = begin
+        self._open = False
+
+    def transact(self, fn: Callable[[Transaction], T]) -> T:
+        try:
+            self._run(self._begin, ())
+            self._open = True
+            value = fn(self)
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(sqlite3.Error):
+                self._db.rollback()
+            raise
+        finally:
+            self._open = False
+        return value
+
+    def execute(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
+        # SQLite ends a transaction by itself on a full disk. What followed would commit alone.
+        if not (self._open and self._db.in_transaction):
+            raise StoreError("the transaction has already ended.")
+        return self._run(sql, params)
+
+    def _run(self, sql: str, params: Sequence[object]) -> list[Row]:
+        try:
+            return self._db.execute(sql, params).fetchall()
+        except (sqlite3.Error, UnicodeEncodeError, OverflowError) as error:
+            if isinstance(error, sqlite3.Error) and is_busy(error):
+                raise _Busy from None
+            raise StoreError(f"cannot use the state in {self._path}: {error}.") from error
+
+
+class SqliteStore(Store):
+    replica = "local"
+
+    def __init__(self, folder: Path, *, create: bool) -> None:
+        self._database = database = Database(folder, create=create)
+        self._writer = _Connection(database.writer, database.path, "BEGIN IMMEDIATE")
+        self._reader = _Connection(database.reader, database.path, "BEGIN")
+        self._turn = threading.Lock()  # to write: the loop's or the checkpointer's
+        self._checkpointer = Checkpointer(database, self._turn)
+        self._queue = asyncio.Lock()
+        self._closed = False
+
+    async def write(self, fn: Callable[[Transaction], T]) -> T:
+        if not self._queue.locked():
+            try:
+                return self._write(fn)
+            except _Busy:
+                pass
+        return await self._retry(self._write, fn)
+
+    async def read(self, fn: Callable[[Transaction], T]) -> T:
+        try:
+            return self._read(fn)
+        except _Busy:  # only while another process recovers the log after a crash
+            return await self._retry(self._read, fn)
+
+    def close(self) -> None:
+        self._closed = True
+        self._checkpointer.stop()
+        self._database.close()
+
+    def _write(self, fn: Callable[[Transaction], T]) -> T:
+        if self._check() > WAL_BYTES:
+            self._checkpointer.wake()
+        if not self._turn.acquire(blocking=False):
+            raise _Busy
+        try:
+            return self._writer.transact(fn)
+        finally:
+            self._turn.release()
+
+    def _read(self, fn: Callable[[Transaction], T]) -> T:
+        self._check()
+        return self._reader.transact(fn)
+
+    def _check(self) -> int:
+        if self._closed:
+            raise StoreError("the store is closed.")
+        return self._database.check()
+
+    async def _retry(
+        self, attempt: Callable[[Callable[[Transaction], T]], T], fn: Callable[[Transaction], T]
+    ) -> T:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        # Only the first in line polls, so a thousand waiting calls cost no more than one.
+        async with self._queue:
+            while True:
+                with suppress(_Busy):
+                    return attempt(fn)
+                if time.monotonic() >= deadline:
+                    raise StoreError(
+                        f"{self._database.path} has been locked for {PATIENCE_SECONDS:g} seconds. "
+                        "End the program that holds a transaction open on it."
+                    )
+                await asyncio.sleep(pause())
