@@ -1,0 +1,19 @@
+"""Guards: each parses an argument into the resources that it touches, or raises `Refused`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mantlet.guards.path import PathJail
+
+__all__ = ["PathJail"]
+
+# A guard's module loads on first use, so that nobody pays for a parser they do not need.
+_MODULES = {"PathJail": "path"}
+
+if not TYPE_CHECKING:  # seen by a type checker, this would make every misspelt name valid
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

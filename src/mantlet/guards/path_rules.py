@@ -1,0 +1,151 @@
+"""The path guard's rules, as tables. Nothing here touches the disk."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable
+from fnmatch import translate
+from itertools import pairwise
+from urllib.parse import unquote
+
+from mantlet.model import Refused
+
+MAX_PATH_BYTES = 4095
+MAX_PATHS = 1000
+
+# No message repeats the caller's text or depends on what exists outside the roots.
+MESSAGES = {
+    "path.invalid": (
+        f"a path must be non-empty text without NUL, of at most {MAX_PATH_BYTES} bytes and 255 "
+        f"for each name. Send one such path, or a list of up to {MAX_PATHS}."
+    ),
+    "path.outside_root": (
+        "the path leads outside the allowed folders. Use a path inside {roots}; a relative path "
+        "starts at {anchor}."
+    ),
+    "path.unresolvable": (
+        "the path does not lead to one definite file: its links form a loop, a folder is closed, "
+        "or several names match. Use a name exactly as a listing shows it."
+    ),
+    "path.ambiguous": (
+        "a server could take this path to mean another file. Send a plain path with / between "
+        "its names: no URL, drive letter, variable, escape, control character or trailing space."
+    ),
+    "path.protected": (
+        "the path is one of Mantlet's own files, or a folder that must stay in place because it "
+        "holds one. Other files, also those beside it, are available."
+    ),
+    "path.credential": (
+        "the path names a file or folder that holds credentials. Templates such as .env.example, "
+        "public keys and certificates are available; ask the user for anything else."
+    ),
+    "path.git_internals": (
+        "a Git repository's internals can be read but not changed. Edit files in the working "
+        "tree instead."
+    ),
+    "path.special_file": (
+        "the path is a device, pipe, socket or kernel interface. Use a regular file or a folder."
+    ),
+    "path.not_a_file": "the path is a folder. List it, or name a file inside it.",
+    "path.too_large": "the file is larger than the limit of {limit} bytes. Use a smaller file.",
+    "path.changed": "the path changed while it was being opened. Try again.",
+}
+LIFTABLE = frozenset({"path.ambiguous", "path.credential", "path.git_internals"})
+
+
+def refusal(rule: str, detail: str = "", **facts: object) -> Refused:
+    return Refused(rule, MESSAGES[rule].format(**facts), ascii(detail) if detail else "")
+
+
+def _any_of(*globs: str) -> Callable[[str], object]:
+    return re.compile("|".join(map(translate, globs))).match
+
+
+# All names below are compared after `fold`.
+_CREDENTIAL_FILE = _any_of(
+    *(".env", ".env.*", ".env-*", ".env_*", "*.env", ".envrc", ".dev.vars"),
+    *(".netrc", "_netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".my.cnf"),
+    *(".htpasswd", ".vault-token", ".s3cfg", ".boto", ".dockercfg", ".credentials.json"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "ssh_host_*_key", "master.key"),
+    *("*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.kdbx", "*.tfstate", "*.tfstate.backup"),
+)
+_PUBLIC_FILE = _any_of(
+    *("*.pub", "*.example", "*.sample", "*.template", "*.tmpl", "*.dist", "*.schema"),
+    *("example.env", "sample.env", "template.env", "*.example.env", "*.sample.env"),
+    *(".env.example.*", ".env.sample.*", ".env[-_]example", ".env[-_]sample", ".env.d.ts"),
+)
+_CREDENTIAL_FOLDERS = frozenset({".ssh", ".gnupg", ".aws", ".kube", ".password-store"})
+CREDENTIALS_IN = {
+    ".azure": ("msal_token_cache.json", "service_principal_entries.json"),
+    ".cargo": ("credentials", "credentials.toml"),
+    ".config": ("gcloud", "gh"),
+    ".docker": ("config.json",),
+    ".gem": ("credentials",),
+    "etc": ("shadow", "shadow-", "gshadow", "gshadow-"),
+}
+"""Names that are credentials only in a folder of the given name."""
+
+may_hold_key = _any_of(
+    *("*.pem", "*.pem[.~]*", "*key", "*.key[.~]*", "*.p8", "*.pk8", "*.der", "*.asc", "*.crt"),
+    *("*.priv", "*_rsa", "*_dsa", "*_ecdsa", "*_ed25519"),
+)
+"""Names that public and private material share, so that the content decides."""
+KEY_SEARCH_BYTES = 1024 * 1024  # a key may follow a long chain of certificates
+_PEM_KEY = re.compile(rb"-----BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY")
+_DER_KEY = re.compile(rb"\x30(?:[\x00-\x7f]|\x81.|\x82..)\x02\x01[\x00\x01]", re.DOTALL)
+
+GIT_NAMES = frozenset({".git", "git~1"})  # the second is its short name on NTFS and FAT
+
+KERNEL_FOLDER = re.compile(r"/(?:proc|sys|dev(?!/shm(?:/|\Z)))(?:/|\Z)")
+
+_NOT_PLAIN = [
+    r"^[A-Za-z][A-Za-z0-9+.-]+://|^(?i:file):",
+    r"^~[\w.-]+/",
+    r"^\$[A-Z_][A-Z0-9_]*(?:/|\Z)|^\$[{(]|^%\w+%",
+    r"[\x00-\x1f\x7f]",
+    *([] if os.name == "nt" else [r"\\|^[A-Za-z]:(?:/|\Z)"]),
+]
+NOT_PLAIN = re.compile("|".join(_NOT_PLAIN))
+"""Spellings that were hardly meant as file names, unless there is a file of just that name."""
+
+_VARIABLE = re.compile(r"\$(?:\w+|\{[^{}$]*\})", re.ASCII)
+REREADINGS: tuple[Callable[[str], str], ...] = (
+    lambda text: text.rstrip().rstrip("\ufeff\"'"),
+    lambda text: text.replace("\\", "/"),
+    lambda text: _VARIABLE.sub("", text),
+    lambda text: unicodedata.normalize("NFKC", text),
+    unquote,
+)
+"""What servers do to a path before they open it. Each outcome must be acceptable too."""
+
+
+def fold(name: str) -> str:
+    """Reduce a name so that all spellings which some file system takes as one compare equal.
+
+    That covers case, Unicode forms, the invisible characters that HFS+ skips, and the streams and
+    trailing dots that Windows drops. Only rules that refuse compare this way.
+    """
+    if not name.isascii():
+        visible = "".join(char for char in name if unicodedata.category(char) != "Cf")
+        name = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", visible).upper())
+    return name.lower().partition(":")[0].rstrip(". ")
+
+
+def folded(path: str) -> tuple[str, ...]:
+    return tuple([fold(name) for name in path.split(os.sep) if name])
+
+
+def names_credential(names: tuple[str, ...], *, is_folder: bool) -> bool:
+    # File patterns pass over folders: a virtual environment is often called `.env`.
+    if names and not is_folder:
+        if _PUBLIC_FILE(names[-1]):
+            return False
+        if _CREDENTIAL_FILE(names[-1]):
+            return True
+    return not _CREDENTIAL_FOLDERS.isdisjoint(names) or any(
+        name in CREDENTIALS_IN.get(parent, ()) for parent, name in pairwise(names)
+    )
+
+
+def is_private_key(content: bytes) -> bool:
+    return bool(_DER_KEY.match(content) or _PEM_KEY.search(content))
