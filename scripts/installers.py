@@ -1,0 +1,218 @@
+"""Ways to install something into the checkout. Standard library only: nothing else exists yet.
+
+Each installer has a `name` and an `ensure()` that returns at once when its work is current and
+raises `Unavailable` when it cannot be done. Each uses its registry's ordinary client, as the
+machine has set it up.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+TOOLS = ROOT / ".tools"
+REQUIREMENTS = ROOT / "requirements"
+
+
+class Unavailable(Exception):
+    """Something could not be installed. The message says why."""
+
+
+@dataclass(frozen=True)
+class Python:
+    """A virtual environment that holds `requirements/NAME.txt`. Nothing is ever pruned from it."""
+
+    name: str
+
+    @property
+    def folder(self):
+        return TOOLS / "python" / self.name
+
+    @property
+    def pins(self):
+        return REQUIREMENTS / f"{self.name}.txt"
+
+    def program(self, name):
+        return self.folder / ("Scripts" if os.name == "nt" else "bin") / name
+
+    def ensure(self):
+        self._install(["-r", self.pins], self.pins)
+
+    def _install(self, arguments, *inputs):
+        if sys.version_info < (3, 11):  # noqa: UP036 - this runs before any installer has checked
+            raise Unavailable(f"Python 3.11 or later is needed; this is {sys.version.split()[0]}")
+        python = self.program("python")
+        stamp = Stamp(self.folder, *inputs)
+        if shutil.which(python) and stamp.is_current():
+            return
+        with stamp.renewing(f"the Python environment {self.name}"):
+            if not (shutil.which(python) and shutil.which(self.program("pip"))):
+                run(sys.executable, "-m", "venv", self.folder)
+            run(python, "-m", "pip", "install", "--disable-pip-version-check", *arguments)
+
+
+class Serving(Python):
+    """The checkout with its own dependencies alone, at the versions that are tested."""
+
+    def ensure(self):
+        pins = REQUIREMENTS / "dev.txt"
+        self._install(["-c", pins, "-e", ROOT], pins, ROOT / "pyproject.toml")
+
+
+class Development(Python):
+    """`.venv`: the checkout, and what its tests and checks need."""
+
+    @property
+    def folder(self):
+        return ROOT / ".venv"
+
+    def ensure(self):
+        self._install(["-r", self.pins, "-e", ROOT], self.pins, ROOT / "pyproject.toml")
+
+
+@dataclass(frozen=True)
+class Conda:
+    """Packages from conda-forge, in a prefix of their own so that no two rows can conflict."""
+
+    name: str
+    specs: tuple[str, ...]
+
+    @property
+    def folder(self):
+        return TOOLS / "conda" / self.name
+
+    def ensure(self):
+        stamp = Stamp(self.folder, *self.specs)
+        if stamp.is_current():
+            return
+        with stamp.renewing(f"{', '.join(self.specs)} from conda-forge"):
+            shutil.rmtree(self.folder, ignore_errors=True)
+            if shutil.which("micromamba"):
+                only_conda_forge = ["--override-channels", "--channel", "conda-forge"]
+                run("micromamba", "create", "-y", "-p", self.folder, *only_conda_forge, *self.specs)
+            else:
+                rattler = Python("rattler")
+                rattler.ensure()
+                script = ROOT / "scripts" / "conda_forge.py"
+                run(rattler.program("python"), script, self.folder, *self.specs)
+
+
+@dataclass(frozen=True)
+class Npm:
+    """What the lock file in the folder `source` names. No package's install script runs."""
+
+    name: str
+    source: Path
+    node: Conda
+
+    def ensure(self):
+        folder = TOOLS / "npm" / self.name
+        files = [self.source / "package.json", self.source / "package-lock.json"]
+        stamp = Stamp(folder, *files)
+        if stamp.is_current():
+            return
+        self.node.ensure()
+        with stamp.renewing(f"the npm packages in {self.source.relative_to(ROOT)}"):
+            folder.mkdir(parents=True, exist_ok=True)
+            for file in files:
+                shutil.copy(file, folder)
+            self.npm("ci", cwd=folder)
+
+    def npm(self, *arguments, cwd):
+        programs = self.node.folder / "bin"
+        path = os.pathsep.join([str(programs), os.environ.get("PATH", os.defpath)])
+        quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
+        run(programs / "npm", *arguments, *quiet, cwd=cwd, env={"PATH": path})
+
+
+@dataclass(frozen=True)
+class Debian:
+    """System packages that provide the program `name`. It never asks for a password."""
+
+    name: str
+    packages: tuple[str, ...]
+
+    def ensure(self):
+        if shutil.which(self.name):
+            return
+        wanted = " ".join(self.packages)
+        if not shutil.which("apt-get"):
+            raise Unavailable(f"install your system's equivalent of Debian's {wanted}")
+        apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
+        if os.geteuid() != 0:
+            apt = ["sudo", "-n", *apt]
+            try:
+                run("sudo", "-n", "true")
+            except Unavailable:
+                raise Unavailable(f"it takes root: run `sudo apt-get install {wanted}`") from None
+        say(f"Installing {wanted} with apt-get")
+        run(*apt, "update")
+        run(*apt, "install", "-y", "--no-install-recommends", *self.packages)
+
+
+class Stamp:
+    """Records what a folder was installed from. Only a finished install has one."""
+
+    def __init__(self, folder, *inputs):
+        self._file = folder / ".installed"
+        # The folder is an input too: installed programs hold absolute paths.
+        parts = [part.read_bytes() if isinstance(part, Path) else part for part in inputs]
+        self._digest = hashlib.sha256(repr([str(folder), *parts]).encode()).hexdigest()
+
+    def is_current(self):
+        return self._file.exists() and self._file.read_text() == self._digest
+
+    @contextlib.contextmanager
+    def renewing(self, what):
+        say(f"Installing {what}")
+        self._file.unlink(missing_ok=True)
+        yield
+        self._file.write_text(self._digest)
+
+
+def say(text):
+    print(text, file=sys.stderr, flush=True)
+
+
+def run(*argv, cwd=None, env=None):
+    """Run a command quietly. If it fails, its last lines become the error."""
+    words = [str(word) for word in argv]
+    try:
+        done = subprocess.run(
+            words,
+            cwd=cwd,
+            env={**os.environ, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise Unavailable(f"cannot run {words[0]}: {error.strerror}") from None
+    if done.returncode:
+        last_lines = "\n".join(done.stdout.splitlines()[-20:])
+        raise Unavailable(f"`{' '.join(words)}` failed:\n{last_lines}")
+
+
+def ensure_or_exit(*installers):
+    for installer in installers:
+        try:
+            installer.ensure()
+        except Unavailable as error:
+            sys.exit(f"Cannot install {installer.name}: {error}")
+
+
+def become(*argv):
+    """Replace this process, so that signals and the exit code are the command's own."""
+    words = [str(word) for word in argv]
+    if os.name == "nt":  # there, exec detaches the command from the console
+        sys.exit(subprocess.call(words))
+    os.execv(words[0], words)

@@ -1,0 +1,20 @@
+"""What the scripts install. To give the tests or benchmarks another program, add a row."""
+
+from installers import ROOT, Conda, Debian, Development, Npm, Python, Serving
+
+SERVING = Serving("serve")
+DEVELOPMENT = Development("dev")
+
+NODE = Conda("node", ("nodejs=22",))
+NPM_PROGRAMS = Npm("programs", ROOT / "tests" / "node", NODE)
+
+FOR_SLOW_TESTS = (
+    Debian("git", ("git",)),
+    NODE,
+    NPM_PROGRAMS,
+)
+
+FOR_BENCHMARKS = (
+    Python("fastmcp"),
+    Python("mcp-proxy"),
+)

@@ -1,0 +1,52 @@
+"""Bring the pinned requirements and the npm lock in line with what they are made from.
+
+python3 scripts/pin.py [--upgrade]
+
+A version that is already pinned stays, unless `--upgrade` is given. No URL is written.
+"""
+
+import argparse
+import json
+import sys
+
+from installers import REQUIREMENTS, ROOT, Unavailable, ensure_or_exit, run
+from needs import DEVELOPMENT, NODE, NPM_PROGRAMS
+
+
+def pin_python(upgrade):
+    options = ["--universal", "--python-version", "3.11", "--no-annotate"]
+    options += ["--custom-compile-command", "python3 scripts/pin.py"]
+    options += ["--upgrade"] if upgrade else []
+    for source in sorted(REQUIREMENTS.glob("*.in")):
+        project = [ROOT / "pyproject.toml"] if source.stem == DEVELOPMENT.name else []
+        output = ["--output-file", source.with_suffix(".txt")]
+        run(DEVELOPMENT.program("uv"), "pip", "compile", source, *project, *options, *output)
+
+
+def pin_npm(upgrade):
+    options = ["--package-lock-only", "--omit-lockfile-registry-resolved"]
+    NPM_PROGRAMS.npm("update" if upgrade else "install", *options, cwd=NPM_PROGRAMS.source)
+    file = NPM_PROGRAMS.source / "package-lock.json"
+    lock = json.loads(file.read_text())
+    for package in lock["packages"].values():
+        package.pop("funding", None)  # links, which no install needs
+    file.write_text(json.dumps(lock, indent=2) + "\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--upgrade", action="store_true", help="move to the newest versions")
+    upgrade = parser.parse_args().upgrade
+    # Outdated pins may no longer install, so an environment that has uv is used as it is.
+    if not DEVELOPMENT.program("uv").exists():
+        ensure_or_exit(DEVELOPMENT)
+    ensure_or_exit(NODE)
+    try:
+        pin_python(upgrade)
+        pin_npm(upgrade)
+    except Unavailable as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
