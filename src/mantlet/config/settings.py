@@ -1,6 +1,6 @@
 """The config file as types. Once loaded, every path is absolute and every variable expanded."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -11,6 +11,9 @@ Count = Annotated[int, Meta(gt=0)]
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A table of the config file."""
+
+    hints: ClassVar[dict[str, str]] = {}
+    """By key, the remedy to give when that key is unknown here or has the wrong type."""
 
 
 class GuardedArgument(Section, frozen=True, kw_only=True, tag_field="guard"):
@@ -56,6 +59,15 @@ class ServerSettings(Section, frozen=True, kw_only=True):
     timeout_seconds: Seconds | None = None
     start_seconds: Seconds = 60
     tools: dict[str, ToolSettings] = {}
+    """By tool name. "*" stands for any tool whose schema has the argument."""
+
+    hints: ClassVar[dict[str, str]] = {
+        "command": 'No shell splits it, so list each word: ["npx", "-y", "PACKAGE"].',
+        "args": 'Put the arguments in command, after the program: ["npx", "-y", "PACKAGE"].',
+        "type": "Remove it: command, url or builtin says what the server is.",
+        "state": "Move it to the top of the file, above the first [header].",
+        "policy": "Move it to the top of the file, above the first [header].",
+    }
 
 
 class Limits(Section, frozen=True, kw_only=True):
@@ -76,3 +88,5 @@ class Settings(Section, frozen=True, kw_only=True):
     limits: Limits = Limits()
     http: HttpSettings = HttpSettings()
     servers: dict[str, ServerSettings] = {}
+
+    hints: ClassVar[dict[str, str]] = {"mcpServers": "Give each server a [servers.NAME] table."}

@@ -1,0 +1,78 @@
+"""Validate a config and its policy, and show what would be guarded. No server is started.
+
+A mistake exits with 2 and names the file, the line and the key.
+
+example:
+  mantlet check -c mantlet.toml
+"""
+
+import argparse
+from collections.abc import Iterator
+
+from msgspec.structs import asdict
+
+from mantlet.config import load
+from mantlet.config.profiles import ANY_TOOL
+from mantlet.config.settings import Argument, PathArgument, ServerSettings, Settings
+from mantlet.config.text import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-c", "--config", metavar="FILE", required=True, help="the config file")
+
+
+def run(args: argparse.Namespace) -> int:
+    config = load(args.config)
+    settings = config.settings
+    lines = [f"{args.config} is valid.", f"state: {config.state}", *_policy(settings)]
+    for name, server in settings.servers.items():
+        lines += ["", f"server {name}", *(f"  {line}" for line in _server(server, settings))]
+    print("\n".join(map(printable, lines)))
+    return 0
+
+
+def _policy(settings: Settings) -> Iterator[str]:
+    if settings.policy is None:
+        yield "policy: none, so the local caller may do what the guards allow"
+        return
+    from mantlet.policy import Policy
+
+    policy = Policy.load(settings.policy)
+    yield f"policy: {settings.policy} (rules: {policy.rule_count}, version: {policy.version})"
+    if not policy.rule_count:
+        yield "warning: the policy has no rules, so it denies every tool call."
+    # A misspelt name is valid Cedar, and a `forbid` that holds one forbids nothing.
+    for kind in ("Server", "Tool"):
+        for name in sorted(policy.mentions(kind)):
+            server, slash, _ = name.partition("/")
+            if server not in settings.servers or bool(slash) != (kind == "Tool"):
+                yield (
+                    f'warning: {kind}::"{name}" matches nothing in this config. '
+                    'Write Server::"SERVER" or Tool::"SERVER/TOOL".'
+                )
+
+
+def _server(server: ServerSettings, settings: Settings) -> Iterator[str]:
+    # Neither the command nor the URL is shown: either may hold an expanded secret.
+    kind = f"builtin {server.builtin}" if server.builtin else "url" if server.url else "command"
+    yield f"kind: {kind}"
+    yield f"mode: {server.mode or settings.mode}"
+    yield f"profile: {server.profile or 'none recognised before the server starts'}"
+    yield f"roots: {', '.join(server.roots) or 'none'}"
+    guarded = {tool: entry.args for tool, entry in server.tools.items() if entry.args}
+    yield "guarded tools:" if guarded else "guarded tools: none"
+    for tool, arguments in guarded.items():
+        described = ", ".join(f"{name} ({_guard(guard)})" for name, guard in arguments.items())
+        yield f"  {'any tool' if tool == ANY_TOOL else tool}: {described}"
+    guards = (guard for arguments in guarded.values() for guard in arguments.values())
+    if not server.roots and any(isinstance(guard, PathArgument) for guard in guards):
+        yield 'warning: with no roots, every path is refused. Add roots = ["FOLDER"].'
+
+
+def _guard(argument: Argument) -> str:
+    words = [str(argument.__struct_config__.tag or "no guard")]
+    for name, value in asdict(argument).items():
+        if value:
+            shown = " ".join(value) if isinstance(value, tuple) else value
+            words.append(name if value is True else f"{name}={shown}")
+    return ", ".join(words)

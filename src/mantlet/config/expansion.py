@@ -1,0 +1,58 @@
+"""Variables and relative paths. What a variable holds is never put in a message."""
+
+import os
+import re
+
+from mantlet.config.mistakes import Key, Mistake
+
+_REFERENCE = re.compile(
+    r"""
+      (?P<escape> \$\$\{ )
+    | \$\{ (?P<name> [A-Za-z_][A-Za-z0-9_]* ) (?: :- (?P<default> (?: (?!\$\{) [^}] )* ) )? \}
+    | \$\{
+    """,
+    re.VERBOSE,
+)
+
+
+def expand(text: str, key: Key) -> str:
+    """Replaces `${VAR}` and `${VAR:-default}`, in one pass: a value is not expanded again."""
+
+    def replace(reference: re.Match[str]) -> str:
+        if reference["escape"]:
+            return "${"
+        name, default = reference["name"], reference["default"]
+        if name is None:
+            raise Mistake(
+                key,
+                "a ${ starts no variable. Write ${NAME} or ${NAME:-default}, or $${ for a plain ${.",
+            )
+        if default is not None:
+            return os.environ.get(name) or default
+        if name not in os.environ:
+            raise Mistake(
+                key, f"the variable {name} is not set. Set it, or write ${{{name}:-default}}."
+            )
+        return os.environ[name]
+
+    return _REFERENCE.sub(replace, text)
+
+
+def absolute(path: str, folder: str) -> str:
+    """`path` as seen from `folder`. Links stay, so that a root keeps both of its spellings."""
+    return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
+
+
+def existing(noun: str, path: str, folder: str, key: Key) -> str:
+    """The absolute path of a "file" or "folder" that must be there."""
+    if not path:
+        raise Mistake(key, f"empty. Name a {noun}.")
+    found = absolute(path, folder)
+    if (os.path.isdir if noun == "folder" else os.path.isfile)(found):
+        return found
+    remedy = "Create it, or correct the path."
+    if "${" in path:
+        remedy = "Variables do not expand here: write the path out."
+    elif not path.isprintable():
+        remedy = "Put a Windows path in single quotes, or double its backslashes."
+    raise Mistake(key, f"{found} is not a {noun}. {remedy}")

@@ -1,0 +1,150 @@
+"""The ways to a `Config`: from a file, from a command, or from folders to serve."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import platformdirs
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mantlet.config import profiles, servers
+from mantlet.config.decoding import decode
+from mantlet.config.document import document
+from mantlet.config.expansion import absolute, existing, expand
+from mantlet.config.mistakes import Mistake, unknown
+from mantlet.config.settings import HttpSettings, ServerSettings, Settings
+from mantlet.config.text import printable
+from mantlet.model import SetupError
+
+# key -> (what each entry must match, how to write one). Anything else could match no request.
+_HTTP_ENTRIES = {
+    "allowed_hosts": (r"[^/\s*]+", "HOST or HOST:PORT, with no scheme, path or wildcard"),
+    "allowed_origins": (r"[\w+.-]+://[^/\s*]+", "https://HOST[:PORT], with no path or wildcard"),
+}
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    settings: Settings
+    file: str | None
+    state: str
+    """The state folder, as an absolute path."""
+    protected: tuple[str, ...]
+    """Our own files and folders, which no guard ever exposes."""
+
+
+def load(file: str | os.PathLike[str], only: str | None = None) -> Config:
+    """Reads a config. With `only`, other servers are checked for shape alone, then dropped."""
+    file = os.fspath(file)
+    folder = _folder_of(file)
+    with document(file) as tables:
+        settings = _settings(tables)
+        if not settings.servers:
+            raise Mistake(("servers",), "there is no server. Add a [servers.NAME] table.")
+        if only is not None and only not in settings.servers:
+            raise unknown(("servers",), "server", only, settings.servers)
+        _check_http(settings.http)
+        policy = settings.policy
+        settings = replace(
+            settings,
+            state=_named_state(settings, folder),
+            policy=None if policy is None else existing("file", policy, folder, ("policy",)),
+            servers={
+                name: servers.resolve(name, server, folder)
+                for name, server in settings.servers.items()
+                if only in (None, name)
+            },
+        )
+    return _config(settings, os.path.abspath(file))
+
+
+def for_command(
+    command: Sequence[str], *, name: str | None = None, roots: Sequence[str] = ()
+) -> Config:
+    """One stdio server. The shell has had its turn, so nothing in `command` is expanded."""
+    if not command or not command[0]:
+        raise SetupError("there is no command to run. Put the server's command after --.")
+    if name is not None and not servers.is_legal_name(name):
+        raise SetupError(printable(f'--name: "{name}" is not a legal name. {servers.NAME_RULE}'))
+    server = profiles.apply(
+        ServerSettings(command=tuple(command), cwd=os.getcwd(), roots=_given_roots(roots))
+    )
+    return _config(Settings(servers={name or server.profile or _name_of(command): server}), None)
+
+
+def for_folder(roots: Sequence[str]) -> Config:
+    """The built-in `files` server on `roots`, or on the current folder."""
+    server = ServerSettings(builtin="files", roots=_given_roots(roots or ["."]))
+    return _config(Settings(servers={"files": profiles.apply(server)}), None)
+
+
+def state_location(file: str | os.PathLike[str] | None) -> str:
+    """Where the state is. It needs none of the servers' variables or folders."""
+    if file is None:
+        return _default_state()
+    file = os.fspath(file)
+    with document(file) as tables:
+        return _named_state(_settings(tables), _folder_of(file)) or _default_state()
+
+
+def _settings(tables: dict[str, Any]) -> Settings:
+    settings = decode(tables, Settings)
+    for name in settings.servers:
+        servers.check_shape(name, tables["servers"][name])
+    return settings
+
+
+def _config(settings: Settings, file: str | None) -> Config:
+    default = _default_state()
+    state = settings.state or default
+    # Other gateways of this user keep their state in the default folders.
+    ours = (state, default, _platform_state(), file, settings.policy)
+    protected = tuple(dict.fromkeys(path for path in ours if path))
+    return Config(settings=settings, file=file, state=state, protected=protected)
+
+
+def _folder_of(file: str) -> str:
+    return os.path.dirname(os.path.abspath(file))
+
+
+def _platform_state() -> str:
+    return platformdirs.user_state_dir("mantlet", appauthor=False)
+
+
+def _default_state() -> str:
+    return os.path.abspath(os.path.expanduser(os.environ.get("MANTLET_STATE") or _platform_state()))
+
+
+def _named_state(settings: Settings, folder: str) -> str | None:
+    if settings.state is None:
+        return None
+    key = ("state",)
+    state = expand(settings.state, key)
+    if not state:
+        raise Mistake(key, "empty. Name a folder, or remove the key to use the default.")
+    if "://" in state:
+        raise Mistake(key, "this version cannot keep its state at a URL. Name a folder.")
+    state = absolute(state, folder)
+    if os.path.exists(state) and not os.path.isdir(state):
+        raise Mistake(key, "names a file. Name a folder; it is created if need be.")
+    return state
+
+
+def _check_http(http: HttpSettings) -> None:
+    for word, (pattern, form) in _HTTP_ENTRIES.items():
+        for n, entry in enumerate(getattr(http, word)):
+            if not re.fullmatch(pattern, entry):
+                raise Mistake(("http", word, n), f"would match no request. Write {form}.")
+
+
+def _given_roots(roots: Sequence[str]) -> tuple[str, ...]:
+    try:
+        return tuple(existing("folder", root, os.getcwd(), ()) for root in roots)
+    except Mistake as mistake:
+        raise SetupError(printable(f"--root: {mistake.problem}")) from None
+
+
+def _name_of(command: Sequence[str]) -> str:
+    name = re.sub(r"[^A-Za-z0-9_]+", "-", profiles.launch_of(command).label)
+    return re.sub("_+", "_", name)[: servers.NAME_LENGTH].strip("-_") or "server"

@@ -1,0 +1,88 @@
+"""Guards for known servers. Each TOML file in this folder is one profile, named after the file."""
+
+import os
+from collections.abc import Collection
+from functools import cache
+
+from msgspec.structs import replace
+
+from mantlet.config.decoding import decode
+from mantlet.config.document import document
+from mantlet.config.expansion import absolute
+from mantlet.config.profiles.launch import Launch, launch_of
+from mantlet.config.settings import Argument, Section, ServerSettings, ToolSettings
+
+__all__ = ["ANY_TOOL", "apply", "arguments_of", "launch_of", "names"]
+
+ANY_TOOL = "*"
+NONE = "none"
+
+
+class Profile(Section, frozen=True, kw_only=True):
+    builtin: str | None = None
+    packages: tuple[str, ...] = ()
+    executables: tuple[str, ...] = ()
+    server_names: tuple[str, ...] = ()
+    """What the server calls itself in `serverInfo`."""
+    roots_from_arguments: bool = False
+    """The server's arguments are the folders that it serves."""
+    tools: dict[str, ToolSettings] = {}
+
+    def starts(self, launch: Launch) -> bool:
+        return launch.package in self.packages or launch.label in self.executables
+
+
+def names() -> tuple[str, ...]:
+    """What `profile` may be set to."""
+    return (*_shipped(), NONE)
+
+
+def apply(server: ServerSettings, server_info_name: str | None = None) -> ServerSettings:
+    """`server` with its profile beneath its own settings. Applying twice changes nothing.
+
+    A server chooses its own `serverInfo` name, so that name counts only where nothing else has
+    settled the profile, and it can only add guards.
+    """
+    launch = launch_of(server.command)
+    name = server.profile or _recognise(server, launch, server_info_name)
+    profile = _shipped().get(name or NONE)
+    if profile is None:
+        return server
+    roots = server.roots
+    if not roots and profile.roots_from_arguments and profile.starts(launch):
+        folders = (absolute(word, server.cwd or ".") for word in launch.arguments if word)
+        roots = tuple(dict.fromkeys(filter(os.path.isdir, folders)))
+    tools = dict(profile.tools)
+    for tool, own in server.tools.items():
+        tools[tool] = replace(own, args=tools[tool].args | own.args) if tool in tools else own
+    return replace(server, profile=name, roots=roots, tools=tools)
+
+
+def arguments_of(
+    server: ServerSettings, tool: str, schema_properties: Collection[str]
+) -> dict[str, Argument]:
+    """The guarded arguments of `tool`: its own entry, over what "*" says of those that it has."""
+    general, own = (server.tools.get(name, ToolSettings()).args for name in (ANY_TOOL, tool))
+    return {
+        name: argument
+        for name, argument in general.items()
+        if name in schema_properties or name.partition(".")[0] in schema_properties
+    } | own
+
+
+def _recognise(server: ServerSettings, launch: Launch, server_info_name: str | None) -> str | None:
+    for name, profile in _shipped().items():
+        if profile.starts(launch) or (server.builtin and server.builtin == profile.builtin):
+            return name
+    return next((n for n, p in _shipped().items() if server_info_name in p.server_names), None)
+
+
+@cache
+def _shipped() -> dict[str, Profile]:
+    folder = os.path.dirname(__file__)
+    profiles = {}
+    for file in sorted(os.listdir(folder)):
+        if file.endswith(".toml"):
+            with document(os.path.join(folder, file)) as tables:
+                profiles[file.removesuffix(".toml")] = decode(tables, Profile)
+    return profiles

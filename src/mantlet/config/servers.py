@@ -1,0 +1,158 @@
+"""Takes one server from its settings as written to the settings that the gateway runs."""
+
+import os
+import re
+from collections.abc import Collection
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from mantlet.config import profiles
+from mantlet.config.expansion import absolute, existing, expand
+from mantlet.config.mistakes import Key, Mistake, unknown
+from mantlet.config.settings import PathArgument, ServerSettings
+from mantlet.wire import revisions
+
+NAME_LENGTH = 32
+NAME_RULE = (
+    f'Use 1 to {NAME_LENGTH} letters, digits, "-" and "_", with no "__" and no "_" at the end.'
+)
+
+KINDS = ("command", "url", "builtin")
+
+# The kinds of server that a key applies to. A key that is not listed applies to all.
+_APPLIES_TO = {
+    "env": ("command",),
+    "cwd": ("command",),
+    "headers": ("url",),
+    "profile": ("command", "url"),
+    "protocol": ("command", "url"),
+    "shared": ("command", "url"),
+    "methods": ("command", "url"),
+    "start_seconds": ("command", "url"),
+}
+
+_HEADER_NAME = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
+_HEADER_VALUE = r"[\t\x20-\x7e]*"
+_TRANSPORT_HEADER = (
+    "accept|connection|content-(length|type)|transfer-encoding|last-event-id"
+    "|mcp-(session-id|protocol-version|method|name|param-.*)"
+)
+
+
+def is_legal_name(name: str) -> bool:
+    """Whether `NAME__TOOL` can be split again in only one way."""
+    return (
+        re.fullmatch(r"[A-Za-z0-9_-]*[A-Za-z0-9-]", name) is not None
+        and len(name) <= NAME_LENGTH
+        and "__" not in name
+    )
+
+
+def check_shape(name: str, written: Collection[str]) -> None:
+    """The checks that need neither the environment nor the disk. `written` is the keys given."""
+    key = ("servers", name)
+    if not is_legal_name(name):
+        raise Mistake(key, f"not a legal server name. {NAME_RULE}")
+    kinds = [word for word in written if word in KINDS]
+    if not kinds:
+        raise Mistake(key, "does not say what the server is. Add command, url or builtin.")
+    if len(kinds) > 1:
+        raise Mistake((*key, kinds[1]), f"cannot stand beside {kinds[0]}. Keep one of them.")
+    for word in written:
+        if kinds[0] not in _APPLIES_TO.get(word, KINDS):
+            raise Mistake((*key, word), f"does not apply to a {kinds[0]} server. Remove it.")
+
+
+def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
+    """Expands variables, anchors paths at `folder` and applies the profile."""
+    key = ("servers", name)
+    for word, known in (("protocol", revisions.ALL), ("profile", profiles.names())):
+        value = getattr(server, word)
+        if value is not None and value not in known:
+            raise unknown((*key, word), word, value, known)
+
+    roots = tuple(
+        existing("folder", root, folder, (*key, "roots", n)) for n, root in enumerate(server.roots)
+    )
+    if server.builtin is not None:
+        resolved = replace(server, roots=roots or (folder,))
+    elif server.url is not None:
+        url = _url(server.url, (*key, "url"))
+        headers = _headers(server.headers, (*key, "headers"))
+        resolved = replace(server, roots=roots, url=url, headers=headers)
+    else:
+        resolved = replace(
+            server,
+            roots=roots,
+            command=_command(server.command, folder, (*key, "command")),
+            env=_environment(server.env, (*key, "env")),
+            cwd=existing("folder", server.cwd or ".", folder, (*key, "cwd")),
+        )
+    resolved = profiles.apply(resolved)
+
+    # Only the user's own guards: a profile's may wait for roots, and refuse calls meanwhile.
+    for tool, settings in server.tools.items():
+        for argument, guard in settings.args.items():
+            if isinstance(guard, PathArgument):
+                _check_path_guard(guard, resolved.roots, (*key, "tools", tool, "args", argument))
+    return resolved
+
+
+def _command(written: tuple[str, ...], folder: str, key: Key) -> tuple[str, ...]:
+    words = [expand(word, (*key, n)) for n, word in enumerate(written)]
+    if not words or not words[0].strip():
+        raise Mistake(key, 'names no program. Write ["program", "argument"].')
+    program = absolute(words[0], folder) if os.path.dirname(words[0]) else words[0]
+    return (program, *words[1:])
+
+
+def _environment(written: dict[str, str], key: Key) -> dict[str, str]:
+    for name in written:
+        if not re.fullmatch(r"[^=\0]+", name):
+            raise Mistake((*key, name), 'not a legal variable name. Write NAME = "value".')
+    return {name: expand(value, (*key, name)) for name, value in written.items()}
+
+
+def _url(written: str, key: Key) -> str:
+    url = expand(written, key)
+    try:
+        parts = urlsplit(url)
+        legal = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        legal = False
+    if not legal or not url.isprintable() or " " in url:
+        raise Mistake(key, "not an http or https URL. Write it as https://HOST/PATH.")
+    return url
+
+
+def _headers(written: dict[str, str], key: Key) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for name, value in written.items():
+        here = (*key, name)
+        if not re.fullmatch(_HEADER_NAME, name):
+            raise Mistake(here, 'not a legal header name. Use letters, digits and "-".')
+        if re.fullmatch(_TRANSPORT_HEADER, name.lower()):
+            raise Mistake(here, "Mantlet sets this header itself. Remove it.")
+        if name.lower() in map(str.lower, headers):
+            raise Mistake(here, "given twice, since header names ignore case. Keep one.")
+        headers[name] = expand(value, here)
+        if not re.fullmatch(_HEADER_VALUE, headers[name]):
+            raise Mistake(
+                here,
+                "holds a line break or a character outside printable ASCII. "
+                "Remove it from the value, or from the variable that supplies it.",
+            )
+    return headers
+
+
+def _check_path_guard(guard: PathArgument, roots: tuple[str, ...], key: Key) -> None:
+    if not roots:
+        raise Mistake(key, 'a path guard needs roots. Add roots = ["FOLDER"] to the server.')
+    for n, rule in enumerate(guard.lift):
+        from mantlet.guards.path import PathJail
+
+        try:
+            PathJail(roots, lift=(rule,))
+        except ValueError as error:
+            raise Mistake((*key, "lift", n), str(error)) from None

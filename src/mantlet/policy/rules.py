@@ -1,0 +1,162 @@
+"""Parses and validates a policy. Cedar's bindings give no positions, so lines are found here."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import cedarpy
+import msgspec
+from msgspec import Struct
+
+from mantlet.config.text import printable, read_text
+from mantlet.model import SetupError
+
+_STRING_OR_COMMENT = r'"(?:\\.|[^"\\])*"|//[^\n]*'
+_SYNTAX_REMEDY = 'A rule reads "permit (principal, action, resource) when { ... };".'
+
+# (part of the validator's message, remedy). The first that matches is given.
+_REMEDIES = (
+    (
+        "attribute",
+        "A User has scopes and client, a resource has name, and the context has approved.",
+    ),
+    (
+        "entity type",
+        "Use User, Team, Server, Tool, Table, Column, Record, Folder, File, Host or Program.",
+    ),
+    (
+        "action",
+        "A User may call a Tool, read or write data, connect to a Host and run a Program.",
+    ),
+    ("", "Make the rule agree with Mantlet's schema."),
+)
+
+
+class Rules(Struct, frozen=True):
+    parsed: cedarpy.PolicySet
+    names: dict[str, str]
+    """By Cedar's id for a rule: its `@id`, or else FILE:LINE."""
+    entities: frozenset[tuple[str, str]]
+    """The type and id of every entity that a rule spells out."""
+    reads_names: bool
+    reads_context: bool
+
+    def named(self, rules: list[str]) -> tuple[str, ...]:
+        """The names of `rules`, in the order of the text."""
+        in_order = sorted(rules, key=lambda rule: int(rule.removeprefix("policy")))
+        return tuple(self.names[rule] for rule in in_order)
+
+    def renamed(self, message: str) -> str:
+        """One of Cedar's messages, with our names for the rules in place of its ids."""
+        return re.sub(r"`(policy\d+)`", lambda found: self.names.get(found[1], found[0]), message)
+
+
+class _Statement(Struct, frozen=True):
+    line: int
+    text: str
+
+    def line_of(self, message: str) -> int:
+        """The line of the first word that `message` quotes, or else the rule's first line."""
+        for word in re.findall(r"`([^`]+)`", message):
+            if found := re.search(rf'(?<![\w"]){re.escape(word)}(?!\w)', self.text):
+                return self.line + self.text.count("\n", 0, found.start())
+        return self.line
+
+
+@cache
+def schema() -> cedarpy.Schema:
+    file = os.path.join(os.path.dirname(__file__), "schema.cedarschema")
+    return cedarpy.Schema.from_str(read_text(file))
+
+
+def parse(text: str, file: str) -> Rules:
+    # Cedar numbers the rules in the order of the text.
+    statements = {f"policy{n}": statement for n, statement in enumerate(_statements(text))}
+    try:
+        parsed = cedarpy.PolicySet.from_str(text)
+    except ValueError as error:
+        line, cause = next(filter(None, map(_syntax_fault, statements.values())), (1, str(error)))
+        raise _mistake(file, line, f"not valid Cedar: {cause}. {_SYNTAX_REMEDY}") from None
+
+    # A template applies to nobody until it is linked, so a `forbid` would silently do nothing.
+    if templates := parsed.templates():
+        line = min(statements[template["id"]].line for template in templates)
+        raise _mistake(file, line, "templates are not supported. Replace each ?slot by an entity.")
+
+    faults = [
+        (statements[fault.policy_id], re.sub(r"^for policy `\w+`, ", "", fault.error))
+        for fault in cedarpy.validate_policies(text, schema()).errors
+    ]
+    if faults:
+        statement, cause = min(faults, key=lambda fault: fault[0].line)
+        remedy = next(remedy for part, remedy in _REMEDIES if part in cause)
+        raise _mistake(file, statement.line_of(cause), f"{cause}. {remedy}")
+
+    trees = msgspec.json.decode(cedarpy.policies_to_json_str(text))["staticPolicies"]
+    ids: dict[str, str] = {}
+    for rule, statement in statements.items():
+        name = trees[rule].get("annotations", {}).get("id")
+        if name in ids:
+            raise _mistake(file, statement.line, f'@id("{name}") is used twice. Rename one.')
+        if name:
+            ids[name] = rule
+    places = {rule: f"{os.path.basename(file)}:{s.line}" for rule, s in statements.items()}
+    nodes = [node for node in _nodes(trees) if isinstance(node, dict)]
+    return Rules(
+        parsed,
+        names=places | {rule: name for name, rule in ids.items()},
+        entities=frozenset(
+            (node["type"], node["id"])
+            for node in nodes
+            if isinstance(node.get("type"), str) and isinstance(node.get("id"), str)
+        ),
+        reads_names=any(node.get("attr") == "name" for node in nodes),
+        reads_context=any(node.get("Var") == "context" for node in nodes),
+    )
+
+
+def _statements(text: str) -> Iterator[_Statement]:
+    """Each rule without its comments, split at the semicolons that are outside strings."""
+    text = re.sub(_STRING_OR_COMMENT, lambda m: m[0] if m[0][0] == '"' else "", text, flags=re.S)
+    line = 1
+    for piece in re.findall(rf"(?:{_STRING_OR_COMMENT}|[^;])*+;?", text, flags=re.S):
+        if body := piece.lstrip():
+            yield _Statement(line + piece.count("\n") - body.count("\n"), body.rstrip())
+        line += piece.count("\n")
+
+
+def _syntax_fault(statement: _Statement) -> tuple[int, str] | None:
+    cause = _syntax_error(statement.text)
+    if cause is None:
+        return None
+    if cause.startswith(("unexpected token", "invalid token")):
+        # The parser stops at the bad token, so the shortest start that fails alike holds it.
+        lines = statement.text.split("\n")
+        for n in range(len(lines)):
+            if _syntax_error("\n".join(lines[: n + 1])) == cause:
+                return statement.line + n, cause
+    if cause.startswith("unexpected end"):
+        return statement.line + statement.text.count("\n"), cause
+    return statement.line_of(cause), cause
+
+
+def _syntax_error(text: str) -> str | None:
+    try:
+        cedarpy.PolicySet.from_str(text)
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def _nodes(tree: Any) -> Iterator[Any]:
+    pending = [tree]
+    while pending:
+        yield (node := pending.pop())
+        if isinstance(node, dict | list):
+            pending.extend(node.values() if isinstance(node, dict) else node)
+
+
+def _mistake(file: str, line: int, problem: str) -> SetupError:
+    return SetupError(printable(f"{file}:{line}: {problem}"))
