@@ -35,7 +35,7 @@ class AuditLog:
         await self._store.write(lambda tx: self._append(tx, event, fields))
 
     def append_in(self, tx: Transaction, event: str, fields: Json) -> None:
-        """Add one record to a write transaction, to be committed with the rest of it or not at all."""
+        """Add one record to a write transaction, to stand or fall with the rest of it."""
         self._append(tx, event, _fields(fields))
 
     def digest(self, value: Any) -> str:

@@ -13,7 +13,7 @@ Fault = Literal["unreadable", "changed", "relinked", "removed", "reordered", "in
 _FAULTS: dict[Fault, str] = {
     "unreadable": "this is not an audit record",
     "changed": "{record} was changed: it does not match its hash",
-    "relinked": "{record} was changed and hashed again, or the next one is forged: they do not link",
+    "relinked": "{record} was changed and hashed again, or the one after it is forged",
     "removed": "{record} was removed",
     "reordered": "{record} was reordered: it belongs here, but comes later",
     "inserted": "{record} appears twice: one of them was inserted",

@@ -15,7 +15,7 @@ class StoreError(Exception):
 
 class Transaction(Protocol):
     def execute(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
-        """Run one statement and return its rows. Use `?` marks, and SQL that PostgreSQL reads too."""
+        """Run one statement and return its rows. Use portable SQL, with `?` marks."""
 
 
 class Store(ABC):

@@ -7,7 +7,7 @@ released: add another. A process of the previous release may still be running wh
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
         "CREATE TABLE secrets (name TEXT NOT NULL PRIMARY KEY, value TEXT NOT NULL)",
-        # `record` is the evidence. The other columns repeat parts of it, for finding a chain's head.
+        # `record` is the evidence. The other columns repeat parts of it, as an index.
         """CREATE TABLE audit (
             chain TEXT NOT NULL,
             seq BIGINT NOT NULL,

@@ -127,7 +127,7 @@ def _make_private(folder: Path) -> None:
         with suppress(FileNotFoundError):
             if (folder / name).stat().st_mode & 0o077:
                 (folder / name).chmod(0o600)
-    # A folder that holds other things, or a volume that belongs to another user, is not ours to close.
+    # A folder that holds other things, or another user's volume, is not ours to close.
     if names.issubset(_FILES):
         with suppress(PermissionError):
             folder.chmod(0o700)

@@ -1,4 +1,4 @@
-"""Keeps SQLite's write-ahead log short from a thread, so that the event loop never waits on fsync."""
+"""Keeps SQLite's write-ahead log short from a thread, so that the loop never waits on fsync."""
 
 import sqlite3
 import threading
