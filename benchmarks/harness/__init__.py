@@ -1,0 +1,1 @@
+"""What the benchmarks share: programs to compare, minimal clients, timing and tables."""
