@@ -222,7 +222,8 @@ class PathJail:
 
 
 def _as_list(paths: StrPath | Iterable[StrPath]) -> list[str]:
-    return list(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    items = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return [os.fspath(item) for item in items]
 
 
 def _real_folder(root: str) -> str:

@@ -66,7 +66,7 @@ _CREDENTIAL_FILE = _any_of(
     *(".env", ".env.*", ".env-*", ".env_*", "*.env", ".envrc", ".dev.vars"),
     *(".netrc", "_netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".my.cnf"),
     *(".htpasswd", ".vault-token", ".s3cfg", ".boto", ".dockercfg", ".credentials.json"),
-    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "ssh_host_*_key", "master.key"),
+    *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "id_*_sk", "ssh_host_*_key", "master.key"),
     *("*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.kdbx", "*.tfstate", "*.tfstate.backup"),
 )
 _PUBLIC_FILE = _any_of(
@@ -87,11 +87,12 @@ CREDENTIALS_IN = {
 
 may_hold_key = _any_of(
     *("*.pem", "*.pem[.~]*", "*key", "*.key[.~]*", "*.p8", "*.pk8", "*.der", "*.asc", "*.crt"),
-    *("*.priv", "*_rsa", "*_dsa", "*_ecdsa", "*_ed25519"),
+    *("*.priv", "id_*", "*_rsa", "*_dsa", "*_ecdsa", "*_ed25519"),
 )
 """Names that public and private material share, so that the content decides."""
 KEY_SEARCH_BYTES = 1024 * 1024  # a key may follow a long chain of certificates
 _PEM_KEY = re.compile(rb"-----BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY")
+# A sequence that opens with version 0 or 1. A certificate opens with another sequence.
 _DER_KEY = re.compile(rb"\x30(?:[\x00-\x7f]|\x81.|\x82..)\x02\x01[\x00\x01]", re.DOTALL)
 
 GIT_NAMES = frozenset({".git", "git~1"})  # the second is its short name on NTFS and FAT
