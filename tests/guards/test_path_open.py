@@ -161,3 +161,10 @@ def test_a_huge_folder_is_not_read_to_its_end(root, monkeypatch):
     entries, truncated = PathJail(root).listdir()
     assert truncated
     assert len(entries) < 10
+
+
+def test_names_are_never_listed_through_a_link(root, either_way):
+    (root / "swapped").symlink_to(root.parent)
+    for folder in ("swapped", "swapped/outside"):
+        with pytest.raises(Refused, match="changed"):
+            path_open.names_in(str(root / folder), 10)
