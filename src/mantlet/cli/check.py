@@ -7,6 +7,7 @@ example:
 """
 
 import argparse
+import sys
 from collections.abc import Iterator
 
 from msgspec.structs import asdict
@@ -27,7 +28,8 @@ def run(args: argparse.Namespace) -> int:
     lines = [f"{args.config} is valid.", f"state: {config.state}", *_policy(settings)]
     for name, server in settings.servers.items():
         lines += ["", f"server {name}", *(f"  {line}" for line in _server(server, settings))]
-    print("\n".join(map(printable, lines)))
+    encoding = sys.stdout.encoding or "utf-8"
+    print("\n".join(map(printable, lines)).encode(encoding, "backslashreplace").decode(encoding))
     return 0
 
 
@@ -62,15 +64,15 @@ def _server(server: ServerSettings, settings: Settings) -> Iterator[str]:
     guarded = {tool: entry.args for tool, entry in server.tools.items() if entry.args}
     yield "guarded tools:" if guarded else "guarded tools: none"
     for tool, arguments in guarded.items():
-        described = ", ".join(f"{name} ({_guard(guard)})" for name, guard in arguments.items())
-        yield f"  {'any tool' if tool == ANY_TOOL else tool}: {described}"
+        for name, guard in arguments.items():
+            yield f"  {'any other tool' if tool == ANY_TOOL else tool}({name}): {_guard(guard)}"
     guards = (guard for arguments in guarded.values() for guard in arguments.values())
     if not server.roots and any(isinstance(guard, PathArgument) for guard in guards):
         yield 'warning: with no roots, every path is refused. Add roots = ["FOLDER"].'
 
 
 def _guard(argument: Argument) -> str:
-    words = [str(argument.__struct_config__.tag or "no guard")]
+    words = [f"{argument.__struct_config__.tag or 'no'} guard"]
     for name, value in asdict(argument).items():
         if value:
             shown = " ".join(value) if isinstance(value, tuple) else value

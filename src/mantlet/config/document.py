@@ -15,6 +15,7 @@ _SYNTAX_REMEDIES = (
     ("[\u2018\u2019\u201c\u201d]", "Replace the curly quotes with straight ones."),
     ("[\u00a0\u200b\u202f\u3000\ufeff]", "Retype the line: it holds an unusual space."),
     (r'"[^"]*\\', "Put a Windows path in single quotes, or double its backslashes."),
+    (r"^\s*```", "Remove the Markdown fence."),
     (r"^\s*(//|;)", "Start a comment with #."),
     (r"""^\s*(\{|["']?[\w-]+["']?\s*:)""", "This file is TOML: write key = value."),
     (r"=\s*(True|False|TRUE|FALSE)\b", "Write true and false in lower case."),

@@ -25,7 +25,7 @@ def expand(text: str, key: Key) -> str:
         if name is None:
             raise Mistake(
                 key,
-                "a ${ starts no variable. Write ${NAME} or ${NAME:-default}, or $${ for a plain ${.",
+                "malformed variable. Write ${NAME} or ${NAME:-default}, or $${ for a plain ${.",
             )
         if default is not None:
             return os.environ.get(name) or default
@@ -40,7 +40,11 @@ def expand(text: str, key: Key) -> str:
 
 def absolute(path: str, folder: str) -> str:
     """`path` as seen from `folder`. Links stay, so that a root keeps both of its spellings."""
-    return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
+    joined = os.path.join(folder, os.path.expanduser(path))
+    # Except before a `..`, which the system takes from where a link leads.
+    if climb := re.match(r".*[/\\]\.\.(?=[/\\]|$)", joined, re.DOTALL):
+        joined = os.path.realpath(climb[0]) + joined[climb.end() :]
+    return os.path.abspath(joined)
 
 
 def existing(noun: str, path: str, folder: str, key: Key) -> str:

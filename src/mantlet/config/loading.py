@@ -36,7 +36,7 @@ class Config(Struct, frozen=True, kw_only=True):
 
 def load(file: str | os.PathLike[str], only: str | None = None) -> Config:
     """Reads a config. With `only`, other servers are checked for shape alone, then dropped."""
-    file = os.fspath(file)
+    file = os.path.expanduser(file)
     folder = _folder_of(file)
     with document(file) as tables:
         settings = _settings(tables)
@@ -56,7 +56,7 @@ def load(file: str | os.PathLike[str], only: str | None = None) -> Config:
                 if only in (None, name)
             },
         )
-    return _config(settings, os.path.abspath(file))
+    return _config(settings, absolute(file, os.getcwd()))
 
 
 def for_command(
@@ -83,7 +83,7 @@ def state_location(file: str | os.PathLike[str] | None) -> str:
     """Where the state is. It needs none of the servers' variables or folders."""
     if file is None:
         return _default_state()
-    file = os.fspath(file)
+    file = os.path.expanduser(file)
     with document(file) as tables:
         return _named_state(_settings(tables), _folder_of(file)) or _default_state()
 
@@ -105,7 +105,7 @@ def _config(settings: Settings, file: str | None) -> Config:
 
 
 def _folder_of(file: str) -> str:
-    return os.path.dirname(os.path.abspath(file))
+    return os.path.dirname(absolute(file, os.getcwd()))
 
 
 def _platform_state() -> str:
@@ -113,7 +113,7 @@ def _platform_state() -> str:
 
 
 def _default_state() -> str:
-    return os.path.abspath(os.path.expanduser(os.environ.get("MANTLET_STATE") or _platform_state()))
+    return absolute(os.environ.get("MANTLET_STATE") or _platform_state(), os.getcwd())
 
 
 def _named_state(settings: Settings, folder: str) -> str | None:

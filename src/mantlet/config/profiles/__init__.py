@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection
 from functools import cache
 
+from msgspec import field
 from msgspec.structs import replace
 
 from mantlet.config.decoding import decode
@@ -26,7 +27,7 @@ class Profile(Section, frozen=True, kw_only=True):
     """What the server calls itself in `serverInfo`."""
     roots_from_arguments: bool = False
     """The server's arguments are the folders that it serves."""
-    tools: dict[str, ToolSettings] = {}
+    tools: dict[str, ToolSettings] = field(default_factory=dict)
 
     def starts(self, launch: Launch) -> bool:
         return launch.package in self.packages or launch.label in self.executables

@@ -28,7 +28,7 @@ _UV = _words(
     " --default-index --extra-index-url --directory --project --env-file --cache-dir"
     " -c --constraints --exclude-newer --spec --pip-args"
 )
-_NODE = _words("-r --require --import --loader --env-file -C --conditions")
+_NODE = _words("-e --eval -r --require --import --loader --env-file -C --conditions")
 
 # A launcher's words -> its options that take the next word as their value.
 _LAUNCHERS: dict[tuple[str, ...], frozenset[str]] = {
@@ -48,7 +48,7 @@ _LAUNCHERS: dict[tuple[str, ...], frozenset[str]] = {
     ("uv", "tool", "run"): _UV,
     ("uv", "run"): _UV,
     ("pipx", "run"): _UV,
-    ("python",): _words("-W -X"),
+    ("python",): _words("-W -X -c"),
 }
 
 
