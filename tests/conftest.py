@@ -1,8 +1,12 @@
 """Rules for the whole suite: no test touches the user's state, and in CI none skips."""
 
+import contextlib
 import os
 
 import pytest
+
+from tests.support.clients import StdioClient
+from tests.support.configs import write_config
 
 IN_CI = os.environ.get("CI") == "true"
 
@@ -21,6 +25,20 @@ def state_folder(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("MANTLET_STATE", str(folder))
     return folder
+
+
+@pytest.fixture
+def gateway(tmp_path):
+    """Start `mantlet run` on these servers, and return a client that has said hello."""
+    with contextlib.ExitStack() as stack:
+
+        def start(servers, revision="handshake", *, client=None, **settings):
+            config = write_config(tmp_path, servers, **settings)
+            started = stack.enter_context(StdioClient(["-c", config], revision, **(client or {})))
+            started.greeting = started.open()
+            return started
+
+        yield start
 
 
 @pytest.hookimpl(wrapper=True)

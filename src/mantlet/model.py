@@ -1,6 +1,7 @@
-"""The words that every other layer shares: who calls, what a call touches, and what was decided."""
+"""The words that every other layer shares: who calls, what a call touches, and why not."""
 
 import os
+import time
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -44,14 +45,6 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """For the operator only."""
 
 
-class Decision(Struct, frozen=True):
-    """The verdict on a call. `finding` says why, unless it was allowed."""
-
-    id: str
-    outcome: Outcome
-    finding: Finding | None = None
-
-
 class Call(Struct):
     """One request on its way to one server. The pipeline fills in the fields after `definition`."""
 
@@ -65,6 +58,7 @@ class Call(Struct):
     definition: Json | None = None
     """The tool or prompt as its server lists it."""
     id: str = field(default_factory=lambda: os.urandom(8).hex())
+    started_ns: int = field(default_factory=time.monotonic_ns)
     resources: list[Resource] = []
     findings: list[Finding] = []
     """Objections that did not stop the call, as in report mode."""

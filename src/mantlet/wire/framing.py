@@ -61,10 +61,12 @@ class Events:
     """The Server-Sent Events framing. `feed` returns the data of each `message` event."""
 
     def __init__(self, limit: int) -> None:
+        self._limit = limit
         self._lines = Lines(limit + _DATA_PREFIX)
         self._data = _Bounded(limit)
         self._oversized = False
         self._type = b""
+        self._id: str | None = None
         self._after_cr = False
         self._first_line = True
         self.last_id = ""
@@ -87,6 +89,12 @@ class Events:
             self._first_line = False
         return events
 
+    def resumed(self) -> "Events":
+        """A parser for the stream that continues this one. A half-read event is dropped."""
+        fresh = Events(self._limit)
+        fresh.last_id, fresh.retry_seconds = self.last_id, self.retry_seconds
+        return fresh
+
     def _read_field(self, line: bytes) -> None:
         name, _, value = (line.removeprefix(_BOM) if self._first_line else line).partition(b":")
         value = value.removeprefix(b" ")
@@ -97,11 +105,13 @@ class Events:
             self._type = value
         elif name == b"id" and len(value) <= 1024 and value.isascii():
             if value.decode().isprintable():  # it goes back in a header
-                self.last_id = value.decode()
+                self._id = value.decode()
         elif name == b"retry" and value.isdigit() and len(value) < 10:
             self.retry_seconds = int(value) / 1000
 
     def _end_event(self) -> bytes:
+        if self._id is not None:
+            self.last_id = self._id
         data = self._data.take()
         kind, self._type = self._type, b""
         oversized, self._oversized = self._oversized, False

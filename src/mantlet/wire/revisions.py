@@ -59,3 +59,29 @@ NAME_PARAMETER = {
     "tasks/cancel": "taskId",
 }
 """The parameter that says what a request is about."""
+
+LIST_CHANGES = {
+    "notifications/tools/list_changed": "tools",
+    "notifications/prompts/list_changed": "prompts",
+    "notifications/resources/list_changed": "resources",
+}
+"""With the capability that announces each. A listen filter's key is that plus `ListChanged`."""
+
+TOPIC_CHANGES = {
+    "notifications/resources/updated": ("resourceSubscriptions", "uri"),
+    "notifications/tasks": ("taskIds", "taskId"),
+    "notifications/tasks/status": ("taskIds", "taskId"),
+}
+"""With the listen filter that asks for each, and the parameter that names its topic."""
+
+CHANGES = frozenset({*LIST_CHANGES, *TOPIC_CHANGES})
+"""The notifications that go to subscribers, whichever request they arrive beside."""
+
+LISTS = {
+    "tools/list": ("tools", "tools", "name"),
+    "prompts/list": ("prompts", "prompts", "name"),
+    "resources/list": ("resources", "resources", "uri"),
+    "resources/templates/list": ("resources", "resourceTemplates", "uriTemplate"),
+    "tasks/list": ("tasks", "tasks", "taskId"),
+}
+"""For each list: its capability, the member that holds its items, and what names an item."""

@@ -1,0 +1,70 @@
+"""What the long-running commands share: the event loop, signals and the log on stderr."""
+
+import asyncio
+import contextlib
+import logging
+import queue
+import signal
+import sys
+import threading
+from collections.abc import Coroutine
+from typing import Any
+
+from mantlet.cli.terminal import printable
+from mantlet.relay.pipes import write_fully
+
+_QUEUED_LINES = 10_000
+
+
+def run_until_stopped(main: Coroutine[Any, Any, None]) -> int:
+    """Run `main`; SIGINT, SIGTERM and SIGHUP cancel it, so that it can clean up."""
+    handler = _StderrLog()
+    logging.getLogger().addHandler(handler)
+    logging.getLogger("mantlet").setLevel(logging.INFO)
+    try:
+        if sys.platform == "win32":
+            asyncio.run(main)
+        else:
+            import uvloop
+
+            uvloop.run(_with_signals(main))
+    finally:
+        handler.finish()
+    return 0
+
+
+async def _with_signals(main: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(main)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        asyncio.get_running_loop().add_signal_handler(
+            getattr(signal, name), lambda: task.cancelling() or task.cancel()
+        )
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+
+
+class _StderrLog(logging.Handler):
+    """Writes from a thread and drops what does not fit, since some clients never read stderr."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: queue.Queue[bytes] = queue.Queue(_QUEUED_LINES)
+        self._thread = threading.Thread(target=self._write, daemon=True)
+        self._thread.start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        lines = [f"mantlet: {level}{record.getMessage()}"]
+        if record.exc_info:
+            lines += logging.Formatter().formatException(record.exc_info).splitlines()
+        with contextlib.suppress(queue.Full):
+            self._lines.put_nowait("".join(f"{printable(line)}\n" for line in lines).encode())
+
+    def finish(self) -> None:
+        with contextlib.suppress(queue.Full):
+            self._lines.put(b"", timeout=1)
+        self._thread.join(1)
+
+    def _write(self) -> None:
+        while data := self._lines.get():
+            write_fully(2, data)

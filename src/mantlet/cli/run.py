@@ -1,0 +1,55 @@
+"""Guard servers for one client, over stdio. Put this command in the client's MCP config.
+
+examples:
+  mantlet run --root ~/project -- npx -y @modelcontextprotocol/server-filesystem ~/project
+  mantlet run -c mantlet.toml
+  mantlet run -c mantlet.toml --server db
+"""
+
+import argparse
+
+from mantlet import app, config
+from mantlet.cli.lifecycle import run_until_stopped
+from mantlet.identity import local_caller
+from mantlet.model import SetupError
+from mantlet.relay.fronts.stdio import StdioFront
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = (
+        "%(prog)s [--name N] [--root DIR]... -- COMMAND...\n       %(prog)s -c FILE [--server N]"
+    )
+    parser.add_argument("-c", "--config", metavar="FILE", help="serve the servers of this config")
+    parser.add_argument("--server", metavar="N", help="serve only this one of them")
+    parser.add_argument("--name", metavar="N", help="what to call COMMAND's server in the log")
+    parser.add_argument(
+        "--root",
+        metavar="DIR",
+        action="append",
+        default=[],
+        help="a folder that path arguments must stay inside; may be repeated",
+    )
+    parser.add_argument("command", nargs=argparse.REMAINDER, help="the server to start and guard")
+
+
+def run(args: argparse.Namespace) -> int:
+    return run_until_stopped(_serve(_config(args)))
+
+
+def _config(args: argparse.Namespace) -> config.Config:
+    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if args.config is not None:
+        if command or args.root or args.name:
+            raise SetupError(
+                "-c cannot be combined with --name, --root or a command. Put those in the config."
+            )
+        return config.load(args.config, args.server)
+    if args.server is not None:
+        raise SetupError("--server chooses among a config's servers. Add -c FILE.")
+    return config.for_command(command, name=args.name, roots=args.root)
+
+
+async def _serve(loaded: config.Config) -> None:
+    async with app.running(loaded, one_client=True) as running:
+        limit = loaded.settings.limits.message_bytes
+        await StdioFront(running.gateway, local_caller, limit).serve()

@@ -1,0 +1,80 @@
+"""Guard servers for many clients, over Streamable HTTP at /mcp.
+
+Without -c, the built-in files server offers the current folder, read-only.
+
+examples:
+  mantlet serve
+  mantlet serve -c mantlet.toml --port 8080
+"""
+
+import argparse
+import os
+import socket
+import sys
+
+from mantlet import app, config
+from mantlet.cli.lifecycle import run_until_stopped
+from mantlet.cli.terminal import printable
+from mantlet.identity import local_caller
+from mantlet.model import SetupError
+from mantlet.relay.fronts.http import HttpFront
+from mantlet.relay.fronts.origin import is_loopback
+
+_BACKLOG = 2048
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-c", "--config", metavar="FILE", help="serve the servers of this config")
+    parser.add_argument("--host", metavar="H", default="127.0.0.1", help="default: %(default)s")
+    parser.add_argument(
+        "--port",
+        metavar="P",
+        type=int,
+        default=8000,
+        help="default: %(default)s; 0 picks a free one",
+    )
+    parser.add_argument(
+        "--root",
+        metavar="DIR",
+        action="append",
+        default=[],
+        help="without -c: the folder to offer; may be repeated",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.config is not None and args.root:
+        raise SetupError("-c cannot be combined with --root. Put `roots` in the config.")
+    loaded = config.for_folder(args.root) if args.config is None else config.load(args.config)
+    if not is_loopback(args.host):
+        raise SetupError(
+            f"refusing to listen on {printable(args.host) or 'every address'} without [auth], "
+            "because anyone who can reach it could use every server. Listen on a loopback "
+            "address, such as 127.0.0.1."
+        )
+    with _listen(args.host, args.port) as listener:
+        return run_until_stopped(_serve(loaded, listener))
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    # The name is not looked up: a hosts file could send it anywhere.
+    address = "127.0.0.1" if host.lower() == "localhost" else host.strip("[]")
+    try:
+        return socket.create_server((address, port), family=family, backlog=_BACKLOG)
+    except (OSError, OverflowError) as error:
+        number = getattr(error, "errno", None)
+        cause = os.strerror(number) if number and number > 0 else error
+        raise SetupError(
+            f"cannot listen on {printable(host)} port {port}: {cause}. Choose another with --port."
+        ) from None
+
+
+async def _serve(loaded: config.Config, listener: socket.socket) -> None:
+    async with app.running(loaded, one_client=False) as running:
+        front = HttpFront(running.gateway, loaded.settings, local_caller, running.is_ready)
+        host, port = listener.getsockname()[:2]
+        authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        sys.stderr.write(f"Mantlet is serving http://{authority}/mcp\n")
+        sys.stderr.flush()
+        await front.serve(listener)

@@ -1,0 +1,52 @@
+"""Finds a guarded argument in a call, and puts the checked value in its place."""
+
+from collections.abc import Callable
+from typing import Any
+
+from mantlet.model import Call, Json, Refused, Resource
+from mantlet.pipeline.shape import check_spelling
+from mantlet.wire.jsonrpc import object_at
+
+Guard = Callable[[Any], tuple[Any, list[Resource]]]
+"""Takes an argument. Returns what to forward and what that touches, or raises `Refused`."""
+
+
+class GuardedArgument:
+    def __init__(self, name: str, schema: Json, guard: Guard, *, optional: bool) -> None:
+        self._name = name
+        # A dot reaches into an object, unless the tool really has an argument of that name.
+        self._keys = [name] if name in object_at(schema, "properties") else name.split(".")
+        self._schema = schema
+        self._guard = guard
+        self._optional = optional
+
+    def check(self, call: Call) -> None:
+        # Copies are edited, so the client's request stays as it was sent.
+        arguments = self._within(call.arguments, self._keys, self._schema, call.resources)
+        call.params = {**call.params, "arguments": arguments}
+
+    def _within(self, parent: Any, keys: list[str], schema: Json, found: list[Resource]) -> Any:
+        if type(parent) is list:
+            return [self._within(item, keys, object_at(schema, "items"), found) for item in parent]
+        if type(parent) is not dict:
+            # Such as JSON inside a string, which some servers decode after we have looked.
+            raise Refused("schema.guarded_type", f"{self._name!r} must stand inside a JSON object.")
+        key, *deeper = keys
+        check_spelling(parent, (key,))
+        member = object_at(object_at(schema, "properties"), key)
+        value = parent.get(key)
+        if value is None:
+            value = member.get("default")
+        if value is None:
+            if self._optional:
+                return parent
+            raise Refused(
+                "schema.guarded_missing",
+                f"the argument {self._name!r} is missing, and the server's default for it cannot "
+                "be checked. Pass it explicitly.",
+            )
+        if deeper:
+            return {**parent, key: self._within(value, deeper, member, found)}
+        checked, resources = self._guard(value)
+        found.extend(resources)
+        return {**parent, key: checked}

@@ -1,0 +1,102 @@
+"""Writes a call's audit records. What cannot be recorded does not pass."""
+
+import contextlib
+import logging
+import time
+from typing import Literal
+
+from mantlet.audit import AuditLog
+from mantlet.model import Call, Json, Refused
+from mantlet.pipeline.refusal import outcome_of
+from mantlet.store import StoreError
+from mantlet.wire import revisions
+
+log = logging.getLogger("mantlet")
+
+Status = Literal["ok", "error", "input_required", "failed", "cancelled", "refused"]
+
+_ROUTINE = frozenset({"initialize", "server/discover", *revisions.LISTS})
+"""Requests that only read what a server offers. They are recorded only when refused."""
+_NAME_LENGTH = 2048
+
+
+class Recorder:
+    def __init__(self, audit: AuditLog, policy_version: str | None) -> None:
+        self._audit = audit
+        self._policy_version = policy_version
+
+    async def allowed(self, call: Call, mode: str) -> None:
+        if call.method in _ROUTINE:
+            return
+        for finding in call.findings:
+            log.warning(
+                "report mode would refuse %s (%s): %s", call.id, finding.rule, finding.message
+            )
+        fields = {**self._decision(call, mode), "outcome": "allow"}
+        await self._append("decision", fields, "so nothing was forwarded")
+
+    async def refused(self, call: Call, mode: str, refused: Refused) -> None:
+        log.info("refused %s (%s): %s", call.id, refused.rule, refused)
+        fields = {**self._decision(call, mode), "outcome": outcome_of(refused), **_cause(refused)}
+        with contextlib.suppress(Refused):  # the caller is better served by the first refusal
+            await self._append("decision", fields, "")
+
+    async def answered(self, call: Call, answer: Json, *, is_error: bool) -> None:
+        if call.method in _ROUTINE:
+            return
+        status: Status = "ok"
+        if is_error or answer.get("isError") is True:
+            status = "error"
+        elif answer.get("resultType") == "input_required":
+            status = "input_required"
+        await self._append(
+            "result", _result(call, status), "so the result is withheld, although the call has run"
+        )
+
+    async def ended(self, call: Call, status: Status, cause: Exception | None) -> None:
+        if call.method not in _ROUTINE:
+            with contextlib.suppress(Refused):  # there is nothing left to withhold
+                await self._append("result", {**_result(call, status), **_cause(cause)}, "")
+
+    def _decision(self, call: Call, mode: str) -> Json:
+        fields = _about(call)
+        fields["method"] = call.method
+        fields["mode"] = mode
+        fields["digest"] = self._audit.digest(call.params.get("arguments"))
+        if self._policy_version is not None:
+            fields["policy"] = self._policy_version
+        for key in ("resources", "findings", "permits"):
+            if values := getattr(call, key):
+                fields[key] = values
+        return fields
+
+    async def _append(self, event: str, fields: Json, consequence: str) -> None:
+        try:
+            await self._audit.append(event, fields)
+        except StoreError as error:
+            log.error("the audit log cannot be written: %s", error)
+            raise Refused(
+                "policy.audit_unavailable",
+                f"the audit log cannot be written, {consequence}. The operator must check "
+                "Mantlet's state folder.",
+            ) from None
+
+
+def _about(call: Call) -> Json:
+    return {
+        "id": call.id,
+        "caller": {"subject": call.caller.subject, "client": call.caller.client},
+        "server": call.server,
+        "tool" if call.method == "tools/call" else "name": call.name[:_NAME_LENGTH],
+    }
+
+
+def _result(call: Call, status: Status) -> Json:
+    duration = (time.monotonic_ns() - call.started_ns) // 1000
+    return {**_about(call), "status": status, "duration_us": duration}
+
+
+def _cause(error: Exception | None) -> Json:
+    if isinstance(error, Refused):
+        return {"rule": error.rule, "message": error.message, "detail": error.detail}
+    return {} if error is None else {"message": str(error)}

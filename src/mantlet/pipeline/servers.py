@@ -1,0 +1,65 @@
+"""The checks that the config and a server's own definitions add up to, compiled once a tool."""
+
+from mantlet.config import Config, profiles
+from mantlet.guards.schema import SchemaGuard
+from mantlet.model import Call, Json, Refused
+from mantlet.pipeline.arguments import GuardedArgument
+from mantlet.pipeline.guarding import guard_for
+from mantlet.wire.jsonrpc import object_at
+
+_COMPILED_TOOLS = 10_000
+
+
+class ToolRules:
+    def __init__(self, definition: Json | None, arguments: list[GuardedArgument]) -> None:
+        self.definition = definition
+        self.arguments = arguments
+        self._schema = None if definition is None else SchemaGuard(definition.get("inputSchema"))
+
+    def check_schema(self, call: Call) -> None:
+        if self._schema is None:
+            raise Refused(
+                "schema.unknown_tool",
+                f"there is no tool named {call.name[:128]!r}. Use a name from tools/list.",
+            )
+        self._schema.check(call.arguments)
+
+
+class ServerRules:
+    def __init__(self, name: str, config: Config) -> None:
+        self._config = config
+        self._settings = config.settings.servers[name]
+        self._tools: dict[str, ToolRules] = {}
+        self.mode = self._settings.mode or config.settings.mode
+
+    def recognise(self, server_info_name: str) -> None:
+        if self._settings.profile is None:
+            self._settings = profiles.apply(self._settings, server_info_name)
+            self._tools.clear()
+
+    def tool(self, call: Call) -> ToolRules:
+        rules = self._tools.get(call.name)
+        if rules is not None and (
+            rules.definition is call.definition or rules.definition == call.definition
+        ):
+            return rules
+        rules = self._compile(call.name, call.definition)
+        if call.definition is not None:
+            if len(self._tools) >= _COMPILED_TOOLS:
+                self._tools.clear()
+            self._tools[call.name] = rules
+        return rules
+
+    def _compile(self, name: str, definition: Json | None) -> ToolRules:
+        schema = object_at(definition or {}, "inputSchema")
+        configured = profiles.arguments_of(self._settings, name, object_at(schema, "properties"))
+        arguments = [
+            GuardedArgument(
+                argument,
+                schema,
+                guard_for(settings, self._settings, self._config),
+                optional=settings.optional,
+            )
+            for argument, settings in configured.items()
+        ]
+        return ToolRules(definition, arguments)

@@ -1,0 +1,95 @@
+"""What a server offers, as far as we need it to route and check a call."""
+
+import asyncio
+import hashlib
+import re
+from collections import defaultdict
+
+from mantlet.model import Json
+from mantlet.relay.connection import Connection
+from mantlet.relay.links import ServerFailure
+from mantlet.wire import jsonrpc, revisions
+from mantlet.wire.jsonrpc import RpcError, objects_at
+
+SEPARATOR = "__"
+_LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_MAX_PAGES = 1000
+_MAX_ITEMS = 100_000
+
+
+def qualified(server: str, name: str) -> str:
+    """The name of a tool or prompt among several servers': stable, and legal in every client."""
+    plain = f"{server}{SEPARATOR}{name}"
+    if _LEGAL_NAME.fullmatch(plain):
+        return plain
+    digest = hashlib.sha256(name.encode()).hexdigest()[:10]
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', plain)[:53]}-{digest}"
+
+
+def named_items(method: str, page: Json, prefix: str | None) -> dict[str, Json]:
+    """A page's items by the name that the client sees. Of two with one name, the first counts."""
+    capability, member, key = revisions.LISTS[method]
+    items: dict[str, Json] = {}
+    for item in objects_at(page, member):
+        if type(name := item.get(key)) is str:
+            renamed = prefix and capability in ("tools", "prompts")
+            items.setdefault(qualified(prefix, name) if prefix and renamed else name, item)
+    return items
+
+
+class Catalog:
+    """One connection's lists, read whole when first needed and kept until they change."""
+
+    def __init__(self, connection: Connection, prefix: str | None, timeout: float) -> None:
+        self._connection = connection
+        self._prefix = prefix
+        self._timeout = timeout
+        self._lists: dict[str, dict[str, Json]] = {}
+        self._reading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._changes = 0
+
+    def forget(self, capability: str) -> None:
+        self._changes += 1
+        for method in list(self._lists):
+            if revisions.LISTS[method][0] == capability:
+                del self._lists[method]
+
+    async def find(self, method: str, name: str) -> Json | None:
+        known = self._lists.get(method)
+        if known is not None and name in known:
+            return known[name]
+        return (await self.items(method, stale=known)).get(name)
+
+    async def items(self, method: str, stale: dict[str, Json] | None = None) -> dict[str, Json]:
+        async with self._reading[method]:
+            items = self._lists.get(method)
+            if items is None or items is stale:
+                changes = self._changes
+                items = await self._read(method)
+                if changes == self._changes:
+                    self._lists[method] = items
+            return items
+
+    async def _read(self, method: str) -> dict[str, Json]:
+        items: dict[str, Json] = {}
+        params: Json = {}
+        for _ in range(_MAX_PAGES):
+            try:
+                page = await self._connection.request(method, params, self._timeout)
+            except RpcError as error:
+                if error.code == jsonrpc.METHOD_NOT_FOUND:
+                    return items
+                raise ServerFailure(
+                    self._connection.name, f"answered {method} with error {error.code}"
+                ) from None
+            for name, item in named_items(method, page, self._prefix).items():
+                items.setdefault(name, item)
+            if page.get("nextCursor") in (None, params.get("cursor")):
+                return items
+            if len(items) > _MAX_ITEMS:
+                break
+            params = {"cursor": page["nextCursor"]}
+        raise ServerFailure(
+            self._connection.name,
+            f"answered {method} with more than {_MAX_PAGES} pages or {_MAX_ITEMS} items",
+        )

@@ -1,0 +1,1 @@
+"""Ways for a client to reach the gateway."""

@@ -1,0 +1,107 @@
+"""The HTTP server: its routes, and what every request must pass before it reaches one."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Awaitable, Callable, Iterator
+
+import uvicorn
+
+from mantlet.config.settings import Settings
+from mantlet.model import Refused
+from mantlet.relay.fronts.http_mcp import Identify, McpEndpoint
+from mantlet.relay.fronts.http_reply import ClientLeft, Event, Http, HttpError, Receive, Transmit
+from mantlet.relay.fronts.origin import OriginCheck
+from mantlet.relay.gateway import Gateway
+from mantlet.wire import headers
+
+_DRAIN_SECONDS = 5
+_KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep an idle connection
+
+
+class HttpFront:
+    def __init__(
+        self,
+        gateway: Gateway,
+        settings: Settings,
+        identify: Identify,
+        is_ready: Callable[[], Awaitable[bool]],
+    ) -> None:
+        self._endpoint = McpEndpoint(gateway, settings.limits.message_bytes)
+        self._origins = OriginCheck(settings.http.allowed_hosts, settings.http.allowed_origins)
+        self._identify = identify
+        self._is_ready = is_ready
+
+    async def serve(self, listener: socket.socket) -> None:
+        """Serve until cancelled, and then let running requests finish."""
+        config = uvicorn.Config(
+            self,
+            interface="asgi3",
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+        )
+        server = _Server(config)
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            await asyncio.shield(serving)
+        finally:
+            server.should_exit = True
+            self._endpoint.end_streams()
+            await serving
+            await self._endpoint.close()
+
+    async def __call__(self, scope: Event, receive: Receive, transmit: Transmit) -> None:
+        http = Http(scope, receive, transmit)
+        try:
+            await self._route(http)
+        except HttpError as failure:
+            await http.fail(failure)
+        except ClientLeft:
+            pass
+
+    async def _route(self, http: Http) -> None:
+        # Probes come by the machine's own address, and reveal nothing.
+        if http.path in ("/healthz", "/readyz"):
+            well = http.path == "/healthz" or await self._is_ready()
+            text = b"ok\n" if well else b"the state store cannot be written\n"
+            await http.respond(200 if well else 503, text, "text/plain")
+            return
+        http.read_headers()
+        try:
+            self._origins.check(http.headers)
+        except Refused as refused:
+            raise HttpError.refusing(403, refused) from None
+        if http.path not in ("/mcp", "/mcp/"):
+            raise HttpError.refusing(404, Refused("wire.path", "the endpoint is /mcp."))
+        if self._allow_page(http) and http.method == "OPTIONS":
+            await http.respond(204)
+        else:
+            await self._endpoint.handle(http, self._identify)
+
+    def _allow_page(self, http: Http) -> bool:
+        """Let a browser hand our answer to a page that the operator has listed."""
+        origin = http.headers.get("origin")
+        if origin is None or not self._origins.is_listed(origin):
+            return False
+        http.response_headers |= {
+            "access-control-allow-origin": origin,
+            "access-control-allow-methods": "GET, POST, DELETE",
+            "access-control-allow-headers": http.headers.get("access-control-request-headers", ""),
+            "access-control-expose-headers": f"{headers.SESSION}, www-authenticate",
+            "vary": "origin",
+        }
+        return True
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the command owns the signals

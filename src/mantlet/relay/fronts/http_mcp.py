@@ -1,0 +1,177 @@
+"""The Streamable HTTP endpoint, for both generations of client."""
+
+import logging
+from collections.abc import Callable
+
+from mantlet.model import Caller, Refused
+from mantlet.relay import client as clients
+from mantlet.relay.background import Background
+from mantlet.relay.client import Exchange
+from mantlet.relay.fronts.http_reply import Http, HttpError, Outbox
+from mantlet.relay.fronts.http_sessions import HttpSession, Sessions
+from mantlet.relay.gateway import Gateway
+from mantlet.wire import headers, jsonrpc, revisions
+from mantlet.wire.jsonrpc import Message, Notification, Request, Response, RpcError, object_at
+
+log = logging.getLogger("mantlet")
+
+Identify = Callable[[str], Caller]
+"""The authenticated sender of one HTTP request, given the name that its client goes by."""
+
+_STATELESS_STATUS = {
+    jsonrpc.METHOD_NOT_FOUND: 404,
+    jsonrpc.INVALID_PARAMS: 400,
+    jsonrpc.INVALID_REQUEST: 400,
+    jsonrpc.HEADER_MISMATCH: 400,
+    jsonrpc.MISSING_CAPABILITY: 400,
+    jsonrpc.UNSUPPORTED_VERSION: 400,
+}
+
+
+class McpEndpoint:
+    def __init__(self, gateway: Gateway, limit: int) -> None:
+        self._gateway = gateway
+        self._limit = limit
+        self._sessions = Sessions(gateway, limit)
+        self._stateless = Background()
+
+    async def handle(self, http: Http, identify: Identify) -> None:
+        try:
+            if http.method == "POST":
+                await self._post(http, identify)
+            elif http.method == "GET" and headers.SESSION in http.headers:
+                await self._stream(http, self._session(http, identify))
+            elif http.method == "DELETE" and headers.SESSION in http.headers:
+                self._sessions.close(self._session(http, identify))
+                await http.respond(200)
+            else:
+                refused = Refused("wire.method", "without a session, only POST is accepted.")
+                raise HttpError(405, RpcError.refusing(refused), {"allow": "POST"})
+        except Refused as refused:
+            log.info("refused a message (%s): %s", refused.rule, refused)
+            mismatch = refused.rule == "wire.header_mismatch"
+            code = jsonrpc.HEADER_MISMATCH if mismatch else None
+            raise HttpError.refusing(400, refused, code) from None
+        except RpcError as error:
+            raise HttpError(400, error) from None
+
+    def end_streams(self) -> None:
+        self._gateway.end_streams()
+        self._sessions.end_streams()
+
+    async def close(self) -> None:
+        self._stateless.cancel()
+        await self._stateless.wait()
+        await self._sessions.close_all()
+
+    async def _post(self, http: Http, identify: Identify) -> None:
+        message = await self._read(http, identify)
+        revision = http.headers.get(headers.VERSION)
+        stateless = revision is not None and revision not in revisions.HANDSHAKE
+        if not isinstance(message, Request):
+            if not stateless or headers.SESSION in http.headers:
+                self._pass_on(self._session(http, identify), message)
+            await http.respond(202)
+        elif clients.is_stateless(message) or (stateless and message.method != "initialize"):
+            await self._answer_stateless(http, identify, message)
+        else:
+            await self._answer_in_session(http, identify, message)
+
+    async def _read(self, http: Http, identify: Identify) -> Message:
+        kind = http.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if kind != "application/json":
+            refused = Refused("wire.content_type", "its Content-Type must be application/json.")
+            raise HttpError.refusing(415, refused)
+        body = await http.read_body(self._limit)
+        try:
+            message = jsonrpc.parse(body)
+        except Refused as refused:
+            http.request_id = jsonrpc.salvage_id(body)
+            if jsonrpc.looks_like_response(body) and headers.SESSION in http.headers:
+                unread = Response(http.request_id, error=RpcError.refusing(refused).error)
+                self._session(http, identify).session.answered(unread)
+            raise
+        if isinstance(message, Request):
+            http.request_id = message.id
+        return message
+
+    async def _answer_stateless(self, http: Http, identify: Identify, request: Request) -> None:
+        envelope = clients.read_envelope(request)
+        if http.headers.get(headers.VERSION) != envelope[revisions.PROTOCOL_VERSION]:
+            raise headers.mismatch(f"the header {headers.VERSION} is missing or differs from _meta")
+        caller = identify(clients.client_name(object_at(envelope, revisions.CLIENT_INFO)))
+        client = clients.stateless_client(envelope, f"caller:{caller.id}", caller)
+        headers.check_standard(http.headers, request, required=True)
+        outbox = Outbox(self._limit)
+        exchange = Exchange(client, caller, request, outbox.put, http.headers)
+        work = self._stateless.spawn(self._answer(exchange))
+        work.add_done_callback(lambda _: outbox.close())
+        try:
+            await http.deliver(outbox, _stateless_status)
+        finally:
+            work.cancel()  # hanging up is how this generation cancels
+
+    async def _answer_in_session(self, http: Http, identify: Identify, request: Request) -> None:
+        headers.check_standard(http.headers, request, required=False)
+        if request.method == "initialize":
+            caller = identify(clients.client_name(object_at(request.params, "clientInfo")))
+            found = self._sessions.open(caller, request.params)
+            http.response_headers[headers.SESSION] = found.session.key
+        else:
+            found = self._session(http, identify)
+            caller = identify(found.session.caller.client)
+        found.running.check_room(request.id)
+        outbox = Outbox(self._limit)
+
+        def send(message: Message) -> None:
+            if isinstance(message, Response):
+                found.running.answered(request.id)
+            # A question must find a way even if this response has ended or cannot stream.
+            detour = isinstance(message, Request) and (outbox.closed or not http.takes_stream)
+            (found.outbox if detour else outbox).put(message)
+
+        exchange = Exchange(found.session, caller, request, send, http.headers)
+        work = found.running.start(request.id, self._answer(exchange))
+        work.add_done_callback(lambda _: outbox.close())
+        try:
+            await http.deliver(outbox, _session_status)
+        finally:
+            outbox.close()  # here, hanging up cancels nothing
+
+    async def _answer(self, exchange: Exchange) -> None:
+        exchange.send(await self._gateway.answer(exchange))
+
+    async def _stream(self, http: Http, found: HttpSession) -> None:
+        if not http.takes_stream:
+            refused = Refused("wire.accept", "a GET must accept text/event-stream.")
+            raise HttpError.refusing(406, refused)
+        outbox = found.take_over_stream()
+        found.streams += 1
+        try:
+            await http.deliver(outbox, _session_status, stream=True)
+        finally:
+            found.streams -= 1
+
+    def _pass_on(self, found: HttpSession, message: Notification | Response) -> None:
+        if isinstance(message, Response):
+            found.session.answered(message)
+        elif message.method == "notifications/cancelled":
+            found.running.cancel_one(message.params)
+        else:
+            self._gateway.notice(found.session, message)
+
+    def _session(self, http: Http, identify: Identify) -> HttpSession:
+        session_id = http.headers.get(headers.SESSION)
+        if session_id is None:
+            raise Refused("wire.no_session", "it has no Mcp-Session-Id. Send initialize first.")
+        if http.headers.get(headers.VERSION, revisions.HANDSHAKE[0]) not in revisions.HANDSHAKE:
+            raise headers.mismatch(f"the header {headers.VERSION} is not the session's revision")
+        return self._sessions.find(session_id, identify("").subject)
+
+
+def _stateless_status(response: Response) -> int:
+    return _STATELESS_STATUS.get(response.error["code"], 200) if response.error else 200
+
+
+def _session_status(response: Response) -> int:
+    return 400 if response.error and response.error["code"] == jsonrpc.HEADER_MISMATCH else 200

@@ -1,0 +1,52 @@
+"""Keeps web pages out. A page can make a browser call any address, loopback included, and with
+DNS rebinding it can read the answer too. Neither trick can forge `Origin` or `Host`."""
+
+import ipaddress
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from mantlet.model import Refused
+
+
+@lru_cache(64)
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class OriginCheck:
+    def __init__(self, hosts: Iterable[str], origins: Iterable[str]) -> None:
+        self._hosts = {host.lower() for host in hosts}
+        self._origins = {origin.lower() for origin in origins}
+
+    def check(self, headers: Mapping[str, str]) -> None:
+        host = headers.get("host", "").lower()
+        name, port = _split(host)
+        if not (is_loopback(name) or host in self._hosts or name in self._hosts):
+            raise Refused(
+                "wire.host",
+                "its Host is not one that this gateway serves. The operator can add it to "
+                "http.allowed_hosts.",
+            )
+        origin = headers.get("origin")
+        if origin is None or self.is_listed(origin):
+            return
+        scheme, _, authority = origin.lower().partition("://")
+        origin_name, origin_port = _split(authority)
+        same_name = origin_name == name or (is_loopback(origin_name) and is_loopback(name))
+        if not (scheme in ("http", "https") and same_name and origin_port == port):
+            raise Refused(
+                "wire.origin",
+                "its Origin may not call this gateway. The operator can add it to "
+                "http.allowed_origins.",
+            )
+
+    def is_listed(self, origin: str) -> bool:
+        return origin.lower() in self._origins
+
+
+def _split(authority: str) -> tuple[str, str]:
+    name, colon, port = authority.rpartition(":")
+    return (name, port) if colon and port.isdecimal() else (authority, "")

@@ -1,0 +1,133 @@
+"""Serves one client over our standard streams."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+
+from mantlet.model import Caller, Refused
+from mantlet.relay import client as clients
+from mantlet.relay.background import Background
+from mantlet.relay.client import Client, Exchange, Session
+from mantlet.relay.fronts.running import Running
+from mantlet.relay.gateway import Gateway
+from mantlet.relay.links import parse_bounded
+from mantlet.relay.pipes import Reader, Writer
+from mantlet.wire import jsonrpc, revisions
+from mantlet.wire.framing import Lines
+from mantlet.wire.jsonrpc import Message, Notification, Request, Response, RpcError, object_at
+
+log = logging.getLogger("mantlet")
+
+_KEY = "stdio"
+_LAST_ANSWERS_SECONDS = 3
+"""How long requests may still run once the client has closed our input."""
+
+
+class StdioFront:
+    def __init__(self, gateway: Gateway, identify: Callable[[str], Caller], limit: int) -> None:
+        self._gateway = gateway
+        self._identify = identify
+        self._limit = limit
+        self._lines = Lines(limit)
+        self._session: Session | None = None
+        self._running = Running()
+        self._background = Background()
+        self._ended = asyncio.Event()
+        # From here on a stray `print`, ours or a library's, lands on stderr.
+        self._output = Writer(os.dup(1))
+        os.dup2(2, 1)
+        self._input = Reader(os.dup(0), self._on_data)
+
+    async def serve(self) -> None:
+        """Return when the client has left."""
+        try:
+            await self._ended.wait()
+            if self._session is not None:
+                self._session.close()
+            self._gateway.end_streams()
+            await self._running.wait(_LAST_ANSWERS_SECONDS)
+            self._background.spawn(self._output.drain())
+            await self._background.wait(_LAST_ANSWERS_SECONDS)
+        finally:
+            self._input.close()
+            self._background.cancel()
+            self._running.cancel()
+            await self._running.wait()
+            self._output.close()
+
+    def _send(self, message: Message) -> None:
+        behind = self._output.backlog > self._limit
+        if behind and isinstance(message, Notification):
+            return
+        self._output.write(jsonrpc.encode(message) + b"\n")
+        if behind and not self._background:
+            # A client that does not read gets no more work done, so memory stays bounded.
+            self._input.pause()
+            self._background.spawn(self._output.drain()).add_done_callback(
+                lambda _: self._input.resume()
+            )
+
+    def _on_data(self, data: bytes) -> None:
+        for line in self._lines.feed(data) if data else self._lines.finish():
+            if line and not line.isspace():
+                self._on_line(line)
+        if not data:
+            self._ended.set()
+
+    def _on_line(self, line: bytes) -> None:
+        try:
+            message = parse_bounded(line, self._limit)
+        except Refused as refused:
+            log.info("refused a message (%s): %s", refused.rule, refused)
+            error = Response(jsonrpc.salvage_id(line), error=RpcError.refusing(refused).error)
+            if self._session is not None and jsonrpc.looks_like_response(line):
+                self._session.answered(error)
+            else:
+                self._send(error)
+            return
+        if isinstance(message, Request):
+            self._on_request(message)
+        elif isinstance(message, Notification) and message.method == "notifications/cancelled":
+            self._running.cancel_one(message.params)
+        elif self._session is not None:
+            if isinstance(message, Response):
+                self._session.answered(message)
+            else:
+                self._gateway.notice(self._session, message)
+
+    def _on_request(self, request: Request) -> None:
+        if request.method == "ping" and not clients.is_stateless(request):
+            self._send(Response(request.id, {}))  # the one request that may precede `initialize`
+            return
+        try:
+            self._running.check_room(request.id)
+            client = self._client_of(request)
+        except RpcError as error:
+            self._send(Response(request.id, error=error.error))
+            return
+        exchange = Exchange(client, client.caller, request, self._send)
+        self._running.start(request.id, self._answer(exchange))
+
+    async def _answer(self, exchange: Exchange) -> None:
+        response = await self._gateway.answer(exchange)
+        self._running.answered(exchange.request.id)
+        self._send(response)
+
+    def _client_of(self, request: Request) -> Client:
+        if not clients.is_stateless(request):
+            if request.method == "initialize":
+                return self._open_session(request)
+            if self._session is not None:
+                return self._session
+        envelope = clients.read_envelope(request)
+        name = clients.client_name(object_at(envelope, revisions.CLIENT_INFO))
+        return clients.stateless_client(envelope, _KEY, self._identify(name))
+
+    def _open_session(self, request: Request) -> Session:
+        if self._session is not None:
+            raise clients.already_initialized()
+        caller = self._identify(clients.client_name(object_at(request.params, "clientInfo")))
+        self._session = Session(_KEY, caller, request.params, self._send)
+        self._gateway.open_session(self._session)
+        return self._session

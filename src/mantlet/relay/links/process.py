@@ -1,0 +1,120 @@
+"""A server that runs as our child and speaks over its standard streams."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Mapping, Sequence
+
+from mantlet.model import Call, Refused
+from mantlet.relay.background import Background
+from mantlet.relay.links import Receiver, ServerFailure, parse_bounded, unreadable
+from mantlet.relay.links.children import Child
+from mantlet.relay.pipes import Reader, Writer
+from mantlet.wire import jsonrpc
+from mantlet.wire.framing import Lines, Oversized
+from mantlet.wire.jsonrpc import Id, Message, Request, Response, RpcError
+
+log = logging.getLogger("mantlet")
+
+_LOG_LINE_BYTES = 8192
+_BACKLOG_MESSAGES = 4
+"""How many messages of the largest size may wait for a server that is not reading."""
+
+
+class ProcessLink:
+    def __init__(
+        self,
+        receiver: Receiver,
+        *,
+        name: str,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        cwd: str | None,
+        limit: int,
+    ) -> None:
+        try:
+            self._child = Child(command, env, cwd)
+        except OSError as error:
+            program = os.path.basename(command[0])
+            raise ServerFailure(
+                name, f"could not be started ({program}: {error.strerror}). Check its command"
+            ) from None
+        self._receiver = receiver
+        self._name = name
+        self._limit = limit
+        self._messages = Lines(limit)
+        self._diagnostics = Lines(_LOG_LINE_BYTES)
+        self._input = Writer(self._child.stdin)
+        self._output = Reader(self._child.stdout, self._on_output)
+        self._errors = Reader(self._child.stderr, self._on_diagnostics)
+        self._output_ended = asyncio.Event()
+        self._background = Background()
+        self._background.spawn(self._watch())
+
+    def send(self, message: Message, call: Call | None = None) -> None:
+        if self._input.backlog <= _BACKLOG_MESSAGES * self._limit:
+            self._input.write(jsonrpc.encode(message) + b"\n")
+        elif isinstance(message, Request):
+            self._receiver.failed(message.id, ServerFailure(self._name, "is not reading its input"))
+
+    def cancel(self, request: Id, notice: Message) -> None:
+        self.send(notice)
+
+    def opened(self, revision: str) -> None:
+        """Standard streams are the same in every revision."""
+
+    async def close(self) -> None:
+        self._background.cancel()
+        self._input.close()
+        try:
+            await self._child.stop()
+        finally:
+            self._output.close()
+            self._errors.close()
+
+    async def _watch(self) -> None:
+        # A grandchild may keep the pipe open after the server itself has died.
+        while not self._output_ended.is_set() and self._child.poll() is None:
+            try:
+                async with asyncio.timeout(1):
+                    await self._output_ended.wait()
+            except TimeoutError:
+                continue
+        status = await self._child.wait(0.2)
+        if status is None:
+            self._receiver.lost("closed its output")
+        elif status < 0:
+            self._receiver.lost(f"was killed by signal {-status}")
+        else:
+            self._receiver.lost(f"exited with status {status}")
+
+    def _on_output(self, data: bytes) -> None:
+        for line in self._messages.feed(data) if data else self._messages.finish():
+            try:
+                message = parse_bounded(line, self._limit)
+            except Refused as refused:
+                self._on_unreadable(line, refused)
+            else:
+                self._receiver.received(message)
+        if not data:
+            self._output_ended.set()
+
+    def _on_unreadable(self, line: bytes, refused: Refused) -> None:
+        request = jsonrpc.salvage_id(line)
+        is_response = jsonrpc.looks_like_response(line)
+        if is_response and (request is not None or isinstance(line, Oversized)):
+            self._receiver.failed(request, unreadable(refused))
+        elif b'"jsonrpc"' in line:
+            log.warning("%s: a message was dropped, because %s", self._name, refused)
+            if request is not None and b'"method"' in line:
+                self.send(Response(request, error=RpcError.refusing(refused).error))
+        else:  # a banner or a stray print
+            self._log(line)
+
+    def _on_diagnostics(self, data: bytes) -> None:
+        for line in self._diagnostics.feed(data) if data else self._diagnostics.finish():
+            self._log(line)
+
+    def _log(self, line: bytes) -> None:
+        if text := line[:_LOG_LINE_BYTES].decode(errors="replace").rstrip():
+            log.info("%s: %s", self._name, text)

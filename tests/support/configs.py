@@ -1,0 +1,46 @@
+"""Config files for tests, and the audit log that a gateway leaves."""
+
+import json
+import subprocess
+import sys
+
+from tests.support.programs import MANTLET, ROOT
+
+SCRIPTED = ROOT / "tests" / "servers" / "scripted.py"
+
+
+def scripted(generation, *options, **settings):
+    """The settings of a `tests/servers/scripted.py` server."""
+    command = [sys.executable, "-S", SCRIPTED, generation, *options]
+    return {"command": [str(word) for word in command], **settings}
+
+
+def write_config(folder, servers, *, policy=None, **settings):
+    """Write `mantlet.toml` in `folder`, and beside it `policy`, which is Cedar text."""
+    if policy is not None:
+        (folder / "policy.cedar").write_text(policy)
+        settings["policy"] = "policy.cedar"
+    path = folder / "mantlet.toml"
+    tables = {**settings, "servers": servers}
+    path.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in tables.items()))
+    return path
+
+
+def _toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(k)} = {_toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def audit_records(config=None):
+    command = [*MANTLET, "audit", "export", *(["-c", config] if config else [])]
+    lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def journal(path, method="tools/call"):
+    """The requests that a scripted server has received."""
+    lines = path.read_text().splitlines() if path.exists() else []
+    return [message for message in map(json.loads, lines) if message.get("method") == method]
