@@ -42,5 +42,5 @@ def audit_records(config=None):
 
 def journal(path, method="tools/call"):
     """The requests that a scripted server has received."""
-    lines = path.read_text().splitlines() if path.exists() else []
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []  # whole lines only
     return [message for message in map(json.loads, lines) if message.get("method") == method]
