@@ -28,7 +28,10 @@ def mirror(request: Request, tool: Json | None) -> dict[str, str]:
 
 
 def check_standard(headers: Mapping[str, str], request: Request, *, required: bool) -> None:
-    _check(headers, _standard(request), required)
+    if headers.get("mcp-method", request.method) != request.method:  # it is never encoded
+        raise mismatch("the header mcp-method does not match the body")
+    # What the stateless revision lacks is to be answered "method not found".
+    _check(headers, _standard(request), required and request.method not in revisions.HANDSHAKE_ONLY)
 
 
 def check_parameters(
@@ -78,6 +81,8 @@ def _scalar(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
+    if type(value) is Decimal and value == int(value):
+        return str(int(value))
     return str(value).lower() if type(value) is bool else str(value)
 
 

@@ -15,7 +15,9 @@ from mantlet.relay.fronts.origin import OriginCheck
 from mantlet.relay.gateway import Gateway
 from mantlet.wire import headers
 
+_HEADER_BYTES = 128 * 1024
 _DRAIN_SECONDS = 5
+_FAREWELL_SECONDS = 0.5
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep an idle connection
 
 
@@ -33,11 +35,14 @@ class HttpFront:
         self._is_ready = is_ready
 
     async def serve(self, listener: socket.socket) -> None:
-        """Serve until cancelled, and then let running requests finish."""
+        """Serve until cancelled, and then give running requests a little time to finish."""
         config = uvicorn.Config(
             self,
             interface="asgi3",
-            http="httptools",
+            # Under httptools, headers have no bound, trailers pass for headers, and a request that
+            # offers HTTP/2 loses its body.
+            http="h11",
+            h11_max_incomplete_event_size=_HEADER_BYTES,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -46,7 +51,6 @@ class HttpFront:
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
         server = _Server(config)
         serving = asyncio.create_task(server.serve([listener]))
@@ -55,8 +59,11 @@ class HttpFront:
         finally:
             server.should_exit = True
             self._endpoint.end_streams()
-            await serving
+            await asyncio.wait([serving], timeout=_DRAIN_SECONDS)
             await self._endpoint.close()
+            await asyncio.wait([serving], timeout=_FAREWELL_SECONDS)
+            server.hang_up()  # on clients that neither finish a request nor read its answer
+            await serving
 
     async def __call__(self, scope: Event, receive: Receive, transmit: Transmit) -> None:
         http = Http(scope, receive, transmit)
@@ -105,3 +112,7 @@ class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # the command owns the signals
+
+    def hang_up(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()

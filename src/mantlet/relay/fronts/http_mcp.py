@@ -1,5 +1,6 @@
 """The Streamable HTTP endpoint, for both generations of client."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 
@@ -34,6 +35,7 @@ class McpEndpoint:
         self._limit = limit
         self._sessions = Sessions(gateway, limit)
         self._stateless = Background()
+        self._closed = False
 
     async def handle(self, http: Http, identify: Identify) -> None:
         try:
@@ -60,6 +62,7 @@ class McpEndpoint:
         self._sessions.end_streams()
 
     async def close(self) -> None:
+        self._closed = True
         self._stateless.cancel()
         await self._stateless.wait()
         await self._sessions.close_all()
@@ -68,6 +71,8 @@ class McpEndpoint:
         message = await self._read(http, identify)
         revision = http.headers.get(headers.VERSION)
         stateless = revision is not None and revision not in revisions.HANDSHAKE
+        if revision not in (None, *revisions.ALL) and not _names_own_revision(message):
+            raise _unsupported(revision)
         if not isinstance(message, Request):
             if not stateless or headers.SESSION in http.headers:
                 self._pass_on(self._session(http, identify), message)
@@ -139,7 +144,14 @@ class McpEndpoint:
             outbox.close()  # here, hanging up cancels nothing
 
     async def _answer(self, exchange: Exchange) -> None:
-        exchange.send(await self._gateway.answer(exchange))
+        try:
+            exchange.send(await self._gateway.answer(exchange))
+        except asyncio.CancelledError:
+            if self._closed:  # any other cancellation was the client's wish, and gets no answer
+                text = "Mantlet was stopped before the server answered. The outcome is unknown."
+                error = RpcError.of(jsonrpc.INTERNAL_ERROR, text)
+                exchange.send(Response(exchange.request.id, error=error.error))
+            raise
 
     async def _stream(self, http: Http, found: HttpSession) -> None:
         if not http.takes_stream:
@@ -167,6 +179,20 @@ class McpEndpoint:
         if http.headers.get(headers.VERSION, revisions.HANDSHAKE[0]) not in revisions.HANDSHAKE:
             raise headers.mismatch(f"the header {headers.VERSION} is not the session's revision")
         return self._sessions.find(session_id, identify("").subject)
+
+
+def _names_own_revision(message: Message) -> bool:
+    return isinstance(message, Request) and (
+        message.method == "initialize" or clients.is_stateless(message)
+    )
+
+
+def _unsupported(revision: str | None) -> RpcError:
+    return RpcError.of(
+        jsonrpc.UNSUPPORTED_VERSION,
+        f"Unsupported protocol version in {headers.VERSION}. Use one of those supported.",
+        {"supported": list(revisions.ALL), "requested": revision},
+    )
 
 
 def _stateless_status(response: Response) -> int:

@@ -146,7 +146,7 @@ class Http:
 
         A response that comes first goes as plain JSON, and anything else opens a stream.
         """
-        left = asyncio.ensure_future(self._receive())
+        left = asyncio.create_task(self._hung_up())
         left.add_done_callback(lambda done: None if done.cancelled() else outbox.wake())
         try:
             if stream:
@@ -170,6 +170,10 @@ class Http:
             raise ClientLeft
         finally:
             left.cancel()
+
+    async def _hung_up(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass  # a GET's body, which nobody has read
 
     async def _send_event(self, data: bytes, *, last: bool = False) -> None:
         if not (self.takes_stream or last):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 from collections.abc import Mapping
 
 import aiohttp
@@ -25,7 +26,9 @@ from mantlet.wire.jsonrpc import Id, Message, Request, Response
 log = logging.getLogger("mantlet")
 
 _STREAM = "text/event-stream"
-_RESUMPTIONS = 100
+_SESSION_ID = re.compile(r"[!-~]+")
+_SHORTEST_RETRY_SECONDS = 0.05
+_IDLE_SECONDS = 4  # Node and uvicorn hang up after 5, and a POST that crosses that is lost
 _NOTICE_SECONDS = 10
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
 
@@ -45,7 +48,7 @@ class HttpLink:
             "content-type": "application/json",
         }
         self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, connect=30),
         )
@@ -119,6 +122,9 @@ class HttpLink:
         except _NETWORK_ERRORS as error:
             cause = f"could not be reached ({_cause(error)})"
             self._receiver.failed(request.id, ServerFailure(self._name, cause))
+        except ValueError:  # such as a password in the URL beside an Authorization header
+            cause = "cannot be sent a request. Check its url and headers"
+            self._receiver.failed(request.id, ServerFailure(self._name, cause))
         finally:
             self._running.pop(request.id, None)
 
@@ -133,17 +139,20 @@ class HttpLink:
                 del self._headers[headers.SESSION]
                 raise SessionEnded(self._name, "ended our session")
             if request.method == "initialize" and headers.SESSION in reply.headers:
+                if not _SESSION_ID.fullmatch(reply.headers[headers.SESSION]):
+                    raise ServerFailure(self._name, "gave a session id that cannot be sent back")
                 self._headers[headers.SESSION] = reply.headers[headers.SESSION]
-            if reply.status != 200 or reply.content_type != _STREAM:
+            if not _is_stream(reply):
                 self._receiver.received(await self._read_answer(reply, request))
                 return
             if await self._read_stream(reply, events, request.id):
                 return
         # A handshake server may hang up on purpose, for us to come back for the rest.
-        for _ in range(_RESUMPTIONS if events.last_id and not revision else 0):
-            await asyncio.sleep(events.retry_seconds)
+        # The request's timeout ends this loop, by cancelling it.
+        while events.last_id and not revision:
+            await asyncio.sleep(max(_SHORTEST_RETRY_SECONDS, events.retry_seconds))
             async with await self._open("GET", {"last-event-id": events.last_id}) as reply:
-                if reply.status != 200:
+                if not _is_stream(reply):
                     break
                 events = events.resumed()
                 if await self._read_stream(reply, events, request.id):
@@ -154,6 +163,10 @@ class HttpLink:
         if reply.status in (401, 403):
             raise ServerFailure(
                 self._name, f"refused Mantlet's credential (HTTP {reply.status}). Check its headers"
+            )
+        if 300 <= reply.status < 400:
+            raise ServerFailure(
+                self._name, "sent a redirect, which Mantlet does not follow. Give its final URL"
             )
         body = bytearray()
         async for chunk in reply.content.iter_any():
@@ -176,7 +189,7 @@ class HttpLink:
     ) -> bool:
         """Whether the stream held the answer. A stream can answer only its own request."""
         answered = False
-        async for chunk in reply.content.iter_any():
+        while chunk := await _next_chunk(reply):
             for data in events.feed(chunk):
                 message = parse_bounded(data, self._limit)
                 if not isinstance(message, Response):
@@ -191,17 +204,34 @@ class HttpLink:
 
     async def _listen(self) -> None:
         """Keep open the stream on which a handshake server speaks outside any request."""
-        events = Events(self._limit)
+        events, had_stream = Events(self._limit), False
         await self._after_handshake()
         while True:
             resume = {"last-event-id": events.last_id} if events.last_id else {}
             with contextlib.suppress(Refused, *_NETWORK_ERRORS):
                 async with await self._open("GET", resume) as reply:
-                    if reply.status < 500 and reply.content_type != _STREAM:
-                        return  # it has none, or the next request will find the session gone
-                    await self._read_stream(reply, events, None)
+                    if _is_stream(reply):
+                        had_stream = True
+                        await self._read_stream(reply, events, None)
+                    elif reply.status < 500:
+                        # A client that only waits for news sends no request that would find out.
+                        if reply.status == 404 and had_stream and not self._running:
+                            self._receiver.lost("ended our session")
+                        return
             events = events.resumed()
             await asyncio.sleep(max(1, events.retry_seconds))
+
+
+def _is_stream(reply: aiohttp.ClientResponse) -> bool:
+    return reply.status == 200 and reply.content_type == _STREAM
+
+
+async def _next_chunk(reply: aiohttp.ClientResponse) -> bytes:
+    """A stream that breaks is like one that ends: either may be resumed."""
+    try:
+        return await reply.content.readany()
+    except _NETWORK_ERRORS:
+        return b""
 
 
 async def _let_finish(reply: aiohttp.ClientResponse) -> None:
