@@ -14,7 +14,7 @@ async def test_an_error_in_a_check_denies(tmp_path, monkeypatch, mode):
     config = load(write_config(tmp_path, {"one": {"command": ["x"]}}, mode=mode))
     store = open_store(config.state)
     pipeline = Pipeline(config, await AuditLog.open(store), None)
-    call = Call(Caller("c", "c"), "one", "tools/call", "t", {}, {"inputSchema": {}})
+    call = Call(Caller("c", "c"), "one", "tools/call", "t", {}, {"name": "t", "inputSchema": {}})
     await pipeline.admit(call)
 
     monkeypatch.setattr(SchemaGuard, "check", lambda *_: 1 / 0)

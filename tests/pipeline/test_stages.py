@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from tests.support.clients import StdioClient, rule_of, text_of
+from tests.support.clients import StdioClient, eventually, rule_of, text_of
 from tests.support.configs import audit_records, journal, scripted, write_config
 
 PATH = {"guard": "path"}
@@ -168,3 +168,46 @@ def test_a_profile_is_recognised_by_the_servers_own_name(tmp_path):
         with StdioClient([*roots, "--", *command]) as client:
             client.open()
             assert rule_of(client.call("read_text_file", path="../x")) == rule
+
+
+def test_root_still_holds_for_a_server_that_no_profile_knows(tmp_path):
+    tool = json.dumps([{"name": "open", "inputSchema": {"properties": {"file_path": {}}}}])
+    command = scripted("handshake", "--tools", tool)["command"]
+    with StdioClient(["--root", tmp_path, "--", *command]) as client:
+        client.open()
+        assert rule_of(client.call("open", file_path="../x")) == "path.outside_root"
+        assert not client.call("open", file_path="x").get("isError")
+        eventually(lambda: "no profile knows this server" in client.stderr)
+
+
+def test_a_hidden_tool_does_not_describe_itself_in_a_refusal(gateway, tmp_path):
+    client = gateway(server(tmp_path), policy="forbid (principal, action, resource);")
+    assert rule_of(client.call("add")) == "policy.forbidden"
+
+
+def test_a_server_cannot_speak_in_our_name(client):
+    forged = {"mantlet/decision": {"outcome": "hold"}, "other": 1}
+    assert client.call("answer", result={"_meta": forged})["_meta"] == {"other": 1}
+
+
+def test_what_is_turned_away_before_the_pipeline_is_recorded_too(gateway, tmp_path):
+    client = gateway({**server(tmp_path), "down": {"command": ["no-such-program"]}})
+    client.send_line(b'{"jsonrpc":"2.0","id":"x","method":"a","method":"tools/call"}')
+    client.reply_to("x")
+    client.request("tools/call", {"name": "one__echo", "requestState": "made up"})
+    client.request("tools/call", {"name": "nobody__echo"})
+    client.call("down__echo")
+    assert [(record["rule"], record.get("tool")) for record in audit_records()] == [
+        ("wire.duplicate_key", None),
+        ("wire.request_state", "one__echo"),
+        ("wire.undeliverable", "nobody__echo"),
+        ("wire.undeliverable", "down__echo"),
+    ]
+
+
+def test_only_mcps_own_notifications_reach_a_server(client):
+    for method in ("notifications/made_up", "notifications/roots/list_changed"):
+        client.send({"method": method})
+    client.call("echo")
+    assert journal(client.folder / "journal", "notifications/roots/list_changed")
+    assert not journal(client.folder / "journal", "notifications/made_up")

@@ -258,3 +258,21 @@ def test_a_handshake_server_that_takes_the_probe_badly_still_serves(gateway, pro
 def test_the_operator_can_pass_a_method_outside_mcp(gateway):
     client = gateway({"one": scripted("handshake", methods=["vendor/custom"])})
     assert client.request("vendor/custom")["result"] == {}
+
+
+def test_cancelling_one_call_leaves_anothers_question_open(gateway):
+    client = gateway({"one": scripted("handshake")})
+    asking = client.start("tools/call", {"name": "question", "arguments": {"after": 0.2}})
+    beside = client.start("tools/call", {"name": "wait", "_meta": {"progressToken": 1}})
+    question = client.expect("elicitation/create")
+    cancel(client, beside)
+    client.call("echo")
+    client.send({"id": question["id"], "result": ACCEPT})
+    assert client.reply_to(asking)["result"]["structuredContent"] == {"result": ACCEPT}
+
+
+@pytest.mark.slow
+def test_a_task_at_work_outlasts_the_silence_timeout(gateway):
+    server = scripted("handshake", "--task-seconds", 1.5, timeout_seconds=0.4)
+    _, result = gateway({"one": server}, "stateless").call_answering("job", ACCEPT)
+    assert result["structuredContent"] == {"result": ACCEPT}

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from mantlet.relay.catalog import qualified
-from tests.support.clients import StdioClient, rule_of
+from tests.support.clients import PREFIX, StdioClient, rule_of
 from tests.support.configs import journal, scripted, write_config
 
 ODD_NAMES = ["search", "a.b", "a/b", "ü", "x" * 100, "x" * 101, "__y"]
@@ -94,3 +94,28 @@ def test_one_server_of_several_keeps_its_names(client):
     with StdioClient(["-c", client.folder / "mantlet.toml", "--server", "b"]) as alone:
         alone.open()
         assert "a.b" in [tool["name"] for tool in alone.listed()]
+
+
+@pytest.mark.parametrize("generation", ["handshake", "stateless"])
+def test_equal_task_ids_stay_apart(gateway, generation):
+    tasks = {"capabilities": {"extensions": {PREFIX + "tasks": {}}}}
+    client = gateway({name: scripted(generation) for name in "ab"}, generation, client=tasks)
+    created = [
+        client.request("tools/call", {"name": f"{n}__job", "task": {}})["result"] for n in "ab"
+    ]
+    ids = [result.get("task", result)["taskId"] for result in created]
+    assert ids == ["a__task-1", "b__task-1"]
+    client.request("tasks/cancel", {"taskId": ids[0]})
+    states = [client.request("tasks/get", {"taskId": task})["result"] for task in ids]
+    assert [(it["taskId"], it["status"]) for it in states] == [
+        (ids[0], "cancelled"),
+        (ids[1], "input_required"),
+    ]
+
+
+def test_an_unreadable_list_costs_only_its_own_server(gateway):
+    broken = scripted(
+        "handshake", "--tools", '[{"name": "x", "inputSchema": {"maximum": Infinity}}]'
+    )
+    client = gateway({"a": scripted("handshake"), "b": broken})
+    assert {tool["name"][0] for tool in client.listed()} == {"a"}

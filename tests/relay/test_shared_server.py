@@ -166,3 +166,14 @@ def test_an_unshared_server_runs_once_for_each_client(tmp_path):
     config = write_config(tmp_path, {"one": scripted("handshake", shared=False)})
     with serving(config) as url, clients_of(url, "handshake") as (first, second):
         assert pid(first) == pid(first) != pid(second)
+
+
+def test_two_copies_of_one_stateless_client_are_two_clients(urls):
+    with clients_of(urls["handshake"], "stateless", ["same", "same"]) as (first, second):
+        asking = first.start("tools/call", {"name": "question", "arguments": {"after": 0.2}})
+        working = {"name": "work", "arguments": {"steps": 1, "pause": 0.5}}
+        assert second.request("tools/call", working)["result"]["resultType"] == "complete"
+        interim = first.reply_to(asking)["result"]
+        answers = dict.fromkeys(interim["inputRequests"], ACCEPT)
+        retry = {"requestState": interim["requestState"], "inputResponses": answers}
+        first.request("tools/call", {"name": "question", "arguments": {"after": 0.2}, **retry})

@@ -32,6 +32,7 @@ parser.add_argument("--banner", action="store_true")
 parser.add_argument("--page", type=int, default=100, help="tools on a page")
 parser.add_argument("--tools", type=json.loads, default=[], help="more tools, which echo")
 parser.add_argument("--probe", choices=["answer", "ignore", "exit"], default="answer")
+parser.add_argument("--task-seconds", type=float, default=0)
 parser.add_argument("--never-start", action="store_true")
 options = parser.parse_args()
 STATELESS = options.generation == "stateless"
@@ -235,6 +236,7 @@ def list_tools(params):
 def task_method(method, params):
     task = tasks[params["taskId"]]
     if method == "tasks/result":
+        time.sleep(options.task_seconds)
         related = {PREFIX + "related-task": {"taskId": task["taskId"]}}
         reply = ask("elicitation/create", {**QUESTIONS["elicitation/create"], "_meta": related})
         task["status"] = "completed"

@@ -110,3 +110,20 @@ def test_no_name_is_required_of_a_method_that_the_stateless_revision_lacks():
     request = Request(1, "resources/subscribe", {"uri": "a://b"})
     assert check({"mcp-method": request.method}, request) is None
     assert check({"mcp-method": request.method, "mcp-name": "a://c"}, request)
+
+
+@pytest.mark.parametrize(
+    ("schema", "valid"),
+    [
+        (
+            {"properties": {"a": {"properties": {"b": {"type": "string", "x-mcp-header": "B"}}}}},
+            True,
+        ),
+        ({"properties": {"a": {"type": "string", "x-mcp-header": "a b"}}}, False),
+        ({"properties": {"a": {"type": "number", "x-mcp-header": "A"}}}, False),
+        ({"properties": {"a": {"x-mcp-header": "A"}, "b": {"x-mcp-header": "a"}}}, False),
+        ({"properties": {"a": {"items": {"type": "string", "x-mcp-header": "A"}}}}, False),
+    ],
+)
+def test_declarations(schema, valid):
+    assert headers.are_well_declared({"inputSchema": schema}) == valid

@@ -66,9 +66,11 @@ def _server(server: ServerSettings, settings: Settings) -> Iterator[str]:
     for tool, arguments in guarded.items():
         for name, guard in arguments.items():
             yield f"  {'any other tool' if tool == ANY_TOOL else tool}({name}): {_guard(guard)}"
-    guards = (guard for arguments in guarded.values() for guard in arguments.values())
+    guards = [guard for arguments in guarded.values() for guard in arguments.values()]
     if not server.roots and any(isinstance(guard, PathArgument) for guard in guards):
         yield 'warning: with no roots, every path is refused. Add roots = ["FOLDER"].'
+    if server.roots and not guards:
+        yield 'warning: no argument is held to the roots. Add a path guard, or profile = "paths".'
 
 
 def _guard(argument: Argument) -> str:

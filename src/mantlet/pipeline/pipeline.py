@@ -9,6 +9,7 @@ from mantlet.config import Config
 from mantlet.model import Call, Json, Refused
 from mantlet.pipeline import shape
 from mantlet.pipeline.recorder import Recorder, Status
+from mantlet.pipeline.refusal import without_decision
 from mantlet.pipeline.servers import ServerRules
 from mantlet.wire.jsonrpc import objects_at
 
@@ -35,6 +36,7 @@ class Pipeline:
         try:
             shape.check(call)
             if call.method == "tools/call":
+                self._check_visible(call)
                 tool = server.tool(call)
                 self._judge(call, tool.check_schema)
                 for argument in tool.arguments:
@@ -50,6 +52,7 @@ class Pipeline:
     async def release(self, call: Call, message: Json, part: Part = "result") -> Json:
         """Return what the client may see of a server's message, or raise `Refused`."""
         try:
+            message = without_decision(message)
             if call.method == "tools/list" and part == "result":
                 message = self._without_hidden_tools(call, message)
         except Exception as error:
@@ -59,6 +62,10 @@ class Pipeline:
         if part != "interim":
             await self._recorder.answered(call, message, is_error=part == "error")
         return message
+
+    async def reject(self, call: Call, refused: Refused) -> None:
+        """Record a request that was turned away before it could be judged."""
+        await self._recorder.refused(call, "enforce", refused)
 
     async def end(self, call: Call, status: Status, cause: Exception | None = None) -> None:
         """Record that an admitted call has ended with nothing to release."""
@@ -78,13 +85,19 @@ class Pipeline:
                 raise
             call.findings.append(refused.finding)
 
-    def _without_hidden_tools(self, call: Call, page: Json) -> Json:
+    def _hides(self, call: Call, tool: str) -> bool:
         if self._policy is None or self._servers[call.server].mode == "report":
-            return page
+            return False
+        return not self._policy.could_call(call.caller, call.server, tool)
+
+    def _check_visible(self, call: Call) -> None:
+        """The refusals of the schema and the guards would describe a tool that is not listed."""
+        if self._policy is not None and self._hides(call, call.name):
+            self._policy.authorize(call)
+
+    def _without_hidden_tools(self, call: Call, page: Json) -> Json:
         tools = [
-            tool
-            for tool in objects_at(page, "tools")
-            if self._policy.could_call(call.caller, call.server, str(tool.get("name")))
+            it for it in objects_at(page, "tools") if not self._hides(call, str(it.get("name")))
         ]
         return {**page, "tools": tools}
 

@@ -1,7 +1,7 @@
 """How a refusal reads to the client."""
 
 from mantlet.model import Call, Held, Json, Outcome, Refused
-from mantlet.wire.jsonrpc import DECISION, RpcError
+from mantlet.wire.jsonrpc import DECISION, RpcError, object_at
 
 REFUSED = 403
 """Our error code. MCP asks for application codes to lie outside JSON-RPC's reserved range."""
@@ -19,3 +19,11 @@ def refusal(call: Call, refused: Refused) -> Json:
     if call.method != "tools/call":
         raise RpcError.of(REFUSED, text, decision)
     return {"isError": True, "content": [{"type": "text", "text": text}], "_meta": decision}
+
+
+def without_decision(message: Json) -> Json:
+    """Only we decide. A server that writes our key could send a person to approve another call."""
+    for key in ("_meta", "data"):
+        if DECISION in object_at(message, key):
+            message = {**message, key: {k: v for k, v in message[key].items() if k != DECISION}}
+    return message

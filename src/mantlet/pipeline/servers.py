@@ -1,11 +1,17 @@
 """The checks that the config and a server's own definitions add up to, compiled once a tool."""
 
+import logging
+
+from msgspec.structs import replace
+
 from mantlet.config import Config, profiles
 from mantlet.guards.schema import SchemaGuard
 from mantlet.model import Call, Json, Refused
 from mantlet.pipeline.arguments import GuardedArgument
 from mantlet.pipeline.guarding import guard_for
 from mantlet.wire.jsonrpc import object_at
+
+log = logging.getLogger("mantlet")
 
 _COMPILED_TOOLS = 10_000
 
@@ -15,6 +21,11 @@ class ToolRules:
         self.definition = definition
         self.arguments = arguments
         self._schema = None if definition is None else SchemaGuard(definition.get("inputSchema"))
+        if definition and self._schema and self._schema.fault:
+            log.warning("the schema of %s is unusable: %s", definition["name"], self._schema.fault)
+        elif definition and self._schema and self._schema.ignored:
+            ignored = ", ".join(self._schema.ignored)
+            log.warning("in the schema of %s, not enforced: %s", definition["name"], ignored)
 
     def check_schema(self, call: Call) -> None:
         if self._schema is None:
@@ -33,9 +44,17 @@ class ServerRules:
         self.mode = self._settings.mode or config.settings.mode
 
     def recognise(self, server_info_name: str) -> None:
-        if self._settings.profile is None:
-            self._settings = profiles.apply(self._settings, server_info_name)
-            self._tools.clear()
+        if self._settings.profile is not None:
+            return
+        self._settings = profiles.apply(self._settings, server_info_name)
+        self._tools.clear()
+        if self._settings.profile is None and self._settings.roots and self._config.file is None:
+            self._settings = profiles.apply(replace(self._settings, profile="paths"))
+            log.warning(
+                "no profile knows this server, so --root holds only for arguments named %s. "
+                "Guard any others in a config file.",
+                ", ".join(self._settings.tools[profiles.ANY_TOOL].args),
+            )
 
     def tool(self, call: Call) -> ToolRules:
         rules = self._tools.get(call.name)

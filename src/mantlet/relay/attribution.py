@@ -65,10 +65,11 @@ class Attribution:
         if not candidates:
             return None
         if not self._private:
+            # Each stateless request is a client of its own: two copies of one program look alike.
             clients = [ticket.client for ticket in candidates if ticket.client]
             now = time.monotonic()
             recent = {caller for caller, end in self._abandoned.items() if end > now}
-            if len({client.key for client in clients}) > 1 or recent - {clients[0].caller.id}:
+            if len(set(clients)) > 1 or recent - {clients[0].caller.id}:
                 return None
         # Any call of the one client will do. Prefer the newest that can carry a question.
         return max(candidates, key=_can_carry_question)

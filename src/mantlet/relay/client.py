@@ -31,7 +31,7 @@ class Client:
         self, key: str, caller: Caller, revision: str, capabilities: Json, info: Json
     ) -> None:
         self.key = key
-        """Clients with one key may see one another's traffic."""
+        """Clients with one key use one connection to a server that is not shared."""
         self.caller = caller
         self.revision = revision
         self.capabilities = capabilities
@@ -123,7 +123,7 @@ class Peer(Protocol):
 class Exchange:
     """One request from a client, and the way back for what belongs to it."""
 
-    __slots__ = ("caller", "client", "headers", "request", "send")
+    __slots__ = ("caller", "client", "headers", "judged", "request", "send")
 
     def __init__(
         self,
@@ -138,6 +138,8 @@ class Exchange:
         self.request = request
         self.send = send
         self.headers = headers
+        self.judged = False
+        """Whether it has reached the pipeline."""
 
     def notify(self, method: str, params: Json) -> None:
         self.send(Notification(method, params))
@@ -180,11 +182,7 @@ def read_envelope(request: Request) -> Json:
 def stateless_client(envelope: Json, key: str, caller: Caller) -> Client:
     revision = envelope[revisions.PROTOCOL_VERSION]
     if revision != revisions.STATELESS:
-        raise RpcError.of(
-            jsonrpc.UNSUPPORTED_VERSION,
-            f"Unsupported protocol version. Use {revisions.STATELESS}, or send initialize.",
-            {"supported": list(revisions.ALL), "requested": revision},
-        )
+        raise unsupported(revision)
     info = object_at(envelope, revisions.CLIENT_INFO)
     client = Client(key, caller, revision, envelope[revisions.CLIENT_CAPABILITIES], info)
     if (level := envelope.get(revisions.LOG_LEVEL)) is not None:
@@ -195,3 +193,11 @@ def stateless_client(envelope: Json, key: str, caller: Caller) -> Client:
 def already_initialized() -> RpcError:
     refused = Refused("wire.initialized", "this session has had its initialize. Open a new one.")
     return RpcError.refusing(refused)
+
+
+def unsupported(revision: str | None) -> RpcError:
+    return RpcError.of(
+        jsonrpc.UNSUPPORTED_VERSION,
+        f"Unsupported protocol version. Use {revisions.STATELESS}, or send initialize.",
+        {"supported": list(revisions.ALL), "requested": revision},
+    )

@@ -133,12 +133,13 @@ class Conversation:
                     await self._tell(event)
                 elif isinstance(event, Request):
                     questions.append(connection.reply(event, self._ask(event.method, event.params)))
-                elif all(question.done() for question in questions):  # a person may take longer
+                elif not await self._may_be_silent(method, params, questions):
                     raise connection.silent(self._timeout)
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and error.args:
                 reason = str(error.args[0])
-            for question in questions:
+            # A session can still answer, and the question may be that of a call beside this one.
+            for question in questions if self._client.stateless else ():
                 question.cancel()
             raise
         finally:
@@ -147,6 +148,19 @@ class Conversation:
         if not connection.stateless:
             result.pop("resultType", None)  # it has no meaning there, and must not gain one
         return result
+
+    async def _may_be_silent(
+        self, method: str, params: Json, questions: list[asyncio.Task[None]]
+    ) -> bool:
+        """A person may take any time to answer, and so may a task that says it is at work."""
+        if not all(question.done() for question in questions):
+            return True
+        if method != "tasks/result":
+            return False
+        task = await self._connection.request(
+            "tasks/get", {"taskId": params.get("taskId")}, self._timeout
+        )
+        return task.get("status") in ("working", "input_required")
 
     async def _tell(self, notification: Notification) -> None:
         method, params = notification.method, notification.params

@@ -23,6 +23,7 @@ class Courier:
 
     async def carry(self, exchange: Exchange, live: Live, call: Call) -> Json:
         self._rounds.unseal(call)
+        exchange.judged = True
         bridged = exchange.client.stateless and not live.connection.stateless
         if bridged and call.method in revisions.MAY_ASK:
             return await self._rounds.bridge(

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
+from mantlet.model import Refused
 from mantlet.relay.background import Background
 from mantlet.relay.client import Client, Session
 from mantlet.relay.links import ServerFailure
@@ -24,8 +25,8 @@ class Fleet:
     def __init__(self, servers: Sequence[Server], host: Host, *, one_client: bool) -> None:
         self.servers = {server.name: server for server in servers}
         self.only = servers[0] if len(servers) == 1 else None
-        for server in servers:
-            server.prefix = None if self.only else server.name
+        for server in () if self.only else servers:
+            server.stand_among_others()
         self._host = host
         self._one_client = one_client
         self._slots: dict[_Key, Slot] = {}
@@ -69,6 +70,8 @@ class Fleet:
                 failure = ServerFailure(server.name, "is slow to answer")
             except ServerFailure as error:
                 failure = error
+            except Refused as refused:
+                failure = ServerFailure(server.name, f"gave no usable answer ({refused})")
             if slot := self.existing(server, client):
                 slot.note_missed()
             return failure
@@ -100,11 +103,11 @@ class Fleet:
 
     def _add(self, key: _Key, server: Server, client: Client) -> Slot:
         if not self._one_client:
-            self._drop(_is_idle)
+            self._drop(lambda slot: not self._is_shared(slot.server) and _is_idle(slot))
         if len(self._slots) >= _MAX_SLOTS:
             raise ServerFailure(server.name, "has too many clients. Try again later")
-        private = not self._is_shared(server)
-        owner = client if private and isinstance(client, Session) else None
+        owner = client if isinstance(client, Session) and not self._is_shared(server) else None
+        private = self._one_client or owner is not None
         slot = Slot(server, self._host, stateless=key[2], private=private, owner=owner)
         self._slots[key] = slot
         return slot
@@ -117,7 +120,7 @@ class Fleet:
 
 
 def _is_idle(slot: Slot) -> bool:
-    """A stateless client never says goodbye, so its private connections end by disuse."""
-    if not slot.private or slot.owner or slot.topics or (slot.live and slot.live.connection.busy):
+    """A stateless client never says goodbye, so its own connections end by disuse."""
+    if slot.owner or slot.topics or (slot.live and slot.live.connection.busy):
         return False
     return time.monotonic() - slot.used > _IDLE_SECONDS

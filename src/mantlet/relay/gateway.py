@@ -4,8 +4,9 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Call, Caller, Json, Refused
 from mantlet.pipeline import Pipeline
+from mantlet.relay.background import Background
 from mantlet.relay.client import Client, Exchange, Session
 from mantlet.relay.connection import OUR_INFO
 from mantlet.relay.courier import Courier
@@ -33,6 +34,8 @@ class Gateway:
     def __init__(
         self, servers: Sequence[Server], pipeline: Pipeline, *, state_key: bytes, one_client: bool
     ) -> None:
+        self._pipeline = pipeline
+        self._background = Background()
         self._tasks = Tasks()
         self._rounds = Rounds(state_key)
         self._courier = Courier(pipeline, self._rounds, self._tasks)
@@ -69,6 +72,7 @@ class Gateway:
                 self._subscriptions.hear_lists(client)
             return Response(request.id, self._signed(client, result))
         except RpcError as error:
+            await self._record_unjudged(exchange, error)
             return Response(request.id, error=translate.error_for(client.revision, error.error))
         except Exception:
             log.exception("%s failed", request.method[:64])
@@ -79,10 +83,14 @@ class Gateway:
         """A client's notification reaches only the connections that are its own."""
         if notification.method == "notifications/initialized":
             session.ready.set()
-        elif notification.method.startswith("notifications/"):
+        elif notification.method in revisions.CLIENT_NOTICES:
             for slot in self._fleet.owned_by(session):
                 if slot.live is not None and not slot.live.connection.stateless:
                     slot.live.connection.link.send(notification)
+
+    def unreadable(self, caller: Caller, refused: Refused) -> None:
+        """A front has refused a message that it could not parse."""
+        self._background.spawn(self._pipeline.reject(Call(caller, "", "", "", {}), refused))
 
     def open_session(self, session: Session) -> None:
         self._subscriptions.open_session(session)
@@ -97,6 +105,7 @@ class Gateway:
         self._subscriptions.end_streams()
 
     async def close(self) -> None:
+        await self._background.wait()
         await self._rounds.close()
         self._news.close()
         await self._fleet.close()
@@ -118,7 +127,19 @@ class Gateway:
         except ServerFailure as failure:
             if method != "tools/call":
                 raise RpcError.of(jsonrpc.INTERNAL_ERROR, str(failure)) from None
+            await self._record_unjudged(exchange, failure)
             return {"isError": True, "content": [{"type": "text", "text": str(failure)}]}
+
+    async def _record_unjudged(self, exchange: Exchange, error: RpcError | ServerFailure) -> None:
+        """A call that never got as far as the pipeline belongs in the audit log all the same."""
+        request = exchange.request
+        if exchange.judged or request.method not in revisions.MAY_ASK:
+            return
+        data = object_at(error.error, "data") if isinstance(error, RpcError) else {}
+        rule = object_at(data, jsonrpc.DECISION).get("rule", "wire.undeliverable")
+        name = request.params.get(revisions.NAME_PARAMETER[request.method])
+        call = Call(exchange.caller, "", request.method, name if type(name) is str else "", {})
+        await self._pipeline.reject(call, Refused(rule, str(error)))
 
     def _signed(self, client: Client, result: Json) -> Json:
         """A stateless result names its server; among several, that is us."""

@@ -12,8 +12,8 @@ from mantlet.wire import revisions, translate
 from mantlet.wire.jsonrpc import object_at, with_meta
 
 _OF_ONE_GENERATION = ("protocolVersion", "serverInfo", "supportedVersions", "ttlMs", "cacheScope")
-# What we promise for a server that is not up yet. Clients are told when its tools arrive.
-_UNKNOWN: Json = {"capabilities": {"tools": {"listChanged": True}}}
+# What we promise for a server that is not up yet. A session cannot add capabilities later.
+_PROMISED: Json = {name: {"listChanged": True} for name in revisions.LIST_CHANGES.values()}
 
 
 def server_info(greeting: Json) -> Json:
@@ -36,7 +36,8 @@ async def greet(exchange: Exchange, fleet: Fleet, courier: Courier) -> Json:
         return {**greeting, "capabilities": translate.capabilities_for(client.revision, offered)}
 
     answers = await fleet.each(client, greeting_of)
-    greetings = {name: g if isinstance(g, dict) else _UNKNOWN for name, g in answers.items()}
+    unknown = {"capabilities": {"tools": _PROMISED["tools"]} if fleet.only else _PROMISED}
+    greetings = {name: g if isinstance(g, dict) else unknown for name, g in answers.items()}
     greeting = greetings[fleet.only.name] if fleet.only else _merged(greetings)
     info = server_info(greeting) or OUR_INFO
     result = {key: value for key, value in greeting.items() if key not in _OF_ONE_GENERATION}

@@ -11,8 +11,8 @@ from mantlet.relay.fleet import Fleet
 from mantlet.relay.links import ServerFailure
 from mantlet.relay.slot import Live
 from mantlet.relay.tasks import Tasks
-from mantlet.wire import jsonrpc, revisions, strict
-from mantlet.wire.jsonrpc import RpcError
+from mantlet.wire import headers, jsonrpc, revisions, strict
+from mantlet.wire.jsonrpc import RpcError, object_at
 
 log = logging.getLogger("mantlet")
 
@@ -37,7 +37,11 @@ class Lister:
         call = Call(exchange.caller, live.server.name, method, "", params)
         page = await self._courier.carry(exchange, live, call)
         items = named_items(method, page, live.server.prefix)
-        if capability == "tasks":
+        if capability == "tools" and live.connection.stateless and live.server.settings.url:
+            for name in [name for name in items if not headers.are_well_declared(items[name])]:
+                log.warning("%s is left out: one of its x-mcp-header marks is invalid.", name)
+                del items[name]
+        elif capability == "tasks":
             owners = {name: self._tasks.at(live.slot, name) for name in items}
             mine = [n for n, t in owners.items() if t and t.call.caller.id == exchange.caller.id]
             items = {name: items[name] for name in mine}
@@ -59,9 +63,9 @@ class Lister:
             except RpcError as error:
                 if error.code == jsonrpc.METHOD_NOT_FOUND:
                     return {}
-                if jsonrpc.DECISION in jsonrpc.object_at(error.error, "data"):
-                    raise
+                ours = jsonrpc.DECISION in object_at(error.error, "data")
                 cause = f"answered {method} with error {error.code}"
+                cause = f"gave no usable answer ({error})" if ours else cause
                 raise ServerFailure(live.server.name, cause) from None
 
         servers = [server for name, server in self._fleet.servers.items() if name in cursors]

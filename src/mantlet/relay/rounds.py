@@ -74,13 +74,15 @@ class Bridge:
 
     def cancel(self, reason: object = None) -> None:
         self._work.cancel(reason)
+        for _, answer in self._open.values():
+            answer.cancel()
 
     async def wait(self) -> tuple[Json | None, Json]:
         """The call's result, or else the questions that are open."""
         while not (self._work.done() or self._open):
             self._changed.clear()
             await self._changed.wait()
-        if self._work.done():
+        if not self._open:  # an open question comes first: it may be a neighbouring call's
             return self._work.result(), {}
         self._exchange = None
         return None, {key: question for key, (question, _) in self._open.items()}
@@ -125,6 +127,7 @@ class Rounds:
             raise _unknown_state()
         bridge, expiry = self._bridges.pop(state)
         expiry.cancel()
+        exchange.judged = True
         bridge.resume(exchange)
         return await self._wait(bridge)
 

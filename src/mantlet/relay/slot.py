@@ -4,16 +4,18 @@ import asyncio
 import contextlib
 import logging
 import time
+from functools import partial
 from typing import Protocol
 
 from mantlet.config.settings import ServerSettings
 from mantlet.model import Json
 from mantlet.relay.background import Background
-from mantlet.relay.catalog import Catalog
+from mantlet.relay.catalog import SEPARATOR, Catalog
 from mantlet.relay.client import Session
 from mantlet.relay.connection import Connection
 from mantlet.relay.feeds import Feeds, Topic
 from mantlet.relay.links import LinkFactory, ServerFailure
+from mantlet.relay.links.task_ids import PrefixedTasks
 from mantlet.relay.opening import open_connection
 from mantlet.wire import revisions
 from mantlet.wire.jsonrpc import Notification, Request, Response
@@ -52,6 +54,10 @@ class Server:
         if settings.builtin or settings.protocol:
             self.stateless = settings.protocol in (None, revisions.STATELESS)
 
+    def stand_among_others(self) -> None:
+        self.prefix = self.name
+        self.connect = partial(PrefixedTasks, connect=self.connect, prefix=self.name + SEPARATOR)
+
 
 class Live:
     """A connection, with what lasts only as long as it does."""
@@ -75,6 +81,7 @@ class Slot:
     ) -> None:
         self.server = server
         self.private = private
+        """Whether exactly one client is behind it."""
         self.owner = owner
         """The one session behind a private connection. The server may address it at any time."""
         self.topics: dict[Topic, int] = {}

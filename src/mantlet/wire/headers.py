@@ -40,6 +40,33 @@ def check_parameters(
     _check(headers, _parameters(params, tool), required)
 
 
+def are_well_declared(tool: Json) -> bool:
+    """Whether each `x-mcp-header` is a distinct token on a plain property of a simple type."""
+    schema = object_at(tool, "inputSchema")
+    members = list(_marked(schema))
+    names = {str(member["x-mcp-header"]).lower() for member in members}
+    return len(names) == len(members) == _count_marks(schema) and all(
+        type(member["x-mcp-header"]) is str
+        and _TOKEN.fullmatch(member["x-mcp-header"])
+        and member.get("type") not in ("number", "object", "array", "null")
+        for member in members
+    )
+
+
+def _marked(schema: Json) -> Iterator[Json]:
+    for member in object_at(schema, "properties").values():
+        if type(member) is dict:
+            if "x-mcp-header" in member:
+                yield member
+            yield from _marked(member)
+
+
+def _count_marks(value: Any) -> int:
+    if type(value) is dict:
+        return ("x-mcp-header" in value) + _count_marks(list(value.values()))
+    return sum(map(_count_marks, value)) if type(value) is list else 0
+
+
 def mismatch(cause: str) -> Refused:
     return Refused("wire.header_mismatch", f"{cause}. Send headers that repeat the body.")
 

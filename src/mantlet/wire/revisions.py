@@ -85,3 +85,8 @@ LISTS = {
     "tasks/list": ("tasks", "tasks", "taskId"),
 }
 """For each list: its capability, the member that holds its items, and what names an item."""
+
+CLIENT_NOTICES = frozenset(
+    {"notifications/roots/list_changed", "notifications/progress", "notifications/tasks/status"}
+)
+"""The notifications of a client's that go on to a server as they are."""

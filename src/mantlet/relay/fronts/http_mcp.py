@@ -72,7 +72,7 @@ class McpEndpoint:
         revision = http.headers.get(headers.VERSION)
         stateless = revision is not None and revision not in revisions.HANDSHAKE
         if revision not in (None, *revisions.ALL) and not _names_own_revision(message):
-            raise _unsupported(revision)
+            raise clients.unsupported(revision)
         if not isinstance(message, Request):
             if not stateless or headers.SESSION in http.headers:
                 self._pass_on(self._session(http, identify), message)
@@ -91,6 +91,7 @@ class McpEndpoint:
         try:
             message = jsonrpc.parse(body)
         except Refused as refused:
+            self._gateway.unreadable(identify(""), refused)
             http.request_id = jsonrpc.salvage_id(body)
             if jsonrpc.looks_like_response(body) and headers.SESSION in http.headers:
                 unread = Response(http.request_id, error=RpcError.refusing(refused).error)
@@ -184,14 +185,6 @@ class McpEndpoint:
 def _names_own_revision(message: Message) -> bool:
     return isinstance(message, Request) and (
         message.method == "initialize" or clients.is_stateless(message)
-    )
-
-
-def _unsupported(revision: str | None) -> RpcError:
-    return RpcError.of(
-        jsonrpc.UNSUPPORTED_VERSION,
-        f"Unsupported protocol version in {headers.VERSION}. Use one of those supported.",
-        {"supported": list(revisions.ALL), "requested": revision},
     )
 
 

@@ -1,7 +1,6 @@
 """Serves one client over our standard streams."""
 
 import asyncio
-import logging
 import os
 from collections.abc import Callable
 
@@ -16,8 +15,6 @@ from mantlet.relay.pipes import Reader, Writer
 from mantlet.wire import jsonrpc, revisions
 from mantlet.wire.framing import Lines
 from mantlet.wire.jsonrpc import Message, Notification, Request, Response, RpcError, object_at
-
-log = logging.getLogger("mantlet")
 
 _KEY = "stdio"
 _LAST_ANSWERS_SECONDS = 3
@@ -79,7 +76,8 @@ class StdioFront:
         try:
             message = parse_bounded(line, self._limit)
         except Refused as refused:
-            log.info("refused a message (%s): %s", refused.rule, refused)
+            caller = self._session.caller if self._session else self._identify("")
+            self._gateway.unreadable(caller, refused)
             error = Response(jsonrpc.salvage_id(line), error=RpcError.refusing(refused).error)
             if self._session is not None and jsonrpc.looks_like_response(line):
                 self._session.answered(error)
