@@ -12,6 +12,8 @@ FOR_SLOW_TESTS = (
     Debian("git", ("git",)),
     NODE,
     NPM_PROGRAMS,
+    Conda("postgresql", ("postgresql=17",)),
+    Python("servers"),
 )
 
 FOR_BENCHMARKS = (

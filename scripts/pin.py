@@ -18,7 +18,7 @@ def pin_python(upgrade):
     options += ["--custom-compile-command", "python3 scripts/pin.py"]
     options += ["--upgrade"] if upgrade else []
     for source in sorted(REQUIREMENTS.glob("*.in")):
-        project = [ROOT / "pyproject.toml"] if source.stem == DEVELOPMENT.name else []
+        project = [ROOT / "pyproject.toml", "--all-extras"] if source.stem == DEVELOPMENT.name else []
         output = ["--output-file", source.with_suffix(".txt")]
         run(DEVELOPMENT.program("uv"), "pip", "compile", source, *project, *options, *output)
 
