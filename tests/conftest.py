@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.clients import StdioClient
 from tests.support.configs import write_config
+from tests.support.postgres import postgres  # noqa: F401
 
 IN_CI = os.environ.get("CI") == "true"
 
