@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from mantlet.config import profiles
+from mantlet.config.arguments import check_guards, with_database
 from mantlet.config.expansion import absolute, existing, expand
 from mantlet.config.mistakes import Key, Mistake, unknown
-from mantlet.config.settings import PathArgument, ServerSettings
+from mantlet.config.settings import ServerSettings
 from mantlet.wire import revisions
 
 NAME_LENGTH = 32
@@ -20,7 +21,8 @@ NAME_RULE = (
 
 KINDS = ("command", "url", "builtin")
 
-# The kinds of server that a key applies to. A key that is not listed applies to all.
+# The kinds of server, or the built-in servers, that a key applies to.
+# A key that is not listed applies to all.
 _APPLIES_TO = {
     "env": ("command",),
     "cwd": ("command",),
@@ -30,6 +32,10 @@ _APPLIES_TO = {
     "shared": ("command", "url"),
     "methods": ("command", "url"),
     "start_seconds": ("command", "url"),
+    "egress": ("command", "fetch"),
+    "database": ("sql",),
+    "max_rows": ("sql",),
+    "max_bytes": ("sql", "fetch"),
 }
 
 _HEADER_NAME = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
@@ -49,8 +55,8 @@ def is_legal_name(name: str) -> bool:
     )
 
 
-def check_shape(name: str, written: Collection[str]) -> None:
-    """The checks that need neither the environment nor the disk. `written` is the keys given."""
+def check_shape(name: str, written: Mapping[str, object]) -> None:
+    """The checks that need neither the environment nor the disk. `written` is its table."""
     key = ("servers", name)
     if not is_legal_name(name):
         raise Mistake(key, f"not a legal server name. {NAME_RULE}")
@@ -60,8 +66,9 @@ def check_shape(name: str, written: Collection[str]) -> None:
     if len(kinds) > 1:
         raise Mistake((*key, kinds[1]), f"cannot stand beside {kinds[0]}. Keep one of them.")
     for word in written:
-        if kinds[0] not in _APPLIES_TO.get(word, KINDS):
-            raise Mistake((*key, word), f"does not apply to a {kinds[0]} server. Remove it.")
+        if {kinds[0], written.get("builtin")}.isdisjoint(_APPLIES_TO.get(word, KINDS)):
+            kind = f"builtin {written['builtin']}" if "builtin" in written else kinds[0]
+            raise Mistake((*key, word), f"does not apply to a {kind} server. Remove it.")
 
 
 def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
@@ -75,8 +82,10 @@ def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
     roots = tuple(
         existing("folder", root, folder, (*key, "roots", n)) for n, root in enumerate(server.roots)
     )
-    if server.builtin is not None:
-        resolved = replace(server, roots=roots or (folder,))
+    if server.builtin == "sql":
+        resolved = with_database(replace(server, roots=roots), folder, key)
+    elif server.builtin is not None:
+        resolved = replace(server, roots=roots or ((folder,) if server.builtin == "files" else ()))
     elif server.url is not None:
         url = _url(server.url, (*key, "url"))
         headers = _headers(server.headers, (*key, "headers"))
@@ -91,11 +100,7 @@ def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
         )
     resolved = profiles.apply(resolved)
 
-    # Only the user's own guards: a profile's may wait for roots, and refuse calls meanwhile.
-    for tool, settings in server.tools.items():
-        for argument, guard in settings.args.items():
-            if isinstance(guard, PathArgument):
-                _check_path_guard(guard, resolved.roots, (*key, "tools", tool, "args", argument))
+    check_guards(server, resolved, key)
     return resolved
 
 
@@ -144,15 +149,3 @@ def _headers(written: dict[str, str], key: Key) -> dict[str, str]:
                 "Remove it from the value, or from the variable that supplies it.",
             )
     return headers
-
-
-def _check_path_guard(guard: PathArgument, roots: tuple[str, ...], key: Key) -> None:
-    if not roots:
-        raise Mistake(key, 'a path guard needs roots. Add roots = ["FOLDER"] to the server.')
-    for n, rule in enumerate(guard.lift):
-        from mantlet.guards.path import PathJail
-
-        try:
-            PathJail(roots, lift=(rule,))
-        except ValueError as error:
-            raise Mistake((*key, "lift", n), str(error)) from None

@@ -24,11 +24,39 @@ class GuardedArgument(Section, frozen=True, kw_only=True, tag_field="guard"):
 
 
 class PathArgument(GuardedArgument, frozen=True, kw_only=True, tag="path"):
-    access: Literal["read", "write"] = "write"
+    access: Literal["read", "write", "write_inside"] = "write"
     """What the tool does with the path. Unless told, assume the worse."""
+    cwd_argument: str = ""
+    """The argument beside it that names the folder where a relative path starts."""
 
 
-Argument = PathArgument
+class NameArgument(GuardedArgument, frozen=True, kw_only=True, tag="name"):
+    """A revision, a branch, or a file in a remote repository."""
+
+
+class ShellArgument(GuardedArgument, frozen=True, kw_only=True, tag="shell"):
+    allow: tuple[str, ...]
+    cwd_argument: str = ""
+    """The argument beside it that names the folder where the command runs."""
+
+
+class SqlArgument(GuardedArgument, frozen=True, kw_only=True, tag="sql"):
+    dialect: Literal["postgres", "sqlite", "mysql"]
+    mode: Literal["read", "write"] = "read"
+    allow_tables: tuple[str, ...] | None = None
+    deny_tables: tuple[str, ...] = ()
+    deny_columns: tuple[str, ...] = ()
+    allow_functions: tuple[str, ...] = ()
+    default_schema: str | None = None
+
+
+class UrlArgument(GuardedArgument, frozen=True, kw_only=True, tag="url"):
+    allow_hosts: tuple[str, ...] | None = None
+    """By default the server's `egress`, or else any public host."""
+    deny_hosts: tuple[str, ...] = ()
+
+
+Argument = PathArgument | NameArgument | ShellArgument | SqlArgument | UrlArgument
 
 
 class ToolSettings(Section, frozen=True, kw_only=True):
@@ -40,7 +68,7 @@ class ServerSettings(Section, frozen=True, kw_only=True):
     # Exactly one of these three says what the server is.
     command: tuple[str, ...] = ()
     url: str | None = None
-    builtin: Literal["files"] | None = None
+    builtin: Literal["files", "sql", "fetch"] | None = None
 
     env: dict[str, str] = {}
     cwd: str | None = None
@@ -49,6 +77,12 @@ class ServerSettings(Section, frozen=True, kw_only=True):
     profile: str | None = None
     """A shipped profile, or "none". Recognised by itself where it can be."""
     roots: tuple[str, ...] = ()
+    egress: tuple[str, ...] | None = None
+    """The hosts that the server may reach."""
+    database: str | None = None
+    """For the `sql` server: a postgresql:// URL or a SQLite file."""
+    max_rows: Count = 1000
+    max_bytes: Count | None = None
     mode: Mode | None = None
     protocol: str | None = None
     """Speak only this revision to the server, whatever the client speaks."""

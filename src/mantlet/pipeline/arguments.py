@@ -7,8 +7,10 @@ from mantlet.model import Call, Json, Refused, Resource
 from mantlet.pipeline.shape import check_spelling
 from mantlet.wire.jsonrpc import object_at
 
-Guard = Callable[[Any], tuple[Any, list[Resource]]]
-"""Takes an argument. Returns what to forward and what that touches, or raises `Refused`."""
+Checked = tuple[Any, list[Resource]]
+"""What to forward in an argument's place, and what that touches."""
+Guard = Callable[[Any, Json], Checked]
+"""Takes an argument and the object that it stands in. It may raise `Refused`."""
 
 
 class GuardedArgument:
@@ -47,6 +49,6 @@ class GuardedArgument:
             )
         if deeper:
             return {**parent, key: self._within(value, deeper, member, found)}
-        checked, resources = self._guard(value)
+        checked, resources = self._guard(value, parent)
         found.extend(resources)
         return {**parent, key: checked}

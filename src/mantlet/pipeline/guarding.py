@@ -1,34 +1,88 @@
-"""Builds the guard that an argument's settings ask for."""
+"""Fits each kind of guard to the one shape that the pipeline calls."""
 
+import os
+from collections.abc import Sequence
 from typing import Any
 
-from mantlet.config import Config
-from mantlet.config.settings import Argument, PathArgument, ServerSettings
-from mantlet.guards.path import PathJail
-from mantlet.model import Refused, Resource
-from mantlet.pipeline.arguments import Guard
+from msgspec.structs import replace
+
+from mantlet.config import guards
+from mantlet.config.settings import (
+    Argument,
+    NameArgument,
+    PathArgument,
+    ServerSettings,
+    ShellArgument,
+    SqlArgument,
+    UrlArgument,
+)
+from mantlet.model import Json, Refused
+from mantlet.pipeline.arguments import Checked, Guard, GuardedArgument
 
 
-def guard_for(argument: Argument, server: ServerSettings, config: Config) -> Guard:
-    return _path_guard(argument, server, config)
+def guarded_arguments(
+    configured: dict[str, Argument], schema: Json, server: ServerSettings, protected: Sequence[str]
+) -> list[GuardedArgument]:
+    """In the order to check them: a working folder comes before what is relative to it."""
+    folders: dict[str, GuardedArgument] = {}
+    for argument in configured.values():
+        if isinstance(argument, PathArgument | ShellArgument) and (name := argument.cwd_argument):
+            folder = configured.get(name, PathArgument(access="read", optional=True))
+            roots = guards.shell_roots(server) if isinstance(argument, ShellArgument) else ()
+            guard = _guard(folder, replace(server, roots=roots or server.roots), protected)
+            folders[name] = GuardedArgument(name, schema, guard, optional=folder.optional)
+    return [*folders.values()] + [
+        GuardedArgument(name, schema, _guard(it, server, protected), optional=it.optional)
+        for name, it in configured.items()
+        if name not in folders
+    ]
 
 
-def _path_guard(argument: PathArgument, server: ServerSettings, config: Config) -> Guard:
-    if not server.roots:
-        return _without_roots
-    jail = PathJail(server.roots, protected=config.protected, lift=argument.lift)
+def _guard(argument: Argument, server: ServerSettings, protected: Sequence[str]) -> Guard:
+    match argument:
+        case PathArgument():
+            return _each(_path(argument, server, protected) if server.roots else _without_roots)
+        case NameArgument():
+            check_name = guards.name(argument).check
+            return _each(lambda name, _: (name, check_name(name)))
+        case ShellArgument():  # here a list is one command's words
+            check_command = guards.shell(argument, server, protected).check
+            return lambda it, beside: (it, check_command(it, cwd=beside.get(argument.cwd_argument)))
+        case SqlArgument():
+            check_sql = guards.sql(argument).check
+            return _each(lambda text, _: (text, check_sql(text)))
+        case UrlArgument():
+            inspect = guards.url(argument, server).inspect
+            return _each(lambda url, _: inspect(url))
 
-    def guard(value: Any) -> tuple[Any, list[Resource]]:
-        files = jail.check(value, argument.access)
-        names = [file.name for file in files]
-        return names if type(value) is list else names[0], files
+
+def _path(argument: PathArgument, server: ServerSettings, protected: Sequence[str]) -> Guard:
+    jail = guards.path(argument, server, protected)
+
+    def guard(path: Any, beside: Json) -> Checked:
+        folder = beside.get(argument.cwd_argument)
+        if type(folder) is str and type(path) is str and path:
+            path = os.path.join(folder, path)
+        # Work inside a folder leaves the folder in place, even one that holds our own files.
+        [file] = jail.check([path], "write" if argument.access == "write" else "read")
+        return file.name, [replace(file, action="read" if argument.access == "read" else "write")]
 
     return guard
 
 
-def _without_roots(value: Any) -> tuple[Any, list[Resource]]:
+def _without_roots(path: Any, beside: Json) -> Checked:
     raise Refused(
         "path.no_roots",
         "no folder has been opened to this server. The operator must name one, with --root DIR "
         "or with `roots` in the config.",
     )
+
+
+def _each(guard: Guard) -> Guard:
+    def over_lists(value: Any, beside: Json) -> Checked:
+        if type(value) is not list:
+            return guard(value, beside)
+        checked = [guard(item, beside) for item in value]
+        return [item for item, _ in checked], [it for _, found in checked for it in found]
+
+    return over_lists

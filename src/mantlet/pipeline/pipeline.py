@@ -1,16 +1,21 @@
 """The order of the checks. `admit` and `release` are the only way through."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
+from msgspec.structs import replace
+
 from mantlet.audit import AuditLog
 from mantlet.config import Config
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Call, Held, Json, Refused, Resource
 from mantlet.pipeline import shape
+from mantlet.pipeline.arguments import GuardedArgument
 from mantlet.pipeline.recorder import Recorder, Status
 from mantlet.pipeline.refusal import without_decision
 from mantlet.pipeline.servers import ServerRules
+from mantlet.wire import strict
 from mantlet.wire.jsonrpc import objects_at
 
 if TYPE_CHECKING:
@@ -21,6 +26,8 @@ log = logging.getLogger("mantlet")
 Part = Literal["result", "error", "interim"]
 """`interim` is whatever a server says before or beside an answer: progress, logs, questions."""
 
+_INLINE_BYTES = 4096
+"""Larger arguments are parsed in a thread, so that other calls go on meanwhile."""
 _NEVER_RELAXED = ("wire.", "path.protected")
 
 
@@ -39,8 +46,9 @@ class Pipeline:
                 self._check_visible(call)
                 tool = server.tool(call)
                 self._judge(call, tool.check_schema)
-                for argument in tool.arguments:
-                    self._judge(call, argument.check)
+                await self._guard(call, tool.arguments)
+            elif call.method == "prompts/get":
+                await self._guard(call, server.prompt(call))
             if self._policy is not None:
                 self._judge(call, self._policy.authorize)
         except Exception as error:
@@ -71,9 +79,34 @@ class Pipeline:
         """Record that an admitted call has ended with nothing to release."""
         await self._recorder.ended(call, status, cause)
 
+    def extend(self, call: Call, resources: list[Resource]) -> None:
+        """A built-in server is about to touch more than the call showed, as by a redirect."""
+        call.resources += [it for it in resources if it not in call.resources]
+        if self._policy is not None:
+            self._judge(call, self._policy.authorize)
+
+    def permits(self, call: Call, resource: Resource) -> bool:
+        """Whether a built-in server may show the caller that a resource exists."""
+        probe = replace(call, resources=[], findings=[], permits=[])
+        try:
+            self.extend(probe, [resource])
+        except Refused as refused:
+            return isinstance(refused, Held)
+        return True
+
     def introduce(self, server: str, name: str) -> None:
         """A server has said what it calls itself, which may select a profile."""
         self._servers[server].recognise(name)
+
+    async def _guard(self, call: Call, arguments: list[GuardedArgument]) -> None:
+        def check() -> None:
+            for argument in arguments:
+                self._judge(call, argument.check)
+
+        if arguments and len(strict.dumps(call.arguments)) > _INLINE_BYTES:
+            await asyncio.to_thread(check)
+        else:
+            check()
 
     def _judge(self, call: Call, check: Callable[[Call], None]) -> None:
         """Run a check whose objection report mode only notes. An error is never only noted."""

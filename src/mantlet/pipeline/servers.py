@@ -8,8 +8,8 @@ from mantlet.config import Config, profiles
 from mantlet.guards.schema import SchemaGuard
 from mantlet.model import Call, Json, Refused
 from mantlet.pipeline.arguments import GuardedArgument
-from mantlet.pipeline.guarding import guard_for
-from mantlet.wire.jsonrpc import object_at
+from mantlet.pipeline.guarding import guarded_arguments
+from mantlet.wire.jsonrpc import object_at, objects_at
 
 log = logging.getLogger("mantlet")
 
@@ -69,16 +69,15 @@ class ServerRules:
             self._tools[call.name] = rules
         return rules
 
+    def prompt(self, call: Call) -> list[GuardedArgument]:
+        """A prompt named like a tool may do the tool's work, as the fetch server's does."""
+        own = self._settings.tools.get(call.name)
+        declared = {str(it.get("name")) for it in objects_at(call.definition or {}, "arguments")}
+        configured = {k: v for k, v in (own.args if own else {}).items() if k in declared}
+        return guarded_arguments(configured, {}, self._settings, self._config.protected)
+
     def _compile(self, name: str, definition: Json | None) -> ToolRules:
         schema = object_at(definition or {}, "inputSchema")
         configured = profiles.arguments_of(self._settings, name, object_at(schema, "properties"))
-        arguments = [
-            GuardedArgument(
-                argument,
-                schema,
-                guard_for(settings, self._settings, self._config),
-                optional=settings.optional,
-            )
-            for argument, settings in configured.items()
-        ]
+        arguments = guarded_arguments(configured, schema, self._settings, self._config.protected)
         return ToolRules(definition, arguments)

@@ -49,6 +49,8 @@ class Server:
         self.prefix: str | None = None
         """Set when its tools stand beside other servers'."""
         self.timeout = settings.timeout_seconds or SILENCE_SECONDS
+        if settings.builtin:  # it keeps that time itself, and can say more about what ran out
+            self.timeout += SILENCE_SECONDS
         self.stateless: bool | None = None
         """The one generation that it speaks, once we know that it lacks the other."""
         if settings.builtin or settings.protocol:

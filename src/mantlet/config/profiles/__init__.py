@@ -1,6 +1,7 @@
 """Guards for known servers. Each TOML file in this folder is one profile, named after the file."""
 
 import os
+import re
 from collections.abc import Collection
 from functools import cache
 
@@ -11,9 +12,9 @@ from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute
 from mantlet.config.profiles.launch import Launch, launch_of
-from mantlet.config.settings import Argument, Section, ServerSettings, ToolSettings
+from mantlet.config.settings import Argument, Section, ServerSettings, ToolSettings, UrlArgument
 
-__all__ = ["ANY_TOOL", "apply", "arguments_of", "launch_of", "names"]
+__all__ = ["ANY_TOOL", "apply", "arguments_of", "egress_of", "launch_of", "names"]
 
 ANY_TOOL = "*"
 NONE = "none"
@@ -27,6 +28,9 @@ class Profile(Section, frozen=True, kw_only=True):
     """What the server calls itself in `serverInfo`."""
     roots_from_arguments: bool = False
     """The server's arguments are the folders that it serves."""
+    egress_follows: tuple[str, ...] = ()
+    """A tool and its URL argument. The server connects nowhere else, so that guard's rules can
+    hold for all of its connections."""
     tools: dict[str, ToolSettings] = field(default_factory=dict)
 
     def starts(self, launch: Launch) -> bool:
@@ -51,7 +55,8 @@ def apply(server: ServerSettings, server_info_name: str | None = None) -> Server
         return server
     roots = server.roots
     if not roots and profile.roots_from_arguments and profile.starts(launch):
-        folders = (absolute(word, server.cwd or ".") for word in launch.arguments if word)
+        words = (re.sub(r"^--[\w-]+=", "", word) for word in launch.arguments)
+        folders = (absolute(word, server.cwd or ".") for word in words if word)
         roots = tuple(dict.fromkeys(filter(os.path.isdir, folders)))
     tools = dict(profile.tools)
     for tool, own in server.tools.items():
@@ -69,6 +74,16 @@ def arguments_of(
         for name, argument in general.items()
         if name in schema_properties or name.partition(".")[0] in schema_properties
     } | own
+
+
+def egress_of(server: ServerSettings) -> UrlArgument | None:
+    """The URL guard whose rules the profile extends to all of the server's connections."""
+    profile = _shipped().get(server.profile or NONE)
+    if profile is None or not profile.egress_follows:
+        return None
+    tool, name = profile.egress_follows
+    argument = server.tools[tool].args[name]
+    return argument if isinstance(argument, UrlArgument) else None
 
 
 def _recognise(server: ServerSettings, launch: Launch, server_info_name: str | None) -> str | None:

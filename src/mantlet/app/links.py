@@ -1,0 +1,63 @@
+"""Builds the way to each configured server."""
+
+import contextlib
+import logging
+import os
+from functools import partial
+
+from mantlet.app import builtins
+from mantlet.config import Config, guards, profiles
+from mantlet.config.settings import ServerSettings, UrlArgument
+from mantlet.pipeline import Pipeline
+from mantlet.relay.links import LinkFactory
+from mantlet.relay.links.children import minimal_environment
+from mantlet.relay.links.local import LocalLink
+from mantlet.relay.links.process import ProcessLink
+
+log = logging.getLogger("mantlet")
+
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+
+
+async def link_to(
+    name: str, config: Config, pipeline: Pipeline, stack: contextlib.AsyncExitStack
+) -> LinkFactory:
+    settings = config.settings.servers[name]
+    limit = config.settings.limits.message_bytes
+    if settings.url is not None:
+        from mantlet.relay.links.http import HttpLink
+
+        return partial(
+            HttpLink, name=name, url=settings.url, credentials=settings.headers, limit=limit
+        )
+    if settings.builtin is not None:
+        builtin = builtins.build(settings, config, pipeline)
+        stack.push_async_callback(builtin.close)
+        return partial(LocalLink, name=name, handle=builtin.handle)
+    # With no config file, we stand in the server's place, and the client set our variables for it.
+    inherited = minimal_environment() if config.file else os.environ
+    env = {**inherited, **settings.env}
+    env |= await _egress(name, settings, env, stack)
+    return partial(
+        ProcessLink, name=name, command=settings.command, env=env, cwd=settings.cwd, limit=limit
+    )
+
+
+async def _egress(
+    name: str, settings: ServerSettings, env: dict[str, str], stack: contextlib.AsyncExitStack
+) -> dict[str, str]:
+    """Start the server's egress proxy, if it is to have one, and return what points it there."""
+    rules = UrlArgument() if settings.egress is not None else profiles.egress_of(settings)
+    if rules is None:
+        return {}
+    if settings.egress is None and any(it.upper() in _PROXY_VARIABLES for it in env):
+        log.warning("%s has a proxy of its own, so its redirects are not checked.", name)
+        return {}
+    from mantlet.egress import EgressProxy
+
+    proxy = EgressProxy(guards.url(rules, settings))
+    await proxy.start()
+    stack.push_async_callback(proxy.close)
+    variables = {**dict.fromkeys(_PROXY_VARIABLES, proxy.url), "NO_PROXY": ""}
+    lower = {variable.lower(): value for variable, value in variables.items()}
+    return {**variables, **lower, "NODE_USE_ENV_PROXY": "1"}

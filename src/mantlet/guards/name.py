@@ -1,0 +1,49 @@
+"""A name inside a repository: a revision, a branch, or a file that is not on this disk."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import unquote
+
+from mantlet.guards import path_rules
+from mantlet.guards.lift import lifted
+from mantlet.model import Refused, Resource
+
+MESSAGES = {
+    "path.invalid": "a name must be text of at most 4095 characters, with no control character.",
+    "path.option_like": (
+        "a name that starts with - could be read as an option. Write a file as ./-name, and a "
+        "branch in full, as refs/heads/-name."
+    ),
+    "path.outside_root": "the name holds a .. step. Name the file from the repository's top.",
+    "path.credential": path_rules.MESSAGES["path.credential"],
+}
+LIFTABLE = frozenset({"path.option_like", "path.credential"})
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_STEP = re.compile(r"[/\\:]")  # git writes a file in a revision as REVISION:FILE
+
+
+class NameGuard:
+    def __init__(self, *, lift: Iterable[str] = ()) -> None:
+        self._lifted = lifted(lift, LIFTABLE)
+
+    def check(self, name: object) -> list[Resource]:
+        """A name says nothing of where its repository is, so it touches nothing that we know."""
+        if type(name) is not str or len(name) > path_rules.MAX_PATH_BYTES or _CONTROL.search(name):
+            raise _refusal("path.invalid")
+        steps = _STEP.split(unquote(name))  # it may end up in a URL
+        folded = tuple(path_rules.fold(step) for step in steps if step not in ("", "."))
+        broken = {
+            "path.option_like": name.lstrip().startswith("-"),
+            "path.outside_root": ".." in steps,
+            "path.credential": bool(folded)
+            and path_rules.names_credential(folded, is_folder=False),
+        }
+        for rule, is_broken in broken.items():
+            if is_broken and rule not in self._lifted:
+                raise _refusal(rule)
+        return []
+
+
+def _refusal(rule: str) -> Refused:
+    return Refused(rule, MESSAGES[rule])
