@@ -1,0 +1,6 @@
+"""Connections to the outside, under the URL guard's rules."""
+
+from mantlet.egress.dialling import Resolver, Unreachable, dial
+from mantlet.egress.proxy import EgressDecision, EgressProxy
+
+__all__ = ["EgressDecision", "EgressProxy", "Resolver", "Unreachable", "dial"]
