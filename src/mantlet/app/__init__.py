@@ -9,19 +9,13 @@ from msgspec import Struct
 from mantlet.app.links import link_to
 from mantlet.audit import AuditLog
 from mantlet.config import Config
-from mantlet.config.settings import ServerSettings as ServerSettings
 from mantlet.model import SetupError
 from mantlet.pipeline import Pipeline
 from mantlet.relay.gateway import Gateway
-from mantlet.relay.links import LinkFactory as LinkFactory
-from mantlet.relay.links.children import minimal_environment as minimal_environment
-from mantlet.relay.links.local import LocalLink as LocalLink
-from mantlet.relay.links.process import ProcessLink as ProcessLink
 from mantlet.relay.slot import Server
 from mantlet.store import Store, StoreError, open_store
 
 if TYPE_CHECKING:
-    from mantlet.builtin.server import BuiltinServer as BuiltinServer
     from mantlet.policy import Policy
 
 
