@@ -73,7 +73,7 @@ def _walker(dialect: str, options: Options) -> Walker:
     if dialect != "postgres":
         from mantlet.guards.sql.glot import GlotWalker
 
-        return GlotWalker(dialect, options)
+        return GlotWalker("sqlite" if dialect == "sqlite" else "mysql", options)
     try:
         from mantlet.guards.sql.postgres import PostgresWalker
     except ImportError as error:

@@ -239,7 +239,9 @@ class _Walk:
                     self.select(body, scope)
                     continue
                 elif kind == "A_Indirection":
-                    self.indirection(body, scope)
+                    for step in body["indirection"]:
+                        if "String" in step:
+                            self.field((), step["String"]["sval"])
                 elif kind[0].islower():
                     body = {kind: body}
                 else:
@@ -266,21 +268,8 @@ class _Walk:
             self.reads += len(scope.tables)
         self.field(tables, name)
 
-    def indirection(self, body: Node, scope: Scope) -> None:
-        """`(x).a.b`: each name selects a field or calls a function."""
-        steps = body["indirection"]
-        fields = body["arg"].get("ColumnRef", {}).get("fields", ())
-        if len(fields) == 1 and "String" in fields[0] and "String" in steps[0]:
-            # One column of the row x, or a field of the column x; not the whole row.
-            (name,) = _strings(fields)
-            self.touch(scope.tables, name)
-            self.field(scope.named.get(name, ()), steps[0]["String"]["sval"])
-            del body["arg"]
-        for step in steps:
-            if "String" in step:
-                self.field((), step["String"]["sval"])
-
     def field(self, tables: Sequence[Table], name: str) -> None:
+        """What follows a dot selects a column or calls a function."""
         if name in rules.ROW_FUNCTIONS:
             self.touch(tables, EVERY_COLUMN)
         if rules.has_effects(name):

@@ -34,7 +34,7 @@ _GAP = r"(?:[ \t\f\v]|--[^\n\r]*+)*+[\n\r](?:[ \t\n\r\f\v]|--[^\n\r]*+)*+"
 def _lexer(string: str) -> re.Pattern[str]:
     return re.compile(
         rf"""[ \t\n\r\f\v]*+(?:
-          (?P<literal>{_NUMBER}|\$[0-9]++(?![{_LETTER}])
+          (?P<literal>{_NUMBER}|\$[0-9]++
             |[eE]{_ESCAPED}(?:{_GAP}{_ESCAPED})*+
             |(?:[bBxX]|[uU]&){_PLAIN}(?:{_GAP}{_PLAIN})*+)
         | (?P<word>(?![eE]')[{_LETTER}][{_LETTER}0-9$]*+|"(?:[^"]++|"")*+")
@@ -192,6 +192,8 @@ def _bound(text: str) -> None:
             updates |= word == "update"
             if assigned and word[0] == "=":  # each column gets its own copy of the source
                 level.copies *= assigned
+        if level.steps + stacked > MAX_STEPS:
+            break
         previous = word
     while outer:
         level = close()

@@ -54,8 +54,9 @@ MESSAGES = {
         "a part of the statement",
     ),
     "sql.ambiguous": (
-        "the database may read {what} otherwise than this check does. Use plain comments, and "
-        "write a quote inside a string by doubling it, with no backslash before it.",
+        "the database may read {what} otherwise than this check does. Write it plainly: ordinary "
+        "comments and names, no space before a function's parenthesis, and a quote inside a "
+        "string doubled, with no backslash before it.",
         "part of the text",
     ),
     "sql.credential_catalog": (
