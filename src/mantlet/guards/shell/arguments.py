@@ -1,0 +1,98 @@
+"""Judges the arguments of one program, run in one folder."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from mantlet.guards.path_protected import Protected
+from mantlet.guards.shell import options
+from mantlet.guards.shell.files import Files
+from mantlet.guards.shell.globs import Argument
+from mantlet.guards.shell.programs import Program
+from mantlet.guards.shell.rules import refusal
+from mantlet.guards.shell.scripts import SCRIPTS
+
+_SHORT_OPTIONS = re.compile(r"-[A-Za-z0-9]+")
+_WEB_ADDRESS = re.compile(r"https?://")
+_SEPARATORS = re.compile(r"[=,:@]")
+
+
+@dataclass
+class Judge:
+    files: Files
+    protected: Protected
+    lifted: frozenset[str]
+    cwd: str
+
+    def by_rules(self, program: Program, arguments: Iterable[Argument]) -> None:
+        reading = options.read(program, arguments, self.lifted)
+        for value in options.meanings(reading):
+            self._value(value, recursive=reading.is_recursive)
+        if reading.unread:
+            # The unknown option may be one that writes, as in `sed p FILE -i`.
+            files = [value.argument for value in options.meanings(reading) if value.kind == "read"]
+            self.without_rules([*files, *reading.unread])
+
+    def without_rules(self, arguments: Iterable[Argument]) -> None:
+        """Nothing is known of the program, so whatever could be a path counts as written."""
+        for text, _ in arguments:
+            self.files.suspect(self.cwd, text, "write", even_if_absent=not text.startswith("-"))
+            for part in _parts(text):
+                if part.startswith("~/"):  # many programs expand this themselves
+                    part = os.path.expanduser(part)
+                if part != text:
+                    self.files.suspect(self.cwd, part, "write", even_if_absent="/" in part)
+
+    def _value(self, value: options.Value, *, recursive: bool) -> None:
+        files, cwd, text = self.files, self.cwd, value.argument.text
+        if value.may_be_file:
+            files.suspect(cwd, text, "read")
+        if value.argument.matched and (value.kind in SCRIPTS or value.kind == "folder"):
+            raise refusal("shell.glob", "stands where a script or one folder is expected", text)
+        match value.kind:
+            case "text":
+                pass
+            case "read" | "contents" if text == "-" and not os.path.lexists(f"{cwd}/-"):
+                pass
+            case "read":
+                real = files.use(cwd, text)
+                checked = recursive and "shell.recursive_read" not in self.lifted
+                if checked and self.protected.lies_below(real):
+                    raise refusal("shell.recursive_read", detail=real)
+            case "contents":
+                files.use_all_in(cwd, text)
+            case "folder":
+                self.cwd = files.use(cwd, text)
+            case "revision":
+                self._revision(text)
+            case kind:
+                is_harmless, message = SCRIPTS[kind]
+                if "shell.script" not in self.lifted and not is_harmless(text):
+                    raise refusal("shell.script", message, text)
+
+    def _revision(self, text: str) -> None:
+        """A revision, a path, or both. After a colon, only ./ and ../ start at the folder."""
+        self.files.suspect(self.cwd, text, "read")
+        while text := text.partition(":")[2]:
+            start = self.cwd if text.startswith(("./", "../")) else _work_tree(self.cwd)
+            self.files.suspect(start, text, "read", even_if_absent=":" not in text)
+
+
+def _parts(text: str) -> Iterator[str]:
+    """Where a path may hide: `--out=PATH`, `-xfPATH`, `@PATH`, `PATH::test`, `PATH,PATH`."""
+    if short := _SHORT_OPTIONS.match(text):
+        yield from (text[start:] for start in range(2, short.end() + 1))
+    value = text.partition("=")[2]
+    yield value
+    if not (_WEB_ADDRESS.match(text) or _WEB_ADDRESS.match(value)):
+        yield from _SEPARATORS.split(text)
+
+
+def _work_tree(cwd: str) -> str:
+    folder = os.path.realpath(cwd)
+    while not os.path.lexists(os.path.join(folder, ".git")):
+        if folder == os.path.dirname(folder):
+            return cwd
+        folder = os.path.dirname(folder)
+    return folder

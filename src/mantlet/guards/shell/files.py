@@ -1,0 +1,74 @@
+"""What one check has found on the disk, and how much more it may look at."""
+
+import os
+from contextlib import suppress
+
+from mantlet.guards.path import Access, PathJail
+from mantlet.guards.shell.rules import MAX_PATH_STEPS, MAX_PATHS, MAX_SCANNED, refusal
+from mantlet.model import Refused, Resource
+
+_MAX_NAME_BYTES = 255
+
+
+class Files:
+    """Lives for one check, so that threads share nothing. `cwd` is always an absolute path."""
+
+    def __init__(self, jail: PathJail) -> None:
+        self.resources: list[Resource] = []
+        self._jail = jail
+        self._paths = self._steps = self._scanned = 0
+
+    def admit(self, cwd: str, path: str, access: Access = "read") -> str:
+        """Return the real path, without reporting it. Joining first keeps a quoted `~` literal."""
+        path = os.path.join(cwd, path)
+        self._paths += 1
+        self._steps += path.count("/")
+        if self._paths > MAX_PATHS or self._steps > MAX_PATH_STEPS:
+            raise refusal("shell.too_large", f"{MAX_PATHS} paths, or too many long ones")
+        return self._jail.check(path, access)[0].name
+
+    def use(self, cwd: str, path: str, access: Access = "read") -> str:
+        if path == "/dev/null":
+            return path
+        real = self.admit(cwd, path, access)
+        self.resources.append(Resource("file", real, access))
+        return real
+
+    def suspect(self, cwd: str, text: str, access: Access, *, even_if_absent: bool = False) -> None:
+        """Judge a word that need not be a path. It is reported if there is such a file."""
+        too_long = len(os.fsencode(text.partition("/")[0])) > _MAX_NAME_BYTES and ".." not in text
+        if too_long or text in ("", "/dev/null"):
+            return
+        exists = os.path.lexists(os.path.join(cwd, text))
+        try:
+            real = self.admit(cwd, text, access)
+        except Refused as refused:
+            # The path guard raises this last of all, so every other rule has passed.
+            if refused.rule == "path.ambiguous" and not exists:
+                return
+            raise
+        if exists or even_if_absent:
+            self.resources.append(Resource("file", real, access))
+
+    def use_all_in(self, cwd: str, path: str) -> None:
+        """For a program that opens whatever a folder holds, following links."""
+        pending, seen = [self.use(cwd, path)], set()
+        while pending:
+            folder = pending.pop()
+            if folder not in seen and os.path.isdir(folder):
+                seen.add(folder)
+                pending += [self.use(folder, name) for name in self.names_in(folder)]
+
+    def names_in(self, folder: str) -> list[str]:
+        """List a folder that has been admitted. One that is not there holds nothing."""
+        names = []
+        try:
+            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+                for entry in entries:
+                    self._scanned += 1
+                    if self._scanned > MAX_SCANNED:
+                        raise refusal("shell.too_large", f"{MAX_SCANNED} names to look through")
+                    names.append(entry.name)
+        except OSError:  # the server may be able to list what we cannot
+            raise refusal("shell.glob", "or comparison needs a closed folder", folder) from None
+        return sorted(names)
