@@ -25,13 +25,14 @@ class Judge:
     lifted: frozenset[str]
     cwd: str
 
-    def by_rules(self, program: Program, arguments: Iterable[Argument]) -> None:
+    def by_rules(self, program: Program, arguments: Iterable[Argument], *, piped: bool) -> None:
         reading = options.read(program, arguments, self.lifted)
-        for value in options.meanings(reading):
+        values = options.meanings(reading, piped=piped)
+        for value in values:
             self._value(value, recursive=reading.is_recursive)
         if reading.unread:
             # The unknown option may be one that writes, as in `sed p FILE -i`.
-            files = [value.argument for value in options.meanings(reading) if value.kind == "read"]
+            files = [value.argument for value in values if value.kind == "read"]
             self.without_rules([*files, *reading.unread])
 
     def without_rules(self, arguments: Iterable[Argument]) -> None:
@@ -74,8 +75,9 @@ class Judge:
     def _revision(self, text: str) -> None:
         """A revision, a path, or both. After a colon, only ./ and ../ start at the folder."""
         self.files.suspect(self.cwd, text, "read")
+        top = _work_tree(self.cwd) if ":" in text else self.cwd
         while text := text.partition(":")[2]:
-            start = self.cwd if text.startswith(("./", "../")) else _work_tree(self.cwd)
+            start = self.cwd if text.startswith(("./", "../")) else top
             self.files.suspect(start, text, "read", even_if_absent=":" not in text)
 
 

@@ -60,7 +60,7 @@ class ShellGuard:
             self._follow(syntax.parse(command), Folders(start), files)
         else:
             for folder in sorted(start):
-                self._run([Word(text, "") for text in command], folder, files)
+                self._run(Command([Word(text, "") for text in command]), folder, files)
         return list(dict.fromkeys(files.resources))
 
     def _start(self, cwd: StrPath | None, files: Files) -> set[str]:
@@ -78,16 +78,16 @@ class ShellGuard:
                 if command.words[0].text == "cd":
                     moved_to |= enter(cwd, cd_target(commands, index), files)
                 else:
-                    searches += [(index, found) for found in self._run(command.words, cwd, files)]
+                    searches += [(index, found) for found in self._run(command, cwd, files)]
                 for redirection in command.redirections:
                     self._redirect(redirection, cwd, files)
             writes += [(index, it.name) for it in files.resources[known:] if it.action == "write"]
             folders.advance(command.joiner, moved_to)
         globs.check_settled(searches, writes)
 
-    def _run(self, words: list[Word], cwd: str, files: Files) -> list[globs.Search]:
+    def _run(self, command: Command, cwd: str, files: Files) -> list[globs.Search]:
         # 1. The program, exactly as listed. A relative path names another file in another folder.
-        name = words[0].text
+        name = command.words[0].text
         moved = "/" in name and not os.path.isabs(name) and cwd != self._root
         if name not in self._allowed or moved:
             what = shown(name) + (" in another folder" if moved else "")
@@ -98,10 +98,10 @@ class ShellGuard:
         files.resources.append(Resource("program", name, "run"))
 
         # 2. The arguments that it gets, and what they mean to it.
-        arguments, searches = globs.expand(words[1:], cwd, files)
+        arguments, searches = globs.expand(command.words[1:], cwd, files)
         judge = Judge(files, self._protected, self._lifted, cwd)
         if program := programs.rules_for(known_as):
-            judge.by_rules(program, arguments)
+            judge.by_rules(program, arguments, piped=command.piped)
         else:
             judge.without_rules(arguments)
         return searches

@@ -58,7 +58,7 @@ def read(program: Program, arguments: Iterable[Argument], lifted: frozenset[str]
     return reading
 
 
-def meanings(reading: Reading) -> list[Value]:
+def meanings(reading: Reading, *, piped: bool) -> list[Value]:
     """The options' values and then the operands, each with its kind."""
     program, operands = reading.program, reading.operands
     values, skipped = list(reading.values), 0
@@ -74,7 +74,8 @@ def meanings(reading: Reading) -> list[Value]:
         values.append(Value(program.operands, operand))
         if program.operands == "revision" and reading.dashes_at in range(index + 1):
             values.append(Value("read", operand))
-    if len(operands) == skipped and (program.reads_cwd or reading.is_recursive):
+    from_pipe = piped and program.prefers_pipe and "--files" not in reading.seen
+    if len(operands) == skipped and (program.reads_cwd or reading.is_recursive) and not from_pipe:
         values.append(Value("read", Argument(".")))
     return values
 

@@ -27,6 +27,7 @@ class Program(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     most: int | None = None
     operands_need: frozenset[str] = frozenset()
     reads_cwd: bool = False
+    prefers_pipe: bool = False
     recursive: bool | frozenset[str] = False
     subcommands: Literal["required", "optional"] | None = None
     ignores_dashes: bool = False

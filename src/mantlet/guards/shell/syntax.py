@@ -20,7 +20,7 @@ _CONTINUING = (*PIPES, "&&", "||")
 _SKIPPED = re.compile(r"(?:[ \t]++(?:\\\n)*+|\\\n(?=[ \t]))++")
 _COMMENT = re.compile(r"#[^\n]*+")
 _JOINER = re.compile(r"&&|\|[|&]?|;(?![;&])|\n")
-_REDIRECTION = re.compile(r"[0-9]*+[<>][<>&|(]*+|&>>?")
+_REDIRECTION = re.compile(r"[0-9]*+[<>](?!\()[<>&|]*+|&>>?")
 _WORD_END = re.compile(r"[ \t\n|&;<>]|\\\n[ \t]|\Z")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*+(?:\[.*\])?\+?=")
@@ -37,6 +37,7 @@ _OPENED_BY_BASH = re.compile(r"/dev/(?:tcp|udp|fd|std)")
 _OBSTACLES = (
     (r"\$\(\(|\$\[", "shell.expansion", "arithmetic"),
     (r"\$\(|`", "shell.substitution", "a command substitution"),
+    (r"[<>]\(", "shell.substitution", "a process substitution"),
     (r"\$['\"]", "shell.expansion", "a $'...' or $\"...\" string"),
     (r"\$", "shell.expansion", "a variable ($)"),
     (r"\([ \t]*\)", "shell.construct", "a function"),
@@ -63,6 +64,8 @@ class Command:
     """What follows it."""
     detached_by_sh: bool = False
     """It has `&>`, which a POSIX shell reads as `&` and then `>`."""
+    piped: bool = False
+    """Its input is the output of the command before it."""
 
 
 def parse(text: str) -> list[Command]:
@@ -79,7 +82,7 @@ def parse(text: str) -> list[Command]:
         elif command.words:
             command.joiner = token
             commands.append(command)
-            command = Command()
+            command = Command(piped=token in PIPES)
         elif token != "\n" or command.redirections:  # noqa: S105
             raise refusal("shell.syntax", "an operator or redirection without a program")
     if command.words:
@@ -134,8 +137,6 @@ def _add_word(command: Command, word: Word) -> None:
 
 
 def _add_redirection(command: Command, operator: str, target: Word | str) -> None:
-    if "(" in operator:
-        raise refusal("shell.substitution", "a process substitution")
     if "<<" in operator:
         raise refusal("shell.redirection", "a here-document or here-string")
     if not isinstance(target, Word):
@@ -149,4 +150,5 @@ def _add_redirection(command: Command, operator: str, target: Word | str) -> Non
     if _OPENED_BY_BASH.match(target.text):
         raise refusal("shell.redirection", "a connection or descriptor under /dev", target.text)
     command.detached_by_sh |= operator.startswith("&")
+    command.piped &= operator not in _READS
     command.redirections.append(Redirection(target.text, operator in _WRITES))

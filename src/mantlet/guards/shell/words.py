@@ -19,7 +19,7 @@ QUOTED = "\0"
 """Stands for quoted text in a word's shape. No command holds one."""
 
 _SIMPLE_BRACES = re.compile(r"\{(?:(?!\.\.)[^{}])++\}")
-_TILDE = re.compile(r"~|[^=]*+=(?:.*[=:])?~")
+_TILDE = re.compile(r"~|[^=]++=(?:.*[=:])?~")
 _SIMPLE_BRACKETS = re.compile(r"\[!?(?:[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9]|[A-Za-z0-9_.])++\]")
 
 
