@@ -351,6 +351,7 @@ FOOTPRINTS = cases(
             ("WITH x AS (SELECT a) SELECT (SELECT * FROM x) FROM t", "t.a"),
             ("WITH t AS (SELECT 1) DELETE FROM t", "t.*!"),
             ("SELECT x.a FROM (t JOIN u) x", "t.a u.a t.* u.*"),
+            ("SELECT 1 FROM ((t, u)) x", "t.* u.*"),
             ("SELECT oid, true FROM t", "t.oid t.* t.true"),
             ("SELECT 1 FROM t WHERE a MATCH 'b:x'", "t.a t.*"),
             ("SELECT highlight(t, 1, '', '') FROM t", "t.t t.*"),

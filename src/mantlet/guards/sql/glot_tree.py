@@ -177,7 +177,7 @@ class TreeWalk:
         self._source(node.this, inner, ctes, target)
         self._walk(children(node, "this", "alias", "joins"), inner, ctes)
         # Unless it opens the FROM clause, SQLite runs a join in parentheses as SELECT * from it.
-        if self._dialect == "sqlite" and node.this.args.get("joins") and (alias or scope.sources):
+        if self._dialect == "sqlite" and _holds_join(node.this) and (alias or scope.sources):
             self._read_all(inner)
         for name, tables in [*inner.sources.items(), (alias, inner.own())]:
             scope.add(name, tables)
@@ -332,6 +332,12 @@ def _groups_sources(node: exp.Expr) -> bool:
         if node.args.get("joins") and not isinstance(node, exp.Select):
             return True
     return False
+
+
+def _holds_join(node: exp.Expr) -> bool:
+    while isinstance(node, exp.Subquery) and not node.args.get("joins"):
+        node = node.this
+    return bool(node.args.get("joins")) and not isinstance(node, exp.Select)
 
 
 def _runs_without_parentheses(name: str) -> bool:
