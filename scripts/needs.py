@@ -10,6 +10,9 @@ NPM_PROGRAMS = Npm("programs", ROOT / "tests" / "node", NODE)
 
 FOR_SLOW_TESTS = (
     Debian("git", ("git",)),
+    # The shell guard's option tables are compared with the real programs.
+    *(Debian(name, (name,)) for name in ("file", "jq", "tree")),
+    Debian("rg", ("ripgrep",)),
     NODE,
     NPM_PROGRAMS,
     Conda("postgresql", ("postgresql=17",)),

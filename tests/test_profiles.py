@@ -86,6 +86,7 @@ def test_a_fetch_is_checked_at_every_hop(gateway, sites, kind):
     if kind == "reference":
         prompt = {"name": "fetch", "arguments": {"url": f"http://{other.host}/"}}
         assert rule_of(client.request("prompts/get", prompt)).startswith("url.")
+    assert sum(str(record.get("rule")).startswith("url.") for record in audit_records()) >= 2
     assert (allowed.requests, other.requests) == (2, 0)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from mantlet.config import load
 from mantlet.model import SetupError
-from tests.support.clients import StdioClient, rule_of
+from tests.support.clients import StdioClient, eventually, rule_of
 from tests.support.configs import audit_records, scripted, write_config
 
 SQL = {"guard": "sql", "dialect": "postgres", "deny_tables": ["secrets"]}
@@ -45,6 +45,8 @@ def client(tmp_path_factory):
         ("exec", {"command": "cat mantlet.toml"}, "path.protected"),
         ("exec", {"command": "ls", "cwd": "/"}, "path.outside_root"),
         ("exec", {"command": "ls out", "cwd": "sub"}, "path.outside_root"),
+        ("exec", {"command": "ls", "args": ["/"]}, "path.outside_root"),
+        ("exec", {"command": "ls", "args": ["a;rm"]}, "shell."),
         ("get", {"url": "https://example.org/"}, "url."),
     ],
 )
@@ -87,6 +89,11 @@ def guarding(argument):
         (guarding({"guard": "url", "allow_hosts": ["https://a/b"]}), "args.a: "),
         ({"command": ["x"], "egress": ["a b"]}, "one.egress: "),
         ({"url": "https://example.com/", "egress": []}, "does not apply to a url server"),
+        ({"builtin": "fetch", "tools": {"fetsh": {}}}, 'Did you mean "fetch"'),
+        (
+            {**guarding({"guard": "shell", "allow": ["ls"]}), "roots": ["."], "cwd": "/"},
+            "outside the roots",
+        ),
         ({"builtin": "sql"}, "names no database"),
         ({"builtin": "sql", "database": "none.db"}, "is not a file"),
         ({"builtin": "files", "max_rows": 1}, "does not apply to a builtin files server"),
@@ -96,3 +103,31 @@ def guarding(argument):
 def test_a_guard_that_cannot_be_built_is_refused_at_load(tmp_path, server, message):
     with pytest.raises(SetupError, match=message):
         load(write_config(tmp_path, {"one": server}))
+
+
+def test_a_server_with_a_shell_guard_runs_where_its_commands_are_judged(tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "server.py").touch()
+    server = guarding({"guard": "shell", "allow": ["ls"]})
+    server |= {"command": ["python", "server.py", "-v"], "roots": ["project"]}
+    loaded = load(write_config(tmp_path, {"one": server})).settings.servers["one"]
+    assert loaded.cwd == str(tmp_path / "project")
+    assert loaded.command == ("python", str(tmp_path / "server.py"), "-v")
+
+
+@pytest.mark.parametrize(
+    "server",
+    [{"command": ["x"], "profile": "postgres"}, {"builtin": "sql", "database": "postgresql:///a"}],
+)
+def test_a_denial_for_any_tool_replaces_the_shipped_guard(tmp_path, server):
+    config = write_config(tmp_path, {"one": {**server, "tools": {"*": {"args": {"sql": SQL}}}}})
+    assert load(config).settings.servers["one"].tools["query"].args["sql"].deny_tables == (
+        "secrets",
+    )
+
+
+def test_a_misspelt_tool_is_reported(gateway):
+    tools = {name: {"args": {"sql": SQL}} for name in ("ehco", "echo")}
+    client = gateway({"one": scripted("handshake", "--page", 5, tools=tools)})
+    client.listed()
+    eventually(lambda: "does not offer what the config names: ehco." in client.stderr)

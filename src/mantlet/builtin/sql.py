@@ -33,17 +33,12 @@ def sql_server(
     """`database` is a postgresql:// URL, or the absolute path of an existing SQLite file."""
     opened: Database
     if database.startswith(("postgresql://", "postgres://")):
-        opened = _postgres(database, _default_schema(guard), writes, timeout_seconds)
+        opened = _postgres(database, guard.default_schema, writes, timeout_seconds)
     else:
         from mantlet.builtin.sql_sqlite import Sqlite
 
         opened = Sqlite(database, writes=writes, max_bytes=max_bytes)
     return _SqlServer(opened, guard, writes, max_rows, max_bytes, timeout_seconds, may_read)
-
-
-def _default_schema(guard: SqlGuard) -> str:
-    """Read from the guard itself, so that it and the database put a bare name in one schema."""
-    return guard._lists._schema
 
 
 def _postgres(url: str, schema: str, writes: bool, timeout_seconds: float) -> Database:
@@ -141,7 +136,7 @@ class _SqlServer(BuiltinServer):
     async def _describe_table(self, call: Call) -> Rows:
         wanted = _text(call, "table")
         tables = await self._catalog(call, self._database.tables_query)
-        for table in _named(tables.rows, wanted, _default_schema(self._guard)):
+        for table in _named(tables.rows, wanted, self._guard.default_schema):
             if await self._visible(call, table):
                 break
         else:  # one answer for the missing and the hidden

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from mantlet.config import guards
+from mantlet.config import guards, profiles
 from mantlet.config.expansion import existing, expand
-from mantlet.config.mistakes import Key, Mistake
+from mantlet.config.mistakes import Key, Mistake, unknown
 from mantlet.config.settings import (
     Argument,
     NameArgument,
@@ -17,13 +17,12 @@ from mantlet.config.settings import (
 )
 from mantlet.model import Refused
 
-_BUILT_IN = {
-    ("files", "read_project_file", "path"): "path",
-    ("files", "list_directory", "path"): "path",
-    ("sql", "query", "sql"): "sql",
-    ("fetch", "fetch", "url"): "url",
+_BUILT_IN: dict[str, dict[str, dict[str, str]]] = {
+    "files": {"read_project_file": {"path": "path"}, "list_directory": {"path": "path"}},
+    "sql": {"query": {"sql": "sql"}, "list_tables": {}, "describe_table": {}},
+    "fetch": {"fetch": {"url": "url"}},
 }
-"""The arguments of our own servers, and the guard that each must keep."""
+"""The tools of our own servers, and the guard that each argument must keep."""
 
 
 def check_guards(written: ServerSettings, server: ServerSettings, key: Key) -> None:
@@ -31,18 +30,31 @@ def check_guards(written: ServerSettings, server: ServerSettings, key: Key) -> N
     if server.egress is not None:
         _build(UrlArgument(), server, (*key, "egress"))
     for tool, settings in written.tools.items():
+        known = _BUILT_IN.get(str(server.builtin), {tool: {}})
+        if tool not in (*known, profiles.ANY_TOOL):
+            raise unknown((*key, "tools", tool), "tool", tool, known)
         for name, argument in settings.args.items():
             here = (*key, "tools", tool, "args", name)
-            needed = _BUILT_IN.get((str(server.builtin), tool, name))
-            if needed not in (None, argument.__struct_config__.tag):
-                raise Mistake(
-                    (*here, "guard"), f'a built-in server keeps its guard. Use "{needed}".'
-                )
+            if server.builtin is not None:
+                _check_built_in(server, tool, name, argument, here)
             if isinstance(argument, PathArgument) and not server.roots:
                 raise Mistake(
                     here, 'a path guard needs roots. Add roots = ["FOLDER"] to the server.'
                 )
             _build(argument, server, here)
+
+
+def _check_built_in(
+    server: ServerSettings, tool: str, name: str, argument: Argument, key: Key
+) -> None:
+    tools = _BUILT_IN[str(server.builtin)]
+    kept = tools.get(tool) or {name: it for args in tools.values() for name, it in args.items()}
+    if name not in kept:
+        raise unknown(key, "argument", name, kept)
+    if argument.__struct_config__.tag != kept[name]:
+        raise Mistake((*key, "guard"), f'a built-in server keeps its guard. Use "{kept[name]}".')
+    if isinstance(argument, UrlArgument) and None not in (argument.allow_hosts, server.egress):
+        raise Mistake((*key, "allow_hosts"), "says the same as the server's egress. Keep one.")
 
 
 def with_database(server: ServerSettings, folder: str, key: Key) -> ServerSettings:
@@ -60,7 +72,9 @@ def with_database(server: ServerSettings, folder: str, key: Key) -> ServerSettin
         default = SqlArgument(dialect="sqlite")
         database = existing("file", database, folder, (*key, "database"))
     query = server.tools.get("query", ToolSettings())
-    argument = query.args.get("sql", default)
+    argument = profiles.arguments_of(server, "query", ["sql"]).get("sql", default)
+    if "sql.multiple_statements" in argument.lift:
+        raise Mistake(key, "runs one statement at a time. Do not lift sql.multiple_statements.")
     if isinstance(argument, SqlArgument) and argument.dialect != default.dialect:
         here = (*key, "tools", "query", "args", "sql", "dialect")
         raise Mistake(here, f'is not the database\'s. Use "{default.dialect}".')

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from mantlet.config import profiles
 from mantlet.config.arguments import check_guards, with_database
 from mantlet.config.expansion import absolute, existing, expand
 from mantlet.config.mistakes import Key, Mistake, unknown
-from mantlet.config.settings import ServerSettings
+from mantlet.config.settings import ServerSettings, ShellArgument
 from mantlet.wire import revisions
 
 NAME_LENGTH = 32
@@ -99,9 +100,33 @@ def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
             cwd=existing("folder", server.cwd or ".", folder, (*key, "cwd")),
         )
     resolved = profiles.apply(resolved)
+    if server.command and roots and _runs_commands(server):
+        resolved = _inside_roots(resolved, folder, key, cwd_given=server.cwd is not None)
 
     check_guards(server, resolved, key)
     return resolved
+
+
+def _runs_commands(server: ServerSettings) -> bool:
+    arguments = (argument for tool in server.tools.values() for argument in tool.args.values())
+    return any(isinstance(argument, ShellArgument) for argument in arguments)
+
+
+def _inside_roots(
+    server: ServerSettings, folder: str, key: Key, *, cwd_given: bool
+) -> ServerSettings:
+    """A command's relative paths start where its server runs, so that must be inside the roots."""
+    if cwd_given:
+        cwd = Path(str(server.cwd)).resolve()
+        if not any(cwd.is_relative_to(Path(root).resolve()) for root in server.roots):
+            raise Mistake((*key, "cwd"), "is outside the roots of its shell guard. Remove it.")
+        return server
+    # The server moves to its first root; the script that it is started from stays where it is.
+    program, *words = server.command
+    words = [
+        it if not os.path.isfile(absolute(it, folder)) else absolute(it, folder) for it in words
+    ]
+    return replace(server, cwd=server.roots[0], command=(program, *words))
 
 
 def _command(written: tuple[str, ...], folder: str, key: Key) -> tuple[str, ...]:

@@ -18,6 +18,10 @@ from mantlet.config.settings import (
 )
 from mantlet.model import Json, Refused
 from mantlet.pipeline.arguments import Checked, Guard, GuardedArgument
+from mantlet.pipeline.shape import check_spelling
+
+_MORE_WORDS = ("args", "argv")
+"""Where a tool that takes a command may take the rest of it."""
 
 
 def guarded_arguments(
@@ -41,22 +45,26 @@ def guarded_arguments(
 def _guard(argument: Argument, server: ServerSettings, protected: Sequence[str]) -> Guard:
     match argument:
         case PathArgument():
-            return _each(_path(argument, server, protected) if server.roots else _without_roots)
+            return _each(_path(argument, server, protected))
         case NameArgument():
             check_name = guards.name(argument).check
             return _each(lambda name, _: (name, check_name(name)))
         case ShellArgument():  # here a list is one command's words
-            check_command = guards.shell(argument, server, protected).check
-            return lambda it, beside: (it, check_command(it, cwd=beside.get(argument.cwd_argument)))
+            return _shell(argument, server, protected)
         case SqlArgument():
-            check_sql = guards.sql(argument).check
-            return _each(lambda text, _: (text, check_sql(text)))
+            return _each(_sql(argument))
         case UrlArgument():
             inspect = guards.url(argument, server).inspect
             return _each(lambda url, _: inspect(url))
 
 
 def _path(argument: PathArgument, server: ServerSettings, protected: Sequence[str]) -> Guard:
+    if not server.roots:
+        return _refusing(
+            "path.no_roots",
+            "no folder has been opened to this server. The operator must name one, with --root DIR "
+            "or with `roots` in the config.",
+        )
     jail = guards.path(argument, server, protected)
 
     def guard(path: Any, beside: Json) -> Checked:
@@ -70,12 +78,40 @@ def _path(argument: PathArgument, server: ServerSettings, protected: Sequence[st
     return guard
 
 
-def _without_roots(path: Any, beside: Json) -> Checked:
-    raise Refused(
-        "path.no_roots",
-        "no folder has been opened to this server. The operator must name one, with --root DIR "
-        "or with `roots` in the config.",
-    )
+def _shell(argument: ShellArgument, server: ServerSettings, protected: Sequence[str]) -> Guard:
+    check = guards.shell(argument, server, protected).check
+
+    def guard(command: Any, beside: Json) -> Checked:
+        check_spelling(beside, _MORE_WORDS)
+        cwd = beside.get(argument.cwd_argument) or server.cwd
+        more = [word for name in _MORE_WORDS for word in _listed(beside.get(name) or [])]
+        if not more:
+            return command, check(command, cwd=cwd)
+        # We cannot tell whether the server passes these on as words or joins them for a shell.
+        words = [*_listed(command), *more]
+        found = check(words, cwd=cwd) + check(" ".join(words), cwd=cwd)
+        return command, list(dict.fromkeys(found))
+
+    return guard
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if type(value) is list else [value]
+
+
+def _sql(argument: SqlArgument) -> Guard:
+    try:
+        check = guards.sql(argument).check
+    except ValueError as error:  # a profile's guard, whose parser this platform lacks
+        return _refusing("sql.unavailable", str(error))
+    return lambda text, _: (text, check(text))
+
+
+def _refusing(rule: str, message: str) -> Guard:
+    def guard(value: Any, beside: Json) -> Checked:
+        raise Refused(rule, message)
+
+    return guard
 
 
 def _each(guard: Guard) -> Guard:

@@ -62,6 +62,7 @@ class Pipeline:
         try:
             message = without_decision(message)
             if call.method == "tools/list" and part == "result":
+                self._servers[call.server].note_listed(message)
                 message = self._without_hidden_tools(call, message)
         except Exception as error:
             refused = _as_refusal(error)

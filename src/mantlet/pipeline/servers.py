@@ -41,6 +41,8 @@ class ServerRules:
         self._config = config
         self._settings = config.settings.servers[name]
         self._tools: dict[str, ToolRules] = {}
+        self._name = name
+        self._unlisted = profiles.own_tools(self._settings)
         self.mode = self._settings.mode or config.settings.mode
 
     def recognise(self, server_info_name: str) -> None:
@@ -55,6 +57,14 @@ class ServerRules:
                 "Guard any others in a config file.",
                 ", ".join(self._settings.tools[profiles.ANY_TOOL].args),
             )
+
+    def note_listed(self, page: Json) -> None:
+        """A misspelt tool in the config guards nothing, and only the server's list can show it."""
+        self._unlisted -= {str(tool.get("name")) for tool in objects_at(page, "tools")}
+        if self._unlisted and page.get("nextCursor") is None:
+            names = ", ".join(sorted(self._unlisted))
+            log.warning("%s does not offer what the config names: %s.", self._name, names)
+            self._unlisted.clear()
 
     def tool(self, call: Call) -> ToolRules:
         rules = self._tools.get(call.name)

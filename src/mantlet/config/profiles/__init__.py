@@ -12,9 +12,16 @@ from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute
 from mantlet.config.profiles.launch import Launch, launch_of
-from mantlet.config.settings import Argument, Section, ServerSettings, ToolSettings, UrlArgument
+from mantlet.config.settings import (
+    Argument,
+    PathArgument,
+    Section,
+    ServerSettings,
+    ToolSettings,
+    UrlArgument,
+)
 
-__all__ = ["ANY_TOOL", "apply", "arguments_of", "egress_of", "launch_of", "names"]
+__all__ = ["ANY_TOOL", "apply", "arguments_of", "egress_of", "launch_of", "names", "own_tools"]
 
 ANY_TOOL = "*"
 NONE = "none"
@@ -58,7 +65,13 @@ def apply(server: ServerSettings, server_info_name: str | None = None) -> Server
         words = (re.sub(r"^--[\w-]+=", "", word) for word in launch.arguments)
         folders = (absolute(word, server.cwd or ".") for word in words if word)
         roots = tuple(dict.fromkeys(filter(os.path.isdir, folders)))
-    tools = dict(profile.tools)
+    # The user's "*" replaces what we ship, except for paths: it cannot know each tool's access.
+    general = server.tools.get(ANY_TOOL, ToolSettings()).args
+    general = {key: it for key, it in general.items() if not isinstance(it, PathArgument)}
+    tools = {
+        tool: replace(shipped, args={key: general.get(key, it) for key, it in shipped.args.items()})
+        for tool, shipped in profile.tools.items()
+    }
     for tool, own in server.tools.items():
         tools[tool] = replace(own, args=tools[tool].args | own.args) if tool in tools else own
     return replace(server, profile=name, roots=roots, tools=tools)
@@ -74,6 +87,12 @@ def arguments_of(
         for name, argument in general.items()
         if name in schema_properties or name.partition(".")[0] in schema_properties
     } | own
+
+
+def own_tools(server: ServerSettings) -> set[str]:
+    """The tools that the user has named, and the profile has not."""
+    profile = _shipped().get(server.profile or NONE)
+    return server.tools.keys() - {ANY_TOOL, *(profile.tools if profile else ())}
 
 
 def egress_of(server: ServerSettings) -> UrlArgument | None:

@@ -54,6 +54,11 @@ class SqlGuard:
         )
         self._walker = _walker(dialect, options)
 
+    @property
+    def default_schema(self) -> str:
+        """The schema that a table is taken to be in when a statement names none."""
+        return self._lists.default_schema
+
     def check(self, text: str) -> list[Resource]:
         """Return the tables and then the columns that `text` touches, or raise `Refused`."""
         if not isinstance(text, str):

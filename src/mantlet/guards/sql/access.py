@@ -51,10 +51,10 @@ class Lists:
         self._catalogs = dialect.catalogs
         self._guards_catalogs = "sql.credential_catalog" not in lifted
         self._searches = dialect.searches and default_schema is None
-        self._schema = dialect.default_schema
+        self.default_schema = dialect.default_schema
         if default_schema is not None:
             (part,) = names.split("default_schema", default_schema, ("one schema's name",))
-            self._schema = names.literal(part, self._fold)
+            self.default_schema = names.literal(part, self._fold)
 
         tables = self._denials("deny_tables", deny_tables, _TABLE_FORMS)
         columns = self._denials("deny_columns", deny_columns, _COLUMN_FORMS)
@@ -111,13 +111,17 @@ class Lists:
         if not self._fold and name.startswith("pg_"):
             return [(f"{s}\0{name}", f"{spell(s)}.{spell(name)}") for s in self._homes(name)]
         mark = _UNKNOWN if self._searches else ""
-        return [(f"{mark}{self._schema}\0{name}", f"{spell(self._schema)}.{spell(name)}")]
+        return [
+            (f"{mark}{self.default_schema}\0{name}", f"{spell(self.default_schema)}.{spell(name)}")
+        ]
 
     def _homes(self, name: str) -> list[str]:
         """An unfamiliar pg_ name may be a newer catalog, an extension's or a user's table."""
         if self._fold or not name.startswith("pg_"):
-            return [self._schema]
-        return ["pg_catalog"] if name in catalogs.PG_CATALOG else ["pg_catalog", self._schema]
+            return [self.default_schema]
+        return (
+            ["pg_catalog"] if name in catalogs.PG_CATALOG else ["pg_catalog", self.default_schema]
+        )
 
     def _admit_table(self, marked: str, name: str, access: Access) -> None:
         known, key = self._catalogs, marked.lstrip(_UNKNOWN)
