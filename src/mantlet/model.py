@@ -13,6 +13,20 @@ Action = Literal["call", "read", "write", "connect", "run"]
 Outcome = Literal["allow", "deny", "hold"]
 
 
+class Token:
+    """The verified token that a caller came with. Its text is for exchanging, and never printed."""
+
+    __slots__ = ("act", "client_id", "expires", "text")
+
+    def __init__(self, text: str, expires: float, client_id: str = "", act: str = "") -> None:
+        self.text = text
+        self.expires = expires
+        self.client_id = client_id
+        """The OAuth client that it was issued to."""
+        self.act = act
+        """The subject that acts on the caller's behalf, from the `act` claim."""
+
+
 class Caller(Struct, frozen=True, cache_hash=True):
     """Who a call is judged as."""
 
@@ -24,6 +38,7 @@ class Caller(Struct, frozen=True, cache_hash=True):
     """The name that the MCP client gave itself. Nothing vouches for it."""
     teams: frozenset[str] = frozenset()
     scopes: frozenset[str] = frozenset()
+    token: Token | None = None
 
 
 class Resource(Struct, frozen=True, order=True):
@@ -46,7 +61,7 @@ class Finding(Struct, frozen=True, omit_defaults=True):
 
 
 class Call(Struct):
-    """One request on its way to one server. The pipeline fills in the fields after `definition`."""
+    """One request on its way to one server. The pipeline fills in the fields after `origin`."""
 
     caller: Caller
     server: str
@@ -57,9 +72,13 @@ class Call(Struct):
     """What is forwarded. A guard that normalises an argument writes it back here."""
     definition: Json | None = None
     """The tool or prompt as its server lists it."""
+    origin: "Call | None" = None
+    """For a request about a task, the call that started the task."""
     id: str = field(default_factory=lambda: os.urandom(8).hex())
     started_ns: int = field(default_factory=time.monotonic_ns)
     resources: list[Resource] = []
+    attributes: dict[str, Json | None] = {}
+    """Of each record among the resources, by its name; `None` if there is no such record."""
     findings: list[Finding] = []
     """Objections that did not stop the call, as in report mode."""
     permits: list[str] = []

@@ -71,6 +71,8 @@ def with_database(server: ServerSettings, folder: str, key: Key) -> ServerSettin
     else:
         default = SqlArgument(dialect="sqlite")
         database = existing("file", database, folder, (*key, "database"))
+    if server.role is not None and default.dialect != "postgres":
+        raise Mistake((*key, "role"), "only PostgreSQL has roles. Remove it.")
     query = server.tools.get("query", ToolSettings())
     argument = profiles.arguments_of(server, "query", ["sql"]).get("sql", default)
     if "sql.multiple_statements" in argument.lift:

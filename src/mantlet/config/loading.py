@@ -9,12 +9,12 @@ import platformdirs
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mantlet.config import profiles, servers
+from mantlet.config import auth, profiles, records, servers
 from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute, existing, expand
-from mantlet.config.mistakes import Mistake, unknown
-from mantlet.config.settings import HttpSettings, ServerSettings, Settings
+from mantlet.config.mistakes import Key, Mistake, unknown
+from mantlet.config.settings import HttpSettings, RecordArgument, ServerSettings, Settings
 from mantlet.config.text import printable
 from mantlet.model import SetupError
 
@@ -45,11 +45,17 @@ def load(file: str | os.PathLike[str], only: str | None = None) -> Config:
         if only is not None and only not in settings.servers:
             raise unknown(("servers",), "server", only, settings.servers)
         _check_http(settings.http)
-        policy = settings.policy
+        _check_together(settings)
+        policy, tests = settings.policy, settings.policy_tests
         settings = replace(
             settings,
             state=_named_state(settings, folder),
             policy=None if policy is None else existing("file", policy, folder, ("policy",)),
+            policy_tests=tests and existing("file", tests, folder, ("policy_tests",)),
+            auth=settings.auth and auth.resolve(settings.auth, folder),
+            records={
+                name: records.resolve(name, it, folder) for name, it in settings.records.items()
+            },
             servers={
                 name: servers.resolve(name, server, folder)
                 for name, server in settings.servers.items()
@@ -99,7 +105,8 @@ def _config(settings: Settings, file: str | None) -> Config:
     default = _default_state()
     state = settings.state or default
     # Other gateways of this user keep their state in the default folders.
-    ours = (state, default, _platform_state(), file, settings.policy)
+    keys = settings.auth.jwks_file if settings.auth else None
+    ours = (state, default, _platform_state(), file, settings.policy, keys)
     protected = tuple(dict.fromkeys(path for path in ours if path))
     return Config(settings=settings, file=file, state=state, protected=protected)
 
@@ -129,6 +136,29 @@ def _named_state(settings: Settings, folder: str) -> str | None:
     if os.path.exists(state) and not os.path.isdir(state):
         raise Mistake(key, "names a file. Name a folder; it is created if need be.")
     return state
+
+
+def _check_together(settings: Settings) -> None:
+    """What one table needs of another."""
+    for word in ("auth", "records", "policy_tests"):
+        if getattr(settings, word) and settings.policy is None:
+            raise Mistake((word,), 'needs a policy. Add policy = "policy.cedar" at the top.')
+    for name, server in settings.servers.items():
+        if server.oauth and server.oauth.grant == "token_exchange":
+            key: Key = ("servers", name, "oauth", "grant")
+            if settings.auth is None:
+                raise Mistake(key, "there is no caller's token to exchange. Add [auth].")
+            if server.shared:
+                raise Mistake(key, "each caller has its own token. Remove shared = true.")
+        for tool, entry in server.tools.items():
+            named: dict[Key, str] = {("filter",): entry.filter.type} if entry.filter else {}
+            for argument, guard in entry.args.items():
+                if isinstance(guard, RecordArgument):
+                    named["args", argument] = guard.type
+            for where, kind in named.items():
+                if kind not in settings.records:
+                    key = ("servers", name, "tools", tool, *where, "type")
+                    raise unknown(key, "kind of record", kind, settings.records)
 
 
 def _check_http(http: HttpSettings) -> None:

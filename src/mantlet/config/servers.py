@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from mantlet.config import profiles
+from mantlet.config import credentials, profiles
 from mantlet.config.arguments import check_guards, with_database
 from mantlet.config.expansion import absolute, existing, expand
 from mantlet.config.mistakes import Key, Mistake, unknown
@@ -34,7 +34,9 @@ _APPLIES_TO = {
     "methods": ("command", "url"),
     "start_seconds": ("command", "url"),
     "egress": ("command", "fetch"),
+    "oauth": ("url",),
     "database": ("sql",),
+    "role": ("sql",),
     "max_rows": ("sql",),
     "max_bytes": ("sql", "fetch"),
 }
@@ -90,7 +92,10 @@ def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
     elif server.url is not None:
         url = _url(server.url, (*key, "url"))
         headers = _headers(server.headers, (*key, "headers"))
-        resolved = replace(server, roots=roots, url=url, headers=headers)
+        oauth = server.oauth and credentials.resolve(server.oauth, (*key, "oauth"))
+        if oauth and "authorization" in map(str.lower, headers):
+            raise Mistake((*key, "oauth"), "cannot stand beside an Authorization header. Keep one.")
+        resolved = replace(server, roots=roots, url=url, headers=headers, oauth=oauth)
     else:
         resolved = replace(
             server,

@@ -1,19 +1,13 @@
 """The config file as types. Once loaded, every path is absolute and every variable expanded."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import ClassVar, Literal
 
-from msgspec import Meta, Struct
+from mantlet.config.auth import AuthSettings
+from mantlet.config.credentials import OAuthSettings
+from mantlet.config.records import FilterSettings, RecordSettings
+from mantlet.config.section import Count, Seconds, Section
 
 Mode = Literal["enforce", "report"]
-Seconds = Annotated[float, Meta(gt=0)]
-Count = Annotated[int, Meta(gt=0)]
-
-
-class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A table of the config file."""
-
-    hints: ClassVar[dict[str, str]] = {}
-    """By key, the remedy to give when that key is unknown here or has the wrong type."""
 
 
 class GuardedArgument(Section, frozen=True, kw_only=True, tag_field="guard"):
@@ -56,12 +50,19 @@ class UrlArgument(GuardedArgument, frozen=True, kw_only=True, tag="url"):
     deny_hosts: tuple[str, ...] = ()
 
 
-Argument = PathArgument | NameArgument | ShellArgument | SqlArgument | UrlArgument
+class RecordArgument(GuardedArgument, frozen=True, kw_only=True, tag="record"):
+    type: str
+    """A key of `[records]`."""
+    access: Literal["read", "write"] = "read"
+
+
+Argument = PathArgument | NameArgument | ShellArgument | SqlArgument | UrlArgument | RecordArgument
 
 
 class ToolSettings(Section, frozen=True, kw_only=True):
     args: dict[str, Argument] = {}
     """By argument name. `a.b` reaches into an object, and lists are checked item by item."""
+    filter: FilterSettings | None = None
 
 
 class ServerSettings(Section, frozen=True, kw_only=True):
@@ -74,6 +75,7 @@ class ServerSettings(Section, frozen=True, kw_only=True):
     cwd: str | None = None
     """Where `command` runs; the config file's folder by default."""
     headers: dict[str, str] = {}
+    oauth: OAuthSettings | None = None
     profile: str | None = None
     """A shipped profile, or "none". Recognised by itself where it can be."""
     roots: tuple[str, ...] = ()
@@ -81,6 +83,8 @@ class ServerSettings(Section, frozen=True, kw_only=True):
     """The hosts that the server may reach."""
     database: str | None = None
     """For the `sql` server: a postgresql:// URL or a SQLite file."""
+    role: str | None = None
+    """For the `sql` server: the database role to run each query as, such as "{subject}"."""
     max_rows: Count = 1000
     max_bytes: Count | None = None
     mode: Mode | None = None
@@ -118,7 +122,10 @@ class HttpSettings(Section, frozen=True, kw_only=True):
 class Settings(Section, frozen=True, kw_only=True):
     state: str | None = None
     policy: str | None = None
+    policy_tests: str | None = None
     mode: Mode = "enforce"
+    auth: AuthSettings | None = None
+    records: dict[str, RecordSettings] = {}
     limits: Limits = Limits()
     http: HttpSettings = HttpSettings()
     servers: dict[str, ServerSettings] = {}

@@ -1,6 +1,7 @@
 """The checks on every call and result, in order. Start reading at `pipeline.py`."""
 
+from mantlet.pipeline.opening import opened
+from mantlet.pipeline.passage import checked
 from mantlet.pipeline.pipeline import Pipeline
-from mantlet.pipeline.refusal import refusal
 
-__all__ = ["Pipeline", "refusal"]
+__all__ = ["Pipeline", "checked", "opened"]

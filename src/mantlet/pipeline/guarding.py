@@ -11,11 +11,13 @@ from mantlet.config.settings import (
     Argument,
     NameArgument,
     PathArgument,
+    RecordArgument,
     ServerSettings,
     ShellArgument,
     SqlArgument,
     UrlArgument,
 )
+from mantlet.guards.record import record
 from mantlet.model import Json, Refused
 from mantlet.pipeline.arguments import Checked, Guard, GuardedArgument
 from mantlet.pipeline.shape import check_spelling
@@ -53,6 +55,8 @@ def _guard(argument: Argument, server: ServerSettings, protected: Sequence[str])
             return _shell(argument, server, protected)
         case SqlArgument():
             return _each(_sql(argument))
+        case RecordArgument():
+            return _each(lambda value, _: (value, [record(argument.type, value, argument.access)]))
         case UrlArgument():
             inspect = guards.url(argument, server).inspect
             return _each(lambda url, _: inspect(url))

@@ -1,18 +1,16 @@
 """Takes a call through the pipeline to its server, and the answer back through the pipeline."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 
-from mantlet.model import Call, Json, Refused
-from mantlet.pipeline import Pipeline, refusal
+from mantlet.model import Call, Json
+from mantlet.pipeline import Pipeline, checked
 from mantlet.relay.client import Exchange, Peer
 from mantlet.relay.conversation import Conversation
-from mantlet.relay.links import ServerFailure, SessionEnded
+from mantlet.relay.links import SessionEnded
 from mantlet.relay.rounds import Rounds
 from mantlet.relay.slot import Live
 from mantlet.relay.tasks import Tasks
 from mantlet.wire import revisions
-from mantlet.wire.jsonrpc import RpcError
 
 
 class Courier:
@@ -32,25 +30,7 @@ class Courier:
         return self._rounds.seal(call, await self._converse(exchange, live, call))
 
     async def checked(self, call: Call, forward: Callable[[], Awaitable[Json]]) -> Json:
-        """Nothing reaches a server but inside `forward`, and nothing leaves it but from here."""
-        try:
-            await self._pipeline.admit(call)
-            try:
-                result = await forward()
-            except RpcError as error:
-                raise RpcError(await self._pipeline.release(call, error.error, "error")) from None
-            except Refused as refused:
-                await self._pipeline.end(call, "refused", refused)
-                raise
-            except ServerFailure as failure:
-                await self._pipeline.end(call, "failed", failure)
-                raise
-            except asyncio.CancelledError:
-                await self._pipeline.end(call, "cancelled")
-                raise
-            return await self._pipeline.release(call, result)
-        except Refused as refused:
-            return refusal(call, refused)
+        return await checked(self._pipeline, call, forward)
 
     async def _converse(self, peer: Peer, live: Live, call: Call) -> Json:
         async def forward() -> Json:

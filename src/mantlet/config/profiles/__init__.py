@@ -12,10 +12,10 @@ from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute
 from mantlet.config.profiles.launch import Launch, launch_of
+from mantlet.config.section import Section
 from mantlet.config.settings import (
     Argument,
     PathArgument,
-    Section,
     ServerSettings,
     ToolSettings,
     UrlArgument,
