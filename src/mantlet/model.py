@@ -83,6 +83,10 @@ class Call(Struct):
     """Objections that did not stop the call, as in report mode."""
     permits: list[str] = []
     """The policy rules that allowed it."""
+    policy: str = ""
+    """The version of the policy that judged it."""
+    recorded: tuple[int, int] = (0, 0)
+    """How many of its resources and findings the record of intent holds."""
 
     @property
     def arguments(self) -> Json:

@@ -47,7 +47,7 @@ def failure(function, *args, **options):
     [
         ("", "1: servers", "no server"),
         ('polcy = "p"\n' + SERVER, "1: polcy", 'Did you mean "policy"?'),
-        ('[auth]\nissuer = "x"\n' + SERVER, "1: auth", "unknown key. Use one of: state,"),
+        ('[oidc]\nissuer = "x"\n' + SERVER, "1: oidc", "unknown key. Use one of: state,"),
         ('mode = "Report"\n' + SERVER, "1: mode", 'Did you mean "report"?'),
         ("mode = 1\n" + SERVER, "1: mode", "enforce, report"),
         ('policy = "no.cedar"\n' + SERVER, "1: policy", "is not a file"),

@@ -1,72 +1,53 @@
 """The order of the checks. `admit` and `release` are the only way through."""
 
-import asyncio
-import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from msgspec.structs import replace
-
-from mantlet.audit import AuditLog
-from mantlet.config import Config
-from mantlet.model import Call, Held, Json, Refused, Resource
-from mantlet.pipeline import shape
-from mantlet.pipeline.arguments import GuardedArgument
+from mantlet.guards.record import record
+from mantlet.model import Call, Json, Refused, Resource
+from mantlet.pipeline import shape, visibility
+from mantlet.pipeline.filtering import filter_records
+from mantlet.pipeline.judge import Judge
 from mantlet.pipeline.recorder import Recorder, Status
-from mantlet.pipeline.refusal import without_decision
-from mantlet.pipeline.servers import ServerRules
-from mantlet.wire import strict
-from mantlet.wire.jsonrpc import objects_at
-
-if TYPE_CHECKING:
-    from mantlet.policy import Policy
-
-log = logging.getLogger("mantlet")
+from mantlet.pipeline.refusal import as_refusal, without_decision
 
 Part = Literal["result", "error", "interim"]
 """`interim` is whatever a server says before or beside an answer: progress, logs, questions."""
 
-_INLINE_BYTES = 4096
-"""Larger arguments are parsed in a thread, so that other calls go on meanwhile."""
-_NEVER_RELAXED = ("wire.", "path.protected")
-
 
 class Pipeline:
-    def __init__(self, config: Config, audit: AuditLog, policy: "Policy | None") -> None:
-        self._servers = {name: ServerRules(name, config) for name in config.settings.servers}
-        self._policy = policy
-        self._recorder = Recorder(audit, policy.version if policy else None)
+    def __init__(self, judge: Judge, recorder: Recorder) -> None:
+        self.judge = judge
+        self._recorder = recorder
+        self.on_change: list[Callable[[], None]] = []
+        """Called when callers' lists may have changed, although no server's has."""
 
     async def admit(self, call: Call) -> None:
         """Return once the call may be forwarded, as `call.params`, or raise `Refused`."""
-        server = self._servers[call.server]
         try:
             shape.check(call)
-            if call.method == "tools/call":
-                self._check_visible(call)
-                tool = server.tool(call)
-                self._judge(call, tool.check_schema)
-                await self._guard(call, tool.arguments)
-            elif call.method == "prompts/get":
-                await self._guard(call, server.prompt(call))
-            if self._policy is not None:
-                self._judge(call, self._policy.authorize)
+            visibility.check(self.judge, call)
+            await self.judge.check(call)
         except Exception as error:
-            refused = _as_refusal(error)
-            await self._recorder.refused(call, server.mode, refused)
+            refused = as_refusal(error)
+            await self._recorder.refused(call, refused)
             raise refused from None
-        await self._recorder.allowed(call, server.mode)
+        await self._recorder.allowed(call)
 
     async def release(self, call: Call, message: Json, part: Part = "result") -> Json:
         """Return what the client may see of a server's message, or raise `Refused`."""
         try:
             message = without_decision(message)
-            if call.method == "tools/list" and part == "result":
-                self._servers[call.server].note_listed(message)
-                message = self._without_hidden_tools(call, message)
+            if part == "result":
+                message = visibility.listed(self.judge, call, message)
+            elif part == "interim":
+                visibility.check_news(self.judge, call, message)
+            if part != "error":
+                message = await filter_records(self.judge, call, message, final=part == "result")
         except Exception as error:
-            refused = _as_refusal(error)
-            await self.end(call, "refused", refused)
+            refused = as_refusal(error)
+            if part != "interim":
+                await self.end(call, "refused", refused)
             raise refused from None
         if part != "interim":
             await self._recorder.answered(call, message, is_error=part == "error")
@@ -74,74 +55,30 @@ class Pipeline:
 
     async def reject(self, call: Call, refused: Refused) -> None:
         """Record a request that was turned away before it could be judged."""
-        await self._recorder.refused(call, "enforce", refused)
+        await self._recorder.refused(call, refused)
 
     async def end(self, call: Call, status: Status, cause: Exception | None = None) -> None:
         """Record that an admitted call has ended with nothing to release."""
         await self._recorder.ended(call, status, cause)
 
+    def announce_change(self) -> None:
+        for listener in self.on_change:
+            listener()
+
+    # For servers in our own process, which can ask before they touch something.
+
     def extend(self, call: Call, resources: list[Resource]) -> None:
-        """A built-in server is about to touch more than the call showed, as by a redirect."""
-        call.resources += [it for it in resources if it not in call.resources]
-        if self._policy is not None:
-            self._judge(call, self._policy.authorize)
+        self.judge.extend(call, resources)
 
     def permits(self, call: Call, resource: Resource) -> bool:
-        """Whether a built-in server may show the caller that a resource exists."""
-        probe = replace(call, resources=[], findings=[], permits=[])
+        return self.judge.permits(call, resource)
+
+    async def authorize_record(
+        self, call: Call, kind: str, record_id: object, access: Literal["read", "write"]
+    ) -> None:
         try:
-            self.extend(probe, [resource])
-        except Refused as refused:
-            return isinstance(refused, Held)
-        return True
-
-    def introduce(self, server: str, name: str) -> None:
-        """A server has said what it calls itself, which may select a profile."""
-        self._servers[server].recognise(name)
-
-    async def _guard(self, call: Call, arguments: list[GuardedArgument]) -> None:
-        def check() -> None:
-            for argument in arguments:
-                self._judge(call, argument.check)
-
-        if arguments and len(strict.dumps(call.arguments)) > _INLINE_BYTES:
-            await asyncio.to_thread(check)
-        else:
-            check()
-
-    def _judge(self, call: Call, check: Callable[[Call], None]) -> None:
-        """Run a check whose objection report mode only notes. An error is never only noted."""
-        try:
-            check(call)
-        except Refused as refused:
-            enforced = self._servers[call.server].mode == "enforce"
-            if enforced or refused.rule.startswith(_NEVER_RELAXED):
-                raise
-            call.findings.append(refused.finding)
-
-    def _hides(self, call: Call, tool: str) -> bool:
-        if self._policy is None or self._servers[call.server].mode == "report":
-            return False
-        return not self._policy.could_call(call.caller, call.server, tool)
-
-    def _check_visible(self, call: Call) -> None:
-        """The refusals of the schema and the guards would describe a tool that is not listed."""
-        if self._policy is not None and self._hides(call, call.name):
-            self._policy.authorize(call)
-
-    def _without_hidden_tools(self, call: Call, page: Json) -> Json:
-        tools = [
-            it for it in objects_at(page, "tools") if not self._hides(call, str(it.get("name")))
-        ]
-        return {**page, "tools": tools}
-
-
-def _as_refusal(error: Exception) -> Refused:
-    if isinstance(error, Refused):
-        return error
-    log.error("a check failed", exc_info=error)
-    return Refused(
-        "policy.check_failed",
-        "a check failed unexpectedly. The operator can find the cause in Mantlet's log.",
-        type(error).__name__,
-    )
+            resources = [record(kind, record_id, access)]
+            await self.judge.look_up(call, resources)
+            self.judge.extend(call, resources)
+        except Exception as error:
+            raise as_refusal(error) from None

@@ -7,6 +7,7 @@ from typing import Literal
 
 from mantlet.audit import AuditLog
 from mantlet.model import Call, Json, Refused
+from mantlet.pipeline.judge import Judge
 from mantlet.pipeline.refusal import outcome_of
 from mantlet.store import StoreError
 from mantlet.wire import revisions
@@ -21,23 +22,24 @@ _NAME_LENGTH = 2048
 
 
 class Recorder:
-    def __init__(self, audit: AuditLog, policy_version: str | None) -> None:
+    def __init__(self, audit: AuditLog, judge: Judge) -> None:
         self._audit = audit
-        self._policy_version = policy_version
+        self._judge = judge
 
-    async def allowed(self, call: Call, mode: str) -> None:
+    async def allowed(self, call: Call) -> None:
         if call.method in _ROUTINE:
             return
         for finding in call.findings:
             log.warning(
                 "report mode would refuse %s (%s): %s", call.id, finding.rule, finding.message
             )
-        fields = {**self._decision(call, mode), "outcome": "allow"}
+        fields = {**self._decision(call), "outcome": "allow"}
         await self._append("decision", fields, "so nothing was forwarded")
+        call.recorded = len(call.resources), len(call.findings)
 
-    async def refused(self, call: Call, mode: str, refused: Refused) -> None:
+    async def refused(self, call: Call, refused: Refused) -> None:
         log.info("refused %s (%s): %s", call.id, refused.rule, refused)
-        fields = {**self._decision(call, mode), "outcome": outcome_of(refused), **_cause(refused)}
+        fields = {**self._decision(call), "outcome": outcome_of(refused), **_cause(refused)}
         with contextlib.suppress(Refused):  # the caller is better served by the first refusal
             await self._append("decision", fields, "")
 
@@ -58,13 +60,13 @@ class Recorder:
             with contextlib.suppress(Refused):  # there is nothing left to withhold
                 await self._append("result", {**_result(call, status), **_cause(cause)}, "")
 
-    def _decision(self, call: Call, mode: str) -> Json:
+    def _decision(self, call: Call) -> Json:
         fields = _about(call)
         fields["method"] = call.method
-        fields["mode"] = mode
+        fields["mode"] = self._judge.mode(call)
         fields["digest"] = self._audit.digest(call.params.get("arguments"))
-        if self._policy_version is not None:
-            fields["policy"] = self._policy_version
+        if self._judge.policy is not None:
+            fields["policy"] = call.policy or self._judge.policy.version
         for key in ("resources", "findings", "permits"):
             if values := getattr(call, key):
                 fields[key] = values
@@ -93,7 +95,11 @@ def _about(call: Call) -> Json:
 
 def _result(call: Call, status: Status) -> Json:
     duration = (time.monotonic_ns() - call.started_ns) // 1000
-    return {**_about(call), "status": status, "duration_us": duration}
+    fields = {**_about(call), "status": status, "duration_us": duration}
+    for key, known in zip(("resources", "findings"), call.recorded, strict=True):
+        if since := getattr(call, key)[known:]:
+            fields[key] = since
+    return fields
 
 
 def _cause(error: Exception | None) -> Json:

@@ -1,5 +1,7 @@
 """How a refusal reads to the client."""
 
+import logging
+
 from mantlet.model import Call, Held, Json, Outcome, Refused
 from mantlet.wire.jsonrpc import DECISION, RpcError, object_at
 
@@ -27,3 +29,15 @@ def without_decision(message: Json) -> Json:
         if DECISION in object_at(message, key):
             message = {**message, key: {k: v for k, v in message[key].items() if k != DECISION}}
     return message
+
+
+def as_refusal(error: Exception) -> Refused:
+    """Any error in a check denies."""
+    if isinstance(error, Refused):
+        return error
+    logging.getLogger("mantlet").error("a check failed", exc_info=error)
+    return Refused(
+        "policy.check_failed",
+        "a check failed unexpectedly. The operator can find the cause in Mantlet's log.",
+        type(error).__name__,
+    )

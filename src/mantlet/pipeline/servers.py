@@ -5,6 +5,7 @@ import logging
 from msgspec.structs import replace
 
 from mantlet.config import Config, profiles
+from mantlet.config.records import FilterSettings
 from mantlet.guards.schema import SchemaGuard
 from mantlet.model import Call, Json, Refused
 from mantlet.pipeline.arguments import GuardedArgument
@@ -65,6 +66,10 @@ class ServerRules:
             names = ", ".join(sorted(self._unlisted))
             log.warning("%s does not offer what the config names: %s.", self._name, names)
             self._unlisted.clear()
+
+    def filter_of(self, tool: str) -> FilterSettings | None:
+        entry = self._settings.tools.get(tool)
+        return entry.filter if entry else None
 
     def tool(self, call: Call) -> ToolRules:
         rules = self._tools.get(call.name)

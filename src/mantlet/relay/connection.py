@@ -7,7 +7,7 @@ from collections.abc import Coroutine, Sequence
 from typing import Any, Protocol
 
 from mantlet import __version__
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Call, Caller, Json, Refused
 from mantlet.relay.attribution import Attribution
 from mantlet.relay.background import Background
 from mantlet.relay.client import Client
@@ -32,6 +32,8 @@ _UNHEEDED_SECONDS = 30
 
 class Keeper(Protocol):
     """Takes what belongs to no request."""
+
+    caller: Caller | None
 
     def noticed(self, notification: Notification) -> None: ...
 
@@ -58,6 +60,10 @@ class Connection:
         self._attribution = Attribution(self._waiting.values(), private=private)
         self._background = Background()
         self.link = connect(self)
+
+    @property
+    def caller(self) -> Caller | None:
+        return self._keeper.caller
 
     @property
     def capabilities(self) -> Json:

@@ -38,8 +38,7 @@ class Fleet:
     async def open(self, server: Server, client: Client) -> Live:
         key = self._key(server, client)
         slot = self._slots.get(key) or self._add(key, server, client)
-        live = slot.live or await slot.open()
-        slot.used = time.monotonic()
+        live = await slot.open(client.caller)
         if live.connection.stateless != key[2]:
             # It speaks only the other generation, so from now on both kinds of client meet there.
             server.stateless = live.connection.stateless

@@ -224,7 +224,11 @@ class Gateway:
             exchange.client.require_extension(revisions.TASKS_EXTENSION)
         task_id = _subject(exchange)
         task = self._tasks.of(exchange.caller, exchange.client, task_id)
-        return await self._forward(exchange, await task.slot.open(), task_id)
+        request, caller = exchange.request, exchange.caller
+        call = Call(
+            caller, task.call.server, request.method, task_id, request.params, origin=task.call
+        )
+        return await self._courier.carry(exchange, await task.slot.open(caller), call)
 
     async def _extra(self, exchange: Exchange) -> Json:
         method = exchange.request.method

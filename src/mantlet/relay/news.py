@@ -37,6 +37,7 @@ class News:
         self._queue: asyncio.Queue[tuple[Slot, Notification]] = asyncio.Queue(_QUEUED)
         self._background = Background()
         self._background.spawn(self._deliver_in_order())
+        pipeline.on_change.append(self.announce_lists)
 
     def add(self, listener: Listener) -> None:
         self._listeners.add(listener)
@@ -46,13 +47,21 @@ class News:
         for topic in list(listener.topics):
             listener.unwatch(topic)
 
+    def announce_lists(self) -> None:
+        """Our own rules have changed, and with them what a caller is shown."""
+        for method, capability in revisions.LIST_CHANGES.items():
+            for listener in self._listeners:
+                if capability in listener.lists:
+                    listener.send(Notification(method, _tagged({}, listener.tag)))
+
     def close(self) -> None:
         self._background.cancel()
 
     # Slots call these.
 
     def greeted(self, slot: Slot, greeting: Json) -> None:
-        self._pipeline.introduce(slot.server.name, str(server_info(greeting).get("name")))
+        rules = self._pipeline.judge.servers[slot.server.name]
+        rules.recognise(str(server_info(greeting).get("name")))
 
     def noticed(self, slot: Slot, notification: Notification) -> None:
         if not self._queue.full():
@@ -116,7 +125,8 @@ class News:
         return [(listener.client, listener.send, listener.tag) for listener in listeners]
 
     async def _release(self, slot: Slot, caller: Caller, method: str, params: Json) -> Json:
-        call = Call(caller, slot.server.name, method, "", {})
+        task = self._tasks.at(slot, related_task(params) or params.get("taskId"))
+        call = Call(caller, slot.server.name, method, "", {}, origin=task.call if task else None)
         return await self._pipeline.release(call, params, "interim")
 
 

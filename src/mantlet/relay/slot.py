@@ -8,7 +8,7 @@ from functools import partial
 from typing import Protocol
 
 from mantlet.config.settings import ServerSettings
-from mantlet.model import Json
+from mantlet.model import Caller, Json
 from mantlet.relay.background import Background
 from mantlet.relay.catalog import SEPARATOR, Catalog
 from mantlet.relay.client import Session
@@ -88,6 +88,7 @@ class Slot:
         """The one session behind a private connection. The server may address it at any time."""
         self.topics: dict[Topic, int] = {}
         """What clients watch here, and how many of them."""
+        self.caller: Caller | None = None
         self.live: Live | None = None
         self.used = time.monotonic()
         self.opening_since: float | None = None
@@ -103,7 +104,8 @@ class Slot:
         self._background = Background()
         self._stopping = Background()
 
-    async def open(self) -> Live:
+    async def open(self, caller: Caller | None = None) -> Live:
+        self.caller = caller or self.caller
         self.used = time.monotonic()
         if self.live is not None:
             return self.live

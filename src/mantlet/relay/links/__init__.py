@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from mantlet.model import Call, Refused
+from mantlet.model import Call, Caller, Refused
 from mantlet.wire import jsonrpc, strict
 from mantlet.wire.framing import Oversized
 from mantlet.wire.jsonrpc import Id, Message
@@ -26,6 +26,10 @@ class SessionEnded(ServerFailure):
 
 
 class Receiver(Protocol):
+    @property
+    def caller(self) -> Caller | None:
+        """The latest caller on this connection, for traffic that belongs to no call."""
+
     def received(self, message: Message, related: Id | None = None) -> None:
         """`related` is our request on whose stream the message came, where the link knows."""
 

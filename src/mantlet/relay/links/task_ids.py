@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from mantlet.model import Call, Json
+from mantlet.model import Call, Caller, Json
 from mantlet.relay.links import LinkFactory, Receiver
 from mantlet.wire import revisions
 from mantlet.wire.jsonrpc import (
@@ -28,6 +28,10 @@ class PrefixedTasks:
         self.failed, self.lost = receiver.failed, receiver.lost
         self._link = link = connect(self)
         self.cancel, self.opened, self.close = link.cancel, link.opened, link.close
+
+    @property
+    def caller(self) -> Caller | None:
+        return self._receiver.caller
 
     def send(self, message: Message, call: Call | None = None) -> None:
         def own(task_id: str) -> str:

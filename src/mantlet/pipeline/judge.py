@@ -1,0 +1,92 @@
+"""The checks that depend on the call alone: its schema, its guards and the policy."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from mantlet.config import Config
+from mantlet.config.settings import Mode
+from mantlet.model import Call, Held, Refused, Resource
+from mantlet.pipeline.arguments import GuardedArgument
+from mantlet.pipeline.servers import ServerRules
+from mantlet.wire import strict
+
+if TYPE_CHECKING:
+    from mantlet.policy import Policy
+    from mantlet.records import Records
+
+_INLINE_BYTES = 4096
+"""Larger arguments are parsed in a thread, so that other calls go on meanwhile."""
+_NEVER_RELAXED = ("wire.", "path.protected")
+
+
+class Judge:
+    def __init__(self, config: Config, policy: "Policy | None", records: "Records | None") -> None:
+        self.servers = {name: ServerRules(name, config) for name in config.settings.servers}
+        self.policy = policy
+        """Replaced when its file changes."""
+        self._records = records
+
+    def mode(self, call: Call) -> Mode:
+        return self.servers[call.server].mode if call.server in self.servers else "enforce"
+
+    async def check(self, call: Call, *, approved: bool = False, schema: bool = True) -> None:
+        server = self.servers[call.server]
+        if call.method == "tools/call":
+            tool = server.tool(call)
+            if schema:
+                self.heed(call, tool.check_schema)
+            await self._guard(call, tool.arguments)
+        elif call.method == "prompts/get":
+            await self._guard(call, server.prompt(call))
+        if self._records is not None:
+            await self.look_up(call, call.resources)
+        self._authorize(call, approved)
+
+    async def look_up(self, call: Call, resources: list[Resource]) -> None:
+        """Fetch the attributes of the records among `resources`. A failure is never relaxed."""
+        names = {it.name for it in resources if it.kind == "record"} - call.attributes.keys()
+        if names:
+            if self._records is None:
+                raise LookupError("the config has no [records]")
+            call.attributes |= await self._records.look_up(sorted(names))
+
+    def extend(self, call: Call, resources: list[Resource]) -> None:
+        """An admitted call is about to touch more than it showed, as by a redirect."""
+        probe = replace(call, resources=resources)
+        call.resources += [it for it in resources if it not in call.resources]
+        self._authorize(probe, approved=False)
+
+    def permits(self, call: Call, resource: Resource) -> bool:
+        """Whether the caller may be shown that a resource exists."""
+        try:
+            self._authorize(replace(call, resources=[resource], findings=[], permits=[]), False)
+        except Refused as refused:
+            return isinstance(refused, Held)
+        return True
+
+    def heed(self, call: Call, check: Callable[[Call], None]) -> None:
+        """Run a check whose objection report mode only notes. An error is never only noted."""
+        try:
+            check(call)
+        except Refused as refused:
+            if self.mode(call) == "enforce" or refused.rule.startswith(_NEVER_RELAXED):
+                raise
+            call.findings.append(refused.finding)
+
+    def _authorize(self, call: Call, approved: bool) -> None:
+        if (policy := self.policy) is not None:
+            call.policy = policy.version
+            self.heed(call, lambda call: policy.authorize(call, approved=approved))
+
+    async def _guard(self, call: Call, arguments: list[GuardedArgument]) -> None:
+        def check() -> None:
+            for argument in arguments:
+                self.heed(call, argument.check)
+
+        if arguments and len(strict.dumps(call.arguments)) > _INLINE_BYTES:
+            await asyncio.to_thread(check)
+        else:
+            check()
