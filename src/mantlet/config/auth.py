@@ -1,17 +1,103 @@
 """The `[auth]` table: whose tokens `mantlet serve` accepts."""
 
-from typing import Literal
+import re
+from ipaddress import ip_address
+from typing import Annotated, ClassVar, Literal, get_args
+from urllib.parse import urlsplit
 
+from msgspec import Meta
+from msgspec.structs import replace
+
+from mantlet.config.expansion import existing, expand
+from mantlet.config.mistakes import Mistake
 from mantlet.config.section import Section
+
+Algorithm = Literal[
+    "RS256", "RS384", "RS512", "PS256", "PS384", "PS512",
+    "ES256", "ES384", "ES512", "EdDSA", "Ed25519",
+]  # fmt: skip
+"""Asymmetric only: whoever can verify a token must not be able to make one."""
+
+Claim = str | tuple[str, ...]
+"""A claim's name, a dotted path to a nested one, or the steps of that path as a list."""
+
+# Scopes and the resource are quoted in WWW-Authenticate, so neither admits a quote or a space.
+_SCOPE = re.compile(r"[\x21\x23-\x5b\x5d-\x7e]+")
+_URL = re.compile(r"(?ai)https?://([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?(/[\w.~%!$&'()*+,;=:@/-]*)?")
 
 
 class AuthSettings(Section, frozen=True, kw_only=True):
     issuer: str
     audience: str
+    resource: str | None = None
+    """The endpoint's public URL. By default `audience`."""
     jwks_file: str | None = None
-    teams_claim: str = "groups"
+    """The issuer's public keys. By default they are discovered from `issuer`."""
+    algorithms: tuple[Algorithm, ...] = get_args(Algorithm)
+    leeway_seconds: Annotated[float, Meta(ge=0, le=300)] = 5
+    subject_claim: Claim = "sub"
+    teams_claim: Claim = "groups"
+    scopes_claim: Claim | None = None
+    """By default `scope`, or else `scp`."""
+    required_scopes: tuple[str, ...] = ()
     dpop: Literal["allowed", "required"] = "allowed"
+
+    hints: ClassVar[dict[str, str]] = {
+        "jwks_uri": "Remove it: the keys are discovered from issuer, or read from jwks_file.",
+        "secret": "Tokens signed with a shared secret are not accepted. Use the issuer's keys.",
+    }
 
 
 def resolve(auth: AuthSettings, folder: str) -> AuthSettings:
+    file, resource = auth.jwks_file, auth.resource
+    auth = replace(
+        auth,
+        issuer=expand(auth.issuer, ("auth", "issuer")),
+        audience=expand(auth.audience, ("auth", "audience")),
+        resource=resource and expand(resource, ("auth", "resource")),
+        jwks_file=None if file is None else existing("file", file, folder, ("auth", "jwks_file")),
+    )
+    for word in auth.__struct_fields__:
+        if word != "required_scopes" and getattr(auth, word) in ("", ()):
+            raise Mistake(("auth", word), "empty. Give it a value.")
+    if file is None and not (_is_url(auth.issuer) and is_safe_to_fetch(auth.issuer)):
+        raise Mistake(
+            ("auth", "issuer"),
+            "keys are discovered only from an https:// URL with no user, query or fragment "
+            "(http:// on loopback). Mend it, or name a jwks_file.",
+        )
+    if not _is_url(auth.resource or auth.audience):
+        raise Mistake(
+            ("auth", "resource" if resource else "audience"),
+            "clients need the endpoint's public URL, with no user, query or fragment. "
+            'Set resource = "https://HOST/mcp".',
+        )
+    for n, scope in enumerate(auth.required_scopes):
+        if not _SCOPE.fullmatch(scope):
+            raise Mistake(
+                ("auth", "required_scopes", n),
+                "not a scope. List each by itself, in ASCII with no space, quote or backslash.",
+            )
     return auth
+
+
+def is_safe_to_fetch(url: str) -> bool:
+    """Whether nobody on the way can change the answer: TLS, or no network at all."""
+    if not _is_url(url.partition("?")[0]):
+        return False
+    parts = urlsplit(url)
+    return parts.scheme == "https" or is_loopback(parts.hostname or "")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _is_url(text: str) -> bool:
+    try:
+        return bool(_URL.fullmatch(text)) and urlsplit(text).port != 0
+    except ValueError:
+        return False

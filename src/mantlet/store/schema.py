@@ -16,4 +16,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (chain, seq)
         )""",
     ),
+    (
+        # DPoP proofs that have been used. `id` is a digest; `expires` is in Unix seconds.
+        "CREATE TABLE dpop_proofs (id TEXT NOT NULL PRIMARY KEY, expires BIGINT NOT NULL)",
+        "CREATE INDEX dpop_proofs_by_expiry ON dpop_proofs (expires)",
+    ),
 )

@@ -1,0 +1,95 @@
+"""From the claims of a token whose signature is good, to a caller."""
+
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Meta, Struct
+
+from mantlet.config.auth import AuthSettings, Claim
+from mantlet.model import Caller, Json, Refused, Token
+
+
+class Grant(Struct, frozen=True):
+    caller: Caller
+    until: float
+    """When it stops being accepted, leeway included."""
+    thumbprint: str | None
+    """Of the DPoP key that the token is bound to."""
+
+
+class _Confirmation(Struct):
+    # Required: a token bound in a way that we cannot check must not pass as an unbound one.
+    jkt: Annotated[str, Meta(min_length=1)]
+
+
+class _Registered(Struct):
+    iss: str
+    aud: str | list[str]
+    sub: Annotated[str, Meta(min_length=1)]
+    exp: float
+    nbf: float = 0
+    cnf: _Confirmation | None = None
+
+
+def grant(text: str, claims: Json, settings: AuthSettings, now: float) -> Grant:
+    try:
+        token = msgspec.convert(claims, _Registered)
+    except msgspec.ValidationError as error:
+        raise invalid("needs iss, aud, sub and exp, and any cnf needs jkt", str(error)) from None
+    if token.iss != settings.issuer:
+        raise Refused("auth.wrong_issuer", "the token is from another issuer. Sign in again.")
+    if settings.audience not in ([token.aud] if isinstance(token.aud, str) else token.aud):
+        raise Refused("auth.wrong_audience", "the token is for another resource. Get one for this.")
+    until = token.exp + settings.leeway_seconds
+    if now >= until:
+        raise Refused("auth.expired", "the token has expired. Get a new one.")
+    if now < token.nbf - settings.leeway_seconds:
+        raise Refused("auth.invalid_token", "the token is not valid yet. Check the clocks.")
+    subject = _find(claims, settings.subject_claim)
+    if not subject or not isinstance(subject, str):
+        raise invalid("names no subject", f"subject_claim {settings.subject_claim!r} is not text")
+    scopes = _names(claims, settings.scopes_claim or ("scope" if "scope" in claims else "scp"))
+    client = _text(claims, "client_id") or _text(claims, "azp")
+    caller = Caller(
+        _id(token.iss, token.sub, subject),
+        subject,
+        teams=_names(claims, settings.teams_claim),
+        scopes=frozenset(word for entry in scopes for word in entry.split(" ") if word),
+        token=Token(text, token.exp, client, _text(claims, ("act", "sub"))),
+    )
+    return Grant(caller, until, token.cnf.jkt if token.cnf else None)
+
+
+def invalid(problem: str, detail: str = "") -> Refused:
+    return Refused("auth.invalid_token", f"the token {problem}. Get a new one.", detail)
+
+
+def _id(issuer: str, sub: str, subject: str) -> str:
+    # `sub` stays in the id, so that two accounts with one e-mail address share no state.
+    parts = dict.fromkeys((subject, sub))
+    return "#".join((f"oauth:{issuer}", *(quote(part, safe="@:|") for part in parts)))
+
+
+def _find(claims: Json, claim: Claim) -> Any:
+    if isinstance(claim, str):
+        # A whole name comes first, since names such as "https://example.com/teams" hold dots.
+        claim = (claim,) if claim in claims else tuple(claim.split("."))
+    value: Any = claims
+    for step in claim:
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def _text(claims: Json, claim: Claim) -> str:
+    value = _find(claims, claim)
+    return value if isinstance(value, str) else ""
+
+
+def _names(claims: Json, claim: Claim) -> frozenset[str]:
+    value = _find(claims, claim)
+    names = [] if value is None else value if isinstance(value, list) else [value]
+    # Skipping an unreadable team would lift every `forbid` that names it.
+    if not all(isinstance(name, str) for name in names):
+        raise invalid("has unreadable teams or scopes", f"{claim!r} is not text or a list of texts")
+    return frozenset(name for name in names if name)

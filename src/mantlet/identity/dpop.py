@@ -1,0 +1,130 @@
+"""Proofs that a request comes from the holder of a token's key: RFC 9449, section 4.3."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Collection, Mapping
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import msgspec
+from joserfc.util import urlsafe_b64encode
+
+from mantlet.config.auth import is_loopback
+from mantlet.identity.jose import Signed, Unreadable, public_key
+from mantlet.model import Refused
+from mantlet.store import Store, StoreError, Transaction
+
+log = logging.getLogger("mantlet")
+
+WINDOW_SECONDS = 60
+"""How far a proof's `iat` may be from our clock, either way."""
+KEEP_SECONDS = 300
+"""How long a used proof outlives its window, for slow writes and for other gateways' clocks."""
+SWEEP_SECONDS = 10
+
+_PORTS = {"http": 80, "https": 443}
+_Target = tuple[str, str, int, str]
+
+
+class _Proof(msgspec.Struct):
+    jti: Annotated[str, msgspec.Meta(min_length=1)]
+    htm: str
+    htu: str
+    iat: float
+    ath: str
+
+
+class Proofs:
+    def __init__(self, url: str, algorithms: Collection[str], store: Store) -> None:
+        self._public = _target(url)
+        self._algorithms = algorithms
+        self._store = store
+        self._sweep_at = 0.0
+
+    async def consume(
+        self, method: str, headers: Mapping[str, str], token: str, thumbprint: str
+    ) -> None:
+        """Accept the request's proof, once, or raise `Refused`."""
+        proof = self._read(headers.get("dpop"), thumbprint)
+        now = time.time()
+        if proof.htm != method:
+            raise _invalid("is for another HTTP method")
+        if not self._is_here(_target(proof.htu), headers.get("host", "")):
+            raise _invalid("is for another URL")
+        if abs(now - proof.iat) > WINDOW_SECONDS:
+            raise _invalid(f"was not made within {WINDOW_SECONDS} seconds of now")
+        if proof.ath != _digest(token):
+            raise _invalid("is for another token")
+        # Scoped to the key, so that nobody can use up another client's ids.
+        await self._spend(_digest(f"{thumbprint}.{proof.jti}"), proof.iat, now)
+
+    def _read(self, text: str | None, thumbprint: str) -> _Proof:
+        if not text:
+            raise _invalid("is missing")
+        try:
+            signed = Signed(text, self._algorithms)
+        except Unreadable as error:
+            raise _invalid(str(error)) from None
+        if signed.type != "dpop+jwt":
+            raise _invalid("does not have the typ dpop+jwt")
+        key = public_key(signed.header.get("jwk"))
+        if key is None:
+            raise _invalid("needs a jwk that is a public key and nothing more")
+        if key.thumbprint() != thumbprint or not signed.is_signed_by(key):
+            raise _invalid("is not signed by the key that the token is bound to")
+        try:
+            return msgspec.convert(signed.claims, _Proof)
+        except msgspec.ValidationError:
+            raise _invalid("needs jti, htm, htu, iat and ath") from None
+
+    def _is_here(self, target: _Target | None, host: str) -> bool:
+        if target is None:
+            return False
+        return target == self._public or (
+            is_loopback(target[1]) and target == _target(f"http://{host}/mcp")
+        )
+
+    async def _spend(self, name: str, made: float, now: float) -> None:
+        if sweep := now >= self._sweep_at:
+            self._sweep_at = now + SWEEP_SECONDS
+
+        def insert(tx: Transaction) -> bool:
+            if sweep:
+                tx.execute("DELETE FROM dpop_proofs WHERE expires < ?", (int(now),))
+            return bool(
+                tx.execute(
+                    "INSERT INTO dpop_proofs (id, expires) VALUES (?, ?) "
+                    "ON CONFLICT (id) DO NOTHING RETURNING id",
+                    (name, int(made) + WINDOW_SECONDS + KEEP_SECONDS),
+                )
+            )
+
+        try:
+            first = await self._store.write(insert)
+        except StoreError as error:
+            log.warning("cannot record a DPoP proof: %s", error)
+            raise Refused(
+                "auth.unavailable", "proofs cannot be checked at present. Try again.", str(error)
+            ) from None
+        if not first:
+            raise Refused("auth.replayed_proof", "the DPoP proof was used before. Make a new one.")
+
+
+def _target(url: str) -> _Target | None:
+    """What two spellings of one URL have in common. The query and fragment do not count."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in _PORTS or not parts.hostname or "@" in parts.netloc:
+            return None
+        return parts.scheme, parts.hostname, parts.port or _PORTS[parts.scheme], parts.path or "/"
+    except ValueError:
+        return None
+
+
+def _digest(text: str) -> str:
+    return urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).decode()
+
+
+def _invalid(problem: str) -> Refused:
+    return Refused("auth.invalid_proof", f"the DPoP proof {problem}. Send a new one.")
