@@ -101,11 +101,6 @@ def test_a_verdict_is_not_reused_for_a_caller_who_lost_a_team():
     assert refusal(policy, call(Caller("1", "sales-user", "editor"))) is not None
 
 
-def test_only_tool_calls_are_judged():
-    assert refusal(Policy("", "p"), call(method="prompts/get")) is None
-    assert refusal(Policy("", "p"), call()).rule == "policy.not_permitted"
-
-
 RULES = st.builds(
     "{} (principal{}, action, resource{}) when {{ {} }};".format,
     st.sampled_from(["permit", "permit", "forbid"]),

@@ -1,48 +1,69 @@
-"""Asks Cedar whether a caller may touch a resource. An error in any rule denies."""
+"""Decides whether a caller may make a call, and touch all that the call touches."""
 
 import hashlib
 import os
-from functools import lru_cache
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Self
 
-import cedarpy
 from msgspec import Struct
+from msgspec.structs import replace
 
+from mantlet.config.records import RecordSettings
 from mantlet.config.text import read_text
-from mantlet.model import Call, Caller, Finding, Held, Refused, Resource
-from mantlet.policy import entities, rules
+from mantlet.model import Call, Caller, Finding, Held, Json, Outcome, Refused, Resource
+from mantlet.policy import rules
+from mantlet.policy.entities import Asker
+from mantlet.policy.evaluator import Answer, Evaluator
+from mantlet.policy.methods import Offer, offered, subject_of
+from mantlet.policy.questions import Questions
 
-CACHED_VERDICTS = 16384
-CACHED_NAME_LENGTH = 1024
-"""A caller chooses some of the names in a question, so long ones stay out of the cache."""
+_NO_RECORDS: Mapping[str, RecordSettings] = MappingProxyType({})
 
 # What the model is told. A rule's name and text are for the operator only.
 _DENIED = "the policy does not let you {action} {name}. Ask the operator if you need it."
 _MESSAGES = {
-    "policy.not_permitted": _DENIED,
-    "policy.forbidden": _DENIED,
-    "policy.needs_approval": "the policy lets you {action} {name} only with a person's approval.",
-    "policy.error": "the policy could not be evaluated. Ask the operator to mend it.",
+    "not_permitted": _DENIED,
+    "forbidden": _DENIED,
+    "needs_approval": "the policy lets you {action} {name} only with a person's approval.",
+    "error": "the policy could not be evaluated. Ask the operator to mend it.",
+}
+_NO_RECORD = "there is no such {kind} that you may {action}. Check the id, or ask the operator."
+# By kind, for a denial that comes from something that the resource holds.
+_WITHIN = {
+    "column": "the policy does not let you {action} all of {name}. Name the columns that you need.",
+    "file": "the policy does not let you {action} all that {name} may hold. Name a path inside it.",
 }
 
 
-class _Verdict(Struct, frozen=True):
-    permits: tuple[str, ...] = ()
-    objection: Finding | None = None
+class Verdict(Struct, frozen=True):
+    outcome: Outcome
+    rules: tuple[str, ...] = ()
+    """The names of the rules that decided. For a hold, those that would permit once approved."""
+    places: tuple[tuple[str, int], ...] = ()
+    """The file and line of each of `rules`."""
+    finding: Finding | None = None
+    """Unless the outcome is "allow"."""
 
 
 class Policy:
-    """A validated policy. It never changes, so neither do its verdicts."""
+    """A validated policy. It never changes."""
 
-    def __init__(self, text: str, file: str) -> None:
+    def __init__(
+        self, text: str, file: str, records: Mapping[str, RecordSettings] = _NO_RECORDS
+    ) -> None:
         self.version = hashlib.sha256(text.encode()).hexdigest()[:12]
-        self._rules = rules.parse(text, file)
-        self._remembered = lru_cache(CACHED_VERDICTS)(self._decide)
+        self._file = file
+        self._rules = rules.parse(text, file, records)
+        self._questions = Questions(self._rules, dict(records))
+        self._evaluator = Evaluator(self._rules)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(
+        cls, path: str | os.PathLike[str], records: Mapping[str, RecordSettings] = _NO_RECORDS
+    ) -> Self:
         file = os.fspath(path)
-        return cls(read_text(file), file)
+        return cls(read_text(file), file, records)
 
     @property
     def rule_count(self) -> int:
@@ -52,71 +73,96 @@ class Policy:
         """The ids that the rules spell out for one entity type, such as "Tool"."""
         return {name for found, name in self._rules.entities if found == kind}
 
-    def authorize(self, call: Call, *, approved: bool = False) -> None:
-        """Adds the permitting rules to `call.permits`, or raises `Refused` or `Held`."""
-        if call.method != "tools/call":
-            return
-        verdict = self._verdict(call.caller, entities.tool(call.server, call.name), approved)
-        if found := verdict.objection:
-            refusal = Held if found.rule == "policy.needs_approval" else Refused
-            raise refusal(found.rule, found.message, found.detail)
-        for name in verdict.permits:
-            if name not in call.permits:
-                call.permits.append(name)
+    def authorize(self, call: Call, *, approved: bool = False, shallow: bool = False) -> None:
+        """Adds the permitting rules to `call.permits`, or raises `Refused` or `Held`.
+
+        `shallow` vouches that the call only lists the folders that it reads, or has each file in
+        them judged. Otherwise a folder stands for all that it may hold.
+        """
+        asker, subject = Asker.of(call.caller, approved), subject_of(call)
+        permits = dict.fromkeys(call.permits)
+        held = None
+        for resource in [subject, *call.resources] if subject else call.resources:
+            verdict = self._verdict(asker, resource, call.attributes.get(resource.name), shallow)
+            if (found := verdict.finding) is None:
+                permits.update(dict.fromkeys(verdict.rules))
+            elif verdict.outcome == "deny":
+                raise Refused(found.rule, found.message, found.detail)
+            else:
+                held = held or found
+        if held:
+            raise Held(held.rule, held.message, held.detail)
+        call.permits[:] = permits
+
+    def verdict(
+        self,
+        caller: Caller,
+        resource: Resource,
+        *,
+        attributes: Json | None = None,
+        approved: bool = False,
+        shallow: bool = False,
+    ) -> Verdict:
+        """The decision on one resource. A record without `attributes` does not exist."""
+        return self._verdict(Asker.of(caller, approved), resource, attributes, shallow)
+
+    def could_see(self, caller: Caller, server: str, kind: Offer, name: str) -> bool:
+        """Whether a list shows it: the caller may use it, with approval or without."""
+        return self.verdict(caller, offered(server, kind, name)).outcome != "deny"
 
     def could_call(self, caller: Caller, server: str, tool: str) -> bool:
-        """Whether some context would allow the call.
+        return self.could_see(caller, server, "tool", tool)
 
-        The context is one flag, so trying both values is exact. Cedar's partial evaluation is
-        not, and takes ids only as Cedar text.
-        """
-        if not self._rules.reads_names and ("Tool", f"{server}/{tool}") not in self._rules.entities:
-            # No rule can tell this tool from the server's other unmentioned ones, so one
-            # stand-in answers for them all.
-            stand_in = "?"
-            while ("Tool", f"{server}/{stand_in}") in self._rules.entities:
-                stand_in += "?"
-            tool = stand_in
-        found = self._verdict(caller, entities.tool(server, tool), False).objection
-        return found is None or found.rule == "policy.needs_approval"
+    def _verdict(
+        self, asker: Asker, resource: Resource, attributes: Json | None, shallow: bool
+    ) -> Verdict:
+        answer, within = self._answer(asker, resource, attributes, shallow)
+        if answer.effect == "permitted":
+            return self._conclude("allow", answer)
+        detail = self._detail(answer)
+        if answer.effect != "error" and not asker.approved and self._rules.reads_context:
+            then, _ = self._answer(replace(asker, approved=True), resource, attributes, shallow)
+            if then.effect == "permitted":
+                return self._conclude("hold", then, _finding("needs_approval", resource, detail))
+        return self._conclude("deny", answer, _finding(answer.effect, resource, detail, within))
 
-    def _verdict(self, caller: Caller, resource: Resource, approved: bool) -> _Verdict:
-        if len(caller.client) + len(resource.name) > CACHED_NAME_LENGTH:
-            return self._decide(caller, resource, approved)
-        return self._remembered(caller, resource, approved)
-
-    def _decide(self, caller: Caller, resource: Resource, approved: bool) -> _Verdict:
-        verdict = self._evaluate(caller, resource, approved)
-        found = verdict.objection
-        if found is None or approved or found.rule == "policy.error":
-            return verdict
-        if self._rules.reads_context and self._evaluate(caller, resource, True).objection is None:
-            return _objection("policy.needs_approval", resource, found.detail)
-        return verdict
-
-    def _evaluate(self, caller: Caller, resource: Resource, approved: bool) -> _Verdict:
-        principal, touched = entities.of_caller(caller), entities.of_resource(resource)
-        request = {
-            "principal": principal["uid"],
-            "action": entities.uid("Action", resource.action),
-            "resource": touched[0]["uid"],
-            "context": {"approved": approved},
-        }
+    def _answer(
+        self, asker: Asker, resource: Resource, attributes: Json | None, shallow: bool
+    ) -> tuple[Answer, bool]:
+        """The first answer that denies, and whether it is about something inside the resource."""
+        permits: tuple[str, ...] = ()
         try:
-            answer = cedarpy.is_authorized(request, self._rules.parsed, [principal, *touched])
+            for it in self._questions.about(resource, attributes, shallow):
+                answer = self._evaluator.ask(asker, resource.action, it.entity, it.family)
+                if answer.effect == "permitted":
+                    permits += answer.rules
+                elif it.needs_permit or answer.effect != "not_permitted":
+                    return answer, it.within
         except ValueError as error:
-            return _objection("policy.error", resource, str(error))
-        # Cedar skips a rule that fails, and so would allow past a broken `forbid`.
-        if errors := answer.diagnostics.errors:
-            return _objection("policy.error", resource, self._rules.renamed("; ".join(errors)))
-        deciding = self._rules.named(answer.diagnostics.reasons)
-        if answer.allowed:
-            return _Verdict(permits=deciding)
-        if deciding:
-            return _objection("policy.forbidden", resource, f"forbidden by {', '.join(deciding)}")
-        return _objection("policy.not_permitted", resource, "no rule permits it")
+            return Answer("error", cause=str(error)), False
+        return Answer("permitted", permits), False
+
+    def _detail(self, answer: Answer) -> str:
+        if answer.effect == "forbidden":
+            names = (self._rules.names[rule] for rule in rules.in_order(answer.rules))
+            return f"forbidden by {', '.join(names)}"
+        return answer.cause or "no rule permits it"
+
+    def _conclude(
+        self, outcome: Outcome, answer: Answer, finding: Finding | None = None
+    ) -> Verdict:
+        deciding = rules.in_order(answer.rules)
+        names = tuple(self._rules.names[rule] for rule in deciding)
+        places = tuple((self._file, self._rules.lines[rule]) for rule in deciding)
+        return Verdict(outcome, names, places, finding)
 
 
-def _objection(rule: str, resource: Resource, detail: str) -> _Verdict:
-    message = _MESSAGES[rule].format(action=resource.action, name=resource.name)
-    return _Verdict(objection=Finding(rule, message, detail))
+def _finding(reason: str, resource: Resource, detail: str, within: bool = False) -> Finding:
+    action, name = resource.action, resource.name
+    if resource.kind == "record" and reason != "needs_approval":
+        # Missing, forbidden or failing, a record gets one answer: any other would show it exists.
+        message = _NO_RECORD.format(kind=name.partition("/")[0], action=action)
+        return Finding("policy.record", message, f"{name}: {detail}")
+    message = _WITHIN[resource.kind] if within and reason != "error" else _MESSAGES[reason]
+    verb = "connect to" if action == "connect" else action
+    return Finding(f"policy.{reason}", message.format(action=verb, name=name), detail)

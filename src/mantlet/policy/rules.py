@@ -2,16 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterator
-from functools import cache
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
 import cedarpy
 import msgspec
 from msgspec import Struct
 
-from mantlet.config.text import printable, read_text
-from mantlet.model import SetupError
+from mantlet.config.records import RecordSettings
+from mantlet.config.text import printable
+from mantlet.model import Json, SetupError
+from mantlet.policy import entities, schema
+from mantlet.policy.names import Pattern, nodes, patterns_in
 
 _STRING_OR_COMMENT = r'"(?:\\.|[^"\\])*"|//[^\n]*'
 _SYNTAX_REMEDY = 'A rule reads "permit (principal, action, resource) when { ... };".'
@@ -20,15 +21,18 @@ _SYNTAX_REMEDY = 'A rule reads "permit (principal, action, resource) when { ... 
 _REMEDIES = (
     (
         "attribute",
-        "A User has scopes and client, a resource has name, and the context has approved.",
+        "A User has scopes and client, a resource has name, a record has the attributes in its "
+        "[records] table, and the context has approved. Use `is` to say which type a rule is for.",
     ),
     (
         "entity type",
-        "Use User, Team, Server, Tool, Table, Column, Record, Folder, File, Host or Program.",
+        "Use User, Team, Server, Tool, Prompt, Resource, Table, Column, Folder, File, Host, "
+        "Program or a kind of record from the config.",
     ),
     (
         "action",
-        "A User may call a Tool, read or write data, connect to a Host and run a Program.",
+        "A User may call a Tool, read a Prompt or Resource, read or write data, connect to a Host "
+        "and run a Program. A resource is `in` a Server or Folder, never equal to one.",
     ),
     ("", "Make the rule agree with Mantlet's schema."),
 )
@@ -38,15 +42,18 @@ class Rules(Struct, frozen=True):
     parsed: cedarpy.PolicySet
     names: dict[str, str]
     """By Cedar's id for a rule: its `@id`, or else FILE:LINE."""
-    entities: frozenset[tuple[str, str]]
-    """The type and id of every entity that a rule spells out."""
-    reads_names: bool
+    lines: dict[str, int]
+    trees: Json
+    """Each rule in Cedar's JSON form."""
+    entities: frozenset[entities.Uid]
+    """Every entity that a rule spells out."""
+    patterns: tuple[Pattern, ...] | None
+    """All that the rules compare a name with, or None if they also use it in another way."""
     reads_context: bool
 
-    def named(self, rules: list[str]) -> tuple[str, ...]:
-        """The names of `rules`, in the order of the text."""
-        in_order = sorted(rules, key=lambda rule: int(rule.removeprefix("policy")))
-        return tuple(self.names[rule] for rule in in_order)
+    def quoted_in(self, message: str) -> tuple[str, ...]:
+        """The rules that one of Cedar's messages is about."""
+        return tuple(it for it in re.findall(r"`(policy\d+)`", message) if it in self.names)
 
     def renamed(self, message: str) -> str:
         """One of Cedar's messages, with our names for the rules in place of its ids."""
@@ -65,13 +72,17 @@ class _Statement(Struct, frozen=True):
         return self.line
 
 
-@cache
-def schema() -> cedarpy.Schema:
-    file = os.path.join(os.path.dirname(__file__), "schema.cedarschema")
-    return cedarpy.Schema.from_str(read_text(file))
+def in_order(rules: Iterable[str]) -> list[str]:
+    """Cedar's ids for some rules, once each and in the order of the text."""
+    return sorted(set(rules), key=lambda rule: int(rule.removeprefix("policy")))
 
 
-def parse(text: str, file: str) -> Rules:
+def compiled(trees: Json) -> cedarpy.PolicySet:
+    whole = {"staticPolicies": trees, "templates": {}, "templateLinks": []}
+    return cedarpy.PolicySet.from_json_str(msgspec.json.encode(whole).decode())
+
+
+def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
     # Cedar numbers the rules in the order of the text.
     statements = {f"policy{n}": statement for n, statement in enumerate(_statements(text))}
     try:
@@ -87,7 +98,7 @@ def parse(text: str, file: str) -> Rules:
 
     faults = [
         (statements[fault.policy_id], re.sub(r"^for policy `\w+`, ", "", fault.error))
-        for fault in cedarpy.validate_policies(text, schema()).errors
+        for fault in cedarpy.validate_policies(text, schema.build(records)).errors
     ]
     if faults:
         statement, cause = min(faults, key=lambda fault: fault[0].line)
@@ -103,17 +114,26 @@ def parse(text: str, file: str) -> Rules:
         if name:
             ids[name] = rule
     places = {rule: f"{os.path.basename(file)}:{s.line}" for rule, s in statements.items()}
-    nodes = [node for node in _nodes(trees) if isinstance(node, dict)]
+    spelt = [
+        node
+        for node in nodes(trees)
+        if isinstance(node.get("type"), str) and isinstance(node.get("id"), str)
+    ]
+    for node in spelt:
+        node["id"] = entities.canonical(node["type"], node["id"], os.path.dirname(file))
+    try:
+        parsed = compiled(trees)
+    except ValueError as error:
+        problem = f"a rule is nested too deeply ({error}). Split it, or use a set."
+        raise _mistake(file, 1, problem) from None
     return Rules(
         parsed,
         names=places | {rule: name for name, rule in ids.items()},
-        entities=frozenset(
-            (node["type"], node["id"])
-            for node in nodes
-            if isinstance(node.get("type"), str) and isinstance(node.get("id"), str)
-        ),
-        reads_names=any(node.get("attr") == "name" for node in nodes),
-        reads_context=any(node.get("Var") == "context" for node in nodes),
+        lines={rule: statement.line for rule, statement in statements.items()},
+        trees=trees,
+        entities=frozenset((node["type"], node["id"]) for node in spelt),
+        patterns=patterns_in(trees),
+        reads_context=any(node.get("Var") == "context" for node in nodes(trees)),
     )
 
 
@@ -148,14 +168,6 @@ def _syntax_error(text: str) -> str | None:
     except ValueError as error:
         return str(error)
     return None
-
-
-def _nodes(tree: Any) -> Iterator[Any]:
-    pending = [tree]
-    while pending:
-        yield (node := pending.pop())
-        if isinstance(node, dict | list):
-            pending.extend(node.values() if isinstance(node, dict) else node)
 
 
 def _mistake(file: str, line: int, problem: str) -> SetupError:

@@ -1,0 +1,120 @@
+"""What rules ask of `resource.name`, read from Cedar's JSON form of them.
+
+A star, or a folder, stands for names that nobody has listed. `worst_case` rewrites the rules so
+that Cedar can answer for all of those at once.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from mantlet.model import Json
+
+Pattern = tuple[str, ...]
+"""The literal pieces around a `like`'s wildcards. One piece is an exact name."""
+
+_NAME = {".": {"left": {"Var": "resource"}, "attr": "name"}}
+
+
+class Family(NamedTuple):
+    """Every name that starts with `prefix`."""
+
+    prefix: str
+    dotted: bool
+    """Whether the rest may hold a dot. A column's does only within quotes."""
+
+    def some_match(self, pattern: Pattern) -> bool:
+        dotted = self.dotted or any('"' in piece for piece in pattern)
+        # Some start of the pattern must match the prefix. The name can then supply the remainder.
+        for n, piece in enumerate(pattern):
+            for cut in range(len(piece) + 1):
+                remainder = piece[cut:] + "".join(pattern[n + 1 :])
+                start = (*pattern[:n], piece[:cut])
+                if (dotted or "." not in remainder) and matches(start, self.prefix):
+                    return True
+        return False
+
+    def all_match(self, pattern: Pattern) -> bool:
+        return len(pattern) > 1 and not pattern[-1] and matches(pattern, self.prefix)
+
+
+def matches(pattern: Pattern, name: str) -> bool:
+    if len(pattern) == 1:
+        return name == pattern[0]
+    at = len(pattern[0])
+    for piece in pattern[1:-1]:
+        if (at := name.find(piece, at)) < 0:
+            return False
+        at += len(piece)
+    return name.startswith(pattern[0]) and name.endswith(pattern[-1], at)
+
+
+def nodes(tree: Any) -> Iterator[Json]:
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict):
+            yield node
+            pending.extend(node.values())
+        elif isinstance(node, list):
+            pending.extend(node)
+
+
+def patterns_in(trees: Json) -> tuple[Pattern, ...] | None:
+    """All that the rules compare a name with, or None if they also use it in another way."""
+    tests = [test for node in nodes(trees) if (test := _test(node)) is not None]
+    if len(tests) != sum(map(_is_name, nodes(trees))):
+        return None
+    return tuple(sorted({pattern for test in tests for pattern in test}))
+
+
+def worst_case(trees: Json, family: Family) -> Json:
+    """The rules with each test of a name settled against the caller, if any member would be."""
+    settled = {}
+    for rule, tree in trees.items():
+        forbids = tree["effect"] == "forbid"
+        conditions = [
+            {**it, "body": _settle(it["body"], family, forbids == (it["kind"] == "when"))}
+            for it in tree["conditions"]
+        ]
+        settled[rule] = {**tree, "conditions": conditions}
+    return settled
+
+
+def _settle(node: Json, family: Family, worst: bool) -> Json:
+    if (test := _test(node)) is not None:
+        negated = "!=" in node
+        holds = family.some_match if worst != negated else family.all_match
+        return {"Value": any(map(holds, test)) != negated}
+    ((operator, operands),) = node.items()
+    if operator in ("&&", "||", "!"):
+        worst = worst != (operator == "!")
+        return {operator: {side: _settle(it, family, worst) for side, it in operands.items()}}
+    return {"Value": worst} if any(map(_is_name, nodes(node))) else node
+
+
+def _is_name(node: Json) -> bool:
+    return isinstance(access := node.get("."), dict) and access.get("attr") == "name"
+
+
+def _test(node: Json) -> list[Pattern] | None:
+    """The patterns that `node` compares the name with, if that is all it does."""
+    match node:
+        case {"like": {"left": left, "pattern": parts}} if left == _NAME:
+            pieces = [""]
+            for part in parts:
+                if part == "Wildcard":
+                    pieces.append("")
+                else:
+                    pieces[-1] += part["Literal"]
+            return [tuple(pieces)]
+        case {"==": {"left": left, "right": right}} | {"!=": {"left": left, "right": right}}:
+            if _NAME in (left, right):
+                return _literals([right if left == _NAME else left])
+        case {"contains": {"left": {"Set": items}, "right": right}} if right == _NAME:
+            return _literals(items)
+    return None
+
+
+def _literals(items: list[Json]) -> list[Pattern] | None:
+    values: list[Any] = [item.get("Value") for item in items]
+    return [(it,) for it in values] if all(isinstance(it, str) for it in values) else None
