@@ -30,6 +30,7 @@ def _files(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "Bui
 
 def _sql(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "BuiltinServer":
     from mantlet.builtin.sql import sql_server
+    from mantlet.builtin.sql_role import Role
 
     argument = _argument(settings, "query", "sql", SqlArgument)
     return sql_server(
@@ -40,6 +41,7 @@ def _sql(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "Built
         max_bytes=settings.max_bytes or 1024 * 1024,
         timeout_seconds=settings.timeout_seconds or TIMEOUT_SECONDS,
         may_read=pipeline.permits,
+        role=None if settings.role is None else Role(settings.role, argument.allow_functions),
     )
 
 

@@ -28,10 +28,20 @@ async def link_to(
     settings = config.settings.servers[name]
     limit = config.settings.limits.message_bytes
     if settings.url is not None:
+        from mantlet.identity.credentials import Credentials
         from mantlet.relay.links.http import HttpLink
 
+        credentials = None
+        if settings.oauth is not None:
+            credentials = Credentials(settings.oauth, settings.url)
+            stack.push_async_callback(credentials.close)
         return partial(
-            HttpLink, name=name, url=settings.url, credentials=settings.headers, limit=limit
+            HttpLink,
+            name=name,
+            url=settings.url,
+            configured=settings.headers,
+            credentials=credentials,
+            limit=limit,
         )
     if settings.builtin is not None:
         builtin = builtins.build(settings, config, pipeline)

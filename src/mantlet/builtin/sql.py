@@ -8,6 +8,7 @@ import sys
 from collections.abc import Awaitable, Callable
 
 from mantlet.builtin.server import BuiltinServer, Tool, failure, success
+from mantlet.builtin.sql_role import Role
 from mantlet.builtin.sql_rows import OUTPUT_SCHEMA, Database, Failed, Rows
 from mantlet.guards import SqlGuard
 from mantlet.model import Call, Json, Refused, Resource, SetupError
@@ -29,26 +30,31 @@ def sql_server(
     max_bytes: int,
     timeout_seconds: float,
     may_read: Callable[[Call, Resource], bool],
+    role: Role | None = None,
 ) -> BuiltinServer:
     """`database` is a postgresql:// URL, or the absolute path of an existing SQLite file."""
     opened: Database
     if database.startswith(("postgresql://", "postgres://")):
-        opened = _postgres(database, guard.default_schema, writes, timeout_seconds)
+        opened = _postgres(database, guard.default_schema, writes, timeout_seconds, role)
+    elif role is not None:
+        raise SetupError("Only PostgreSQL has roles. Remove the sql server's role.")
     else:
         from mantlet.builtin.sql_sqlite import Sqlite
 
         opened = Sqlite(database, writes=writes, max_bytes=max_bytes)
-    return _SqlServer(opened, guard, writes, max_rows, max_bytes, timeout_seconds, may_read)
+    return _SqlServer(opened, guard, writes, max_rows, max_bytes, timeout_seconds, may_read, role)
 
 
-def _postgres(url: str, schema: str, writes: bool, timeout_seconds: float) -> Database:
+def _postgres(
+    url: str, schema: str, writes: bool, timeout_seconds: float, role: Role | None
+) -> Database:
     try:
         from mantlet.builtin.sql_postgres import Postgres
     except ImportError:
         raise SetupError(
             "The sql server needs psycopg to reach PostgreSQL. Install mantlet[postgres]."
         ) from None
-    return Postgres(url, schema=schema, writes=writes, timeout_seconds=timeout_seconds)
+    return Postgres(url, schema=schema, writes=writes, timeout_seconds=timeout_seconds, role=role)
 
 
 class _SqlServer(BuiltinServer):
@@ -61,7 +67,9 @@ class _SqlServer(BuiltinServer):
         max_bytes: int,
         timeout_seconds: float,
         may_read: Callable[[Call, Resource], bool],
+        role: Role | None,
     ) -> None:
+        self._role = role
         self._database = database
         self._guard = guard
         self._max_rows = max_rows
@@ -120,8 +128,11 @@ class _SqlServer(BuiltinServer):
         )
 
     async def _query(self, call: Call) -> Rows:
+        sql = _text(call, "sql")
+        if self._role is not None:
+            self._role.check(sql)
         rows = Rows(self._max_rows, self._max_bytes)
-        await self._database.run(call, _text(call, "sql"), (), rows)
+        await self._database.run(call, sql, (), rows)
         return rows
 
     async def _list_tables(self, call: Call) -> Rows:

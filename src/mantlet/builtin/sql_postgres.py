@@ -13,6 +13,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.sql import SQL, Identifier
 
 from mantlet.builtin.sql_postgres_wire import stream
+from mantlet.builtin.sql_role import NO_ROLE, Role
 from mantlet.builtin.sql_rows import CONNECTIONS, Failed, Rows
 from mantlet.model import Call, SetupError
 
@@ -28,6 +29,13 @@ _SETTINGS = {
     "extra_float_digits": "3",
     "client_min_messages": "error",
 }
+# The name is looked up and not just set, because "none" would mean the role that logged in.
+_TAKE_ROLE = """
+    SELECT pg_catalog.set_config('role', rolname::text, true) FROM pg_catalog.pg_roles
+    WHERE rolname::text = %s::text AND NOT rolsuper AND NOT rolbypassrls AND rolname !~ '^pg_'::text
+      AND pg_catalog.pg_has_role(session_user, oid, 'MEMBER'::text)
+      AND NOT pg_catalog.pg_has_role(oid, session_user, 'MEMBER'::text)
+"""
 _CLEANUP_SECONDS = 5
 # libpq's messages quote the URL's parts, and in a mistyped URL any part may be the password.
 # So only these words of ours are ever shown.
@@ -68,7 +76,9 @@ class Postgres:
         ORDER BY attnum
     """
 
-    def __init__(self, url: str, *, schema: str, writes: bool, timeout_seconds: float) -> None:
+    def __init__(
+        self, url: str, *, schema: str, writes: bool, timeout_seconds: float, role: Role | None
+    ) -> None:
         try:
             conninfo_to_dict(url)
         except (psycopg.Error, UnicodeError):
@@ -78,6 +88,7 @@ class Postgres:
             ) from None
         self._url = url
         self._writes = writes
+        self._role = role
         self._settings = _SETTINGS | {
             # Unless it is named last, the schema of temporary tables is searched first.
             "search_path": f"{Identifier(schema).as_string()}, pg_temp",
@@ -134,12 +145,26 @@ class Postgres:
     async def _begin(self, connection: Connection, call: Call) -> None:
         """The one place where a caller's transaction is set up."""
         begin = SQL("BEGIN" if self._writes else "BEGIN READ ONLY")
+        values = self._settings | (self._role.settings(call.caller) if self._role else {})
         # As a query, this also takes the snapshot after which READ ONLY cannot be switched off.
         settings = SQL(", ").join(
             SQL("pg_catalog.set_config({}, {}, true)").format(name, value)
-            for name, value in self._settings.items()
+            for name, value in values.items()
         )
-        await connection.execute(SQL("{}; SELECT {}").format(begin, settings))
+        setup = SQL("{}; SELECT {}").format(begin, settings)
+        if self._role is None:
+            await connection.execute(setup)
+            return
+        name = self._role.name(call.caller)
+        await connection.execute(setup)
+        taken = await connection.execute(_TAKE_ROLE, [name])
+        if taken.rowcount != 1:
+            log.warning(
+                "The database role %r is missing, is not granted to the login role, "
+                "or has that role's rights or more.",
+                name,
+            )
+            raise Failed(NO_ROLE)
 
     async def _connect(self) -> Connection:
         try:

@@ -1,14 +1,86 @@
 """A server's `oauth` table: how Mantlet gets the token that it shows that server."""
 
-from typing import Literal
+import re
+from ipaddress import ip_address
+from typing import ClassVar, Literal
+from urllib.parse import urlsplit
 
-from mantlet.config.mistakes import Key
+from msgspec.structs import replace
+
+from mantlet.config.expansion import expand
+from mantlet.config.mistakes import Key, Mistake
 from mantlet.config.section import Section
+
+_SCOPE = r"[!#-\[\]-~]+"  # RFC 6749, section 3.3
+_ABSOLUTE_URI = r"[A-Za-z][A-Za-z0-9+.-]*:[!\"$-~]+"  # RFC 8707 allows no fragment
 
 
 class OAuthSettings(Section, frozen=True, kw_only=True):
     grant: Literal["client_credentials", "token_exchange"]
+    token_url: str
+    client_id: str
+    client_secret: str
+    scopes: tuple[str, ...] = ()
+    audience: str = ""
+    resource: str | None = None
+    """Without an `audience`, the server's URL by default. If empty, none is sent."""
+
+    hints: ClassVar[dict[str, str]] = {
+        "scope": 'Write scopes = ["one", "another"].',
+        "scopes": 'Write scopes = ["one", "another"].',
+    }
 
 
 def resolve(oauth: OAuthSettings, key: Key) -> OAuthSettings:
+    oauth = replace(
+        oauth,
+        token_url=_token_url(oauth.token_url, (*key, "token_url")),
+        client_id=_filled(oauth.client_id, (*key, "client_id")),
+        client_secret=_filled(oauth.client_secret, (*key, "client_secret")),
+        audience=oauth.audience and _filled(oauth.audience, (*key, "audience")),
+        resource=oauth.resource and _filled(oauth.resource, (*key, "resource")),
+    )
+    for n, scope in enumerate(oauth.scopes):
+        if not re.fullmatch(_SCOPE, scope):
+            raise Mistake((*key, "scopes", n), 'not one scope. Write ["one", "another"].')
+    if oauth.resource and not re.fullmatch(_ABSOLUTE_URI, oauth.resource):
+        raise Mistake(
+            (*key, "resource"), "not an absolute URI without a fragment. For a name, use audience."
+        )
+    if oauth.grant == "token_exchange" and oauth.resource == "" and not oauth.audience:
+        raise Mistake(
+            (*key, "resource"), "empty, so the token would be for no one server. Add an audience."
+        )
     return oauth
+
+
+def _filled(written: str, key: Key) -> str:
+    value = expand(written, key)
+    if not value or not value.isprintable():
+        raise Mistake(
+            key, "empty, or holds a line break or the like. Correct it, or the variable in it."
+        )
+    return value
+
+
+def _token_url(written: str, key: Key) -> str:
+    url = _filled(written, key)
+    try:
+        parts = urlsplit(url)
+        legal = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        legal = False
+    if not legal or re.search(r"[ \\#]", url):
+        raise Mistake(key, "not an https URL. Write it as https://HOST/PATH.")
+    if "@" in parts.netloc:
+        raise Mistake(key, "holds a user or a password. Use client_id and client_secret.")
+    if parts.scheme == "http" and not _is_loopback(str(parts.hostname)):
+        raise Mistake(key, "would send secrets in the clear. Use https, or a loopback address.")
+    return url
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import aiohttp
 
 from mantlet import __version__
+from mantlet.identity.credentials import Credentials, NoCredential
 from mantlet.model import Call, Refused
 from mantlet.relay.background import Background
 from mantlet.relay.links import (
@@ -30,20 +31,29 @@ _SESSION_ID = re.compile(r"[!-~]+")
 _SHORTEST_RETRY_SECONDS = 0.05
 _IDLE_SECONDS = 4  # Node and uvicorn hang up after 5, and a POST that crosses that is lost
 _NOTICE_SECONDS = 10
+_NO_CREDENTIAL_SECONDS = 10  # a stream that only listens must not hammer a token endpoint
 _NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
 
 
 class HttpLink:
     def __init__(
-        self, receiver: Receiver, *, name: str, url: str, credentials: Mapping[str, str], limit: int
+        self,
+        receiver: Receiver,
+        *,
+        name: str,
+        url: str,
+        configured: Mapping[str, str],
+        credentials: Credentials | None,
+        limit: int,
     ) -> None:
         self._receiver = receiver
         self._name = name
         self._url = url
+        self._credentials = credentials
         self._limit = limit
         self._headers = {
             "user-agent": f"mantlet/{__version__}",
-            **{header.lower(): value for header, value in credentials.items()},
+            **{header.lower(): value for header, value in configured.items()},
             "accept": f"application/json, {_STREAM}",
             "content-type": "application/json",
         }
@@ -79,13 +89,32 @@ class HttpLink:
         self._background.cancel()
         await self._background.wait()
         if headers.SESSION in self._headers:
-            with contextlib.suppress(*_NETWORK_ERRORS):
+            with contextlib.suppress(NoCredential, *_NETWORK_ERRORS):
                 async with asyncio.timeout(1), await self._open("DELETE", {}):
                     pass
         await self._http.close()
 
     async def _open(
-        self, method: str, extra: Mapping[str, str], message: Message | None = None
+        self,
+        method: str,
+        extra: Mapping[str, str],
+        message: Message | None = None,
+        call: Call | None = None,
+    ) -> aiohttp.ClientResponse:
+        """Send under the server's own credential, and renew that once if it is turned away."""
+        if self._credentials is None:
+            return await self._send(method, extra, message)
+        caller = call.caller if call else self._receiver.caller
+        token = await self._credentials.token(caller)
+        reply = await self._send(method, {**extra, "authorization": f"Bearer {token}"}, message)
+        if reply.status != 401:
+            return reply
+        reply.release()  # the server did not act on it, so it is safe to send again
+        token = await self._credentials.token(caller, rejected=token)
+        return await self._send(method, {**extra, "authorization": f"Bearer {token}"}, message)
+
+    async def _send(
+        self, method: str, extra: Mapping[str, str], message: Message | None
     ) -> aiohttp.ClientResponse:
         # A redirect is not followed: it would take the credential to a host that nobody named.
         return await self._http.request(
@@ -107,6 +136,8 @@ class HttpLink:
                 pass
         except _NETWORK_ERRORS as error:
             log.warning("%s: a message was not delivered (%s)", self._name, _cause(error))
+        except NoCredential as missing:
+            log.warning("%s: a message was not delivered, because %s.", self._name, missing)
 
     async def _request(self, request: Request, call: Call | None) -> None:
         try:
@@ -117,6 +148,9 @@ class HttpLink:
             self._receiver.lost(ended.cause)
         except ServerFailure as failure:
             self._receiver.failed(request.id, failure)
+        except NoCredential as missing:
+            cause = f"cannot be called, because {missing}"
+            self._receiver.failed(request.id, ServerFailure(self._name, cause))
         except Refused as refused:
             self._receiver.failed(request.id, unreadable(refused))
         except _NETWORK_ERRORS as error:
@@ -134,7 +168,7 @@ class HttpLink:
             tool = call.definition if call and request.method == "tools/call" else None
             extra = {headers.VERSION: revision, **headers.mirror(request, tool)}
         events = Events(self._limit)
-        async with await self._open("POST", extra, request) as reply:
+        async with await self._open("POST", extra, request, call) as reply:
             if reply.status == 404 and headers.SESSION in self._headers:
                 del self._headers[headers.SESSION]
                 raise SessionEnded(self._name, "ended our session")
@@ -151,7 +185,8 @@ class HttpLink:
         # The request's timeout ends this loop, by cancelling it.
         while events.last_id and not revision:
             await asyncio.sleep(max(_SHORTEST_RETRY_SECONDS, events.retry_seconds))
-            async with await self._open("GET", {"last-event-id": events.last_id}) as reply:
+            resume = {"last-event-id": events.last_id}
+            async with await self._open("GET", resume, call=call) as reply:
                 if not _is_stream(reply):
                     break
                 events = events.resumed()
@@ -161,8 +196,9 @@ class HttpLink:
 
     async def _read_answer(self, reply: aiohttp.ClientResponse, request: Request) -> Response:
         if reply.status in (401, 403):
+            where = "headers" if self._credentials is None else "oauth table"
             raise ServerFailure(
-                self._name, f"refused Mantlet's credential (HTTP {reply.status}). Check its headers"
+                self._name, f"refused Mantlet's credential (HTTP {reply.status}). Check its {where}"
             )
         if 300 <= reply.status < 400:
             raise ServerFailure(
@@ -208,7 +244,7 @@ class HttpLink:
         await self._after_handshake()
         while True:
             resume = {"last-event-id": events.last_id} if events.last_id else {}
-            with contextlib.suppress(Refused, *_NETWORK_ERRORS):
+            try:
                 async with await self._open("GET", resume) as reply:
                     if _is_stream(reply):
                         had_stream = True
@@ -218,6 +254,10 @@ class HttpLink:
                         if reply.status == 404 and had_stream and not self._running:
                             self._receiver.lost("ended our session")
                         return
+            except NoCredential:  # the caller's next request may bring a new token
+                await asyncio.sleep(_NO_CREDENTIAL_SECONDS)
+            except (Refused, *_NETWORK_ERRORS):
+                pass
             events = events.resumed()
             await asyncio.sleep(max(1, events.retry_seconds))
 

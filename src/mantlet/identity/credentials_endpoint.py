@@ -1,0 +1,128 @@
+"""One request to an OAuth token endpoint. No message repeats what was sent or what came back."""
+
+import base64
+import re
+from typing import NamedTuple
+from urllib.parse import quote, urlsplit
+
+import aiohttp
+import msgspec
+
+from mantlet import __version__
+from mantlet.config.credentials import OAuthSettings
+
+_GRANTS = {
+    "client_credentials": "client_credentials",
+    "token_exchange": "urn:ietf:params:oauth:grant-type:token-exchange",
+}
+_ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"  # noqa: S105
+_TIMEOUT_SECONDS = 10
+_ANSWER_BYTES = 256 * 1024
+_UNSTATED_SECONDS = 60
+_HEADER_SAFE = re.compile(r"[!-~]+")
+# An endpoint's own words may quote the request, so only these codes are ever shown.
+_REMEDIES = {
+    "invalid_client": "Check client_id and client_secret",
+    "unauthorized_client": "Allow this grant for the client, at the provider",
+    "unsupported_grant_type": "Check that the provider offers this grant",
+    "invalid_scope": "Check scopes",
+    "invalid_target": "Check audience and resource",
+    "invalid_grant": "Check that the provider accepts this caller for this server",
+    "access_denied": "Check that the provider accepts this caller for this server",
+    "invalid_request": "Check the provider's log",
+}
+
+
+class NoCredential(Exception):
+    """There is no token to show the server. The message is fit for the model to read."""
+
+
+class Issued(NamedTuple):
+    token: str
+    seconds: float
+
+
+class _Answer(msgspec.Struct):
+    access_token: str = ""
+    token_type: str = "bearer"  # noqa: S105
+    expires_in: float | None = None
+    error: str = ""
+
+
+class TokenEndpoint:
+    def __init__(self, settings: OAuthSettings, server_url: str) -> None:
+        self._url = settings.token_url
+        resource = settings.resource
+        if resource is None and not settings.audience:
+            resource = _without_secrets(server_url)
+        form = {
+            "grant_type": _GRANTS[settings.grant],
+            "scope": " ".join(settings.scopes),
+            "audience": settings.audience,
+            "resource": resource,
+        }
+        self._form = {name: value for name, value in form.items() if value}
+        # RFC 6749, section 2.3.1: each half is encoded before they are joined.
+        pair = f"{quote(settings.client_id, safe='')}:{quote(settings.client_secret, safe='')}"
+        self._headers = {
+            "authorization": f"Basic {base64.b64encode(pair.encode()).decode()}",
+            "accept": "application/json",
+            "user-agent": f"mantlet/{__version__}",
+        }
+
+    async def ask(self, subject_token: str | None) -> Issued:
+        form = dict(self._form)
+        if subject_token is not None:
+            form["subject_token"] = subject_token
+            form["subject_token_type"] = form["requested_token_type"] = _ACCESS_TOKEN
+        try:
+            issued = _read(*await self._post(form))
+        except TimeoutError:
+            raise _failure("did not answer in time. Check token_url") from None
+        except aiohttp.ClientSSLError:
+            raise _failure("could not set up TLS. Check its certificate") from None
+        except (aiohttp.ClientError, OSError, ValueError):
+            raise _failure("could not be reached. Check token_url") from None
+        if subject_token is not None and subject_token in issued.token:
+            raise _failure("handed back the caller's own token. Have it issue one for this server")
+        return issued
+
+    async def _post(self, form: dict[str, str]) -> tuple[int, bytes]:
+        # A redirect is not followed: it would take the secrets to a host that nobody named.
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT_SECONDS)) as http,
+            http.post(self._url, data=form, headers=self._headers, allow_redirects=False) as reply,
+        ):
+            body = bytearray()
+            async for chunk in reply.content.iter_any():
+                body += chunk
+                if len(body) > _ANSWER_BYTES:
+                    raise _failure("sent too long an answer. Check token_url")
+            return reply.status, bytes(body)
+
+
+def _read(status: int, body: bytes) -> Issued:
+    if 300 <= status < 400:
+        raise _failure("sent a redirect, which Mantlet does not follow. Give its final URL")
+    try:
+        # Not strict, because some providers write `expires_in` as a string.
+        answer = msgspec.json.decode(body, type=_Answer, strict=False)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        answer = _Answer()
+    if answer.error in _REMEDIES:
+        raise _failure(f"said {answer.error}. {_REMEDIES[answer.error]}")
+    if status != 200 or not _HEADER_SAFE.fullmatch(answer.access_token):
+        raise _failure(f"gave no usable token (HTTP {status}). Check token_url")
+    if answer.token_type.lower() != "bearer":
+        raise _failure("gave a token that is not a bearer token. Have it issue one")
+    seconds = _UNSTATED_SECONDS if answer.expires_in is None else answer.expires_in
+    return Issued(answer.access_token, seconds)
+
+
+def _failure(what: str) -> NoCredential:
+    return NoCredential(f"its token endpoint {what}")
+
+
+def _without_secrets(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

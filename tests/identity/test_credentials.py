@@ -1,0 +1,146 @@
+"""Getting and keeping a server's tokens, from a stand-in endpoint."""
+
+import asyncio
+import base64
+import itertools
+import secrets
+from types import SimpleNamespace
+
+import pytest
+
+from mantlet.config.credentials import OAuthSettings
+from mantlet.identity.credentials import Credentials, NoCredential
+from mantlet.model import Caller, Token
+from tests.support.token_endpoint import token_endpoint
+
+SECRET, OWN = secrets.token_hex(12), secrets.token_hex(12)
+
+
+@pytest.fixture
+def endpoint():
+    with token_endpoint() as server:
+        yield server
+
+
+@pytest.fixture
+def clock():
+    return SimpleNamespace(now=0)
+
+
+@pytest.fixture
+def build(endpoint, clock):
+    def credentials(grant="token_exchange", capacity=100, **more):
+        client = {"client_id": "a:b", "client_secret": f"{SECRET} +"}
+        settings = OAuthSettings(grant=grant, token_url=endpoint.url, **client, **more)
+        url = "https://user:pw@docs.example/mcp?key=1"
+        return Credentials(settings, url, capacity=capacity, clock=lambda: clock.now)
+
+    return credentials
+
+
+def caller(text=OWN, expires=10_000):
+    return Caller("sales-user", "sales-user", token=Token(text, expires))
+
+
+async def test_client_credentials_serve_everyone_and_name_no_caller(build, endpoint):
+    credentials = build("client_credentials", scopes=("a", "b"))
+    assert await credentials.token(caller()) == await credentials.token(None)
+    basic = base64.b64encode(f"a%3Ab:{SECRET}%20%2B".encode()).decode()
+    form = {
+        "grant_type": "client_credentials",
+        "scope": "a b",
+        "resource": "https://docs.example/mcp",
+    }
+    assert endpoint.asked == [{**form, "authorization": f"Basic {basic}"}]
+
+
+async def test_an_exchange_is_for_one_token_and_one_audience(build, endpoint):
+    credentials = build(audience="docs")
+    tokens = await asyncio.gather(*(credentials.token(caller(it)) for it in ["one", "two"] * 10))
+    assert [endpoint.issued[token] for token in tokens] == ["one", "two"] * 10
+    form, _ = endpoint.asked
+    assert form["grant_type"] == "urn:ietf:params:oauth:grant-type:token-exchange"
+    assert form["subject_token_type"] == "urn:ietf:params:oauth:token-type:access_token"
+    assert (form["audience"], form.get("resource")) == ("docs", None)
+
+
+@pytest.mark.parametrize(
+    ("life", "kept"), [(300, 270), ("300", 270), (10, 5), (None, 30), (1e30, 86370)]
+)
+async def test_a_token_is_kept_until_shortly_before_it_expires(build, endpoint, clock, life, kept):
+    endpoint.answer = 200, {"access_token": "issued", "expires_in": life}
+    credentials = build("client_credentials")
+    for clock.now, requests in [(0, 1), (kept - 1, 1), (kept, 2)]:
+        await credentials.token(None)
+        assert len(endpoint.asked) == requests
+
+
+async def test_an_exchanged_token_ends_with_the_callers(build, endpoint, clock):
+    credentials = build()
+    await credentials.token(caller(expires=50))
+    clock.now = 50
+    with pytest.raises(NoCredential, match="expired"):
+        await credentials.token(caller(expires=50))
+    assert len(endpoint.asked) == 1
+
+
+async def test_the_least_recently_used_token_makes_room(build, endpoint):
+    credentials = build(capacity=2)
+    for text in "xyxzxy":
+        await credentials.token(caller(text))
+    assert [form["subject_token"] for form in endpoint.asked] == list("xyzy")
+
+
+async def test_a_rejected_token_is_renewed_once_for_all(build, endpoint):
+    credentials = build()
+    old = await credentials.token(caller())
+    new = await asyncio.gather(*(credentials.token(caller(), rejected=old) for _ in range(5)))
+    assert {*new} == {await credentials.token(caller(), rejected=old)} != {old}
+    assert len(endpoint.asked) == 2
+
+
+async def test_a_cancelled_call_does_not_fail_another(build, endpoint):
+    credentials = build()
+    first, second = (asyncio.create_task(credentials.token(caller())) for _ in range(2))
+    await asyncio.sleep(0)
+    first.cancel()
+    assert [await second] == list(endpoint.issued)
+
+
+@pytest.mark.parametrize(
+    ("status", "answer", "words"),
+    [
+        (401, {"error": "invalid_client", "error_description": SECRET}, "Check client_id"),
+        (400, {"error": OWN}, "HTTP 400"),
+        (500, {"access_token": "issued"}, "HTTP 500"),
+        (307, {}, "redirect"),
+        (200, SECRET.encode(), "no usable token"),
+        (200, b'{"access_token": "\xff"}', "no usable token"),
+        (200, [], "no usable token"),
+        (200, {"access_token": "a\r\nb: c"}, "no usable token"),
+        (200, {"access_token": "issued", "token_type": "DPoP"}, "not a bearer"),
+        (200, {"access_token": "x" * 300_000}, "too long"),
+        (200, {"access_token": OWN}, "caller's own token"),
+        (200, {"access_token": f"wrapped.{OWN}"}, "caller's own token"),
+    ],
+    ids=itertools.count(),
+)
+async def test_a_failure_is_clear_holds_no_secret_and_is_not_kept(
+    build, endpoint, status, answer, words
+):
+    credentials = build()
+    endpoint.answer = status, answer
+    with pytest.raises(NoCredential, match=words) as failure:
+        await credentials.token(caller())
+    assert SECRET not in str(failure.value)
+    assert OWN not in str(failure.value)
+    assert len(endpoint.asked) == 1
+    endpoint.answer = None
+    assert await credentials.token(caller()) in endpoint.issued
+
+
+async def test_an_endpoint_that_is_down_is_reported(build, endpoint):
+    endpoint.shutdown()
+    endpoint.server_close()
+    with pytest.raises(NoCredential, match="could not be reached"):
+        await build().token(caller())
