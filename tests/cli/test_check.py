@@ -47,7 +47,7 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(check, monkeypatch):
     terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
     with monkeypatch.context() as patch:
         patch.setattr("sys.stdout", terminal)
-        check('[servers.a]\nbuiltin = "files"\ntools."\\u00e9\\u001b".args.p.guard = "path"')
+        check('[servers.a]\ncommand = ["x"]\ntools."\\u00e9\\u001b".args.p.guard = "name"')
     assert rb"\xe9\x1b(p)" in terminal.buffer.getvalue()
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from mantlet.audit.record import refuse_newer
 from mantlet.model import Json, Refused
 from mantlet.store import Store
-from mantlet.wire.strict import loads
+from mantlet.wire.strict import dumps, loads
 
 _PAGE = 256
 _SPANS = "SELECT chain, MIN(seq), MAX(seq) FROM audit GROUP BY chain ORDER BY chain"
@@ -43,21 +43,54 @@ async def latest(store: Store, count: int) -> list[Json]:
     return list(heapq.merge(*chains, key=lambda entry: str(entry.get("time"))))[-count:]
 
 
+async def calls(store: Store, prefix: str, count: int) -> list[Json]:
+    """The entries of up to `count` calls whose id starts with `prefix`. A whole id finds one."""
+    # Most lines are ruled out without being parsed.
+    needle = b'"id":' + dumps(prefix.encode(errors="replace").decode())[:-1]
+    found: dict[str, Json] = {}
+    for span in await _spans(store):
+        async for entry in _entries(store, span, needle):
+            call = entry.get("id")
+            if entry.get("event") != "decision" or type(call) is not str:
+                continue
+            if call == prefix:
+                return [entry]
+            if call.startswith(prefix) and len(found) < count:
+                found.setdefault(call, entry)
+    return list(found.values())
+
+
+async def latest_refusal(store: Store) -> Json | None:
+    """The entry of the last call that was denied or held, or was refused after its admission."""
+    found: list[Json] = []
+    for span in await _spans(store):
+        async for entry in _entries(store, span):
+            refused = entry.get("outcome") != "allow" or entry.get("status") == "refused"
+            if entry.get("event") == "decision" and refused:
+                found.append(entry)
+                break
+    return max(found, key=lambda entry: str(entry.get("time")), default=None)
+
+
 async def _latest(store: Store, span: _Span, count: int) -> list[Json]:
     entries: list[Json] = []
+    async for entry in _entries(store, span):
+        entries.append(entry)
+        if len(entries) == count:
+            break
+    return entries[::-1]
+
+
+async def _entries(store: Store, span: _Span, needle: bytes = b"") -> AsyncIterator[Json]:
+    """Newest first, from the lines that hold `needle`."""
     results: dict[str, Json] = {}  # going backwards, a result comes before its decision
     async for page in _pages(store, span, backwards=True):
-        for record in map(_parse, page):
+        for record in (_parse(line) for line in page if needle in line):
             event, call = record.get("event"), str(record.get("id"))
             if event == "result":
                 results.setdefault(call, record)
-                continue
-            entries.append(
-                _join(record, results.pop(call, None)) if event == "decision" else record
-            )
-            if len(entries) == count:
-                return entries[::-1]
-    return entries[::-1]
+            else:
+                yield _join(record, results.pop(call, None)) if event == "decision" else record
 
 
 def _join(decision: Json, result: Json | None) -> Json:

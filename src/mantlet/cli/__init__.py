@@ -12,7 +12,8 @@ from mantlet.model import SetupError
 COMMANDS = {
     "run": "guard servers for one client, over stdio",
     "serve": "guard servers for many clients, over Streamable HTTP",
-    "check": "validate a config and its policy",
+    "check": "validate a config and its policy, and run the policy's tests",
+    "explain": "say why a call is, or was, allowed, held or denied",
     "audit": "read, export and verify the audit log",
 }
 

@@ -1,6 +1,7 @@
-"""Validate a config and its policy, and show what would be guarded. No server is started.
+"""Validate a config and its policy, run the policy's tests, and show what would be guarded.
 
-A mistake exits with 2 and names the file, the line and the key.
+No server is started and no record is looked up. A mistake or a failed test exits with 2 and
+names the file and the line.
 
 example:
   mantlet check -c mantlet.toml
@@ -9,13 +10,18 @@ example:
 import argparse
 import sys
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
 
-from mantlet.config import load
+from mantlet.config import Config, load
 from mantlet.config.profiles import ANY_TOOL
-from mantlet.config.settings import Argument, PathArgument, ServerSettings, Settings
+from mantlet.config.settings import Argument, PathArgument, ServerSettings, Settings, ShellArgument
 from mantlet.config.text import printable
+from mantlet.model import SetupError
+
+if TYPE_CHECKING:
+    from mantlet.policy import Policy
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +31,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = load(args.config)
     settings = config.settings
-    lines = [f"{args.config} is valid.", f"state: {config.state}", *_policy(settings)]
+    lines = [f"{args.config} is valid.", f"state: {config.state}", *_policy(config)]
+    for kind, record in settings.records.items():
+        attributes = ", ".join(f"{name} ({it})" for name, it in record.attributes.items())
+        lines.append(f"record {kind}: {attributes or 'no attributes'}")
     for name, server in settings.servers.items():
         lines += ["", f"server {name}", *(f"  {line}" for line in _server(server, settings))]
     encoding = sys.stdout.encoding or "utf-8"
@@ -33,14 +42,17 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _policy(settings: Settings) -> Iterator[str]:
+def _policy(config: Config) -> Iterator[str]:
+    settings = config.settings
     if settings.policy is None:
         yield "policy: none, so the local caller may do what the guards allow"
         return
     from mantlet.policy import Policy
 
-    policy = Policy.load(settings.policy)
+    policy = Policy.load(settings.policy, records=settings.records)
     yield f"policy: {settings.policy} (rules: {policy.rule_count}, version: {policy.version})"
+    if settings.policy_tests:
+        yield _tests(settings.policy_tests, config, policy)
     if not policy.rule_count:
         yield "warning: the policy has no rules, so it denies every tool call."
     # A misspelt name is valid Cedar, and a `forbid` that holds one forbids nothing.
@@ -52,6 +64,18 @@ def _policy(settings: Settings) -> Iterator[str]:
                     f'warning: {kind}::"{name}" matches nothing in this config. '
                     'Write Server::"SERVER" or Tool::"SERVER/TOOL".'
                 )
+
+
+def _tests(file: str, config: Config, policy: "Policy") -> str:
+    import asyncio
+
+    from mantlet.app import expectations
+
+    count, failures = asyncio.run(expectations.run(file, config, policy))
+    if failures:
+        lines = [f"{len(failures)} of {count} policy tests failed.", *failures]
+        raise SetupError("\n".join(map(printable, lines)))
+    return f"policy tests: {count} passed ({file})"
 
 
 def _server(server: ServerSettings, settings: Settings) -> Iterator[str]:
@@ -66,17 +90,22 @@ def _server(server: ServerSettings, settings: Settings) -> Iterator[str]:
     for tool, arguments in guarded.items():
         for name, guard in arguments.items():
             yield f"  {'any other tool' if tool == ANY_TOOL else tool}({name}): {_guard(guard)}"
+    for tool, entry in server.tools.items():
+        if entry.filter:
+            yield f"filtered results: {tool}, by {entry.filter.type} records"
     guards = [guard for arguments in guarded.values() for guard in arguments.values()]
     if not server.roots and any(isinstance(guard, PathArgument) for guard in guards):
         yield 'warning: with no roots, every path is refused. Add roots = ["FOLDER"].'
-    if server.roots and not guards:
+    if server.roots and not any(isinstance(it, PathArgument | ShellArgument) for it in guards):
         yield 'warning: no argument is held to the roots. Add a path guard, or profile = "paths".'
 
 
 def _guard(argument: Argument) -> str:
     words = [f"{argument.__struct_config__.tag or 'no'} guard"]
     for name, value in asdict(argument).items():
-        if value:
+        if value == () and name.startswith("allow") and name != "allow_functions":
+            words.append(f"{name}=nothing")  # an empty list refuses all; an absent one does not
+        elif value:
             shown = " ".join(value) if isinstance(value, tuple) else value
             words.append(name if value is True else f"{name}={shown}")
     return ", ".join(words)

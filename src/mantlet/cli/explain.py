@@ -1,0 +1,152 @@
+"""Say why a past call was allowed, held or denied, or what would become of one that you describe.
+
+A described call meets the real guards, record lookups and policy. No server is started, and
+nothing is written to the audit log.
+
+examples:
+  mantlet explain                          the latest refusal
+  mantlet explain 3fa9 -c mantlet.toml     the decision whose id starts so
+  mantlet explain -c mantlet.toml --tool db/query --args '{"sql": "SELECT 1"}' --team sales
+  mantlet explain -c mantlet.toml --resource docs/file:///handbook.md --user hr-user
+"""
+
+import argparse
+import asyncio
+import sys
+from collections.abc import Iterator
+
+from mantlet.app.explaining import METHODS, Explanation, PolicyState, described, explain
+from mantlet.app.explaining_config import load_unstarted
+from mantlet.app.explaining_past import explain_past
+from mantlet.cli.terminal import printable
+from mantlet.identity.local import local_caller
+from mantlet.model import Caller, Json, Refused, SetupError
+from mantlet.wire import strict
+
+_ABOUT_A_CALL = ("args", "user", "team", "scope", "client", "approved")
+_SINCE = {
+    None: "",
+    "unchanged": ", unchanged since",
+    "changed": ", changed since",
+    "broken": ", changed since, and now missing or not valid",
+    "unknown": "; give -c FILE to see whether it has changed since",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument("id", nargs="?", metavar="ID", help="a decision's id, or its start")
+    what.add_argument("--tool", metavar="SERVER/TOOL", help="describe a call of this tool")
+    what.add_argument("--prompt", metavar="SERVER/PROMPT", help="or a request for this prompt")
+    what.add_argument("--resource", metavar="SERVER/URI", help="or a read of this resource")
+    parser.add_argument("-c", "--config", metavar="FILE", help="the config file")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    call = parser.add_argument_group("a described call")
+    call.add_argument("--args", metavar="JSON", help="its arguments, as an object")
+    call.add_argument("--user", metavar="U", help="the caller (default: the OS user)")
+    call.add_argument("--team", metavar="T", action="append", help="a team; may be repeated")
+    call.add_argument("--scope", metavar="S", action="append", help="a scope; may be repeated")
+    call.add_argument("--client", metavar="C", help="the name that the client gives itself")
+    call.add_argument("--approved", action="store_true", help="as if a person had approved it")
+
+
+def run(args: argparse.Namespace) -> int:
+    kind = next((kind for kind in METHODS if getattr(args, kind) is not None), None)
+    if kind is not None:
+        told = _described(args, kind)
+    elif stray := [word for word in _ABOUT_A_CALL if getattr(args, word)]:
+        raise SetupError(f"--{stray[0]} describes a call. Add --tool, --prompt or --resource.")
+    else:
+        told = asyncio.run(explain_past(args.config, args.id))
+    if args.json:  # JSON is UTF-8 whatever the locale says
+        sys.stdout.buffer.write(printable(strict.dumps(told).decode()).encode() + b"\n")
+        return 0
+    text = "\n".join(printable(f"{label:10}{value}") for label, value in _rows(told) if value)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    return 0
+
+
+def _described(args: argparse.Namespace, kind: str) -> Explanation:
+    target: str = getattr(args, kind)
+    server, _, name = target.partition("/")
+    if args.config is None:
+        raise SetupError(f"--{kind} needs the config to judge by. Add -c FILE.")
+    if not server or not name:
+        raise SetupError(f"--{kind} takes the server, a slash and the name: SERVER/NAME.")
+    if kind == "resource" and args.args is not None:
+        raise SetupError("a resource takes no arguments. Remove --args.")
+    client = args.client or ""
+    user = local_caller(client).subject if args.user is None else args.user
+    teams, scopes = frozenset(args.team or ()), frozenset(args.scope or ())
+    try:
+        "".join((target, user, client, *teams, *scopes)).encode()
+    except UnicodeEncodeError:
+        raise SetupError("a name on the command line is not valid UTF-8. Retype it.") from None
+    caller = Caller(f"explain:{user}", user, client, teams, scopes)
+    call = described(caller, kind, target, _arguments(args.args))
+
+    config, unset = load_unstarted(args.config, server)
+    settings, policy = config.settings, None
+    if settings.policy is not None:
+        from mantlet.policy import Policy
+
+        policy = Policy.load(settings.policy, records=settings.records)
+    told = asyncio.run(explain(config, policy, call, approved=args.approved))
+    own = settings.servers[server]
+    told.mode = own.mode or settings.mode
+    if told.mode == "report" and told.rule:
+        told.notes.append("the server is in report mode, which lets most refused calls through.")
+    if own.profile is None:
+        told.notes.append("a profile that is recognised only once the server starts is left out.")
+    if unset:
+        told.notes.append(f"not set, so any root that it would name is missing: {', '.join(unset)}")
+    return told
+
+
+def _arguments(text: str | None) -> Json:
+    try:
+        arguments = {} if text is None else strict.loads(text.encode(errors="surrogateescape"))
+    except Refused as refused:
+        raise SetupError(printable(f"--args: {refused}")) from None
+    if type(arguments) is not dict:
+        raise SetupError("""--args must be a JSON object, such as '{"path": "a.md"}'.""")
+    return arguments
+
+
+def _rows(told: Explanation) -> Iterator[tuple[str, str | None]]:
+    late = ", then refused" if told.status == "refused" else ""
+    yield "outcome", told.outcome + late
+    yield "rule", told.rule
+    yield "message", told.message
+    yield "detail", told.detail
+    yield "decided", ", ".join(map(str, told.policy_rules))
+    for finding in told.findings:
+        detail = f" ({finding.detail})" if finding.detail else ""
+        yield "reported", f"{finding.rule}: {finding.message}{detail}"
+    yield "id", told.id
+    yield "time", told.time
+    yield "caller", _caller(told.caller)
+    yield "call", f"{told.method} {told.server}/{told.name}".removesuffix("/")
+    for n, it in enumerate(told.resources):
+        verdict = f"{it.outcome or '-':7}" if told.id is None and told.policy else ""
+        why = ", ".join(str(reason) for reason in (it.rule, *it.policy_rules) if reason)
+        yield "" if n else "touches", f"{verdict}{it.action} {it.kind} {it.name}  {why}".rstrip()
+    yield "status", told.status
+    yield "policy", _policy(told.policy)
+    yield from (("note", note) for note in told.notes)
+
+
+def _caller(caller: Json) -> str:
+    parts = [str(caller.get("subject"))]
+    for key, value in caller.items():
+        if value and key != "subject":
+            parts.append(f"{key}: {', '.join(map(str, value)) if type(value) is list else value}")
+    return "; ".join(parts)
+
+
+def _policy(policy: PolicyState | None) -> str:
+    if policy is None:
+        return "none"
+    file = f" of {policy.file}" if policy.file else ""
+    return f"version {policy.version}{file}{_SINCE[policy.now]}"
