@@ -28,6 +28,7 @@ class Question(NamedTuple):
 class Questions:
     def __init__(self, rules: Rules, records: Mapping[str, RecordSettings]) -> None:
         self._records = records
+        self._reads_uris = rules.patterns != () or any(it[0] == "Resource" for it in rules.entities)
         self._columns: dict[str, list[str]] = defaultdict(list)
         self._below: dict[str, list[tuple[str, str]]] = defaultdict(list)
         for kind, name in sorted(rules.entities):
@@ -62,7 +63,7 @@ class Questions:
 
     def _uri(self, name: str) -> Iterator[Question]:
         server, _, uri = name.partition("/")
-        needed, others = uris.readings(uri)
+        needed, others = uris.readings(uri) if self._reads_uris else ([uri], [])
         for reading in (*needed, *others):
             yield Question(entities.in_server("Resource", f"{server}/{reading}"), reading in needed)
 

@@ -119,10 +119,13 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
         for node in nodes(trees)
         if isinstance(node.get("type"), str) and isinstance(node.get("id"), str)
     ]
+    written = [node["id"] for node in spelt]
     for node in spelt:
         node["id"] = entities.canonical(node["type"], node["id"], os.path.dirname(file))
     try:
-        parsed = compiled(trees)
+        # Cedar's JSON reader takes less nesting than its parser, so it is used only if need be.
+        if written != [node["id"] for node in spelt]:
+            parsed = compiled(trees)
     except ValueError as error:
         problem = f"a rule is nested too deeply ({error}). Split it, or use a set."
         raise _mistake(file, 1, problem) from None

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from urllib.parse import unquote
 
 MAX_READINGS = 128
+MAX_LENGTH = 8192
 
 _PARTS = re.compile(r"((?:[A-Za-z][A-Za-z0-9+.-]*:)?)((?://[^/?#]*)?)([^?#]*)(.*)", re.DOTALL)
 _BLANKS = "".join(map(chr, range(0x21)))
@@ -75,6 +76,8 @@ def normal(uri: str) -> str:
 
 def readings(uri: str) -> tuple[list[str], list[str]]:
     """The readings that each need a permit, and further ones that must not be forbidden."""
+    if len(uri) > MAX_LENGTH:
+        raise ValueError(f"the URI is longer than {MAX_LENGTH} characters")
     reached = _closure([uri], _REDIRECTS)
     needed = set(map(normal, reached))
     trimmed = _closure(reached, _TRIMS)
