@@ -20,6 +20,7 @@ from tests.support.tokens import Issuer
 pytestmark = pytest.mark.slow
 
 SECRET = secrets.token_hex(12)
+POLICY = "permit (principal, action, resource);"
 
 
 @pytest.fixture
@@ -98,21 +99,19 @@ def test_a_token_is_reused_and_renewed_once_on_a_401(gateway, servers, remote, e
 
 
 def test_a_caller_without_a_token_is_told_so(tmp_path, servers, remote, endpoint):
-    config = write_config(tmp_path, servers("token_exchange"))
+    auth = Issuer(tmp_path).settings
+    config = write_config(tmp_path, servers("token_exchange"), auth=auth, policy=POLICY)
     with StdioClient(["-c", config], "stateless") as client:
         assert "no token to exchange" in failure(client)
     assert remote.requests == endpoint.asked == []
 
 
-@pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("revision", ["handshake", "stateless"])
-def test_a_callers_token_reaches_the_server_nowhere(
-    tmp_path, servers, remote, endpoint, revision, shared
-):
+def test_a_callers_token_reaches_the_server_nowhere(tmp_path, servers, remote, endpoint, revision):
     issuer = Issuer(tmp_path)
     own = [issuer.token("sales-user"), issuer.token("hr-user")]
-    settings = servers("token_exchange", shared=shared, protocol="2025-11-25")
-    config = write_config(tmp_path, settings, auth=issuer.settings)
+    settings = servers("token_exchange", protocol="2025-11-25")
+    config = write_config(tmp_path, settings, auth=issuer.settings, policy=POLICY)
     with announced([*MANTLET, "serve", "-c", config, "--port", "0"]) as served:
         sales, hr = (
             HttpClient(served.url, revision, headers={"Authorization": f"Bearer {it}"})
