@@ -1,0 +1,86 @@
+"""Where each framework lets us in. All of them run on the SDK's low-level `Server`."""
+
+import functools
+import os
+import sys
+from typing import Any
+
+from mcp.server.lowlevel import Server
+from mcp.server.mcpserver import MCPServer
+
+from mantlet.middleware.callers import Gate
+from mantlet.middleware.current import is_serving
+from mantlet.middleware.requests import Checkpoint
+from mantlet.middleware.runtime import Runtime
+from mantlet.model import Json, SetupError
+
+
+def install(server: Any, file: str | os.PathLike[str], name: str | None) -> None:
+    fastmcp = sys.modules.get("fastmcp")
+    is_fastmcp = fastmcp is not None and isinstance(server, fastmcp.FastMCP)
+    decode, own_auth = None, None
+    if isinstance(server, MCPServer):
+        core, apps = server._lowlevel_server, ["streamable_http_app", "sse_app"]
+        decode, own_auth = functools.partial(_decoded, server), server.settings.auth
+    elif is_fastmcp:
+        core, apps, own_auth = server._mcp_server, ["http_app"], server.auth
+    elif isinstance(server, Server):
+        core, apps = server, ["streamable_http_app"]
+    else:
+        raise TypeError(
+            f"protect() takes an MCPServer, a Server or a FastMCP, not {type(server).__name__}."
+        )
+    if any(isinstance(it, Checkpoint) for it in core.middleware):
+        raise SetupError("this server is already protected. Call protect() once.")
+
+    runtime = Runtime(file, name, core.name)
+    if runtime.settings.auth is not None:
+        if own_auth is not None:
+            raise SetupError(
+                f"both the server and [auth] in {file} would check tokens. "
+                "Remove the server's own `auth`."
+            )
+        for app in apps:
+            setattr(server, app, _gated(getattr(server, app), runtime))
+    # Outermost, so that no cache or other middleware can answer in the handler's place unjudged.
+    core.middleware.insert(0, Checkpoint(core, runtime, decode))
+    if is_fastmcp:
+        _close_side_door(server, core)
+
+
+def _decoded(server: MCPServer[Any], tool: str, arguments: Json) -> Json:
+    """The SDK decodes JSON inside strings after us. Done first, what we check is what runs."""
+    found = server._tool_manager.get_tool(tool)
+    return arguments if found is None else found.fn_metadata.pre_parse_json(arguments)
+
+
+def _gated(build: Any, runtime: Runtime) -> Any:
+    from starlette.middleware import Middleware
+
+    @functools.wraps(build)
+    def build_gated(*args: Any, **kwargs: Any) -> Any:
+        app = build(*args, **kwargs)
+        # Innermost, so that the app's own CORS and Host checks see a request first.
+        app.user_middleware.append(Middleware(Gate, runtime))
+        return app
+
+    return build_gated
+
+
+def _close_side_door(server: Any, core: Server[Any]) -> None:
+    """A FastMCP that is mounted in another is called past its own low-level server."""
+    from fastmcp.exceptions import FastMCPError
+    from fastmcp.server.middleware import Middleware
+
+    class OnlyJudged(Middleware):
+        async def on_call_tool(self, context: Any, call_next: Any) -> Any:
+            if not is_serving(core):
+                raise FastMCPError(
+                    "this request has not passed Mantlet. Call protect() on the server that "
+                    "clients connect to, and not on one that is mounted in it."
+                )
+            return await call_next(context)
+
+        on_read_resource = on_get_prompt = on_call_tool
+
+    server.middleware.insert(0, OnlyJudged())

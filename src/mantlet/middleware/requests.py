@@ -1,0 +1,178 @@
+"""Takes each request through the pipeline to its handler, and the answer back through it."""
+
+import contextlib
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from mcp.server import MCPMessage, OutgoingMiddleware, SendNext
+from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.shared._middleware import dump_result
+from mcp.shared.exceptions import MCPError
+from mcp.shared.jsonrpc_dispatcher import handler_exception_to_error_data
+
+from mantlet.middleware.callers import caller_of
+from mantlet.middleware.current import Serving, serving
+from mantlet.middleware.definitions import Definitions
+from mantlet.middleware.runtime import Runtime
+from mantlet.model import Call, Caller, Json, Refused
+from mantlet.pipeline import Pipeline, checked
+from mantlet.pipeline.refusal import refusal
+from mantlet.wire import jsonrpc, revisions, strict
+from mantlet.wire.jsonrpc import RpcError, object_at
+
+Context = ServerRequestContext[Any, Any]
+
+_UNJUDGED = frozenset({"ping", "logging/setLevel", "resources/unsubscribe"})
+"""These touch nothing, but still need a caller."""
+_JUDGED = frozenset(
+    {
+        *("initialize", "server/discover", "completion/complete"),
+        *("resources/subscribe", "subscriptions/listen"),
+        *revisions.MAY_ASK,
+        *revisions.LISTS,
+    }
+) - {"tasks/list"}
+"""Any other method is unknown unless the config lists it. Tasks are too: nothing here tracks
+who owns one."""
+_NOBODY = Caller("", "")
+
+
+class Checkpoint:
+    """An SDK `ServerMiddleware`. `decode` does to a tool's arguments what the server will."""
+
+    def __init__(
+        self, server: Server[Any], runtime: Runtime, decode: Callable[[str, Json], Json] | None
+    ) -> None:
+        self._server = server
+        self._runtime = runtime
+        self._decode = decode
+        self._definitions = Definitions(server)
+        self._methods = _JUDGED | set(runtime.settings.servers[runtime.name].methods)
+
+    async def __call__(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        try:
+            result = await self._answer(ctx, call_next)
+        except RpcError as error:
+            raise MCPError(error.code, str(error), error.error.get("data")) from None
+        # The SDK adds no envelope to a result that middleware wrote, such as a refusal.
+        if ctx.protocol_version >= revisions.STATELESS:
+            result = {"resultType": "complete", **result}
+        if "cacheScope" in result and self._runtime.settings.policy is not None:
+            result = {**result, "cacheScope": "private"}  # another caller may see less
+        return result
+
+    async def _answer(self, ctx: Context, call_next: CallNext) -> Json:
+        pipeline = (await self._runtime.parts()).pipeline
+        call = Call(_NOBODY, self._runtime.name, ctx.method, "", {})
+        try:
+            call.caller = caller_of(ctx, tokens=self._runtime.settings.auth is not None)
+            if ctx.request_id is None or ctx.method in _UNJUDGED:
+                return dump_result(await call_next(ctx))
+            if ctx.method not in self._methods:
+                raise RpcError.of(jsonrpc.METHOD_NOT_FOUND, f"Method not found: {ctx.method[:64]}")
+            await self._describe(pipeline, call, ctx, call_next)
+        except Refused as refused:
+            await pipeline.reject(call, refused)
+            return refusal(call, refused)
+        return await checked(pipeline, call, partial(self._handle, pipeline, call, ctx, call_next))
+
+    async def _describe(
+        self, pipeline: Pipeline, call: Call, ctx: Context, call_next: CallNext
+    ) -> None:
+        """Fill in what the pipeline judges."""
+        params = dict(ctx.params or {})
+        name = _subject(call.method, params)
+        arguments = params.get("arguments")
+        if call.method == "tools/call" and self._decode and type(arguments) is dict:
+            params["arguments"] = self._decode(name, arguments)
+        call.params = _exact(params, self._runtime.settings.limits.message_bytes)
+        call.name = name
+        if call.method == "tools/call":
+            call.definition = await self._definitions.tool(call, ctx, call_next)
+        elif call.method == "prompts/get" or _completes_prompt(call.method, params):
+            call.definition = await self._definitions.listed("prompts/list", name, ctx, call_next)
+            if call.definition is None:
+                raise RpcError.of(jsonrpc.INVALID_PARAMS, f"Unknown prompt {name[:128]!r}.")
+        elif call.method == "tools/list":
+            self._definitions.forget()
+        elif call.method == "subscriptions/listen":
+            await _narrow_subscription(pipeline, call)
+
+    async def _handle(
+        self, pipeline: Pipeline, call: Call, ctx: Context, call_next: CallNext
+    ) -> Json:
+        outgoing = OutgoingMiddleware(partial(_interim, pipeline, call))
+        params = json.loads(strict.dumps(call.params))  # handlers expect floats, not decimals
+        current = Serving(self._server, pipeline, call)
+        try:
+            with serving(current):
+                result = dump_result(await outgoing(replace(ctx, params=params), call_next))
+        except Exception as error:
+            if current.refused is not None:
+                raise current.refused from None
+            if (data := handler_exception_to_error_data(error)) is not None:
+                raise RpcError(data.model_dump(mode="json", exclude_none=True)) from None
+            raise
+        # A handler that caught the refusal and went on, as a filter does, keeps its own answer.
+        if current.refused is not None and result.get("isError") is True:
+            raise current.refused
+        return result
+
+
+async def _interim(pipeline: Pipeline, call: Call, message: MCPMessage, send: SendNext) -> Json:
+    """Progress, logs and questions reach the client too."""
+    try:
+        params = await pipeline.release(call, dict(message.params), "interim")
+    except Refused:
+        if message.is_notification:
+            return {}
+        raise
+    return await send(replace(message, params=params))
+
+
+async def _narrow_subscription(pipeline: Pipeline, call: Call) -> None:
+    """Each resource is judged as a subscription of its own, and left out if refused."""
+
+    async def nothing() -> Json:
+        return {}
+
+    wanted = dict(object_at(call.params, "notifications"))
+    uris = wanted.pop("resourceSubscriptions", None) or []
+    if type(uris) is not list or any(type(uri) is not str for uri in uris):
+        raise RpcError.of(jsonrpc.INVALID_PARAMS, '"resourceSubscriptions" must list strings.')
+    # Only known keys go on: a server may read another spelling as a resource or a task.
+    wanted = {key: value for key, value in wanted.items() if key.endswith("ListChanged")}
+    for uri in dict.fromkeys(uris):
+        with contextlib.suppress(RpcError):
+            single = Call(call.caller, call.server, "resources/subscribe", uri, {"uri": uri})
+            await checked(pipeline, single, nothing)
+            wanted.setdefault("resourceSubscriptions", []).append(uri)
+    call.params = {**call.params, "notifications": wanted}
+
+
+def _completes_prompt(method: str, params: Json) -> bool:
+    return method == "completion/complete" and object_at(params, "ref").get("type") == "ref/prompt"
+
+
+def _subject(method: str, params: Json) -> str:
+    key = revisions.NAME_PARAMETER.get(method)
+    if method == "completion/complete":
+        key = "name" if _completes_prompt(method, params) else "uri"
+        params = object_at(params, "ref")
+    name = params.get(key) if key else ""
+    if type(name) is not str:
+        raise RpcError.of(jsonrpc.INVALID_PARAMS, f'"{key}" must be a string.')
+    return name
+
+
+def _exact(params: Json, limit: int) -> Json:
+    """Hold what the SDK has parsed to the gateway's rules on size, depth, numbers and text."""
+    data = json.dumps(params, ensure_ascii=False).encode(errors="surrogatepass")
+    if len(data) > limit:
+        raise strict.too_large(limit)
+    exact: Json = strict.loads(data)
+    return exact
