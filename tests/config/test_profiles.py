@@ -98,4 +98,7 @@ async def test_the_profile_matches_the_real_server(tmp_path):
         for tool in tools
         if (paths := tool.input_schema.get("properties", {}).keys() - not_paths)
     }
+    for tool in ("list_directory", "list_directory_with_sizes", "get_file_info"):
+        assert expected[tool] == {"path": PathArgument(access="read")}
+        expected[tool] = {"path": PathArgument(access="list")}
     assert {tool: entry.args for tool, entry in server.tools.items() if tool != "*"} == expected

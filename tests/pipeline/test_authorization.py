@@ -122,3 +122,12 @@ def test_a_changed_policy_takes_effect_and_a_broken_one_does_not(gateway, tmp_pa
     changes = [record for record in records if record["event"] == "policy"]
     assert [change["status"] for change in changes] == ["loaded", "rejected", "rejected"]
     assert records[0]["policy"] == changes[0]["previous"] != records[-2]["policy"]
+
+
+def test_a_folder_above_a_forbidden_one_can_be_listed(gateway, tmp_path):
+    (tmp_path / "hr").mkdir()
+    policy = ALLOW_ALL + f'forbid (principal, action, resource in Folder::"{tmp_path}/hr");'
+    client = gateway({"files": {"builtin": "files"}}, policy=policy)
+    assert not client.call("list_directory")["isError"]
+    assert rule_of(client.call("list_directory", path="hr")) == "policy.forbidden"
+    assert rule_of(client.call("read_project_file", path="hr/a")) == "policy.forbidden"

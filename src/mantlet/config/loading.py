@@ -106,7 +106,7 @@ def _config(settings: Settings, file: str | None) -> Config:
     state = settings.state or default
     # Other gateways of this user keep their state in the default folders.
     keys = settings.auth.jwks_file if settings.auth else None
-    ours = (state, default, _platform_state(), file, settings.policy, keys)
+    ours = (state, default, _platform_state(), file, settings.policy, settings.policy_tests, keys)
     protected = tuple(dict.fromkeys(path for path in ours if path))
     return Config(settings=settings, file=file, state=state, protected=protected)
 

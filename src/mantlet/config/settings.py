@@ -18,7 +18,7 @@ class GuardedArgument(Section, frozen=True, kw_only=True, tag_field="guard"):
 
 
 class PathArgument(GuardedArgument, frozen=True, kw_only=True, tag="path"):
-    access: Literal["read", "write", "write_inside"] = "write"
+    access: Literal["list", "read", "write", "write_inside"] = "write"
     """What the tool does with the path. Unless told, assume the worse."""
     cwd_argument: str = ""
     """The argument beside it that names the folder where a relative path starts."""

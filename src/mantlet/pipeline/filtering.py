@@ -35,7 +35,14 @@ async def filter_records(judge: Judge, call: Call, message: Json, *, final: bool
         )
         return [bool(verdict and verdict.outcome == "allow") for verdict in verdicts]
 
-    kept, dropped = await filtered(result, settings, allowed)
+    enforced = judge.mode(call) == "enforce"
+    try:
+        kept, dropped = await filtered(result, settings, allowed)
+    except Refused as refused:
+        if enforced:
+            raise
+        call.findings.append(refused.finding)
+        return message
     if dropped:
         call.findings.append(Finding("policy.filtered", f"{dropped} items may not be read."))
-    return message if judge.mode(call) == "report" else with_tool_result(message, result, kept)
+    return with_tool_result(message, result, kept) if enforced else message

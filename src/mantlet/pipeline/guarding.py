@@ -77,7 +77,7 @@ def _path(argument: PathArgument, server: ServerSettings, protected: Sequence[st
             path = os.path.join(folder, path)
         # Work inside a folder leaves the folder in place, even one that holds our own files.
         [file] = jail.check([path], "write" if argument.access == "write" else "read")
-        return file.name, [replace(file, action="read" if argument.access == "read" else "write")]
+        return file.name, [replace(file, action="write" if "write" in argument.access else "read")]
 
     return guard
 

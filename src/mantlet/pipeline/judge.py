@@ -79,7 +79,8 @@ class Judge:
     def _authorize(self, call: Call, approved: bool) -> None:
         if (policy := self.policy) is not None:
             call.policy = policy.version
-            self.heed(call, lambda call: policy.authorize(call, approved=approved))
+            shallow = bool(call.resources) and self.servers[call.server].only_lists(call)
+            self.heed(call, lambda it: policy.authorize(it, approved=approved, shallow=shallow))
 
     async def _guard(self, call: Call, arguments: list[GuardedArgument]) -> None:
         def check() -> None:

@@ -6,7 +6,7 @@ import time
 from typing import Literal
 
 from mantlet.audit import AuditLog
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Call, Caller, Json, Refused
 from mantlet.pipeline.judge import Judge
 from mantlet.pipeline.refusal import outcome_of
 from mantlet.store import StoreError
@@ -62,6 +62,7 @@ class Recorder:
 
     def _decision(self, call: Call) -> Json:
         fields = _about(call)
+        fields["caller"] |= _standing(call.caller)
         fields["method"] = call.method
         fields["mode"] = self._judge.mode(call)
         fields["digest"] = self._audit.digest(call.params.get("arguments"))
@@ -91,6 +92,15 @@ def _about(call: Call) -> Json:
         "server": call.server,
         "tool" if call.method == "tools/call" else "name": call.name[:_NAME_LENGTH],
     }
+
+
+def _standing(caller: Caller) -> Json:
+    """What the caller's token said, as far as it decided anything or names the agent."""
+    if caller.token is None:
+        return {}
+    agent = {"client_id": caller.token.client_id, "act": caller.token.act}
+    claims = {"teams": sorted(caller.teams), "scopes": sorted(caller.scopes), **agent}
+    return {key: value for key, value in claims.items() if value}
 
 
 def _result(call: Call, status: Status) -> Json:

@@ -71,6 +71,12 @@ class ServerRules:
         entry = self._settings.tools.get(tool)
         return entry.filter if entry else None
 
+    def only_lists(self, call: Call) -> bool:
+        """Whether the tool looks no deeper than the names in the folders that it is given."""
+        entry = self._settings.tools.get(call.name) if call.method == "tools/call" else None
+        accesses = {getattr(it, "access", None) for it in entry.args.values()} if entry else None
+        return accesses == {"list"}
+
     def tool(self, call: Call) -> ToolRules:
         rules = self._tools.get(call.name)
         if rules is not None and (
