@@ -5,10 +5,12 @@ import socket
 import pytest
 
 from mantlet.cli import main, serve
+from mantlet.model import SetupError
 from tests.support.clients import HttpClient, rule_of, text_of
 from tests.support.configs import scripted, write_config
 from tests.support.processes import STOP_SECONDS, announced
 from tests.support.programs import MANTLET
+from tests.support.tokens import Issuer
 
 SERVE = [*MANTLET, "serve", "--port", "0"]
 
@@ -30,6 +32,19 @@ def test_it_refuses_to_listen_beyond_loopback(host, tmp_path, monkeypatch, capsy
     monkeypatch.setattr(serve, "_listen", lambda *_: pytest.fail("it tried to listen"))
     assert main(["serve", "--root", str(tmp_path), "--host", host]) == 2
     assert "without [auth]" in capsys.readouterr().err
+
+
+def test_with_auth_it_may_listen_beyond_loopback(tmp_path, monkeypatch, capsys):
+    def listen(host, port):
+        raise SetupError(f"would listen on {host}")
+
+    monkeypatch.setattr(serve, "_listen", listen)
+    servers, auth = {"one": scripted("handshake")}, Issuer(tmp_path).settings
+    config = write_config(
+        tmp_path, servers, auth=auth, policy="permit (principal, action, resource);"
+    )
+    assert main(["serve", "-c", str(config), "--host", "0.0.0.0"]) == 2
+    assert "would listen on 0.0.0.0" in capsys.readouterr().err
 
 
 def test_a_port_in_use_or_out_of_range_is_named(tmp_path, capsys):

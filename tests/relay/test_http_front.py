@@ -226,6 +226,22 @@ def test_an_unreadable_answer_to_a_question_does_not_leave_the_call_waiting(sess
     assert "error" in session.reply_to(request)["result"]["structuredContent"]
 
 
+@pytest.mark.parametrize("size", [LIMIT, 3 * LIMIT])
+@pytest.mark.parametrize("order", [("id", "result"), ("result", "id")])
+def test_an_oversized_answer_to_a_question_fails_the_call(session, size, order):
+    request = session.start("tools/call", {"name": "question"})
+    members = {"id": session.expect("elicitation/create")["id"], "result": {"a": "x" * size}}
+    body = json.dumps({"jsonrpc": "2.0", **{name: members[name] for name in order}})
+    assert session.exchange("POST", body)[0] == 413
+    assert rule_of(session.reply_to(request)["result"]["structuredContent"]) == "wire.too_large"
+
+
+def test_listening_needs_a_stream(stateless):
+    only_json = {"Accept": "application/json"}
+    answer = post(stateless, only_json, "subscriptions/listen", notifications={})
+    assert (refusal(answer), answer[2]["id"]) == ((406, "wire.accept"), "mine")
+
+
 def call_with(arguments):
     head = b'{"jsonrpc":"2.0","id":5,"method":"tools/call","params":{"name":"echo","arguments":'
     return head + arguments + b"}}"

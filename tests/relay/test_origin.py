@@ -2,8 +2,10 @@
 
 import pytest
 
+from mantlet.config.auth import AuthSettings
+from mantlet.config.settings import HttpSettings, Settings
 from mantlet.model import Refused
-from mantlet.relay.fronts.origin import OriginCheck, is_loopback
+from mantlet.relay.fronts.origin import OriginCheck, is_loopback, served_hosts
 
 CHECK = OriginCheck(["MCP.example.com", "one.example.com:8443"], ["https://App.example.com"])
 
@@ -90,3 +92,19 @@ def test_our_own_or_a_listed_origin(host, origin):
 )
 def test_a_foreign_origin(origin):
     assert rule(host="localhost:8000", origin=origin) == "wire.origin"
+
+
+@pytest.mark.parametrize(
+    ("auth", "added"),
+    [
+        (None, []),
+        ({"audience": "https://mcp.example.com/mcp"}, ["mcp.example.com"]),
+        ({"audience": "https://mcp.example.com:8443"}, ["mcp.example.com"]),
+        ({"audience": "https://[2001:db8::1]:8443/mcp"}, ["[2001:db8::1]"]),
+        ({"audience": "api://docs", "resource": "https://mcp.example.com"}, ["mcp.example.com"]),
+    ],
+)
+def test_the_public_address_is_a_served_host(auth, added):
+    auth = auth and AuthSettings(issuer="https://id.example.com", **auth)
+    settings = Settings(auth=auth, http=HttpSettings(allowed_hosts=("listed.example",)))
+    assert served_hosts(settings) == ["listed.example", *added]

@@ -1,6 +1,7 @@
 """Guard servers for many clients, over Streamable HTTP at /mcp.
 
 Without -c, the built-in files server offers the current folder, read-only.
+With [auth] in the config, every request needs a token, and --host may go beyond loopback.
 
 examples:
   mantlet serve
@@ -8,6 +9,7 @@ examples:
 """
 
 import argparse
+import contextlib
 import os
 import socket
 import sys
@@ -15,7 +17,7 @@ import sys
 from mantlet import app, config
 from mantlet.cli.lifecycle import run_until_stopped
 from mantlet.cli.terminal import printable
-from mantlet.identity import local_caller
+from mantlet.identity.bearer import Authenticator
 from mantlet.model import SetupError
 from mantlet.relay.fronts.http import HttpFront
 from mantlet.relay.fronts.origin import is_loopback
@@ -46,11 +48,11 @@ def run(args: argparse.Namespace) -> int:
     if args.config is not None and args.root:
         raise SetupError("-c cannot be combined with --root. Put `roots` in the config.")
     loaded = config.for_folder(args.root) if args.config is None else config.load(args.config)
-    if not is_loopback(args.host):
+    if loaded.settings.auth is None and not is_loopback(args.host):
         raise SetupError(
             f"refusing to listen on {printable(args.host) or 'every address'} without [auth], "
             "because anyone who can reach it could use every server. Listen on a loopback "
-            "address, such as 127.0.0.1."
+            "address, such as 127.0.0.1, or add [auth] to the config."
         )
     with _listen(args.host, args.port) as listener:
         return run_until_stopped(_serve(loaded, listener))
@@ -71,10 +73,17 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 async def _serve(loaded: config.Config, listener: socket.socket) -> None:
-    async with app.running(loaded, one_client=False) as running:
-        front = HttpFront(running.gateway, loaded.settings, local_caller, running.is_ready)
+    async with contextlib.AsyncExitStack() as stack:
+        running = await stack.enter_async_context(app.running(loaded, one_client=False))
+        auth = None
+        if loaded.settings.auth is not None:
+            auth = Authenticator(loaded.settings.auth, running.store)
+            stack.push_async_callback(auth.close)
+        front = HttpFront(running.gateway, loaded.settings, auth, running.is_ready)
         host, port = listener.getsockname()[:2]
         authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         sys.stderr.write(f"Mantlet is serving http://{authority}/mcp\n")
+        if not is_loopback(host):
+            sys.stderr.write("This is plain HTTP: put TLS in front, or tokens can be read.\n")
         sys.stderr.flush()
         await front.serve(listener)

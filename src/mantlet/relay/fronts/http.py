@@ -4,16 +4,22 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import cast
 
 import uvicorn
 
 from mantlet.config.settings import Settings
+from mantlet.identity.bearer import Authenticator
 from mantlet.model import Refused
-from mantlet.relay.fronts.http_mcp import Identify, McpEndpoint
+from mantlet.relay.fronts.http_auth import authenticate
+from mantlet.relay.fronts.http_connections import Connection, Connections
+from mantlet.relay.fronts.http_mcp import McpEndpoint
 from mantlet.relay.fronts.http_reply import ClientLeft, Event, Http, HttpError, Receive, Transmit
-from mantlet.relay.fronts.origin import OriginCheck
+from mantlet.relay.fronts.http_room import Room, claim_descriptors
+from mantlet.relay.fronts.origin import OriginCheck, served_hosts
 from mantlet.relay.gateway import Gateway
-from mantlet.wire import headers
+from mantlet.wire import headers, strict
 
 _HEADER_BYTES = 128 * 1024
 _DRAIN_SECONDS = 5
@@ -26,12 +32,17 @@ class HttpFront:
         self,
         gateway: Gateway,
         settings: Settings,
-        identify: Identify,
+        auth: Authenticator | None,
         is_ready: Callable[[], Awaitable[bool]],
     ) -> None:
-        self._endpoint = McpEndpoint(gateway, settings.limits.message_bytes)
-        self._origins = OriginCheck(settings.http.allowed_hosts, settings.http.allowed_origins)
-        self._identify = identify
+        self._room = Room(claim_descriptors(), many_subjects=auth is not None)
+        self._connections = Connections(self._room.connections)
+        self._endpoint = McpEndpoint(gateway, settings.limits.message_bytes, self._room)
+        self._origins = OriginCheck(served_hosts(settings), settings.http.allowed_origins)
+        self._auth = auth
+        self._documents = (
+            dict.fromkeys(auth.metadata_paths, strict.dumps(auth.metadata)) if auth else {}
+        )
         self._is_ready = is_ready
 
     async def serve(self, listener: socket.socket) -> None:
@@ -41,7 +52,7 @@ class HttpFront:
             interface="asgi3",
             # Under httptools, headers have no bound, trailers pass for headers, and a request that
             # offers HTTP/2 loses its body.
-            http="h11",
+            http=cast("type[asyncio.Protocol]", partial(Connection, self._connections)),
             h11_max_incomplete_event_size=_HEADER_BYTES,
             ws="none",
             lifespan="off",
@@ -68,13 +79,13 @@ class HttpFront:
     async def __call__(self, scope: Event, receive: Receive, transmit: Transmit) -> None:
         http = Http(scope, receive, transmit)
         try:
-            await self._route(http)
+            await self._route(http, scope["state"]["connection"])
         except HttpError as failure:
             await http.fail(failure)
         except ClientLeft:
             pass
 
-    async def _route(self, http: Http) -> None:
+    async def _route(self, http: Http, connection: Connection) -> None:
         # Probes come by the machine's own address, and reveal nothing.
         if http.path in ("/healthz", "/readyz"):
             well = http.path == "/healthz" or await self._is_ready()
@@ -86,12 +97,30 @@ class HttpFront:
             self._origins.check(http.headers)
         except Refused as refused:
             raise HttpError.refusing(403, refused) from None
-        if http.path not in ("/mcp", "/mcp/"):
+        document = self._documents.get(http.path)
+        if document is None and http.path not in ("/mcp", "/mcp/"):
             raise HttpError.refusing(404, Refused("wire.path", "the endpoint is /mcp."))
         if self._allow_page(http) and http.method == "OPTIONS":
             await http.respond(204)
+        elif document is None:
+            await self._admit(http, connection)
+        elif http.method in ("GET", "HEAD"):
+            await http.respond(200, document)
         else:
-            await self._endpoint.handle(http, self._identify)
+            refused = Refused("wire.method", "the metadata is read with GET.")
+            raise HttpError.refusing(405, refused, headers={"allow": "GET, HEAD"})
+
+    async def _admit(self, http: Http, connection: Connection) -> None:
+        """The only way to the endpoint."""
+        identify = await authenticate(self._auth, http)
+        subject = identify("").subject
+        self._room.requests.take(subject)
+        self._connections.hold(connection)
+        try:
+            await self._endpoint.handle(http, identify)
+        finally:
+            self._connections.release(connection)
+            self._room.requests.give_back(subject)
 
     def _allow_page(self, http: Http) -> bool:
         """Let a browser hand our answer to a page that the operator has listed."""

@@ -1,24 +1,23 @@
 """The Streamable HTTP endpoint, for both generations of client."""
 
 import asyncio
-import logging
-from collections.abc import Callable
+import contextlib
 
-from mantlet.model import Caller, Refused
+from mantlet.model import Refused
 from mantlet.relay import client as clients
 from mantlet.relay.background import Background
 from mantlet.relay.client import Exchange
-from mantlet.relay.fronts.http_reply import Http, HttpError, Outbox
+from mantlet.relay.fronts.http_auth import Identify, at_expiry
+from mantlet.relay.fronts.http_log import log
+from mantlet.relay.fronts.http_reply import Http, HttpError, Outbox, TooLarge
+from mantlet.relay.fronts.http_room import Room
 from mantlet.relay.fronts.http_sessions import HttpSession, Sessions
 from mantlet.relay.gateway import Gateway
 from mantlet.wire import headers, jsonrpc, revisions
 from mantlet.wire.jsonrpc import Message, Notification, Request, Response, RpcError, object_at
 
-log = logging.getLogger("mantlet")
-
-Identify = Callable[[str], Caller]
-"""The authenticated sender of one HTTP request, given the name that its client goes by."""
-
+_LISTEN = "subscriptions/listen"
+_EXPIRED = Refused("auth.expired", "the token that opened this stream has expired. Listen again.")
 _STATELESS_STATUS = {
     jsonrpc.METHOD_NOT_FOUND: 404,
     jsonrpc.INVALID_PARAMS: 400,
@@ -30,10 +29,11 @@ _STATELESS_STATUS = {
 
 
 class McpEndpoint:
-    def __init__(self, gateway: Gateway, limit: int) -> None:
+    def __init__(self, gateway: Gateway, limit: int, room: Room) -> None:
         self._gateway = gateway
         self._limit = limit
-        self._sessions = Sessions(gateway, limit)
+        self._sessions = Sessions(gateway, limit, room.sessions)
+        self._calls = room.calls
         self._stateless = Background()
         self._closed = False
 
@@ -87,15 +87,18 @@ class McpEndpoint:
         if kind != "application/json":
             refused = Refused("wire.content_type", "its Content-Type must be application/json.")
             raise HttpError.refusing(415, refused)
-        body = await http.read_body(self._limit)
+        found = self._sessions.get(http.headers.get(headers.SESSION, ""), identify)
+        try:
+            # A running call may be waiting for this very message, whose id may come last.
+            body = await http.read_body(self._limit, to_the_end=bool(found and found.running))
+        except TooLarge as failure:
+            _leave_nobody_waiting(http, found, failure.edges, failure.error)
+            raise
         try:
             message = jsonrpc.parse(body)
         except Refused as refused:
             self._gateway.unreadable(identify(""), refused)
-            http.request_id = jsonrpc.salvage_id(body)
-            if jsonrpc.looks_like_response(body) and headers.SESSION in http.headers:
-                unread = Response(http.request_id, error=RpcError.refusing(refused).error)
-                self._session(http, identify).session.answered(unread)
+            _leave_nobody_waiting(http, found, body, RpcError.refusing(refused))
             raise
         if isinstance(message, Request):
             http.request_id = message.id
@@ -108,12 +111,24 @@ class McpEndpoint:
         caller = identify(clients.client_name(object_at(envelope, revisions.CLIENT_INFO)))
         client = clients.stateless_client(envelope, f"caller:{caller.id}", caller)
         headers.check_standard(http.headers, request, required=True)
+        endless = request.method == _LISTEN
+        if endless:
+            _require_stream(http, _LISTEN)
         outbox = Outbox(self._limit)
         exchange = Exchange(client, caller, request, outbox.put, http.headers)
+        self._calls.take(caller.subject)
         work = self._stateless.spawn(self._answer(exchange))
-        work.add_done_callback(lambda _: outbox.close())
+        self._when_done(work, outbox, caller.subject)
+
+        def expire() -> None:
+            outbox.put(Response(request.id, error=RpcError.refusing(_EXPIRED).error))
+            outbox.close()
+            work.cancel()
+
         try:
-            await http.deliver(outbox, _stateless_status)
+            # Any other request was judged while its token was good, and is owed its answer.
+            with at_expiry(caller, expire) if endless else contextlib.nullcontext():
+                await http.deliver(outbox, _stateless_status)
         finally:
             work.cancel()  # hanging up is how this generation cancels
 
@@ -121,12 +136,14 @@ class McpEndpoint:
         headers.check_standard(http.headers, request, required=False)
         if request.method == "initialize":
             caller = identify(clients.client_name(object_at(request.params, "clientInfo")))
+            self._calls.check(caller.subject)  # or the session would open, and its greeting fail
             found = self._sessions.open(caller, request.params)
             http.response_headers[headers.SESSION] = found.session.key
         else:
             found = self._session(http, identify)
-            caller = identify(found.session.caller.client)
+            caller = found.session.caller
         found.running.check_room(request.id)
+        self._calls.take(caller.subject)
         outbox = Outbox(self._limit)
 
         def send(message: Message) -> None:
@@ -138,11 +155,18 @@ class McpEndpoint:
 
         exchange = Exchange(found.session, caller, request, send, http.headers)
         work = found.running.start(request.id, self._answer(exchange))
-        work.add_done_callback(lambda _: outbox.close())
+        self._when_done(work, outbox, caller.subject)
         try:
             await http.deliver(outbox, _session_status)
         finally:
             outbox.close()  # here, hanging up cancels nothing
+
+    def _when_done(self, work: asyncio.Task[None], outbox: Outbox, subject: str) -> None:
+        def done(_: object) -> None:
+            self._calls.give_back(subject)
+            outbox.close()
+
+        work.add_done_callback(done)
 
     async def _answer(self, exchange: Exchange) -> None:
         try:
@@ -155,13 +179,12 @@ class McpEndpoint:
             raise
 
     async def _stream(self, http: Http, found: HttpSession) -> None:
-        if not http.takes_stream:
-            refused = Refused("wire.accept", "a GET must accept text/event-stream.")
-            raise HttpError.refusing(406, refused)
+        _require_stream(http, "a GET")
         outbox = found.take_over_stream()
         found.streams += 1
         try:
-            await http.deliver(outbox, _session_status, stream=True)
+            with at_expiry(found.session.caller, lambda: found.end_stream(outbox)):
+                await http.deliver(outbox, _session_status, stream=True)
         finally:
             found.streams -= 1
 
@@ -174,12 +197,30 @@ class McpEndpoint:
             self._gateway.notice(found.session, message)
 
     def _session(self, http: Http, identify: Identify) -> HttpSession:
+        """The request's session, whose caller is from now on that of this request's token."""
         session_id = http.headers.get(headers.SESSION)
         if session_id is None:
             raise Refused("wire.no_session", "it has no Mcp-Session-Id. Send initialize first.")
         if http.headers.get(headers.VERSION, revisions.HANDSHAKE[0]) not in revisions.HANDSHAKE:
             raise headers.mismatch(f"the header {headers.VERSION} is not the session's revision")
-        return self._sessions.find(session_id, identify("").subject)
+        found = self._sessions.find(session_id, identify)
+        found.session.caller = identify(found.session.caller.client)
+        return found
+
+
+def _require_stream(http: Http, what: str) -> None:
+    if not http.takes_stream:
+        refused = Refused("wire.accept", f"{what} must accept text/event-stream.")
+        raise HttpError.refusing(406, refused)
+
+
+def _leave_nobody_waiting(
+    http: Http, found: HttpSession | None, edges: bytes, error: RpcError
+) -> None:
+    """A message that we cannot read may be the answer to a question."""
+    http.request_id = jsonrpc.salvage_id(edges)
+    if found is not None and jsonrpc.looks_like_response(edges):
+        found.session.answered(Response(http.request_id, error=error.error))
 
 
 def _names_own_revision(message: Message) -> bool:

@@ -1,13 +1,14 @@
 """One HTTP request and its response, over ASGI."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from typing import Any
 
 from mantlet.model import Refused
 from mantlet.wire import framing, jsonrpc, strict
-from mantlet.wire.jsonrpc import Id, Message, Notification, Response, RpcError
+from mantlet.wire.jsonrpc import EDGE_BYTES, Id, Message, Notification, Response, RpcError
 
 Event = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Event]]
@@ -17,7 +18,7 @@ STREAM = "text/event-stream"
 _KEEP_ALIVE_SECONDS = 15
 _BODY_SECONDS = 60
 _QUEUED_NOTIFICATIONS = 10_000
-_SINGLE = ("mcp-", "host", "origin", "authorization", "content-type")
+_SINGLE = ("mcp-", "host", "origin", "authorization", "dpop", "content-type")
 
 
 class HttpError(Exception):
@@ -27,8 +28,21 @@ class HttpError(Exception):
         self.headers = headers or {}
 
     @classmethod
-    def refusing(cls, status: int, refused: Refused, code: int | None = None) -> "HttpError":
-        return cls(status, RpcError.refusing(refused, code))
+    def refusing(
+        cls,
+        status: int,
+        refused: Refused,
+        code: int | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> "HttpError":
+        return cls(status, RpcError.refusing(refused, code), headers)
+
+
+class TooLarge(HttpError):
+    def __init__(self, limit: int, edges: bytes = b"") -> None:
+        super().__init__(413, RpcError.refusing(strict.too_large(limit)))
+        self.edges = edges
+        """Both ends of what was read, where an id may be found."""
 
 
 class ClientLeft(Exception):
@@ -83,6 +97,7 @@ class Http:
     def __init__(self, scope: Event, receive: Receive, transmit: Transmit) -> None:
         self.method: str = scope["method"]
         self.path: str = scope["path"]
+        self.peer: str = (scope.get("client") or ["an unknown address"])[0]
         self.headers: dict[str, str] = {}
         self.response_headers: dict[str, str] = {}
         self.request_id: Id | None = None
@@ -105,27 +120,29 @@ class Http:
         accept = self.headers.get("accept", "*/*")
         return STREAM in accept or "*/*" in accept
 
-    async def read_body(self, limit: int) -> bytes:
-        if int(self.headers.get("content-length", 0)) > 2 * limit:
-            raise HttpError.refusing(413, strict.too_large(limit))
+    async def read_body(self, limit: int, *, to_the_end: bool) -> bytes:
         # A body that is somewhat too large is read to its end, or its sender may see only a reset.
-        chunks, size, more = [], 0, True
+        patience = math.inf if to_the_end else 2 * limit
+        if int(self.headers.get("content-length", 0)) > patience:
+            raise TooLarge(limit)
+        body, size, more = bytearray(), 0, True
         try:
             async with asyncio.timeout(_BODY_SECONDS):
-                while more and size <= 2 * limit:
+                while more and size <= patience:
                     event = await self._receive()
                     if event["type"] == "http.disconnect":
                         raise ClientLeft
                     size += len(event["body"])
                     more = event.get("more_body", False)
-                    if size <= limit:
-                        chunks.append(event["body"])
+                    body += event["body"]
+                    if size > limit:
+                        del body[EDGE_BYTES:-EDGE_BYTES]
         except TimeoutError:
             refused = Refused("wire.slow", f"its body took over {_BODY_SECONDS} s. Send it again.")
             raise HttpError.refusing(408, refused) from None
         if size > limit:
-            raise HttpError.refusing(413, strict.too_large(limit))
-        return b"".join(chunks)
+            raise TooLarge(limit, bytes(body))
+        return bytes(body)
 
     async def respond(self, status: int, body: bytes = b"", kind: str = "application/json") -> None:
         headers = {"content-type": kind} if body else {}

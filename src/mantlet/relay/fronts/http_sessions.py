@@ -6,12 +6,13 @@ import time
 
 from mantlet.model import Caller, Json, Refused
 from mantlet.relay.client import Session
+from mantlet.relay.fronts.http_auth import Identify
 from mantlet.relay.fronts.http_reply import HttpError, Outbox
+from mantlet.relay.fronts.http_room import Quota
 from mantlet.relay.fronts.running import Running
 from mantlet.relay.gateway import Gateway
 from mantlet.wire.jsonrpc import Message
 
-MAX_SESSIONS = 2048
 IDLE_SECONDS = 3600
 _SWEEP_SECONDS = 60
 
@@ -33,33 +34,48 @@ class HttpSession:
     def take_over_stream(self) -> Outbox:
         """A new GET replaces the old one, which may be dead without our knowing."""
         if self.streams:
-            self.outbox.close()
-            self.outbox = Outbox(self._limit)
+            self.end_stream(self.outbox)
         return self.outbox
+
+    def end_stream(self, outbox: Outbox) -> None:
+        """What comes from now on waits for the next GET."""
+        if outbox is self.outbox and not outbox.closed:
+            outbox.close()
+            self.outbox = Outbox(self._limit)
 
     def _send(self, message: Message) -> None:
         self.outbox.put(message)
 
 
 class Sessions:
-    def __init__(self, gateway: Gateway, limit: int) -> None:
+    def __init__(self, gateway: Gateway, limit: int, quota: Quota) -> None:
+        self._quota = quota
         self._gateway = gateway
         self._limit = limit
         self._by_id: dict[str, HttpSession] = {}
         self._sweep()
 
     def open(self, caller: Caller, hello: Json) -> HttpSession:
-        if len(self._by_id) >= MAX_SESSIONS:
+        if not self._quota.has_room(caller.subject):
             self._make_room(caller)
+        self._quota.take(caller.subject)
         opened = HttpSession(caller, hello, self._limit)
         self._by_id[opened.session.key] = opened
         self._gateway.open_session(opened.session)
         return opened
 
-    def find(self, session_id: str, subject: str) -> HttpSession:
+    def get(self, session_id: str, identify: Identify) -> HttpSession | None:
         """Another subject's session looks like one that has ended."""
         found = self._by_id.get(session_id)
-        if found is None or found.session.caller.subject != subject:
+        if found is None:
+            return None
+        owner = found.session.caller
+        # By id, since a subject that comes from a claim such as `email` need not be unique.
+        return found if identify(owner.client).id == owner.id else None
+
+    def find(self, session_id: str, identify: Identify) -> HttpSession:
+        found = self.get(session_id, identify)
+        if found is None:
             refused = Refused("wire.no_session", "its session has ended. Send initialize again.")
             raise HttpError.refusing(404, refused)
         found.used = time.monotonic()
@@ -67,6 +83,7 @@ class Sessions:
 
     def close(self, ended: HttpSession) -> None:
         if self._by_id.pop(ended.session.key, None):
+            self._quota.give_back(ended.session.caller.subject)
             ended.running.cancel()
             ended.outbox.close()
             self._gateway.close_session(ended.session)
@@ -88,10 +105,8 @@ class Sessions:
             for each in self._by_id.values()
             if each.is_quiet and each.session.caller.subject == caller.subject
         ]
-        if not own:
-            refused = Refused("limit.sessions", "too many sessions are open. Try again later.")
-            raise HttpError.refusing(503, refused)
-        self.close(min(own, key=lambda each: each.used))
+        if own:
+            self.close(min(own, key=lambda each: each.used))
 
     def _sweep(self) -> None:
         for each in list(self._by_id.values()):

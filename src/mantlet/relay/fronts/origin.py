@@ -4,7 +4,9 @@ DNS rebinding it can read the answer too. Neither trick can forge `Origin` or `H
 import ipaddress
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from urllib.parse import urlsplit
 
+from mantlet.config.settings import Settings
 from mantlet.model import Refused
 
 
@@ -14,6 +16,15 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def served_hosts(settings: Settings) -> list[str]:
+    """The names that we answer to beside loopback. `[auth]` names our public address."""
+    hosts = list(settings.http.allowed_hosts)
+    if settings.auth is not None:
+        public = urlsplit(settings.auth.resource or settings.auth.audience)
+        hosts.append(_split(public.netloc)[0])
+    return hosts
 
 
 class OriginCheck:
