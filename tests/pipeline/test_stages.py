@@ -66,6 +66,7 @@ def client(tmp_path_factory):
         ("read", {"path": "a", "Path": "/"}, "wire.ambiguous_key"),
         ("read", {}, "schema.guarded_missing"),
         ("read", {"path": None}, "schema.guarded_missing"),
+        ("read", {"path": []}, "schema.guarded_missing"),
         ("defaulted", {}, "path.outside_root"),
         ("optional", {"PATH": "/"}, "wire.ambiguous_key"),
         ("nested", {"files": [{"path": "a"}, {"path": "/"}]}, "path.outside_root"),

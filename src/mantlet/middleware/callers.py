@@ -1,5 +1,6 @@
 """Establishes who calls: from a token over HTTP, and as the local user otherwise."""
 
+import logging
 from ipaddress import ip_address
 from typing import Any
 
@@ -7,6 +8,7 @@ from mcp.server.auth.middleware.auth_context import AuthContextMiddleware
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp.server.context import ServerRequestContext
+from msgspec.structs import replace
 from starlette.authentication import AuthCredentials
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -15,7 +17,9 @@ from mantlet.identity import local_caller
 from mantlet.middleware.runtime import Runtime
 from mantlet.model import Caller, Refused
 from mantlet.wire import revisions
-from mantlet.wire.jsonrpc import object_at
+from mantlet.wire.jsonrpc import RpcError, object_at
+
+log = logging.getLogger("mantlet")
 
 _CALLER = "mantlet.caller"
 _CREDENTIALS = (b"authorization", b"dpop")
@@ -44,7 +48,9 @@ class Gate:
         try:
             caller = await auth.authenticate(scope["method"], _headers(scope))
         except Challenge as challenge:
-            return Response(status_code=challenge.status, headers=dict(challenge.headers))
+            log.info("refused a request (%s): %s", challenge.rule, challenge.detail or challenge)
+            body = {"jsonrpc": "2.0", "id": None, "error": RpcError.refusing(challenge).error}
+            return JSONResponse(body, challenge.status, dict(challenge.headers))
         # A handler that passes its request's headers on must not pass the token with them.
         scope["headers"] = [it for it in scope["headers"] if it[0].lower() not in _CREDENTIALS]
         scope[_CALLER] = caller
@@ -60,7 +66,7 @@ def caller_of(ctx: ServerRequestContext[Any, Any], *, tokens: bool) -> Caller:
     if ctx.request is not None:
         scope = getattr(ctx.request, "scope", {})
         if isinstance(caller := scope.get(_CALLER), Caller):
-            return caller
+            return replace(caller, client=_client_name(ctx))
         if tokens:
             raise Refused(
                 "auth.no_caller",

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -125,6 +126,10 @@ class Checkpoint:
 
 async def _interim(pipeline: Pipeline, call: Call, message: MCPMessage, send: SendNext) -> Json:
     """Progress, logs and questions reach the client too."""
+    if message.method in revisions.CHANGES:  # news, which the caller must still be allowed to hear
+        if call.caller.token is not None and call.caller.token.expires < time.time():
+            return {}
+        call = Call(call.caller, call.server, message.method, "", {})
     try:
         params = await pipeline.release(call, dict(message.params), "interim")
     except Refused:

@@ -39,13 +39,13 @@ class GuardedArgument:
         value = parent.get(key)
         if value is None:
             value = member.get("default")
-        if value is None:
+        if value is None or value == []:  # to many servers, an empty list means "all"
             if self._optional:
                 return parent
             raise Refused(
                 "schema.guarded_missing",
-                f"the argument {self._name!r} is missing, and the server's default for it cannot "
-                "be checked. Pass it explicitly.",
+                f"the argument {self._name!r} is missing or empty, and the server's default for "
+                "it cannot be checked. Pass it explicitly.",
             )
         if deeper:
             return {**parent, key: self._within(value, deeper, member, found)}

@@ -81,4 +81,6 @@ class Pipeline:
             await self.judge.look_up(call, resources)
             self.judge.extend(call, resources)
         except Exception as error:
-            raise as_refusal(error) from None
+            refused = as_refusal(error)
+            call.findings.append(refused.finding)  # recorded even if the tool carries on
+            raise refused from None

@@ -27,9 +27,10 @@ class Attribution:
         self._abandoned: dict[str, float] = {}
 
     def started(self, client: Client) -> None:
-        if self._subject is None:
-            self._subject = client.caller.subject
-        self._several_subjects |= client.caller.subject != self._subject
+        # Without tokens every caller is one OS user, whatever its client is called.
+        subject = client.caller.id if client.caller.token else client.caller.subject
+        self._subject = self._subject or subject
+        self._several_subjects |= subject != self._subject
 
     def abandoned(self, client: Client) -> None:
         now = time.monotonic()

@@ -107,7 +107,7 @@ class HttpFront:
         elif http.method in ("GET", "HEAD"):
             await http.respond(200, document)
         else:
-            refused = Refused("wire.method", "the metadata is read with GET.")
+            unknown = Refused("wire.method", "the metadata is read with GET.")
             raise HttpError.refusing(405, refused, headers={"allow": "GET, HEAD"})
 
     async def _admit(self, http: Http, connection: Connection) -> None:

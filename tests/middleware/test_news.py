@@ -1,0 +1,37 @@
+"""A subscription delivers only while its caller's token and permit last."""
+
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from mantlet.config import load
+from mantlet.middleware import requests
+from mantlet.model import Call, Caller, Token
+from mantlet.pipeline import opened
+from tests.support.configs import write_config
+
+POLICY = 'permit (principal, action, resource == Resource::"one/docs://open");'
+
+
+@pytest.mark.parametrize(
+    ("uri", "seconds", "delivered"),
+    [("docs://open", 60, True), ("docs://closed", 60, False), ("docs://open", -1, False)],
+)
+async def test_an_update(tmp_path, monkeypatch, uri, seconds, delivered):
+    monkeypatch.setattr(requests, "replace", lambda message, **_: message)  # the message is a mock
+    message = SimpleNamespace(
+        method="notifications/resources/updated", params={"uri": uri}, is_notification=True
+    )
+    caller = Caller("c", "c", token=Token("", time.time() + seconds))
+    sent = []
+
+    async def send(message):
+        sent.append(message)
+
+    config = load(write_config(tmp_path, {"one": {"command": ["x"]}}, policy=POLICY))
+    async with opened(config) as (pipeline, _):
+        await requests._interim(
+            pipeline, Call(caller, "one", "subscriptions/listen", "", {}), message, send
+        )
+    assert bool(sent) == delivered
