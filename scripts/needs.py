@@ -17,6 +17,11 @@ FOR_SLOW_TESTS = (
     NPM_PROGRAMS,
     Conda("postgresql", ("postgresql=17",)),
     Python("servers"),
+    Python("pandas"),
+    Debian("bwrap", ("bubblewrap",)),
+    Debian("runsc", ("runsc",)),
+    Debian("podman", ("podman", "crun", "uidmap")),
+    Debian("qemu-system-x86_64", ("qemu-system-x86",)),
 )
 
 FOR_BENCHMARKS = (

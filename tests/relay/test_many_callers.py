@@ -6,11 +6,11 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tests.support.tokens import Issuer
 
 from tests.support.clients import PREFIX, HttpClient, text_of
 from tests.support.configs import scripted, write_config
 from tests.support.processes import serving
+from tests.support.tokens import Issuer
 
 CALLERS = 50
 

@@ -13,9 +13,9 @@ from mantlet.config.settings import ServerSettings, UrlArgument
 from mantlet.model import Call, Caller, Refused
 from mantlet.pipeline import Pipeline
 from mantlet.relay.links import LinkFactory
-from mantlet.relay.links.children import minimal_environment
 from mantlet.relay.links.local import LocalLink
 from mantlet.relay.links.process import ProcessLink
+from mantlet.system.children import minimal_environment
 
 log = logging.getLogger("mantlet")
 

@@ -11,7 +11,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from mantlet.cli.terminal import printable
-from mantlet.relay.pipes import write_fully
+from mantlet.system.pipes import write_fully
 
 _QUEUED_LINES = 10_000
 

@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 from mantlet.config.auth import AuthSettings
 from mantlet.config.credentials import OAuthSettings
 from mantlet.config.records import FilterSettings, RecordSettings
+from mantlet.config.sandbox import SandboxKeys, TierName
 from mantlet.config.section import Count, Seconds, Section
 
 Mode = Literal["enforce", "report"]
@@ -63,13 +64,15 @@ class ToolSettings(Section, frozen=True, kw_only=True):
     args: dict[str, Argument] = {}
     """By argument name. `a.b` reaches into an object, and lists are checked item by item."""
     filter: FilterSettings | None = None
+    sandbox: TierName | None = None
+    """For a tool of the `code` server: a tier of its own."""
 
 
-class ServerSettings(Section, frozen=True, kw_only=True):
+class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
     # Exactly one of these three says what the server is.
     command: tuple[str, ...] = ()
     url: str | None = None
-    builtin: Literal["files", "sql", "fetch"] | None = None
+    builtin: Literal["files", "sql", "fetch", "code"] | None = None
 
     env: dict[str, str] = {}
     cwd: str | None = None

@@ -9,10 +9,10 @@ from typing import Any, Protocol
 from mantlet import __version__
 from mantlet.model import Call, Caller, Json, Refused
 from mantlet.relay.attribution import Attribution
-from mantlet.relay.background import Background
 from mantlet.relay.client import Client
 from mantlet.relay.links import LinkFactory, ServerFailure
 from mantlet.relay.ticket import Ticket
+from mantlet.system.background import Background
 from mantlet.wire import jsonrpc, revisions, translate
 from mantlet.wire.jsonrpc import (
     Id,

@@ -5,9 +5,9 @@ import contextlib
 import logging
 
 from mantlet.model import Json, Refused
-from mantlet.relay.background import Background
 from mantlet.relay.connection import Connection
 from mantlet.relay.links import ServerFailure
+from mantlet.system.background import Background
 from mantlet.wire import revisions
 from mantlet.wire.jsonrpc import Notification, Response, RpcError, object_at
 

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
 from mantlet.model import Refused
-from mantlet.relay.background import Background
 from mantlet.relay.client import Client, Session
 from mantlet.relay.links import ServerFailure
 from mantlet.relay.slot import Host, Live, Server, Slot
+from mantlet.system.background import Background
 
 T = TypeVar("T")
 _Key = tuple[str, str, bool]

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from mantlet.model import Call, Caller, Json, Refused
 from mantlet.pipeline import Pipeline
-from mantlet.relay.background import Background
 from mantlet.relay.client import Client, Exchange, Session
 from mantlet.relay.connection import OUR_INFO
 from mantlet.relay.courier import Courier
@@ -20,6 +19,7 @@ from mantlet.relay.routing import Router
 from mantlet.relay.slot import Live, Server, Slot
 from mantlet.relay.subscriptions import Subscriptions
 from mantlet.relay.tasks import Tasks
+from mantlet.system.background import Background
 from mantlet.wire import headers, jsonrpc, revisions, translate
 from mantlet.wire.jsonrpc import Notification, Response, RpcError, object_at, with_meta
 

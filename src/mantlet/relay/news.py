@@ -7,13 +7,13 @@ from pathlib import Path
 
 from mantlet.model import Call, Caller, Json, Refused
 from mantlet.pipeline import Pipeline
-from mantlet.relay.background import Background
 from mantlet.relay.client import Client, Send, Session, cannot_answer
 from mantlet.relay.connection import related_task
 from mantlet.relay.greeting import server_info
 from mantlet.relay.listener import Listener
 from mantlet.relay.slot import Slot
 from mantlet.relay.tasks import Tasks
+from mantlet.system.background import Background
 from mantlet.wire import jsonrpc, revisions
 from mantlet.wire.jsonrpc import Notification, Request, Response, RpcError, with_meta
 

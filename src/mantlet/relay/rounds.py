@@ -12,9 +12,9 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from mantlet.model import Call, Json, Refused
-from mantlet.relay.background import Background
 from mantlet.relay.client import Client, Exchange
 from mantlet.relay.links import ServerFailure
+from mantlet.system.background import Background
 from mantlet.wire import jsonrpc, strict, translate
 from mantlet.wire.jsonrpc import Response, RpcError, object_at
 

@@ -9,7 +9,6 @@ from typing import Protocol
 
 from mantlet.config.settings import ServerSettings
 from mantlet.model import Caller, Json
-from mantlet.relay.background import Background
 from mantlet.relay.catalog import SEPARATOR, Catalog
 from mantlet.relay.client import Session
 from mantlet.relay.connection import Connection
@@ -17,6 +16,7 @@ from mantlet.relay.feeds import Feeds, Topic
 from mantlet.relay.links import LinkFactory, ServerFailure
 from mantlet.relay.links.task_ids import PrefixedTasks
 from mantlet.relay.opening import open_connection
+from mantlet.system.background import Background
 from mantlet.wire import revisions
 from mantlet.wire.jsonrpc import Notification, Request, Response
 

@@ -5,7 +5,6 @@ import contextlib
 
 from mantlet.model import Refused
 from mantlet.relay import client as clients
-from mantlet.relay.background import Background
 from mantlet.relay.client import Exchange
 from mantlet.relay.fronts.http_auth import Identify, at_expiry
 from mantlet.relay.fronts.http_log import log
@@ -13,6 +12,7 @@ from mantlet.relay.fronts.http_reply import Http, HttpError, Outbox, TooLarge
 from mantlet.relay.fronts.http_room import Room
 from mantlet.relay.fronts.http_sessions import HttpSession, Sessions
 from mantlet.relay.gateway import Gateway
+from mantlet.system.background import Background
 from mantlet.wire import headers, jsonrpc, revisions
 from mantlet.wire.jsonrpc import Message, Notification, Request, Response, RpcError, object_at
 

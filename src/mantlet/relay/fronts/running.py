@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from mantlet.model import Json, Refused
-from mantlet.relay.background import Background
+from mantlet.system.background import Background
 from mantlet.wire.jsonrpc import Id, RpcError
 
 MAX_RUNNING = 4096

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from mantlet.model import Caller, Refused
 from mantlet.relay import client as clients
-from mantlet.relay.background import Background
 from mantlet.relay.client import Client, Exchange, Session
 from mantlet.relay.fronts.running import Running
 from mantlet.relay.gateway import Gateway
 from mantlet.relay.links import parse_bounded
-from mantlet.relay.pipes import Reader, Writer
+from mantlet.system.background import Background
+from mantlet.system.pipes import Reader, Writer
 from mantlet.wire import jsonrpc, revisions
 from mantlet.wire.framing import Lines
 from mantlet.wire.jsonrpc import Message, Notification, Request, Response, RpcError, object_at

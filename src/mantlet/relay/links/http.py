@@ -11,7 +11,6 @@ import aiohttp
 from mantlet import __version__
 from mantlet.identity.credentials import Credentials, NoCredential
 from mantlet.model import Call, Refused
-from mantlet.relay.background import Background
 from mantlet.relay.links import (
     Declined,
     Receiver,
@@ -20,6 +19,7 @@ from mantlet.relay.links import (
     parse_bounded,
     unreadable,
 )
+from mantlet.system.background import Background
 from mantlet.wire import headers, jsonrpc, revisions, strict
 from mantlet.wire.framing import Events
 from mantlet.wire.jsonrpc import Id, Message, Request, Response

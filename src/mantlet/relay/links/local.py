@@ -5,8 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from mantlet.model import Call, Json, Refused
-from mantlet.relay.background import Background
 from mantlet.relay.links import Receiver, ServerFailure
+from mantlet.system.background import Background
 from mantlet.wire import jsonrpc
 from mantlet.wire.jsonrpc import Id, Message, Request, Response, RpcError
 

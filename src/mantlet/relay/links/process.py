@@ -6,10 +6,10 @@ import os
 from collections.abc import Mapping, Sequence
 
 from mantlet.model import Call, Refused
-from mantlet.relay.background import Background
 from mantlet.relay.links import Receiver, ServerFailure, parse_bounded, unreadable
-from mantlet.relay.links.children import Child
-from mantlet.relay.pipes import Reader, Writer
+from mantlet.system.background import Background
+from mantlet.system.children import Child
+from mantlet.system.pipes import Reader, Writer
 from mantlet.wire import jsonrpc
 from mantlet.wire.framing import Lines, Oversized
 from mantlet.wire.jsonrpc import Id, Message, Request, Response, RpcError

@@ -33,10 +33,20 @@ def minimal_environment() -> dict[str, str]:
 class Child:
     """A running program. Whoever starts it takes over `stdin`, `stdout` and `stderr`."""
 
-    def __init__(self, command: Sequence[str], env: Mapping[str, str], cwd: str | None) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        cwd: str | None,
+        *,
+        pass_fds: Sequence[int] = (),
+        user: tuple[int, int] | None = None,
+    ) -> None:
+        """`user` is the user and group id to drop to, which only root can do."""
         # Windows finds `npx.cmd` only by its whole name.
         program = shutil.which(command[0], path=env.get("PATH")) or command[0]
         self._group = _Group()
+        self._killed = False
         (child_in, self.stdin), (self.stdout, child_out) = os.pipe(), os.pipe()
         self.stderr, child_err = os.pipe()
         try:
@@ -48,7 +58,12 @@ class Child:
                 env=env,
                 cwd=cwd,
                 process_group=self._group.id,
+                pass_fds=pass_fds,
+                user=user[0] if user else None,
+                group=user[1] if user else None,
+                extra_groups=[] if user else None,
             )
+            self.pid = self._process.pid
             self._group.add(self._process.pid)
         except BaseException:
             self._group.kill()
@@ -76,9 +91,31 @@ class Child:
                 self._group.terminate()
                 await self.wait(_GRACE_SECONDS)
         finally:
+            await self.kill()
+
+    async def kill(self) -> None:
+        if not self._killed:
+            self._killed = True
             self._group.kill()
             self._process.kill()  # in case it has left the group
         await self.wait(_GRACE_SECONDS)
+
+
+class Janitor:
+    """Runs a shell script, with these arguments, once we say so or have died. POSIX only."""
+
+    def __init__(self, script: str, *arguments: str) -> None:
+        self._shell = subprocess.Popen(
+            ["/bin/sh", "-c", f"trap '' HUP INT TERM; read -r _; {script}", "sh", *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            start_new_session=True,
+        )
+
+    async def run(self) -> None:
+        await asyncio.to_thread(self._shell.communicate)
 
 
 if sys.platform == "win32":

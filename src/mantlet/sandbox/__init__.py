@@ -1,0 +1,1 @@
+"""Runs code that nobody trusts, with nothing to steal."""

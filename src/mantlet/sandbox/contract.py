@@ -1,0 +1,122 @@
+"""What every sandbox tier promises, and the words for asking it to run something."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+
+from mantlet.model import Refused, SetupError
+
+Limit = Literal["memory", "cpu", "processes", "output", "time", "disk"]
+Kind = Literal["python", "shell", "transform"]
+
+SCRATCH = "/tmp"  # noqa: S108 - the sandbox's own, where code starts and the one place it can write
+ENVIRONMENT = {
+    "HOME": SCRATCH,
+    "LANG": "C.UTF-8",
+    "PATH": "/usr/local/bin:/usr/bin:/bin",
+    # A numeric library would reserve memory for a thread on each of the host's cores.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    memory_mb: int = 256
+    cpu_seconds: float = 10
+    processes: int = 64
+    output_bytes: int = 1024 * 1024
+    """For stdout, stderr and a result together."""
+    timeout_seconds: float = 10
+    """From the moment that a ready worker is given its job."""
+    disk_mb: int = 64
+    cpu_cores: float = 0.5
+
+
+class Spec(Struct, frozen=True, kw_only=True):
+    """How a tier's workers are set up."""
+
+    limits: Limits = Limits()
+    inputs: tuple[str, ...] = ()
+    """Host folders that code may read, each at its own path."""
+    python: str | None = None
+    """The interpreter of the environment to run in. By default ours, with no packages."""
+    protected: tuple[str, ...] = ()
+    """Our own files, which stay out of sight even inside a granted folder."""
+    options: dict[str, str] = {}
+    """Settings that only one tier has."""
+
+
+class Job(Struct, frozen=True):
+    kind: Kind
+    code: str
+    input_data: Any = None
+    """For a transform: the JSON value of its variable `input_data`."""
+
+
+class Run(Struct, kw_only=True):
+    """How a job ended. All but `limit` is the code's own doing, and may be made up by it."""
+
+    stdout: str = ""
+    stderr: str = ""
+    exit_code: int = 0
+    """As a shell gives it: 128 plus the number of a fatal signal."""
+    result: Any = None
+    """For a transform: the JSON value of its variable `result`."""
+    limit: Limit | None = None
+    """The limit that ended it."""
+    peak_memory_bytes: int = 0
+    cpu_seconds: float = 0
+    syscalls: dict[str, int] = {}
+    """Denied or unexpected system calls, and how often each was made."""
+
+
+class Unavailable(SetupError):
+    """The tier cannot be had on this host. The message says how to get it."""
+
+
+class SandboxFailed(Refused):
+    """The sandbox broke, through no fault of the code."""
+
+    def __init__(self, detail: str) -> None:
+        message = (
+            "the sandbox failed, which is not the code's fault. Try again, or tell the operator."
+        )
+        super().__init__("sandbox.failed", message, detail)
+
+
+class Worker(ABC):
+    """A sandbox that is ready for exactly one job."""
+
+    @property
+    @abstractmethod
+    def is_alive(self) -> bool: ...
+
+    @abstractmethod
+    async def run(self, job: Job) -> Run:
+        """Return as soon as the outcome is known, or raise `SandboxFailed`."""
+
+    @abstractmethod
+    async def discard(self) -> None:
+        """End it, and leave nothing. Always called, whether or not it ran; twice does no harm."""
+
+
+class Tier(ABC):
+    kinds: ClassVar[frozenset[Kind]] = frozenset({"python", "shell", "transform"})
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self.unenforced: list[str] = []
+        """The fields of `Limits` that this host cannot enforce. Known after `prepare`."""
+
+    @abstractmethod
+    async def prepare(self) -> None:
+        """Do what all workers share, such as building an image, or raise `Unavailable`."""
+
+    @abstractmethod
+    async def start(self) -> Worker:
+        """Return a worker that is ready, or raise `SandboxFailed`. If cancelled, leave nothing."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Undo `prepare`. Every worker has been discarded."""

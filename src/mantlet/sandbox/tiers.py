@@ -1,0 +1,20 @@
+"""The five tiers by name. Each is imported when it is asked for."""
+
+import importlib
+
+from mantlet.sandbox.contract import Spec, Tier, Unavailable
+
+TIERS = {
+    "wasm": "WasmTier",
+    "namespace": "NamespaceTier",
+    "container": "ContainerTier",
+    "gvisor": "GvisorTier",
+    "microvm": "MicrovmTier",
+}
+
+
+def tier(name: str, spec: Spec) -> Tier:
+    if name not in TIERS:
+        raise Unavailable(f"there is no sandbox tier {name!r}. Use one of: {', '.join(TIERS)}.")
+    made: Tier = getattr(importlib.import_module(f"mantlet.sandbox.{name}"), TIERS[name])(spec)
+    return made

@@ -1,0 +1,74 @@
+"""The host files that a Linux sandbox is shown: programs, one Python, and what was granted."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec import Struct
+
+from mantlet.sandbox.contract import ENVIRONMENT, Spec, Unavailable
+
+_PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+_SETTINGS = ("/etc/alternatives", "/etc/ld.so.cache")
+_ASK = "import json, sys; print(json.dumps([sys.prefix, sys.base_prefix]))"
+
+
+class View(Struct, frozen=True):
+    """Everything is read-only, and stands at the path that it has on the host."""
+
+    paths: tuple[str, ...]
+    """Parents come before their children."""
+    links: dict[str, str]
+    """Symbolic links to make, such as `/bin` to `usr/bin`."""
+    hidden: tuple[str, ...]
+    """Files and folders inside `paths` to cover with something empty."""
+    python: str
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {**ENVIRONMENT, "PATH": f"{os.path.dirname(self.python)}:{ENVIRONMENT['PATH']}"}
+
+
+def view_of(spec: Spec) -> View:
+    python, prefixes = _python(spec.python)
+    links = {path: os.readlink(path) for path in _PROGRAMS if os.path.islink(path)}
+    system = [it for it in (*_PROGRAMS, *_SETTINGS) if it not in links and os.path.exists(it)]
+    paths = outermost([*system, *prefixes, *map(os.path.realpath, prefixes), *spec.inputs])
+    return View(paths, links, within(paths, spec.protected), python)
+
+
+def outermost(paths: Iterable[str]) -> tuple[str, ...]:
+    kept: list[str] = []
+    for path in sorted(set(paths)):
+        if not any(Path(path).is_relative_to(parent) for parent in kept):
+            kept.append(path)
+    return tuple(kept)
+
+
+def within(shown: Iterable[str], protected: Iterable[str]) -> tuple[str, ...]:
+    """Where those of `protected` that exist would appear under the paths `shown`."""
+    real = [Path(path).resolve() for path in protected if os.path.exists(path)]
+    return outermost(
+        str(path / secret.relative_to(base))
+        for path, base in ((Path(it), Path(it).resolve()) for it in shown)
+        for secret in real
+        if secret.is_relative_to(base)
+    )
+
+
+def _python(granted: str | None) -> tuple[str, list[str]]:
+    """The interpreter, and the folders that it is made of."""
+    if granted is None:
+        return os.path.realpath(sys.executable), [sys.base_prefix]
+    try:
+        asked = subprocess.run(
+            [granted, "-I", "-c", _ASK], capture_output=True, check=True, timeout=30, env={}
+        )
+        return granted, json.loads(asked.stdout)
+    except (OSError, ValueError, subprocess.SubprocessError):
+        raise Unavailable(
+            f"{granted} does not run as a Python interpreter. Name the `bin/python` of an environment."
+        ) from None

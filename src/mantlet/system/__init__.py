@@ -1,0 +1,1 @@
+"""The operating system: child processes, pipes and background tasks."""
