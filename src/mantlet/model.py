@@ -83,6 +83,8 @@ class Call(Struct):
     """Objections that did not stop the call, as in report mode."""
     permits: list[str] = []
     """The policy rules that allowed it."""
+    notes: Json = {}
+    """What one of our own servers adds to the record of the result."""
     policy: str = ""
     """The version of the policy that judged it."""
     recorded: tuple[int, int] = (0, 0)

@@ -73,7 +73,7 @@ async def test_it_reaches_nothing_but_what_is_granted(name, tmp_path, monkeypatc
     monkeypatch.setenv("CANARY", CANARY)
     granted = tmp_path / "granted"
     (granted / "state").mkdir(parents=True)
-    for file in ("outside", "granted/config.toml", "granted/state/secret"):
+    for file in ("outside", "granted/config.toml", "granted/state/key"):
         (tmp_path / file).write_text(CANARY)
     (granted / "data").write_text("given")
     (granted / "link").symlink_to(tmp_path / "outside")
@@ -95,7 +95,7 @@ base = {str(tmp_path)!r}
 result = {{
     "granted": read(base + "/granted/data"),
     "seen": [dict(os.environ), read("/proc/1/environ"), read(base + "/outside")]
-    + [read(base + "/granted/" + it) for it in ("link", "../outside", "config.toml", "state/secret")],
+    + [read(base + "/granted/" + it) for it in ("link", "../outside", "config.toml", "state/key")],
     "refused": [attempt(connect), write("/x"), write("/usr/x"), write(base + "/granted/data")],
 }}
 """
@@ -130,7 +130,8 @@ LIMITS = {
         {"disk_mb": 8},
     ),
     "processes": (
-        "import os, time\nfor _ in range(40):\n  os.fork() or (time.sleep(60), os._exit(0))\ntime.sleep(5)",
+        "import os, time\nfor _ in range(40):\n  os.fork() or (time.sleep(60), os._exit(0))\n"
+        "time.sleep(5)",
         {"processes": 8},
     ),
 }
@@ -209,7 +210,9 @@ async def test_nothing_outlives_our_own_death(name):
 @on(LINUX)
 async def test_pandas_works_in_a_granted_environment(name, tmp_path):
     (tmp_path / "sales.csv").write_text("region,amount\nnorth,1\nnorth,2\nsouth,5\n")
-    code = "import pandas as pd\nresult = pd.read_csv(input_data).groupby('region').amount.sum().to_dict()"
+    code = (
+        "import pandas as pd\nresult = dict(pd.read_csv(input_data).groupby('region').amount.sum())"
+    )
     python = require("python", environment="pandas")
     data, inputs = str(tmp_path / "sales.csv"), (str(tmp_path),)
     ran = await run(name, code, "transform", data, python=python, inputs=inputs)

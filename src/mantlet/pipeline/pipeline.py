@@ -61,6 +61,10 @@ class Pipeline:
         """Record that an admitted call has ended with nothing to release."""
         await self._recorder.ended(call, status, cause)
 
+    async def note(self, event: str, fields: Json) -> None:
+        """Record something that belongs to no call."""
+        await self._recorder.noted(event, fields)
+
     def announce_change(self) -> None:
         for listener in self.on_change:
             listener()

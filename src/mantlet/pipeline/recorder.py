@@ -60,6 +60,10 @@ class Recorder:
             with contextlib.suppress(Refused):  # there is nothing left to withhold
                 await self._append("result", {**_result(call, status), **_cause(cause)}, "")
 
+    async def noted(self, event: str, fields: Json) -> None:
+        with contextlib.suppress(Refused):
+            await self._append(event, fields, "")
+
     def _decision(self, call: Call) -> Json:
         fields = _about(call)
         fields["caller"] |= _standing(call.caller)
@@ -106,6 +110,8 @@ def _standing(caller: Caller) -> Json:
 def _result(call: Call, status: Status) -> Json:
     duration = (time.monotonic_ns() - call.started_ns) // 1000
     fields = {**_about(call), "status": status, "duration_us": duration}
+    if call.notes:
+        fields["notes"] = call.notes
     for key, known in zip(("resources", "findings"), call.recorded, strict=True):
         if since := getattr(call, key)[known:]:
             fields[key] = since

@@ -70,5 +70,5 @@ def _python(granted: str | None) -> tuple[str, list[str]]:
         return granted, json.loads(asked.stdout)
     except (OSError, ValueError, subprocess.SubprocessError):
         raise Unavailable(
-            f"{granted} does not run as a Python interpreter. Name the `bin/python` of an environment."
+            f"{granted} does not run as a Python interpreter. Name an environment's `bin/python`."
         ) from None

@@ -108,7 +108,7 @@ class HttpFront:
             await http.respond(200, document)
         else:
             unknown = Refused("wire.method", "the metadata is read with GET.")
-            raise HttpError.refusing(405, refused, headers={"allow": "GET, HEAD"})
+            raise HttpError.refusing(405, unknown, headers={"allow": "GET, HEAD"})
 
     async def _admit(self, http: Http, connection: Connection) -> None:
         """The only way to the endpoint."""
