@@ -96,9 +96,33 @@ def limit_behind(error: BaseException) -> str | None:
     return LIMIT_OF_ERRNO.get(error.errno or 0) if isinstance(error, OSError) else None
 
 
+def report(exit_code: int, limit: str | None) -> bytes:
+    own, others = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    cpu = own.ru_utime + own.ru_stime + others.ru_utime + others.ru_stime
+    peak = max(own.ru_maxrss, others.ru_maxrss) * 1024
+    ended = {"exit_code": exit_code, "limit": limit, "cpu": cpu, "peak": peak}
+    return json.dumps(ended).encode() + b"\n"
+
+
+def rehearse() -> None:
+    """Take ahead of time the page faults that follow a fork, which are most of a short job."""
+    source, sink = os.pipe()
+    agent = sys.modules["__main__"]
+    with open(sink, "w", buffering=1) as out, contextlib.redirect_stdout(out):
+        for _ in range(3):
+            write(sink, b'{"kind": "transform", "code": "result = print(1)", "input_data": [1]}\n')
+            execute(json.loads(read_line(source)), sink)
+            select.select([source], [], [], time.monotonic())
+            os.read(source, 65536)
+            json.loads(report(0, None))
+    sys.modules["__main__"] = agent
+    os.close(source)
+
+
 def work(limits: dict[str, Any], job_fd: int, result_fd: int, status_fd: int) -> NoReturn:
     restrict(limits)
     me = os.getpid()
+    rehearse()
     write(status_fd, b"\n")
     job = json.loads(read_line(job_fd))
     os.close(job_fd)
@@ -127,11 +151,8 @@ def work(limits: dict[str, Any], job_fd: int, result_fd: int, status_fd: int) ->
             stream.flush()
     # Saying so is quicker than waiting for the kernel to take the process apart.
     if os.getpid() == me:
-        own, others = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-        cpu = own.ru_utime + own.ru_stime + others.ru_utime + others.ru_stime
-        peak = max(own.ru_maxrss, others.ru_maxrss) * 1024
-        ended = {"exit_code": exit_code, "limit": limit, "cpu": cpu, "peak": peak}
-        write(status_fd, json.dumps(ended).encode() + b"\n")
+        write(status_fd, report(exit_code, limit))
+        time.sleep(WATCH_SECONDS)  # and doing that now would hold the agent up
     os._exit(exit_code)
 
 
@@ -176,6 +197,7 @@ def watch(limits: dict[str, Any], pid: int, outputs: dict[int, bytes], status: i
                 sources.remove(fd)
         return bool(ready)
 
+    rehearse()
     send(READY)
     write(limits["job_fd"], read_line(0))
     due = time.monotonic() + WATCH_SECONDS
