@@ -30,6 +30,7 @@ from typing import Any, NoReturn
 READY, STDOUT, STDERR, RESULT, ENDED = b"Y", b"O", b"E", b"R", b"X"
 WATCH_SECONDS = 0.05
 PR_SET_DUMPABLE = 4
+PF_KTHREAD = 0x200000
 LIMIT_OF_ERRNO = {errno.ENOMEM: "memory", errno.ENOSPC: "disk", errno.EFBIG: "disk"}
 
 
@@ -166,7 +167,7 @@ def usage() -> tuple[int, float, int]:
         if name.isdigit() and int(name) != os.getpid():
             with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
                 fields = file.read().rpartition(b")")[2].split()
-                if int(fields[20]) or fields[0] == b"Z":  # a kernel thread has no memory
+                if not int(fields[6]) & PF_KTHREAD:
                     tasks += max(1, int(fields[17]))
                     ticks += sum(map(int, fields[11:15]))
                     pages += int(fields[21])
