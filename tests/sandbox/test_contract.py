@@ -209,6 +209,7 @@ async def test_nothing_outlives_our_own_death(name):
 
 @on(LINUX)
 async def test_pandas_works_in_a_granted_environment(name, tmp_path):
+    tmp_path.chmod(0o755)  # under root, the code runs as another user
     (tmp_path / "sales.csv").write_text("region,amount\nnorth,1\nnorth,2\nsouth,5\n")
     code = (
         "import pandas as pd\nresult = dict(pd.read_csv(input_data).groupby('region').amount.sum())"
