@@ -104,7 +104,7 @@ class Launch(Struct, frozen=True, kw_only=True):
         if not (self.engine.is_local and self.engine.is_rootless):
             return [f"--user={user}:{NOBODY}"]
         if self.engine.has_id_ranges:
-            return ["--userns=keep-id"]
+            return ["--userns=keep-id", f"--user={os.getuid()}:{os.getgid()}"]
         return [
             *(f"--user={NOBODY}:{NOBODY}", f"--uidmap={NOBODY}:0:1", f"--gidmap={NOBODY}:0:1"),
             # Podman's default names group 0, which does not exist in there.
