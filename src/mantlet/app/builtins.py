@@ -1,8 +1,9 @@
 """Builds our own servers. Each enforces with the same guard that the pipeline checks it with."""
 
-from typing import TYPE_CHECKING, TypeVar
+import contextlib
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from mantlet.config import Config, guards
+from mantlet.config import Config, guards, sandbox
 from mantlet.config.settings import PathArgument, ServerSettings, SqlArgument, UrlArgument
 from mantlet.pipeline import Pipeline
 
@@ -14,7 +15,9 @@ A = TypeVar("A")
 TIMEOUT_SECONDS = 30
 
 
-def build(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "BuiltinServer":
+async def build(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "BuiltinServer":
+    if settings.builtin == "code":
+        return await _code(settings, config)
     builder = {"files": _files, "sql": _sql, "fetch": _fetch}[str(settings.builtin)]
     return builder(settings, config, pipeline)
 
@@ -54,6 +57,33 @@ def _fetch(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "Bui
         timeout_seconds=settings.timeout_seconds or TIMEOUT_SECONDS,
         authorize=pipeline.extend,
     )
+
+
+async def _code(settings: ServerSettings, config: Config) -> "BuiltinServer":
+    from mantlet.builtin.code import CodeServer
+    from mantlet.sandbox import pool
+    from mantlet.sandbox.contract import Limits, Spec
+
+    tiers = sandbox.tiers_of(settings)
+    limits: dict[str, Any] = sandbox.given_limits(settings)
+    options = {settings.sandbox or sandbox.DEFAULT_TIER: settings.sandbox_options}
+    capacity = pool.Capacity(
+        workers=settings.workers, running=settings.running, queue=settings.queue
+    )
+    async with contextlib.AsyncExitStack() as stack:
+        pools = {}
+        for tier in dict.fromkeys(tiers.values()):
+            spec = Spec(
+                limits=Limits(**limits),
+                inputs=settings.inputs,
+                python=None if tier == "wasm" else settings.python,
+                protected=config.protected,
+                options=options.get(tier, {}),
+            )
+            pools[tier] = await stack.enter_async_context(
+                pool.opened(tier, spec, capacity, require_limits=settings.require_limits)
+            )
+        return CodeServer({tool: pools[tier] for tool, tier in tiers.items()}, stack.pop_all())
 
 
 def _argument(settings: ServerSettings, tool: str, name: str, kind: type[A]) -> A:

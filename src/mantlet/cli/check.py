@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
 
-from mantlet.config import Config, load
+from mantlet.config import Config, load, sandbox
 from mantlet.config.profiles import ANY_TOOL
 from mantlet.config.settings import Argument, PathArgument, ServerSettings, Settings, ShellArgument
 from mantlet.config.text import printable
@@ -85,6 +85,7 @@ def _server(server: ServerSettings, settings: Settings) -> Iterator[str]:
     yield f"mode: {server.mode or settings.mode}"
     yield f"profile: {server.profile or 'none recognised before the server starts'}"
     yield f"roots: {', '.join(server.roots) or 'none'}"
+    yield from _sandbox(server)
     guarded = {tool: entry.args for tool, entry in server.tools.items() if entry.args}
     yield "guarded tools:" if guarded else "guarded tools: none"
     for tool, arguments in guarded.items():
@@ -96,8 +97,25 @@ def _server(server: ServerSettings, settings: Settings) -> Iterator[str]:
     guards = [guard for arguments in guarded.values() for guard in arguments.values()]
     if not server.roots and any(isinstance(guard, PathArgument) for guard in guards):
         yield 'warning: with no roots, every path is refused. Add roots = ["FOLDER"].'
-    if server.roots and not any(isinstance(it, PathArgument | ShellArgument) for it in guards):
+    held = server.sandbox or any(isinstance(it, PathArgument | ShellArgument) for it in guards)
+    if server.roots and not held:
         yield 'warning: no argument is held to the roots. Add a path guard, or profile = "paths".'
+
+
+def _sandbox(server: ServerSettings) -> Iterator[str]:
+    """Whether this host has the tier is found out only when the server starts."""
+    if server.builtin == "code":
+        tiers = sandbox.tiers_of(server)
+        yield f"sandbox: {', '.join(f'{tier} for {tool}' for tool, tier in tiers.items())}"
+        yield f"python: {server.python or 'the standard library only'}"
+        if tiers["run_shell"] == "wasm":
+            yield "warning: wasm runs only Python, so run_shell is refused."
+    elif server.command:
+        yield f"sandbox: {server.sandbox or 'none'}"
+    if server.builtin == "code" or server.sandbox:
+        yield f"inputs: {', '.join(server.inputs) or 'none'}"
+        limits = [f"{word}={value}" for word, value in sandbox.given_limits(server).items()]
+        yield f"limits beside the defaults: {', '.join(limits) or 'none'}"
 
 
 def _guard(argument: Argument) -> str:

@@ -21,6 +21,7 @@ _BUILT_IN: dict[str, dict[str, dict[str, str]]] = {
     "files": {"read_project_file": {"path": "path"}, "list_directory": {"path": "path"}},
     "sql": {"query": {"sql": "sql"}, "list_tables": {}, "describe_table": {}},
     "fetch": {"fetch": {"url": "url"}},
+    "code": {"run_python": {}, "run_shell": {"command": "shell"}, "run_data_transform": {}},
 }
 """The tools of our own servers, and the guard that each argument must keep."""
 
@@ -48,7 +49,9 @@ def _check_built_in(
     server: ServerSettings, tool: str, name: str, argument: Argument, key: Key
 ) -> None:
     tools = _BUILT_IN[str(server.builtin)]
-    kept = tools.get(tool) or {name: it for args in tools.values() for name, it in args.items()}
+    kept = tools.get(tool, {name: it for args in tools.values() for name, it in args.items()})
+    if not kept:
+        raise Mistake(key, "no argument of this tool takes a guard. Remove it.")
     if name not in kept:
         raise unknown(key, "argument", name, kept)
     if argument.__struct_config__.tag != kept[name]:

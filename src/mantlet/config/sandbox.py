@@ -1,16 +1,38 @@
 """The keys that sandboxes add to a server's table."""
 
-from typing import Literal
+import math
+import os
+import sys
+from typing import TYPE_CHECKING, Literal
 
+from msgspec.structs import replace
+
+from mantlet.config.expansion import absolute, existing
+from mantlet.config.mistakes import Key, Mistake
 from mantlet.config.section import Count, Seconds, Section
 
+if TYPE_CHECKING:
+    from mantlet.config.settings import ServerSettings
+
 TierName = Literal["wasm", "namespace", "container", "gvisor", "microvm"]
+
+DEFAULT_TIER: TierName = "namespace" if sys.platform == "linux" else "wasm"
+CODE_TOOLS = ("run_python", "run_shell", "run_data_transform")
+
+FOR_COMMANDS = ("inputs", "memory_mb", "processes", "cpu_cores", "disk_mb", "require_limits")
+"""The keys that a sandboxed command shares with the `code` server, beside `sandbox` itself."""
+LIMITS = (
+    *("timeout_seconds", "memory_mb", "cpu_seconds", "cpu_cores"),
+    *("processes", "output_bytes", "disk_mb"),
+)
+
+_INTERPRETERS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
 
 
 class SandboxKeys(Section, frozen=True, kw_only=True):
     sandbox: TierName | None = None
     sandbox_options: dict[str, str] = {}
-    """Settings that only one tier has."""
+    """Settings that only one tier has. They go to the server's own tier."""
     inputs: tuple[str, ...] = ()
     """Folders that can be read, and not written."""
     python: str | None = None
@@ -26,3 +48,72 @@ class SandboxKeys(Section, frozen=True, kw_only=True):
     """How many to keep ready."""
     running: Count = 4
     queue: Count = 64
+
+
+def _check(server: "ServerSettings", key: Key) -> None:
+    """What the keys need of each other."""
+    for tool, entry in server.tools.items():
+        here = (*key, "tools", tool, "sandbox")
+        if entry.sandbox and server.builtin != "code":
+            raise Mistake(here, "only a tool of the code server has its own tier. Remove it.")
+        if entry.sandbox and tool == "*":
+            raise Mistake(here, "is the server's own tier. Write it in the server's table.")
+    if server.builtin == "code":
+        _check_code(server, key)
+    elif server.sandbox is None:
+        for word in FOR_COMMANDS:
+            if getattr(server, word):
+                raise Mistake((*key, word), 'needs a sandbox. Add sandbox = "namespace".')
+        return
+    elif server.sandbox != "namespace":
+        raise Mistake(
+            (*key, "sandbox"), f'cannot hold a command in "{server.sandbox}". Use "namespace".'
+        )
+    for word, value in given_limits(server).items():
+        if math.isinf(value):
+            raise Mistake((*key, word), "must be finite. Write a number.")
+
+
+def _check_code(server: "ServerSettings", key: Key) -> None:
+    tiers = set(tiers_of(server).values())
+    if server.python is not None and tiers == {"wasm"}:
+        raise Mistake((*key, "python"), "wasm has its own Python. Remove it, or use another tier.")
+    if server.sandbox_options and (server.sandbox or DEFAULT_TIER) not in tiers:
+        raise Mistake(
+            (*key, "sandbox_options"), "go to the server's tier, which no tool uses. Set sandbox."
+        )
+    if server.roots and not any(entry.args for entry in server.tools.values()):
+        raise Mistake((*key, "roots"), "shows the code nothing. Grant folders with inputs.")
+
+
+def resolve(server: "ServerSettings", folder: str, key: Key) -> "ServerSettings":
+    """Checks the keys together, and anchors their paths at `folder`."""
+    _check(server, key)
+    inputs = tuple(
+        existing("folder", it, folder, (*key, "inputs", n)) for n, it in enumerate(server.inputs)
+    )
+    try:
+        python = None if server.python is None else interpreter(absolute(server.python, folder))
+    except ValueError as error:
+        raise Mistake((*key, "python"), str(error)) from None
+    return replace(server, inputs=inputs, python=python)
+
+
+def interpreter(path: str) -> str:
+    """`path` itself, or the Python in it. Links stay: they tell an environment from its base."""
+    for candidate in (path, *(os.path.join(path, name) for name in _INTERPRETERS)):
+        if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
+            return candidate
+    raise ValueError(
+        f"{path} is not a Python environment. Name its folder or its interpreter, such as .venv."
+    )
+
+
+def tiers_of(server: "ServerSettings") -> dict[str, TierName]:
+    """The tier of each tool of a `code` server."""
+    own = {tool: entry.sandbox for tool, entry in server.tools.items()}
+    return {tool: own.get(tool) or server.sandbox or DEFAULT_TIER for tool in CODE_TOOLS}
+
+
+def given_limits(server: "ServerSettings") -> dict[str, float]:
+    return {word: value for word in LIMITS if (value := getattr(server, word)) is not None}

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from mantlet.config import credentials, profiles
+from mantlet.config import credentials, profiles, sandbox
 from mantlet.config.arguments import check_guards, with_database
 from mantlet.config.expansion import absolute, existing, expand
 from mantlet.config.mistakes import Key, Mistake, unknown
@@ -39,6 +39,8 @@ _APPLIES_TO = {
     "role": ("sql",),
     "max_rows": ("sql",),
     "max_bytes": ("sql", "fetch"),
+    **dict.fromkeys(sandbox.SandboxKeys.__struct_fields__, ("code",)),
+    **dict.fromkeys(("sandbox", *sandbox.FOR_COMMANDS), ("code", "command")),
 }
 
 _HEADER_NAME = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
@@ -82,6 +84,7 @@ def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
         if value is not None and value not in known:
             raise unknown((*key, word), word, value, known)
 
+    server = sandbox.resolve(server, folder, key)
     roots = tuple(
         existing("folder", root, folder, (*key, "roots", n)) for n, root in enumerate(server.roots)
     )

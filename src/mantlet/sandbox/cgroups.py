@@ -42,11 +42,14 @@ _ONLY_WITH_SWAP = {"memory.memsw.limit_in_bytes", "memory.swappiness", "memory.s
 
 # What is counted: the controller, its file, the line's key, and the factor to our unit.
 _COUNTERS = {
-    "kills": [("memory", "memory.oom_control", "oom_kill", 1), ("memory", "memory.events", "oom_kill", 1)],
+    "kills": [
+        ("memory", "memory.oom_control", "oom_kill", 1),
+        ("memory", "memory.events", "oom_kill", 1),
+    ],
     "refused_forks": [("pids", "pids.events", "max", 1)],
     "peak": [("memory", "memory.max_usage_in_bytes", "", 1), ("memory", "memory.peak", "", 1)],
     "nanoseconds": [("cpuacct", "cpuacct.usage", "", 1), ("cpu", "cpu.stat", "usage_usec", 1000)],
-}  # fmt: skip
+}
 
 # In version 2 a cgroup that hands controllers down may hold no process, so ours move in here.
 _LEAF = "mantlet-main"
@@ -73,6 +76,7 @@ class Group:
     def __init__(self, folders: dict[str, Path], versions: dict[Path, int]) -> None:
         self._folders = folders
         self._versions = versions
+        self._own_bytes = 0
 
     def wrap(self, argv: Sequence[str]) -> list[str]:
         """A command that joins the group and then becomes `argv`.
@@ -96,8 +100,10 @@ class Group:
             raise SandboxFailed(f"it could not join its cgroup: {error}") from None
 
     def observe(self, run: Run) -> None:
-        """Add what the kernel has counted, which takes in the sandbox's own start."""
-        run.peak_memory_bytes = max(run.peak_memory_bytes, self._count("peak"))
+        """Add what the kernel has counted. Its CPU time takes in the sandbox's own start."""
+        # What is beyond the machinery's allowance is the code's, whatever the code has claimed.
+        peak = self._count("peak")
+        run.peak_memory_bytes = max(run.peak_memory_bytes, peak - self._own_bytes) or peak
         run.cpu_seconds = max(run.cpu_seconds, self._count("nanoseconds") / 1e9)
         if run.exit_code and run.limit is None:
             if self._count("kills"):
@@ -113,6 +119,7 @@ class Group:
             await asyncio.sleep(0.005)
 
     def _make(self, limits: Limits, extra_memory_mb: int, extra_processes: int) -> None:
+        self._own_bytes = extra_memory_mb << 20
         values = {
             "period": _PERIOD_MICROSECONDS,
             "quota": max(1000, round(limits.cpu_cores * _PERIOD_MICROSECONDS)),

@@ -1,0 +1,210 @@
+"""Sandboxes for use from Python, with no gateway."""
+
+import asyncio
+import contextlib
+import json
+import math
+import os
+import threading
+from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from typing import Any, Self, TypeVar
+
+from msgspec.structs import asdict
+
+from mantlet.config.expansion import absolute
+from mantlet.config.sandbox import DEFAULT_TIER, SandboxKeys, interpreter
+from mantlet.model import Refused
+from mantlet.sandbox import pool
+from mantlet.sandbox.contract import Job, Limits, Run, Spec
+from mantlet.wire import strict
+
+T = TypeVar("T")
+StrPath = str | os.PathLike[str]
+
+_LIMITS = Limits()
+_KEYS = SandboxKeys()
+_FRACTIONAL = ("cpu_seconds", "timeout_seconds", "cpu_cores")
+
+
+class Sandbox:
+    """Runs each job in a fresh sandbox, with no network and no files but `inputs`, read-only.
+
+        async with Sandbox(memory_mb=128, inputs=["data"]) as box:
+            run = await box.run_python("print(6 * 7)")
+
+    Code that fails or hits a limit gives a `Run` that says so. `Refused` is raised when the job
+    could not be run, and entering raises if the tier cannot be had on this host.
+    """
+
+    def __init__(
+        self,
+        tier: str = DEFAULT_TIER,
+        *,
+        inputs: Iterable[StrPath] = (),
+        protected: Iterable[StrPath] = (),
+        python: StrPath | None = None,
+        memory_mb: int = _LIMITS.memory_mb,
+        timeout_seconds: float = _LIMITS.timeout_seconds,
+        cpu_seconds: float = _LIMITS.cpu_seconds,
+        cpu_cores: float = _LIMITS.cpu_cores,
+        processes: int = _LIMITS.processes,
+        output_bytes: int = _LIMITS.output_bytes,
+        disk_mb: int = _LIMITS.disk_mb,
+        require_limits: bool = False,
+        workers: int = _KEYS.workers,
+        running: int = _KEYS.running,
+        queue: int = _KEYS.queue,
+        options: Mapping[str, str] | None = None,
+    ) -> None:
+        """The arguments are the config's keys. `protected` stays hidden inside `inputs`."""
+        limits = Limits(
+            memory_mb=memory_mb,
+            timeout_seconds=timeout_seconds,
+            cpu_seconds=cpu_seconds,
+            cpu_cores=cpu_cores,
+            processes=processes,
+            output_bytes=output_bytes,
+            disk_mb=disk_mb,
+        )
+        self._capacity = pool.Capacity(workers=workers, running=running, queue=queue)
+        _check_numbers(asdict(limits) | asdict(self._capacity))
+        self._spec = Spec(
+            limits=limits,
+            inputs=_paths("inputs", inputs),
+            protected=_paths("protected", protected),
+            python=None if python is None else interpreter(_absolute(python)),
+            options=dict(options or {}),
+        )
+        for folder in self._spec.inputs:
+            if not os.path.isdir(folder):
+                raise ValueError(f"inputs: {folder} is not a folder.")
+        self._tier = tier
+        self._require_limits = require_limits
+        self._stack: contextlib.AsyncExitStack | None = None
+        self._pool: pool.Pool | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._stack is not None:
+            raise RuntimeError("this Sandbox is open already. Share it, or make another.")
+        self._stack = contextlib.AsyncExitStack()
+        try:
+            self._pool = await self._stack.enter_async_context(
+                pool.opened(
+                    self._tier, self._spec, self._capacity, require_limits=self._require_limits
+                )
+            )
+        except BaseException:
+            self._stack = None
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        stack, self._stack, self._pool = self._stack, None, None
+        if stack is not None:
+            await stack.aclose()
+
+    @property
+    def unenforced(self) -> tuple[str, ...]:
+        """The limits that this host cannot enforce."""
+        return tuple(self._open_pool().tier.unenforced)
+
+    async def run_python(self, code: str) -> Run:
+        return await self._run(Job("python", code))
+
+    async def run_shell(self, command: str) -> Run:
+        return await self._run(Job("shell", command))
+
+    async def run_data_transform(self, code: str, input_data: Any) -> Run:
+        """The code reads `input_data` and assigns `result`. Both travel as JSON."""
+        run = await self._run(Job("transform", code, input_data))
+        run.result = json.loads(strict.dumps(run.result))  # floats, where the gateway has Decimal
+        return run
+
+    @contextlib.contextmanager
+    def blocking(self) -> Iterator["BlockingSandbox"]:
+        """The same without `await`: `with Sandbox().blocking() as box: box.run_python(code)`."""
+        # A loop of its own keeps replacing workers between calls, and works inside a notebook.
+        loop = asyncio.new_event_loop()
+        thread = threading.Thread(target=loop.run_forever, name="mantlet-sandbox", daemon=True)
+        thread.start()
+        box = BlockingSandbox(self, loop)
+        try:
+            box._wait(self.__aenter__())
+            try:
+                yield box
+            finally:
+                box._wait(self.__aexit__())
+        finally:
+            box._wait(_wind_down())
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+            loop.close()
+
+    async def _run(self, job: Job) -> Run:
+        try:
+            strict.dumps(job)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise Refused(
+                "sandbox.invalid", f"the job cannot be sent as JSON ({error}). Convert it first."
+            ) from None
+        return await self._open_pool().run(job)
+
+    def _open_pool(self) -> pool.Pool:
+        if self._pool is None:
+            raise RuntimeError("this Sandbox is not open. Use `async with Sandbox() as box`.")
+        return self._pool
+
+
+class BlockingSandbox:
+    """What `Sandbox.blocking` gives. Several threads may share it."""
+
+    def __init__(self, box: Sandbox, loop: asyncio.AbstractEventLoop) -> None:
+        self._box = box
+        self._loop = loop
+
+    @property
+    def unenforced(self) -> tuple[str, ...]:
+        return self._box.unenforced
+
+    def run_python(self, code: str) -> Run:
+        return self._wait(self._box.run_python(code))
+
+    def run_shell(self, command: str) -> Run:
+        return self._wait(self._box.run_shell(command))
+
+    def run_data_transform(self, code: str, input_data: Any) -> Run:
+        return self._wait(self._box.run_data_transform(code, input_data))
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        if self._loop.is_closed():
+            work.close()
+            raise RuntimeError("this Sandbox is not open. Use it inside its `with` block.")
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C
+
+
+async def _wind_down() -> None:
+    """What was interrupted gets to clear up after itself."""
+    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
+
+
+def _check_numbers(numbers: Mapping[str, Any]) -> None:
+    for name, value in numbers.items():
+        kinds, noun = ((int, float), "number") if name in _FRACTIONAL else ((int,), "whole number")
+        if isinstance(value, bool) or not isinstance(value, kinds) or not 0 < value < math.inf:
+            raise ValueError(f"{name} must be a {noun} above 0, not {value!r}.")
+
+
+def _paths(name: str, paths: Iterable[StrPath]) -> tuple[str, ...]:
+    if isinstance(paths, str | os.PathLike):  # its characters would be paths, "/" among them
+        raise TypeError(f"{name} takes a list of paths. Write {name}=[{os.fspath(paths)!r}].")
+    return tuple(map(_absolute, paths))
+
+
+def _absolute(path: StrPath) -> str:
+    if not os.fspath(path):
+        raise ValueError('a path is empty. Write "." for the current folder.')
+    return absolute(os.fspath(path), os.getcwd())

@@ -1,0 +1,244 @@
+"""Single-use workers started ahead of their jobs, and a bounded queue in front of them."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from mantlet.model import Refused
+from mantlet.sandbox import tiers
+from mantlet.sandbox.contract import Job, Run, SandboxFailed, Spec, Tier, Unavailable, Worker
+
+log = logging.getLogger("mantlet")
+
+# Ending and starting processes holds up the event loop, so both wait until the result has left.
+_DELIVERY_SECONDS = 0.02
+_FIRST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 30
+
+
+class Capacity(Struct, frozen=True, kw_only=True):
+    workers: int
+    """How many to keep ready."""
+    running: int
+    queue: int
+
+
+@contextlib.asynccontextmanager
+async def opened(
+    name: str, spec: Spec, capacity: Capacity, *, require_limits: bool
+) -> AsyncIterator["Pool"]:
+    """A pool whose first worker is ready, which proves that the tier works. Or `Unavailable`."""
+    _check_inputs(spec)
+    tier = tiers.tier(name, spec)
+    await tier.prepare()
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(tier.close)
+        announce_unenforced(f"the {name} sandbox", tier.unenforced, fatal=require_limits)
+        pool = Pool(name, tier, capacity)
+        stack.push_async_callback(pool.close)
+        await pool.open()
+        yield pool
+
+
+def announce_unenforced(subject: str, limits: Sequence[str], *, fatal: bool) -> None:
+    if not limits:
+        return
+    fact = f"{subject} cannot enforce {', '.join(limits)} on this host"
+    if fatal:
+        raise Unavailable(
+            f"{fact}, and require_limits is set. Choose another tier, or remove require_limits. "
+            "On Linux, `systemd-run --user --scope -p Delegate=yes COMMAND` provides a cgroup."
+        )
+    log.warning("%s. Set require_limits to refuse to start instead.", fact)
+
+
+def _check_inputs(spec: Spec) -> None:
+    """A tier hides what is protected inside an input. This is the other way round."""
+    for folder in spec.inputs:
+        for own in spec.protected:
+            if Path(folder).resolve().is_relative_to(Path(own).resolve()):
+                raise Unavailable(f"the input {folder} is within {own}, which is never shown.")
+
+
+class Pool:
+    """Every worker is in one place: starting, ready, taken by a job, or being discarded."""
+
+    def __init__(self, name: str, tier: Tier, capacity: Capacity) -> None:
+        self.name = name
+        self.tier = tier
+        self._capacity = capacity
+        self._slots = asyncio.Semaphore(capacity.running)
+        self._admitted = 0
+        self._usual_seconds = 0.0
+        self._starting: set[asyncio.Task[None]] = set()
+        self._ready: deque[Worker] = deque()
+        self._taken: set[Worker] = set()
+        self._discarding: set[asyncio.Task[None]] = set()
+        self._waiting: deque[asyncio.Future[Worker]] = deque()
+        """The jobs that have a slot and no worker."""
+        self._pause_seconds = 0.0
+        self._pause: asyncio.TimerHandle | None = None
+        """After a failed start, none is made ahead until this fires."""
+        self._closed = False
+
+    @property
+    def is_full(self) -> bool:
+        """Whether every worker is ready, and nothing is going on in the background."""
+        return len(self._ready) >= self._capacity.workers and not self._discarding
+
+    async def open(self) -> None:
+        try:
+            self._ready.append(await self.tier.start())
+        except SandboxFailed as failed:
+            raise Unavailable(f"the {self.name} sandbox does not work: {failed.detail}") from None
+        self._fill()
+
+    async def run(self, job: Job) -> Run:
+        self._check(job)
+        self._admitted += 1
+        try:
+            async with self._slots:
+                began = time.monotonic()
+                run = await self._run_on(await self._take(), job)
+                self._usual_seconds += (time.monotonic() - began - self._usual_seconds) / 4
+                return run
+        finally:
+            self._admitted -= 1
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._pause:
+            self._pause.cancel()
+        while waiter := self._next_waiter():
+            waiter.set_exception(_closed())
+        for task in self._starting:
+            task.cancel()
+        await asyncio.gather(*self._starting, return_exceptions=True)
+        while self._ready:
+            self._retire(self._ready.pop())
+        while self._taken:
+            self._retire(self._taken.pop())
+        if self._discarding:
+            await asyncio.wait(self._discarding)
+
+    def _check(self, job: Job) -> None:
+        if job.kind not in self.tier.kinds:
+            raise Refused(
+                "sandbox.unsupported",
+                f"the {self.name} sandbox cannot run {job.kind} jobs. Use Python instead, or have "
+                "the operator choose another tier.",
+            )
+        if not isinstance(job.code, str) or "\0" in job.code:
+            raise Refused("sandbox.invalid", "what is to run must be text, with no NUL character.")
+        if self._admitted >= self._capacity.running + self._capacity.queue:
+            seconds = max(1, math.ceil(self._usual_seconds))
+            raise Refused(
+                "sandbox.busy",
+                f"the sandbox is busy, and its queue of {self._capacity.queue} is full. "
+                f"Nothing was run. Try again in {seconds} s.",
+            )
+
+    async def _run_on(self, worker: Worker, job: Job) -> Run:
+        delay = 0.0  # code that may still be running is ended at once
+        try:
+            run = await worker.run(job)
+            delay = 0 if run.limit else _DELIVERY_SECONDS
+            return run
+        finally:
+            self._release(worker, delay)
+
+    async def _take(self) -> Worker:
+        if self._closed:
+            raise _closed()
+        while self._ready:
+            worker = self._ready.popleft()
+            if worker.is_alive:
+                self._taken.add(worker)
+                return worker
+            self._retire(worker)
+        waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
+        self._waiting.append(waiter)
+        self._fill()
+        try:
+            return await waiter
+        except asyncio.CancelledError:
+            if waiter in self._waiting:
+                self._waiting.remove(waiter)
+            elif not waiter.cancelled() and waiter.exception() is None:
+                self._release(waiter.result(), 0)
+            raise
+
+    def _fill(self) -> None:
+        """A waiting job always gets a start of its own, even during a pause."""
+        wanted = len(self._waiting) + (0 if self._pause else self._capacity.workers)
+        while not self._closed and len(self._ready) + len(self._starting) < wanted:
+            _spawn(self._starting, self._start())
+
+    async def _start(self) -> None:
+        try:
+            try:
+                worker = await self.tier.start()
+            finally:
+                self._starting.discard(asyncio.current_task())
+        except Exception as error:
+            self._failed(error if isinstance(error, SandboxFailed) else SandboxFailed(repr(error)))
+            return
+        self._pause_seconds = 0
+        if waiter := self._next_waiter():
+            self._taken.add(worker)
+            waiter.set_result(worker)
+        else:
+            self._ready.append(worker)
+
+    def _failed(self, failure: SandboxFailed) -> None:
+        if len(self._waiting) > len(self._starting) and (waiter := self._next_waiter()):
+            waiter.set_exception(failure)
+        if self._pause is None and not self._closed:
+            log.warning("a %s sandbox failed: %r", self.name, failure.detail)
+            doubled = max(2 * self._pause_seconds, _FIRST_PAUSE_SECONDS)
+            self._pause_seconds = min(doubled, _LONGEST_PAUSE_SECONDS)
+            self._pause = asyncio.get_running_loop().call_later(self._pause_seconds, self._resume)
+
+    def _resume(self) -> None:
+        self._pause = None
+        self._fill()
+
+    def _next_waiter(self) -> "asyncio.Future[Worker] | None":
+        while self._waiting:
+            if not (waiter := self._waiting.popleft()).cancelled():
+                return waiter
+        return None
+
+    def _release(self, worker: Worker, delay: float) -> None:
+        if worker in self._taken:  # unless `close` has come first
+            self._taken.remove(worker)
+            self._retire(worker, delay)
+
+    def _retire(self, worker: Worker, delay: float = 0) -> None:
+        async def retire() -> None:
+            await asyncio.sleep(delay)
+            try:
+                await worker.discard()
+            except Exception as error:
+                log.error("a %s sandbox could not be cleared away: %r", self.name, error)
+            self._fill()
+
+        _spawn(self._discarding, retire())
+
+
+def _spawn(tasks: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(work)
+    tasks.add(task)
+    task.add_done_callback(tasks.discard)
+
+
+def _closed() -> SandboxFailed:
+    return SandboxFailed("it was closed")
