@@ -69,6 +69,7 @@ async def test_leaving_ends_a_job_that_is_running():
         ({"inputs": [""]}, "empty"),
         ({"inputs": [sys.executable]}, "not a folder"),
         ({"python": os.path.dirname(__file__)}, "not a Python environment"),
+        ({"inputs": ["/"]}, "would cover"),
         ({"tier": "chroot"}, "Use one of: wasm"),
         ({"inputs": ["."], "protected": [".."]}, "never shown"),
     ],

@@ -14,7 +14,16 @@ from msgspec import Struct
 
 from mantlet.model import Refused
 from mantlet.sandbox import tiers
-from mantlet.sandbox.contract import Job, Run, SandboxFailed, Spec, Tier, Unavailable, Worker
+from mantlet.sandbox.contract import (
+    SCRATCH,
+    Job,
+    Run,
+    SandboxFailed,
+    Spec,
+    Tier,
+    Unavailable,
+    Worker,
+)
 
 log = logging.getLogger("mantlet")
 
@@ -61,8 +70,12 @@ def announce_unenforced(subject: str, limits: Sequence[str], *, fatal: bool) -> 
 
 
 def _check_inputs(spec: Spec) -> None:
-    """A tier hides what is protected inside an input. This is the other way round."""
     for folder in spec.inputs:
+        if Path(SCRATCH).is_relative_to(folder):
+            raise Unavailable(
+                f"the input {folder} would cover the sandbox's own {SCRATCH}. Grant a folder in it."
+            )
+        # A tier hides what is protected inside an input. This is the other way round.
         for own in spec.protected:
             if Path(folder).resolve().is_relative_to(Path(own).resolve()):
                 raise Unavailable(f"the input {folder} is within {own}, which is never shown.")
