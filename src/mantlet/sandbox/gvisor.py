@@ -16,12 +16,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
 from mantlet.sandbox import gvisor_bundle, gvisor_trace
-from mantlet.sandbox.cgroups import Cgroups
+from mantlet.sandbox.cgroups import Cgroups, Group
 from mantlet.sandbox.contract import Job, Limits, Run, SandboxFailed, Spec, Tier, Unavailable
 from mantlet.sandbox.view import view_of
 from mantlet.sandbox.worker import KILLED, AgentWorker
@@ -108,9 +109,9 @@ class GvisorTier(Tier):
                 worker.cleanup.push_async_exit(undo.pop_all())
         except OSError as error:
             raise SandboxFailed(f"runsc could not be started: {error}") from None
-        worker.observers += [trace.observe, group.observe]
         await worker.until_ready(_START_SECONDS)
         trace.begin()
+        worker.observers += [trace.observe, _without_start(group)]
         worker.find_memory(bundle / "pid")
         return worker
 
@@ -121,10 +122,7 @@ class GvisorTier(Tier):
         known = await asyncio.to_thread(_flags_of, runsc)
         if "pod-init-config" not in known:
             raise Unavailable(f"{runsc} is not a runsc from late 2022 or after. {_INSTALL}")
-        folder = self._folder = Path(tempfile.gettempdir(), f"mantlet-{secrets.token_hex(8)}")
-        self._cleanup.push_async_callback(Janitor(_SWEEP, str(folder)).run)
-        folder.mkdir(0o700)
-        self._cleanup.callback(_mark_closed, folder)
+        folder = self._folder = self._make_folder()
         self._cgroups = await Cgroups.open()
         self._cleanup.push_async_callback(self._cgroups.close)
         spec = msgspec.structs.replace(self.spec, protected=(*self.spec.protected, str(folder)))
@@ -142,6 +140,13 @@ class GvisorTier(Tier):
             self._runsc.append(f"--platform={spec.options['platform']}")
         if sys.platform == "linux" and os.geteuid():
             self._runsc.append("--rootless")
+
+    def _make_folder(self) -> Path:
+        folder = Path(tempfile.gettempdir(), f"mantlet-{secrets.token_hex(8)}")
+        self._cleanup.push_async_callback(Janitor(_SWEEP, str(folder)).run)
+        folder.mkdir(0o700)
+        self._cleanup.callback(_mark_closed, folder)
+        return folder
 
     def _forget(self, name: str) -> None:
         """A runsc that is killed leaves its records of the container."""
@@ -194,6 +199,19 @@ class GvisorWorker(AgentWorker):
     def _blame_memory(self, run: Run) -> None:
         if self._is_exceeded:
             run.exit_code, run.limit = KILLED, "memory"
+
+
+def _without_start(group: Group) -> Callable[[Run], None]:
+    """The group's observer, less the CPU time used so far, which would dwarf a short job's."""
+    start = Run()
+    group.observe(start)
+
+    def observe(run: Run) -> None:
+        run.cpu_seconds += start.cpu_seconds
+        group.observe(run)
+        run.cpu_seconds -= start.cpu_seconds
+
+    return observe
 
 
 def _find_runsc(options: dict[str, str]) -> str:
