@@ -2,6 +2,7 @@
 
 examples:
   mantlet run --root ~/project -- npx -y @modelcontextprotocol/server-filesystem ~/project
+  mantlet run --sandbox --egress example.com -- uvx mcp-server-fetch
   mantlet run -c mantlet.toml
   mantlet run -c mantlet.toml --server db
 """
@@ -17,7 +18,8 @@ from mantlet.relay.fronts.stdio import StdioFront
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = (
-        "%(prog)s [--name N] [--root DIR]... -- COMMAND...\n       %(prog)s -c FILE [--server N]"
+        "%(prog)s [--name N] [--root DIR]... [--sandbox] [--egress HOST]... -- COMMAND...\n"
+        "       %(prog)s -c FILE [--server N]"
     )
     parser.add_argument("-c", "--config", metavar="FILE", help="serve the servers of this config")
     parser.add_argument("--server", metavar="N", help="serve only this one of them")
@@ -29,6 +31,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="a folder that path arguments must stay inside; may be repeated",
     )
+    parser.add_argument(
+        "--sandbox",
+        action="store_true",
+        help="confine COMMAND to its roots and egress hosts, with none of your variables (Linux)",
+    )
+    parser.add_argument(
+        "--egress",
+        metavar="HOST",
+        action="append",
+        help="a host that COMMAND may reach; may be repeated. Only --sandbox enforces it",
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the server to start and guard")
 
 
@@ -39,14 +52,17 @@ def run(args: argparse.Namespace) -> int:
 def _config(args: argparse.Namespace) -> config.Config:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if args.config is not None:
-        if command or args.root or args.name:
+        if command or args.root or args.name or args.sandbox or args.egress:
             raise SetupError(
-                "-c cannot be combined with --name, --root or a command. Put those in the config."
+                "-c cannot be combined with --name, --root, --sandbox, --egress or a command. "
+                "Put those in the config."
             )
         return config.load(args.config, args.server)
     if args.server is not None:
         raise SetupError("--server chooses among a config's servers. Add -c FILE.")
-    return config.for_command(command, name=args.name, roots=args.root)
+    return config.for_command(
+        command, name=args.name, roots=args.root, sandbox=args.sandbox, egress=args.egress
+    )
 
 
 async def _serve(loaded: config.Config) -> None:

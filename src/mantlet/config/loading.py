@@ -9,12 +9,18 @@ import platformdirs
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mantlet.config import auth, profiles, records, servers
+from mantlet.config import auth, guards, profiles, records, servers
 from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute, existing, expand
 from mantlet.config.mistakes import Key, Mistake, unknown
-from mantlet.config.settings import HttpSettings, RecordArgument, ServerSettings, Settings
+from mantlet.config.settings import (
+    HttpSettings,
+    RecordArgument,
+    ServerSettings,
+    Settings,
+    UrlArgument,
+)
 from mantlet.config.text import printable
 from mantlet.model import SetupError
 
@@ -66,7 +72,12 @@ def load(file: str | os.PathLike[str], only: str | None = None) -> Config:
 
 
 def for_command(
-    command: Sequence[str], *, name: str | None = None, roots: Sequence[str] = ()
+    command: Sequence[str],
+    *,
+    name: str | None = None,
+    roots: Sequence[str] = (),
+    sandbox: bool = False,
+    egress: Sequence[str] | None = None,
 ) -> Config:
     """One stdio server. The shell has had its turn, so nothing in `command` is expanded."""
     if not command or not command[0]:
@@ -74,7 +85,13 @@ def for_command(
     if name is not None and not servers.is_legal_name(name):
         raise SetupError(printable(f'--name: "{name}" is not a legal name. {servers.NAME_RULE}'))
     server = profiles.apply(
-        ServerSettings(command=tuple(command), cwd=os.getcwd(), roots=_given_roots(roots))
+        ServerSettings(
+            command=tuple(command),
+            cwd=os.getcwd(),
+            roots=_given_roots(roots),
+            sandbox="namespace" if sandbox else None,
+            egress=None if egress is None else _given_hosts(egress),
+        )
     )
     return _config(Settings(servers={name or server.profile or _name_of(command): server}), None)
 
@@ -173,6 +190,14 @@ def _given_roots(roots: Sequence[str]) -> tuple[str, ...]:
         return tuple(existing("folder", root, os.getcwd(), ()) for root in roots)
     except Mistake as mistake:
         raise SetupError(printable(f"--root: {mistake.problem}")) from None
+
+
+def _given_hosts(hosts: Sequence[str]) -> tuple[str, ...]:
+    try:
+        guards.url(UrlArgument(allow_hosts=tuple(hosts)), ServerSettings())
+    except ValueError as error:
+        raise SetupError(printable(str(error).replace("allow_hosts", "--egress", 1))) from None
+    return tuple(hosts)
 
 
 def _name_of(command: Sequence[str]) -> str:

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Self
 
 from mantlet.model import Call, Refused
 from mantlet.relay.links import Receiver, ServerFailure, parse_bounded, unreadable
@@ -27,18 +28,13 @@ class ProcessLink:
         receiver: Receiver,
         *,
         name: str,
-        command: Sequence[str],
-        env: Mapping[str, str],
-        cwd: str | None,
+        child: Child,
         limit: int,
+        clean_up: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        try:
-            self._child = Child(command, env, cwd)
-        except OSError as error:
-            program = os.path.basename(command[0])
-            raise ServerFailure(
-                name, f"could not be started ({program}: {error.strerror}). Check its command"
-            ) from None
+        """`clean_up` is awaited once the child has been stopped."""
+        self._child = child
+        self._clean_up = clean_up
         self._receiver = receiver
         self._name = name
         self._limit = limit
@@ -50,6 +46,26 @@ class ProcessLink:
         self._output_ended = asyncio.Event()
         self._background = Background()
         self._background.spawn(self._watch())
+
+    @classmethod
+    def start(
+        cls,
+        receiver: Receiver,
+        *,
+        name: str,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        cwd: str | None,
+        limit: int,
+    ) -> Self:
+        try:
+            child = Child(command, env, cwd)
+        except OSError as error:
+            program = os.path.basename(command[0])
+            raise ServerFailure(
+                name, f"could not be started ({program}: {error.strerror}). Check its command"
+            ) from None
+        return cls(receiver, name=name, child=child, limit=limit)
 
     def send(self, message: Message, call: Call | None = None) -> None:
         if self._input.backlog <= _BACKLOG_MESSAGES * self._limit:
@@ -71,6 +87,8 @@ class ProcessLink:
         finally:
             self._output.close()
             self._errors.close()
+            if self._clean_up:
+                await self._clean_up()
 
     async def _watch(self) -> None:
         # A grandchild may keep the pipe open after the server itself has died.

@@ -1,0 +1,99 @@
+"""What holds a stdio server in: the egress proxy alone, or a sandbox with that as its way out."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from mantlet.config import Config, guards, profiles
+from mantlet.config.settings import ServerSettings, UrlArgument
+from mantlet.model import Call, Caller, Json, Refused, SetupError
+from mantlet.pipeline import Pipeline
+from mantlet.relay.links import Link, LinkFactory, Receiver, ServerFailure
+from mantlet.relay.links.deferred import DeferredLink
+from mantlet.relay.links.process import ProcessLink
+
+if TYPE_CHECKING:
+    from mantlet.egress import EgressDecision
+    from mantlet.guards import UrlGuard
+
+log = logging.getLogger("mantlet")
+
+_PATIENCE = 0.9
+"""The share of `start_seconds` to wait for an install, so that the failure can name the cause."""
+
+
+async def sandboxed(
+    name: str, config: Config, pipeline: Pipeline, stack: contextlib.AsyncExitStack
+) -> LinkFactory:
+    if sys.platform != "linux":
+        raise SetupError(
+            f"the server {name} cannot be sandboxed: that needs Linux. Run Mantlet in WSL, a "
+            "container or a virtual machine, or run the server without a sandbox."
+        )
+    from mantlet.sandbox.servers.sandbox import NotStarted, ServerSandbox
+
+    settings, limit = config.settings.servers[name], config.settings.limits.message_bytes
+
+    async def note(fields: Json) -> None:
+        await pipeline.note("sandbox", {"server": name, **fields})
+
+    sandbox = ServerSandbox(name, settings, note)
+    stack.push_async_callback(sandbox.close)
+    egress = None if settings.egress == () else _egress_guard(settings)
+    await sandbox.open(config.state, config.protected, egress, _recorder(name, pipeline))
+
+    async def connect(receiver: Receiver) -> Link:
+        try:
+            started = await sandbox.start(_PATIENCE * settings.start_seconds)
+        except NotStarted as failure:
+            raise ServerFailure(name, str(failure)) from None
+        return ProcessLink(
+            receiver, name=name, child=started.child, limit=limit, clean_up=started.clean_up
+        )
+
+    return partial(DeferredLink, connect=connect)
+
+
+async def proxied(
+    name: str,
+    settings: ServerSettings,
+    env: Mapping[str, str],
+    pipeline: Pipeline,
+    stack: contextlib.AsyncExitStack,
+) -> dict[str, str]:
+    """Start an unsandboxed server's proxy, if it is to have one. Return what points it there."""
+    if (guard := _egress_guard(settings)) is None:
+        return {}
+    from mantlet.egress import EgressProxy
+    from mantlet.sandbox.servers.forwarder import PROXY_VARIABLES, proxy_variables
+
+    if settings.egress is None and any(it.upper() in PROXY_VARIABLES for it in env):
+        log.warning("%s has a proxy of its own, so its redirects are not checked.", name)
+        return {}
+    proxy = EgressProxy(guard, _recorder(name, pipeline))
+    await proxy.start()
+    stack.push_async_callback(proxy.close)
+    return proxy_variables(proxy.url)
+
+
+def _egress_guard(settings: ServerSettings) -> "UrlGuard | None":
+    rules = profiles.egress_of(settings)
+    if settings.egress is not None:
+        rules = replace(rules or UrlArgument(), allow_hosts=settings.egress)
+    return None if rules is None else guards.url(rules, settings)
+
+
+def _recorder(name: str, pipeline: Pipeline) -> Callable[["EgressDecision"], Awaitable[None]]:
+    async def record(decision: "EgressDecision") -> None:
+        # A connection does not say whose call it serves, so the server stands as its caller.
+        if found := decision.finding:
+            server = Caller(f"server:{name}", f"server:{name}")
+            call = Call(server, name, "egress", "", {}, resources=decision.resources)
+            await pipeline.reject(call, Refused(found.rule, found.message, found.detail))
+
+    return record

@@ -1,0 +1,71 @@
+"""What a sandboxed server is started with: its command, its variables and its view of the files."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from mantlet.config.settings import ServerSettings
+from mantlet.sandbox.contract import SCRATCH
+from mantlet.sandbox.servers.cache import cache_folder
+from mantlet.sandbox.servers.environment import base_environment
+from mantlet.sandbox.servers.grants import Grants, follow, is_under
+from mantlet.sandbox.servers.program import CannotConfine, Programs
+from mantlet.sandbox.servers.route import through
+from mantlet.sandbox.view import View
+
+_OTHER_SCRATCH = "/dev/shm"  # noqa: S108 - the sandbox's own
+
+
+class Plan(Struct, frozen=True):
+    command: Sequence[str]
+    env: dict[str, str]
+    view: View
+
+
+class Ground:
+    """A server's folders by their real paths, checked against each other."""
+
+    def __init__(self, settings: ServerSettings, protected: Sequence[str]) -> None:
+        self._settings = settings
+        protected = (*protected, str(cache_folder()))
+        self.cwd = os.path.realpath(settings.cwd or ".")
+        self.roots = tuple(dict.fromkeys(map(os.path.realpath, settings.roots)))
+        self.protected = tuple(map(os.path.realpath, protected))
+        for granted in map(os.path.realpath, (*settings.roots, *settings.inputs)):
+            if granted == "/" or is_under(granted, self.protected):
+                raise CannotConfine(
+                    f"it cannot be given {granted}. Name the folders that it needs."
+                )
+        for path in (*settings.roots, *settings.inputs, *protected):
+            if any(is_under(link, self.roots) for link in follow(path)[1]):
+                raise CannotConfine(
+                    f"the way to {path} is a link inside its roots, which it could replace. "
+                    "Use the real path."
+                )
+        for path in self.protected:
+            # What does not exist cannot be covered, and the server could be the one to create it.
+            if is_under(path, self.roots) and not os.path.exists(path):
+                os.makedirs(path, 0o700)
+
+    def plan(self, command: Sequence[str], socket: str | None, install: Path | None = None) -> Plan:
+        settings = self._settings
+        installed = [str(install)] if install else []
+        grants = Grants([*self.roots, *installed])
+        for path in settings.roots:
+            grants.grant(path)
+        for path in settings.inputs:
+            grants.grant(path, read_only=True)
+        programs = Programs(grants, settings.env, self.cwd)
+        # The server would look for `~` in its private home.
+        command = programs.show(
+            [os.path.expanduser(it) if it[:2] == "~/" else it for it in command]
+        )
+        env = base_environment(grants, settings.env)
+        ours = [*installed, socket] if socket else installed
+        view = grants.view(writable=self.roots, ours=ours, protected=self.protected, cwd=self.cwd)
+        if SCRATCH in (*self.roots, *view.paths):
+            env |= dict.fromkeys(("HOME", "TMPDIR"), _OTHER_SCRATCH)
+        env |= settings.env | programs.variables
+        return Plan(through(socket, command) if socket else command, env, view)

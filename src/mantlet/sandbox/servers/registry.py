@@ -1,0 +1,188 @@
+"""Where the user's packages come from, by the settings of npm, uv and pip.
+
+Only the settings in the tables here reach an install. The rest of those files never does.
+"""
+
+import configparser
+import contextlib
+import logging
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from msgspec import Struct
+
+from mantlet.sandbox.servers.grants import is_under, text_of
+from mantlet.sandbox.servers.launchers import Wanted
+from mantlet.sandbox.servers.program import CannotConfine
+
+log = logging.getLogger("mantlet")
+
+# A manager -> its public registry, and the other hosts that this serves files from.
+PUBLIC = {
+    "npm": ("https://npm.example/", ()),
+    "uv": ("https://index.example/simple", ("files.example:443",)),
+}
+
+_NPM_SETTING = re.compile(
+    r"(@[^:\s]+:)?registry|cafile|strict-ssl|ignore-scripts|before|min-release-age|legacy-peer-deps"
+)
+_NPM_LOGIN = re.compile(r"//([^/\s]+)/\S*:(_authToken|_auth|username|_password)")
+# uv's settings, each of which is also a variable: `exclude-newer` is UV_EXCLUDE_NEWER.
+_UV_SETTINGS = ("exclude-newer", "index-strategy", "prerelease", "native-tls", "system-certs")
+_PORTS = {"http": 80, "https": 443}
+
+
+class Registry(Struct, frozen=True):
+    places: tuple[str, ...]
+    """URLs without their logins, and folders."""
+    settings: dict[str, str]
+    """For npm the lines of an `.npmrc`, and for uv variables."""
+    logins: dict[str, str]
+    """More of the same, which no package's own code may see."""
+
+    @property
+    def hosts(self) -> list[str]:
+        hosts = [_host_of(it) for it in self.places if not it.startswith("/")]
+        for url, others in PUBLIC.values():
+            hosts += others if _host_of(url) in hosts else ()
+        return list(dict.fromkeys(hosts))
+
+    @property
+    def files(self) -> list[str]:
+        certificates = (self.settings.get(key) for key in ("cafile", "SSL_CERT_FILE"))
+        return [it for it in (*self.places, *certificates) if it and it.startswith("/")]
+
+
+def npm_registry(
+    wanted: Wanted, env: Mapping[str, str], prefix: Path, cwd: str, roots: Iterable[str]
+) -> Registry:
+    """`prefix` is where Node is installed."""
+    given = {
+        key if key.startswith("//") else re.sub(r"(?<!^)_", "-", key.lower()): value
+        for name, value in env.items()
+        if value and name.lower().startswith("npm_config_") and (key := name[len("npm_config_") :])
+    }
+    folders = (Path(cwd), *Path(cwd).parents)
+    project = next((it for it in folders if (it / "package.json").is_file()), folders[0])
+    files = (
+        given.get("globalconfig", prefix / "etc/npmrc"),
+        given.get("userconfig", "~/.npmrc"),
+        project / ".npmrc",
+    )
+    found = {"registry": PUBLIC["npm"][0]}
+    for text in _texts(files, roots):
+        for key, value in re.findall(r"(?m)^[ \t]*([^#;=\s]+)[ \t]*=(.*)$", text):
+            value = value.strip().strip("\"'")
+            found[key] = re.sub(r"\$\{(\w+)\??\}", lambda it: env.get(it[1], ""), value)
+    found |= given | {key: values[-1] for key, values in wanted.settings.items()}
+
+    settings = {key: value for key, value in found.items() if _NPM_SETTING.fullmatch(key)}
+    if cafile := settings.get("cafile"):
+        settings["cafile"] = os.path.join(cwd, os.path.expanduser(cafile))
+    urls = {key: url for key, url in settings.items() if key.endswith("registry")}
+    settings |= {key: _without_login(url) for key, url in urls.items()}
+    logins = {key: url for key, url in urls.items() if url != settings[key]}
+    authorities = {urlsplit(settings[key]).netloc for key in urls}
+    for key, value in found.items():
+        if (login := _NPM_LOGIN.fullmatch(key)) and login[1] in authorities:
+            logins[key] = value
+    return Registry(tuple(settings[key] for key in urls), settings, logins)
+
+
+def uv_registry(wanted: Wanted, env: Mapping[str, str], roots: Iterable[str]) -> Registry:
+    """uv does not read pip's settings. Here they count where uv's own name no index."""
+    user = env.get("XDG_CONFIG_HOME") or "~/.config"
+    files = [it] if (it := env.get("UV_CONFIG_FILE")) else ["/etc/uv/uv.toml", f"{user}/uv/uv.toml"]
+    pip = _pip_settings(env, user, roots)
+    found: dict[str, Any] = {"index-url": pip.get("index-url") or PUBLIC["uv"][0]}
+    extra: list[str] = []
+    for text in _texts(files, roots):
+        try:
+            table = tomllib.loads(text)
+            found |= table
+            listed = list(table.get("extra-index-url", []))
+            for index in table.get("index", []):
+                named = f"{index['name']}={index['url']}" if "name" in index else index["url"]
+                if index.get("default"):
+                    found["index-url"] = named
+                elif not index.get("explicit"):
+                    listed.append(named)
+            extra[:0] = listed
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise CannotConfine("uv.toml is not valid. Run uv to see why.") from None
+    found |= {key: env[_variable(key)] for key in _UV_SETTINGS if _variable(key) in env}
+    found["index-url"] = (
+        env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL") or found["index-url"]
+    )
+    found |= {key: values[-1] for key, values in wanted.settings.items()}
+    extra[:0] = f"{env.get('UV_INDEX', '')} {env.get('UV_EXTRA_INDEX_URL', '')}".split()
+    extra[:0] = wanted.settings.get("extra-index-url", [])
+
+    settings = {
+        _variable(key): str(value).lower() if isinstance(value, bool) else str(value)
+        for key, value in found.items()
+        if key in _UV_SETTINGS
+    }
+    if "cert" in pip and "SSL_CERT_FILE" not in env:
+        settings["SSL_CERT_FILE"] = os.path.expanduser(pip["cert"])
+    indexes = {"UV_DEFAULT_INDEX": str(found["index-url"]), "UV_INDEX": " ".join(map(str, extra))}
+    places: list[str] = []
+    logins: dict[str, str] = {}
+    for variable, entries in indexes.items():
+        for entry in entries.split():
+            name, url = re.findall(r"^(?:([\w.-]+)=)?(.*)", entry)[0]
+            local = unquote(url.removeprefix("file://"))
+            places.append(local if local.startswith("/") else _without_login(url))
+            (settings if local.startswith("/") or places[-1] == url else logins)[variable] = entries
+            for part in ("username", "password"):
+                if (login := _variable(f"index-{name}-{part}")) in env:
+                    logins[login] = env[login]
+    settings = {key: value for key, value in settings.items() if key not in logins}
+    return Registry(tuple(places), settings, logins)
+
+
+def _pip_settings(env: Mapping[str, str], user: str, roots: Iterable[str]) -> dict[str, str]:
+    files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", f"{user}/pip/pip.conf"]
+    named = env.get("PIP_CONFIG_FILE")
+    parser = configparser.RawConfigParser(strict=False)
+    for text in _texts([] if named == os.devnull else filter(None, [*files, named]), roots):
+        with contextlib.suppress(configparser.Error):
+            parser.read_string(text)
+    sections = [parser[name] for name in ("global", "install") if name in parser]
+    found = {key.replace("_", "-"): value for it in sections for key, value in it.items()}
+    given = {"index-url": env.get("PIP_INDEX_URL"), "cert": env.get("PIP_CERT")}
+    return found | {key: value for key, value in given.items() if value}
+
+
+def _texts(files: Iterable[str | Path], roots: Iterable[str]) -> Iterator[str]:
+    """A server that could choose its registry could have our variables sent to any host."""
+    for file in map(os.path.expanduser, files):
+        beside = os.path.realpath(os.path.dirname(file))
+        if not (is_under(beside, roots) or is_under(os.path.realpath(file), roots)):
+            yield text_of(file)
+        elif os.path.exists(file):
+            log.warning("%s is ignored, because the sandboxed server can write it.", file)
+
+
+def _variable(setting: str) -> str:
+    return "UV_" + re.sub(r"\W", "_", setting).upper()
+
+
+def _without_login(url: str) -> str:
+    _host_of(url)
+    return re.sub(r"(?<=://)[^/]*@", "", url, count=1)
+
+
+def _host_of(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in _PORTS and (host := parts.hostname) and "*" not in host:
+            return f"{f'[{host}]' if ':' in host else host}:{parts.port or _PORTS[parts.scheme]}"
+    except ValueError:
+        pass
+    raise CannotConfine("a registry in its settings is not an http or https URL. Correct it.")

@@ -1,0 +1,176 @@
+"""One server's sandbox, from the gateway's start to its end. The server may be started often."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from mantlet.config.settings import ServerSettings
+from mantlet.guards.url import UrlGuard
+from mantlet.sandbox.bubblewrap import Bubblewrap
+from mantlet.sandbox.cgroups import Cgroups
+from mantlet.sandbox.contract import Limits, Run, SandboxFailed, Unavailable
+from mantlet.sandbox.servers.installing import Installer, InstallFailed
+from mantlet.sandbox.servers.launchers import wanted_by
+from mantlet.sandbox.servers.plan import Ground, Plan
+from mantlet.sandbox.servers.program import CannotConfine
+from mantlet.sandbox.servers.recipes import Npm, Recipe, Uv, local_npm_program
+from mantlet.sandbox.servers.route import OnDecision, route
+from mantlet.sandbox.servers.watch import Note, Watch, sample
+from mantlet.system.background import Background
+from mantlet.system.children import Child
+
+log = logging.getLogger("mantlet")
+
+_RECIPES: dict[str, type[Recipe]] = {"npm": Npm, "uv": Uv}
+# A server has only the limits that it is given, but its cgroup needs a number for each.
+_NO_LIMITS = {"memory_mb": 1 << 30, "processes": 1 << 21, "cpu_cores": os.cpu_count() or 1}
+_DISK_MB = 256
+# What bubblewrap, the first process and the forwarder take.
+_OWN_MEMORY_MB, _OWN_PROCESSES = 24, 3
+_RETRY_SECONDS = 30
+
+
+class NotStarted(Exception):
+    """The message completes "The server ...", and is fit for the model."""
+
+
+class Started(Struct, frozen=True):
+    child: Child
+    clean_up: Callable[[], Awaitable[None]]
+    """To be awaited once the child has been stopped."""
+
+
+class ServerSandbox:
+    def __init__(self, name: str, settings: ServerSettings, note: Note) -> None:
+        self._name = name
+        self._settings = settings
+        self._stack = contextlib.AsyncExitStack()
+        self._watch = Watch(note)
+        self._stack.push_async_callback(self._watch.close)
+        self._background = Background(expected=(NotStarted,))
+        self._socket: str | None = None
+        self._plan: Plan | None = None
+        self._failed_at = 0.0
+
+    async def open(
+        self, state: str, protected: Sequence[str], egress: UrlGuard | None, on_egress: OnDecision
+    ) -> None:
+        """Raise `Unavailable` unless the server can be confined. An install goes on afterwards."""
+        try:
+            self._bubblewrap = await Bubblewrap.find()
+            await self._open_limits()
+            self._ground = ground = Ground(self._settings, protected)
+            state = os.path.realpath(state)  # noqa: ASYNC240
+            if egress:
+                routed = route(egress, on_egress, state)
+                self._socket = await self._stack.enter_async_context(routed)
+            found = await asyncio.to_thread(self._plan_or_recipe)
+        except (CannotConfine, Unavailable, OSError) as error:
+            raise Unavailable(f"the server {self._name} cannot be sandboxed: {error}") from None
+        if isinstance(found, Plan):
+            self._plan = found
+            return
+        self._recipe = found
+        self._installer = Installer(
+            self._name, found, self._bubblewrap, self._watch, on_egress, state, ground.protected
+        )
+        self._stack.callback(self._installer.close)
+        self._installing = self._background.spawn(self._install())
+
+    async def start(self, patience: float) -> Started:
+        """Raise `NotStarted` if it fails, or if an install needs over `patience` seconds more."""
+        plan = self._plan or await self._installed(patience)
+        try:
+            return await self._start(plan)
+        except (OSError, Unavailable, SandboxFailed) as error:
+            log.error("%s: %s", self._name, getattr(error, "detail", error))
+            raise NotStarted("could not be started in its sandbox. The log says why") from None
+
+    async def close(self) -> None:
+        self._background.cancel()
+        await self._background.wait()
+        await self._stack.aclose()
+
+    async def _open_limits(self) -> None:
+        self._cgroups = await Cgroups.open()
+        self._stack.push_async_callback(self._cgroups.close)
+        given = {key: value for key in _NO_LIMITS if (value := getattr(self._settings, key))}
+        limits: dict[str, Any] = _NO_LIMITS | given
+        self._limits = Limits(**limits)
+        if unenforced := " ".join(key for key in given if key in self._cgroups.unenforced):
+            problem = f"this host gives Mantlet no cgroup to enforce {unenforced} with."
+            if self._settings.require_limits:
+                raise CannotConfine(f"{problem} Delegate one, or remove require_limits.")
+            log.warning("%s: %s", self._name, problem)
+            await self._watch.note("unenforced", {"unenforced": unenforced})
+
+    def _plan_or_recipe(self) -> Plan | Recipe:
+        command, ground = self._settings.command, self._ground
+        if (wanted := wanted_by(command)) is None:
+            return ground.plan(command, self._socket)
+        if local := local_npm_program(wanted, ground.cwd):
+            return ground.plan([str(local), *wanted.arguments], self._socket)
+        recipe = _RECIPES[wanted.manager]
+        return recipe(wanted, command[0], self._settings.env, ground.cwd, ground.roots)
+
+    async def _installed(self, patience: float) -> Plan:
+        if self._installing.done() and time.monotonic() - self._failed_at > _RETRY_SECONDS:
+            self._installing = self._background.spawn(self._install())
+        # The install is everyone's, so it goes on when one caller stops waiting.
+        installing = self._installing
+        await asyncio.wait([installing], timeout=patience)
+        if not installing.done():
+            raise NotStarted("is still being installed")
+        return installing.result()
+
+    async def _install(self) -> Plan:
+        try:
+            self._plan = await asyncio.to_thread(self._plan_in, await self._installer.installed())
+        except (InstallFailed, CannotConfine, Unavailable, OSError) as error:
+            self._failed_at = time.monotonic()
+            log.error("%s could not be installed: %s", self._name, error)
+            cause = f": {error}" if isinstance(error, InstallFailed) else ""
+            raise NotStarted(f"could not be installed{cause}. The log says why") from None
+        return self._plan
+
+    def _plan_in(self, install: Path) -> Plan:
+        command = [str(self._recipe.program(install)), *self._recipe.wanted.arguments]
+        return self._ground.plan(command, self._socket, install)
+
+    async def _start(self, plan: Plan) -> Started:
+        group = self._cgroups.create(self._limits, _OWN_MEMORY_MB, _OWN_PROCESSES)
+        try:
+            confined = self._bubblewrap.start(
+                plan.command,
+                view=plan.view,
+                writable=self._ground.roots,
+                env=plan.env,
+                cwd=self._ground.cwd,
+                disk_mb=self._settings.disk_mb or _DISK_MB,
+                group=group,
+                on_syscall=self._watch.denied,
+            )
+        except BaseException:
+            await group.remove()
+            raise
+        run, sampler = Run(), Background()
+        if sampled := "memory_mb" in self._cgroups.unenforced:
+            sampler.spawn(sample(confined.child.pid, run))
+
+        async def clean_up() -> None:
+            sampler.cancel()
+            confined.close()
+            status = confined.child.poll() or 0
+            run.exit_code = 128 - status if status < 0 else status
+            group.observe(run)
+            await group.remove()
+            await self._watch.ended(run, sampled=sampled)
+
+        return Started(confined.child, clean_up)
