@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -157,6 +158,37 @@ class Debian:
         run(*apt, "install", "-y", "--no-install-recommends", *self.packages)
 
 
+@dataclass(frozen=True)
+class GuestKernel:
+    """The kernel that a Debian metapackage stands for: unpacked, and never installed."""
+
+    name: str
+    metapackages: tuple[str, ...]
+    """The first that the system's archive has is taken."""
+
+    def ensure(self):
+        folder = TOOLS / self.name
+        stamp = Stamp(folder, *self.metapackages)
+        if stamp.is_current():
+            return
+        if not shutil.which("apt-get"):
+            raise Unavailable(f"unpack a kernel's boot/ and lib/modules/ into {folder}")
+        with stamp.renewing(f"a guest kernel under {folder.relative_to(ROOT)}"):
+            listed = run("apt-cache", "depends", *self.metapackages, env={"LC_ALL": "C"})
+            package = re.search(r"Depends: (linux-image-\d\S+)", listed)
+            if not package:
+                raise Unavailable(f"apt knows no {self.metapackages[0]}: run `apt-get update`")
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+            # Ubuntu keeps a kernel's modules in a package of their own.
+            needed = run("apt-cache", "depends", package[1], env={"LC_ALL": "C"})
+            modules = re.findall(r"Depends: (linux-modules-\d\S+)", needed)
+            run("apt-get", "download", package[1], *modules, cwd=folder)
+            for archive in folder.glob("*.deb"):
+                run("dpkg", "-x", archive, folder)
+                archive.unlink()
+
+
 class Stamp:
     """Records what a folder was installed from. Only a finished install has one."""
 
@@ -182,7 +214,7 @@ def say(text):
 
 
 def run(*argv, cwd=None, env=None):
-    """Run a command quietly. If it fails, its last lines become the error."""
+    """Run a command quietly and return its output. On failure, its last lines are the error."""
     words = [str(word) for word in argv]
     try:
         done = subprocess.run(
@@ -200,6 +232,7 @@ def run(*argv, cwd=None, env=None):
     if done.returncode:
         last_lines = "\n".join(done.stdout.splitlines()[-20:])
         raise Unavailable(f"`{' '.join(words)}` failed:\n{last_lines}")
+    return done.stdout
 
 
 def ensure_or_exit(*installers):

@@ -1,6 +1,6 @@
 """What the scripts install. To give the tests or benchmarks another program, add a row."""
 
-from installers import ROOT, Conda, Debian, Development, Npm, Python, Serving
+from installers import ROOT, Conda, Debian, Development, GuestKernel, Npm, Python, Serving
 
 SERVING = Serving("serve")
 DEVELOPMENT = Development("dev")
@@ -22,6 +22,10 @@ FOR_SLOW_TESTS = (
     Debian("runsc", ("runsc",)),
     Debian("podman", ("podman", "crun", "uidmap")),
     Debian("qemu-system-x86_64", ("qemu-system-x86",)),
+    Debian("busybox", ("busybox-static",)),
+    Debian("lz4", ("lz4",)),
+    Debian("zstd", ("zstd",)),
+    GuestKernel("kernel", ("linux-image-cloud-amd64", "linux-image-virtual")),
 )
 
 FOR_BENCHMARKS = (

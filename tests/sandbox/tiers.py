@@ -3,10 +3,12 @@
 import contextlib
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from mantlet.sandbox import tiers
 from mantlet.sandbox.contract import Unavailable
+from tests.support.programs import TOOLS
 
 TIERS = list(tiers.TIERS)
 
@@ -16,8 +18,18 @@ def scale(name):
     return 12 if name == "microvm" else 3
 
 
+def guest_kernel():
+    """The kernel that `scripts/test.py` unpacks."""
+    for kernel in TOOLS.glob("kernel/boot/vmlinuz-*"):
+        return kernel
+    pytest.skip("there is no guest kernel; `python3 scripts/test.py` unpacks one")
+
+
 @contextlib.asynccontextmanager
 async def prepared(name, spec):
+    if name == "microvm":
+        options = {"kernel": str(guest_kernel()), **spec.options}
+        spec = msgspec.structs.replace(spec, options=options)
     tier = tiers.tier(name, spec)
     try:
         await tier.prepare()

@@ -1,0 +1,5 @@
+"""A virtual machine for each job: its own kernel, read-only disks, and one serial line."""
+
+from mantlet.sandbox.microvm.tier import MicrovmTier
+
+__all__ = ["MicrovmTier"]
