@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from mantlet.config.profiles import launch_of
 from mantlet.config.settings import ServerSettings
 from mantlet.sandbox.contract import SCRATCH
 from mantlet.sandbox.servers.cache import cache_folder
@@ -16,6 +17,9 @@ from mantlet.sandbox.servers.route import through
 from mantlet.sandbox.view import View
 
 _OTHER_SCRATCH = "/dev/shm"  # noqa: S108 - the sandbox's own
+# A server -> a program to keep off its PATH. If the fetch server finds Node, it runs `npm install`
+# in its own folder for the first HTML page, and fails if it cannot. Otherwise it uses Python.
+_BETTER_WITHOUT = {"mcp-server-fetch": "node", "mcp_server_fetch": "node"}
 
 
 class Plan(Struct, frozen=True):
@@ -68,4 +72,7 @@ class Ground:
         if SCRATCH in (*self.roots, *view.paths):
             env |= dict.fromkeys(("HOME", "TMPDIR"), _OTHER_SCRATCH)
         env |= settings.env | programs.variables
+        if unwanted := _BETTER_WITHOUT.get(launch_of(command).label):
+            kept = (it for it in env["PATH"].split(":") if not os.path.exists(f"{it}/{unwanted}"))
+            env["PATH"] = ":".join(kept) or "/nowhere"
         return Plan(through(socket, command) if socket else command, env, view)
