@@ -6,7 +6,6 @@ ahead and the machine at rest. The sustained rate includes starting and clearing
 
 import argparse
 import asyncio
-import os
 import subprocess
 import sys
 import time
@@ -18,7 +17,7 @@ from mantlet.sandbox import pool, tiers
 from mantlet.sandbox.contract import Job, Spec, Unavailable
 
 JOB = Job("python", "print(1)")
-PLAIN = [os.path.realpath(sys.executable), "-I", "-c", JOB.code]
+PLAIN = [sys.executable, "-I", "-c", JOB.code]  # this environment has no start-up hooks to speak of
 DEFAULTS = SandboxKeys()
 CAPACITY = pool.Capacity(workers=DEFAULTS.workers, running=DEFAULTS.running, queue=DEFAULTS.queue)
 HEADING = (

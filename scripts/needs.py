@@ -21,6 +21,7 @@ FOR_SLOW_TESTS = (
     Debian("bwrap", ("bubblewrap",)),
     Debian("runsc", ("runsc",)),
     Debian("podman", ("podman", "crun", "uidmap")),
+    Conda("docker", ("docker-cli",)),
     Debian("qemu-system-x86_64", ("qemu-system-x86",)),
     Debian("busybox", ("busybox-static",)),
     Debian("lz4", ("lz4",)),

@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import os
 import socketserver
 import tempfile
 import threading
@@ -44,7 +45,8 @@ class StandIn(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def socket_path(monkeypatch):
-    require("docker")
+    client = os.path.dirname(require("docker"))
+    monkeypatch.setenv("PATH", client + os.pathsep + os.environ["PATH"])
     with tempfile.TemporaryDirectory() as folder:  # short enough for a socket's name
         with open(f"{folder}/config.json", "w") as file:
             json.dump({"proxies": {"default": {"httpsProxy": "http://proxy.invalid"}}}, file)

@@ -154,6 +154,7 @@ class _Result(msgspec.Struct):
     duration_us: int | None = None
     rule: str | None = None
     message: str | None = None
+    findings: list[Finding] = []
 
 
 class _Call(msgspec.Struct):
@@ -201,6 +202,7 @@ def _describe(entry: Json) -> str:
         if words := ": ".join(filter(None, (reason.rule, reason.message))):
             parts.append(_clip(words))
     parts += (f"would refuse: {_clip(f'{item.rule}: {item.message}')}" for item in call.findings)
+    parts += (f"noticed: {_clip(f'{item.rule}: {item.message}')}" for item in result.findings)
     return "  ".join(parts)
 
 

@@ -13,6 +13,7 @@ import atexit
 import contextlib
 import ctypes
 import errno
+import io
 import json
 import linecache
 import math
@@ -29,6 +30,7 @@ from typing import Any, NoReturn
 
 READY, STDOUT, STDERR, RESULT, ENDED = b"Y", b"O", b"E", b"R", b"X"
 WATCH_SECONDS = 0.05
+LONGEST_ARGUMENT = 30_000
 PR_SET_DUMPABLE = 4
 PF_KTHREAD = 0x200000
 LIMIT_OF_ERRNO = {errno.ENOMEM: "memory", errno.ENOSPC: "disk", errno.EFBIG: "disk"}
@@ -75,20 +77,46 @@ def plain(value: Any) -> Any:
     raise TypeError(f"`result` holds a {type(value).__name__}, which is not JSON. Convert it.")
 
 
+encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=plain
+).encode
+flush_c_streams = ctypes.CDLL(None).fflush
+
+
 def execute(job: dict[str, Any], result_fd: int) -> None:
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     code = job["code"]
     linecache.cache["<code>"] = (len(code), None, code.splitlines(True), "<code>")
     if job["kind"] == "transform":
         vars(module)["input_data"] = job["input_data"]
-    exec(compile(code, "<code>", "exec", dont_inherit=True), vars(module))  # noqa: S102
+    if "multiprocessing" in code or "ProcessPool" in code:  # a spawned process reads it again
+        module.__file__ = saved(code, ".main.py")
+    try:
+        exec(compile(code, "<code>", "exec", dont_inherit=True), vars(module))  # noqa: S102
+    except SystemExit as stop:
+        if stop.code:
+            raise
     if job["kind"] == "transform":
         if "result" not in vars(module):
             raise NameError("the code must assign its answer to `result`.")
-        write(result_fd, json.dumps(module.result, allow_nan=False, default=plain).encode())
-    for thread in threading.enumerate():
-        if not (thread.daemon or thread is threading.current_thread()):
-            thread.join()
+        write(result_fd, encode(module.result).encode())
+
+
+def saved(code: str, name: str) -> str:
+    with open(name, "w", encoding="utf-8") as file:
+        file.write(code)
+    return os.path.abspath(name)
+
+
+def wind_down() -> None:
+    """What Python does on its way out, as far as it shows in the output."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    for value in [*vars(sys.modules["__main__"]).values(), sys.stdout, sys.stderr]:
+        if isinstance(value, io.IOBase):
+            with contextlib.suppress(Exception):
+                value.flush()
+    flush_c_streams(None)
 
 
 def limit_behind(error: BaseException) -> str | None:
@@ -116,6 +144,7 @@ def rehearse() -> None:
             select.select([source], [], [], time.monotonic())
             os.read(source, 65536)
             json.loads(report(0, None))
+            flush_c_streams(None)
     sys.modules["__main__"] = agent
     os.close(source)
 
@@ -123,6 +152,7 @@ def rehearse() -> None:
 def work(limits: dict[str, Any], job_fd: int, result_fd: int, status_fd: int) -> NoReturn:
     restrict(limits)
     me = os.getpid()
+    threading.stack_size(2 << 20)  # each stack counts as memory, whether or not it is used
     rehearse()
     write(status_fd, b"\n")
     job = json.loads(read_line(job_fd))
@@ -131,7 +161,9 @@ def work(limits: dict[str, Any], job_fd: int, result_fd: int, status_fd: int) ->
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
-        os.execv(shell, [shell, "-c", job["code"]])  # noqa: S606
+        is_long = len(job["code"]) > LONGEST_ARGUMENT
+        script = [saved(job["code"], ".script")] if is_long else ["-c", job["code"]]
+        os.execv(shell, [shell, *script])  # noqa: S606
     exit_code, limit = 0, None
     try:
         execute(job, result_fd)
@@ -146,10 +178,7 @@ def work(limits: dict[str, Any], job_fd: int, result_fd: int, status_fd: int) ->
             frames = frames.tb_next
         with contextlib.suppress(MemoryError):
             traceback.print_exception(type(error), error, frames)
-    atexit._run_exitfuncs()
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
+    wind_down()
     # Saying so is quicker than waiting for the kernel to take the process apart.
     if os.getpid() == me:
         write(status_fd, report(exit_code, limit))
@@ -177,7 +206,8 @@ def usage() -> tuple[int, float, int]:
 
 
 def is_disk_full() -> bool:
-    return os.statvfs(".").f_bavail == 0
+    writable = [it for it in (".", "/dev/shm") if os.access(it, os.W_OK)]  # noqa: S108
+    return any(not os.statvfs(it).f_bavail for it in writable)
 
 
 def watch(limits: dict[str, Any], pid: int, outputs: dict[int, bytes], status: int) -> None:

@@ -105,10 +105,10 @@ class Group:
         peak = self._count("peak")
         run.peak_memory_bytes = max(run.peak_memory_bytes, peak - self._own_bytes) or peak
         run.cpu_seconds = max(run.cpu_seconds, self._count("nanoseconds") / 1e9)
-        if run.exit_code and run.limit is None:
-            if self._count("kills"):
+        if run.limit is None:
+            if self._count("kills"):  # also of a helper process that the code did not miss
                 run.limit = "memory"
-            elif self._count("refused_forks"):
+            elif run.exit_code and self._count("refused_forks"):
                 run.limit = "processes"
 
     async def remove(self) -> None:
@@ -118,19 +118,28 @@ class Group:
                 return
             await asyncio.sleep(0.005)
 
+    def limit_cpu(self, cores: float) -> None:
+        """Change the quota, for a sandbox whose start alone would use up the job's first share."""
+        try:
+            self._set(_quota(cores), only="cpu")
+        except OSError as error:
+            raise SandboxFailed(f"its CPU quota could not be set: {error}") from None
+
     def _make(self, limits: Limits, extra_memory_mb: int, extra_processes: int) -> None:
         self._own_bytes = extra_memory_mb << 20
         values = {
-            "period": _PERIOD_MICROSECONDS,
-            "quota": max(1000, round(limits.cpu_cores * _PERIOD_MICROSECONDS)),
+            **_quota(limits.cpu_cores),
             "memory": (limits.memory_mb + extra_memory_mb) << 20,
             "tasks": limits.processes + extra_processes,
         }
         for made in self._versions:
             made.mkdir()
+        self._set(values)
+
+    def _set(self, values: dict[str, int], only: str | None = None) -> None:
         for version, controller, name, text in _SETTINGS:
             folder = self._folders.get(controller)
-            if folder is None or self._versions[folder] != version:
+            if not folder or self._versions[folder] != version or only not in (None, controller):
                 continue
             try:
                 _write(folder / name, text.format_map(values))
@@ -200,6 +209,10 @@ class Cgroups:
         quota = top / ("cpu.cfs_quota_us" if version == 1 else "cpu.max")
         self._folders |= {c: top for c in controllers if c != "cpu" or quota.exists()}
         self._versions[top] = version
+
+
+def _quota(cores: float) -> dict[str, int]:
+    return {"period": _PERIOD_MICROSECONDS, "quota": max(1000, round(cores * _PERIOD_MICROSECONDS))}
 
 
 def _homes() -> Iterator[tuple[Path, int, list[str]]]:

@@ -10,10 +10,11 @@ from mantlet.model import Refused, SetupError
 Limit = Literal["memory", "cpu", "processes", "output", "time", "disk"]
 Kind = Literal["python", "shell", "transform"]
 
-SCRATCH = "/tmp"  # noqa: S108 - the sandbox's own, where code starts and the one place it can write
+SCRATCH = "/tmp"  # noqa: S108 - the sandbox's own, where code starts and can write
 ENVIRONMENT = {
     "HOME": SCRATCH,
     "LANG": "C.UTF-8",
+    "USER": "sandbox",
     "PATH": "/usr/local/bin:/usr/bin:/bin",
     # A numeric library would reserve memory for a thread on each of the host's cores.
     "OMP_NUM_THREADS": "1",

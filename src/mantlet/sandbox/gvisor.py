@@ -45,7 +45,7 @@ _NEWER_FLAGS = {
     "host-uds": "none",
     "overlay2": "none",  # or it would keep a file in the root that workers share
 }
-_START_SECONDS = 60
+_START_SECONDS, _START_CORES = 60, 2
 _WATCH_SECONDS = 0.02
 
 # What the cgroup allows for runsc, its kernel and its file server. Each of the code's processes
@@ -100,7 +100,9 @@ class GvisorTier(Tier):
                 trace = gvisor_trace.Trace(bundle)
                 undo.callback(trace.close)
                 threads = _OWN_THREADS + _THREADS_PER_PROCESS * limits.processes
-                group = self._cgroups.create(limits, _OWN_MEMORY_MB, threads)
+                # Under the job's quota, the start alone would use up the job's first share.
+                starting = msgspec.structs.replace(limits, cpu_cores=_START_CORES)
+                group = self._cgroups.create(starting, _OWN_MEMORY_MB, threads)
                 undo.push_async_callback(group.remove)
                 # Attached like this, the sandbox and its file server die with the command.
                 command = [*self._runsc, "run", f"--bundle={bundle}", "--pid-file=pid", name]
@@ -110,6 +112,11 @@ class GvisorTier(Tier):
         except OSError as error:
             raise SandboxFailed(f"runsc could not be started: {error}") from None
         await worker.until_ready(_START_SECONDS)
+        try:
+            group.limit_cpu(limits.cpu_cores)
+        except SandboxFailed:
+            await worker.discard()
+            raise
         trace.begin()
         worker.observers += [trace.observe, _without_start(group)]
         worker.find_memory(bundle / "pid")

@@ -1,5 +1,6 @@
 """The host files that a Linux sandbox is shown: programs, one Python, and what was granted."""
 
+import glob
 import json
 import os
 import subprocess
@@ -13,6 +14,8 @@ from mantlet.sandbox.contract import ENVIRONMENT, Spec, Unavailable
 
 _PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 _SETTINGS = ("/etc/alternatives", "/etc/ld.so.cache")
+_HOSTS_OWN = ("/usr/etc", "/usr/src", "/usr/local/etc", "/usr/local/src", "/usr/local/var")
+"""Settings and projects that stand among the programs."""
 _ASK = "import json, sys; print(json.dumps([sys.prefix, sys.base_prefix]))"
 
 
@@ -37,7 +40,12 @@ def view_of(spec: Spec) -> View:
     links = {path: os.readlink(path) for path in _PROGRAMS if os.path.islink(path)}
     system = [it for it in (*_PROGRAMS, *_SETTINGS) if it not in links and os.path.exists(it)]
     paths = outermost([*system, *prefixes, *map(os.path.realpath, prefixes), *spec.inputs])
-    return View(paths, links, within(paths, spec.protected), python)
+    private = [*_HOSTS_OWN, *(os.path.join(prefix, "etc") for prefix in prefixes)]
+    if spec.python is None:
+        private += glob.glob(os.path.join(glob.escape(sys.base_prefix), "lib/python3*/*-packages"))
+    wanted = [Path(path) for path in (*prefixes, *spec.inputs)]
+    private = [it for it in private if not any(path.is_relative_to(it) for path in wanted)]
+    return View(paths, links, within(paths, [*private, *spec.protected]), python)
 
 
 def outermost(paths: Iterable[str]) -> tuple[str, ...]:

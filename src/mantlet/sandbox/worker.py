@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,7 @@ from mantlet.wire import strict
 READY, STDOUT, STDERR, RESULT, ENDED = b"YOERX"
 KILLED = 137
 
+_OUT_OF_MEMORY = re.compile(r"(?:MemoryError|memory exhausted|[Cc]annot allocate memory).*\n?\Z")
 _HEADER = 5
 _FRAME_BYTES = 1024 * 1024
 _DIAGNOSTIC_BYTES = 2000
@@ -100,6 +102,8 @@ class AgentWorker(Worker):
         )
         for observe in self.observers:
             observe(run)
+        if run.exit_code and run.limit is None and _OUT_OF_MEMORY.search(run.stderr[-500:]):
+            run.limit = "memory"  # a program that the code started was refused an allocation
         if self._ended is None and run.limit is None:
             raise self._failure("it ended during its job")
         if job.kind == "transform" and not (run.exit_code or run.limit):
