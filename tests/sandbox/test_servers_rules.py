@@ -5,12 +5,15 @@ import sys
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
+from mantlet.sandbox.servers.defaults import linked_hosts, npm_default, uv_default
 from mantlet.sandbox.servers.grants import Grants, is_under
 from mantlet.sandbox.servers.launchers import wanted_by
 from mantlet.sandbox.servers.program import CannotConfine, Programs
-from mantlet.sandbox.servers.registry import PUBLIC, npm_registry, uv_registry
+from mantlet.sandbox.servers.registry import npm_registry, uv_registry
 from tests.sandbox.probes import write
+from tests.support.programs import node_env, require
 
 ELF = "\x7fELF"
 
@@ -137,12 +140,35 @@ def test_what_is_not_understood_is_refused(command):
         wanted_by(command.split())
 
 
+def default():
+    return "https://default.test/"
+
+
+@pytest.mark.slow
+def test_each_tool_names_its_own_default():
+    assert npm_default(require("npm"), node_env()).startswith("https://")
+    assert uv_default(find_uv_bin(), {}).endswith("/simple")
+
+
+def test_an_index_opens_only_the_public_hosts_of_its_files():
+    links = [
+        "files.example.com/a.whl#sha256=0",
+        "docs.example.com/",
+        "localhost/a.whl",
+        "*.com/a.whl",
+    ]
+    page = "".join(f'<a href="https://{link}">' for link in links)
+    assert linked_hosts(page.encode()) == ["files.example.com:443"]
+
+
 def npm(home, command="npx a", env=(), roots=()):
-    return npm_registry(wanted_by(command.split()), dict(env), home, str(home / "app"), roots)
+    return npm_registry(
+        wanted_by(command.split()), dict(env), home, str(home / "app"), roots, default
+    )
 
 
 def test_npm_settings_in_their_order(home):
-    assert npm(home).places == (PUBLIC["npm"][0],)
+    assert npm(home).places == (default(),)
     lines = [
         "registry=https://user.test/",
         "@own:registry = https://own.test:8443/npm/",
@@ -171,9 +197,9 @@ def test_npm_settings_in_their_order(home):
 def test_uv_settings_in_their_order(home):
     def uv(command="uvx a", **env):
         files = {"UV_CONFIG_FILE": str(home / "uv.toml"), "PIP_CONFIG_FILE": os.devnull}
-        return uv_registry(wanted_by(command.split()), files | env, [])
+        return uv_registry(wanted_by(command.split()), files | env, [], default)
 
-    assert uv().hosts[1:] == [*PUBLIC["uv"][1]]
+    assert uv().hosts == ["default.test:443"]
     write(home, {"pip.conf": "[global]\nindex-url = https://pip.test/simple\ncert = /ca.pem"})
     pip = {"PIP_CONFIG_FILE": str(home / "pip.conf")}
     assert (uv(**pip).hosts, uv(**pip).files) == (["pip.test:443"], ["/ca.pem"])

@@ -23,6 +23,7 @@ from mantlet.config.settings import (
 )
 from mantlet.config.text import printable
 from mantlet.model import SetupError
+from mantlet.system.cache import cache_folder
 
 # key -> (what each entry must match, how to write one). Anything else could match no request.
 _HTTP_ENTRIES = {
@@ -125,6 +126,7 @@ def _config(settings: Settings, file: str | None) -> Config:
     keys = settings.auth.jwks_file if settings.auth else None
     ours = (state, default, _platform_state(), file, settings.policy, settings.policy_tests, keys)
     protected = tuple(dict.fromkeys(path for path in ours if path))
+    protected += (str(cache_folder()),)
     return Config(settings=settings, file=file, state=state, protected=protected)
 
 

@@ -45,7 +45,9 @@ class Protected:
         paths = list(self._paths)
         if deep:
             for top in self._paths:
-                for folder, _, files in os.walk(top):
+                for folder, below, files in os.walk(top):
+                    if folder != top:  # our secrets lie near the top, and the cache is large
+                        below.clear()
                     paths += [os.path.join(folder, name) for name in files]
         for path in paths:
             with suppress(OSError):  # not there yet, or closed: its name still protects it

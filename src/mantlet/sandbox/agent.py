@@ -13,6 +13,7 @@ import atexit
 import contextlib
 import ctypes
 import errno
+import gc
 import io
 import json
 import linecache
@@ -112,6 +113,10 @@ def wind_down() -> None:
     """What Python does on its way out, as far as it shows in the output."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
+    flush_all()
+
+
+def flush_all() -> None:
     for value in [*vars(sys.modules["__main__"]).values(), sys.stdout, sys.stderr]:
         if isinstance(value, io.IOBase):
             with contextlib.suppress(Exception):
@@ -144,7 +149,7 @@ def rehearse() -> None:
             select.select([source], [], [], time.monotonic())
             os.read(source, 65536)
             json.loads(report(0, None))
-            flush_c_streams(None)
+            flush_all()
     sys.modules["__main__"] = agent
     os.close(source)
 
@@ -155,8 +160,12 @@ def work(limits: dict[str, Any], job_fd: int, result_fd: int, status_fd: int) ->
     threading.stack_size(2 << 20)  # each stack counts as memory, whether or not it is used
     rehearse()
     write(status_fd, b"\n")
-    job = json.loads(read_line(job_fd))
+    line = read_line(job_fd)  # straight from the host, which saves waking the agent first
     os.close(job_fd)
+    if not line:
+        os._exit(0)
+    write(status_fd, b"\n")
+    job = json.loads(line)
     if job["kind"] == "shell":
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
@@ -230,7 +239,8 @@ def watch(limits: dict[str, Any], pid: int, outputs: dict[int, bytes], status: i
 
     rehearse()
     send(READY)
-    write(limits["job_fd"], read_line(0))
+    if not os.read(status, 1):  # the job's process says when it has its job
+        return
     due = time.monotonic() + WATCH_SECONDS
     while not ended:
         ready = select.select(sources, [], [], max(0, due - time.monotonic()))[0]
@@ -281,23 +291,25 @@ def reap(job: int) -> dict[str, Any]:
 
 def main() -> None:
     limits = json.loads(sys.argv.pop(1))
-    job, stdout, stderr, result, status = (os.pipe() for _ in range(5))
+    stdout, stderr, result, status = (os.pipe() for _ in range(4))
+    gc.freeze()  # a collection would touch, and so copy, every page that the two share
     pid = os.fork()
     if not pid:
+        job = os.dup(0)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(stdout[1], 1)
         os.dup2(stderr[1], 2)
-        for fd in (job[1], *stdout, *stderr, result[0], status[0]):
+        for fd in (*stdout, *stderr, result[0], status[0]):
             os.close(fd)
         sys.path.insert(0, "")
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-        work(limits, job[0], result[1], status[1])
+        work(limits, job, result[1], status[1])
     ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)  # keeps the job out of our memory
-    for fd in (job[0], stdout[1], stderr[1], result[1], status[1]):
+    for fd in (stdout[1], stderr[1], result[1], status[1]):
         os.close(fd)
     if os.read(status[0], 1):
         outputs = {stdout[0]: STDOUT, stderr[0]: STDERR, result[0]: RESULT}
-        watch({**limits, "job_fd": job[1]}, pid, outputs, status[0])
+        watch(limits, pid, outputs, status[0])
     os._exit(0)
 
 

@@ -11,9 +11,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import platformdirs
-
 from mantlet.sandbox.contract import ENVIRONMENT, Unavailable
+from mantlet.system import cache
 from mantlet.system.children import Janitor
 
 SYSTEM_PATH = f"{ENVIRONMENT['PATH']}:/usr/sbin:/sbin"
@@ -47,8 +46,7 @@ def version_of(path: str | Path) -> tuple[object, ...]:
 
 
 def cache_folder() -> Path:
-    base = os.environ.get("MANTLET_CACHE") or platformdirs.user_cache_dir("mantlet")
-    folder = Path(base, "microvm").resolve()
+    folder = (cache.cache_folder() / "microvm").resolve()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.stat()
     if status.st_uid != os.geteuid() or status.st_mode & 0o077:

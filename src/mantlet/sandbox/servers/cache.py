@@ -17,14 +17,9 @@ import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-import platformdirs
+from mantlet.system.cache import cache_folder
 
 _LAYOUT = "servers-1"
-
-
-def cache_folder() -> Path:
-    top = os.environ.get("MANTLET_CACHE") or platformdirs.user_cache_dir("mantlet")
-    return Path(os.path.realpath(top))
 
 
 class Shelf:

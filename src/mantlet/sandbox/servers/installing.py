@@ -89,7 +89,7 @@ class Installer:
 
     async def _install(self, install: Path) -> None:
         recipe = self._recipe
-        packages, hosts = " ".join(recipe.wanted.requirements), recipe.registry.hosts
+        packages, hosts = " ".join(recipe.wanted.requirements), await recipe.hosts()
         log.info("%s: installing %s into %s", self._name, packages, install)
         scratch = install / ".scratch"
         scratch.mkdir()

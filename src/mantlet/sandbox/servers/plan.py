@@ -9,12 +9,12 @@ from msgspec import Struct
 from mantlet.config.profiles import launch_of
 from mantlet.config.settings import ServerSettings
 from mantlet.sandbox.contract import SCRATCH
-from mantlet.sandbox.servers.cache import cache_folder
 from mantlet.sandbox.servers.environment import base_environment
 from mantlet.sandbox.servers.grants import Grants, follow, is_under
 from mantlet.sandbox.servers.program import CannotConfine, Programs
 from mantlet.sandbox.servers.route import through
 from mantlet.sandbox.view import View
+from mantlet.system.cache import cache_folder
 
 _OTHER_SCRATCH = "/dev/shm"  # noqa: S108 - the sandbox's own
 # A server -> a program to keep off its PATH. If the fetch server finds Node, it runs `npm install`

@@ -5,10 +5,12 @@ import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
 
+from mantlet.sandbox.servers.defaults import file_hosts, npm_default, uv_default
 from mantlet.sandbox.servers.environment import base_environment
 from mantlet.sandbox.servers.grants import PYTHON, Grants, follow
 from mantlet.sandbox.servers.launchers import Wanted
@@ -53,6 +55,10 @@ class Recipe(ABC):
     @abstractmethod
     def program(self, install: Path) -> Path: ...
 
+    async def hosts(self) -> list[str]:
+        """All that an install may reach."""
+        return self.registry.hosts
+
     def _tool(self, name: str, launcher: Path) -> str:
         beside = launcher.with_name(name)
         return self._programs.show([str(beside) if beside.exists() else name])[0]
@@ -64,7 +70,14 @@ class Npm(Recipe):
     ) -> None:
         self._npm = self._tool("npm", launcher)
         self.runtime = follow(self._programs.find("node"))[0]
-        self.registry = npm_registry(self.wanted, env, self.runtime.parent.parent, cwd, roots)
+        self.registry = npm_registry(
+            self.wanted,
+            env,
+            self.runtime.parent.parent,
+            cwd,
+            roots,
+            partial(npm_default, self._npm, env),
+        )
 
     def steps(self, install: Path, scratch: Path) -> Iterator[Step]:
         npm = [
@@ -122,7 +135,7 @@ class Uv(Recipe):
         self._uv = self._tool("uv", launcher)
         request = self.wanted.settings.get("python", [env.get("UV_PYTHON", "")])[-1]
         self.runtime = follow(self._programs.show([_python_for(request, env)])[0])[0]
-        self.registry = uv_registry(self.wanted, env, roots)
+        self.registry = uv_registry(self.wanted, env, roots, partial(uv_default, self._uv, env))
 
     def steps(self, install: Path, scratch: Path) -> Iterator[Step]:
         uv = [self._uv, "--no-config", "--no-python-downloads", f"--cache-dir={scratch}/cache"]
@@ -134,6 +147,9 @@ class Uv(Recipe):
             [*uv, "pip", "install", *options, "--", *self.wanted.requirements],
             self._env | self.registry.settings | self.registry.logins,
         )
+
+    async def hosts(self) -> list[str]:
+        return [*self.registry.hosts, *await file_hosts(self.registry, self.wanted.name)]
 
     def program(self, install: Path) -> Path:
         return install / "env" / "bin" / str(self.wanted.program)

@@ -9,7 +9,7 @@ import logging
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -21,12 +21,6 @@ from mantlet.sandbox.servers.launchers import Wanted
 from mantlet.sandbox.servers.program import CannotConfine
 
 log = logging.getLogger("mantlet")
-
-# A manager -> its public registry, and the other hosts that this serves files from.
-PUBLIC = {
-    "npm": ("https://npm.example/", ()),
-    "uv": ("https://index.example/simple", ("files.example:443",)),
-}
 
 _NPM_SETTING = re.compile(
     r"(@[^:\s]+:)?registry|cafile|strict-ssl|ignore-scripts|before|min-release-age|legacy-peer-deps"
@@ -47,10 +41,7 @@ class Registry(Struct, frozen=True):
 
     @property
     def hosts(self) -> list[str]:
-        hosts = [_host_of(it) for it in self.places if not it.startswith("/")]
-        for url, others in PUBLIC.values():
-            hosts += others if _host_of(url) in hosts else ()
-        return list(dict.fromkeys(hosts))
+        return list(dict.fromkeys(_host_of(it) for it in self.places if not it.startswith("/")))
 
     @property
     def files(self) -> list[str]:
@@ -59,9 +50,14 @@ class Registry(Struct, frozen=True):
 
 
 def npm_registry(
-    wanted: Wanted, env: Mapping[str, str], prefix: Path, cwd: str, roots: Iterable[str]
+    wanted: Wanted,
+    env: Mapping[str, str],
+    prefix: Path,
+    cwd: str,
+    roots: Iterable[str],
+    default: Callable[[], str],
 ) -> Registry:
-    """`prefix` is where Node is installed."""
+    """`prefix` is where Node is installed. `default` gives the registry if no setting does."""
     given = {
         key if key.startswith("//") else re.sub(r"(?<!^)_", "-", key.lower()): value
         for name, value in env.items()
@@ -74,12 +70,13 @@ def npm_registry(
         given.get("userconfig", "~/.npmrc"),
         project / ".npmrc",
     )
-    found = {"registry": PUBLIC["npm"][0]}
+    found: dict[str, str] = {}
     for text in _texts(files, roots):
         for key, value in re.findall(r"(?m)^[ \t]*([^#;=\s]+)[ \t]*=(.*)$", text):
             value = value.strip().strip("\"'")
             found[key] = re.sub(r"\$\{(\w+)\??\}", lambda it: env.get(it[1], ""), value)
     found |= given | {key: values[-1] for key, values in wanted.settings.items()}
+    found["registry"] = found.get("registry") or default()
 
     settings = {key: value for key, value in found.items() if _NPM_SETTING.fullmatch(key)}
     if cafile := settings.get("cafile"):
@@ -94,12 +91,14 @@ def npm_registry(
     return Registry(tuple(settings[key] for key in urls), settings, logins)
 
 
-def uv_registry(wanted: Wanted, env: Mapping[str, str], roots: Iterable[str]) -> Registry:
+def uv_registry(
+    wanted: Wanted, env: Mapping[str, str], roots: Iterable[str], default: Callable[[], str]
+) -> Registry:
     """uv does not read pip's settings. Here they count where uv's own name no index."""
     user = env.get("XDG_CONFIG_HOME") or "~/.config"
     files = [it] if (it := env.get("UV_CONFIG_FILE")) else ["/etc/uv/uv.toml", f"{user}/uv/uv.toml"]
     pip = _pip_settings(env, user, roots)
-    found: dict[str, Any] = {"index-url": pip.get("index-url") or PUBLIC["uv"][0]}
+    found: dict[str, Any] = {"index-url": pip.get("index-url")}
     extra: list[str] = []
     for text in _texts(files, roots):
         try:
@@ -130,7 +129,10 @@ def uv_registry(wanted: Wanted, env: Mapping[str, str], roots: Iterable[str]) ->
     }
     if "cert" in pip and "SSL_CERT_FILE" not in env:
         settings["SSL_CERT_FILE"] = os.path.expanduser(pip["cert"])
-    indexes = {"UV_DEFAULT_INDEX": str(found["index-url"]), "UV_INDEX": " ".join(map(str, extra))}
+    indexes = {
+        "UV_DEFAULT_INDEX": str(found["index-url"] or default()),
+        "UV_INDEX": " ".join(map(str, extra)),
+    }
     places: list[str] = []
     logins: dict[str, str] = {}
     for variable, entries in indexes.items():

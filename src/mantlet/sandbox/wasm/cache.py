@@ -14,9 +14,8 @@ import time
 from importlib import metadata
 from pathlib import Path
 
-import platformdirs
-
 from mantlet.sandbox.contract import Unavailable
+from mantlet.system.cache import cache_folder
 from mantlet.system.children import Child, Janitor, minimal_environment
 from mantlet.system.pipes import Reader
 
@@ -55,8 +54,7 @@ def _files() -> tuple[Path, Path]:
         raise Unavailable(
             f"the wasm sandbox needs {missing.name}. Install it: pip install 'mantlet[wasm]'"
         ) from None
-    top = os.environ.get("MANTLET_CACHE") or platformdirs.user_cache_dir("mantlet")
-    folder = Path(top, "wasm").resolve()
+    folder = (cache_folder() / "wasm").resolve()
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(mode=0o700, exist_ok=True)
     digest = hashlib.sha256(b"\0".join((_HERE / name).read_bytes() for name in _SOURCES))
