@@ -236,9 +236,9 @@ def test_a_failed_install_fails_only_its_own_calls(
 
 @pytest.mark.parametrize("ending", ["closed", "killed"])
 def test_an_install_ends_with_the_gateway(gateway, registry, tmp_path, ending):
-    registry.publish_wheel("1.0.0")
+    registry.publish_npm("1.0.0")
     registry.open.clear()
-    servers = {"one": sandboxed(uvx(), "probe")}
+    servers = {"one": sandboxed("npx", "probe")}
     with StdioClient(["-c", write_config(tmp_path, servers)]) as client:
         eventually(lambda: registry.requests)
         assert processes_with(f"{tmp_path}/cache")
