@@ -9,6 +9,7 @@ import asyncio
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from harness.timing import machine, percentile, table
 
@@ -79,8 +80,14 @@ async def sustained(workers, seconds):
     return runs / (time.perf_counter() - start)
 
 
+def spec_for(name):
+    """The microVM boots the kernel that `scripts/test.py` unpacks, if it is there."""
+    kernels = Path(__file__).parents[1].glob(".tools/kernel/boot/vmlinuz-*")
+    return Spec(options={"kernel": str(it) for it in kernels if name == "microvm"})
+
+
 async def measure(name, samples, seconds):
-    async with pool.opened(name, Spec(), CAPACITY, require_limits=False) as workers:
+    async with pool.opened(name, spec_for(name), CAPACITY, require_limits=False) as workers:
         await at_rest(workers)
         colds = [await cold(workers.tier) for _ in turns(20, seconds)]
         ready, peer = [], []

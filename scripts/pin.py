@@ -12,13 +12,16 @@ import sys
 from installers import REQUIREMENTS, ROOT, Unavailable, ensure_or_exit, run
 from needs import DEVELOPMENT, NODE, NPM_PROGRAMS
 
+# `names` is large, and gets an environment of its own.
+EXTRAS = [f"--extra={name}" for name in ("postgres", "vault", "wasm")]
+
 
 def pin_python(upgrade):
     options = ["--universal", "--python-version", "3.11", "--no-annotate"]
     options += ["--custom-compile-command", "python3 scripts/pin.py"]
     options += ["--upgrade"] if upgrade else []
     for source in sorted(REQUIREMENTS.glob("*.in")):
-        project = [ROOT / "pyproject.toml", "--all-extras"] if source.stem == DEVELOPMENT.name else []
+        project = [ROOT / "pyproject.toml", *EXTRAS] if source.stem == DEVELOPMENT.name else []
         output = ["--output-file", source.with_suffix(".txt")]
         run(DEVELOPMENT.program("uv"), "pip", "compile", source, *project, *options, *output)
 

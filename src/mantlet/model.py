@@ -83,6 +83,18 @@ class Call(Struct):
     """Objections that did not stop the call, as in report mode."""
     permits: list[str] = []
     """The policy rules that allowed it."""
+    sent: Json = {}
+    """`params` as the client sent them."""
+    supplied: set[str] = set()
+    """Fingerprints of the private values that the caller itself has sent with it."""
+    restored: dict[str, tuple[str, str]] = {}
+    """The real values that have taken the place of its tokens, each with its kind and token."""
+    holds: list[Finding] = []
+    """Why it needs a person's approval."""
+    verdict: tuple[str, bool] | None = None
+    """An approval's id, and the answer to it that the client has brought along."""
+    approval: str = ""
+    """The id of the approval that lets it pass."""
     notes: Json = {}
     """What one of our own servers adds to the record of the result."""
     policy: str = ""
@@ -94,6 +106,12 @@ class Call(Struct):
     def arguments(self) -> Json:
         arguments: Json = self.params.get("arguments") or {}
         return arguments
+
+    def start_again(self) -> None:
+        """Forget what the pipeline has found, so that it judges the call afresh."""
+        self.params = self.sent
+        self.resources, self.findings, self.permits, self.holds = [], [], [], []
+        self.attributes, self.restored = {}, {}
 
 
 class Refused(Exception):

@@ -27,7 +27,9 @@ def _files(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "Bui
 
     # The server's own jail must not take back what the config has lifted for one of its tools.
     arguments = [argument for tool in settings.tools.values() for argument in tool.args.values()]
-    lifted = PathArgument(lift=tuple(rule for argument in arguments for rule in argument.lift))
+    lifted = PathArgument(
+        lift=tuple(rule for argument in arguments for rule in getattr(argument, "lift", ()))
+    )
     return files_server(guards.path(lifted, settings, config.protected))
 
 

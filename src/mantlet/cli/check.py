@@ -16,7 +16,14 @@ from msgspec.structs import asdict
 
 from mantlet.config import Config, load, sandbox
 from mantlet.config.profiles import ANY_TOOL
-from mantlet.config.settings import Argument, PathArgument, ServerSettings, Settings, ShellArgument
+from mantlet.config.settings import (
+    Argument,
+    PathArgument,
+    PlainArgument,
+    ServerSettings,
+    Settings,
+    ShellArgument,
+)
 from mantlet.config.text import printable
 from mantlet.model import SetupError
 
@@ -118,7 +125,7 @@ def _sandbox(server: ServerSettings) -> Iterator[str]:
         yield f"limits beside the defaults: {', '.join(limits) or 'none'}"
 
 
-def _guard(argument: Argument) -> str:
+def _guard(argument: Argument | PlainArgument) -> str:
     words = [f"{argument.__struct_config__.tag or 'no'} guard"]
     for name, value in asdict(argument).items():
         if value == () and name.startswith("allow") and name != "allow_functions":

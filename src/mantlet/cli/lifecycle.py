@@ -56,7 +56,8 @@ class _StderrLog(logging.Handler):
         level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         lines = [f"mantlet: {level}{record.getMessage()}"]
         if record.exc_info:
-            lines += logging.Formatter().formatException(record.exc_info).splitlines()
+            record.exc_text = logging.Formatter().formatException(record.exc_info)
+        lines += (record.exc_text or "").splitlines()
         with contextlib.suppress(queue.Full):
             self._lines.put_nowait("".join(f"{printable(line)}\n" for line in lines).encode())
 

@@ -9,6 +9,7 @@ from mantlet.config.settings import (
     Argument,
     NameArgument,
     PathArgument,
+    PlainArgument,
     ServerSettings,
     ShellArgument,
     SqlArgument,
@@ -36,6 +37,8 @@ def check_guards(written: ServerSettings, server: ServerSettings, key: Key) -> N
             raise unknown((*key, "tools", tool), "tool", tool, known)
         for name, argument in settings.args.items():
             here = (*key, "tools", tool, "args", name)
+            if isinstance(argument, PlainArgument):
+                continue
             if server.builtin is not None:
                 _check_built_in(server, tool, name, argument, here)
             if isinstance(argument, PathArgument) and not server.roots:
@@ -78,6 +81,8 @@ def with_database(server: ServerSettings, folder: str, key: Key) -> ServerSettin
         raise Mistake((*key, "role"), "only PostgreSQL has roles. Remove it.")
     query = server.tools.get("query", ToolSettings())
     argument = profiles.arguments_of(server, "query", ["sql"]).get("sql", default)
+    if isinstance(argument, PlainArgument):
+        argument = replace(default, restore=argument.restore)
     if "sql.multiple_statements" in argument.lift:
         raise Mistake(key, "runs one statement at a time. Do not lift sql.multiple_statements.")
     if isinstance(argument, SqlArgument) and argument.dialect != default.dialect:

@@ -9,7 +9,7 @@ import platformdirs
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mantlet.config import auth, guards, profiles, records, servers
+from mantlet.config import auth, dlp, guards, profiles, records, servers
 from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute, existing, expand
@@ -59,6 +59,7 @@ def load(file: str | os.PathLike[str], only: str | None = None) -> Config:
             state=_named_state(settings, folder),
             policy=None if policy is None else existing("file", policy, folder, ("policy",)),
             policy_tests=tests and existing("file", tests, folder, ("policy_tests",)),
+            dlp=dlp.resolve(settings.dlp, folder),
             auth=settings.auth and auth.resolve(settings.auth, folder),
             records={
                 name: records.resolve(name, it, folder) for name, it in settings.records.items()
@@ -124,7 +125,16 @@ def _config(settings: Settings, file: str | None) -> Config:
     state = settings.state or default
     # Other gateways of this user keep their state in the default folders.
     keys = settings.auth.jwks_file if settings.auth else None
-    ours = (state, default, _platform_state(), file, settings.policy, settings.policy_tests, keys)
+    ours = (
+        state,
+        default,
+        _platform_state(),
+        file,
+        settings.policy,
+        settings.policy_tests,
+        keys,
+        settings.dlp.key_file,
+    )
     protected = tuple(dict.fromkeys(path for path in ours if path))
     protected += (str(cache_folder()),)
     return Config(settings=settings, file=file, state=state, protected=protected)
@@ -169,9 +179,12 @@ def _check_together(settings: Settings) -> None:
                 raise Mistake(key, "there is no caller's token to exchange. Add [auth].")
             if server.shared:
                 raise Mistake(key, "each caller has its own token. Remove shared = true.")
+        dlp.check_kinds(settings.dlp, server.dlp, ("servers", name, "dlp"))
         for tool, entry in server.tools.items():
             named: dict[Key, str] = {("filter",): entry.filter.type} if entry.filter else {}
             for argument, guard in entry.args.items():
+                key = ("servers", name, "tools", tool, "args", argument, "restore")
+                dlp.check_kinds(settings.dlp, guard.restore, key)
                 if isinstance(guard, RecordArgument):
                     named["args", argument] = guard.type
             for where, kind in named.items():

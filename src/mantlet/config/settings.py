@@ -4,10 +4,12 @@ from typing import ClassVar, Literal
 
 from mantlet.config.auth import AuthSettings
 from mantlet.config.credentials import OAuthSettings
+from mantlet.config.dlp import Action, ApprovalSettings, DlpSettings
 from mantlet.config.records import FilterSettings, RecordSettings
 from mantlet.config.sandbox import SandboxKeys, TierName
 from mantlet.config.section import Count, Seconds, Section
 
+Label = Literal["untrusted", "private", "outward"]
 Mode = Literal["enforce", "report"]
 
 
@@ -16,6 +18,12 @@ class GuardedArgument(Section, frozen=True, kw_only=True, tag_field="guard"):
     """Let a call leave the argument out although its schema shows no default to check."""
     lift: tuple[str, ...] = ()
     """Rule ids that do not apply to this argument."""
+    restore: tuple[str, ...] = ()
+
+
+class PlainArgument(Section, frozen=True, kw_only=True):
+    restore: tuple[str, ...]
+    """The kinds of token that a person may let this argument carry, from any server."""
 
 
 class PathArgument(GuardedArgument, frozen=True, kw_only=True, tag="path"):
@@ -61,7 +69,8 @@ Argument = PathArgument | NameArgument | ShellArgument | SqlArgument | UrlArgume
 
 
 class ToolSettings(Section, frozen=True, kw_only=True):
-    args: dict[str, Argument] = {}
+    labels: tuple[Label, ...] | None = None
+    args: dict[str, Argument | PlainArgument] = {}
     """By argument name. `a.b` reaches into an object, and lists are checked item by item."""
     filter: FilterSettings | None = None
     sandbox: TierName | None = None
@@ -90,6 +99,7 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
     """For the `sql` server: the database role to run each query as, such as "{subject}"."""
     max_rows: Count = 1000
     max_bytes: Count | None = None
+    dlp: dict[str, Action] = {}
     mode: Mode | None = None
     protocol: str | None = None
     """Speak only this revision to the server, whatever the client speaks."""
@@ -128,6 +138,8 @@ class Settings(Section, frozen=True, kw_only=True):
     policy_tests: str | None = None
     mode: Mode = "enforce"
     auth: AuthSettings | None = None
+    dlp: DlpSettings = DlpSettings()
+    approvals: ApprovalSettings = ApprovalSettings()
     records: dict[str, RecordSettings] = {}
     limits: Limits = Limits()
     http: HttpSettings = HttpSettings()

@@ -1,7 +1,7 @@
 """Fits each kind of guard to the one shape that the pipeline calls."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from mantlet.config.settings import (
     Argument,
     NameArgument,
     PathArgument,
+    PlainArgument,
     RecordArgument,
     ServerSettings,
     ShellArgument,
@@ -27,9 +28,13 @@ _MORE_WORDS = ("args", "argv")
 
 
 def guarded_arguments(
-    configured: dict[str, Argument], schema: Json, server: ServerSettings, protected: Sequence[str]
+    entries: Mapping[str, Argument | PlainArgument],
+    schema: Json,
+    server: ServerSettings,
+    protected: Sequence[str],
 ) -> list[GuardedArgument]:
     """In the order to check them: a working folder comes before what is relative to it."""
+    configured = {name: it for name, it in entries.items() if not isinstance(it, PlainArgument)}
     folders: dict[str, GuardedArgument] = {}
     for argument in configured.values():
         if isinstance(argument, PathArgument | ShellArgument) and (name := argument.cwd_argument):

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _INLINE_BYTES = 4096
 """Larger arguments are parsed in a thread, so that other calls go on meanwhile."""
+_NO_SUBJECT = "ping"
+"""A method that needs no permit, for judging resources apart from the tool that touches them."""
 _NEVER_RELAXED = ("wire.", "path.protected")
 
 
@@ -43,7 +45,7 @@ class Judge:
             await self._guard(call, server.prompt(call))
         if self._records is not None:
             await self.look_up(call, call.resources)
-        self._authorize(call, approved)
+        self.authorize(call, approved=approved)
 
     async def look_up(self, call: Call, resources: list[Resource]) -> None:
         """Fetch the attributes of the records among `resources`. A failure is never relaxed."""
@@ -55,14 +57,17 @@ class Judge:
 
     def extend(self, call: Call, resources: list[Resource]) -> None:
         """An admitted call is about to touch more than it showed, as by a redirect."""
-        probe = replace(call, resources=resources)
+        shown = call.resources[: call.recorded[0]]  # all that an approval covers
         call.resources += [it for it in resources if it not in call.resources]
-        self._authorize(probe, approved=False)
+        more = [it for it in resources if it not in shown]
+        self.authorize(replace(call, method=_NO_SUBJECT, resources=more))
 
     def permits(self, call: Call, resource: Resource) -> bool:
         """Whether the caller may be shown that a resource exists."""
         try:
-            self._authorize(replace(call, resources=[resource], findings=[], permits=[]), False)
+            self.authorize(
+                replace(call, method=_NO_SUBJECT, resources=[resource], findings=[], permits=[])
+            )
         except Refused as refused:
             return isinstance(refused, Held)
         return True
@@ -76,7 +81,7 @@ class Judge:
                 raise
             call.findings.append(refused.finding)
 
-    def _authorize(self, call: Call, approved: bool) -> None:
+    def authorize(self, call: Call, *, approved: bool = False) -> None:
         if (policy := self.policy) is not None:
             call.policy = policy.version
             shallow = bool(call.resources) and self.servers[call.server].only_lists(call)

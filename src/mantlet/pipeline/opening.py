@@ -2,14 +2,23 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
+from mantlet.approvals import Approvals
 from mantlet.audit import AuditLog
 from mantlet.config import Config
+from mantlet.config.dlp import DlpSettings
+from mantlet.config.secrets import held_secrets
+from mantlet.dlp.detector import Detector
+from mantlet.dlp.vault import open_vault
 from mantlet.model import SetupError
+from mantlet.pipeline.holding import Holding
 from mantlet.pipeline.judge import Judge
+from mantlet.pipeline.masking import Masker
 from mantlet.pipeline.pipeline import Pipeline
+from mantlet.pipeline.privacy import Privacy
 from mantlet.pipeline.recorder import Recorder
 from mantlet.store import Store, StoreError, open_store
 
@@ -20,11 +29,26 @@ async def opened(config: Config) -> AsyncIterator[tuple[Pipeline, Store]]:
     async with contextlib.AsyncExitStack() as stack:
         judge = await stack.enter_async_context(judging(config))
         store = stack.enter_context(contextlib.closing(open_store(config.state)))
+        settings = config.settings
+        detector = Detector(settings.dlp, held_secrets(config))
+        detector.prepare(frozenset().union(*(it.private_kinds for it in judge.servers.values())))
         try:
             audit = await AuditLog.open(store)
+            approvals = await Approvals.open(store, audit, settings)
+            stack.push_async_callback(approvals.close)
+            vault = await open_vault(settings.dlp, store)
+            stack.push_async_callback(vault.close)
         except StoreError as error:
             raise SetupError(str(error)) from None
-        pipeline = Pipeline(judge, Recorder(audit, judge))
+        masker = Masker(detector, _never_logged(judge, settings.dlp))
+        logging.getLogger("mantlet").addFilter(masker)
+        stack.callback(logging.getLogger("mantlet").removeFilter, masker)
+        pipeline = Pipeline(
+            judge,
+            Privacy(judge, detector, vault),
+            Holding(approvals, audit),
+            Recorder(audit, judge, masker, store),
+        )
         if judge.policy is not None:
             from mantlet.pipeline.reloading import watch_policy
 
@@ -49,6 +73,13 @@ async def judging(config: Config) -> AsyncIterator[Judge]:
     finally:
         if records is not None:
             await records.close()
+
+
+def _never_logged(judge: Judge, dlp: DlpSettings) -> frozenset[str]:
+    """What is private anywhere. Names and places take too long to find in every line."""
+    general = {kind for kind, action in dlp.all_actions.items() if action != "allow"}
+    kinds = general.union(*(server.private_kinds for server in judge.servers.values()))
+    return frozenset(kinds - {"name", "place"})
 
 
 @contextlib.asynccontextmanager

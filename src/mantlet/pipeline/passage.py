@@ -1,27 +1,61 @@
 """A whole call, from its admission to the release of its answer."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 
+from msgspec import Struct
+
 from mantlet.model import Call, Json, Refused
+from mantlet.pipeline.holding import Pending
 from mantlet.pipeline.pipeline import Pipeline
 from mantlet.pipeline.refusal import refusal
-from mantlet.wire.jsonrpc import RpcError
+from mantlet.system.background import Background
+from mantlet.wire import revisions
+from mantlet.wire.jsonrpc import RpcError, object_at
+
+APPROVAL_STATE = "a."
+"""Starts the `requestState` of our own question. A server's is never let through in this form."""
+_KEY = "mantlet-approval"
+_FORM = {
+    "type": "object",
+    "properties": {
+        "approve": {"type": "boolean", "title": "Allow this call once", "default": True}
+    },
+}
+_questions = Background(expected=(RpcError, Refused))
 
 
-async def checked(pipeline: Pipeline, call: Call, forward: Callable[[], Awaitable[Json]]) -> Json:
+class Person(Struct, frozen=True):
+    """Whoever sits at a client that can show a form."""
+
+    elicit: Callable[[Json], Awaitable[Json]] | None
+    """Sends `elicitation/create`. A stateless client has none, and is asked by a result."""
+
+
+async def checked(
+    pipeline: Pipeline,
+    call: Call,
+    forward: Callable[[], Awaitable[Json]],
+    person: Person | None = None,
+) -> Json:
     """Nothing reaches a server but inside `forward`, and nothing leaves it but from here.
 
     `forward` sends `call.params`, and raises `RpcError` for the server's own error.
     """
     try:
-        await pipeline.admit(call)
+        if question := await _admit(
+            pipeline, call, person if pipeline.holding.approvals.elicit else None
+        ):
+            return question
         try:
             result = await forward()
         except RpcError as error:
             raise RpcError(await pipeline.release(call, error.error, "error")) from None
+        except Refused as refused:
+            raise await pipeline.withhold(call, refused) from None
         except Exception as error:
-            await pipeline.end(call, "refused" if isinstance(error, Refused) else "failed", error)
+            await pipeline.end(call, "failed", error)
             raise
         except asyncio.CancelledError:
             await pipeline.end(call, "cancelled")
@@ -29,3 +63,51 @@ async def checked(pipeline: Pipeline, call: Call, forward: Callable[[], Awaitabl
         return await pipeline.release(call, result)
     except Refused as refused:
         return refusal(call, refused)
+
+
+async def _admit(pipeline: Pipeline, call: Call, person: Person | None) -> Json | None:
+    """Admit the call, asking the person if it is held. A stateless client gets a question back."""
+    state = call.params.get("requestState")
+    if is_answer := type(state) is str and state.startswith(APPROVAL_STATE):
+        verdict = _verdict(object_at(object_at(call.params, "inputResponses"), _KEY))
+        if person is not None and verdict is not None:
+            call.verdict = str(state).removeprefix(APPROVAL_STATE), verdict
+        call.params = {
+            k: v for k, v in call.params.items() if k not in ("requestState", "inputResponses")
+        }
+    try:
+        await pipeline.admit(call)
+    except Pending as pending:
+        if person is None or is_answer:
+            raise
+        params = {"message": pending.approval.describe(), "requestedSchema": _FORM}
+        if person.elicit is None:
+            if call.method not in revisions.MAY_ASK or "requestState" in call.params:
+                raise
+            asking = {_KEY: {"method": "elicitation/create", "params": params}}
+            state = APPROVAL_STATE + pending.approval.id
+            return {"resultType": "input_required", "inputRequests": asking, "requestState": state}
+        # The client may give up on the call first. The answer then counts for its retry.
+        asked = _questions.spawn(_ask(pipeline, call, pending, person.elicit(params)))
+        if not await asyncio.shield(asked):
+            raise
+        call.start_again()
+        await pipeline.admit(call)
+    return None
+
+
+async def _ask(pipeline: Pipeline, call: Call, pending: Pending, answer: Awaitable[Json]) -> bool:
+    """Whether the person has decided."""
+    with contextlib.suppress(RpcError, TimeoutError):
+        async with asyncio.timeout(pending.approval.seconds_left):
+            verdict = _verdict(await answer)
+        if verdict is not None:
+            await pipeline.holding.decide(call, pending.approval.id, verdict)
+            return True
+    return False
+
+
+def _verdict(answer: Json) -> bool | None:
+    if answer.get("action") == "accept":
+        return object_at(answer, "content").get("approve", True) is True
+    return False if answer.get("action") == "decline" else None

@@ -1,13 +1,16 @@
 """The order of the checks. `admit` and `release` are the only way through."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 from mantlet.guards.record import record
-from mantlet.model import Call, Json, Refused, Resource
+from mantlet.model import Call, Held, Json, Refused, Resource
 from mantlet.pipeline import shape, visibility
 from mantlet.pipeline.filtering import filter_records
+from mantlet.pipeline.holding import Holding
 from mantlet.pipeline.judge import Judge
+from mantlet.pipeline.privacy import Privacy
 from mantlet.pipeline.recorder import Recorder, Status
 from mantlet.pipeline.refusal import as_refusal, without_decision
 
@@ -16,23 +19,39 @@ Part = Literal["result", "error", "interim"]
 
 
 class Pipeline:
-    def __init__(self, judge: Judge, recorder: Recorder) -> None:
+    def __init__(
+        self, judge: Judge, privacy: Privacy, holding: Holding, recorder: Recorder
+    ) -> None:
         self.judge = judge
+        self.privacy = privacy
+        self.holding = holding
         self._recorder = recorder
         self.on_change: list[Callable[[], None]] = []
         """Called when callers' lists may have changed, although no server's has."""
 
     async def admit(self, call: Call) -> None:
         """Return once the call may be forwarded, as `call.params`, or raise `Refused`."""
+        call.sent = call.params
         try:
             shape.check(call)
             visibility.check(self.judge, call)
-            await self.judge.check(call)
+            # Tokens are restored first, because it is the real values that must pass the checks.
+            call.params = await self.privacy.inward(call, call.params)
+            await self.privacy.check_no_secret_leaves(call)
+            try:
+                await self.judge.check(call)
+            except Held as held:
+                call.holds.append(held.finding)
+                self.judge.authorize(call, approved=True)
+            # Only what nothing has denied gets this far, so an approval overrides no denial.
+            if call.holds:
+                await self.holding.settle(call)
+            consume = partial(self.holding.consume_in, call=call) if call.holds else None
+            await self._recorder.allowed(call, together_with=consume)
         except Exception as error:
-            refused = as_refusal(error)
+            refused = self.privacy.conceal(call, as_refusal(error))
             await self._recorder.refused(call, refused)
             raise refused from None
-        await self._recorder.allowed(call)
 
     async def release(self, call: Call, message: Json, part: Part = "result") -> Json:
         """Return what the client may see of a server's message, or raise `Refused`."""
@@ -44,18 +63,35 @@ class Pipeline:
                 visibility.check_news(self.judge, call, message)
             if part != "error":
                 message = await filter_records(self.judge, call, message, final=part == "result")
+            message = await self.privacy.outward(call, message)
+            if call.approval and part == "result":
+                await self.holding.carry_over(call, message)
         except Exception as error:
-            refused = as_refusal(error)
-            if part != "interim":
-                await self.end(call, "refused", refused)
-            raise refused from None
+            if part == "interim":
+                raise as_refusal(error) from None
+            raise await self.withhold(call, as_refusal(error)) from None
         if part != "interim":
             await self._recorder.answered(call, message, is_error=part == "error")
         return message
 
+    async def answer(self, call: Call, answer: Json) -> Json:
+        """Return what a server may see of the client's answer to its question."""
+        try:
+            return await self.privacy.inward(call, answer)
+        except Exception as error:
+            raise as_refusal(error) from None
+
+    # Calls that end some other way.
+
     async def reject(self, call: Call, refused: Refused) -> None:
         """Record a request that was turned away before it could be judged."""
         await self._recorder.refused(call, refused)
+
+    async def withhold(self, call: Call, refused: Refused) -> Refused:
+        """Record that an admitted call was refused after all. Returns the refusal to pass on."""
+        refused = self.privacy.conceal(call, refused)
+        await self._recorder.ended(call, "refused", refused)
+        return refused
 
     async def end(self, call: Call, status: Status, cause: Exception | None = None) -> None:
         """Record that an admitted call has ended with nothing to release."""

@@ -3,13 +3,15 @@
 import contextlib
 import logging
 import time
+from collections.abc import Callable
 from typing import Literal
 
 from mantlet.audit import AuditLog
-from mantlet.model import Call, Caller, Json, Refused
+from mantlet.model import Call, Caller, Held, Json, Refused
 from mantlet.pipeline.judge import Judge
+from mantlet.pipeline.masking import Masker
 from mantlet.pipeline.refusal import outcome_of
-from mantlet.store import StoreError
+from mantlet.store import Store, StoreError, Transaction
 from mantlet.wire import revisions
 
 log = logging.getLogger("mantlet")
@@ -18,30 +20,48 @@ Status = Literal["ok", "error", "input_required", "failed", "cancelled", "refuse
 
 _ROUTINE = frozenset({"initialize", "server/discover", *revisions.LISTS})
 """Requests that only read what a server offers. They are recorded only when refused."""
+_FREE_TEXT = frozenset({"name", "resources", "findings", "message", "detail"})
+"""The fields that may quote an argument or a result."""
 _NAME_LENGTH = 2048
 
 
 class Recorder:
-    def __init__(self, audit: AuditLog, judge: Judge) -> None:
+    def __init__(self, audit: AuditLog, judge: Judge, masker: Masker, store: Store) -> None:
+        self._masker = masker
+        self._store = store
         self._audit = audit
         self._judge = judge
 
-    async def allowed(self, call: Call) -> None:
+    async def allowed(
+        self, call: Call, together_with: Callable[[Transaction], None] | None
+    ) -> None:
+        """`together_with` is committed with the record, or neither is."""
         if call.method in _ROUTINE:
             return
         for finding in call.findings:
             log.warning(
-                "report mode would refuse %s (%s): %s", call.id, finding.rule, finding.message
+                "report mode would refuse %s (%s): %s",
+                call.id,
+                finding.rule,
+                self._masker.text(finding.message, _restored(call)),
             )
         fields = {**self._decision(call), "outcome": "allow"}
-        await self._append("decision", fields, "so nothing was forwarded")
+        if call.approval:
+            fields["approval"] = call.approval
+        await self._append("decision", fields, "so nothing was forwarded", call, together_with)
         call.recorded = len(call.resources), len(call.findings)
 
     async def refused(self, call: Call, refused: Refused) -> None:
-        log.info("refused %s (%s): %s", call.id, refused.rule, refused)
+        log.info(
+            "%s %s (%s): %s",
+            "holding" if isinstance(refused, Held) else "refused",
+            call.id,
+            refused.rule,
+            refused,
+        )
         fields = {**self._decision(call), "outcome": outcome_of(refused), **_cause(refused)}
         with contextlib.suppress(Refused):  # the caller is better served by the first refusal
-            await self._append("decision", fields, "")
+            await self._append("decision", fields, "", call)
 
     async def answered(self, call: Call, answer: Json, *, is_error: bool) -> None:
         if call.method in _ROUTINE:
@@ -52,13 +72,16 @@ class Recorder:
         elif answer.get("resultType") == "input_required":
             status = "input_required"
         await self._append(
-            "result", _result(call, status), "so the result is withheld, although the call has run"
+            "result",
+            _result(call, status),
+            "so the result is withheld, although the call has run",
+            call,
         )
 
     async def ended(self, call: Call, status: Status, cause: Exception | None) -> None:
         if call.method not in _ROUTINE:
             with contextlib.suppress(Refused):  # there is nothing left to withhold
-                await self._append("result", {**_result(call, status), **_cause(cause)}, "")
+                await self._append("result", {**_result(call, status), **_cause(cause)}, "", call)
 
     async def noted(self, event: str, fields: Json) -> None:
         with contextlib.suppress(Refused):
@@ -69,7 +92,7 @@ class Recorder:
         fields["caller"] |= _standing(call.caller)
         fields["method"] = call.method
         fields["mode"] = self._judge.mode(call)
-        fields["digest"] = self._audit.digest(call.params.get("arguments"))
+        fields["digest"] = self._audit.digest((call.sent or call.params).get("arguments"))
         if self._judge.policy is not None:
             fields["policy"] = call.policy or self._judge.policy.version
         for key in ("resources", "findings", "permits"):
@@ -77,9 +100,25 @@ class Recorder:
                 fields[key] = values
         return fields
 
-    async def _append(self, event: str, fields: Json, consequence: str) -> None:
+    async def _append(
+        self,
+        event: str,
+        fields: Json,
+        consequence: str,
+        call: Call | None = None,
+        together_with: Callable[[Transaction], None] | None = None,
+    ) -> None:
+        unlisted = {"tool"} if call and call.definition is None else set()  # the model made it up
+        for key in fields.keys() & (_FREE_TEXT | unlisted):
+            fields[key] = self._masker.data(fields[key], _restored(call) if call else ())
+
+        def write(tx: Transaction) -> None:
+            if together_with is not None:
+                together_with(tx)
+            self._audit.append_in(tx, event, fields)
+
         try:
-            await self._audit.append(event, fields)
+            await self._store.write(write)
         except StoreError as error:
             log.error("the audit log cannot be written: %s", error)
             raise Refused(
@@ -87,6 +126,10 @@ class Recorder:
                 f"the audit log cannot be written, {consequence}. The operator must check "
                 "Mantlet's state folder.",
             ) from None
+
+
+def _restored(call: Call) -> list[tuple[str, str]]:
+    return [(value, kind) for value, (kind, _) in call.restored.items()]
 
 
 def _about(call: Call) -> Json:

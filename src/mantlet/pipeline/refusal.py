@@ -3,6 +3,7 @@
 import logging
 
 from mantlet.model import Call, Held, Json, Outcome, Refused
+from mantlet.store import StoreError
 from mantlet.wire.jsonrpc import DECISION, RpcError, object_at
 
 REFUSED = 403
@@ -35,6 +36,12 @@ def as_refusal(error: Exception) -> Refused:
     """Any error in a check denies."""
     if isinstance(error, Refused):
         return error
+    if isinstance(error, StoreError):
+        logging.getLogger("mantlet").error("the state store failed: %s", error)
+        return Refused(
+            "policy.state_unavailable",
+            "Mantlet cannot reach its state. Try again, or tell the operator.",
+        )
     logging.getLogger("mantlet").error("a check failed", exc_info=error)
     return Refused(
         "policy.check_failed",

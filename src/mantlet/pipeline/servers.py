@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from mantlet.config import Config, profiles
 from mantlet.config.records import FilterSettings
+from mantlet.config.settings import Label
 from mantlet.guards.schema import SchemaGuard
 from mantlet.model import Call, Json, Refused
 from mantlet.pipeline.arguments import GuardedArgument
@@ -45,12 +46,36 @@ class ServerRules:
         self._name = name
         self._unlisted = profiles.own_tools(self._settings)
         self.mode = self._settings.mode or config.settings.mode
+        self._choose_actions()
+
+    def _choose_actions(self) -> None:
+        dlp = self._config.settings.dlp
+        self.actions = {
+            **dlp.all_actions,
+            **profiles.dlp_of(self._settings),
+            **dlp.actions,
+            **self._settings.dlp,
+        }
+        self.private_kinds = frozenset(kind for kind, it in self.actions.items() if it != "allow")
+
+    def labels(self, call: Call) -> tuple[Label, ...]:
+        """A prompt named like a tool has that tool's labels."""
+        named = call.method in ("tools/call", "prompts/get")
+        return profiles.labels_of(self._settings, call.name if named else profiles.ANY_TOOL)
+
+    def restorable(self, call: Call) -> dict[str, tuple[str, ...]]:
+        """The kinds of token that may be restored in each argument, once a person approves."""
+        if call.method != "tools/call":
+            return {}
+        arguments = profiles.arguments_of(self._settings, call.name, call.arguments)
+        return {name: it.restore for name, it in arguments.items() if it.restore}
 
     def recognise(self, server_info_name: str) -> None:
         if self._settings.profile is not None:
             return
         self._settings = profiles.apply(self._settings, server_info_name)
         self._tools.clear()
+        self._choose_actions()
         if self._settings.profile is None and self._settings.roots and self._config.file is None:
             self._settings = profiles.apply(replace(self._settings, profile="paths"))
             log.warning(

@@ -59,8 +59,11 @@ class Client:
         capability = revisions.INPUT_CAPABILITY.get(method)
         if capability is None:
             return not self.stateless
+        modes = object_at(self.capabilities, capability)
         if params.get("mode") == "url":
-            return "url" in object_at(self.capabilities, capability)
+            return "url" in modes
+        if capability == "elicitation" and "url" in modes:
+            return "form" in modes
         return self.capabilities.get(capability) is not None
 
 

@@ -1,6 +1,7 @@
 """One admitted call's dealings with its server, up to the answer."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Sequence
 from decimal import Decimal
@@ -166,16 +167,20 @@ class Conversation:
         method, params = notification.method, notification.params
         if method == "notifications/message" and not self._client.wants_log(params.get("level")):
             return
-        self._peer.notify(method, await self._pipeline.release(self._call, params, "interim"))
+        with contextlib.suppress(Refused):  # it is withheld, and the call goes on
+            self._peer.notify(method, await self._pipeline.release(self._call, params, "interim"))
 
     async def _ask(self, method: str, params: Json) -> Response:
         if not self._client.can_answer(method, params):
             raise cannot_answer(method)
         try:
             params = await self._pipeline.release(self._call, params, "interim")
+            answer = await self._peer.ask(method, params)
+            if answer.result is not None:
+                answer.result = await self._pipeline.answer(self._call, answer.result)
         except Refused as refused:
             raise RpcError.refusing(refused) from None
-        return await self._peer.ask(method, params)
+        return answer
 
 
 def _pause(task: Json) -> float:

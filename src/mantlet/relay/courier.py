@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from mantlet.model import Call, Json
-from mantlet.pipeline import Pipeline, checked
+from mantlet.pipeline import Person, Pipeline, checked
 from mantlet.relay.client import Exchange, Peer
 from mantlet.relay.conversation import Conversation
 from mantlet.relay.links import SessionEnded
@@ -27,7 +27,7 @@ class Courier:
             return await self._rounds.bridge(
                 exchange, call, lambda bridge: self._converse(bridge, live, call)
             )
-        return self._rounds.seal(call, await self._converse(exchange, live, call))
+        return await self._converse(exchange, live, call)
 
     async def checked(self, call: Call, forward: Callable[[], Awaitable[Json]]) -> Json:
         return await checked(self._pipeline, call, forward)
@@ -42,6 +42,15 @@ class Courier:
                 result = await Conversation(self._pipeline, renewed, call, peer).run()
             if call.method == "tools/call":
                 self._tasks.note(live.slot, peer.client, call, result)
-            return result
+            return self._rounds.seal(call, result)
 
-        return await self.checked(call, forward)
+        return await checked(self._pipeline, call, forward, _person_at(peer))
+
+
+def _person_at(peer: Peer) -> Person | None:
+    async def elicit(params: Json) -> Json:
+        return (await peer.ask("elicitation/create", params)).unwrap()
+
+    if not peer.client.can_answer("elicitation/create", {}):
+        return None
+    return Person(None if peer.client.stateless else elicit)

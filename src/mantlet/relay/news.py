@@ -78,19 +78,24 @@ class News:
             raise RpcError.of(jsonrpc.INTERNAL_ERROR, _WHOSE)
         if not session.can_answer(request.method, request.params):
             raise cannot_answer(request.method)
+        call = self._call(slot, session.caller, request.method, request.params)
         try:
-            params = await self._release(slot, session.caller, request.method, request.params)
+            params = await self._pipeline.release(call, request.params, "interim")
+            answer = await session.ask(request.method, params)
+            if answer.result is not None:
+                answer.result = await self._pipeline.answer(call, answer.result)
         except Refused as refused:
             raise RpcError.refusing(refused) from None
-        return await session.ask(request.method, params)
+        return answer
 
     async def _deliver_in_order(self) -> None:
         while True:
             slot, notification = await self._queue.get()
             method = notification.method
             for client, send, tag in self._audience(slot, notification):
+                call = self._call(slot, client.caller, method, notification.params)
                 try:
-                    params = await self._release(slot, client.caller, method, notification.params)
+                    params = await self._pipeline.release(call, notification.params, "interim")
                 except Refused:
                     continue
                 send(Notification(method, _tagged(params, tag)))
@@ -124,10 +129,9 @@ class News:
             return [(session, session.send, None)]
         return [(listener.client, listener.send, listener.tag) for listener in listeners]
 
-    async def _release(self, slot: Slot, caller: Caller, method: str, params: Json) -> Json:
+    def _call(self, slot: Slot, caller: Caller, method: str, params: Json) -> Call:
         task = self._tasks.at(slot, related_task(params) or params.get("taskId"))
-        call = Call(caller, slot.server.name, method, "", {}, origin=task.call if task else None)
-        return await self._pipeline.release(call, params, "interim")
+        return Call(caller, slot.server.name, method, "", {}, origin=task.call if task else None)
 
 
 def _tagged(params: Json, tag: Json | None) -> Json:

@@ -1,7 +1,7 @@
 """The `requestState` that a stateless client holds between the rounds of one call.
 
-It is always ours: either a server's own state under our seal, or the key to a `Bridge`. Both are
-bound to the caller, because the server sees one credential and cannot tell callers apart.
+It is always ours: a server's own state under our seal, the key to a `Bridge`, or an approval. All
+are bound to the caller, because the server sees one credential and cannot tell callers apart.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from mantlet.model import Call, Json, Refused
+from mantlet.pipeline.passage import APPROVAL_STATE
 from mantlet.relay.client import Client, Exchange
 from mantlet.relay.links import ServerFailure
 from mantlet.system.background import Background
@@ -103,7 +104,7 @@ class Rounds:
     def unseal(self, call: Call) -> None:
         """Put the server's own state back into the call."""
         sealed = call.params.get("requestState")
-        if sealed is None:
+        if sealed is None or str(sealed).startswith(APPROVAL_STATE):  # the pipeline takes that out
             return
         seal, _, state = str(sealed).removeprefix(_SEALED).partition(".")
         if not hmac.compare_digest(seal.encode(), self._seal(call, state).encode()):

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mantlet.model import Call, Caller, Json
 from mantlet.relay.client import Client
@@ -32,7 +33,7 @@ class Tasks:
             return
         # A server that has restarted may use an id again, and its old owner must lose it.
         others = [task for task in self._by_id.pop(task_id, []) if task.slot is not slot]
-        started = Call(call.caller, call.server, call.method, call.name, {}, call.definition)
+        started = replace(call, params={}, sent={}, resources=[])  # without what may be large
         self._by_id[task_id] = [Task(slot, client, started), *others]
         if len(self._by_id) > _REMEMBERED:
             self._by_id.popitem(last=False)

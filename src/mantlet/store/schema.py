@@ -4,6 +4,9 @@ A state's format version is the number of migrations that it has had. Never edit
 released: add another. A process of the previous release may still be running when it is applied.
 """
 
+from mantlet.store.tables_approvals import APPROVALS
+from mantlet.store.tables_vault import VAULT
+
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
         "CREATE TABLE secrets (name TEXT NOT NULL PRIMARY KEY, value TEXT NOT NULL)",
@@ -21,4 +24,6 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE dpop_proofs (id TEXT NOT NULL PRIMARY KEY, expires BIGINT NOT NULL)",
         "CREATE INDEX dpop_proofs_by_expiry ON dpop_proofs (expires)",
     ),
+    VAULT,
+    APPROVALS,
 )

@@ -9,22 +9,36 @@ from msgspec import field
 from msgspec.structs import replace
 
 from mantlet.config.decoding import decode
+from mantlet.config.dlp import Action
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute
 from mantlet.config.profiles.launch import Launch, launch_of
 from mantlet.config.section import Section
 from mantlet.config.settings import (
     Argument,
+    Label,
     PathArgument,
+    PlainArgument,
     ServerSettings,
     ToolSettings,
     UrlArgument,
 )
 
-__all__ = ["ANY_TOOL", "apply", "arguments_of", "egress_of", "launch_of", "names", "own_tools"]
+__all__ = [
+    "ANY_TOOL",
+    "apply",
+    "arguments_of",
+    "dlp_of",
+    "egress_of",
+    "labels_of",
+    "launch_of",
+    "names",
+    "own_tools",
+]
 
 ANY_TOOL = "*"
 NONE = "none"
+Entry = Argument | PlainArgument
 
 
 class Profile(Section, frozen=True, kw_only=True):
@@ -35,6 +49,7 @@ class Profile(Section, frozen=True, kw_only=True):
     """What the server calls itself in `serverInfo`."""
     roots_from_arguments: bool = False
     """The server's arguments are the folders that it serves."""
+    dlp: dict[str, Action] = {}
     egress_follows: tuple[str, ...] = ()
     """A tool and its URL argument. The server connects nowhere else, so that guard's rules can
     hold for all of its connections."""
@@ -69,30 +84,58 @@ def apply(server: ServerSettings, server_info_name: str | None = None) -> Server
     general = server.tools.get(ANY_TOOL, ToolSettings()).args
     general = {key: it for key, it in general.items() if not isinstance(it, PathArgument)}
     tools = {
-        tool: replace(shipped, args={key: general.get(key, it) for key, it in shipped.args.items()})
+        tool: replace(
+            shipped, args={key: _kept(it, general.get(key, it)) for key, it in shipped.args.items()}
+        )
         for tool, shipped in profile.tools.items()
     }
     for tool, own in server.tools.items():
-        tools[tool] = replace(own, args=tools[tool].args | own.args) if tool in tools else own
+        tools[tool] = _over(tools.get(tool, ToolSettings()), own)
     return replace(server, profile=name, roots=roots, tools=tools)
 
 
 def arguments_of(
     server: ServerSettings, tool: str, schema_properties: Collection[str]
-) -> dict[str, Argument]:
+) -> dict[str, Entry]:
     """The guarded arguments of `tool`: its own entry, over what "*" says of those that it has."""
     general, own = (server.tools.get(name, ToolSettings()).args for name in (ANY_TOOL, tool))
-    return {
+    applying = {
         name: argument
         for name, argument in general.items()
         if name in schema_properties or name.partition(".")[0] in schema_properties
-    } | own
+    }
+    return applying | {name: _kept(applying.get(name), it) for name, it in own.items()}
 
 
 def own_tools(server: ServerSettings) -> set[str]:
     """The tools that the user has named, and the profile has not."""
     profile = _shipped().get(server.profile or NONE)
     return server.tools.keys() - {ANY_TOOL, *(profile.tools if profile else ())}
+
+
+def dlp_of(server: ServerSettings) -> dict[str, Action]:
+    profile = _shipped().get(server.profile or NONE)
+    return profile.dlp if profile else {}
+
+
+def labels_of(server: ServerSettings, tool: str) -> tuple[Label, ...]:
+    for name in (tool, ANY_TOOL):
+        if (entry := server.tools.get(name)) and entry.labels is not None:
+            return entry.labels
+    return ()
+
+
+def _over(shipped: ToolSettings, own: ToolSettings) -> ToolSettings:
+    args = {
+        **shipped.args,
+        **{name: _kept(shipped.args.get(name), it) for name, it in own.args.items()},
+    }
+    return replace(own, args=args, labels=shipped.labels if own.labels is None else own.labels)
+
+
+def _kept(under: Entry | None, own: Entry) -> Entry:
+    """An entry that only says `restore` adds to a guard, and does not take it away."""
+    return replace(under, restore=own.restore) if under and isinstance(own, PlainArgument) else own
 
 
 def egress_of(server: ServerSettings) -> UrlArgument | None:

@@ -1,0 +1,86 @@
+"""The `[dlp]` and `[approvals]` tables."""
+
+import re
+from typing import Literal
+
+from msgspec.structs import replace
+
+from mantlet.config.expansion import existing, expand
+from mantlet.config.mistakes import Key, Mistake, unknown
+from mantlet.config.section import Seconds, Section
+
+Action = Literal["tokenize", "mask", "block", "allow"]
+
+DEFAULT_ACTIONS: dict[str, Action] = {
+    **dict.fromkeys(("email", "phone", "card", "iban", "ssn", "secret"), "tokenize"),
+    **dict.fromkeys(("ip", "name", "place"), "allow"),
+}
+_KIND = re.compile(r"[a-z][a-z0-9_]{0,31}")
+
+
+class DlpSettings(Section, frozen=True, kw_only=True):
+    actions: dict[str, Action] = {}
+    patterns: dict[str, str] = {}
+    """By kind, new or known: an RE2 pattern whose first group, or else whole match, is a value."""
+    fields: dict[str, tuple[str, ...]] = {}
+    """By kind, new or known: JSON keys and table headings whose values are of that kind."""
+    exceptions: tuple[str, ...] = ()
+    """Values that are not private. `*` stands for any text."""
+    ttl_seconds: Seconds = 3600
+    vault: Literal["state", "memory", "hashicorp"] = "state"
+    key_file: str | None = None
+    vault_url: str | None = None
+    vault_token: str | None = None
+    vault_mount: str = "secret"
+
+    @property
+    def all_actions(self) -> dict[str, Action]:
+        own: dict[str, Action] = dict.fromkeys((*self.patterns, *self.fields), "tokenize")
+        return {**own, **DEFAULT_ACTIONS, **self.actions}
+
+
+class ApprovalSettings(Section, frozen=True, kw_only=True):
+    expire_seconds: Seconds = 900
+    elicit: bool = True
+    """Ask the person at the client, where it can ask. Otherwise only the operator decides."""
+
+
+def resolve(dlp: DlpSettings, folder: str) -> DlpSettings:
+    for table in ("patterns", "fields"):
+        for kind in getattr(dlp, table):
+            if not _KIND.fullmatch(kind) or kind == "text":
+                raise Mistake(("dlp", table, kind), "not a legal kind. Use a-z, 0-9 and _.")
+    check_kinds(replace(dlp, actions={}), dlp.actions, ("dlp", "actions"))
+    for kind, pattern in dlp.patterns.items():
+        _check_pattern(pattern, ("dlp", "patterns", kind))
+    for word in ("vault_url", "vault_token"):
+        if (getattr(dlp, word) is None) == (dlp.vault == "hashicorp"):
+            raise Mistake(("dlp", word), 'goes with vault = "hashicorp", which needs it.')
+    return replace(
+        dlp,
+        key_file=dlp.key_file and existing("file", dlp.key_file, folder, ("dlp", "key_file")),
+        vault_url=dlp.vault_url and expand(dlp.vault_url, ("dlp", "vault_url")),
+        vault_token=dlp.vault_token and expand(dlp.vault_token, ("dlp", "vault_token")),
+    )
+
+
+def check_kinds(dlp: DlpSettings, kinds: object, key: Key) -> None:
+    for kind in kinds if isinstance(kinds, dict | tuple) else ():
+        if kind not in dlp.all_actions:
+            raise unknown(
+                (*key, kind) if isinstance(kinds, dict) else key, "kind", kind, dlp.all_actions
+            )
+
+
+def _check_pattern(pattern: str, key: Key) -> None:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        if re2.compile(pattern, options).search("") is not None:
+            raise Mistake(key, "matches empty text. Make it require a character.")
+    except re2.error:
+        raise Mistake(
+            key, "not an RE2 pattern. It has no look-around or back-references."
+        ) from None

@@ -1,0 +1,44 @@
+"""The credentials that Mantlet itself holds, so that none is ever shown."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from urllib.parse import unquote, urlsplit
+
+from mantlet.config.loading import Config
+
+_SECRET_NAME = re.compile(
+    r"(?i)(?:^|[_-])(?:auth|authorization|cookie|credentials?|(?:api)?key|pat|pass|passwd|password|secret|token)$|secret"
+)
+_SHORTEST = 8
+"""A shorter one would be found in ordinary text."""
+
+
+def held_secrets(config: Config) -> set[str]:
+    settings = config.settings
+    found = [settings.dlp.vault_token, *_in_url(config.state)]
+    if config.file is None:  # the wrapped server gets all of our variables
+        found += _named(os.environ)
+    for server in settings.servers.values():
+        found += [*_named(server.env), *_named(server.headers)]
+        found += [
+            it for url in (server.url, server.database, *server.command) for it in _in_url(url)
+        ]
+        found.append(server.oauth.client_secret if server.oauth else None)
+    for record in settings.records.values():
+        found += [*_named(record.headers), *_in_url(record.url), *_in_url(record.database)]
+    return {it for it in found if it and len(it) >= _SHORTEST}
+
+
+def _named(values: Mapping[str, str]) -> Iterator[str]:
+    for name, value in values.items():
+        if _SECRET_NAME.search(name) and not os.path.isabs(value):
+            yield re.sub(r"(?i)^(?:bearer|basic|token) +", "", value)
+        yield from _in_url(value)
+
+
+def _in_url(url: str | None) -> Iterator[str]:
+    with contextlib.suppress(ValueError):
+        if url and "://" in url and (password := urlsplit(url).password):
+            yield from (password, unquote(password))

@@ -1,0 +1,42 @@
+"""Keeps private values out of what we write ourselves: the audit log and our own log."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from mantlet.dlp import tokens
+from mantlet.dlp.detector import Detector
+
+
+class Masker(logging.Filter):
+    def __init__(self, detector: Detector, kinds: frozenset[str]) -> None:
+        super().__init__()
+        self._detector = detector
+        self._kinds = kinds
+
+    def text(self, text: str, restored: Iterable[tuple[str, str]] = ()) -> str:
+        """`restored` holds values and their kinds, which need not look like anything."""
+        for value, kind in restored:
+            text = text.replace(value, tokens.mask(kind))
+        text = text.encode(errors="backslashreplace").decode()
+        for span in reversed(self._detector.find(text, self._kinds)):
+            text = text[: span.start] + tokens.mask(span.kind) + text[span.end :]
+        return text
+
+    def data(self, value: Any, restored: Iterable[tuple[str, str]] = ()) -> Any:
+        if isinstance(value, msgspec.Struct):
+            value = {key: it for key, it in msgspec.structs.asdict(value).items() if it != ""}
+        if type(value) is dict:
+            return {key: self.data(member, restored) for key, member in value.items()}
+        if type(value) in (list, tuple):
+            return [self.data(item, restored) for item in value]
+        return self.text(value, restored) if type(value) is str else value
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        record.msg, record.args = self.text(record.getMessage()), None
+        if record.exc_info:
+            record.exc_text = self.text(logging.Formatter().formatException(record.exc_info))
+            record.exc_info = None
+        return True

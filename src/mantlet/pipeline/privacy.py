@@ -1,0 +1,163 @@
+"""Keeps private values out of what the client receives, and secrets out of what leaves."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from mantlet.dlp import tokens
+from mantlet.dlp.detector import Detector
+from mantlet.dlp.redaction import Redaction
+from mantlet.dlp.schemas import loosened
+from mantlet.dlp.tokens import Value
+from mantlet.dlp.vault import Vault
+from mantlet.model import Call, Json, Refused
+from mantlet.pipeline.judge import Judge
+from mantlet.pipeline.restoring import restore
+from mantlet.wire import strict
+from mantlet.wire.jsonrpc import objects_at
+
+T = TypeVar("T")
+
+_INLINE_BYTES = 32 * 1024
+_MARKS = tokens.MARK.encode(), b'"blob"'
+"""What the detector's quick look at serialized JSON knows nothing of."""
+_QUOTED_BYTES, _QUOTED_LENGTH = 4096, 6
+"""A value also counts as the caller's own if short arguments hold it anywhere. Long ones could
+hold every possible number."""
+
+
+class Privacy:
+    def __init__(self, judge: Judge, detector: Detector, vault: Vault) -> None:
+        self._judge = judge
+        self._detector = detector
+        self._vault = vault
+
+    async def inward(self, call: Call, sent: Json) -> Json:
+        """What the client has sent, with real values for its tokens."""
+        found = await self._values_in(sent, self._judge.servers[call.server].private_kinds)
+        # What the caller sends, it knows already. A token in its place would confirm a guess.
+        if supplied := {
+            tokens.fingerprint(it.text) for it in found if it.kind != tokens.LOOK_ALIKE
+        }:
+            call.supplied |= supplied
+            await self._vault.note_supplied(call.caller.id, supplied)
+        if all(it.kind != tokens.LOOK_ALIKE for it in found):
+            return sent
+        restored = await restore(self._judge, self._vault, call, sent)
+        if (
+            sent is call.sent
+            and type(uri := restored.get("uri")) is str
+            and call.name == sent.get("uri")
+        ):
+            call.name = uri  # what the policy is to judge
+        return restored
+
+    async def check_no_secret_leaves(self, call: Call) -> None:
+        server = self._judge.servers[call.server]
+        if "outward" not in server.labels(call) or "secret" not in server.private_kinds:
+            return
+        found = await self._values_in({"arguments": call.arguments}, frozenset({"secret"}))
+        kinds = {it.kind for it in found} | {kind for kind, _ in call.restored.values()}
+        if "secret" in kinds:
+            self._judge.heed(call, _refuse_secret)
+
+    def conceal(self, call: Call, refused: Refused) -> Refused:
+        """A refusal may quote what it refuses, which by then holds the real values."""
+        for value, (_, token) in call.restored.items():
+            pattern = re.compile(re.escape(value), re.IGNORECASE)  # a parser may have folded it
+            refused.message = pattern.sub(token, refused.message)
+        return refused
+
+    async def _values_in(self, message: Json, kinds: frozenset[str]) -> set[Value]:
+        redaction = await self._scan(message, kinds, {})
+        return redaction.values if redaction else set()
+
+    async def outward(self, call: Call, message: Json) -> Json:
+        server = self._judge.servers[call.server]
+        if call.method == "tools/list" and "tools" in message:
+            return self._with_loose_schemas(message, server.private_kinds)
+        tool = call.origin or call
+        known = {text: kind for text, (kind, _) in tool.restored.items()}
+        redaction = await self._scan(message, server.private_kinds, known)
+        if redaction is None or not redaction.values:
+            return message
+
+        stand_ins: dict[Value, str] = {}
+        wanted = []
+        is_callers_own = _own_values(tool)
+        for value in redaction.values:
+            action = server.actions.get(value.kind, "tokenize")
+            if value.text in tool.restored and not value.bare:
+                stand_ins[value] = tool.restored[value.text][1]
+            elif value.text not in tool.restored and is_callers_own(value):
+                continue
+            elif action == "block":
+                raise Refused(
+                    "dlp.blocked",
+                    f"the answer was withheld, because it holds private data ({value.kind}). Ask "
+                    "for less, leaving that out.",
+                )
+            elif action == "mask":
+                stand_ins[value] = tokens.mask(value.kind)
+            else:
+                wanted.append(value)
+        if wanted:
+            source = strict.canonical([tool.method, tool.name, tool.sent.get("arguments")])
+            stand_ins |= await self._vault.tokenize(call.caller.id, call.server, source, wanted)
+        if stand_ins:
+            call.notes["redacted"] = call.notes.get("redacted", 0) + len(stand_ins)
+        typed = "outputSchema" in (tool.definition or {})
+        return await _off_loop_if(
+            len(stand_ins) > 100, lambda: redaction.replaced(stand_ins, typed=typed)
+        )
+
+    async def _scan(
+        self, message: Json, kinds: frozenset[str], known: dict[str, str]
+    ) -> Redaction | None:
+        data = strict.dumps(message)
+
+        def scan() -> Redaction | None:
+            if (
+                known
+                or any(mark in data for mark in _MARKS)
+                or self._detector.may_hold(data, kinds)
+            ):
+                return Redaction(message, self._detector, kinds, known)
+            return None
+
+        return await _off_loop_if(len(data) > _INLINE_BYTES or self._detector.is_slow(kinds), scan)
+
+    def _with_loose_schemas(self, page: Json, kinds: frozenset[str]) -> Json:
+        tools = [
+            {**tool, "outputSchema": loosened(tool["outputSchema"], self._detector, kinds)}
+            if kinds and "outputSchema" in tool
+            else tool
+            for tool in objects_at(page, "tools")
+        ]
+        return {**page, "tools": tools}
+
+
+def _refuse_secret(call: Call) -> None:
+    raise Refused(
+        "dlp.secret_outward",
+        "its arguments hold a secret, and this tool sends data outside. Leave the secret out.",
+    )
+
+
+def _own_values(call: Call) -> Callable[[Value], bool]:
+    sent = strict.dumps(call.sent)
+    quoted = sent.decode() if len(sent) <= _QUOTED_BYTES else ""
+
+    def is_own(value: Value) -> bool:
+        if value.kind == tokens.LOOK_ALIKE:
+            return False
+        if len(value.text) >= _QUOTED_LENGTH and value.text in quoted:
+            return True
+        return bool(call.supplied) and tokens.fingerprint(value.text) in call.supplied
+
+    return is_own
+
+
+async def _off_loop_if(slow: bool, work: Callable[[], T]) -> T:
+    return await asyncio.to_thread(work) if slow else work()
