@@ -14,6 +14,7 @@ COMMANDS = {
     "serve": "guard servers for many clients, over Streamable HTTP",
     "check": "validate a config and its policy, and run the policy's tests",
     "explain": "say why a call is, or was, allowed, held or denied",
+    "approvals": "review, approve and deny held calls",
     "audit": "read, export and verify the audit log",
 }
 

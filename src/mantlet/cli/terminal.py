@@ -1,26 +1,5 @@
 """Makes untrusted text safe to print."""
 
-import json
-import re
+from mantlet.system.text import printable
 
-_NOT_PLAIN = re.compile(r"[^ -~]")
-# Unicode counts these as letters, marks or symbols, yet they draw nothing.
-_BLANK = re.compile(
-    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
-    r"\U000e0100-\U000e01ef]"
-)
-
-
-def printable(text: str) -> str:
-    """`text` on one line, with control, escape, bidirectional and invisible characters spelt out.
-
-    The escapes are JSON's, so a line of compact JSON keeps its meaning.
-    """
-    return _NOT_PLAIN.sub(_show, text)
-
-
-def _show(match: re.Match[str]) -> str:
-    character = match[0]
-    if character.isprintable() and not _BLANK.match(character):
-        return character
-    return json.dumps(character)[1:-1]
+__all__ = ["printable"]

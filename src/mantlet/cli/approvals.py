@@ -1,0 +1,162 @@
+"""Review the calls that are held for a person. An approved call passes once, when it is repeated.
+
+examples:
+  mantlet approvals list -c mantlet.toml     what is waiting
+  mantlet approvals show 3fa9c2d41b7e8a05    all of one call, with its real values
+  mantlet approvals approve 3fa9c2d41b7e8a05 show it, and ask
+  mantlet approvals deny 3fa9c2d41b7e8a05
+
+`approve` and `deny` exit with 0 if the call is now decided that way, and with 1 if it is not.
+"""
+
+import argparse
+import asyncio
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mantlet.approvals import Approval, Approvals
+from mantlet.approvals.details import Details
+from mantlet.audit import AuditLog
+from mantlet.cli.terminal import printable
+from mantlet.config import state_location
+from mantlet.config.settings import Settings
+from mantlet.identity.local import local_caller
+from mantlet.model import Json, Refused, SetupError
+from mantlet.store import StoreError, open_store
+from mantlet.store.sqlite_file import NAME
+from mantlet.wire import strict
+
+T = TypeVar("T")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    listing = actions.add_parser("list", help="show the calls that wait for a decision")
+    listing.add_argument("--json", action="store_true", help="print one JSON array")
+    show = actions.add_parser("show", help="show one call, with nothing cut")
+    approve = actions.add_parser("approve", help="let a call pass once")
+    approve.add_argument("--yes", action="store_true", help="do not ask")
+    deny = actions.add_parser("deny", help="refuse a call")
+    for action, function in ((listing, _list), (show, _show), (approve, _approve), (deny, _deny)):
+        action.set_defaults(action=function)
+        if action is not listing:
+            action.add_argument("id", metavar="ID", help="the id that the hold gave")
+        action.add_argument(
+            "-c", "--config", metavar="FILE", help="use this config's state, not the default one"
+        )
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        status: int = args.action(args)
+    except StoreError as error:
+        raise SetupError(printable(str(error))) from None
+    except Refused:
+        raise SetupError(
+            f"no held call has the id {printable(args.id)}; it may have expired. See `mantlet "
+            "approvals list`, and add -c FILE if the gateway's config names its own state."
+        ) from None
+    sys.stdout.flush()
+    return status
+
+
+def _list(args: argparse.Namespace) -> int:
+    has_state = Path(state_location(args.config), NAME).exists()
+    pending = _with_state(args, Approvals.pending) if has_state else []
+    if args.json:  # JSON is UTF-8 whatever the locale says
+        entries = [_entry(it, it.details) for it in pending if it.details is not None]
+        sys.stdout.buffer.write(printable(strict.dumps(entries).decode()).encode() + b"\n")
+    elif pending:
+        _print("\n\n".join(f"{it.describe()}\n{_time_left(it)}" for it in pending))
+    else:
+        print("No call is waiting for approval.", file=sys.stderr)
+    return 0
+
+
+def _show(args: argparse.Namespace) -> int:
+    _print(_find(args).describe(whole=True))
+    return 0
+
+
+def _approve(args: argparse.Namespace) -> int:
+    approval = _find(args)
+    if approval.status != "pending":
+        _print(f"Nothing changed: the call {approval.id} was already {approval.status}.")
+        return 0 if approval.status == "approved" else 1
+    if not (args.yes or (sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty())):
+        raise SetupError(
+            "there is no terminal to ask at. Read the call with `mantlet approvals show "
+            f"{approval.id}`, and then add --yes."
+        )
+    whole, summary = approval.describe(whole=True), approval.describe()
+    # A long value scrolls the rest off the screen, so the summary stands next to the question.
+    _print(whole if whole == summary else f"{whole}\n\nIn short:\n{summary}")
+    if not (args.yes or _agrees()):
+        _print("Not approved. The call is still held.")
+        return 1
+    return _decide(args, approve=True)
+
+
+def _deny(args: argparse.Namespace) -> int:
+    return _decide(args, approve=False)
+
+
+def _decide(args: argparse.Namespace, *, approve: bool) -> int:
+    by = f"{local_caller('').subject} at the command line"
+    approval = _with_state(args, lambda it: it.decide(printable(args.id), approve, by=by))
+    if (approval.status == "approved") != approve:
+        _print(f"Nothing changed: the call {approval.id} was already {approval.status}.")
+        return 1
+    done = "Approved. The call passes once, when it is repeated." if approve else "Denied."
+    _print(f"{done} {_time_left(approval)}" if approve else done)
+    return 0
+
+
+def _find(args: argparse.Namespace) -> Approval:
+    return _with_state(args, lambda it: it.find(printable(args.id)))
+
+
+def _with_state(args: argparse.Namespace, use: Callable[[Approvals], Coroutine[Any, Any, T]]) -> T:
+    async def work() -> T:
+        with closing(open_store(state_location(args.config), create=False)) as store:
+            # An approval carries its own lifetime, so no setting is needed to decide it.
+            approvals = Approvals(store, await AuditLog.open(store), Settings())
+            await approvals.sweep()
+            return await use(approvals)
+
+    return asyncio.run(work())
+
+
+def _agrees() -> bool:
+    try:
+        return input("Allow this call once? [y/N] ").strip().lower() in ("y", "yes")
+    except (EOFError, UnicodeDecodeError):
+        return False
+
+
+def _entry(approval: Approval, call: Details) -> Json:
+    return {
+        "id": approval.id,
+        "caller": call.subject,
+        "client": call.client,
+        "server": call.server,
+        "method": call.method,
+        "tool": call.name,
+        "reason": " Also, ".join(it.message for it in call.reasons),
+        "rules": [it.rule for it in call.reasons],
+        "resources": call.resources,
+        "arguments": call.arguments,
+        "seconds_left": int(approval.seconds_left),
+    }
+
+
+def _time_left(approval: Approval) -> str:
+    return f"Expires in {approval.seconds_left:.0f} seconds."
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
