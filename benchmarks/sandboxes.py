@@ -82,8 +82,8 @@ async def sustained(workers, seconds):
 
 def spec_for(name):
     """The microVM boots the kernel that `scripts/test.py` unpacks, if it is there."""
-    kernels = Path(__file__).parents[1].glob(".tools/kernel/boot/vmlinuz-*")
-    return Spec(options={"kernel": str(it) for it in kernels if name == "microvm"})
+    kernel = next(Path(__file__).parents[1].glob(".tools/kernel/boot/vmlinuz-*"), None)
+    return Spec(options={"kernel": str(kernel)} if kernel and name == "microvm" else {})
 
 
 async def measure(name, samples, seconds):
