@@ -106,6 +106,25 @@ class Conda:
 
 
 @dataclass(frozen=True)
+class WithSpacyModels(Python):
+    """The checkout beside `requirements/NAME.txt`, and spaCy models, which PyPI does not have."""
+
+    models: Conda
+
+    def ensure(self):
+        tested = REQUIREMENTS / "dev.txt"
+        arguments = ["-c", tested, "-r", self.pins, "-e", ROOT]
+        self._install(arguments, tested, self.pins, ROOT / "pyproject.toml")
+        self.models.ensure()
+        packages = next(self.folder.glob("lib/python*/site-packages"))
+        for model in self.models.folder.glob("lib/python*/site-packages/en_core_web_*"):
+            link = packages / model.name
+            if not link.exists():
+                link.unlink(missing_ok=True)
+                link.symlink_to(model.resolve())
+
+
+@dataclass(frozen=True)
 class Npm:
     """What the lock file in the folder `source` names. No package's install script runs."""
 

@@ -1,12 +1,26 @@
 """What the scripts install. To give the tests or benchmarks another program, add a row."""
 
-from installers import ROOT, Conda, Debian, Development, GuestKernel, Npm, Python, Serving
+from installers import (
+    ROOT,
+    Conda,
+    Debian,
+    Development,
+    GuestKernel,
+    Npm,
+    Python,
+    Serving,
+    WithSpacyModels,
+)
 
 SERVING = Serving("serve")
 DEVELOPMENT = Development("dev")
 
 NODE = Conda("node", ("nodejs=22",))
 NPM_PROGRAMS = Npm("programs", ROOT / "tests" / "node", NODE)
+
+# The large model is Presidio's default, and so the one to compare with.
+SPACY_MODELS = Conda("spacy", ("spacy-model-en_core_web_sm=3.8", "spacy-model-en_core_web_lg=3.8"))
+PRESIDIO = WithSpacyModels("presidio", SPACY_MODELS)
 
 FOR_SLOW_TESTS = (
     Debian("git", ("git",)),
@@ -18,6 +32,8 @@ FOR_SLOW_TESTS = (
     Conda("postgresql", ("postgresql=17",)),
     Python("servers"),
     Python("pandas"),
+    PRESIDIO,
+    Conda("vault", ("vault",)),
     Debian("bwrap", ("bubblewrap",)),
     Debian("runsc", ("runsc",)),
     Debian("podman", ("podman", "crun", "uidmap")),
@@ -32,4 +48,5 @@ FOR_SLOW_TESTS = (
 FOR_BENCHMARKS = (
     Python("fastmcp"),
     Python("mcp-proxy"),
+    PRESIDIO,
 )
