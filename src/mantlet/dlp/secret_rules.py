@@ -24,6 +24,7 @@ _NOT_A_VALUE = re.compile(
     r"""
       none|null|nil|undefined|true|false|yes|no|on|off|n/a|empty|unset|default|required|optional
     | str|string|bytes|int|integer|bool|boolean|number|any|unknown|object|text|hidden|todo
+    | dict|list|(?:uint8)?array|buffer|callable
     | (?:my|the|a|new|old|user)?[-_ ]?(?:pass(?:word|wd|phrase)?|pwd|secret|token|(?:api.?)?key):?
     | \W+ | x+ | \[?(?:redacted|masked|filtered)\]?
     | (?:your|insert|replace|enter)[-_ ].* | .*[-_ ]here | .*(?:\.\.\.|\*\*\*|xxxxx|<redacted_).*
@@ -36,9 +37,10 @@ _NOT_A_VALUE = re.compile(
 _LONGEST_PLACEHOLDER = 200
 _WORDS = re.compile(r"[-_.:/@$]*[A-Za-z]++(?:[-_.:/]++[A-Za-z]++)*+[-_.:/]*")
 _NAME_OF_A_SECRET = re.compile(r"pass(?:word|wd|phrase)|secret|token|key|credential", re.IGNORECASE)
+_ONLY_IN_CODE = re.compile(r"[(\[]|(?:Private|Secret|Signing)Key$")
 _EXPRESSION = re.compile(
     r"[-!*&(\[{]*+(?:[A-Za-z_$][\w$]*+(?:\??\.|::|->))*+"
-    r"(?:[A-Za-z_$][\w$]*+(?:[(\[<](?:.*[)\]>])?!?[,;]?|[,;)]+|[(\[][\"'].*)|[(\[{|>][-+]?)"
+    r"(?:[A-Za-z_$][\w$]*+(?:[(\[<](?:.*[)\]>])?!?[,;]?|[,;)]+:?|[(\[][\"'].*)|[(\[{|>][-+]?)"
     r"|[A-Za-z_$][\w$]*+(?:(?:\??\.|::|->)[A-Za-z_#][A-Za-z_]*+\d?)++\W*"
 )
 
@@ -87,7 +89,7 @@ def _is_random(value: str) -> bool:
 
 def _is_key(value: str) -> bool:
     """Parsers have tokens and maps have keys, so these must also look generated."""
-    if len(value) < 8 or " " in value or _EXPRESSION.fullmatch(value):
+    if len(value) < 8 or _ONLY_IN_CODE.search(value) or _EXPRESSION.fullmatch(value):
         return False
     return _is_random(value) and is_secret_value(value)
 
@@ -205,7 +207,7 @@ RULES: tuple[SecretRule, ...] = (
     SecretRule("password in YAML", rf"{_PASSWORD}:[ \t]+{_REST_OF_LINE}", _is_yaml_password),
     SecretRule(
         "password in an INI file",
-        rf"{_PASSWORD}(?:[ \t]+=[ \t]*|=[ \t]+){_REST_OF_LINE}",
+        rf"{_PASSWORD}[ \t]+=[ \t]*{_REST_OF_LINE}",
         _is_assigned_password,
     ),
     SecretRule(
