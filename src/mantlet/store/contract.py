@@ -37,6 +37,10 @@ class Store(ABC):
         """Run `fn` on one snapshot, without holding up any writer."""
 
     @abstractmethod
+    async def scrub(self) -> bool:
+        """Clear the files of what has been deleted. False if that must be tried again later."""
+
+    @abstractmethod
     def close(self) -> None:
         """Release the database. Closing twice is harmless."""
 

@@ -85,6 +85,15 @@ class SqliteStore(Store):
         except _Busy:  # only while another process recovers the log after a crash
             return await self._retry(self._read, fn)
 
+    async def scrub(self) -> bool:
+        self._check()
+        try:
+            return await asyncio.to_thread(self._checkpointer.empty)
+        except sqlite3.Error as error:
+            if is_busy(error):
+                return False
+            raise StoreError(f"cannot use the state in {self._database.path}: {error}.") from error
+
     def close(self) -> None:
         self._closed = True
         self._checkpointer.stop()

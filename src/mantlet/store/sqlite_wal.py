@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 from mantlet.store.contract import StoreError
@@ -32,6 +33,10 @@ class Checkpointer:
         if self._thread is not None:
             self._thread.join()
 
+    def empty(self) -> bool:
+        """Cut the log to nothing, and with it every earlier copy of a page. Blocks."""
+        return self._checkpoint("TRUNCATE", needless=lambda: False)
+
     def _run(self) -> None:
         while not self._stopped.is_set():
             self._due.wait()
@@ -47,23 +52,24 @@ class Checkpointer:
 
     def _shorten(self) -> bool:
         """Whether the log is short again, by our doing or another process's."""
-        if not self._is_due():
-            return True
+        return not self._is_due() or self._checkpoint("RESTART", lambda: not self._is_due())
+
+    def _checkpoint(self, mode: str, needless: Callable[[], bool]) -> bool:
         with closing(connect(self._database.path)) as db:
             # Most pages are copied here, while writers go on.
             db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
             for _ in range(_TRIES):
-                if not self._is_due() or self._restart(db):
+                if needless() or self._restart(db, mode):
                     return True
                 self._stopped.wait(pause())
         return False
 
-    def _restart(self, db: sqlite3.Connection) -> bool:
+    def _restart(self, db: sqlite3.Connection, mode: str) -> bool:
         # The log starts over only once all of it is copied, which under steady writes means making
         # the writers pause. This never waits for a reader, since they would all wait with it.
         with self._turn:
             try:
-                busy, _, _ = db.execute("PRAGMA wal_checkpoint(RESTART)").fetchone()
+                busy, _, _ = db.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()
                 if not busy:
                     # The first write to a fresh log syncs its header. Make that write here.
                     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")

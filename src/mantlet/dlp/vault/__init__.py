@@ -1,0 +1,28 @@
+"""Holds the values that tokens stand for, until they expire."""
+
+from mantlet.config.dlp import DlpSettings
+from mantlet.dlp.vault.contract import Entry, Vault
+from mantlet.dlp.vault.keys import Keys
+from mantlet.dlp.vault.state import StateVault
+from mantlet.store import Store
+
+__all__ = ["Entry", "Vault", "open_vault"]
+
+
+async def open_vault(settings: DlpSettings, store: Store) -> Vault:
+    """Open the vault that `settings` names, or raise `SetupError`. Close it before `store`."""
+    keys = Keys.from_file(settings.key_file) if settings.key_file else None
+    vault: Vault
+    if settings.vault == "hashicorp":
+        from mantlet.dlp.vault.hashicorp import HashicorpVault
+
+        vault = HashicorpVault(settings, keys)
+    elif settings.vault == "memory":
+        from mantlet.dlp.vault.memory import MemoryVault
+
+        vault = MemoryVault(settings.ttl_seconds, keys or Keys.random())
+    else:
+        vault = StateVault(settings.ttl_seconds, keys or Keys(await store.secret("vault")), store)
+        await vault.erase_expired()
+    vault.start_erasing()
+    return vault

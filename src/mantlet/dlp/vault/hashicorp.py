@@ -1,0 +1,201 @@
+"""A vault in HashiCorp Vault, shared by every process that names the same mount.
+
+A caller's values are spread over a few secrets, `mantlet/callers/CALLER/SHARD`, each a ledger that
+is changed by check-and-set. A value lies in the same shard as the note that could exempt it.
+"""
+
+import asyncio
+import json
+import random
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Collection, Coroutine, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from mantlet.config.dlp import DlpSettings
+from mantlet.dlp.tokens import Value
+from mantlet.dlp.vault import contract
+from mantlet.dlp.vault.contract import Entry, T, Vault, off_loop, unavailable
+from mantlet.dlp.vault.keys import Keys
+from mantlet.dlp.vault.kv import TIMEOUT_SECONDS, Kv
+from mantlet.dlp.vault.ledger import Ledger, Record
+from mantlet.model import Json, Refused
+
+SHARDS = 32
+"""Enough that a full shard of short values stays under Vault's usual 1 MiB for a secret."""
+_FORMAT = 1
+_THREADS = 4
+_TRIES = 40
+_CLAIM_MILLISECONDS = 3 * TIMEOUT_SECONDS * 1000
+
+
+class _Shard(msgspec.Struct):
+    records: dict[str, Record] = {}
+    notes: dict[str, int] = {}
+    claimed_until: int = 0
+    """Deletion has no check-and-set, so whoever means to delete first keeps the writers out."""
+
+
+class HashicorpVault(Vault):
+    def __init__(self, settings: DlpSettings, keys: Keys | None) -> None:
+        super().__init__(settings.ttl_seconds)
+        self._kv = Kv(settings)
+        self._known_keys = keys
+        # Our own threads, so that a Vault that hangs holds up nothing else.
+        self._threads = ThreadPoolExecutor(_THREADS, "mantlet-vault")
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def tokenize(
+        self, caller_id: str, server: str, source: bytes, values: Collection[Value]
+    ) -> dict[Value, str]:
+        keys = await self._keys()
+        caller = keys.of_caller(caller_id)
+        origin = keys.of_source(caller, source)
+
+        def spread() -> dict[str, dict[Value, str | None]]:
+            shares: dict[str, dict[Value, str | None]] = defaultdict(dict)
+            for value in values:
+                note = keys.note_for(caller, value)
+                shares[_path(caller, note or keys.of_value(caller, value))][value] = note
+            return shares
+
+        def keep(share: dict[Value, str | None], ledger: Ledger) -> dict[Value, str]:
+            return ledger.tokenize(share, server, origin, **self._terms())
+
+        shares = await off_loop(len(values), spread)
+        parts = await _all(self._change(path, partial(keep, it)) for path, it in shares.items())
+        return {value: token for part in parts for value, token in part.items()}
+
+    async def note_supplied(self, caller_id: str, fingerprints: Collection[str]) -> None:
+        keys = await self._keys()
+        caller = keys.of_caller(caller_id)
+
+        def spread() -> dict[str, set[str]]:
+            shares = defaultdict(set)
+            for fingerprint in fingerprints:
+                note = keys.of_fingerprint(caller, fingerprint)
+                shares[_path(caller, note)].add(note)
+            return shares
+
+        def keep(share: set[str], ledger: Ledger) -> None:
+            ledger.note(share, **self._terms())
+
+        shares = await off_loop(len(fingerprints), spread)
+        await _all(self._change(path, partial(keep, it)) for path, it in shares.items())
+
+    async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, Entry]:
+        folder = f"callers/{(await self._keys()).of_caller(caller_id)}/"
+
+        def look(path: str) -> dict[str, Entry]:
+            return Ledger(self._read(path)[1].records).resolve(tokens, contract.now())
+
+        names = await self._run(self._kv.names, folder)
+        parts = await _all(self._run(look, folder + name) for name in names)
+        return {token: entry for part in parts for token, entry in part.items()}
+
+    async def erase_expired(self) -> None:
+        failure = None
+        for folder in await self._run(self._kv.names, "callers/"):
+            for name in await self._run(self._kv.names, f"callers/{folder}"):
+                try:
+                    await self._run(self._erase, f"callers/{folder}{name}")
+                except Refused as error:  # one bad secret must not keep the others alive
+                    failure = error
+        if failure:
+            raise failure
+
+    async def close(self) -> None:
+        await super().close()
+        # A deletion that has begun is finished, or its claim would keep the writers out.
+        await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
+        self._kv.close()
+
+    def _terms(self) -> dict[str, int]:
+        return {"now": contract.now(), "ttl": self._ttl, "limit": contract.LIMIT // SHARDS}
+
+    async def _run(self, work: Callable[..., T], *args: object) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *args)
+
+    async def _keys(self) -> Keys:
+        if self._known_keys is None:
+            self._known_keys = await self._run(self._shared_keys)
+        return self._known_keys
+
+    async def _change(self, path: str, change: Callable[[Ledger], T]) -> T:
+        def attempt() -> list[T]:
+            version, shard = self._read(path)
+            if shard.claimed_until > contract.now():
+                return []
+            ledger = Ledger(shard.records, shard.notes)
+            ledger.drop_expired(contract.now())
+            outcome = change(ledger)
+            stored = self._write(path, _Shard(ledger.records, ledger.notes), version)
+            return [outcome] if stored else []
+
+        async with self._turns.setdefault(path, asyncio.Lock()):
+            for tries in range(_TRIES):
+                if done := await self._run(attempt):
+                    return done[0]
+                await asyncio.sleep(random.uniform(0, 0.005 * tries))  # noqa: S311 - jitter
+        raise unavailable("other processes keep changing it. Try again.")
+
+    # The methods below block.
+
+    def _shared_keys(self) -> Keys:
+        if (data := self._kv.read("key")[1]) is None:
+            self._kv.write("key", _wrapped(secrets.token_hex(32)), 0)
+            data = self._kv.read("key")[1]
+        return Keys(_unwrapped(data or {}, str).encode())
+
+    def _erase(self, path: str) -> None:
+        version, shard = self._read(path)
+        if shard.claimed_until > (now := contract.now()):
+            return
+        ledger = Ledger(shard.records, shard.notes)
+        if ledger.drop_expired(now) and ledger:
+            # If this loses, the winner has dropped them: every writer does.
+            self._write(path, _Shard(ledger.records, ledger.notes), version)
+        if not ledger and self._write(path, _Shard({}, {}, now + _CLAIM_MILLISECONDS), version):
+            self._kv.destroy(path)
+        else:
+            self._kv.destroy_history(path)
+
+    def _read(self, path: str) -> tuple[int, _Shard]:
+        version, data = self._kv.read(path)
+        return version, _Shard() if data is None else _unwrapped(data, _Shard)
+
+    def _write(self, path: str, shard: _Shard, version: int) -> bool:
+        return self._kv.write(path, _wrapped(shard), version)
+
+
+def _path(caller: str, digest: str) -> str:
+    return f"callers/{caller}/{int(digest, 16) % SHARDS}"
+
+
+def _wrapped(content: object) -> Json:
+    # As one ASCII string, which Vault's own JSON parser cannot alter.
+    return {"format": _FORMAT, "json": json.dumps(msgspec.to_builtins(content))}
+
+
+def _unwrapped(data: Json, shape: type[T]) -> T:
+    if data.get("format", _FORMAT) != _FORMAT:
+        raise contract.newer_format()
+    try:
+        return msgspec.convert(json.loads(data["json"]), shape)
+    except (KeyError, TypeError, ValueError, msgspec.ValidationError):
+        raise unavailable("a secret under mantlet/ has been damaged or altered.") from None
+
+
+async def _all(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Like `gather`, but the first failure ends the rest."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

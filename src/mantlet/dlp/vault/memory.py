@@ -1,0 +1,51 @@
+"""A vault that writes nothing down. Its tokens work in this process alone, and end with it."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from mantlet.dlp.tokens import Value
+from mantlet.dlp.vault import contract
+from mantlet.dlp.vault.contract import Entry, Vault, off_loop
+from mantlet.dlp.vault.keys import Keys
+from mantlet.dlp.vault.ledger import Ledger
+
+
+class MemoryVault(Vault):
+    def __init__(self, ttl_seconds: float, keys: Keys) -> None:
+        super().__init__(ttl_seconds)
+        self._keys = keys
+        self._ledgers: defaultdict[str, Ledger] = defaultdict(Ledger)  # used on the loop alone
+
+    async def tokenize(
+        self, caller_id: str, server: str, source: bytes, values: Collection[Value]
+    ) -> dict[Value, str]:
+        caller = self._keys.of_caller(caller_id)
+        notes = await off_loop(
+            len(values), lambda: {it: self._keys.note_for(caller, it) for it in values}
+        )
+        origin = self._keys.of_source(caller, source)
+        return self._ledgers[caller].tokenize(
+            notes, server, origin, now=contract.now(), ttl=self._ttl, limit=contract.LIMIT
+        )
+
+    async def note_supplied(self, caller_id: str, fingerprints: Collection[str]) -> None:
+        caller = self._keys.of_caller(caller_id)
+        notes = await off_loop(
+            len(fingerprints),
+            lambda: {self._keys.of_fingerprint(caller, it) for it in fingerprints},
+        )
+        self._ledgers[caller].note(notes, now=contract.now(), ttl=self._ttl, limit=contract.LIMIT)
+
+    async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, Entry]:
+        ledger = self._ledgers.get(self._keys.of_caller(caller_id))
+        return ledger.resolve(tokens, contract.now()) if ledger else {}
+
+    async def erase_expired(self) -> None:
+        for caller, ledger in list(self._ledgers.items()):
+            ledger.drop_expired(contract.now())
+            if not ledger:
+                del self._ledgers[caller]
+
+    async def close(self) -> None:
+        await super().close()
+        self._ledgers.clear()
