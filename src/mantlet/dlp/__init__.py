@@ -1,0 +1,32 @@
+"""Finds private data in text."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING
+
+from mantlet.dlp.span import Span
+
+if TYPE_CHECKING:
+    from mantlet.dlp.detector import Detector
+
+__all__ = ["Span", "find"]
+
+
+def find(text: str, kinds: Iterable[str] | None = None) -> list[Span]:
+    """The private values in `text`, in order and never overlapping.
+
+    By default: email, phone, card, iban, ssn and secret. Name ip, name or place to find those.
+    """
+    detector, default = _standard()
+    if kinds is None:
+        return detector.find(text, default)
+    return detector.find(text, frozenset([kinds] if isinstance(kinds, str) else kinds))
+
+
+@cache
+def _standard() -> "tuple[Detector, frozenset[str]]":
+    from mantlet.config.dlp import DEFAULT_ACTIONS, DlpSettings
+    from mantlet.dlp.detector import Detector
+
+    default = frozenset(kind for kind, action in DEFAULT_ACTIONS.items() if action != "allow")
+    return Detector(DlpSettings()), default

@@ -1,0 +1,260 @@
+"""Finds private values by their form, their checksum and their context, in linear time."""
+
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, lru_cache, partial
+
+from mantlet.config.dlp import DlpSettings
+from mantlet.dlp import context, fields, rules, secret_rules
+from mantlet.dlp.plain import Plain, unmasked
+from mantlet.dlp.rules import Ranges, Rule
+from mantlet.dlp.scanner import PatternSet, ranges, unanchored
+from mantlet.dlp.span import Span
+
+__all__ = ["Detector", "Span"]
+
+Found = tuple[str, int, int]
+
+_BY_MODEL = frozenset({"name", "place"})
+_SHORTEST_LITERAL = 6
+"""Anything shorter turns up in ordinary text by chance."""
+_MOST_LEARNED = 256
+_LONGEST_FIELD = 256
+_SEVEN_DIGITS = r"\d(?:[ ./()-]{0,2}\d){6}"
+_JSON_OPENS = re.compile(rb'\s*(?:\{\s*"|\[\s*["{\[]|")')
+_UP_TO_A_QUOTE = re.compile(rb'(?s)(?:[^"\\]|\\.?)*+')
+
+
+class _Plan:
+    """The patterns for one choice of kinds. Each set is compiled when it is first used."""
+
+    def __init__(self, settings: DlpSettings, kinds: frozenset[str]) -> None:
+        if unknown := kinds - settings.all_actions.keys():
+            known = ", ".join(sorted(settings.all_actions))
+            raise ValueError(f"Unknown kind {min(unknown, key=str)!r}. Use one of: {known}.")
+        every = (
+            *(Rule("secret", it.pattern, _check(it.accept), True) for it in secret_rules.RULES),
+            *(Rule(kind, it, _check(None), True) for kind, it in settings.patterns.items()),
+            *rules.RULES,
+        )
+        self.rules = [rule for rule in every if rule.kind in kinds]
+        numeric = [it for kind, it in fields.HINTS.items() if kind in kinds - {"secret"}]
+        other = [fields.hint(it) for kind, it in settings.fields.items() if kind in kinds and it]
+        other += [fields.HINTS["secret"]] if "secret" in kinds else []
+        self.hint = _any_of(numeric + other)
+        self._hints = _any_of(other), _any_of(numeric), _SEVEN_DIGITS
+
+    @cached_property
+    def in_text(self) -> PatternSet:
+        return PatternSet([*(rule.pattern for rule in self.rules), *self._hints])
+
+    @cached_property
+    def in_message(self) -> PatternSet:
+        return PatternSet([*(unanchored(rule.pattern) for rule in self.rules), *self._hints])
+
+    def has_fields(self, matching: list[int]) -> bool:
+        first = len(self.rules)
+        return first in matching or (first + 1 in matching and first + 2 in matching)
+
+
+class Detector:
+    """Safe to share between threads."""
+
+    def __init__(self, settings: DlpSettings, secrets: Iterable[str] = ()) -> None:
+        """`secrets` are credentials that Mantlet holds. No exception applies to them."""
+        self._plan = lru_cache(maxsize=256)(partial(_Plan, settings))
+        self._own = {
+            fields.key(it): kind for kind, names in settings.fields.items() for it in names
+        }
+        self._kind_of = lru_cache(maxsize=4096)(partial(fields.kind_of, self._own))
+        self._exceptions = [it.casefold().split("*") for it in settings.exceptions]
+        self._held = tuple({form for secret in secrets for form in _spellings(secret)})
+        self._learned: dict[bytes, None] = {}
+        self._literals = self._held
+        self._learning = threading.Lock()
+
+    def prepare(self, kinds: frozenset[str]) -> None:
+        """Raises SetupError now if these kinds need an extra that is not installed."""
+        self._plan(kinds)
+        if self.is_slow(kinds):
+            from mantlet.dlp import names
+
+            names.load()
+
+    def is_slow(self, kinds: frozenset[str]) -> bool:
+        return not _BY_MODEL.isdisjoint(kinds)
+
+    def learn(self, secret: str) -> None:
+        """Finds `secret` from now on, until many newer ones have been learned."""
+        with self._learning:
+            for form in _spellings(secret):
+                self._learned.pop(form, None)
+                self._learned[form] = None
+            self._learned = dict.fromkeys(list(self._learned)[-_MOST_LEARNED:])
+            self._literals = (*self._held, *self._learned)
+
+    def kind_of_field(self, name: str) -> str | None:
+        return self._kind_of(name) if 0 < len(name) <= _LONGEST_FIELD else None
+
+    def may_hold(self, data: bytes, kinds: frozenset[str]) -> bool:
+        """False only if `find` would report nothing anywhere in this serialized JSON."""
+        # Where a string itself holds a backslash, its escapes and the message's run together.
+        if b"\\\\" in data or self.is_slow(kinds):
+            return True
+        plan, data = self._plan(kinds), unmasked(data)
+        if "secret" in kinds and any(map(data.__contains__, self._literals)):
+            return True
+        matching = plan.in_message.matching(data)
+        return bool(matching) and (min(matching) < len(plan.rules) or plan.has_fields(matching))
+
+    def find(self, text: str, kinds: frozenset[str], field: str = "") -> list[Span]:
+        """`field` is the JSON key or the column that `text` stands in."""
+        plain = Plain(text)
+        found = self._by_rule(plain, kinds)
+        if field and (kind := self.kind_of_field(field)) in kinds:
+            whole = self._under(field, kind, plain.data, 0, len(plain.data))
+        else:
+            whole = []
+        if found:
+            found = _within_strings(plain, found)
+        if found or whole:
+            found += [(kind, *plain.raw_range(a, b)) for kind, a, b in whole]
+            if self._exceptions:
+                found = [it for it in found if not self._is_excepted(plain.raw[it[1] : it[2]])]
+        if self._literals and "secret" in kinds:
+            found += self._held_in(plain)
+        if found and len(plain.raw) != len(text):
+            at = plain.characters(offset for it in found for offset in it[1:])
+            found = [(kind, at[start], at[end]) for kind, start, end in found]
+        if self.is_slow(kinds):
+            found += self._by_model(text, kinds)
+        return _disjoint(found) if found else []
+
+    def _by_rule(self, plain: Plain, kinds: frozenset[str]) -> list[Found]:
+        plan, data = self._plan(kinds), plain.data
+        matching = plan.in_text.matching(data)
+        found: list[Found] = []
+        if not matching:
+            return found
+        for index in sorted(matching):
+            if index < len(plan.rules):
+                rule = plan.rules[index]
+                for start, end in ranges(rule.pattern, data, rule.grouped):
+                    for value in rule.check(data, start, end):
+                        found.append((rule.kind, *value))
+        if plan.has_fields(matching):
+            found += self._by_context(plain, kinds, list(ranges(plan.hint, data)))
+        return found
+
+    def _by_context(self, plain: Plain, kinds: frozenset[str], hints: Ranges) -> Iterator[Found]:
+        def wanted(name: bytes) -> tuple[str, str] | None:
+            field = name.decode(errors="replace")
+            kind = self.kind_of_field(field)
+            return (field, kind) if kind in kinds else None
+
+        for named in context.keyed(plain, hints, wanted), context.tabled(plain.data, hints, wanted):
+            for field, start, end in named:
+                yield from self._under(*field, plain.data, start, end)
+
+    def _under(self, field: str, kind: str, data: bytes, start: int, end: int) -> list[Found]:
+        value = data[start:end]
+        if not value.strip():
+            return []
+        if self._own and fields.own_kind(self._own, field):
+            return [(kind, start, end)]
+        if kind == "secret":
+            is_secret = secret_rules.is_secret_value(value.decode(errors="replace"))
+            return [(kind, start, end)] if is_secret else []
+        return [(kind, *it) for it in rules.named(kind, data, start, end)]
+
+    def _held_in(self, plain: Plain) -> Iterator[Found]:
+        for literal in self._literals:
+            for start in _occurrences(literal, plain.data):
+                yield "secret", *plain.raw_range(start, start + len(literal))
+            if plain.raw is not plain.data:  # its edge may have been read as part of an escape
+                for start in _occurrences(literal, plain.raw):
+                    yield "secret", start, start + len(literal)
+
+    def _by_model(self, text: str, kinds: frozenset[str]) -> list[Found]:
+        from mantlet.dlp import names
+
+        found = names.find_names(text, kinds & _BY_MODEL)
+        return [
+            it
+            for it in found
+            if not self._is_excepted(text[it[1] : it[2]].encode(errors="replace"))
+        ]
+
+    def _is_excepted(self, raw: bytes) -> bool:
+        value = unmasked(raw).decode(errors="replace").casefold()
+        return any(_fits(value, parts) for parts in self._exceptions)
+
+
+def _check(accept: Callable[[str], bool] | None) -> rules.Check:
+    def check(data: bytes, start: int, end: int) -> Ranges:
+        taken = accept is None or accept(data[start:end].decode(errors="replace"))
+        return ((start, end),) if taken else ()
+
+    return check
+
+
+def _any_of(patterns: list[str]) -> str:
+    return f"(?i){'|'.join(patterns)}" if patterns else r"\b\B"
+
+
+def _spellings(secret: str) -> set[bytes]:
+    raw = secret.strip().encode(errors="replace")
+    return {form for form in (raw, unmasked(raw)) if len(form) >= _SHORTEST_LITERAL}
+
+
+def _occurrences(literal: bytes, data: bytes) -> Iterator[int]:
+    start = data.find(literal)
+    while start >= 0:
+        yield start
+        start = data.find(literal, start + len(literal))
+
+
+def _fits(value: str, parts: list[str]) -> bool:
+    """Whether `value` is these parts in order, with any text between them."""
+    if len(parts) == 1 or not value.startswith(parts[0]):
+        return [value] == parts
+    rest = value[len(parts[0]) :]
+    for part in filter(None, parts[1:-1]):
+        _, present, rest = rest.partition(part)
+        if not present:
+            return False
+    return rest.endswith(parts[-1])
+
+
+def _within_strings(plain: Plain, found: list[Found]) -> list[Found]:
+    """As ranges of the raw text. In JSON, a value ends where its string does."""
+    raw = plain.raw
+    if plain.data is not raw:
+        found = [(kind, *plain.raw_range(start, end)) for kind, start, end in found]
+    if not _JSON_OPENS.match(raw):
+        return found
+    cut = []
+    for kind, start, end in found:
+        first = start + raw.startswith(b'"', start)
+        inside = _UP_TO_A_QUOTE.match(raw, first, end)
+        if inside and inside[0]:
+            cut.append((kind, first, inside.end()))
+    return cut
+
+
+def _disjoint(found: list[Found]) -> list[Span]:
+    """Values that overlap become one, so that no part of either is left in the open.
+
+    It has the kind of the first, unless one is a secret: that is the kind most closely guarded.
+    """
+    spans: list[Span] = []
+    for kind, start, end in sorted(found, key=lambda it: (it[1], -it[2])):
+        if not spans or start >= spans[-1].end:
+            spans.append(Span(kind, start, end))
+        else:
+            last = spans[-1]
+            spans[-1] = Span(
+                kind if kind == "secret" else last.kind, last.start, max(end, last.end)
+            )
+    return spans

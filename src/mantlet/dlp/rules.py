@@ -1,0 +1,304 @@
+"""Personal data: an RE2 pattern proposes a candidate, and a check takes or leaves it.
+
+Every check looks at the candidate and a bounded stretch around it, which keeps a scan linear.
+"""
+
+import ipaddress
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from msgspec import Struct
+
+Ranges = Sequence[tuple[int, int]]
+Check = Callable[[bytes, int, int], Ranges]
+"""Takes the text and a candidate's place in it, and returns the values there."""
+
+
+class Rule(Struct, frozen=True):
+    kind: str
+    pattern: str
+    check: Check
+    grouped: bool = False
+    """The candidate is the pattern's first group, if it has one."""
+
+
+_JOINED_BEFORE = re.compile(rb"(?:\d[.]|[0-9A-Fa-f]-)\Z")
+_JOINED_AFTER = re.compile(rb"[.]\d|-[0-9A-Fa-f]{2}|-\d")
+_NOT_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
+
+
+def _digits(value: bytes) -> bytes:
+    return value.translate(None, _NOT_DIGITS)
+
+
+def _joined(data: bytes, start: int, end: int) -> bool:
+    """It is a part of something longer: a decimal, a version, a UUID."""
+    before = _JOINED_BEFORE.search(data, max(0, start - 2), start)
+    return bool(before or _JOINED_AFTER.match(data, end))
+
+
+def _follows(cue: re.Pattern[bytes], data: bytes, start: int) -> bool:
+    return cue.search(data[max(0, start - 48) : start].lower()) is not None
+
+
+# E-mail addresses
+
+_LETTER = r"A-Za-z\x{c0}-\x{24f}\x{370}-\x{52f}\x{1e00}-\x{1eff}"
+_EMAIL = (
+    rf"[{_LETTER}0-9_](?:[{_LETTER}0-9_.+-]|'[A-Za-z][A-Za-z])*(?:@|%40)"
+    rf"(?:[{_LETTER}0-9][{_LETTER}0-9-]*\.)+(?:xn--[a-z0-9-]+|[{_LETTER}]{{2,}})"
+)
+_NOT_A_MAILBOX = re.compile(
+    rb"\A(?:git|hg)@"  # a repository's address
+    rb"|(?:@|%40)(?:v?\d+\.[\dx]+[.-]|\d(?:\.\d)?x[.-])"  # a package's version, an image's scale
+    rb"|\.(?:png|jpe?g|gif|svg|webp|avif|ico|css|[cm]?js|jsx|tsx?|json|ya?ml|toml|html?|txt|pdf"
+    rb"|lock|patch|t?gz|whl|service|socket|timer|slice)\Z"
+    rb"|-[a-z0-9-]{1,40}@(?:openssh\.com|libssh\.org)\Z"  # an SSH algorithm
+)
+_URL_USER = re.compile(rb"://(?:[\w.%-]*:)?\Z")
+
+
+def _email(data: bytes, start: int, end: int) -> Ranges:
+    if _NOT_A_MAILBOX.search(data[start:end].lower()) or data.startswith((b":/", b":~"), end):
+        return ()
+    if data[start - 1 : start] in b":/" and _follows(_URL_USER, data, start):
+        return ()
+    return ((start, end),)
+
+
+# Payment cards
+
+_CARD = r"\b(?:\d{12,19}|\d{4}(?:[ .-]\d{4,6}){2,}(?:[ .-]\d{1,3})?)\b"
+_ISSUED = re.compile(
+    rb"4\d{15}"  # Visa
+    rb"|(?:5[1-5]\d\d|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720)\d{12}"  # Mastercard
+    rb"|3[47]\d{13}"  # American Express
+    rb"|3(?:0[0-5]|[68]\d)\d{11}"  # Diners Club
+    rb"|35(?:2[89]|[3-8]\d)\d{12}"  # JCB
+    rb"|(?:6011|64[4-9]\d|6[25]\d\d|220[0-4])\d{12}"  # Discover, UnionPay, Mir
+)
+_CARD_CUE = re.compile(rb"(?:(?<![a-z])(?:cc|pan|visa|amex|maestro)(?![a-z])|(?<!dis)card)\D*\Z")
+_OTHER_NUMBER = re.compile(
+    rb"(?:(?<![a-z])id|[a-z]{3}id(?<!paid)(?<!valid)(?<!said)|trace|span|seed|hash|size|bytes"
+    rb"|offset|nonce|inode|time|stamp|order|serial|seq)[\"']?[ :=#]+[\"']?\Z|0x\Z"
+)
+_TIMESTAMP = re.compile(rb"1[4-9]\d{11}(?:\d{3}){0,2}|20\d\d[01]\d[0-3]\d{7}")
+_DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
+_GROUP = re.compile(rb"\d+")
+
+
+def is_card(value: bytes) -> bool:
+    """By its length and its Luhn digit."""
+    digits = _digits(value)
+    total = sum(digits[-1::-2]) + sum(digits[-2::-2].translate(_DOUBLED)) - 48 * len(digits)
+    if total % 10 or not 12 <= len(digits) <= 19:
+        return False
+    return bool(digits.strip(b"0")) and not _TIMESTAMP.fullmatch(digits)
+
+
+def _card(data: bytes, start: int, end: int) -> Ranges:
+    value = data[start:end]
+    if is_card(value) and not _joined(data, start, end):
+        if _follows(_CARD_CUE, data, start):
+            return ((start, end),)
+        if _ISSUED.fullmatch(_digits(value)) and not _follows(_OTHER_NUMBER, data, start):
+            return ((start, end),)
+    if b" " not in value:
+        return ()
+    # Groups may run on: into a year before, a security code after, or the next card.
+    groups = [it.span() for it in _GROUP.finditer(data, start, end)]
+    firsts = range(0, len(groups), 1 if len(groups) <= 6 else 4)
+    windows = ((groups[n][0], groups[n : n + size][-1][1]) for n in firsts for size in (4, 3))
+    return [
+        (a, b)
+        for a, b in windows
+        if (a, b) != (start, end) and _ISSUED.fullmatch(_digits(data[a:b])) and is_card(data[a:b])
+    ]
+
+
+# IBANs
+
+_IBAN_COUNTRIES = {
+    15: "NO",
+    16: "BE",
+    18: "DK FI FK FO GL NL SD",
+    19: "MK SI",
+    20: "AT BA EE KZ LT LU MN XK",
+    21: "CH HR LI LV",
+    22: "BG BH CR DE GB GE IE ME RS VA",
+    23: "AE GI IL IQ OM SO TL",
+    24: "AD CZ ES MD PK RO SA SE SK TN VG",
+    25: "LY PT ST",
+    26: "IS TR",
+    27: "BI DJ FR GR IT MC MR SM",
+    28: "AL AZ BY CY DO GT HN HU LB NI PL SV",
+    29: "BR EG PS QA UA",
+    30: "JO KW MU YE",
+    31: "MT SC",
+    32: "LC",
+    33: "RU",
+}
+_IBAN_LENGTH = {code: n for n, codes in _IBAN_COUNTRIES.items() for code in codes.split()}
+_IBAN = rf"(?i)\b(?:{'|'.join(_IBAN_LENGTH)})\d\d(?:[ -]?[a-z0-9]{{4}}){{2}}"
+_AS_NUMBERS = {ord("A") + n: str(10 + n) for n in range(26)}
+
+
+def _iban(data: bytes, start: int, end: int) -> Ranges:
+    length = _IBAN_LENGTH.get(data[start : start + 2].decode(errors="replace").upper())
+    whole = length and re.compile(rb"(?:[ -]?[A-Za-z0-9]){%d}\b" % length).match(data, start)
+    if not whole or _joined(data, start, whole.end()):
+        return ()
+    compact = whole[0].translate(None, b" -").decode().upper()
+    is_valid = int((compact[4:] + compact[:4]).translate(_AS_NUMBERS)) % 97 == 1
+    return (whole.span(),) if is_valid else ()
+
+
+# US Social Security numbers
+
+_SSN = r"\b\d{3}-\d\d-\d{4}\b"
+_CUED_SSN = r"(?i)(?:\bss[n#]|social.security)[^\d\n]{0,20}\n?\b(\d{3}[ .]?\d\d[ .]?\d{4})\b"
+_ASSIGNABLE = re.compile(rb"(?!000|666|9)\d{3}[ .-]?(?!00)\d\d[ .-]?(?!0000)\d{4}")
+_SSN_CUE = re.compile(rb"(?:ssn|social.security|itin)\D*\Z")
+
+
+def _ssn(data: bytes, start: int, end: int) -> Ranges:
+    likely = _ASSIGNABLE.fullmatch(data, start, end) or _follows(_SSN_CUE, data, start)
+    return ((start, end),) if likely and not _joined(data, start, end) else ()
+
+
+# IP addresses
+
+_IPV4 = r"\b\d{1,3}(?:\.\d{1,3}){3}\b"
+_IPV6 = (
+    r"(?i)(?:\b[0-9a-f]{1,4}(?::[0-9a-f]{1,4}){7}"
+    r"|(?:\b[0-9a-f]{1,4}(?::[0-9a-f]{1,4})*)?::[0-9a-f]{1,4}(?::[0-9a-f]{1,4})*(?:\.\d+)*)\b"
+)
+_VERSION = re.compile(rb"(?:version\W{0,5}|[=~<>]=|\d\.|chrome/|section )\Z")
+_GOES_ON = re.compile(rb"\.\d|:[0-9a-fA-F]{1,4}:")
+
+
+def _ip(data: bytes, start: int, end: int) -> Ranges:
+    value = data[start:end]
+    if _GOES_ON.match(data, end) or _follows(_VERSION, data, start):
+        return ()
+    if b":" in value and (len(_digits(value)) < 3 or data[start - 1 : start].isalnum()):
+        return ()  # a slice, or a name in C++ or Rust
+    try:
+        ipaddress.ip_address(value.decode())
+    except ValueError:
+        return ()
+    return ((start, end),)
+
+
+# Phone numbers
+
+_EXTENSION = r"(?: ?(?:x|ext\.? ?)\d{1,6})?"
+_DIALLED = rf"\+?\(?\d(?:(?:[ ./-]| ?\(|\)[ .-]?)?\d){{6,}}{_EXTENSION}"
+_INTERNATIONAL = rf"\+\(?[1-9](?:(?:[ .-]| ?\(|\)[ .-]?)?\d){{7,}}{_EXTENSION}\b"
+_NATIONAL = (
+    r"(?:(?:\b(?:00)?1[ .-]?)?\([2-9]\d\d\)[ -]?\d{3}[ .-]\d{4}"  # North America
+    r"|\b(?:(?:00)?1[ .-])?[2-9]\d\d(?:-\d{3}-|\.\d{3}\.)\d{4}"
+    r"|\b0[1-9](?:(?: \d\d){4}|(?:\.\d\d){4})"  # France
+    r"|\b0(?:[12]\d \d{4} \d{4}|[1-8]\d\d \d{3} \d{4}|7\d{3} \d{3} ?\d{3})"  # Britain
+    rf"|\(0\d{{1,4}}\) ?\d{{3,4}}[ -]?\d{{3,4}}){_EXTENSION}\b"  # an area code in brackets
+)
+_CUED_PHONE = (
+    r"(?i)\b(?:(?:(?:tele|cell)?phone|mobile|tel|fax|whatsapp|hotline|landline|sms)\b"
+    r"(?:[ .]+[a-z]+){0,3}|(?:cell|desk|office|home|work|contact):"
+    r"|(?:call|calling|called|ring|dial|text|reach|reached|contact|answer|answering|messages?)"
+    r"(?: [a-z]+){0,3} (?:at|on|to|me|us)|call|dial|(?:my|contact) number(?: is)?)"
+    rf"[\s:#.*-]+({_DIALLED})\b"
+)
+_PHONE = re.compile(_DIALLED.encode())
+_NOT_A_PHONE = re.compile(
+    rb"(?:19|20)\d\d([./-])[01]?\d\1[0-3]?\d(?!\d)|[0-3]?\d([./-])[0-3]?\d\2(?:19|20)\d\d(?!\d)"
+    rb"|\d{1,3}(?:\.\d{1,3}){3}\Z|\d+\.\d+\Z"
+)
+
+
+def is_phone(value: bytes) -> bool:
+    """For a value that its context already calls a phone number."""
+    count = len(_digits(value.partition(b"x")[0]))
+    return 7 <= count <= 15 and not _NOT_A_PHONE.match(value)
+
+
+def _cued_phone(data: bytes, start: int, end: int) -> Ranges:
+    return ((start, end),) if is_phone(data[start:end]) else ()
+
+
+def _national(data: bytes, start: int, end: int) -> Ranges:
+    in_a_row = data[start] == ord("0") and data[max(0, start - 2) : start].strip().isdigit()
+    return () if in_a_row or _joined(data, start, end) else ((start, end),)
+
+
+def _international(data: bytes, start: int, end: int) -> Ranges:
+    if data[max(0, start - 1) : start].isalnum() or _NOT_A_PHONE.match(data, start + 1, end):
+        # A sum, a build number, a signed decimal or a line of a diff. Registries write +1.555...
+        if not re.fullmatch(rb"\+\d\d?\.\d{9,10}", data[start:end]) or not _follows(
+            _PHONE_CUE, data, start
+        ):
+            return ()
+    # Other figures may follow after a space, so the longest possible number is taken.
+    end = end if end - start <= 32 else data.rfind(b" ", start, start + 32)
+    while end - start > 8:
+        if _can_be_dialled(_digits(data[start:end].replace(b"(0)", b"").partition(b"x")[0])):
+            return ((start, end),)
+        end = data.rfind(b" ", start, end)
+    return ()
+
+
+_PHONE_CUE = re.compile(rb"phone|fax")
+
+
+def _can_be_dialled(digits: bytes) -> bool:
+    for size in (1, 2, 3):
+        if lengths := _national_lengths(int(digits[:size] or 0)):
+            return len(digits[size:].removeprefix(b"0")) in lengths or len(digits) - size in lengths
+    return False
+
+
+@cache
+def _national_lengths(country_code: int) -> frozenset[int]:
+    import phonenumbers
+
+    region = phonenumbers.region_code_for_country_code(country_code)
+    plan = phonenumbers.PhoneMetadata.metadata_for_region_or_calling_code(country_code, region)
+    return frozenset(plan.general_desc.possible_length if plan and plan.general_desc else ())
+
+
+RULES = (
+    Rule("email", _EMAIL, _email),
+    Rule("iban", _IBAN, _iban),
+    Rule("card", _CARD, _card),
+    Rule("ssn", _SSN, _ssn),
+    Rule("ssn", _CUED_SSN, _ssn, grouped=True),
+    Rule("ip", _IPV4, _ip),
+    Rule("ip", _IPV6, _ip),
+    Rule("phone", _INTERNATIONAL, _international),
+    Rule("phone", _NATIONAL, _national),
+    Rule("phone", _CUED_PHONE, _cued_phone, grouped=True),
+)
+
+_SHAPES: dict[str, tuple[re.Pattern[bytes], Callable[[bytes], bool]]] = {
+    "phone": (_PHONE, is_phone),
+    "card": (re.compile(rb"\d(?:[ .-]?\d){11,}"), is_card),
+    # A number loses its leading zeros.
+    "ssn": (
+        re.compile(rb"\b(?:\d{3}[ .-]\d\d[ .-]\d{4}|\d{7,9})\b"),
+        lambda it: bool(it.strip(b"0")),
+    ),
+}
+
+
+def named(kind: str, data: bytes, start: int, end: int) -> Ranges:
+    """The values in a field whose name says that it holds a phone, card or SSN."""
+    shape, accept = _SHAPES[kind]
+    return [
+        it.span()
+        for it in shape.finditer(data, start, end)
+        if accept(it[0])
+        and not _joined(data, *it.span())
+        and not data[it.end() : it.end() + 1].isalpha()
+        and not data[max(start, it.start() - 1) : it.start()].isalpha()
+    ]
