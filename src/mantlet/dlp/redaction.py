@@ -1,0 +1,212 @@
+"""Takes the private values out of one message, and puts them back into another. No I/O."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from mantlet.dlp import tokens
+from mantlet.dlp.detector import Detector, Span
+from mantlet.dlp.tokens import Value
+from mantlet.dlp.walk import walk
+from mantlet.model import Json, Refused
+from mantlet.wire import strict
+from mantlet.wire.jsonrpc import objects_at
+
+Piece = str | Value
+
+SHORTEST_NUMBER = 10**6
+"""A smaller number is private only if its field's name says so."""
+_JSON_STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]+|\\.)*+"|(-?\d[\d.eE+-]*)')
+_JSON_ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.")
+_QUOTED_OR_NOT = re.compile(rf'("?)({tokens.PLACEHOLDER.pattern})((?<=>)")?')
+
+
+class Redaction:
+    """First finds the values, so that all of their tokens can be fetched at once."""
+
+    def __init__(
+        self, message: Json, detector: Detector, kinds: frozenset[str], known: Mapping[str, str]
+    ) -> None:
+        """`known` holds texts to find whatever they look like, with the kind of each."""
+        self._message = message
+        self._detector = detector
+        self._kinds = kinds
+        self._known = known
+        self._pieces: dict[tuple[str, str, bool], list[Piece] | None] = {}
+        walk(message, self._note)
+        cut = filter(None, self._pieces.values())
+        self.values = {piece for pieces in cut for piece in pieces if isinstance(piece, Value)}
+
+    def replaced(self, stand_ins: Mapping[Value, str], *, typed: bool = False) -> Json:
+        """The message, with each value that has a stand-in replaced by it.
+
+        With `typed`, an output schema promises numbers. We have let a token stand only for those
+        whose field's name gives them away, so any other becomes 0.
+        """
+
+        def replace(original: Any, field: str) -> Any:
+            in_text = type(original) is str
+            pieces = self._pieces.get((str(original), field, not in_text))
+            if not pieces or not any(piece in stand_ins for piece in pieces):
+                return original
+            if typed and not in_text and self._detector.kind_of_field(field) not in self._kinds:
+                return 0
+            return "".join(_written(piece, stand_ins, in_text) for piece in pieces)
+
+        return _with_equal_copy(self._message, walk(self._message, replace))
+
+    def _note(self, original: Any, field: str) -> Any:
+        is_number = type(original) is not str
+        if (
+            is_number
+            and abs(original) < SHORTEST_NUMBER
+            and not self._detector.kind_of_field(field)
+        ):
+            return original
+        if (key := (str(original), field, is_number)) not in self._pieces:
+            self._pieces[key] = self._cut(*key)
+        return original
+
+    def _cut(self, text: str, field: str, is_number: bool) -> list[Piece] | None:
+        # A whole number is the same with a fraction of zeros, as a database may give it.
+        scanned = text.rstrip("0")[:-1] if is_number and text.rstrip("0").endswith(".") else text
+        spans = _merged([*self._detector.find(scanned, self._kinds, field), *self._known_in(text)])
+        if tokens.MARK in text:
+            spans = _with_look_alikes(text, spans)
+        if not spans:
+            return None
+        if is_number:
+            return [Value(spans[0].kind, text, bare=True)]
+        numbers: set[int] = set()
+        if _parsed(text) is not None:
+            spans, numbers = _fitted_to_json(text, spans)
+        pieces: list[Piece] = []
+        position = 0
+        for span in spans:
+            value = Value(span.kind, text[span.start : span.end], span.start in numbers)
+            pieces += text[position : span.start], value
+            position = span.end
+        return [*pieces, text[position:]]
+
+    def _known_in(self, text: str) -> Iterator[Span]:
+        for known, kind in self._known.items():
+            start = text.find(known)
+            while start >= 0:
+                yield Span(kind, start, start + len(known))
+                start = text.find(known, start + len(known))
+
+
+def _written(piece: Piece, stand_ins: Mapping[Value, str], in_text: bool) -> str:
+    if isinstance(piece, str):
+        return piece
+    if piece not in stand_ins:
+        return piece.text
+    return f'"{stand_ins[piece]}"' if piece.bare and in_text else stand_ins[piece]
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    """Spans that overlap become one, of the kind that may go to the fewest places."""
+    merged: list[Span] = []
+    for span in sorted(spans, key=lambda it: (it.start, -it.end)):
+        if not merged or span.start >= merged[-1].end:
+            merged.append(span)
+        else:
+            last = merged[-1]
+            stricter = span.kind == "secret" or last.kind == tokens.LOOK_ALIKE
+            merged[-1] = Span(
+                (span if stricter else last).kind, last.start, max(last.end, span.end)
+            )
+    return merged
+
+
+def _with_look_alikes(text: str, spans: list[Span]) -> list[Span]:
+    """Each look-alike is a value of its own: it neither hides in another nor takes one along."""
+    alike = [Span(tokens.LOOK_ALIKE, *it.span()) for it in tokens.PLACEHOLDER.finditer(text)]
+    starts, ends = [0, *(it.end for it in alike)], [*(it.start for it in alike), len(text)]
+    return _merged([*alike, *(part for part, _ in _clipped(spans, starts, ends))])
+
+
+def _fitted_to_json(text: str, spans: list[Span]) -> tuple[list[Span], set[int]]:
+    """Spans that cover only whole numbers, or whole characters inside one string.
+
+    Also where those numbers start, since a token there needs quotes.
+    """
+    starts, ends, numbers = [], [], set()
+    for found in _JSON_STRING_OR_NUMBER.finditer(text):
+        quote = 0 if found[1] else 1
+        starts.append(found.start() + quote)
+        ends.append(found.end() - quote)
+        if found[1]:
+            numbers.add(found.start())
+    escapes = [found.span() for found in _JSON_ESCAPE.finditer(text)]
+
+    def escape_around(position: int) -> tuple[int, int]:
+        n = bisect_right(escapes, (position, 0)) - 1
+        return escapes[n] if n >= 0 and position < escapes[n][1] else (position, position)
+
+    fitted = [
+        Span(part.kind, starts[n], ends[n])
+        if starts[n] in numbers
+        else Span(part.kind, escape_around(part.start)[0], escape_around(part.end)[1])
+        for part, n in _clipped(spans, starts, ends)
+    ]
+    return _merged(fitted), numbers
+
+
+def _clipped(spans: list[Span], starts: list[int], ends: list[int]) -> Iterator[tuple[Span, int]]:
+    """The parts of `spans` that lie in the given stretches, each with its stretch's index."""
+    for span in spans:
+        n = bisect_right(ends, span.start)
+        while n < len(starts) and starts[n] < span.end:
+            if starts[n] < ends[n]:
+                yield Span(span.kind, max(span.start, starts[n]), min(span.end, ends[n])), n
+            n += 1
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return strict.loads(text.encode()) if text.lstrip()[:1] in ("{", "[") else None
+    except Refused:
+        return None
+
+
+def _with_equal_copy(before: Json, after: Json) -> Json:
+    """Escapes give a value two spellings, and so two tokens. A text copy must have the same."""
+    structured = before.get("structuredContent")
+    if structured is None or structured == after.get("structuredContent"):
+        return after
+    for old, new in zip(objects_at(before, "content"), objects_at(after, "content"), strict=True):
+        text = old.get("text")
+        if type(text) is str and _parsed(text) == structured:
+            copy = after["structuredContent"]
+            if _parsed(new["text"]) != copy:
+                new["text"] = strict.dumps(copy).decode()
+    return after
+
+
+def placeholders(message: Json) -> list[str]:
+    found: list[str] = []
+
+    def note(original: Any, field: str) -> Any:
+        if type(original) is str and tokens.MARK in original:
+            found.extend(tokens.PLACEHOLDER.findall(original))
+        return original
+
+    walk(message, note)
+    return found
+
+
+def restored(message: Json, value_of: Callable[[str], Value]) -> Json:
+    def put_back(found: re.Match[str]) -> str:
+        value, before, after = value_of(found[2]), found[1], found[3] or ""
+        return value.text if value.bare and before and after else before + value.text + after
+
+    def restore(original: Any, field: str) -> Any:
+        if type(original) is not str or tokens.MARK not in original:
+            return original
+        if tokens.PLACEHOLDER.fullmatch(original) and (value := value_of(original)).bare:
+            return strict.loads(value.text.encode())
+        return _QUOTED_OR_NOT.sub(put_back, original)
+
+    return walk(message, restore)
