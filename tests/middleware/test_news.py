@@ -7,6 +7,7 @@ import pytest
 
 from mantlet.config import load
 from mantlet.middleware import requests
+from mantlet.middleware.current import Serving
 from mantlet.model import Call, Caller, Token
 from mantlet.pipeline import opened
 from tests.support.configs import write_config
@@ -32,6 +33,8 @@ async def test_an_update(tmp_path, monkeypatch, uri, seconds, delivered):
     config = load(write_config(tmp_path, {"one": {"command": ["x"]}}, policy=POLICY))
     async with opened(config) as (pipeline, _):
         await requests._interim(
-            pipeline, Call(caller, "one", "subscriptions/listen", "", {}), message, send
+            Serving(None, pipeline, Call(caller, "one", "subscriptions/listen", "", {})),
+            message,
+            send,
         )
     assert bool(sent) == delivered

@@ -23,7 +23,8 @@ _PADDING = re.compile(r" {9,}")  # would push what follows to the start of a wra
 
 
 class _Value(NamedTuple):
-    depth: int
+    crowd: int
+    """The sizes of the objects and arrays around it, multiplied."""
     label: str
     json: str
 
@@ -31,8 +32,8 @@ class _Value(NamedTuple):
 def describe(approval: str, call: Details, *, whole: bool) -> str:
     page = _Page(whole)
     values = [it for key, value in call.arguments.items() for it in _values(key, value)]
-    # A crowd of nested values must not push an argument off the list.
-    short = sorted((it for it in values if len(it.json) <= _SHORT), key=lambda it: it.depth)
+    # A crowd of nested values must not push one that stands alone off the list.
+    short = sorted((it for it in values if len(it.json) <= _SHORT), key=lambda it: it.crowd)
     long = sorted((it for it in values if len(it.json) > _SHORT), key=lambda it: len(it.json))
     touched = sorted(call.resources, key=lambda it: it.action == "read")
 
@@ -86,7 +87,9 @@ class _Page:
         return _escaped(text[:half]) + gap + _escaped(text[-half:])
 
 
-def _values(key: str | int, value: Any, parent: str = "", depth: int = 0) -> Iterator[_Value]:
+def _values(
+    key: str | int, value: Any, parent: str = "", depth: int = 0, crowd: int = 1
+) -> Iterator[_Value]:
     """A long object or array is taken apart, since it may hold a short value that matters."""
     if isinstance(key, int):
         label = f"{parent}[{key}]"
@@ -97,10 +100,10 @@ def _values(key: str | int, value: Any, parent: str = "", depth: int = 0) -> Ite
     # A long label would be repeated for every member.
     divisible = type(value) in (dict, list) and depth < _DEPTH and len(label) <= _SHORT
     if len(text) <= _SHORT or not divisible:
-        yield _Value(depth, label, text)
+        yield _Value(crowd, label, text)
         return
     for inner, member in value.items() if type(value) is dict else enumerate(value):
-        yield from _values(inner, member, label, depth + 1)
+        yield from _values(inner, member, label, depth + 1, crowd * len(value))
 
 
 def _json(value: Any) -> str:

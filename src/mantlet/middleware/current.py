@@ -21,7 +21,7 @@ class Serving(Struct):
     pipeline: "Pipeline"
     call: Call
     refused: Refused | None = None
-    """The last refusal from `authorize`. Frameworks flatten a handler's exception into text."""
+    """The last refusal raised in the handler. Frameworks flatten its exception into text."""
     over: bool = False
 
 

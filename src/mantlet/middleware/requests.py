@@ -18,6 +18,7 @@ from mcp.shared.jsonrpc_dispatcher import handler_exception_to_error_data
 from mantlet.middleware.callers import caller_of
 from mantlet.middleware.current import Serving, serving
 from mantlet.middleware.definitions import Definitions
+from mantlet.middleware.person import escape_state, person_at, unescape_state
 from mantlet.middleware.runtime import Runtime
 from mantlet.model import Call, Caller, Json, Refused
 from mantlet.pipeline import Pipeline, checked
@@ -79,7 +80,8 @@ class Checkpoint:
         except Refused as refused:
             await pipeline.reject(call, refused)
             return refusal(call, refused)
-        return await checked(pipeline, call, partial(self._handle, pipeline, call, ctx, call_next))
+        handle = partial(self._handle, pipeline, call, ctx, call_next)
+        return await checked(pipeline, call, handle, person_at(ctx))
 
     async def _describe(
         self, pipeline: Pipeline, call: Call, ctx: Context, call_next: CallNext
@@ -106,9 +108,9 @@ class Checkpoint:
     async def _handle(
         self, pipeline: Pipeline, call: Call, ctx: Context, call_next: CallNext
     ) -> Json:
-        outgoing = OutgoingMiddleware(partial(_interim, pipeline, call))
-        params = json.loads(strict.dumps(call.params))  # handlers expect floats, not decimals
         current = Serving(self._server, pipeline, call)
+        outgoing = OutgoingMiddleware(partial(_interim, current))
+        params = _inexact(unescape_state(call.params))
         try:
             with serving(current):
                 result = dump_result(await outgoing(replace(ctx, params=params), call_next))
@@ -121,11 +123,12 @@ class Checkpoint:
         # A handler that caught the refusal and went on, as a filter does, keeps its own answer.
         if current.refused is not None and result.get("isError") is True:
             raise current.refused
-        return result
+        return escape_state(result)
 
 
-async def _interim(pipeline: Pipeline, call: Call, message: MCPMessage, send: SendNext) -> Json:
-    """Progress, logs and questions reach the client too."""
+async def _interim(current: Serving, message: MCPMessage, send: SendNext) -> Json:
+    """Progress, logs and questions reach the client too, and its answers reach the handler."""
+    pipeline, call = current.pipeline, current.call
     if message.method in revisions.CHANGES:  # news, which the caller must still be allowed to hear
         if call.caller.token is not None and call.caller.token.expires < time.time():
             return {}
@@ -136,7 +139,14 @@ async def _interim(pipeline: Pipeline, call: Call, message: MCPMessage, send: Se
         if message.is_notification:
             return {}
         raise
-    return await send(replace(message, params=params))
+    answer = await send(replace(message, params=params))
+    if message.is_notification:
+        return answer
+    try:
+        return _inexact(await pipeline.answer(call, answer))
+    except Refused as refused:
+        current.refused = refused
+        raise
 
 
 async def _narrow_subscription(pipeline: Pipeline, call: Call) -> None:
@@ -181,3 +191,9 @@ def _exact(params: Json, limit: int) -> Json:
         raise strict.too_large(limit)
     exact: Json = strict.loads(data)
     return exact
+
+
+def _inexact(params: Json) -> Json:
+    """Handlers expect floats, not decimals."""
+    plain: Json = json.loads(strict.dumps(params))
+    return plain
