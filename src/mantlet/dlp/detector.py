@@ -4,6 +4,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache, partial
+from itertools import islice
 
 from mantlet.config.dlp import DlpSettings
 from mantlet.dlp import context, fields, rules, secret_rules
@@ -23,7 +24,10 @@ _MOST_LEARNED = 256
 _LONGEST_FIELD = 256
 _SEVEN_DIGITS = r"\d(?:[ ./()-]{0,2}\d){6}"
 _JSON_OPENS = re.compile(rb'\s*(?:\{\s*"|\[\s*["{\[]|")')
-_UP_TO_A_QUOTE = re.compile(rb'(?s)(?:[^"\\]|\\.?)*+')
+_STRING = re.compile(rb'(?s)"(?:[^"\\]|\\.?)*+"?')
+_VERSION_RANGE = re.compile(rb"(?:[~^]|[<>]=?)?\d{1,3}\.\d{1,3}\.\d{1,3}")
+"""A lock file lists packages such as `auth-token` with their versions."""
+_BETWEEN_QUOTES = re.compile(rb'(?s)((?:[^"\\]|\\.?)*+)"?')
 
 
 class _Plan:
@@ -145,7 +149,7 @@ class Detector:
                         found.append((rule.kind, *value))
         if plan.has_fields(matching):
             found += self._by_context(plain, kinds, list(ranges(plan.hint, data)))
-        return found
+        return [it for it in found if not _is_version(data, *it)]
 
     def _by_context(self, plain: Plain, kinds: frozenset[str], hints: Ranges) -> Iterator[Found]:
         def wanted(name: bytes) -> tuple[str, str] | None:
@@ -199,6 +203,10 @@ def _check(accept: Callable[[str], bool] | None) -> rules.Check:
     return check
 
 
+def _is_version(data: bytes, kind: str, start: int, end: int) -> bool:
+    return kind == "secret" and _VERSION_RANGE.fullmatch(data, start, end) is not None
+
+
 def _any_of(patterns: list[str]) -> str:
     return f"(?i){'|'.join(patterns)}" if patterns else r"\b\B"
 
@@ -232,14 +240,15 @@ def _within_strings(plain: Plain, found: list[Found]) -> list[Found]:
     raw = plain.raw
     if plain.data is not raw:
         found = [(kind, *plain.raw_range(start, end)) for kind, start, end in found]
-    if not _JSON_OPENS.match(raw):
+    if not _JSON_OPENS.match(raw) or not any(b'"' in raw[start:end] for _, start, end in found):
         return found
-    cut = []
+    openings = {it.start() for it in _STRING.finditer(raw)}
+    cut: list[Found] = []
     for kind, start, end in found:
-        first = start + raw.startswith(b'"', start)
-        inside = _UP_TO_A_QUOTE.match(raw, first, end)
-        if inside and inside[0]:
-            cut.append((kind, first, inside.end()))
+        parts = _BETWEEN_QUOTES.finditer(raw, start + (start in openings), end)
+        # Only a value of several lines goes on in the strings that follow, as in a notebook.
+        last = None if b"\n" in unmasked(raw[start:end]) else 1
+        cut += [(kind, *it.span(1)) for it in islice(parts, 0, last, 2) if it[1]]
     return cut
 
 

@@ -53,7 +53,7 @@ _NOT_A_MAILBOX = re.compile(
     rb"\A(?:git|hg)@"  # a repository's address
     rb"|(?:@|%40)(?:v?\d+\.[\dx]+[.-]|\d(?:\.\d)?x[.-])"  # a package's version, an image's scale
     rb"|\.(?:png|jpe?g|gif|svg|webp|avif|ico|css|[cm]?js|jsx|tsx?|json|ya?ml|toml|html?|txt|pdf"
-    rb"|lock|patch|t?gz|whl|service|socket|timer|slice)\Z"
+    rb"|lock|patch|t?gz|whl|service|socket|timer|slice|utf)\Z"
     rb"|-[a-z0-9-]{1,40}@(?:openssh\.com|libssh\.org)\Z"  # an SSH algorithm
 )
 _URL_USER = re.compile(rb"://(?:[\w.%-]*:)?\Z")
@@ -69,7 +69,7 @@ def _email(data: bytes, start: int, end: int) -> Ranges:
 
 # Payment cards
 
-_CARD = r"\b(?:\d{12,19}|\d{4}(?:[ .-]\d{4,6}){2,}(?:[ .-]\d{1,3})?)\b"
+_CARD = r"\b(?:[02-9]\d{11,18}|1\d{14}|\d{4}(?:[ .-]\d{4,6}){2,}(?:[ .-]\d{1,3})?)\b"
 _ISSUED = re.compile(
     rb"4\d{15}"  # Visa
     rb"|(?:5[1-5]\d\d|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720)\d{12}"  # Mastercard
@@ -234,11 +234,7 @@ def _national(data: bytes, start: int, end: int) -> Ranges:
 
 def _international(data: bytes, start: int, end: int) -> Ranges:
     if data[max(0, start - 1) : start].isalnum() or _NOT_A_PHONE.match(data, start + 1, end):
-        # A sum, a build number, a signed decimal or a line of a diff. Registries write +1.555...
-        if not re.fullmatch(rb"\+\d\d?\.\d{9,10}", data[start:end]) or not _follows(
-            _PHONE_CUE, data, start
-        ):
-            return ()
+        return ()  # a sum, a build number, a signed decimal or a line of a diff
     # Other figures may follow after a space, so the longest possible number is taken.
     end = end if end - start <= 32 else data.rfind(b" ", start, start + 32)
     while end - start > 8:
@@ -246,9 +242,6 @@ def _international(data: bytes, start: int, end: int) -> Ranges:
             return ((start, end),)
         end = data.rfind(b" ", start, end)
     return ()
-
-
-_PHONE_CUE = re.compile(rb"phone|fax")
 
 
 def _can_be_dialled(digits: bytes) -> bool:
