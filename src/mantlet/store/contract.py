@@ -37,8 +37,8 @@ class Store(ABC):
         """Run `fn` on one snapshot, without holding up any writer."""
 
     @abstractmethod
-    async def scrub(self) -> bool:
-        """Clear the files of what has been deleted. False if that must be tried again later."""
+    async def scrub(self, *tables: str) -> bool:
+        """Clear the files of rows deleted from `tables`. False if it must be tried again later."""
 
     @abstractmethod
     def close(self) -> None:

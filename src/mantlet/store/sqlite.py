@@ -85,10 +85,10 @@ class SqliteStore(Store):
         except _Busy:  # only while another process recovers the log after a crash
             return await self._retry(self._read, fn)
 
-    async def scrub(self) -> bool:
+    async def scrub(self, *tables: str) -> bool:
         self._check()
         try:
-            return await asyncio.to_thread(self._checkpointer.empty)
+            return await asyncio.to_thread(self._checkpointer.scrub, tables)
         except sqlite3.Error as error:
             if is_busy(error):
                 return False

@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
 from mantlet.store.contract import StoreError
@@ -10,6 +10,14 @@ from mantlet.store.sqlite_file import APPLICATION_ID, WAL_BYTES, Database, conne
 
 _TRIES = 50
 _REST_SECONDS = 0.25
+# secure_delete zeroes a row where it lies, but not the copies left behind when SQLite moved it
+# between pages. Emptying the table zeroes all of its pages.
+_REWRITE = (
+    "CREATE TEMP TABLE kept AS SELECT * FROM {}",
+    "DELETE FROM {}",
+    "INSERT INTO {} SELECT * FROM kept",
+    "DROP TABLE kept",
+)
 
 
 class Checkpointer:
@@ -33,8 +41,18 @@ class Checkpointer:
         if self._thread is not None:
             self._thread.join()
 
-    def empty(self) -> bool:
-        """Cut the log to nothing, and with it every earlier copy of a page. Blocks."""
+    def scrub(self, tables: Sequence[str]) -> bool:
+        """Rewrite `tables`, then cut off the log with its earlier copies of their pages. Blocks."""
+        with closing(connect(self._database.path)) as db:
+            db.execute("PRAGMA temp_store = MEMORY")
+            db.execute("PRAGMA cache_size = -65536")
+            db.execute("PRAGMA busy_timeout = 250")
+            with self._turn:
+                db.execute("BEGIN IMMEDIATE")
+                for table in tables:
+                    for statement in _REWRITE:
+                        db.execute(statement.format(table))
+                db.execute("COMMIT")
         return self._checkpoint("TRUNCATE", needless=lambda: False)
 
     def _run(self) -> None:

@@ -107,7 +107,7 @@ class Kv:
                 raise unavailable(f"HashiCorp Vault {cause}.") from None
 
     def _connect(self) -> Any:
-        import hvac  # type: ignore[import-untyped]
+        import hvac  # type: ignore[import-untyped,unused-ignore]
         import requests  # type: ignore[import-untyped,unused-ignore]
 
         def refuse_redirect(response: Any, **_: Any) -> None:

@@ -58,12 +58,14 @@ class StateVault(Vault):
             noted = _among(tx, "id FROM vault_supplied WHERE id", [it.note for it in offers])
             own = {note for (note,) in noted}
             doubtful = [it.id for it in offers if it.note in own]
-            sources = dict(_among(tx, "id, source FROM vault_values WHERE id", doubtful))
+            sources: dict[str, str] = dict(
+                _among(tx, "id, source FROM vault_values WHERE id", doubtful)
+            )
             kept = [it for it in offers if it.note not in own or sources.get(it.id) == origin]
 
             shared = caller, origin, servers, now + self._ttl
             _for_rows(tx, _KEEP, [(it.id, it.token, it.sealed, *shared) for it in kept])
-            tokens = dict(
+            tokens: dict[str, str] = dict(
                 _among(tx, "id, token FROM vault_values WHERE id", [it.id for it in kept])
             )
             if any(tokens[it.id] == it.token for it in kept):
@@ -107,7 +109,7 @@ class StateVault(Vault):
         due = await self._store.read(lambda tx: tx.execute("SELECT id FROM vault_unscrubbed"))
         if not due:
             return
-        if await self._store.scrub():
+        if await self._store.scrub(*_TABLES):
             done = "DELETE FROM vault_unscrubbed WHERE id IN (VALUES {})"
             await self._store.write(lambda tx: _for_rows(tx, done, due))
         else:
