@@ -92,7 +92,8 @@ class StateVault(Vault):
     async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, Entry]:
         caller = self._keys.of_caller(caller_id)
         # The `|| ''` keeps the planner on the tokens' index, and off all of the caller's rows.
-        query = "token, sealed, servers FROM vault_values WHERE caller || '' = ? AND expires > ? AND token"
+        mine = "caller || '' = ? AND expires > ?"
+        query = f"token, sealed, servers FROM vault_values WHERE {mine} AND token"
         wanted = [token for token in tokens if PLACEHOLDER.fullmatch(token)]
         rows = await self._store.read(lambda tx: _among(tx, query, wanted, caller, contract.now()))
 
