@@ -24,7 +24,7 @@ async def link_to(
 
         credentials = None
         if settings.oauth is not None:
-            credentials = Credentials(settings.oauth, settings.url)
+            credentials = Credentials(settings.oauth, settings.url, on_issued=pipeline.privacy.hide)
             stack.push_async_callback(credentials.close)
         return partial(
             HttpLink,

@@ -3,8 +3,9 @@
 import hmac
 import json
 import math
-from datetime import UTC, datetime
+import time
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, Self
 
 import msgspec
@@ -23,7 +24,7 @@ _DEPTH = 32  # well within what JSON parsers accept, ours included
 class AuditLog:
     def __init__(self, store: Store, key: bytes) -> None:
         self._store = store
-        self._key = key
+        self._keyed = hmac.new(key, digestmod="sha256")
 
     @classmethod
     async def open(cls, store: Store) -> Self:
@@ -47,7 +48,9 @@ class AuditLog:
             # NaN, so different values still give different bytes.
             text = json.dumps(value, sort_keys=True, default=lambda number: [math.nan, str(number)])
             data = b"\0" + text.encode()
-        return hmac.digest(self._key, data, "sha256").hex()
+        keyed = self._keyed.copy()  # several times quicker than setting the key up again
+        keyed.update(data)
+        return keyed.hexdigest()
 
     def _append(self, tx: Transaction, event: str, fields: Json) -> None:
         # The head is never remembered: other processes append to this chain too.
@@ -62,7 +65,7 @@ class AuditLog:
                 "v": VERSION,
                 "chain": chain,
                 "seq": last + 1,
-                "time": datetime.now(UTC).isoformat(timespec="microseconds")[:-6] + "Z",
+                "time": _now(),
                 "event": event,
                 "prev": prev,
             }
@@ -70,11 +73,26 @@ class AuditLog:
         tx.execute(_APPEND, (chain, last + 1, digest, line.decode()))
 
 
+def _now() -> str:
+    seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
+    return f"{_second(seconds)}.{microseconds:06}Z"
+
+
+@lru_cache(1)
+def _second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+
+
 def _fields(fields: Json) -> Json:
     if not ENVELOPE.isdisjoint(fields):
         raise ValueError(f"the log sets {sorted(ENVELOPE.intersection(fields))} itself")
-    portable: Json = _portable(fields, _DEPTH)
-    return portable
+    # Most values are plain already, and this runs twice for every call.
+    return {
+        key if key.isascii() else _portable(key, 0): value
+        if type(value) is str and value.isascii()
+        else _portable(value, _DEPTH - 1)
+        for key, value in fields.items()
+    }
 
 
 def _portable(value: Any, room: int) -> Any:

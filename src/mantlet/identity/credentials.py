@@ -33,7 +33,9 @@ class Credentials:
         *,
         capacity: int = _CAPACITY,
         clock: Callable[[], float] = time.time,
+        on_issued: Callable[[str], None] | None = None,
     ) -> None:
+        self._on_issued = on_issued
         self._endpoint = TokenEndpoint(settings, server_url)
         self._exchanges = settings.grant == "token_exchange"
         self._capacity = capacity
@@ -86,6 +88,8 @@ class Credentials:
             return failure
         finally:
             del self._asking[key]
+        if self._on_issued is not None:
+            self._on_issued(issued.token)
         seconds = min(_LONGEST_SECONDS, issued.seconds)
         until = asked + seconds - min(_MARGIN_SECONDS, seconds / 2)
         self._kept[key] = _Kept(issued.token, min(until, subject.expires) if subject else until)

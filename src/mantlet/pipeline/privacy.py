@@ -33,6 +33,10 @@ class Privacy:
         self._detector = detector
         self._vault = vault
 
+    def hide(self, credential: str) -> None:
+        """Mantlet has come to hold a credential, which a server might echo."""
+        self._detector.learn(credential)
+
     async def inward(self, call: Call, sent: Json) -> Json:
         """What the client has sent, with real values for its tokens."""
         found = await self._values_in(sent, self._judge.servers[call.server].private_kinds)
@@ -129,9 +133,11 @@ class Privacy:
         return await _off_loop_if(len(data) > _INLINE_BYTES or self._detector.is_slow(kinds), scan)
 
     def _with_loose_schemas(self, page: Json, kinds: frozenset[str]) -> Json:
+        if not kinds:  # nothing of this server's is private, so its schemas stay as they are
+            return page
         tools = [
             {**tool, "outputSchema": loosened(tool["outputSchema"], self._detector, kinds)}
-            if kinds and "outputSchema" in tool
+            if "outputSchema" in tool
             else tool
             for tool in objects_at(page, "tools")
         ]
