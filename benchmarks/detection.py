@@ -66,7 +66,7 @@ def accuracy(rows):
 
 
 def ordinary():
-    chance = random.Random(0)  # noqa: S311
+    chance = random.Random(0)
     bits, below = chance.getrandbits, chance.randrange
 
     def log_line():
@@ -124,7 +124,7 @@ def speed(texts, python):
         print(f"{name}: {sum(len(it.encode()) for it in pieces) / ours / 1e6:.1f} MB/s")
         if python.exists():
             job = json.dumps([pieces, list(LABELS.values())]).encode()
-            theirs = float(subprocess.check_output([python, "-c", PRESIDIO], input=job))  # noqa: S603
+            theirs = float(subprocess.check_output([python, "-c", PRESIDIO], input=job))
             print(f"  {theirs / ours:.0f} times as fast as Presidio ({theirs:.1f} s)")
         else:
             print(f"  not compared: there is no {python}")

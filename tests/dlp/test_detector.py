@@ -51,6 +51,8 @@ FOUND = [
     ("secret", "user,password\nann,«hunter22»\n"),
 ]
 ORDINARY = [
+    "from lexer import Reader, Token\nfrom trie import Node, search\n",
+    "it fails the call (2026-07-28)",
     '{"registry-auth-token": "^6.0.0"}',
     "git@github.com:org/repo.git ssh://deploy@host.example.com/repo",
     "pkg@1.2.3 @scope/pkg@1.0.0-beta.rc icon@2x.png getty@tty1.service",

@@ -20,7 +20,9 @@ _NUMBER = re.compile(rb"-?\d[\d.]*")
 _REST_OF_LINE = re.compile(rb'[^\r\n"]*')
 _WORD = re.compile(rb"[^\s\"&;,]*")
 _RULER = re.compile(rb"[ |:+=-]*-[ |:+=-]*\r?")
+_CODE_OR_PROSE = re.compile(rb"^\s|[,;] |[()#]")
 _TITLE = re.compile(rb"[\w\x80-\xff #./()*`-]{0,64}")
+_MARK = re.compile(rb"[\t|,;]")
 _CELLS = {
     mark: re.compile(rb'%b(?: *"((?:[^"]|"")*+)"|([^%b]*))' % (re.escape(mark), mark))
     for mark in (b"\t", b"|", b",", b";")
@@ -82,16 +84,17 @@ def tabled(data: bytes, hints: Iterable[tuple[int, int]], wanted: Wanted) -> Ite
             continue
         start, done = data.rfind(b"\n", 0, hint) + 1, _line_end(data, hint)
         line = data[start:done]
-        mark = max(_CELLS, key=line.count)
-        if len(line) > _LONGEST_HEADING or (mark not in line and not line.strip().isalpha()):
+        if len(line) > _LONGEST_HEADING or not (_MARK.search(line) or line.strip().isalpha()):
             continue
+        mark = max(_CELLS, key=line.count)
         titles = [data[a:b] for a, b in _cells(data, start, done, mark)]
         titles[:1] = [it.rpartition(b'"')[2] for it in titles[:1]]  # it may open a JSON string
         if not all(map(_TITLE.fullmatch, titles)) or (mark == b"," and not titles[-1]):
             continue
         columns = [wanted(title) for title in titles]
-        if len(columns) == 1 and columns[0] and columns[0][1] == "secret":
-            continue
+        # Any word passes for a password, and code and prose have commas too.
+        if len(columns) == 1 or (mark != b"|" and _CODE_OR_PROSE.search(line)):
+            columns = [None if it and it[1] == "secret" else it for it in columns]
         while any(columns) and done + 1 < len(data):
             start, end = done + 1, _line_end(data, done + 1)
             if not _RULER.fullmatch(data, start, end):

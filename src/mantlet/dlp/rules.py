@@ -220,7 +220,7 @@ _NOT_A_PHONE = re.compile(
 def is_phone(value: bytes) -> bool:
     """For a value that its context already calls a phone number."""
     count = len(_digits(value.partition(b"x")[0]))
-    return 7 <= count <= 15 and not _NOT_A_PHONE.match(value)
+    return 7 <= count <= 15 and not _NOT_A_PHONE.match(value.lstrip(b"("))
 
 
 def _cued_phone(data: bytes, start: int, end: int) -> Ranges:
