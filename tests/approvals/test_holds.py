@@ -11,6 +11,7 @@ from mcp import Client, StdioServerParameters
 from mcp.types import ElicitResult
 
 from mantlet.cli import main
+from mantlet.pipeline.passage import APPROVAL_STATE
 from tests.support.clients import HttpClient, StdioClient, eventually, rule_of
 from tests.support.configs import audit_records, journal, scripted, write_config
 from tests.support.processes import serving
@@ -201,7 +202,10 @@ def test_a_retry_whose_form_is_still_open_does_not_run_twice(gateway, tmp_path):
 def test_without_elicit_only_the_operator_decides(gateway, ours):
     client = gateway({"one": scripted(ours)}, ours, policy=POLICY, approvals={"elicit": False})
     id = held(client.call("echo"))
-    answer = {"requestState": f"a.{id}", "inputResponses": {"mantlet-approval": ACCEPT}}
+    answer = {
+        "requestState": f"{APPROVAL_STATE}{id}",
+        "inputResponses": {"mantlet-approval": ACCEPT},
+    }
     assert held(client.request("tools/call", {"name": "echo", **answer})["result"]) == id
     assert client.notifications("elicitation/create") == []
 
@@ -234,7 +238,10 @@ def test_another_caller_can_neither_use_nor_answer_an_approval(tmp_path):
         HttpClient(url, "stateless", headers=issuer.headers("hr-user")) as other,
     ):
         id = held(own.call("echo"))
-        answer = {"requestState": f"a.{id}", "inputResponses": {"mantlet-approval": ACCEPT}}
+        answer = {
+            "requestState": f"{APPROVAL_STATE}{id}",
+            "inputResponses": {"mantlet-approval": ACCEPT},
+        }
         assert held(other.request("tools/call", {"name": "echo", **answer})["result"]) != id
         assert held(own.call("echo")) == id
         command(config, "approve", id, "--yes")

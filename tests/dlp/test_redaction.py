@@ -155,3 +155,16 @@ def test_a_value_without_a_stand_in_stays():
     redaction = Redaction(message, DETECTOR, KINDS, {})
     hidden = redaction.replaced({tokens.Value("email", "a@example.com"): "mask"})
     assert hidden == {"text": f'["mask", {CARD}]', "structuredContent": CARD}
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("A@Example.com", "a@example.com", True),
+        ("a.b@example.com", "ab@example.com", False),
+        ("(415) 555-2671", "4155552671", True),
+        ("Pass-word1", "password1", False),
+    ],
+)
+def test_fingerprints_join_only_spellings_of_one_value(one, other, same):
+    assert (tokens.fingerprint(one) == tokens.fingerprint(other)) == same

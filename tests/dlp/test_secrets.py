@@ -82,7 +82,6 @@ def test_a_placeholder_is_left_alone(place, stand_in):
     "place",
     [
         "Authorization: Bearer @@",
-        '{"authorization": "Basic @@"}',
         "curl -H 'X-Api-Key: @@'",
         "aws_secret_access_key = @@",
         "AccountName=shop;AccountKey=@@;EndpointSuffix=example",
@@ -165,3 +164,8 @@ def test_fields():
 def test_values():
     assert all(map(is_secret_value, [made_up(8), "four plain words here2", "1234", made_up(500)]))
     assert not any(map(is_secret_value, ["", "null", "********", "${VAR}", "<your-key>", "string"]))
+
+
+def test_under_a_telling_key_the_whole_value_is_the_secret():
+    value = f"Basic {made_up(40)}"
+    assert secrets_in(f'{{"authorization": "{value}"}}') == [value]

@@ -65,9 +65,9 @@ async def test_a_handlers_own_state_survives_an_approval(configure):
         return ListToolsResult(tools=[Tool(name="step", input_schema={"type": "object"})])
 
     async def step(ctx, params):
-        if params.request_state == "a.1":
+        if params.request_state == "mantlet-approval.1":
             return CallToolResult(content=[])
-        return InputRequiredResult(request_state="a.1")
+        return InputRequiredResult(request_state="mantlet-approval.1")
 
     forms = []
 

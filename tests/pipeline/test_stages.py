@@ -40,7 +40,9 @@ def server(folder, **settings):
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stages")
-    config = write_config(folder, server(folder), policy=POLICY, state="state")
+    config = write_config(
+        folder, server(folder), policy=POLICY, state="state", approvals={"elicit": False}
+    )
     with StdioClient(["-c", config]) as client:
         client.open()
         client.folder = folder

@@ -71,7 +71,12 @@ def servers(remote, endpoint, monkeypatch):
     monkeypatch.setenv("CLIENT_SECRET", SECRET)
     oauth = {"token_url": endpoint.url, "client_id": "gw", "client_secret": "${CLIENT_SECRET}"}
     return lambda grant, **more: {
-        "docs": {"url": remote.url, "oauth": {"grant": grant, **oauth}, **more}
+        "docs": {
+            "url": remote.url,
+            "oauth": {"grant": grant, **oauth},
+            "dlp": {"secret": "allow"},
+            **more,
+        }
     }
 
 
@@ -132,3 +137,8 @@ def test_a_callers_token_reaches_the_server_nowhere(tmp_path, servers, remote, e
     everything = f"{remote.raw} {printed} {audit_records(config)}"
     assert "tools/call" in str(remote.raw)
     assert not [part for token in own for part in token.split(".")[1:] if part in everything]
+
+
+def test_a_token_that_we_obtained_is_hidden_from_the_model(gateway, servers):
+    client = gateway(servers("client_credentials", dlp={}))
+    assert text_of(client.call("shown")).startswith("<REDACTED_SECRET_")

@@ -207,6 +207,7 @@ def crash(request):
 @tool
 def hang(request):
     os.kill(os.getpid(), signal.SIGSTOP)
+    raise NoAnswer
 
 
 @tool

@@ -16,6 +16,8 @@ PLACEHOLDER = re.compile(
     r"<REDACTED_[A-Z][A-Z0-9_]{0,40}_(?:MASKED|(?=[A-Z]{0,15}[a-z0-9]|[A-Z]{16})[A-Za-z0-9]{4,64})>"
     r"|REDACTED_[A-Z][A-Z0-9_]{0,40}_[a-z2-7]{26}"  # a token whose brackets were lost or escaped
 )
+_NUMBER = re.compile(r"(?:[a-z]{2}\d\d[a-z\d ]{8,40}|[\d\s+().-]*\d[\s)]*)")
+"""An IBAN or another number, in which separators mean nothing."""
 
 
 class Value(Struct, frozen=True):
@@ -38,4 +40,7 @@ def mask(kind: str) -> str:
 
 def fingerprint(text: str) -> str:
     """The same for the spellings that a server may give a value as it echoes it."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold())) or text
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    if _NUMBER.fullmatch(folded):
+        return "".join(filter(str.isalnum, folded))
+    return folded if "@" in folded else text

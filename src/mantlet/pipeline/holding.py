@@ -5,6 +5,8 @@ from mantlet.audit import AuditLog
 from mantlet.model import Call, Held, Json, Refused
 from mantlet.store import Transaction
 
+_OF_ONE_ROUND = ("_meta", "requestState", "inputResponses")
+
 
 class Pending(Held):
     """A hold that a person can now decide."""
@@ -61,5 +63,6 @@ class Holding:
             (it.kind, it.name, it.action) for it in call.resources[: call.recorded[0] or None]
         ]
         reasons = sorted({hold.rule for hold in call.holds})
-        about = call.server, call.method, call.name, call.params.get("uri"), call.arguments
+        params = {key: it for key, it in call.params.items() if it and key not in _OF_ONE_ROUND}
+        about = call.server, call.method, call.name, params
         return self._audit.digest([*about, touched, reasons, continuing])

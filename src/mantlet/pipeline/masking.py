@@ -8,17 +8,20 @@ import msgspec
 
 from mantlet.dlp import tokens
 from mantlet.dlp.detector import Detector
+from mantlet.dlp.recent import Recent, spellings
 
 
 class Masker(logging.Filter):
-    def __init__(self, detector: Detector, kinds: frozenset[str]) -> None:
+    def __init__(self, detector: Detector, kinds: frozenset[str], recent: Recent) -> None:
         super().__init__()
+        self._recent = recent
         self._detector = detector
         self._kinds = kinds
 
     def text(self, text: str, restored: Iterable[tuple[str, str]] = ()) -> str:
         """`restored` holds values and their kinds, which need not look like anything."""
-        for value, kind in restored:
+        known = {it: kind for value, kind in restored for it in spellings(value)}
+        for value, kind in (known | self._recent.of(None)).items():
             text = text.replace(value, tokens.mask(kind))
         text = text.encode(errors="backslashreplace").decode()
         for span in reversed(self._detector.find(text, self._kinds)):

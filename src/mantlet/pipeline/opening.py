@@ -12,6 +12,7 @@ from mantlet.config import Config
 from mantlet.config.dlp import DlpSettings
 from mantlet.config.secrets import held_secrets
 from mantlet.dlp.detector import Detector
+from mantlet.dlp.recent import Recent
 from mantlet.dlp.vault import open_vault
 from mantlet.model import SetupError
 from mantlet.pipeline.holding import Holding
@@ -40,12 +41,13 @@ async def opened(config: Config) -> AsyncIterator[tuple[Pipeline, Store]]:
             stack.push_async_callback(vault.close)
         except StoreError as error:
             raise SetupError(str(error)) from None
-        masker = Masker(detector, _never_logged(judge, settings.dlp))
+        recent = Recent(settings.dlp.ttl_seconds)
+        masker = Masker(detector, _never_logged(judge, settings.dlp), recent)
         logging.getLogger("mantlet").addFilter(masker)
         stack.callback(logging.getLogger("mantlet").removeFilter, masker)
         pipeline = Pipeline(
             judge,
-            Privacy(judge, detector, vault),
+            Privacy(judge, detector, vault, recent),
             Holding(approvals, audit),
             Recorder(audit, judge, masker, store),
         )

@@ -14,7 +14,7 @@ from mantlet.system.background import Background
 from mantlet.wire import revisions
 from mantlet.wire.jsonrpc import RpcError, object_at
 
-APPROVAL_STATE = "a."
+APPROVAL_STATE = "mantlet-approval."
 """Starts the `requestState` of our own question. A server's is never let through in this form."""
 _KEY = "mantlet-approval"
 _FORM = {
@@ -98,7 +98,7 @@ async def _admit(pipeline: Pipeline, call: Call, person: Person | None) -> Json 
 
 async def _ask(pipeline: Pipeline, call: Call, pending: Pending, answer: Awaitable[Json]) -> bool:
     """Whether the person has decided."""
-    with contextlib.suppress(RpcError, TimeoutError):
+    with contextlib.suppress(RpcError, Refused, TimeoutError):
         async with asyncio.timeout(pending.approval.seconds_left):
             verdict = _verdict(await answer)
         if verdict is not None:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from mantlet.dlp import tokens
 from mantlet.dlp.detector import Detector
+from mantlet.dlp.recent import Recent, spellings
 from mantlet.dlp.redaction import Redaction
 from mantlet.dlp.schemas import loosened
 from mantlet.dlp.tokens import Value
@@ -28,7 +29,8 @@ hold every possible number."""
 
 
 class Privacy:
-    def __init__(self, judge: Judge, detector: Detector, vault: Vault) -> None:
+    def __init__(self, judge: Judge, detector: Detector, vault: Vault, recent: Recent) -> None:
+        self._recent = recent
         self._judge = judge
         self._detector = detector
         self._vault = vault
@@ -49,6 +51,13 @@ class Privacy:
         if all(it.kind != tokens.LOOK_ALIKE for it in found):
             return sent
         restored = await restore(self._judge, self._vault, call, sent)
+        for text, (kind, _) in call.restored.items():
+            if (
+                kind != tokens.LOOK_ALIKE
+                and len(text) >= _QUOTED_LENGTH
+                and not self._is_plain_to_see(text, kind)
+            ):
+                self._recent.add(call.caller.id, text, kind)
         if (
             sent is call.sent
             and type(uri := restored.get("uri")) is str
@@ -73,6 +82,10 @@ class Privacy:
             refused.message = pattern.sub(token, refused.message)
         return refused
 
+    def _is_plain_to_see(self, text: str, kind: str) -> bool:
+        found = self._detector.find(text, frozenset({kind}))
+        return [(it.start, it.end) for it in found] == [(0, len(text))]
+
     async def _values_in(self, message: Json, kinds: frozenset[str]) -> set[Value]:
         redaction = await self._scan(message, kinds, {})
         return redaction.values if redaction else set()
@@ -82,7 +95,9 @@ class Privacy:
         if call.method == "tools/list" and "tools" in message:
             return self._with_loose_schemas(message, server.private_kinds)
         tool = call.origin or call
-        known = {text: kind for text, (kind, _) in tool.restored.items()}
+        known = self._recent.of(call.caller.id)
+        for text, (kind, _) in tool.restored.items():
+            known |= dict.fromkeys([text] if kind == tokens.LOOK_ALIKE else spellings(text), kind)
         redaction = await self._scan(message, server.private_kinds, known)
         if redaction is None or not redaction.values:
             return message
@@ -91,7 +106,7 @@ class Privacy:
         wanted = []
         is_callers_own = _own_values(tool)
         for value in redaction.values:
-            action = server.actions.get(value.kind, "tokenize")
+            action = server.actions.get(value.kind, "tokenize")  # a known value may be "allow"
             if value.text in tool.restored and not value.bare:
                 stand_ins[value] = tool.restored[value.text][1]
             elif value.text not in tool.restored and is_callers_own(value):

@@ -1,5 +1,6 @@
 """Puts real values back in place of tokens, where they may go. Report mode relaxes none of it."""
 
+import contextlib
 from typing import Any
 
 from mantlet.dlp import tokens
@@ -7,6 +8,8 @@ from mantlet.dlp.redaction import placeholders, restored
 from mantlet.dlp.vault import Vault
 from mantlet.model import Call, Finding, Json, Refused
 from mantlet.pipeline.judge import Judge
+from mantlet.wire import strict
+from mantlet.wire.jsonrpc import object_at
 
 
 async def restore(judge: Judge, vault: Vault, call: Call, message: Json) -> Json:
@@ -44,7 +47,23 @@ async def restore(judge: Judge, vault: Vault, call: Call, message: Json) -> Json
     call.restored |= {
         entry.value.text: (entry.value.kind, token) for token, entry in entries.items()
     }
-    return restored(message, lambda token: entries[token].value)
+    real = restored(message, lambda token: entries[token].value)
+    for name, sent in object_at(message, "arguments").items():
+        if type(sent) is str and sent in entries:
+            real["arguments"][name] = _fitted(real["arguments"][name], call, name, name in declared)
+    return real
+
+
+def _fitted(value: Any, call: Call, name: str, is_passed_on: bool) -> Any:
+    """A value that is a whole argument takes that argument's form, not the one it was found in."""
+    properties = object_at(object_at(call.definition or {}, "inputSchema"), "properties")
+    if type(value) is not str:
+        return str(value) if object_at(properties, name).get("type") == "string" else value
+    if is_passed_on and "\\" in value:  # it stood in JSON text
+        with contextlib.suppress(Refused):
+            escaped, value = value, strict.loads(f'"{value}"'.encode())
+            call.restored[value] = call.restored[escaped]
+    return value
 
 
 def _parts(message: Json, declared: dict[str, tuple[str, ...]]) -> list[tuple[str, Any]]:

@@ -109,6 +109,8 @@ class Rounds:
         seal, _, state = str(sealed).removeprefix(_SEALED).partition(".")
         if not hmac.compare_digest(seal.encode(), self._seal(call, state).encode()):
             raise _unknown_state()
+        if state.startswith(APPROVAL_STATE):  # a server's form must not pass for ours
+            raise _unknown_state()
         call.params = {**call.params, "requestState": state}
 
     async def bridge(

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Self
 
@@ -18,6 +19,7 @@ from mantlet.wire.jsonrpc import Id, Message, Request, Response, RpcError
 log = logging.getLogger("mantlet")
 
 _LOG_LINE_BYTES = 8192
+_KEY_LINE = re.compile(rb"\s*(?:[A-Za-z0-9+/=]+\s*|(?:Proc-Type|DEK-Info):.*)?")
 _BACKLOG_MESSAGES = 4
 """How many messages of the largest size may wait for a server that is not reading."""
 
@@ -38,6 +40,7 @@ class ProcessLink:
         self._receiver = receiver
         self._name = name
         self._limit = limit
+        self._in_key = False
         self._messages = Lines(limit)
         self._diagnostics = Lines(_LOG_LINE_BYTES)
         self._input = Writer(self._child.stdin)
@@ -134,5 +137,9 @@ class ProcessLink:
             self._log(line)
 
     def _log(self, line: bytes) -> None:
+        # The log is masked line by line, and one line of a private key looks like nothing.
+        if self._in_key and _KEY_LINE.fullmatch(line):
+            return
+        self._in_key = b"-----BEGIN" in line and b"PRIVATE KEY" in line
         if text := line[:_LOG_LINE_BYTES].decode(errors="replace").rstrip():
             log.info("%s: %s", self._name, text)
