@@ -89,6 +89,14 @@ class Call(Struct):
     """Fingerprints of the private values that the caller itself has sent with it."""
     restored: dict[str, tuple[str, str]] = {}
     """The real values that have taken the place of its tokens, each with its kind and token."""
+    carries: frozenset[str] = frozenset()
+    """Its tool's labels."""
+    destinations: list[str] = []
+    """Where an outward call sends."""
+    labels: frozenset[str] = frozenset()
+    """Its caller's labels: the kinds of content that it has read."""
+    signals: frozenset[str] = frozenset()
+    """The anomalies that its caller has shown of late."""
     holds: list[Finding] = []
     """Why it needs a person's approval."""
     verdict: tuple[str, bool] | None = None
@@ -112,6 +120,17 @@ class Call(Struct):
         self.params = self.sent
         self.resources, self.findings, self.permits, self.holds = [], [], [], []
         self.attributes, self.restored = {}, {}
+
+
+class Answer(Struct, frozen=True):
+    """What a client is about to receive for a call."""
+
+    message: Json
+    data: bytes
+    """`message`, serialized."""
+    is_error: bool
+    labels: frozenset[str]
+    """What the caller has read by receiving it."""
 
 
 class Refused(Exception):

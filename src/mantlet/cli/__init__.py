@@ -15,6 +15,9 @@ COMMANDS = {
     "check": "validate a config and its policy, and run the policy's tests",
     "explain": "say why a call is, or was, allowed, held or denied",
     "approvals": "review, approve and deny held calls",
+    "pins": "review the tools that a server has changed",
+    "scan": "look for hidden instructions in tool definitions",
+    "callers": "show callers' labels and alerts; reset, suspend or restore one",
     "audit": "read, export and verify the audit log",
 }
 

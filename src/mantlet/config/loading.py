@@ -9,7 +9,7 @@ import platformdirs
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mantlet.config import auth, dlp, guards, profiles, records, servers
+from mantlet.config import auth, dlp, flow, guards, profiles, records, servers
 from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute, existing, expand
@@ -53,12 +53,14 @@ def load(file: str | os.PathLike[str], only: str | None = None) -> Config:
             raise unknown(("servers",), "server", only, settings.servers)
         _check_http(settings.http)
         _check_together(settings)
+        flow.check(settings.flow)
         policy, tests = settings.policy, settings.policy_tests
         settings = replace(
             settings,
             state=_named_state(settings, folder),
             policy=None if policy is None else existing("file", policy, folder, ("policy",)),
             policy_tests=tests and existing("file", tests, folder, ("policy_tests",)),
+            pins=settings.pins and absolute(settings.pins, folder),
             dlp=dlp.resolve(settings.dlp, folder),
             auth=settings.auth and auth.resolve(settings.auth, folder),
             records={
@@ -132,6 +134,7 @@ def _config(settings: Settings, file: str | None) -> Config:
         file,
         settings.policy,
         settings.policy_tests,
+        settings.pins,
         keys,
         settings.dlp.key_file,
     )

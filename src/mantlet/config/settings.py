@@ -2,9 +2,12 @@
 
 from typing import ClassVar, Literal
 
+from mantlet.config.anomalies import AnomalySettings
 from mantlet.config.auth import AuthSettings
 from mantlet.config.credentials import OAuthSettings
 from mantlet.config.dlp import Action, ApprovalSettings, DlpSettings
+from mantlet.config.flow import FlowSettings
+from mantlet.config.limits import Limits, ToolLimits
 from mantlet.config.records import FilterSettings, RecordSettings
 from mantlet.config.sandbox import SandboxKeys, TierName
 from mantlet.config.section import Count, Seconds, Section
@@ -70,6 +73,9 @@ Argument = PathArgument | NameArgument | ShellArgument | SqlArgument | UrlArgume
 
 class ToolSettings(Section, frozen=True, kw_only=True):
     labels: tuple[Label, ...] | None = None
+    destinations: tuple[str, ...] | None = None
+    """The arguments that say where an outward tool sends."""
+    limits: ToolLimits | None = None
     args: dict[str, Argument | PlainArgument] = {}
     """By argument name. `a.b` reaches into an object, and lists are checked item by item."""
     filter: FilterSettings | None = None
@@ -100,6 +106,9 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
     max_rows: Count = 1000
     max_bytes: Count | None = None
     dlp: dict[str, Action] = {}
+    trusted: bool = False
+    """Whether its tools' annotations count."""
+    pin: bool = True
     mode: Mode | None = None
     protocol: str | None = None
     """Speak only this revision to the server, whatever the client speaks."""
@@ -121,10 +130,6 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
     }
 
 
-class Limits(Section, frozen=True, kw_only=True):
-    message_bytes: Count = 16 * 1024 * 1024
-
-
 class HttpSettings(Section, frozen=True, kw_only=True):
     allowed_hosts: tuple[str, ...] = ()
     """Values of `Host` to accept beside the loopback names."""
@@ -140,6 +145,10 @@ class Settings(Section, frozen=True, kw_only=True):
     auth: AuthSettings | None = None
     dlp: DlpSettings = DlpSettings()
     approvals: ApprovalSettings = ApprovalSettings()
+    flow: FlowSettings = FlowSettings()
+    anomalies: AnomalySettings = AnomalySettings()
+    pins: str | None = None
+    """A file of pins that a team has committed."""
     records: dict[str, RecordSettings] = {}
     limits: Limits = Limits()
     http: HttpSettings = HttpSettings()

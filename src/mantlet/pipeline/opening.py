@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
+from mantlet.anomaly import Anomalies
 from mantlet.approvals import Approvals
 from mantlet.audit import AuditLog
 from mantlet.config import Config
@@ -14,13 +15,17 @@ from mantlet.config.secrets import held_secrets
 from mantlet.dlp.detector import Detector
 from mantlet.dlp.recent import Recent
 from mantlet.dlp.vault import open_vault
+from mantlet.flow import Flow
+from mantlet.limits import Limiter
 from mantlet.model import SetupError
 from mantlet.pipeline.holding import Holding
 from mantlet.pipeline.judge import Judge
 from mantlet.pipeline.masking import Masker
+from mantlet.pipeline.pinning import Pinning
 from mantlet.pipeline.pipeline import Pipeline
 from mantlet.pipeline.privacy import Privacy
 from mantlet.pipeline.recorder import Recorder
+from mantlet.pipeline.standing import Standings
 from mantlet.store import Store, StoreError, open_store
 
 
@@ -39,18 +44,24 @@ async def opened(config: Config) -> AsyncIterator[tuple[Pipeline, Store]]:
             stack.push_async_callback(approvals.close)
             vault = await open_vault(settings.dlp, store)
             stack.push_async_callback(vault.close)
+            pinning = await Pinning.open(config, store, audit)
+            stack.push_async_callback(pinning.close)
         except StoreError as error:
             raise SetupError(str(error)) from None
         recent = Recent(settings.dlp.ttl_seconds)
         masker = Masker(detector, _never_logged(judge, settings.dlp), recent)
         logging.getLogger("mantlet").addFilter(masker)
         stack.callback(logging.getLogger("mantlet").removeFilter, masker)
+        standings = Standings(store, audit, Limiter(settings), Flow(settings), Anomalies(settings))
         pipeline = Pipeline(
             judge,
             Privacy(judge, detector, vault, recent),
             Holding(approvals, audit),
-            Recorder(audit, judge, masker, store),
+            pinning,
+            standings,
+            Recorder(audit, judge, masker, store, standings),
         )
+        pinning.watch(pipeline.announce_change)
         if judge.policy is not None:
             from mantlet.pipeline.reloading import watch_policy
 

@@ -44,6 +44,17 @@ async def checked(
     `forward` sends `call.params`, and raises `RpcError` for the server's own error.
     """
     try:
+        with pipeline.standings.limiter.running(call):
+            return await _through(pipeline, call, forward, person)
+    except Refused as refused:  # too many at once
+        await pipeline.reject(call, refused)
+        return refusal(call, refused)
+
+
+async def _through(
+    pipeline: Pipeline, call: Call, forward: Callable[[], Awaitable[Json]], person: Person | None
+) -> Json:
+    try:
         if question := await _admit(
             pipeline, call, person if pipeline.holding.approvals.elicit else None
         ):

@@ -1,6 +1,7 @@
 """The order of the checks. `admit` and `release` are the only way through."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Literal
 
@@ -10,9 +11,12 @@ from mantlet.pipeline import shape, visibility
 from mantlet.pipeline.filtering import filter_records
 from mantlet.pipeline.holding import Holding
 from mantlet.pipeline.judge import Judge
+from mantlet.pipeline.pinning import Pinning
 from mantlet.pipeline.privacy import Privacy
+from mantlet.pipeline.reading import answer_of
 from mantlet.pipeline.recorder import Recorder, Status
 from mantlet.pipeline.refusal import as_refusal, without_decision
+from mantlet.pipeline.standing import Standings
 
 Part = Literal["result", "error", "interim"]
 """`interim` is whatever a server says before or beside an answer: progress, logs, questions."""
@@ -20,11 +24,19 @@ Part = Literal["result", "error", "interim"]
 
 class Pipeline:
     def __init__(
-        self, judge: Judge, privacy: Privacy, holding: Holding, recorder: Recorder
+        self,
+        judge: Judge,
+        privacy: Privacy,
+        holding: Holding,
+        pinning: Pinning,
+        standings: Standings,
+        recorder: Recorder,
     ) -> None:
         self.judge = judge
         self.privacy = privacy
         self.holding = holding
+        self.pinning = pinning
+        self.standings = standings
         self._recorder = recorder
         self.on_change: list[Callable[[], None]] = []
         """Called when callers' lists may have changed, although no server's has."""
@@ -33,16 +45,20 @@ class Pipeline:
         """Return once the call may be forwarded, as `call.params`, or raise `Refused`."""
         call.sent = call.params
         try:
+            standing = await self.standings.before(call)
             shape.check(call)
+            await self.pinning.check(call)
             visibility.check(self.judge, call)
+            call.carries = self.judge.servers[call.server].labels(call)
             # Tokens are restored first, because it is the real values that must pass the checks.
             call.params = await self.privacy.inward(call, call.params)
             await self.privacy.check_no_secret_leaves(call)
-            try:
+            with _noting_hold(call):
                 await self.judge.check(call)
-            except Held as held:
-                call.holds.append(held.finding)
+            if call.holds:  # the rules that let it pass once it is approved
                 self.judge.authorize(call, approved=True)
+            with _noting_hold(call):
+                self.judge.heed(call, partial(self.standings.check_flow, standing))
             # Only what nothing has denied gets this far, so an approval overrides no denial.
             if call.holds:
                 await self.holding.settle(call)
@@ -58,12 +74,19 @@ class Pipeline:
         try:
             message = without_decision(message)
             if part == "result":
+                message = await self.pinning.listed(call, message)
                 message = visibility.listed(self.judge, call, message)
             elif part == "interim":
                 visibility.check_news(self.judge, call, message)
             if part != "error":
                 message = await filter_records(self.judge, call, message, final=part == "result")
             message = await self.privacy.outward(call, message)
+            # The caller's labels are committed before it has the message, or its next call could
+            # overtake them. For an answer, that is done with the audit record.
+            answer = await answer_of(call, message, is_error=part == "error")
+            if part == "interim" and not answer.labels <= call.labels:
+                await self.standings.mark(call, answer.labels)
+                call.labels |= answer.labels
             if call.approval and part == "result":
                 await self.holding.carry_over(call, message)
         except Exception as error:
@@ -71,7 +94,7 @@ class Pipeline:
                 raise as_refusal(error) from None
             raise await self.withhold(call, as_refusal(error)) from None
         if part != "interim":
-            await self._recorder.answered(call, message, is_error=part == "error")
+            await self._recorder.answered(call, answer)
         return message
 
     async def answer(self, call: Call, answer: Json) -> Json:
@@ -124,3 +147,12 @@ class Pipeline:
             refused = as_refusal(error)
             call.findings.append(refused.finding)  # recorded even if the tool carries on
             raise refused from None
+
+
+@contextlib.contextmanager
+def _noting_hold(call: Call) -> Iterator[None]:
+    """A hold does not end the checks, since a later one may deny."""
+    try:
+        yield
+    except Held as held:
+        call.holds.append(held.finding)

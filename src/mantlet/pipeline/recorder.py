@@ -4,13 +4,15 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 from mantlet.audit import AuditLog
-from mantlet.model import Call, Caller, Held, Json, Refused
+from mantlet.model import Answer, Call, Caller, Held, Json, Refused
 from mantlet.pipeline.judge import Judge
 from mantlet.pipeline.masking import Masker
 from mantlet.pipeline.refusal import outcome_of
+from mantlet.pipeline.standing import Standings
 from mantlet.store import Store, StoreError, Transaction
 from mantlet.wire import revisions
 
@@ -18,15 +20,16 @@ log = logging.getLogger("mantlet")
 
 Status = Literal["ok", "error", "input_required", "failed", "cancelled", "refused"]
 
-_ROUTINE = frozenset({"initialize", "server/discover", *revisions.LISTS})
-"""Requests that only read what a server offers. They are recorded only when refused."""
 _FREE_TEXT = frozenset({"name", "resources", "findings", "message", "detail"})
 """The fields that may quote an argument or a result."""
 _NAME_LENGTH = 2048
 
 
 class Recorder:
-    def __init__(self, audit: AuditLog, judge: Judge, masker: Masker, store: Store) -> None:
+    def __init__(
+        self, audit: AuditLog, judge: Judge, masker: Masker, store: Store, standings: Standings
+    ) -> None:
+        self._standings = standings
         self._masker = masker
         self._store = store
         self._audit = audit
@@ -36,7 +39,7 @@ class Recorder:
         self, call: Call, together_with: Callable[[Transaction], None] | None
     ) -> None:
         """`together_with` is committed with the record, or neither is."""
-        if call.method in _ROUTINE:
+        if call.method in revisions.ROUTINE:
             return
         for finding in call.findings:
             log.warning(
@@ -48,7 +51,13 @@ class Recorder:
         fields = {**self._decision(call), "outcome": "allow"}
         if call.approval:
             fields["approval"] = call.approval
-        await self._append("decision", fields, "so nothing was forwarded", call, together_with)
+
+        def also(tx: Transaction) -> None:
+            self._standings.decided_in(tx, call, None)
+            if together_with is not None:
+                together_with(tx)
+
+        await self._append("decision", fields, "so nothing was forwarded", call, also)
         call.recorded = len(call.resources), len(call.findings)
 
     async def refused(self, call: Call, refused: Refused) -> None:
@@ -61,25 +70,30 @@ class Recorder:
         )
         fields = {**self._decision(call), "outcome": outcome_of(refused), **_cause(refused)}
         with contextlib.suppress(Refused):  # the caller is better served by the first refusal
-            await self._append("decision", fields, "", call)
+            count = partial(self._standings.decided_in, call=call, refused=refused)
+            await self._append("decision", fields, "", call, count)
 
-    async def answered(self, call: Call, answer: Json, *, is_error: bool) -> None:
-        if call.method in _ROUTINE:
+    async def answered(self, call: Call, answer: Answer) -> None:
+        if call.method in revisions.ROUTINE:
             return
         status: Status = "ok"
-        if is_error or answer.get("isError") is True:
+        if answer.is_error:
             status = "error"
-        elif answer.get("resultType") == "input_required":
+        elif answer.message.get("resultType") == "input_required":
             status = "input_required"
         await self._append(
             "result",
-            _result(call, status),
+            {
+                **_result(call, status),
+                **({"labels": sorted(answer.labels)} if answer.labels else {}),
+            },
             "so the result is withheld, although the call has run",
             call,
+            partial(self._standings.answered_in, call=call, answer=answer),
         )
 
     async def ended(self, call: Call, status: Status, cause: Exception | None) -> None:
-        if call.method not in _ROUTINE:
+        if call.method not in revisions.ROUTINE:
             with contextlib.suppress(Refused):  # there is nothing left to withhold
                 await self._append("result", {**_result(call, status), **_cause(cause)}, "", call)
 
@@ -95,6 +109,8 @@ class Recorder:
         fields["digest"] = self._audit.digest((call.sent or call.params).get("arguments"))
         if self._judge.policy is not None:
             fields["policy"] = call.policy or self._judge.policy.version
+        if call.labels:
+            fields["labels"] = sorted(call.labels)
         for key in ("resources", "findings", "permits"):
             if values := getattr(call, key):
                 fields[key] = values
@@ -113,9 +129,9 @@ class Recorder:
             fields[key] = self._masker.data(fields[key], _restored(call) if call else ())
 
         def write(tx: Transaction) -> None:
+            self._audit.append_in(tx, event, fields)
             if together_with is not None:
                 together_with(tx)
-            self._audit.append_in(tx, event, fields)
 
         try:
             await self._store.write(write)

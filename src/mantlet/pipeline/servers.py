@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from mantlet.config import Config, profiles
 from mantlet.config.records import FilterSettings
-from mantlet.config.settings import Label
 from mantlet.guards.schema import SchemaGuard
 from mantlet.model import Call, Json, Refused
 from mantlet.pipeline.arguments import GuardedArgument
@@ -58,10 +57,12 @@ class ServerRules:
         }
         self.private_kinds = frozenset(kind for kind, it in self.actions.items() if it != "allow")
 
-    def labels(self, call: Call) -> tuple[Label, ...]:
+    def labels(self, call: Call) -> frozenset[str]:
         """A prompt named like a tool has that tool's labels."""
         named = call.method in ("tools/call", "prompts/get")
-        return profiles.labels_of(self._settings, call.name if named else profiles.ANY_TOOL)
+        return frozenset(
+            profiles.labels_of(self._settings, call.name if named else profiles.ANY_TOOL)
+        )
 
     def restorable(self, call: Call) -> dict[str, tuple[str, ...]]:
         """The kinds of token that may be restored in each argument, once a person approves."""

@@ -131,7 +131,10 @@ class News:
 
     def _call(self, slot: Slot, caller: Caller, method: str, params: Json) -> Call:
         task = self._tasks.at(slot, related_task(params) or params.get("taskId"))
-        return Call(caller, slot.server.name, method, "", {}, origin=task.call if task else None)
+        call = Call(caller, slot.server.name, method, "", {}, origin=task.call if task else None)
+        if method not in revisions.LIST_CHANGES:  # those say nothing
+            call.carries = self._pipeline.judge.servers[call.server].labels(call)
+        return call
 
 
 def _tagged(params: Json, tag: Json | None) -> Json:

@@ -5,6 +5,7 @@ released: add another. A process of the previous release may still be running wh
 """
 
 from mantlet.store.tables_approvals import APPROVALS
+from mantlet.store.tables_pins import PINS
 from mantlet.store.tables_vault import VAULT
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -26,4 +27,15 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     ),
     VAULT,
     APPROVALS,
+    (
+        # `standing` is JSON with a version of its own; `seen` is in Unix seconds.
+        """CREATE TABLE callers (
+            id TEXT NOT NULL PRIMARY KEY,
+            subject TEXT NOT NULL,
+            client TEXT NOT NULL,
+            seen BIGINT NOT NULL,
+            standing TEXT NOT NULL
+        )""",
+    ),
+    PINS,
 )

@@ -90,3 +90,6 @@ CLIENT_NOTICES = frozenset(
     {"notifications/roots/list_changed", "notifications/progress", "notifications/tasks/status"}
 )
 """The notifications of a client's that go on to a server as they are."""
+
+ROUTINE = frozenset({"initialize", "server/discover", *LISTS})
+"""The requests that only read what a server offers."""

@@ -1,0 +1,1 @@
+"""What each server offered when a person last looked."""

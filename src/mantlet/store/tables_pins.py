@@ -1,0 +1,3 @@
+"""The tables of pinned definitions."""
+
+PINS: tuple[str, ...] = ()
