@@ -1,7 +1,6 @@
 """The order of the checks. `admit` and `release` are the only way through."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
@@ -53,12 +52,16 @@ class Pipeline:
             # Tokens are restored first, because it is the real values that must pass the checks.
             call.params = await self.privacy.inward(call, call.params)
             await self.privacy.check_no_secret_leaves(call)
-            with _noting_hold(call):
+            # A hold does not end the checks, since a later one may deny.
+            try:
                 await self.judge.check(call)
-            if call.holds:  # the rules that let it pass once it is approved
+            except Held as held:
+                call.holds.append(held.finding)
                 self.judge.authorize(call, approved=True)
-            with _noting_hold(call):
+            try:
                 self.judge.heed(call, partial(self.standings.check_flow, standing))
+            except Held as held:
+                call.holds.append(held.finding)
             # Only what nothing has denied gets this far, so an approval overrides no denial.
             if call.holds:
                 await self.holding.settle(call)
@@ -147,12 +150,3 @@ class Pipeline:
             refused = as_refusal(error)
             call.findings.append(refused.finding)  # recorded even if the tool carries on
             raise refused from None
-
-
-@contextlib.contextmanager
-def _noting_hold(call: Call) -> Iterator[None]:
-    """A hold does not end the checks, since a later one may deny."""
-    try:
-        yield
-    except Held as held:
-        call.holds.append(held.finding)

@@ -16,6 +16,7 @@ from mantlet.flow import Flow, FlowState
 from mantlet.limits import Limiter, Usage
 from mantlet.model import Answer, Call, Caller, Json, Refused
 from mantlet.store import Store, StoreError, Transaction
+from mantlet.store.contract import Row
 
 T = TypeVar("T")
 
@@ -38,7 +39,10 @@ _encode = msgspec.json.Encoder().encode
 
 
 def load(tx: Transaction, caller_id: str) -> Standing:
-    rows = tx.execute(_READ, (caller_id,))
+    return _parsed(tx.execute(_READ, (caller_id,)))
+
+
+def _parsed(rows: list[Row]) -> Standing:
     try:
         standing = _decode(rows[0][0]) if rows else Standing()
     except msgspec.DecodeError:
@@ -68,7 +72,7 @@ class Standings:
 
     async def before(self, call: Call) -> Standing:
         """Refuse a caller that is over a limit or suspended, before any work is done for it."""
-        standing, now = await self._store.read(lambda tx: load(tx, call.caller.id)), time.time()
+        standing, now = _parsed(await self._store.look_up(_READ, (call.caller.id,))), time.time()
         call.labels = self.flow.labels(standing.flow, now)
         self._anomalies.check(standing.baseline, call, now)
         self.limiter.check(standing.usage, call, now)

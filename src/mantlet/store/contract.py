@@ -36,6 +36,10 @@ class Store(ABC):
     async def read(self, fn: Callable[[Transaction], T]) -> T:
         """Run `fn` on one snapshot, without holding up any writer."""
 
+    async def look_up(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
+        """One query, ahead of a write that depends on it. A store may make this quick."""
+        return await self.read(lambda tx: tx.execute(sql, params))
+
     @abstractmethod
     async def scrub(self, *tables: str) -> bool:
         """Clear the files of rows deleted from `tables`. False if it must be tried again later."""

@@ -32,7 +32,7 @@ class _Connection:
 
     def transact(self, fn: Callable[[Transaction], T]) -> T:
         try:
-            self._run(self._begin, ())
+            self.run(self._begin, ())
             self._open = True
             value = fn(self)
             self.execute("COMMIT")
@@ -48,9 +48,9 @@ class _Connection:
         # SQLite ends a transaction by itself on a full disk. What followed would commit alone.
         if not (self._open and self._db.in_transaction):
             raise StoreError("the transaction has already ended.")
-        return self._run(sql, params)
+        return self.run(sql, params)
 
-    def _run(self, sql: str, params: Sequence[object]) -> list[Row]:
+    def run(self, sql: str, params: Sequence[object]) -> list[Row]:
         try:
             return self._db.execute(sql, params).fetchall()
         except (sqlite3.Error, UnicodeEncodeError, OverflowError) as error:
@@ -84,6 +84,13 @@ class SqliteStore(Store):
             return self._read(fn)
         except _Busy:  # only while another process recovers the log after a crash
             return await self._retry(self._read, fn)
+
+    async def look_up(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
+        # The writer has the pages in its cache, and the write will notice a replaced file.
+        try:
+            return self._writer.run(sql, params)
+        except _Busy:
+            return await super().look_up(sql, params)
 
     async def scrub(self, *tables: str) -> bool:
         self._check()
