@@ -1,0 +1,82 @@
+"""What a server is started with, and whose pins it has, both without their secrets."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Sequence
+
+from mantlet.config import Config
+from mantlet.config.document import document
+from mantlet.model import Json
+
+_HIDDEN = "***"
+_SECRET = r"[\w.-]{0,64}(?:auth|cookie|credential|key|pass|pwd|secret|token|\bpat\b)[\w.-]{0,64}"  # noqa: S105
+_SECRET_OPTION = re.compile(rf"(?i)-{_SECRET}")
+_VARIABLE = re.compile(r"\$\{\w+\}")
+_SECRETS = tuple(
+    re.compile(pattern)
+    for pattern in (
+        r"(?P<before>://)(?P<value>[^/\s]+)(?=@)",  # a URL's user and password
+        r"(?P<before>[?&][^=&\s]+=)(?P<value>[^&\s]+)",  # a value in a query
+        rf"(?is)(?P<before>(?<![\w./-]){_SECRET}[\"']?(?:=|:(?!//|-)) *)(?P<value>.+)",
+        rf"(?is)(?P<before>(?:(?<!\S)-{_SECRET}|\bbearer) +)(?P<value>.+)",  # in a line of shell
+        r"(?P<before>\$\{\w+:-)(?P<value>[^}]+)",  # a variable's default
+        r"(?P<before>)(?<![\w-])(?P<value>[\w-]*?(?=[A-Za-z]*\d)[A-Za-z\d]{20}[\w-]*)",  # random
+    )
+)
+
+
+def scope_of(config: Config) -> str:
+    """The config file's real path, or the wrapped command."""
+    if config.file is not None:
+        return os.path.realpath(config.file)
+    server = next(iter(config.settings.servers.values()))
+    return shlex.join(rendered([_anchored(word, server.cwd or "") for word in server.command]))
+
+
+def launches(config: Config, digest: Callable[[object], str]) -> dict[str, Json]:
+    """Of every configured server, even those that this process does not run.
+
+    A command is taken as it is written, so a variable's value is no part of it. `digest` is keyed,
+    and covers what the rendering hides. A wrapped command is its own scope, and cannot change.
+    """
+    if config.file is None:
+        return {
+            name: {"command": shlex.split(scope_of(config))} for name in config.settings.servers
+        }
+    with document(config.file) as tables:
+        written = tables.get("servers", {})
+    found: dict[str, Json] = {name: {} for name in (*written, *config.settings.servers)}
+    for name, server in written.items():
+        if command := server.get("command"):
+            found[name] = {"command": rendered(command), "digest": digest(command)}
+        elif url := server.get("url"):
+            found[name] = {"url": rendered([url])[0], "digest": digest(url)}
+    return found
+
+
+def rendered(words: Sequence[str]) -> list[str]:
+    """Hides what its place or its looks mark as a secret."""
+    shown = []
+    for previous, word in zip(("", *words), words, strict=False):
+        if os.path.isabs(word) and os.path.exists(word):
+            shown.append(word)
+        elif _SECRET_OPTION.fullmatch(previous) and not word.startswith("--"):
+            shown.append(_hidden(word))
+        else:
+            text = word
+            for pattern in _SECRETS:
+                text = pattern.sub(lambda it: it["before"] + _hidden(it["value"]), text)
+            shown.append(text)
+    return [word.encode(errors="backslashreplace").decode() for word in shown]
+
+
+def _hidden(value: str) -> str:
+    return value if _VARIABLE.fullmatch(value) else _HIDDEN
+
+
+def _anchored(word: str, folder: str) -> str:
+    """Each project's `python server.py` is a command of its own."""
+    path = os.path.join(folder, word)
+    is_path = ("." in word or os.sep in word) and os.path.exists(path)
+    return os.path.abspath(path) if is_path else word

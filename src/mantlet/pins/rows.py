@@ -1,0 +1,92 @@
+"""The pins in the store. Every function here runs inside a transaction."""
+
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from mantlet.model import Finding, Json
+from mantlet.pins.entry import Entry, Kind, text_of
+from mantlet.store import Transaction
+from mantlet.wire import strict
+
+FIRST_USE, FILE, PERSON = "first use", "file", "person"
+"""Why a definition is trusted."""
+
+_WHERE = "WHERE scope = ? AND server = ? AND kind = ?"
+
+
+class Shelf(NamedTuple):
+    """One server's definitions of one kind."""
+
+    scope: str
+    server: str
+    kind: Kind
+
+
+class Row(Struct, frozen=True):
+    pinned: str | None = None
+    source: str = ""
+    seeded: str = ""
+    offered: str | None = None
+    findings: str = "[]"
+
+    def entry(self, shelf: Shelf, name: str) -> Entry:
+        findings = msgspec.json.decode(self.findings, type=tuple[Finding, ...])
+        return Entry(*shelf, name, parsed(self.pinned), parsed(self.offered), findings)
+
+
+def parsed(text: str | None) -> Json | None:
+    return None if text is None else strict.loads(text.encode())
+
+
+def pinning(definition: Json, source: str, seeded: str = "") -> Row:
+    return Row(text_of(definition), source, seeded)
+
+
+def shelves(tx: Transaction) -> list[Shelf]:
+    found = tx.execute("SELECT DISTINCT scope, server, kind FROM pins ORDER BY scope, server, kind")
+    return [Shelf(*row) for row in found]
+
+
+def read(tx: Transaction, shelf: Shelf) -> dict[str, Row]:
+    columns = "name, pinned, source, seeded, offered, findings"
+    found = tx.execute(f"SELECT {columns} FROM pins {_WHERE} ORDER BY name", shelf)  # noqa: S608
+    return {name: Row(*rest) for name, *rest in found}
+
+
+def write(tx: Transaction, shelf: Shelf, name: str, row: Row) -> None:
+    tx.execute(f"DELETE FROM pins {_WHERE} AND name = ?", (*shelf, name))  # noqa: S608
+    if row.pinned is not None or row.offered is not None:
+        values = (*shelf, name, *msgspec.structs.astuple(row))
+        tx.execute("INSERT INTO pins VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+
+
+def names_elsewhere(tx: Transaction, shelf: Shelf) -> list[tuple[str, str]]:
+    """The servers and names of what other servers in the scope have pinned."""
+    return tx.execute(
+        "SELECT server, name FROM pins "
+        "WHERE scope = ? AND server <> ? AND kind = ? AND pinned IS NOT NULL",
+        shelf,
+    )
+
+
+def has_baseline(tx: Transaction, shelf: Shelf) -> bool:
+    return bool(tx.execute(f"SELECT 1 FROM pin_baselines {_WHERE}", shelf))  # noqa: S608
+
+
+def end_first_use(tx: Transaction, shelf: Shelf) -> None:
+    tx.execute("INSERT INTO pin_baselines VALUES (?, ?, ?) ON CONFLICT DO NOTHING", shelf)
+
+
+def revision(tx: Transaction, scope: str) -> int:
+    found = tx.execute("SELECT revision FROM pin_revisions WHERE scope = ?", (scope,))
+    return int(found[0][0]) if found else 0
+
+
+def revise(tx: Transaction, scope: str) -> None:
+    tx.execute(
+        "INSERT INTO pin_revisions VALUES (?, 1) "
+        "ON CONFLICT (scope) DO UPDATE SET revision = pin_revisions.revision + 1",
+        (scope,),
+    )
