@@ -1,0 +1,127 @@
+"""Show what Mantlet remembers of each caller, and change it. Running gateways obey at once.
+
+examples:
+  mantlet callers list -c mantlet.toml   labels, signals and suspensions
+  mantlet callers suspend sales-user     refuse its calls until it is restored
+  mantlet callers restore sales-user     end its suspension and its signals
+  mantlet callers reset sales-user       clear its flow labels, once its conversation is cleared
+
+CALLER is an id from `list`, or a subject or client name that only one caller has.
+"""
+
+import argparse
+import asyncio
+import os
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mantlet.app.callers import Callers, unknown_caller
+from mantlet.audit import AuditLog
+from mantlet.cli.terminal import printable
+from mantlet.config import state_location
+from mantlet.config.decoding import decode
+from mantlet.config.document import document
+from mantlet.config.settings import Settings
+from mantlet.identity.local import local_caller
+from mantlet.model import Json, SetupError
+from mantlet.store import StoreError, open_store
+from mantlet.store.sqlite_file import NAME
+from mantlet.wire import strict
+
+T = TypeVar("T")
+
+# Each action, its help, and what is said once it is done.
+_CHANGES = {
+    "suspend": (Callers.suspend, "refuse a caller's calls", "Suspended {}."),
+    "restore": (Callers.restore, "end a caller's suspension and signals", "Restored {}."),
+    "reset": (Callers.reset, "clear a caller's flow labels", "Cleared the labels of {}."),
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", dest="action", required=True)
+    listing = actions.add_parser("list", help="show every caller, the latest first")
+    listing.add_argument("--json", action="store_true", help="print one JSON array")
+    changes = [actions.add_parser(name, help=it[1]) for name, it in _CHANGES.items()]
+    for action in changes:
+        action.add_argument("caller", metavar="CALLER", help="an id, a subject or a client name")
+    for action in (listing, *changes):
+        action.add_argument(
+            "-c", "--config", metavar="FILE", help="use this config's state, not the default one"
+        )
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        (_list if args.action == "list" else _change)(args)
+    except StoreError as error:
+        raise SetupError(printable(str(error))) from None
+    sys.stdout.flush()
+    return 0
+
+
+def _list(args: argparse.Namespace) -> None:
+    entries = _with_state(args, Callers.described) or []
+    if args.json:  # JSON is UTF-8 whatever the locale says
+        sys.stdout.buffer.write(printable(strict.dumps(entries).decode()).encode() + b"\n")
+    elif not entries:
+        print("No caller has made a call yet.", file=sys.stderr)
+    else:
+        for entry in entries:
+            _print(*_lines(entry))
+
+
+def _change(args: argparse.Namespace) -> None:
+    change, _, done = _CHANGES[args.action]
+    by = f"{local_caller('').subject} at the command line"
+    caller = _with_state(args, lambda callers: change(callers, args.caller, by))
+    if caller is None:
+        raise unknown_caller(args.caller)
+    _print(done.format(caller.id))
+
+
+def _with_state(
+    args: argparse.Namespace, use: Callable[[Callers], Coroutine[Any, Any, T]]
+) -> T | None:
+    """`None` if no gateway has made the state yet."""
+    location = state_location(args.config)
+    if "://" not in location and not Path(location, NAME).exists():
+        return None
+
+    async def work() -> T:
+        with closing(open_store(location, create=False)) as store:
+            return await use(Callers(store, await AuditLog.open(store), _settings(args.config)))
+
+    return asyncio.run(work())
+
+
+def _settings(file: str | None) -> Settings:
+    """As written: suspending a caller must not need the servers' variables or folders."""
+    if file is None:
+        return Settings()
+    with document(os.path.expanduser(file)) as tables:
+        return decode(tables, Settings)
+
+
+def _lines(entry: Json) -> list[str]:
+    lines = [entry["id"], f"  subject    {entry['subject']}"]
+    if entry["client"]:
+        lines.append(f"  client     {entry['client']}")
+    lines.append(f"  last seen  {entry['last_seen']}")
+    lines.append(f"  labels     {', '.join(entry['labels']) or 'none'}")
+    lines += (
+        f"  signal     {it['name']}, for {it['seconds_left']} more seconds: {it['message']}"
+        for it in entry["signals"]
+    )
+    if entry["suspended"]:
+        lines.append(f"  SUSPENDED  {entry['suspended']}")
+    return lines
+
+
+def _print(*lines: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines:
+        print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
