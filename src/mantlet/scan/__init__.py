@@ -1,7 +1,7 @@
-"""Looks for instructions to the model where none belong."""
+"""Looks for instructions to the model where none belong. As a heuristic, it only tightens."""
 
-from mantlet.model import Finding, Json
+from mantlet.scan.definitions import scan_definition
+from mantlet.scan.letters import skeleton
+from mantlet.scan.results import planted
 
-
-def planted(message: Json, data: bytes) -> Finding | None:
-    return None
+__all__ = ["planted", "scan_definition", "skeleton"]
