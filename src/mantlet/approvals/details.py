@@ -28,6 +28,8 @@ class Details(Struct, frozen=True):
     arguments: Json
     restored: list[tuple[str, str]]
     """The kind and the real value of each token in the arguments."""
+    destinations: list[str] = []
+    """Where it sends, if that is why it is held."""
 
     @classmethod
     def of(cls, call: Call) -> Self:
@@ -42,6 +44,7 @@ class Details(Struct, frozen=True):
             list(dict.fromkeys(call.resources)),
             call.arguments or uri,
             [(kind, value) for value, (kind, _) in call.restored.items()],
+            call.destinations if any(it.rule.startswith("flow.") for it in call.holds) else [],
         )
 
     def __repr__(self) -> str:

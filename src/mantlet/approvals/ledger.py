@@ -11,6 +11,7 @@ import asyncio
 import contextlib
 import os
 import time
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 from mantlet.approvals.approval import Approval, Status
@@ -105,14 +106,31 @@ class Approvals:
 
         return await self._opened(await self._store.write(add))
 
-    async def decide(self, id: str, approve: bool, *, by: str) -> Approval:
-        """The first decision stands. It lasts for a whole lifetime, however late it came."""
+    async def approved(self, call: Call, digest: str) -> str | None:
+        """The id of this caller's unused approval of that digest."""
+        rows = await self._store.read(lambda tx: _live(tx, _OF_CALL, call.caller.id, digest))
+        return next((row.id for row in rows if row.status == "approved"), None)
+
+    async def decide(
+        self,
+        id: str,
+        approve: bool,
+        *,
+        by: str,
+        together_with: Callable[[Transaction, str], Json] | None = None,
+    ) -> Approval:
+        """The first decision stands. It lasts for a whole lifetime, however late it came.
+
+        `together_with` runs only if this is that decision. It takes the caller's id, and returns
+        more fields for the audit record.
+        """
         status = "approved" if approve else "denied"
 
         def settle(tx: Transaction) -> _Row:
             now = _now()
             for (about,) in tx.execute(_DECIDE, (status, now, id, now)):
-                self._record(tx, about, {"id": id, "status": status, "by": by})
+                more = together_with(tx, _find(tx, id).caller) if together_with else {}
+                self._record(tx, about, {"id": id, "status": status, "by": by, **more})
             return _find(tx, id)
 
         return await self._opened(await self._store.write(settle))

@@ -45,6 +45,7 @@ def describe(approval: str, call: Details, *, whole: bool) -> str:
         f"{kind}: {method}{page.show(_json(f'{call.server}/{call.name}'))}",
         *(f"Reason: {page.show(it.message)} ({it.rule})" for it in call.reasons),
     ]
+    page.section("It sends", [("to", _json(it)) for it in call.destinations])
     page.section("Arguments", [(it.label, it.json) for it in short])
     page.section("It touches", [(f"{it.action} {it.kind}", _json(it.name)) for it in touched])
     if call.restored:  # never cut: they are what is at stake

@@ -4,6 +4,7 @@ examples:
   mantlet approvals list -c mantlet.toml     what is waiting
   mantlet approvals show 3fa9c2d41b7e8a05    all of one call, with its real values
   mantlet approvals approve 3fa9c2d41b7e8a05 show it, and ask
+  mantlet approvals approve ID --for 30m     and allow its destination for that long
   mantlet approvals deny 3fa9c2d41b7e8a05
 
 `approve` and `deny` exit with 0 if the call is now decided that way, and with 1 if it is not.
@@ -11,6 +12,7 @@ examples:
 
 import argparse
 import asyncio
+import re
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import closing
@@ -25,11 +27,15 @@ from mantlet.config import state_location
 from mantlet.config.settings import Settings
 from mantlet.identity.local import local_caller
 from mantlet.model import Json, Refused, SetupError
+from mantlet.pipeline.holding import Holding, can_last
 from mantlet.store import StoreError, open_store
 from mantlet.store.sqlite_file import NAME
 from mantlet.wire import strict
 
 T = TypeVar("T")
+
+_UNITS = {"s": 1, "m": 60, "h": 3600}
+_LONGEST_HOURS = 24
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +45,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     show = actions.add_parser("show", help="show one call, with nothing cut")
     approve = actions.add_parser("approve", help="let a call pass once")
     approve.add_argument("--yes", action="store_true", help="do not ask")
+    approve.add_argument(
+        "--for",
+        dest="seconds",
+        type=_seconds,
+        metavar="TIME",
+        help="also let its caller send to the same destination for this long, such as 30m",
+    )
     deny = actions.add_parser("deny", help="refuse a call")
     for action, function in ((listing, _list), (show, _show), (approve, _approve), (deny, _deny)):
         action.set_defaults(action=function)
@@ -63,9 +76,20 @@ def run(args: argparse.Namespace) -> int:
     return status
 
 
+def _seconds(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,6})([smh])", text)
+    seconds = int(match[1]) * _UNITS[match[2]] if match else 0
+    if not 0 < seconds <= _LONGEST_HOURS * 3600:
+        raise argparse.ArgumentTypeError(
+            f"write a time such as 90s, 30m or 2h, of at most {_LONGEST_HOURS}h. For longer, add "
+            "the destination to trusted_destinations in [flow]."
+        )
+    return seconds
+
+
 def _list(args: argparse.Namespace) -> int:
     has_state = Path(state_location(args.config), NAME).exists()
-    pending = _with_state(args, Approvals.pending) if has_state else []
+    pending = _with_state(args, lambda it: it.approvals.pending()) if has_state else []
     if args.json:  # JSON is UTF-8 whatever the locale says
         entries = [_entry(it, it.details) for it in pending if it.details is not None]
         sys.stdout.buffer.write(printable(strict.dumps(entries).decode()).encode() + b"\n")
@@ -85,7 +109,12 @@ def _approve(args: argparse.Namespace) -> int:
     approval = _find(args)
     if approval.status != "pending":
         _print(f"Nothing changed: the call {approval.id} was already {approval.status}.")
-        return 0 if approval.status == "approved" else 1
+        return 0 if approval.status == "approved" and not args.seconds else 1
+    if args.seconds and not can_last(approval):
+        raise SetupError(
+            "this call is not held for where it sends, or it has too many destinations. Approve "
+            "it once, without --for."
+        )
     if not (args.yes or (sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty())):
         raise SetupError(
             "there is no terminal to ask at. Read the call with `mantlet approvals show "
@@ -94,10 +123,23 @@ def _approve(args: argparse.Namespace) -> int:
     whole, summary = approval.describe(whole=True), approval.describe()
     # A long value scrolls the rest off the screen, so the summary stands next to the question.
     _print(whole if whole == summary else f"{whole}\n\nIn short:\n{summary}")
-    if not (args.yes or _agrees()):
+    if not (args.yes or _agrees(args.seconds)):
         _print("Not approved. The call is still held.")
         return 1
-    return _decide(args, approve=True)
+    return _approve_for(args, approval) if args.seconds else _decide(args, approve=True)
+
+
+def _approve_for(args: argparse.Namespace, approval: Approval) -> int:
+    decided = _with_state(args, lambda it: it.approve_for(approval, args.seconds, by=_by()))
+    if decided.status != "approved":
+        _print(f"Nothing changed: the call {approval.id} was already {decided.status}.")
+        return 1
+    _print(f"Approved. Its caller may send to the same place for {args.seconds} seconds.")
+    return 0
+
+
+def _by() -> str:
+    return f"{local_caller('').subject} at the command line"
 
 
 def _deny(args: argparse.Namespace) -> int:
@@ -105,8 +147,8 @@ def _deny(args: argparse.Namespace) -> int:
 
 
 def _decide(args: argparse.Namespace, *, approve: bool) -> int:
-    by = f"{local_caller('').subject} at the command line"
-    approval = _with_state(args, lambda it: it.decide(printable(args.id), approve, by=by))
+    id = printable(args.id)
+    approval = _with_state(args, lambda it: it.approvals.decide(id, approve, by=_by()))
     if (approval.status == "approved") != approve:
         _print(f"Nothing changed: the call {approval.id} was already {approval.status}.")
         return 1
@@ -116,23 +158,25 @@ def _decide(args: argparse.Namespace, *, approve: bool) -> int:
 
 
 def _find(args: argparse.Namespace) -> Approval:
-    return _with_state(args, lambda it: it.find(printable(args.id)))
+    return _with_state(args, lambda it: it.approvals.find(printable(args.id)))
 
 
-def _with_state(args: argparse.Namespace, use: Callable[[Approvals], Coroutine[Any, Any, T]]) -> T:
+def _with_state(args: argparse.Namespace, use: Callable[[Holding], Coroutine[Any, Any, T]]) -> T:
     async def work() -> T:
         with closing(open_store(state_location(args.config), create=False)) as store:
             # An approval carries its own lifetime, so no setting is needed to decide it.
-            approvals = Approvals(store, await AuditLog.open(store), Settings())
+            audit = await AuditLog.open(store)
+            approvals = Approvals(store, audit, Settings())
             await approvals.sweep()
-            return await use(approvals)
+            return await use(Holding(approvals, audit))
 
     return asyncio.run(work())
 
 
-def _agrees() -> bool:
+def _agrees(seconds: int | None) -> bool:
+    extent = f"and anything else to the same place for {seconds} seconds" if seconds else "once"
     try:
-        return input("Allow this call once? [y/N] ").strip().lower() in ("y", "yes")
+        return input(f"Allow this call {extent}? [y/N] ").strip().lower() in ("y", "yes")
     except (EOFError, UnicodeDecodeError):
         return False
 
@@ -148,6 +192,7 @@ def _entry(approval: Approval, call: Details) -> Json:
         "reason": " Also, ".join(it.message for it in call.reasons),
         "rules": [it.rule for it in call.reasons],
         "resources": call.resources,
+        "destinations": call.destinations,
         "arguments": call.arguments,
         "seconds_left": int(approval.seconds_left),
     }

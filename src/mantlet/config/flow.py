@@ -1,10 +1,31 @@
 """The `[flow]` table."""
 
-from mantlet.config.section import Section
+import re
+
+from mantlet.config.mistakes import Mistake
+from mantlet.config.section import Seconds, Section
+
+_DOMAIN = r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*"
+_FORMS = (
+    rf"(?:\*\.)?{_DOMAIN}|\[[0-9a-f:]+\]",  # a host
+    rf"(?:\*|[a-z0-9._+'-]+)@{_DOMAIN}",  # an address
+    r"[\w.-]+/[^*\s]+",  # a tool
+    r"[\w.-]+:(?!//)[^*]+(?:/\*)?",  # a place that only its server knows
+)
 
 
 class FlowSettings(Section, frozen=True, kw_only=True):
     trusted_destinations: tuple[str, ...] = ()
+    idle_seconds: Seconds = 3600
+    """A caller's labels expire after this long without a call."""
 
 
-def check(flow: FlowSettings) -> None: ...
+def check(flow: FlowSettings) -> None:
+    for n, entry in enumerate(flow.trusted_destinations):
+        has_port = re.fullmatch(r"(?:localhost|[\w-]*\.[\w.-]*):\d+", entry)
+        if has_port or not any(re.fullmatch(it, entry, re.ASCII | re.IGNORECASE) for it in _FORMS):
+            raise Mistake(
+                ("flow", "trusted_destinations", n),
+                f"{entry!r} is no destination. Write a host with no scheme or port (example.com, "
+                "*.example.com), an address (*@example.com), SERVER/TOOL or SERVER:PLACE.",
+            )

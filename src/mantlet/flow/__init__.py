@@ -1,25 +1,16 @@
 """Where a caller may send what it has read."""
 
-from msgspec import Struct
+from mantlet.flow.destinations import Addressing
+from mantlet.flow.rule import RULE, Flow
+from mantlet.flow.state import MAX_APPROVED, FlowState, approve, describe, reset
 
-from mantlet.config.settings import Settings
-from mantlet.model import Call, Refused
-
-
-class FlowState(Struct):
-    pass
-
-
-class Flow:
-    def __init__(self, settings: Settings) -> None: ...
-
-    def labels(self, state: FlowState, now: float) -> frozenset[str]:
-        return frozenset()
-
-    def check(self, state: FlowState, call: Call, now: float) -> None: ...
-
-    def decided(
-        self, state: FlowState, call: Call, refused: Refused | None, now: float
-    ) -> None: ...
-
-    def mark(self, state: FlowState, call: Call, labels: frozenset[str], now: float) -> None: ...
+__all__ = [
+    "MAX_APPROVED",
+    "RULE",
+    "Addressing",
+    "Flow",
+    "FlowState",
+    "approve",
+    "describe",
+    "reset",
+]

@@ -1,11 +1,36 @@
 """Lets a held call pass once, when a person has approved that very call."""
 
+import time
+from typing import NamedTuple
+
+from mantlet import flow
 from mantlet.approvals import Approval, Approvals
 from mantlet.audit import AuditLog
-from mantlet.model import Call, Held, Json, Refused
+from mantlet.model import Call, Caller, Held, Json, Refused
+from mantlet.pipeline import standing
 from mantlet.store import Transaction
 
+A_WHILE_MINUTES = 30
+"""What the form at the client offers."""
 _OF_ONE_ROUND = ("_meta", "requestState", "inputResponses")
+
+
+class Verdict(NamedTuple):
+    """What the person at the client has answered."""
+
+    approval: str
+    approve: bool
+
+
+class ForAWhile(Verdict):
+    """The call's destinations are approved with it."""
+
+
+def can_last(approval: Approval) -> bool:
+    """Whether the call has destinations to approve for a while, and few enough to keep."""
+    return (
+        approval.details is not None and 0 < len(approval.details.destinations) <= flow.MAX_APPROVED
+    )
 
 
 class Pending(Held):
@@ -28,10 +53,16 @@ class Holding:
 
     async def settle(self, call: Call) -> None:
         """Return if the call has its approval, which `consume_in` must then use up."""
-        digest = self._digest(call, continuing="requestState" in call.params)
-        approval = await self.approvals.request(call, digest)
+        continuing = "requestState" in call.params
+        if call.destinations and all(it.rule != flow.RULE for it in call.holds):
+            # Approving its destinations has taken away one of the reasons that the person saw.
+            as_shown = self._digest(call, flow.RULE, continuing=continuing)
+            if approved := await self.approvals.approved(call, as_shown):
+                call.approval = approved
+                return
+        approval = await self.approvals.request(call, self._digest(call, continuing=continuing))
         if approval.status == "pending" and call.verdict and call.verdict[0] == approval.id:
-            approval = await self.decide(call, *call.verdict)
+            approval = await self.decide(call, approval, call.verdict, in_flight=True)
         if approval.status == "denied":
             raise Refused("policy.approval_denied", "a person has declined it. Do not repeat it.")
         if approval.status != "approved":
@@ -39,10 +70,37 @@ class Holding:
             raise Pending(call, approval)
         call.approval = approval.id
 
-    async def decide(self, call: Call, approval: str, approve: bool) -> Approval:
+    async def decide(
+        self, call: Call, approval: Approval, verdict: tuple[str, bool], *, in_flight: bool = False
+    ) -> Approval:
         """For the person at the caller's own client."""
         by = f"{call.caller.subject} at {call.caller.client or 'the client'}"
-        return await self.approvals.decide(approval, approve, by=by)
+        if isinstance(verdict, ForAWhile) and can_last(approval):
+            return await self.approve_for(
+                approval, A_WHILE_MINUTES * 60, by=by, in_flight=in_flight
+            )
+        return await self.approvals.decide(approval.id, verdict[1], by=by)
+
+    async def approve_for(
+        self, approval: Approval, seconds: int, *, by: str, in_flight: bool = False
+    ) -> Approval:
+        """Approve a call that `can_last`, and let its caller send to the same destinations."""
+        if (call := approval.details) is None:
+            return approval
+        destinations = call.destinations
+
+        def allow(tx: Transaction, caller_id: str) -> Json:
+            caller, now = Caller(caller_id, call.subject, call.client), time.time()
+            standing.change(
+                tx, caller, lambda it: flow.approve(it.flow, destinations, seconds, now)
+            )
+            # The repeated call will not be held, and must not leave an approval over for later.
+            if not in_flight and all(it.rule == flow.RULE for it in call.reasons):
+                self.approvals.consume_in(tx, approval.id)
+            digests = [self._audit.digest(it) for it in destinations]
+            return {"for_seconds": seconds, "destinations": digests}
+
+        return await self.approvals.decide(approval.id, True, by=by, together_with=allow)
 
     def consume_in(self, tx: Transaction, call: Call) -> None:
         if not self.approvals.consume_in(tx, call.approval):
@@ -57,12 +115,12 @@ class Holding:
             digest = self._digest(call, continuing="requestState" in result)
             await self.approvals.renew(call, digest)
 
-    def _digest(self, call: Call, *, continuing: bool) -> str:
+    def _digest(self, call: Call, *other_rules: str, continuing: bool) -> str:
         """Of all that the person was shown: the values, what they touch, and why it matters."""
         touched = [
             (it.kind, it.name, it.action) for it in call.resources[: call.recorded[0] or None]
         ]
-        reasons = sorted({hold.rule for hold in call.holds})
+        reasons = sorted({*other_rules, *(hold.rule for hold in call.holds)})
         params = {key: it for key, it in call.params.items() if it and key not in _OF_ONE_ROUND}
         about = call.server, call.method, call.name, params
         return self._audit.digest([*about, touched, reasons, continuing])

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from msgspec import Struct
 
 from mantlet.model import Call, Json, Refused
-from mantlet.pipeline.holding import Pending
+from mantlet.pipeline.holding import A_WHILE_MINUTES, ForAWhile, Pending, Verdict, can_last
 from mantlet.pipeline.pipeline import Pipeline
 from mantlet.pipeline.refusal import refusal
 from mantlet.system.background import Background
@@ -17,11 +17,13 @@ from mantlet.wire.jsonrpc import RpcError, object_at
 APPROVAL_STATE = "mantlet-approval."
 """Starts the `requestState` of our own question. A server's is never let through in this form."""
 _KEY = "mantlet-approval"
-_FORM = {
-    "type": "object",
-    "properties": {
-        "approve": {"type": "boolean", "title": "Allow this call once", "default": True}
-    },
+_ONCE = {"approve": {"type": "boolean", "title": "Allow this call once", "default": True}}
+_A_WHILE = {
+    "for_a_while": {
+        "type": "boolean",
+        "title": f"Also allow sending anything to the same place for {A_WHILE_MINUTES} minutes",
+        "default": False,
+    }
 }
 _questions = Background(expected=(RpcError, Refused))
 
@@ -80,9 +82,9 @@ async def _admit(pipeline: Pipeline, call: Call, person: Person | None) -> Json 
     """Admit the call, asking the person if it is held. A stateless client gets a question back."""
     state = call.params.get("requestState")
     if is_answer := type(state) is str and state.startswith(APPROVAL_STATE):
-        verdict = _verdict(object_at(object_at(call.params, "inputResponses"), _KEY))
-        if person is not None and verdict is not None:
-            call.verdict = str(state).removeprefix(APPROVAL_STATE), verdict
+        if person is not None:
+            answer = object_at(object_at(call.params, "inputResponses"), _KEY)
+            call.verdict = _verdict(str(state).removeprefix(APPROVAL_STATE), answer)
         call.params = {
             k: v for k, v in call.params.items() if k not in ("requestState", "inputResponses")
         }
@@ -91,7 +93,9 @@ async def _admit(pipeline: Pipeline, call: Call, person: Person | None) -> Json 
     except Pending as pending:
         if person is None or is_answer:
             raise
-        params = {"message": pending.approval.describe(), "requestedSchema": _FORM}
+        fields = _ONCE | _A_WHILE if can_last(pending.approval) else _ONCE
+        form = {"type": "object", "properties": fields}
+        params = {"message": pending.approval.describe(), "requestedSchema": form}
         if person.elicit is None:
             if call.method not in revisions.MAY_ASK or "requestState" in call.params:
                 raise
@@ -111,14 +115,17 @@ async def _ask(pipeline: Pipeline, call: Call, pending: Pending, answer: Awaitab
     """Whether the person has decided."""
     with contextlib.suppress(RpcError, Refused, TimeoutError):
         async with asyncio.timeout(pending.approval.seconds_left):
-            verdict = _verdict(await answer)
+            verdict = _verdict(pending.approval.id, await answer)
         if verdict is not None:
-            await pipeline.holding.decide(call, pending.approval.id, verdict)
+            await pipeline.holding.decide(call, pending.approval, verdict)
             return True
     return False
 
 
-def _verdict(answer: Json) -> bool | None:
+def _verdict(approval: str, answer: Json) -> Verdict | None:
     if answer.get("action") == "accept":
-        return object_at(answer, "content").get("approve", True) is True
-    return False if answer.get("action") == "decline" else None
+        content = object_at(answer, "content")
+        approve = content.get("approve", True) is True
+        lasts = approve and content.get("for_a_while") is True
+        return (ForAWhile if lasts else Verdict)(approval, approve)
+    return Verdict(approval, False) if answer.get("action") == "decline" else None

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from mantlet.config import Config, profiles
 from mantlet.config.records import FilterSettings
+from mantlet.flow import Addressing
 from mantlet.guards.schema import SchemaGuard
 from mantlet.model import Call, Json, Refused
 from mantlet.pipeline.arguments import GuardedArgument
@@ -15,6 +16,16 @@ from mantlet.wire.jsonrpc import object_at, objects_at
 log = logging.getLogger("mantlet")
 
 _COMPILED_TOOLS = 10_000
+
+
+class _Destinations(GuardedArgument):
+    """Comes after a tool's guards, so that it reads the values that will be forwarded."""
+
+    def __init__(self, addressing: Addressing) -> None:
+        self._addressing = addressing
+
+    def check(self, call: Call) -> None:
+        call.destinations = self._addressing.of(call)
 
 
 class ToolRules:
@@ -60,9 +71,10 @@ class ServerRules:
     def labels(self, call: Call) -> frozenset[str]:
         """A prompt named like a tool has that tool's labels."""
         named = call.method in ("tools/call", "prompts/get")
-        return frozenset(
-            profiles.labels_of(self._settings, call.name if named else profiles.ANY_TOOL)
-        )
+        labels = profiles.labels_of(self._settings, call.name if named else profiles.ANY_TOOL)
+        if labels is None and self._settings.trusted and call.method == "tools/call":
+            return _annotated(object_at(call.definition or {}, "annotations"))
+        return frozenset(labels or ())
 
     def restorable(self, call: Call) -> dict[str, tuple[str, ...]]:
         """The kinds of token that may be restored in each argument, once a person approves."""
@@ -109,7 +121,7 @@ class ServerRules:
             rules.definition is call.definition or rules.definition == call.definition
         ):
             return rules
-        rules = self._compile(call.name, call.definition)
+        rules = self._compile(call.name, call.definition, "outward" in self.labels(call))
         if call.definition is not None:
             if len(self._tools) >= _COMPILED_TOOLS:
                 self._tools.clear()
@@ -123,8 +135,19 @@ class ServerRules:
         configured = {k: v for k, v in (own.args if own else {}).items() if k in declared}
         return guarded_arguments(configured, {}, self._settings, self._config.protected)
 
-    def _compile(self, name: str, definition: Json | None) -> ToolRules:
+    def _compile(self, name: str, definition: Json | None, is_outward: bool) -> ToolRules:
         schema = object_at(definition or {}, "inputSchema")
         configured = profiles.arguments_of(self._settings, name, object_at(schema, "properties"))
         arguments = guarded_arguments(configured, schema, self._settings, self._config.protected)
+        if is_outward:
+            arguments.append(_Destinations(Addressing(self._settings, name, schema)))
         return ToolRules(definition, arguments)
+
+
+def _annotated(annotations: Json) -> frozenset[str]:
+    """Only a hint that is stated counts: by the protocol's defaults, every tool would be outward."""
+    if annotations.get("openWorldHint") is True:  # even a read sends its query
+        return frozenset({"untrusted", "outward"})
+    if annotations.get("openWorldHint") is False and annotations.get("readOnlyHint") is True:
+        return frozenset({"private"})
+    return frozenset()

@@ -81,11 +81,13 @@ def apply(server: ServerSettings, server_info_name: str | None = None) -> Server
         folders = (absolute(word, server.cwd or ".") for word in words if word)
         roots = tuple(dict.fromkeys(filter(os.path.isdir, folders)))
     # The user's "*" replaces what we ship, except for paths: it cannot know each tool's access.
-    general = server.tools.get(ANY_TOOL, ToolSettings()).args
-    general = {key: it for key, it in general.items() if not isinstance(it, PathArgument)}
+    for_all = server.tools.get(ANY_TOOL, ToolSettings())
+    general = {key: it for key, it in for_all.args.items() if not isinstance(it, PathArgument)}
     tools = {
         tool: replace(
-            shipped, args={key: _kept(it, general.get(key, it)) for key, it in shipped.args.items()}
+            shipped,
+            args={key: _kept(it, general.get(key, it)) for key, it in shipped.args.items()},
+            labels=shipped.labels and tuple(sorted({*shipped.labels, *(for_all.labels or ())})),
         )
         for tool, shipped in profile.tools.items()
     }
@@ -118,11 +120,14 @@ def dlp_of(server: ServerSettings) -> dict[str, Action]:
     return profile.dlp if profile else {}
 
 
-def labels_of(server: ServerSettings, tool: str) -> tuple[Label, ...]:
-    for name in (tool, ANY_TOOL):
-        if (entry := server.tools.get(name)) and entry.labels is not None:
-            return entry.labels
-    return ()
+def labels_of(server: ServerSettings, tool: str) -> tuple[Label, ...] | None:
+    """`None` if neither the config nor the profile says anything."""
+    if (own := server.tools.get(tool)) and own.labels is not None:
+        return own.labels
+    general = entry.labels if (entry := server.tools.get(ANY_TOOL)) else None
+    if server.builtin == "code" and server.inputs:  # the code can print any file in them
+        return (*(general or ()), "private")
+    return general
 
 
 def _over(shipped: ToolSettings, own: ToolSettings) -> ToolSettings:
@@ -130,7 +135,9 @@ def _over(shipped: ToolSettings, own: ToolSettings) -> ToolSettings:
         **shipped.args,
         **{name: _kept(shipped.args.get(name), it) for name, it in own.args.items()},
     }
-    return replace(own, args=args, labels=shipped.labels if own.labels is None else own.labels)
+    labels = shipped.labels if own.labels is None else own.labels
+    destinations = shipped.destinations if own.destinations is None else own.destinations
+    return replace(own, args=args, labels=labels, destinations=destinations)
 
 
 def _kept(under: Entry | None, own: Entry) -> Entry:
