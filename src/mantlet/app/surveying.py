@@ -1,0 +1,104 @@
+"""Starts servers as the gateway would, only to read what they offer. It calls and pins nothing."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mantlet.app.links import link_to
+from mantlet.config import Config
+from mantlet.model import Json, Refused
+from mantlet.pipeline import opened
+from mantlet.relay.links import ServerFailure
+from mantlet.relay.slot import Live, Server, Slot
+from mantlet.wire import jsonrpc, revisions
+from mantlet.wire.jsonrpc import Notification, Request, Response, RpcError, objects_at
+
+_LISTS = {"tool": "tools/list", "prompt": "prompts/list"}
+_MAX_PAGES = 1000
+_MAX_ITEMS = 100_000
+
+
+class Offer(Struct, frozen=True):
+    server: str
+    kind: str
+    """One of "instructions", "tool" and "prompt"."""
+    definition: Json
+
+
+async def survey(config: Config) -> tuple[list[Offer], list[ServerFailure]]:
+    """What the servers offer, unfiltered, and why the others could not be read."""
+    unpinned = {name: replace(it, pin=False) for name, it in config.settings.servers.items()}
+    config = replace(config, settings=replace(config.settings, servers=unpinned, pins=None))
+    async with contextlib.AsyncExitStack() as stack:
+        pipeline, _ = await stack.enter_async_context(opened(config))
+        slots = []
+        for name, settings in unpinned.items():
+            server = Server(name, settings, await link_to(name, config, pipeline, stack))
+            stateless = bool(server.stateless)
+            slots.append(Slot(server, _NoClient(), stateless=stateless, private=True, owner=None))
+            stack.push_async_callback(slots[-1].close)
+        results = await asyncio.gather(*map(_offers, slots))
+    offers = [offer for it in results if isinstance(it, list) for offer in it]
+    return offers, [it for it in results if isinstance(it, ServerFailure)]
+
+
+async def _offers(slot: Slot) -> list[Offer] | ServerFailure:
+    name = slot.server.name
+    try:
+        live = await slot.open()
+        instructions = live.connection.greeting.get("instructions")
+        offers = [Offer(name, "instructions", {"description": instructions})]
+        offers = offers if instructions else []
+        for kind, method in _LISTS.items():
+            offers += [Offer(name, kind, it) for it in await _every_page(live, method)]
+    except ServerFailure as failure:
+        return failure
+    except Refused as refused:
+        return ServerFailure(name, f"gave no usable answer ({refused})")
+    return offers
+
+
+async def _every_page(live: Live, method: str) -> list[Json]:
+    """Unlike the gateway's catalog, this keeps a second item of one name, and one with none."""
+    capability, member, _ = revisions.LISTS[method]
+    items: list[Json] = []
+    params: Json = {}
+    for _page in range(_MAX_PAGES):
+        try:
+            page = await live.connection.request(method, params, live.server.timeout)
+        except (RpcError, ServerFailure) as error:
+            # A list that the server never declared is still asked for, but need not work.
+            absent = isinstance(error, RpcError) and error.code == jsonrpc.METHOD_NOT_FOUND
+            if not params and (absent or capability not in live.connection.capabilities):
+                return items
+            if isinstance(error, ServerFailure):
+                raise
+            cause = f"answered {method} with error {error.code}"
+            raise ServerFailure(live.server.name, cause) from None
+        items += objects_at(page, member)
+        if page.get("nextCursor") in (None, params.get("cursor")):
+            return items
+        if len(items) > _MAX_ITEMS:
+            break
+        params = {"cursor": page["nextCursor"]}
+    raise ServerFailure(
+        live.server.name,
+        f"answered {method} with more than {_MAX_PAGES} pages or {_MAX_ITEMS} items",
+    )
+
+
+class _NoClient:
+    """Takes what a server says when nobody is behind the connection."""
+
+    def greeted(self, slot: Slot, greeting: Json) -> None: ...
+
+    def noticed(self, slot: Slot, notification: Notification) -> None: ...
+
+    async def asked(self, slot: Slot, request: Request) -> Response:
+        if request.method != "roots/list":
+            raise RpcError.of(jsonrpc.METHOD_NOT_FOUND, "No client is connected.")
+        roots = [{"uri": Path(root).as_uri()} for root in slot.server.settings.roots]
+        return Response(None, {"roots": roots})

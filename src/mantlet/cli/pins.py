@@ -1,0 +1,237 @@
+"""Review what servers have changed. What waits here is withheld from clients until it is accepted.
+
+examples:
+  mantlet pins list -c mantlet.toml                 every pin, and its status
+  mantlet pins diff -c mantlet.toml                 what waits, and how it differs
+  mantlet pins accept mail/send -c mantlet.toml     show one change, and ask
+  mantlet pins export -c mantlet.toml > pins.json   the accepted pins, for a team to commit
+
+Without -c, they cover every config and wrapped command in the default state. `accept` exits with
+0 if all that it showed is now accepted, and with 1 if something is not.
+"""
+
+import argparse
+import asyncio
+import difflib
+import os
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from mantlet.audit import AuditLog
+from mantlet.cli.terminal import printable
+from mantlet.config import Config, state_location
+from mantlet.config.expansion import absolute
+from mantlet.config.settings import Settings
+from mantlet.identity.local import local_caller
+from mantlet.model import Json, SetupError
+from mantlet.pins import Entry, Pins, file, scope_of
+from mantlet.store import StoreError, open_store
+from mantlet.store.sqlite_file import NAME
+from mantlet.wire import strict
+
+T = TypeVar("T")
+
+_NOTHING_WAITS = "Nothing is waiting to be accepted."
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    listing = actions.add_parser("list", help="show every pin and its status")
+    listing.add_argument("--json", action="store_true", help="print one JSON array")
+    diff = actions.add_parser("diff", help="show how what waits differs from its pin")
+    accept = actions.add_parser("accept", help="show what waits, and pin it")
+    accept.add_argument("--all", action="store_true", help="all that waits, as with no NAME")
+    accept.add_argument("--yes", action="store_true", help="do not ask")
+    export = actions.add_parser("export", help="print the accepted pins, as a file to commit")
+    for action, function in ((listing, _list), (diff, _diff), (accept, _accept), (export, _export)):
+        action.set_defaults(action=function)
+        if action in (diff, accept):
+            action.add_argument(
+                "names", nargs="*", metavar="NAME", help="SERVER, SERVER/NAME or a tool's name"
+            )
+        action.add_argument("-c", "--config", metavar="FILE", help="only this config's pins")
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        status: int = args.action(args)
+    except StoreError as error:
+        raise SetupError(printable(str(error))) from None
+    sys.stdout.flush()
+    return status
+
+
+def _list(args: argparse.Namespace) -> int:
+    entries = _entries(args)
+    if args.json:  # JSON is UTF-8 whatever the locale says
+        listed = strict.dumps([_summary(entry) for entry in entries])
+        sys.stdout.buffer.write(printable(listed.decode()).encode() + b"\n")
+        return 0
+    for scope in dict.fromkeys(entry.scope for entry in entries):
+        _print(scope)
+        for entry in entries:
+            if entry.scope == scope:
+                _print(f"  {entry.status:<8} {entry.kind:<12} {_label(entry)}")
+    if not entries:
+        print("Nothing is pinned yet. A server is pinned when it is first used.", file=sys.stderr)
+    return 0
+
+
+def _diff(args: argparse.Namespace) -> int:
+    waiting = _waiting(args)
+    for entry in waiting:
+        _print(*_review(entry), "")
+    if not waiting:
+        print(_NOTHING_WAITS, file=sys.stderr)
+    return 0
+
+
+def _accept(args: argparse.Namespace) -> int:
+    if args.all and args.names:
+        raise SetupError("--all takes everything that waits. Give either --all or names.")
+    waiting = _waiting(args)
+    if not waiting:
+        _print(_NOTHING_WAITS)
+        return 0
+    if not (args.yes or (sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty())):
+        raise SetupError(
+            "there is no terminal to ask at. Read the changes with `mantlet pins diff`, and then "
+            "add --yes."
+        )
+    accepted = [_accept_one(args, entry) for entry in waiting]
+    return 0 if all(accepted) else 1
+
+
+def _accept_one(args: argparse.Namespace, entry: Entry) -> bool:
+    _print(*_review(entry))
+    # A long definition scrolls its heading off the screen, so the question repeats it.
+    _print(f"That is {_heading(entry)}; scanner findings: {len(entry.findings)}.")
+    if not (args.yes or _agrees()):
+        _print("Not accepted. It is still withheld.", "")
+        return False
+    by = f"{local_caller('').subject} at the command line"
+    try:
+        # `entry` is the very one that was shown, so a later change cannot ride on this answer.
+        _with_state(args, lambda pins: pins.accept(entry, by=by))
+    except SetupError as error:
+        _print(str(error), "")
+        return False
+    _print("Accepted.", "")
+    return True
+
+
+def _export(args: argparse.Namespace) -> int:
+    entries = [it for it in _entries(args) if it.kind != "command"]
+    servers: dict[str, list[file.Pin]] = {}
+    scopes: dict[str, str] = {}
+    for entry in entries:
+        # Pinned on first use and flagged since: in the file, it would pass for reviewed.
+        if entry.pinned is None or entry.status == "flagged":
+            continue
+        if scopes.setdefault(entry.server, entry.scope) != entry.scope:
+            raise SetupError(
+                f"several configs or commands have a server named {printable(entry.server)}. "
+                "Choose one with -c FILE."
+            )
+        servers.setdefault(entry.server, []).append((entry.kind, entry.name, entry.pinned))
+    if not servers:
+        raise SetupError("nothing is pinned yet. Use the servers through Mantlet once.")
+    sys.stdout.buffer.write(file.dumps(servers))
+    if waiting := sum(entry.status != "pinned" for entry in entries):
+        print(f"Left out, as not accepted: {waiting}. See `mantlet pins diff`.", file=sys.stderr)
+    return 0
+
+
+def _entries(args: argparse.Namespace) -> list[Entry]:
+    state, scope = state_location(args.config), None
+    if not Path(state, NAME).exists():
+        return []
+    if args.config is not None:
+        # The file's place decides the scope. Loading it would need the servers' variables.
+        path = absolute(os.path.expanduser(args.config), os.getcwd())
+        scope = scope_of(Config(settings=Settings(), file=path, state=state, protected=()))
+    return _with_state(args, lambda pins: pins.entries(scope))
+
+
+def _waiting(args: argparse.Namespace) -> list[Entry]:
+    entries = _entries(args)
+    waiting = [entry for entry in entries if entry.status != "pinned"]
+    chosen: list[Entry] = []
+    for name in args.names:
+        # A server chooses its tools' names, so they never outrank a server's name.
+        answers_to = next((it for it in _NAMES if any(it(e) == name for e in entries)), None)
+        if answers_to is None:
+            raise SetupError(
+                f"nothing is pinned or waiting as {printable(name)}. See `mantlet pins list`, "
+                "with the gateway's -c FILE."
+            )
+        found = [entry for entry in waiting if answers_to(entry) == name]
+        if len({entry.server for entry in found}) > 1:
+            choices = ", ".join(dict.fromkeys(map(_label, found)))
+            raise SetupError(printable(f"{name} waits on several servers. Choose from {choices}."))
+        chosen += [entry for entry in found if entry not in chosen]
+    return chosen if args.names else waiting
+
+
+def _label(entry: Entry) -> str:
+    return f"{entry.server}/{entry.name if entry.kind in ('tool', 'prompt') else entry.kind}"
+
+
+_NAMES: tuple[Callable[[Entry], str], ...] = (
+    lambda entry: entry.server,
+    _label,
+    lambda entry: f"{entry.server}__{entry.name}",
+    lambda entry: entry.name,
+)
+
+
+def _with_state(args: argparse.Namespace, use: Callable[[Pins], Coroutine[Any, Any, T]]) -> T:
+    async def work() -> T:
+        with closing(open_store(state_location(args.config), create=False)) as store:
+            return await use(Pins(store, await AuditLog.open(store)))
+
+    return asyncio.run(work())
+
+
+def _heading(entry: Entry) -> str:
+    return f"the {entry.status} {entry.kind} {_label(entry)}"
+
+
+def _review(entry: Entry) -> Iterator[str]:
+    yield f"{_label(entry)}: {entry.status} {entry.kind}, in {entry.scope}"
+    before, after = _lines(entry.pinned), _lines(entry.offered)
+    context = len(before) + len(after)
+    changes = list(difflib.unified_diff(before, after, "pinned", "offered", n=context, lineterm=""))
+    yield from changes or (f" {line}" for line in after)
+    for finding in entry.findings:
+        yield f"! {finding.rule}: {finding.message} {finding.detail}".rstrip()
+
+
+def _lines(definition: Json | None) -> list[str]:
+    """As JSON, in which a server's text can start no line of its own."""
+    if definition is None:
+        return []
+    return msgspec.json.format(strict.canonical(definition)).decode().split("\n")
+
+
+def _summary(entry: Entry) -> Json:
+    fields = ("scope", "server", "kind", "name", "status", "digest", "findings")
+    return {field: getattr(entry, field) for field in fields}
+
+
+def _agrees() -> bool:
+    try:
+        return input("Accept it? [y/N] ").strip().lower() in ("y", "yes")
+    except (EOFError, UnicodeDecodeError):
+        return False
+
+
+def _print(*lines: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines:
+        print(printable(line).encode(encoding, "backslashreplace").decode(encoding))

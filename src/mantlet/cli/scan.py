@@ -1,0 +1,193 @@
+"""Look for hidden instructions in tools, prompts and servers' instructions.
+
+examples:
+  mantlet scan tools.json               a saved list; starts nothing
+  mantlet scan tools.json --json
+  mantlet scan -c mantlet.toml          start the configured servers, and read what they offer
+  mantlet scan --sandbox -- uvx mcp-server-time
+
+FILE holds {"tools": [...]} or {"prompts": [...]}, a list of definitions, a JSON-RPC response, or
+one of those to a line. A live scan runs the server's code, but calls no tool and pins nothing.
+
+It exits with 0 if nothing is flagged, 1 if something is, and 2 if it could not read everything.
+"""
+
+import argparse
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from mantlet import config
+from mantlet.app.surveying import Offer, survey
+from mantlet.cli.lifecycle import run_until_stopped
+from mantlet.cli.terminal import printable
+from mantlet.config.text import read_text
+from mantlet.model import Json, Refused, SetupError
+from mantlet.scan import scan_definition
+from mantlet.wire import strict
+
+_MEMBERS = {"tools": "tool", "prompts": "prompt"}
+_SHAPE = 'Give it {"tools": [...]}, as a server answers tools/list.'
+
+
+class _Rest(argparse.Action):
+    """Tells `FILE --json` from `-- COMMAND`: argparse would drop the dashes that divide them."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, words: Any, _: Any = None
+    ) -> None:
+        if words[:1] == ["--"]:
+            args.command = words[1:]
+        elif words:
+            if args.file is not None:
+                parser.error("give one FILE, or put -- before a server's command")
+            args.file = words[0]
+            parser.parse_args(words[1:], args)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = (
+        "%(prog)s FILE [--json]\n"
+        "       %(prog)s -c FILE [--server N] [--json]\n"
+        "       %(prog)s [--sandbox] [--json] -- COMMAND..."
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON array of findings")
+    parser.add_argument("-c", "--config", metavar="FILE", help="scan the servers of this config")
+    parser.add_argument("--server", metavar="N", help="scan only this one of them")
+    parser.add_argument(
+        "--sandbox", action="store_true", help="confine COMMAND, as `mantlet run` would (Linux)"
+    )
+    parser.add_argument("rest", nargs=argparse.REMAINDER, action=_Rest, help=argparse.SUPPRESS)
+    parser.set_defaults(file=None, command=None)
+
+
+def run(args: argparse.Namespace) -> int:
+    if [args.file, args.config, args.command].count(None) != 2:
+        raise SetupError("say what to scan: exactly one of FILE, -c FILE and -- COMMAND.")
+    if args.server is not None and args.config is None:
+        raise SetupError("--server chooses among a config's servers. Add -c FILE.")
+    if args.sandbox and args.command is None:
+        raise SetupError("--sandbox confines a COMMAND. A config names its own sandboxes.")
+    offers, failures = (_saved(args.file), []) if args.file is not None else _live(args)
+    flagged = [found for found in _scanned(offers) if found]
+    findings = [finding for found in flagged for finding in found]
+    if args.json:  # JSON is UTF-8 whatever the locale says
+        sys.stdout.buffer.write(printable(strict.dumps(findings).decode()).encode() + b"\n")
+    else:
+        for line in _report(flagged, len(offers)):
+            encoding = sys.stdout.encoding or "utf-8"
+            print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
+    sys.stdout.flush()
+    if failures:
+        raise SetupError(printable(f"the scan is incomplete. {' '.join(failures)}"))
+    return 1 if findings else 0
+
+
+def _live(args: argparse.Namespace) -> tuple[list[Offer], list[str]]:
+    if args.config is not None:
+        loaded = config.load(args.config, args.server)
+    else:
+        loaded = config.for_command(args.command, sandbox=args.sandbox)
+    results = []
+
+    async def work() -> None:
+        results.append(await survey(loaded))
+
+    run_until_stopped(work())
+    if not results:  # a signal ended it, which must not pass for a clean scan
+        raise KeyboardInterrupt
+    offers, failures = results[0]
+    return offers, [str(failure) for failure in failures]
+
+
+def _saved(file: str) -> list[Offer]:
+    text = read_text(file)
+    try:
+        return [offer for value in _values(text) for offer in _offers_in(value)]
+    except ValueError as error:
+        raise SetupError(printable(f"{file}: {error}. {_SHAPE}")) from None
+
+
+def _values(text: str) -> list[Any]:
+    try:
+        return [strict.loads(text.encode())]
+    except Refused as refused:
+        whole = refused
+    values = []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            values += [strict.loads(line.encode())] if line.strip() else []
+        except Refused as refused:
+            # Only a file whose first line stands alone was meant as JSON Lines.
+            raise ValueError(
+                f"line {number}: {_cause(refused)}" if values else _cause(whole)
+            ) from None
+    if not values:
+        raise ValueError("it is empty")
+    return values
+
+
+def _cause(refused: Refused) -> str:
+    return refused.message.partition(". Send")[0].removeprefix("the message is ").rstrip(".")
+
+
+def _offers_in(value: Any) -> list[Offer]:
+    if type(value) is list:
+        return [_offer("tool", item) for item in value]
+    if type(value) is not dict:
+        raise ValueError("it holds neither an object nor a list")
+    if "jsonrpc" in value and type(value.get("result")) is dict:
+        value = value["result"]
+    offers = []
+    for member, kind in _MEMBERS.items():
+        if type(items := value.get(member, [])) is not list:
+            raise ValueError(f'"{member}" is not a list')
+        offers += [_offer(kind, item) for item in items]
+    # A definition is scanned whole even if it has a member that a list's wrapper would have.
+    if "name" in value:
+        offers.append(_offer("tool", value))
+    elif "instructions" in value:
+        offers.append(Offer("", "instructions", {"description": value["instructions"]}))
+    elif not value.keys() & _MEMBERS.keys():
+        raise ValueError("it holds no tools or prompts")
+    return offers
+
+
+def _offer(kind: str, definition: Any) -> Offer:
+    if type(definition) is not dict or type(definition.get("name")) is not str:
+        raise ValueError(f'a {kind} is not an object with a "name"')
+    server = definition.get("server")
+    return Offer(server if type(server) is str else "", kind, definition)
+
+
+def _scanned(offers: list[Offer]) -> Iterator[list[Json]]:
+    """Each offer's findings."""
+    tools: defaultdict[str, set[str]] = defaultdict(set)
+    for offer in offers:
+        tools[offer.server].update([_name(offer)] if offer.kind == "tool" else [])
+    everything = set(tools).union(*tools.values()) - {""}
+    others = {server: frozenset(everything - own - {server}) for server, own in tools.items()}
+    for offer in offers:
+        about = {"kind": offer.kind, "server": offer.server or None}
+        yield [
+            {"tool": _name(offer), "rule": it.rule, "message": it.message, "detail": it.detail}
+            | about
+            for it in scan_definition(offer.definition, others=others[offer.server])
+        ]
+
+
+def _name(offer: Offer) -> str:
+    return str(offer.definition.get("name", ""))
+
+
+def _report(flagged: list[list[Json]], total: int) -> Iterator[str]:
+    for found in flagged:
+        label = "/".join(filter(None, (found[0]["server"], found[0]["tool"])))
+        yield f"{found[0]['kind']} {label}".rstrip()
+        for finding in found:
+            yield f"  {finding['rule']}: {finding['message']}"
+            if finding["detail"]:
+                yield f"    {finding['detail']}"
+        yield ""
+    yield f"{len(flagged)} of {total} definitions flagged."
