@@ -63,7 +63,7 @@ def test_a_forbid_wins_even_when_approved_and_only_the_operator_learns_which():
     "text",
     [
         "permit (principal, action, resource) when { context.approved };",
-        "permit (principal, action, resource) when { context == { approved: true } };",
+        "permit (principal, action, resource) when { { yes: context.approved } == { yes: true } };",
         ALL + "forbid (principal, action, resource) unless { context.approved };",
     ],
 )

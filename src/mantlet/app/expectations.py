@@ -46,7 +46,15 @@ async def _decide(
 ) -> Explanation | Touched:
     if isinstance(asked, Resource):
         attributes = test.attributes if asked.kind == "record" else None
-        return judge(policy, test.caller, asked, attributes, approved=test.approved)
+        return judge(
+            policy,
+            test.caller,
+            asked,
+            attributes,
+            approved=test.approved,
+            labels=test.labels,
+            signals=test.signals,
+        )
     # The guards alone show which records the call touches, before any could be looked up.
     probe = replace(asked, resources=[], attributes={})
     await trial(replace(config, settings=replace(config.settings, policy=None, records={})), probe)

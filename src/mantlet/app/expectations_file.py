@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
-from mantlet.app.explaining import METHODS, described
+from mantlet.app.explaining import METHODS, CallerLabel, described
 from mantlet.config.mistakes import Key, Mistake, unknown
 from mantlet.config.section import Section
 from mantlet.config.settings import Settings
@@ -42,6 +42,8 @@ class Expectation(Section, frozen=True, kw_only=True):
     scopes: frozenset[str] = frozenset()
     client: str = ""
     approved: bool = False
+    labels: frozenset[CallerLabel] = frozenset()
+    signals: frozenset[str] = frozenset()
 
     tool: str | None = None
     prompt: str | None = None
@@ -95,7 +97,9 @@ def question(test: Expectation, key: Key, settings: Settings, folder: str) -> Ca
         for record, attributes in test.records.items():
             here = (*key, "records", record)
             _check_record(record, attributes, settings, here, here)
-        return described(test.caller, kind, name, _as_json(test.args, (*key, "args")))
+        call = described(test.caller, kind, name, _as_json(test.args, (*key, "args")))
+        call.labels, call.signals = test.labels, test.signals
+        return call
 
     action = test.action or _ACTIONS[kind][0]
     if action not in _ACTIONS[kind]:

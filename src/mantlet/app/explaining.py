@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from mantlet.policy import Policy
 
 METHODS = {"tool": "tools/call", "prompt": "prompts/get", "resource": "resources/read"}
+CallerLabel = Literal["untrusted", "private"]
 
 
 class Rule(Struct, frozen=True):
@@ -52,6 +53,8 @@ class Explanation(Struct, kw_only=True):
     method: str
     name: str
     mode: str = "enforce"
+    labels: list[str] = []
+    signals: list[str] = []
     outcome: Outcome
     status: str | None = None
     rule: str | None = None
@@ -102,6 +105,8 @@ async def explain(
         server=call.server,
         method=call.method,
         name=call.name,
+        labels=sorted(call.labels),
+        signals=sorted(call.signals),
         outcome="allow" if refused is None else outcome_of(refused),
         resources=[Touched(it.kind, it.name, it.action) for it in dict.fromkeys(call.resources)],
     )
@@ -119,7 +124,14 @@ async def explain(
         Touched(it.kind, it.name, it.action)
         if it.kind == "record" and it.name not in call.attributes  # it was never looked up
         else judge(
-            policy, caller, it, call.attributes.get(it.name), approved=approved, shallow=passed
+            policy,
+            caller,
+            it,
+            call.attributes.get(it.name),
+            approved=approved,
+            shallow=passed,
+            labels=call.labels,
+            signals=call.signals,
         )
         for it in dict.fromkeys([subject_of(call), *call.resources])
         if it is not None
@@ -136,11 +148,19 @@ def judge(
     attributes: Json | None,
     *,
     approved: bool,
+    labels: frozenset[str],
+    signals: frozenset[str],
     shallow: bool = False,
 ) -> Touched:
     """The policy's verdict on one resource."""
     verdict = policy.verdict(
-        caller, resource, attributes=attributes, approved=approved, shallow=shallow
+        caller,
+        resource,
+        attributes=attributes,
+        approved=approved,
+        shallow=shallow,
+        labels=labels,
+        signals=signals,
     )
     return Touched(
         resource.kind,

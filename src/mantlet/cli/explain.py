@@ -14,8 +14,16 @@ import argparse
 import asyncio
 import sys
 from collections.abc import Iterator
+from typing import get_args
 
-from mantlet.app.explaining import METHODS, Explanation, PolicyState, described, explain
+from mantlet.app.explaining import (
+    METHODS,
+    CallerLabel,
+    Explanation,
+    PolicyState,
+    described,
+    explain,
+)
 from mantlet.app.explaining_config import load_unstarted
 from mantlet.app.explaining_past import explain_past
 from mantlet.cli.terminal import printable
@@ -23,7 +31,7 @@ from mantlet.identity.local import local_caller
 from mantlet.model import Caller, Json, Refused, SetupError
 from mantlet.wire import strict
 
-_ABOUT_A_CALL = ("args", "user", "team", "scope", "client", "approved")
+_ABOUT_A_CALL = ("args", "user", "team", "scope", "client", "approved", "label", "signal")
 _SINCE = {
     None: "",
     "unchanged": ", unchanged since",
@@ -48,6 +56,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     call.add_argument("--scope", metavar="S", action="append", help="a scope; may be repeated")
     call.add_argument("--client", metavar="C", help="the name that the client gives itself")
     call.add_argument("--approved", action="store_true", help="as if a person had approved it")
+    call.add_argument(
+        "--label",
+        action="append",
+        choices=get_args(CallerLabel),
+        help="as if the caller had read such content; may be repeated",
+    )
+    call.add_argument(
+        "--signal",
+        metavar="S",
+        action="append",
+        help="as if it had shown this anomaly; may be repeated",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -80,11 +100,12 @@ def _described(args: argparse.Namespace, kind: str) -> Explanation:
     user = local_caller(client).subject if args.user is None else args.user
     teams, scopes = frozenset(args.team or ()), frozenset(args.scope or ())
     try:
-        "".join((target, user, client, *teams, *scopes)).encode()
+        "".join((target, user, client, *teams, *scopes, *(args.signal or ()))).encode()
     except UnicodeEncodeError:
         raise SetupError("a name on the command line is not valid UTF-8. Retype it.") from None
     caller = Caller(f"explain:{user}", user, client, teams, scopes)
     call = described(caller, kind, target, _arguments(args.args))
+    call.labels, call.signals = frozenset(args.label or ()), frozenset(args.signal or ())
 
     config, unset = load_unstarted(args.config, server)
     settings, policy = config.settings, None
@@ -127,6 +148,8 @@ def _rows(told: Explanation) -> Iterator[tuple[str, str | None]]:
     yield "id", told.id
     yield "time", told.time
     yield "caller", _caller(told.caller)
+    yield "labels", ", ".join(told.labels)
+    yield "signals", ", ".join(told.signals)
     yield "call", f"{told.method} {told.server}/{told.name}".removesuffix("/")
     for n, it in enumerate(told.resources):
         verdict = f"{it.outcome or '-':7}" if told.id is None and told.policy else ""

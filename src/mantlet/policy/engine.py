@@ -57,6 +57,10 @@ class Policy:
         self._rules = rules.parse(text, file, records)
         self._questions = Questions(self._rules, dict(records))
         self._evaluator = Evaluator(self._rules)
+        best_case = self._rules.best_case
+        self._at_best = (
+            None if best_case is None else Evaluator(replace(self._rules, parsed=best_case))
+        )
 
     @classmethod
     def load(
@@ -79,7 +83,8 @@ class Policy:
         `shallow` vouches that the call only lists the folders that it reads, or has each file in
         them judged. Otherwise a folder stands for all that it may hold.
         """
-        asker, subject = Asker.of(call.caller, approved), subject_of(call)
+        asker = Asker.of(call.caller, approved, call.labels, call.signals)
+        subject = subject_of(call)
         permits = dict.fromkeys(call.permits)
         held = None
         for resource in [subject, *call.resources] if subject else call.resources:
@@ -102,13 +107,29 @@ class Policy:
         attributes: Json | None = None,
         approved: bool = False,
         shallow: bool = False,
+        labels: frozenset[str] = frozenset(),
+        signals: frozenset[str] = frozenset(),
     ) -> Verdict:
         """The decision on one resource. A record without `attributes` does not exist."""
-        return self._verdict(Asker.of(caller, approved), resource, attributes, shallow)
+        asker = Asker.of(caller, approved, labels, signals)
+        return self._verdict(asker, resource, attributes, shallow)
 
     def could_see(self, caller: Caller, server: str, kind: Offer, name: str) -> bool:
-        """Whether a list shows it: the caller may use it, with approval or without."""
-        return self.verdict(caller, offered(server, kind, name)).outcome != "deny"
+        """Whether a list shows it: some context could let the caller use it.
+
+        If not, `authorize` refuses it whatever the approval, labels and signals.
+        """
+        resource = offered(server, kind, name)
+        if self._at_best is None:
+            return self.verdict(caller, resource).outcome != "deny"
+        for approved in (False, True):
+            answer, _ = self._answer(
+                Asker.of(caller, approved), resource, None, False, self._at_best
+            )
+            # A rule that fails here may not be reached in the context of a real call.
+            if answer.effect == "permitted" or (answer.effect == "error" and answer.rules):
+                return True
+        return False
 
     def could_call(self, caller: Caller, server: str, tool: str) -> bool:
         return self.could_see(caller, server, "tool", tool)
@@ -127,13 +148,19 @@ class Policy:
         return self._conclude("deny", answer, _finding(answer.effect, resource, detail, within))
 
     def _answer(
-        self, asker: Asker, resource: Resource, attributes: Json | None, shallow: bool
+        self,
+        asker: Asker,
+        resource: Resource,
+        attributes: Json | None,
+        shallow: bool,
+        evaluator: Evaluator | None = None,
     ) -> tuple[Answer, bool]:
         """The first answer that denies, and whether it is about something inside the resource."""
+        ask = (evaluator or self._evaluator).ask
         permits: tuple[str, ...] = ()
         try:
             for it in self._questions.about(resource, attributes, shallow):
-                answer = self._evaluator.ask(asker, resource.action, it.entity, it.family)
+                answer = ask(asker, resource.action, it.entity, it.family)
                 if answer.effect == "permitted":
                     permits += answer.rules
                 elif it.needs_permit or answer.effect != "not_permitted":

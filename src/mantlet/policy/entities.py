@@ -29,10 +29,19 @@ class Asker(Struct, frozen=True, cache_hash=True):
     teams: frozenset[str]
     scopes: frozenset[str]
     approved: bool
+    labels: frozenset[str]
+    signals: frozenset[str]
 
     @classmethod
-    def of(cls, caller: Caller, approved: bool) -> "Asker":
-        return cls(caller.subject, caller.client, caller.teams, caller.scopes, approved)
+    def of(
+        cls,
+        caller: Caller,
+        approved: bool,
+        labels: frozenset[str] = frozenset(),
+        signals: frozenset[str] = frozenset(),
+    ) -> "Asker":
+        who = caller.subject, caller.client, caller.teams, caller.scopes
+        return cls(*who, approved, labels, signals)
 
     def principal(self) -> Json:
         return {
@@ -42,7 +51,11 @@ class Asker(Struct, frozen=True, cache_hash=True):
         }
 
     def context(self) -> Json:
-        return {"approved": self.approved}
+        return {
+            "approved": self.approved,
+            "labels": sorted(self.labels),
+            "signals": sorted(self.signals),
+        }
 
 
 class Entity(NamedTuple):

@@ -11,7 +11,7 @@ from msgspec import Struct
 from mantlet.config.records import RecordSettings
 from mantlet.config.text import printable
 from mantlet.model import Json, SetupError
-from mantlet.policy import entities, schema
+from mantlet.policy import entities, history, schema
 from mantlet.policy.names import Pattern, nodes, patterns_in
 
 _STRING_OR_COMMENT = r'"(?:\\.|[^"\\])*"|//[^\n]*'
@@ -22,7 +22,8 @@ _REMEDIES = (
     (
         "attribute",
         "A User has scopes and client, a resource has name, a record has the attributes in its "
-        "[records] table, and the context has approved. Use `is` to say which type a rule is for.",
+        "[records] table, and the context has approved, labels and signals. Use `is` to say which "
+        "type a rule is for.",
     ),
     (
         "entity type",
@@ -50,6 +51,8 @@ class Rules(Struct, frozen=True):
     patterns: tuple[Pattern, ...] | None
     """All that the rules compare a name with, or None if they also use it in another way."""
     reads_context: bool
+    best_case: cedarpy.PolicySet | None
+    """The rules as the most favourable labels and signals leave them, if they read either."""
 
     def quoted_in(self, message: str) -> tuple[str, ...]:
         """The rules that one of Cedar's messages is about."""
@@ -126,6 +129,7 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
         # Cedar's JSON reader takes less nesting than its parser, so it is used only if need be.
         if written != [node["id"] for node in spelt]:
             parsed = compiled(trees)
+        best_case = compiled(history.best_case(trees)) if history.is_read_in(trees) else None
     except ValueError as error:
         problem = f"a rule is nested too deeply ({error}). Split it, or use a set."
         raise _mistake(file, 1, problem) from None
@@ -137,6 +141,7 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
         entities=frozenset((node["type"], node["id"]) for node in spelt),
         patterns=patterns_in(trees),
         reads_context=any(node.get("Var") == "context" for node in nodes(trees)),
+        best_case=best_case,
     )
 
 
