@@ -12,6 +12,7 @@ from harness.programs import ECHO, MANTLET, SERVERS, peer, version
 from harness.timing import interleave, latency_table, machine, percentile
 
 WARM_UP = 100
+LIMITS = "limits = { calls_per_minute = 1_000_000, identical_calls = 1_000_000 }"
 POLICY = """
 permit (principal, action == Action::"call", resource in Server::"echo");
 permit (principal in Team::"sales", action == Action::"call", resource == Tool::"db/query");
@@ -22,9 +23,9 @@ forbid (principal, action == Action::"call", resource == Tool::"echo/delete");
 
 
 def write_config(folder, policy=None):
-    """Nothing is switched off: every setting but these is the default."""
+    """Nothing is switched off: limits are raised but still counted, and the rest is the default."""
     folder.mkdir()
-    lines = ['state = "state"', "[servers.echo]", f"command = {json.dumps(ECHO)}"]
+    lines = ['state = "state"', LIMITS, "[servers.echo]", f"command = {json.dumps(ECHO)}"]
     if policy:
         (folder / "policy.cedar").write_text(policy)
         lines.insert(0, 'policy = "policy.cedar"')

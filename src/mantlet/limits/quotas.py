@@ -1,0 +1,77 @@
+"""Which limits hold for which call, worked out once from the config."""
+
+from msgspec import Struct
+
+from mantlet.config.limits import Limits, ToolLimits
+from mantlet.config.settings import Settings
+from mantlet.model import Call, Refused
+
+RATE, TOOL_RATE = "limit.rate", "limit.tool_rate"
+_ANY_TOOL = "*"
+
+# By key in the config: the rule for a caller, the rule for a tool, and what is counted.
+_KINDS = {
+    "calls_per_minute": (RATE, TOOL_RATE, "calls a minute"),
+    "bytes_per_minute": ("limit.bytes", "limit.tool_bytes", "bytes of results a minute"),
+    "concurrent_calls": ("limit.concurrency", "limit.tool_concurrency", "calls at once"),
+}
+
+
+class Quota(Struct, frozen=True):
+    key: str
+    """Its place in the config, which also names what is counted against it."""
+    limit: int
+    rule: str
+    words: str
+
+    def refusal(self, when: str) -> Refused:
+        message = f"you have reached the limit of {self.words}. Retry {when}."
+        return Refused(self.rule, message, f"set by {self.key}")
+
+
+class Plan(Struct, frozen=True):
+    """All the limits on one call."""
+
+    calls: tuple[Quota, ...]
+    bytes: tuple[Quota, ...]
+    at_once: tuple[Quota, ...]
+    identical: int
+
+
+class Plans:
+    """Only what the config names has a quota, so no caller can make its own record grow."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._general = _narrowed(Plan((), (), (), 0), settings.limits, "limits", "")
+        self._tools: dict[tuple[str, str], Plan] = {}
+        for name, server in settings.servers.items():
+            # "*" comes first, since the plans of the others build on it.
+            for tool in sorted(server.tools, key=_ANY_TOOL.__ne__):
+                if (limits := server.tools[tool].limits) is not None:
+                    under = self._tools.get((name, _ANY_TOOL), self._general)
+                    scope = " for this server" if tool == _ANY_TOOL else " for this tool"
+                    table = f"servers.{name}.tools.{tool}.limits"
+                    self._tools[name, tool] = _narrowed(under, limits, table, scope)
+
+    def of(self, call: Call) -> Plan:
+        tools = self._tools
+        if not tools or call.method != "tools/call":
+            return self._general
+        own = tools.get((call.server, call.name))
+        return own or tools.get((call.server, _ANY_TOOL), self._general)
+
+
+def _narrowed(under: Plan, limits: Limits | ToolLimits, table: str, scope: str) -> Plan:
+    def quota(key: str) -> tuple[Quota, ...]:
+        if (limit := getattr(limits, key)) is None:
+            return ()
+        general, own, unit = _KINDS[key]
+        words = f"{limit} {unit}{scope}"
+        return (Quota(f"{table}.{key}", limit, own if scope else general, words),)
+
+    return Plan(
+        under.calls + quota("calls_per_minute"),
+        under.bytes + quota("bytes_per_minute"),
+        under.at_once + quota("concurrent_calls"),
+        limits.identical_calls or under.identical,
+    )
