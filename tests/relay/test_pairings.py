@@ -17,7 +17,7 @@ TASKS = {"elicitation": {}, "extensions": {PREFIX + "tasks": {}}}
 def pair(request, tmp_path_factory):
     ours, theirs = request.param
     folder = tmp_path_factory.mktemp("pair")
-    server = scripted(theirs, "--page", 5, "--journal", folder / "journal")
+    server = scripted(theirs, "--page", 5, "--journal", folder / "journal", pin=False)
     with StdioClient(["-c", write_config(folder, {"one": server})], ours) as client:
         client.greeting = client.open()
         client.server_is_stateless = theirs == "stateless"

@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from mantlet.config import load
+from mantlet.config import Config, load
 from mantlet.model import SetupError
 from mantlet.pipeline import Pipeline, opened
 
@@ -31,7 +32,7 @@ class Runtime:
     """
 
     def __init__(self, file: str | os.PathLike[str], name: str | None, own_name: str) -> None:
-        self._config = load(file, name)
+        self._config = _without_pins(load(file, name))
         self._own_name = own_name
         self.settings = self._config.settings
         if len(self.settings.servers) > 1:
@@ -86,3 +87,9 @@ class Runtime:
                 yield Parts(pipeline, authenticator)
             finally:
                 await authenticator.close()
+
+
+def _without_pins(config: Config) -> Config:
+    """The definitions are the very program's that we run in."""
+    servers = {name: replace(it, pin=False) for name, it in config.settings.servers.items()}
+    return replace(config, settings=replace(config.settings, servers=servers))

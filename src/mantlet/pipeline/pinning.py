@@ -1,24 +1,202 @@
-"""Withholds what a server has changed, until a person has accepted it."""
+"""Withholds what a server has changed, until a person has accepted it. Report mode does too."""
 
+import asyncio
+import logging
+import os
+import shlex
 from collections.abc import Callable
-from typing import Self
+from functools import partial
+from typing import Self, cast
 
 from mantlet.audit import AuditLog
 from mantlet.config import Config
-from mantlet.model import Call, Json
-from mantlet.store import Store
+from mantlet.model import Call, Json, Refused
+from mantlet.pins import Entry, Kind, Pins, rows, scope_of, shadowing
+from mantlet.pins.launch import launches
+from mantlet.pins.review import Offer, Reviewer
+from mantlet.pins.rows import Shelf
+from mantlet.store import Store, StoreError
+from mantlet.system.background import Background
+from mantlet.wire import revisions
+from mantlet.wire.jsonrpc import objects_at
+from mantlet.wire.strict import canonical
+
+log = logging.getLogger("mantlet")
+
+_LISTS: dict[str, Kind] = {"tools/list": "tool", "prompts/list": "prompt"}
+_USES: dict[str, Kind] = {
+    "tools/call": "tool",
+    "prompts/get": "prompt",
+    "completion/complete": "prompt",
+}
+_GREETINGS = ("initialize", "server/discover")
+# A refusal reaches the model, so it repeats nothing that the server wrote.
+_REASONS = {
+    "pin.changed": "has changed since it was pinned",
+    "pin.new": "has appeared since its server was first used",
+    "pin.flagged": "was flagged by the scanner",
+    shadowing.RULE: "has a name that passes for another server's",
+}
+_EVERY_SECONDS = 0.5
 
 
 class Pinning:
+    def __init__(self, config: Config, store: Store, audit: AuditLog) -> None:
+        servers = config.settings.servers
+        self._servers = [name for name, it in servers.items() if it.pin and not it.builtin]
+        self._store = store
+        self._scope = scope_of(config) if self._servers else ""
+        self._launches = launches(config, audit.digest) if self._servers else {}
+        self._reviewer = Reviewer(store, audit, self._launches)
+        option = f" -c {shlex.quote(config.file)}" if config.file else ""
+        self._remedy = f"A person can review and accept it: `mantlet pins diff{option}`"
+        self._relaunched: set[str] = set()
+        """The servers whose launch command has changed."""
+        self._passed: dict[tuple[str, Kind, str], Json] = {}
+        """The very objects that were found to match their pins."""
+        self._baselines: set[Shelf] = set()
+        self._revision = 0
+        self._background = Background()
+
     @classmethod
     async def open(cls, config: Config, store: Store, audit: AuditLog) -> Self:
-        return cls()
+        self = cls(config, store, audit)
+        path = config.settings.pins
+        if self._servers and path and os.path.exists(path):
+            from mantlet.pins.file import read
 
-    async def check(self, call: Call) -> None: ...
+            for server, items in read(path).items():
+                if server in self._servers:
+                    given = cast("list[tuple[Kind, str, Json]]", items)
+                    await Pins(store, audit).seed(self._scope, server, given)
+        self._revision = await store.read(partial(rows.revision, scope=self._scope))
+        for server in self._servers:
+            if await self._review(server, "command", {"": self._launches[server]}, whole=True):
+                self._relaunched.add(server)
+        return self
+
+    async def check(self, call: Call) -> None:
+        server, definition = call.server, call.definition
+        # Greetings and lists go ahead and come back empty, so that a client stays connected.
+        is_emptied = call.method in _GREETINGS or call.method in revisions.LISTS
+        if server in self._relaunched and not is_emptied and await self._still_relaunched(server):
+            raise self._refusal("pin.changed", f"the launch command or URL of {server}")
+        kind = _USES.get(call.method)
+        if kind is None or definition is None or server not in self._servers:
+            return
+        key = server, kind, call.name
+        passed = self._passed.get(key)
+        if passed is definition:
+            return
+        if passed is not None and canonical(passed) == canonical(definition):
+            self._passed[key] = definition
+        elif withheld := await self._review(server, kind, {call.name: definition}, whole=False):
+            raise self._refusal(_rule(withheld[call.name]), f"this {kind}")
 
     async def listed(self, call: Call, message: Json) -> Json:
-        return message
+        """A result without the definitions and instructions that are withheld."""
+        server, method = call.server, call.method
+        if server not in self._servers:
+            return message
+        if method in _GREETINGS:
+            return await self._greeting(server, message)
+        if method not in revisions.LISTS:
+            return message
+        member, kind = revisions.LISTS[method][1], _LISTS.get(method)
+        relaunched = await self._still_relaunched(server)
+        if kind is None:
+            return {member: []} if relaunched else message
+        offered: dict[str, Json] = {}
+        for item in objects_at(message, member):
+            if type(item.get("name")) is str:
+                offered.setdefault(item["name"], item)
+        whole = call.params.get("cursor") is None and message.get("nextCursor") is None
+        if not whole and await self.is_first_use(server, method):
+            return {**message, member: []}  # the relay reads all pages, and then asks again
+        withheld = await self._review(server, kind, offered, whole=whole)
+        if relaunched:
+            return {member: []}
+        return {**message, member: [it for name, it in offered.items() if name not in withheld]}
 
-    def watch(self, changed: Callable[[], None]) -> None: ...
+    async def catalogued(self, server: str, method: str, definitions: list[Json]) -> None:
+        """The relay has read every page of a list."""
+        if server in self._servers and (kind := _LISTS.get(method)):
+            await self._review(server, kind, {it["name"]: it for it in definitions}, whole=True)
 
-    async def close(self) -> None: ...
+    async def is_first_use(self, server: str, method: str) -> bool:
+        """Whether this list is yet to be seen whole, and will then be trusted."""
+        kind = _LISTS.get(method)
+        if kind is None or server not in self._servers or server in self._relaunched:
+            return False
+        return not await self._has_baseline(Shelf(self._scope, server, kind))
+
+    def silences(self, server: str) -> bool:
+        """Whether nothing that the server says may reach a client."""
+        return server in self._relaunched
+
+    def watch(self, changed: Callable[[], None]) -> None:
+        if self._servers:
+            self._background.spawn(self._watch(changed))
+
+    async def close(self) -> None:
+        self._background.cancel()
+        await self._background.wait()
+
+    async def _greeting(self, server: str, greeting: Json) -> Json:
+        text = greeting.get("instructions")
+        offered = {"": {"description": text}} if text else {}
+        relaunched = await self._still_relaunched(server)
+        if await self._review(server, "instructions", offered, whole=True) or relaunched:
+            return {key: value for key, value in greeting.items() if key != "instructions"}
+        return greeting
+
+    async def _review(
+        self, server: str, kind: Kind, offered: dict[str, Json], *, whole: bool
+    ) -> dict[str, Entry]:
+        shelf, revision = Shelf(self._scope, server, kind), self._revision
+        if server in self._relaunched and not await self._has_baseline(shelf):
+            return {}  # its callers pass nothing on, and such a server must earn no trust
+        withheld = await self._reviewer.withheld(Offer(shelf, offered, whole))
+        for name, definition in offered.items():
+            if name in withheld or revision != self._revision:
+                self._passed.pop((server, kind, name), None)
+            else:
+                self._passed[server, kind, name] = definition
+        if whole and withheld:
+            log.warning("%s: %d withheld (%s). %s", server, len(withheld), kind, self._remedy)
+        return withheld
+
+    async def _has_baseline(self, shelf: Shelf) -> bool:
+        if shelf not in self._baselines and await self._store.read(
+            partial(rows.has_baseline, shelf=shelf)
+        ):
+            self._baselines.add(shelf)
+        return shelf in self._baselines
+
+    async def _still_relaunched(self, server: str) -> bool:
+        if server in self._relaunched:
+            offer = Offer(Shelf(self._scope, server, "command"), {"": self._launches[server]}, True)
+            if not await self._reviewer.withheld(offer):
+                self._relaunched.discard(server)
+        return server in self._relaunched
+
+    async def _watch(self, changed: Callable[[], None]) -> None:
+        while True:
+            await asyncio.sleep(_EVERY_SECONDS)
+            try:
+                revision = await self._store.read(partial(rows.revision, scope=self._scope))
+            except StoreError:
+                continue  # every call fails meanwhile, and says why
+            if revision != self._revision:
+                self._revision = revision
+                self._passed.clear()
+                changed()
+
+    def _refusal(self, rule: str, subject: str) -> Refused:
+        return Refused(rule, f"{subject} {_REASONS[rule]}. {self._remedy}")
+
+
+def _rule(entry: Entry) -> str:
+    if any(finding.rule == shadowing.RULE for finding in entry.findings):
+        return shadowing.RULE
+    return f"pin.{entry.status}"

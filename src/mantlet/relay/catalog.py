@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import re
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 
 from mantlet.model import Json
 from mantlet.relay.connection import Connection
@@ -40,10 +41,17 @@ def named_items(method: str, page: Json, prefix: str | None) -> dict[str, Json]:
 class Catalog:
     """One connection's lists, read whole when first needed and kept until they change."""
 
-    def __init__(self, connection: Connection, prefix: str | None, timeout: float) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        prefix: str | None,
+        timeout: float,
+        on_read: Callable[[str, list[Json]], Awaitable[None]],
+    ) -> None:
         self._connection = connection
         self._prefix = prefix
         self._timeout = timeout
+        self._on_read = on_read
         self._lists: dict[str, dict[str, Json]] = {}
         self._reading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._changes = 0
@@ -66,6 +74,7 @@ class Catalog:
             if items is None or items is stale:
                 changes = self._changes
                 items = await self._read(method)
+                await self._on_read(method, list(items.values()))
                 if changes == self._changes:
                     self._lists[method] = items
             return items

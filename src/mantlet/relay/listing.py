@@ -36,6 +36,10 @@ class Lister:
         live.catalog.forget(capability)
         call = Call(exchange.caller, live.server.name, method, "", params)
         page = await self._courier.carry(exchange, live, call)
+        if await live.slot.needs_whole(method):
+            await live.catalog.items(method)
+            call = Call(exchange.caller, live.server.name, method, "", params)
+            page = await self._courier.carry(exchange, live, call)
         items = named_items(method, page, live.server.prefix)
         if capability == "tools" and live.connection.stateless and live.server.settings.url:
             for name in [name for name in items if not headers.are_well_declared(items[name])]:

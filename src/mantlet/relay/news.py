@@ -7,12 +7,14 @@ from pathlib import Path
 
 from mantlet.model import Call, Caller, Json, Refused
 from mantlet.pipeline import Pipeline
+from mantlet.pipeline.refusal import as_refusal
 from mantlet.relay.client import Client, Send, Session, cannot_answer
 from mantlet.relay.connection import related_task
 from mantlet.relay.greeting import server_info
 from mantlet.relay.listener import Listener
 from mantlet.relay.slot import Slot
 from mantlet.relay.tasks import Tasks
+from mantlet.store import StoreError
 from mantlet.system.background import Background
 from mantlet.wire import jsonrpc, revisions
 from mantlet.wire.jsonrpc import Notification, Request, Response, RpcError, with_meta
@@ -63,8 +65,20 @@ class News:
         rules = self._pipeline.judge.servers[slot.server.name]
         rules.recognise(str(server_info(greeting).get("name")))
 
+    async def catalogued(self, slot: Slot, method: str, items: list[Json]) -> None:
+        try:
+            await self._pipeline.pinning.catalogued(slot.server.name, method, items)
+        except StoreError as error:
+            raise as_refusal(error) from None
+
+    async def needs_whole(self, slot: Slot, method: str) -> bool:
+        try:
+            return await self._pipeline.pinning.is_first_use(slot.server.name, method)
+        except StoreError as error:
+            raise as_refusal(error) from None
+
     def noticed(self, slot: Slot, notification: Notification) -> None:
-        if not self._queue.full():
+        if not self._queue.full() and not self._pipeline.pinning.silences(slot.server.name):
             self._queue.put_nowait((slot, notification))
 
     async def asked(self, slot: Slot, request: Request) -> Response:
@@ -76,7 +90,8 @@ class News:
                 return Response(None, {"roots": roots})
             log.warning("%s: its %s was refused. %s", slot.server.name, request.method, _WHOSE)
             raise RpcError.of(jsonrpc.INTERNAL_ERROR, _WHOSE)
-        if not session.can_answer(request.method, request.params):
+        silenced = self._pipeline.pinning.silences(slot.server.name)
+        if silenced or not session.can_answer(request.method, request.params):
             raise cannot_answer(request.method)
         call = self._call(slot, session.caller, request.method, request.params)
         try:

@@ -38,6 +38,10 @@ class Host(Protocol):
 
     async def asked(self, slot: "Slot", request: Request) -> Response: ...
 
+    async def catalogued(self, slot: "Slot", method: str, items: list[Json]) -> None: ...
+
+    async def needs_whole(self, slot: "Slot", method: str) -> bool: ...
+
 
 class Server:
     """A configured server."""
@@ -68,7 +72,7 @@ class Live:
         self.slot = slot
         self.server = slot.server
         self.connection = connection
-        self.catalog = Catalog(connection, self.server.prefix, self.server.timeout)
+        self.catalog = Catalog(connection, self.server.prefix, self.server.timeout, slot.catalogued)
         self.feeds = Feeds(connection, self.server.timeout)
         self.since = time.monotonic()
 
@@ -126,6 +130,13 @@ class Slot:
         if isinstance(opened := opening.result(), ServerFailure):
             raise ServerFailure(self.server.name, opened.cause)
         return opened
+
+    async def catalogued(self, method: str, items: list[Json]) -> None:
+        await self._host.catalogued(self, method, items)
+
+    async def needs_whole(self, method: str) -> bool:
+        """Whether no page of this list may go out before all of them have been read."""
+        return await self._host.needs_whole(self, method)
 
     def note_missed(self) -> None:
         """A client has gone without this server's lists, and is to be told once it is up."""

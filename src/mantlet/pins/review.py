@@ -1,0 +1,108 @@
+"""Compares what a server offers with its pins, and records the difference."""
+
+import asyncio
+from collections.abc import Collection
+from functools import partial
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mantlet.audit import AuditLog
+from mantlet.model import Finding, Json
+from mantlet.pins import rows
+from mantlet.pins.entry import Entry, matches, text_of
+from mantlet.pins.ledger import about
+from mantlet.pins.rows import Row, Shelf
+from mantlet.pins.shadowing import Neighbours
+from mantlet.scan import scan_definition
+from mantlet.store import Store, Transaction
+
+
+class Offer(Struct, frozen=True):
+    shelf: Shelf
+    definitions: dict[str, Json]
+    whole: bool
+    """Whether the server has nothing else of this kind. Only such an offer ends first use."""
+
+
+class _Known(Struct, frozen=True):
+    rows: dict[str, Row]
+    has_baseline: bool
+    elsewhere: list[tuple[str, str]]
+
+
+class Reviewer:
+    def __init__(self, store: Store, audit: AuditLog, servers: Collection[str]) -> None:
+        self._store = store
+        self._audit = audit
+        self._servers = frozenset(servers)
+
+    async def withheld(self, offer: Offer) -> dict[str, Entry]:
+        """Those of the offered definitions that may not be used, by name."""
+        shelf = offer.shelf
+        # Scanning is too slow for a transaction. So the outcome is stored only if the shelf is
+        # still as it was read, and of several processes on first use exactly one is trusted.
+        while True:
+            known = await self._store.read(partial(_read, shelf=shelf))
+            changes = await asyncio.to_thread(self._changes, offer, known)
+            settled = not changes and (known.has_baseline or not offer.whole)
+            if settled or await self._store.write(partial(self._record, offer, known, changes)):
+                break
+        now = known.rows | changes
+        return {n: now[n].entry(shelf, n) for n in offer.definitions if now[n].offered is not None}
+
+    def _changes(self, offer: Offer, known: _Known) -> dict[str, Row]:
+        neighbours = Neighbours(self._servers - {offer.shelf.server}, known.elsewhere)
+        wanted = {name: _settled(row) for name, row in known.rows.items()} if offer.whole else {}
+        for name in offer.definitions:
+            wanted[name] = _judged(offer, name, known, neighbours)
+        return {name: row for name, row in wanted.items() if row != known.rows.get(name)}
+
+    def _record(
+        self, offer: Offer, known: _Known, changes: dict[str, Row], tx: Transaction
+    ) -> bool:
+        shelf = offer.shelf
+        if _read(tx, shelf) != known:
+            return False
+        for name, row in changes.items():
+            rows.write(tx, shelf, name, row)
+            if row.offered is not None:
+                self._audit.append_in(tx, "pin", about(row.entry(shelf, name)))
+        if offer.whole:
+            rows.end_first_use(tx, shelf)
+        return True
+
+
+def _read(tx: Transaction, shelf: Shelf) -> _Known:
+    is_named = shelf.kind in ("tool", "prompt")
+    elsewhere = sorted(rows.names_elsewhere(tx, shelf)) if is_named else []
+    return _Known(rows.read(tx, shelf), rows.has_baseline(tx, shelf), elsewhere)
+
+
+def _judged(offer: Offer, name: str, known: _Known, neighbours: Neighbours) -> Row:
+    definition, row = offer.definitions[name], known.rows.get(name, Row())
+    text = text_of(definition)
+    is_pinned = row.pinned == text or (
+        (pinned := rows.parsed(row.pinned)) is not None and matches(pinned, definition)
+    )
+    if is_pinned and row.source != rows.FIRST_USE:
+        return _settled(row)
+    if not is_pinned and row.offered == text:
+        return row
+    findings: list[Finding] = []
+    # First use vouches for no name, since the server that it imitates may be seen only later.
+    if shadowing := neighbours.shadowed_by(name, is_pinned=row.pinned is not None):
+        findings.append(shadowing)
+    if not is_pinned and offer.shelf.kind != "command":
+        own = {offer.shelf.server, *offer.definitions, *known.rows}
+        findings += scan_definition(definition, others=neighbours.names - own)
+    if not findings and is_pinned:
+        return _settled(row)
+    if not findings and row.pinned is None and not known.has_baseline:
+        return rows.pinning(definition, rows.FIRST_USE)
+    return replace(row, offered=text, findings=msgspec.json.encode(findings).decode())
+
+
+def _settled(row: Row) -> Row:
+    return replace(row, offered=None, findings="[]")

@@ -1,0 +1,38 @@
+import pytest
+
+from mantlet.config import for_command
+from mantlet.pins import scope_of
+from mantlet.pins.launch import rendered
+
+
+@pytest.mark.parametrize(
+    ("words", "shown"),
+    [
+        (["--api-key", "hush"], ["--api-key", "***"]),
+        (["--password=hush"], ["--password=***"]),
+        (["-e", "GITHUB_TOKEN=hush"], ["-e", "GITHUB_TOKEN=***"]),
+        (["Authorization: Bearer hush"], ["Authorization: ***"]),
+        (["postgresql://me:hush@db/app"], ["postgresql://***@db/app"]),
+        (["https://example.com/mcp?k=hush"], ["https://example.com/mcp?k=***"]),
+        (["https://example.com/" + "a1" * 16 + "/mcp"], ["https://example.com/***/mcp"]),
+        (["${KEY:-hush}"], ["${KEY:-***}"]),
+    ],
+)
+def test_secrets_are_hidden(words, shown):
+    assert rendered(words) == shown
+
+
+def test_ordinary_words_are_shown():
+    words = ["npx", "-y", "@modelcontextprotocol/server-git@1.2.3", "--token", "${TOKEN}"]
+    assert rendered(words) == words
+
+
+def test_each_projects_script_has_its_own_scope(tmp_path, monkeypatch):
+    scopes = set()
+    for project in (tmp_path / "a", tmp_path / "b"):
+        project.mkdir()
+        (project / "server.py").touch()
+        monkeypatch.chdir(project)
+        for token in ("old", "new"):
+            scopes.add(scope_of(for_command(["python", "server.py", "--token", token])))
+    assert len(scopes) == 2
