@@ -131,3 +131,17 @@ def test_a_folder_above_a_forbidden_one_can_be_listed(gateway, tmp_path):
     assert not client.call("list_directory")["isError"]
     assert rule_of(client.call("list_directory", path="hr")) == "policy.forbidden"
     assert rule_of(client.call("read_project_file", path="hr/a")) == "policy.forbidden"
+
+
+def test_a_rule_on_labels_filters_records_too(gateway, tmp_path):
+    (tmp_path / "lookups.py").write_text(LOOKUP)
+    records = {"Note": {"function": "lookups.py:note", "attributes": {"public": "boolean"}}}
+    rule = "forbid (principal, action, resource is Note) "
+    rule += 'when { context.labels.contains("untrusted") };'
+    tools = {"echo": {"filter": FILTER}, "work": {"labels": ["untrusted"]}}
+    client = gateway(
+        {"one": scripted("handshake", tools=tools)}, policy=ALLOW_ALL + rule, records=records
+    )
+    assert client.call("echo", notes=NOTES[:1])["structuredContent"] == {"notes": NOTES[:1]}
+    client.call("work")
+    assert client.call("echo", notes=NOTES[:1])["structuredContent"] == {"notes": []}

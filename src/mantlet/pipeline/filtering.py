@@ -30,7 +30,14 @@ async def filter_records(judge: Judge, call: Call, message: Json, *, final: bool
         resources, probe = [named(it) for it in ids], replace(call, attributes={})
         await judge.look_up(probe, [it for it in resources if it])
         verdicts = (
-            it and policy.verdict(call.caller, it, attributes=probe.attributes[it.name])
+            it
+            and policy.verdict(
+                call.caller,
+                it,
+                attributes=probe.attributes[it.name],
+                labels=call.labels,
+                signals=call.signals,
+            )
             for it in resources
         )
         return [bool(verdict and verdict.outcome == "allow") for verdict in verdicts]

@@ -109,8 +109,9 @@ class Recorder:
         fields["digest"] = self._audit.digest((call.sent or call.params).get("arguments"))
         if self._judge.policy is not None:
             fields["policy"] = call.policy or self._judge.policy.version
-        if call.labels:
-            fields["labels"] = sorted(call.labels)
+        for key in ("labels", "signals"):
+            if names := getattr(call, key):
+                fields[key] = sorted(names)
         for key in ("resources", "findings", "permits"):
             if values := getattr(call, key):
                 fields[key] = values
