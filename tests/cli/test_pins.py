@@ -18,6 +18,7 @@ SCHEMA = {"type": "object", "description": "Reads.\x1b[8m\u202e"}
 @pytest.fixture
 def run(capsys):
     def run(*words):
+        capsys.readouterr()  # a client repeats its gateway's log when it closes
         status = main(["pins", *map(str, words)])
         out, err = capsys.readouterr()
         assert not {"\x1b", "\u202e"} & set(out + err)
@@ -157,3 +158,15 @@ def test_a_mistaken_file_is_refused(tmp_path, value, cause):
     (tmp_path / "pins.json").write_text(value if isinstance(value, str) else json.dumps(value))
     with pytest.raises(SetupError, match=cause):
         file.read(str(tmp_path / "pins.json"))
+
+
+@pytest.mark.slow
+def test_an_export_takes_the_place_of_a_teammates_first_use(run, client, tmp_path):
+    (folder := tmp_path / "teammate").mkdir()
+    (folder / "pins.json").write_text(run("export")[1])
+    extra = json.dumps([{"name": "extra", "inputSchema": {"type": "object"}}])
+    servers = {"desk": scripted("handshake", "--tools", extra)}
+    with StdioClient(["-c", write_config(folder, servers, pins="pins.json")]) as teammate:
+        teammate.open()
+        assert rule_of(teammate.call("extra")) == "pin.new"
+        assert teammate.call("echo", a=1)["structuredContent"] == {"a": 1}

@@ -86,8 +86,9 @@ def _diff(args: argparse.Namespace) -> int:
     waiting = _waiting(args)
     for entry in waiting:
         _print(*_review(entry), "")
-    if not waiting:
-        print(_NOTHING_WAITS, file=sys.stderr)
+    sys.stdout.flush()
+    next_step = "To let them through, repeat this command with `accept` in place of `diff`."
+    print(next_step if waiting else _NOTHING_WAITS, file=sys.stderr)
     return 0
 
 
