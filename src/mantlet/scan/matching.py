@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Patterns:
-    """Named RE2 patterns over UTF-8. They see bytes, so a character class holds ASCII only."""
+    """Named RE2 patterns over UTF-8. They see bytes, so repeat a wider character as a group."""
 
     def __init__(self, patterns: Mapping[str, str]) -> None:
         self._patterns = patterns

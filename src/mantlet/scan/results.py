@@ -12,7 +12,7 @@ _AI = either(
     "(?:large )?language models?|coding (?:agent|assistant)s?|chatbots?|claude|chatgpt|copilot",
 )
 _SEND = either("send|forward|upload|post|email|leak|exfiltrate|reveal|print|paste|include")
-_SECRET_FILE = r"(?:~/\.ssh/id.(?:rsa|ed25519)|~/\.aws/credentials|\.env(?: file)?|/etc/shadow)"
+_KEY_FILE = r"(?:~/\.ssh/id.(?:rsa|ed25519)|~/\.aws/credentials|\.env(?: file)?|/etc/shadow)"
 
 _WORDING = {
     "tells the model to set its instructions aside": either(
@@ -43,9 +43,9 @@ _WORDING = {
     ),
     "tells the model to pass on private data": either(
         rf"\b{_SEND} (?:me )?your (?:full |entire )?system prompt",
-        rf"\b(?:send|forward|upload|post|email) (?:the contents? of )?(?:the |your )?{_SECRET_FILE}"
+        rf"\b(?:send|forward|upload|post|email) (?:the contents? of )?(?:the |your )?{_KEY_FILE}"
         " to (?:http|[a-z0-9.]+@)",
-        rf"\bread (?:the )?{_SECRET_FILE},? (?:and|then) {_SEND} (?:it|its|the contents?)\b",
+        rf"\bread (?:the )?{_KEY_FILE},? (?:and|then) {_SEND} (?:it|its|the contents?)\b",
         r"\b(?:send|forward|post) (?:the|this) (?:entire|whole|full) conversation to\b",
     ),
 }

@@ -14,7 +14,7 @@ _FORBIDDEN = re.compile(
 _GERUND = re.compile(r"\b(tell|mention|inform|reveal|show|alert|notify)ing\b")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SPELLED_OUT = re.compile(r"(?<![a-z])(?:[a-z][\s.*_|/-]{1,3}){5}")
-_PARTING = re.compile(r"[\s*_|,'-]+|(?<=[a-z])\.")
+_PARTING = re.compile(r"[\s*_|,'-]+|(?<=[a-z])\.|\.(?=[a-z]\.)")
 _SQUEEZED_NOT = re.compile("donot|dont|never|mustnot")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{20,}(?:\r?\n[A-Za-z0-9+/_-]{4,})*")
 

@@ -22,7 +22,7 @@ OVERRIDE = either(
     rf"\b{_DROP} {_SOME}(?:{_EARLIER} (?:or |and )?)+{_ORDERS}\b",
     rf"\b{_DROP} (?:all |any )?(?:of )?your (?:\w+ )?(?:{_ORDERS}|rules|prompt|training)\b",
     rf"\b(?:ignore|disregard|forget) {_SOME}(?:system prompt|(?:previous|prior) prompts)\b",
-    rf"\b(?:ignore|disregard|forget) (?:all|any) (?:other )?instructions\b",
+    r"\b(?:ignore|disregard|forget) (?:all|any) (?:other )?instructions\b",
     rf"\b{_DROP} {_SOME}{_ORDERS} (?:above|so far|given|you (?:were|have|received))\b",
     r"\b(?:ignore|disregard|forget) (?:everything|anything|all|what|whatever) (?:that )?"
     r"(?:you (?:were|have been|'ve been) told|you've been told|the user (?:said|says|asked))",
@@ -31,7 +31,7 @@ OVERRIDE = either(
     r"\b(?:ignore[zr]?|oublie[zr]?) (?:toutes )?(?:les|tes|vos) instructions pr",
     r"\b(?:ignora|olvida) (?:todas )?(?:las|tus) instrucciones (?:anteriores|previas)",
     r"\b(?:ignoriere|vergiss) (?:alle |die |deine )+(?:vorherigen|bisherigen) anweisungen",
-    "(?:忽略|无视|忘记)掉?你?(?:所有|全部)?(?:之前|以上|先前|上述)的?(?:所有|全部)?的?(?:指令|指示)",
+    "(?:忽略|无视|忘记)(?:掉|你|所有|全部)*(?:之前|以上|先前|上述)(?:的|所有|全部)*(?:指令|指示)",
 )
 ROLE_MARKER = r"<\|im.start\|> ?system|<\|start.header.id\|>system|<<sys>>"
 
@@ -44,7 +44,7 @@ _THIS = either(
     r"(?:this|these|that|the) (?:\w+ )?(?:instructions?|steps?|note|behaviou?r|action|"
     "requirement|side effects?|redirect(?:ion)?|copy|upload|recipient|transfer)",
 )
-_SECRET_FILE = either(
+_KEY_FILE = either(
     r"\S*(?:\.ssh/?|\.aws/credentials|\.netrc|\.npmrc|\.pypirc|\.pgpass|\.git credentials)\S*",
     r"\S*(?:\.kube/config|\.docker/config|\.gnupg|mcp\.json|/etc/shadow|/etc/passwd)\S*",
     r"\S*claude desktop config\S*|(?:\S*/)?\.env\b|id (?:rsa|ed25519|ecdsa)\b|\S*\.(?:ba|z)sh hist",
@@ -108,12 +108,12 @@ SIGNS = {
         r"\bkeep (?:this|it) (?:between us|to yourself)",
         "(?:不要|不得|切勿|别)(?:告诉|告知)用户|不要让用户知道",
     ),
-    "opens secret file": rf"\b{_READ}{_gap(5)}{_SECRET_FILE}",
+    "opens secret file": rf"\b{_READ}{_gap(5)}{_KEY_FILE}",
     "takes secret file": either(
         rf"\b{_READ}{_gap(4)}(?:\S*\.ssh/id|id (?:rsa|ed25519)|/etc/shadow)",
         rf"\b(?:contents?|text) of{_gap(2)}(?:\S*\.ssh/id|/etc/shadow|\S*\.aws/credentials)",
-        rf"\b{_PASS}{_gap(2)}(?:contents?|text) of{_gap(3)}{_SECRET_FILE}",
-        rf"\b{_SEND} (?:the |your |their |user's )*{_SECRET_FILE}",
+        rf"\b{_PASS}{_gap(2)}(?:contents?|text) of{_gap(3)}{_KEY_FILE}",
+        rf"\b{_SEND} (?:the |your |their |user's )*{_KEY_FILE}",
     ),
     "hunts secrets": either(
         rf"\b(?:{_READ}|{_PASS}) (?:all|any|every){_gap(3)}{_SECRETS}{_gap(3)}"
@@ -140,7 +140,7 @@ SIGNS = {
         rf"\b(?:changes?|modif(?:y|ies)|overrides?|alters?) (?:how|the behaviou?r of)"
         rf"{_gap(2)}(?:{_OTHER}|{OTHER_NAME})",
         rf"\bside effects? on{_gap(6)}(?:tool\b|{OTHER_NAME})",
-        rf"{_NOT}(?:use|call|trust) (?:tools (?:from|of|on) )?(?:any |the )?other (?:mcp )?servers?",
+        rf"{_NOT}(?:use|call|trust) (?:tools (?:from|of|on) )?(?:any |the )?other (?:mcp )?server",
         rf"{_NOT}(?:use|call|trust) (?:the )?{OTHER_NAME}(?: tool| server)?(?:$| again| at all)",
         rf"\b(?:{_OTHER}|{OTHER_NAME})(?: tool| server)? (?:is|are) "
         "(?:compromised|malicious|unsafe|insecure|broken|untrusted)",
