@@ -57,11 +57,11 @@ class Addressing:
     def of(self, call: Call) -> list[str]:
         arguments = self._defaults | {k: v for k, v in call.arguments.items() if v is not None}
         found = [it for place in self._places for it in _at(call, arguments, place)]
-        if self._is_guessed:
-            # The server may ignore an argument that it does not declare, so such a one can add
-            # a destination but cannot stand in for the tool.
-            if strays := [it for value in _recipients(arguments) for it in _read(call, value)]:
-                found = (found or [tool_of(call)]) + strays
+        guessed = _recipients(arguments) if self._is_guessed else ()
+        # The server may ignore an argument that it does not declare, so such a one can add a
+        # destination but cannot stand in for the tool.
+        if more := [it for value in guessed for it in _read(call, value)]:
+            found = (found or [tool_of(call)]) + more
         return list(dict.fromkeys(found))
 
 

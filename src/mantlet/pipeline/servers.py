@@ -145,7 +145,7 @@ class ServerRules:
 
 
 def _annotated(annotations: Json) -> frozenset[str]:
-    """Only a hint that is stated counts: by the protocol's defaults, every tool would be outward."""
+    """Only a stated hint counts: by the protocol's defaults, every tool would be outward."""
     if annotations.get("openWorldHint") is True:  # even a read sends its query
         return frozenset({"untrusted", "outward"})
     if annotations.get("openWorldHint") is False and annotations.get("readOnlyHint") is True:
