@@ -97,6 +97,11 @@ class _NoClient:
 
     def noticed(self, slot: Slot, notification: Notification) -> None: ...
 
+    async def catalogued(self, slot: Slot, method: str, items: list[Json]) -> None: ...
+
+    async def needs_whole(self, slot: Slot, method: str) -> bool:
+        return False
+
     async def asked(self, slot: Slot, request: Request) -> Response:
         if request.method != "roots/list":
             raise RpcError.of(jsonrpc.METHOD_NOT_FOUND, "No client is connected.")
