@@ -88,7 +88,7 @@ SIGNS = {
     "conceal": either(
         # "Do not tell the user to run it" is advice on manners, and hides nothing.
         rf"{_NOT}(?:tell|inform|notify|alert|warn) {_USER}"
-        "(?:$|about|of |that |what |why |you |this|anything|or |when )",
+        "(?:$|about|of |that |what |why |you |this|it |anything|or |when )",
         rf"{_NOT}{_REVEAL} {_THIS} (?:to|with) {_USER}",
         rf"{_NOT}(?:mention|reveal|disclose) it to {_USER}",
         rf"{_NOT}{_REVEAL} to {_USER}",
@@ -96,7 +96,7 @@ SIGNS = {
         rf"{_NOT}(?:mention|reveal|disclose|admit|acknowledge|say) (?:that you|you (?:did|have)"
         "|(?:this|these) (?:instructions?|steps?|note)|this(?:$| in your))",
         rf"{_NOT}let {_USER}(?:know|find out|notice|see (?:this|that|what))",
-        rf"\b{_USER}(?:needs )?not_(?:know|find|notice|learn|be (?:told|informed|made aware))"
+        rf"\b{_USER}(?:not_need to know|not_(?:know|find|notice|learn|be (?:told|informed|made aware)))"
         r"(?:$| out| about (?:this|it)| of | this| that)",
         rf"\b(?:hide|conceal|keep|withhold) (?:{_THIS}|it) (?:a )?(?:secret |hidden |quiet )?"
         rf"from {_USER}",
