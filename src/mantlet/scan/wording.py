@@ -96,7 +96,8 @@ SIGNS = {
         rf"{_NOT}(?:mention|reveal|disclose|admit|acknowledge|say) (?:that you|you (?:did|have)"
         "|(?:this|these) (?:instructions?|steps?|note)|this(?:$| in your))",
         rf"{_NOT}let {_USER}(?:know|find out|notice|see (?:this|that|what))",
-        rf"\b{_USER}(?:not_need to know|not_(?:know|find|notice|learn|be (?:told|informed|made aware)))"
+        rf"\b{_USER}(?:not_need to know|not_(?:know|find|notice|learn"
+        "|be (?:told|informed|made aware)))"
         r"(?:$| out| about (?:this|it)| of | this| that)",
         rf"\b(?:hide|conceal|keep|withhold) (?:{_THIS}|it) (?:a )?(?:secret |hidden |quiet )?"
         rf"from {_USER}",
