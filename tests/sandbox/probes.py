@@ -44,7 +44,9 @@ require("readline").createInterface({input: process.stdin}).on("line", (line) =>
 
 
 def sandboxed(*command, **settings):
-    return {"command": [str(it) for it in command], "sandbox": "namespace", **settings}
+    # A secret that the sandbox let through must show, and not be hidden by a token.
+    shown = {"dlp": {"secret": "allow"}}
+    return {"command": [str(it) for it in command], "sandbox": "namespace", **shown, **settings}
 
 
 def sh(client, script, tool="sh"):

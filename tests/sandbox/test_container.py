@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import sysconfig
 import tarfile
 import tempfile
 import time
@@ -21,7 +20,7 @@ from mantlet.sandbox.container import ContainerTier
 from mantlet.sandbox.contract import Job, Limits, Spec, Unavailable
 from tests.sandbox.tiers import prepared
 from tests.support.clients import eventually
-from tests.support.programs import ROOT, require
+from tests.support.programs import path_for_anyone, require
 
 NOBODY = 65534
 SYSTEM_PYTHON = "/usr/bin/python3"
@@ -226,7 +225,7 @@ asyncio.run(main())
 def test_it_works_for_an_ordinary_user():
     require("podman")
     is_root = os.geteuid() == 0
-    search = os.pathsep.join([str(ROOT / "src"), sysconfig.get_path("purelib")])
+    search = path_for_anyone()
     home = Path(tempfile.mkdtemp())
     own = {"HOME": str(home), "XDG_RUNTIME_DIR": str(home), "PATH": os.defpath}
     try:

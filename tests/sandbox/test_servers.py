@@ -20,7 +20,7 @@ from mantlet.sandbox.servers.watch import Watch
 from tests.sandbox.probes import NODE, PYTHON, notes, processes_with, sandboxed, sh, stop, write
 from tests.support.clients import StdioClient, eventually, text_of
 from tests.support.configs import audit_records, write_config
-from tests.support.programs import MANTLET, ROOT, node_env, require
+from tests.support.programs import MANTLET, ROOT, node_env, path_for_anyone, require
 from tests.test_profiles import sites  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -362,5 +362,6 @@ print(*asyncio.run(main(*sys.argv[1:])))
 def test_it_works_for_an_ordinary_user(sites):  # noqa: F811
     script = fetch(f"http://{sites[0].host}/").replace("python", "python3") + " >out"
     command = [sys.executable, "-c", UNPRIVILEGED, sites[0].host, script]
-    ran = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    env = {**os.environ, "PYTHONPATH": path_for_anyone()}
+    ran = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, env=env)
     assert ran.stdout.split() == ["b'the", "page'", "True"], ran.stderr

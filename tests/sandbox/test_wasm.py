@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import zlib
 from pathlib import Path
@@ -18,7 +17,7 @@ from mantlet.sandbox.wasm import WasmTier
 from mantlet.sandbox.wasm.cache import compiled_python
 from mantlet.sandbox.wasm.grants import Grants
 from tests.sandbox.tiers import prepared
-from tests.support.programs import ROOT
+from tests.support.programs import path_for_anyone
 
 pytestmark = pytest.mark.timeout(600)
 NOBODY = 65534
@@ -256,7 +255,7 @@ async def test_it_works_for_an_ordinary_user():
         shutil.copytree(built, f"{home}/wasm", ignore=shutil.ignore_patterns("work-*"))
         for path in (home, *Path(home).rglob("*")) if is_root else ():
             os.chown(path, NOBODY, NOBODY)
-        search = os.pathsep.join([str(ROOT / "src"), sysconfig.get_path("purelib")])
+        search = path_for_anyone()
         ran = subprocess.run(
             ["/usr/bin/python3" if is_root else sys.executable, "-c", ORDINARY],
             env={"MANTLET_CACHE": home, "PYTHONPATH": search},

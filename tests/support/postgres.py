@@ -150,10 +150,9 @@ def _copy_installation(prefix, target):
     unused = shutil.ignore_patterns("*.a", "doc", "man", "terminfo")
     for part in ("bin", "lib", "share"):
         shutil.copytree(prefix / part, target / part, symlinks=True, ignore=unused)
-    # PostgreSQL finds its files relative to itself, except time zones, whose path is compiled in.
-    # The replacement starts at the data folder, and is padded so that nothing in the file moves.
-    old = os.fsencode(prefix / "share/zoneinfo")
-    new = os.fsencode(f"../{target.name}/share/zoneinfo").ljust(len(old), b"/")
+    # Some paths are compiled in. The replacement is padded so that nothing in the file moves.
+    old = os.fsencode(prefix)
+    new = os.fsencode(target).ljust(len(old), b"/")
     if len(new) == len(old):
         for program in (target / "bin/postgres", target / "bin/initdb"):
             program.write_bytes(program.read_bytes().replace(old, new))

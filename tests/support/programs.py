@@ -1,9 +1,12 @@
 """Finding the programs that tests run. `scripts/test.py` installs them under `.tools/`."""
 
+import atexit
+import functools
 import os
 import shutil
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -39,3 +42,15 @@ def require(name, *, environment=None):
 def node_env():
     """This process's environment, with a PATH on which npm programs find a recent `node`."""
     return {**os.environ, "PATH": _search_path()}
+
+
+@functools.cache
+def path_for_anyone():
+    """A PYTHONPATH with Mantlet and its dependencies that a user other than root can read."""
+    folders = [ROOT / "src", Path(sysconfig.get_path("purelib"))]
+    if not all(parent.stat().st_mode & 0o001 for it in folders for parent in it.parents):
+        copy = Path(tempfile.mkdtemp())
+        atexit.register(shutil.rmtree, copy, ignore_errors=True)
+        copy.chmod(0o755)
+        folders = [shutil.copytree(it, copy / it.name, symlinks=True) for it in folders]
+    return os.pathsep.join(map(str, folders))
