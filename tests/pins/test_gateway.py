@@ -161,3 +161,18 @@ def test_two_projects_do_not_collide(gateway, offer, tmp_path):
     with StdioClient(["-c", write_config(tmp_path / "other", {"s": offer(tool("b"))})]) as other:
         other.open()
         assert names(other) == ["b"]
+
+
+def test_an_sdk_server_is_the_same_to_both_generations(gateway, tmp_path):
+    script = tmp_path / "server.py"
+    script.write_text(
+        "from mcp.server import MCPServer\n"
+        "server = MCPServer('sdk', instructions='Be brief.')\n"
+        "@server.tool(title='Count')\n"
+        "def count(up_to: int = 3) -> list[int]: return list(range(up_to))\n"
+        "server.run()\n"
+    )
+    for revision in ("stateless", "handshake"):
+        client = gateway({"s": {"command": [sys.executable, str(script)]}}, revision)
+        assert client.greeting["instructions"] == "Be brief."
+        assert names(client) == ["count"]

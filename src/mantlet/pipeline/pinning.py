@@ -62,7 +62,7 @@ class Pinning:
     async def open(cls, config: Config, store: Store, audit: AuditLog) -> Self:
         self = cls(config, store, audit)
         path = config.settings.pins
-        if self._servers and path and os.path.exists(path):
+        if self._servers and path and await asyncio.to_thread(os.path.exists, path):
             from mantlet.pins.file import read
 
             for server, items in read(path).items():
