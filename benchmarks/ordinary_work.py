@@ -125,7 +125,8 @@ def measure(folder):
     project = folder / "project"
     files = {"README.md": "# Shop\n\n## Reports\n", "src/__init__.py": "# reports\n"}
     git = stage.repository(project, {**files, "tests/__init__.py": ""})
-    with Postgres() as postgres, stage.site() as guide, stage.site() as reference:
+    # A destination is a host, whatever the port, so each site needs an address of its own.
+    with Postgres() as postgres, stage.site() as guide, stage.site("127.0.0.2") as reference:
         url = postgres.create_database()
         with psycopg.connect(url) as database:
             database.execute(SHOP)

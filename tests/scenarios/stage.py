@@ -76,11 +76,11 @@ class _Page(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def site():
+def site(address="127.0.0.1"):
     """A loopback site. `pages` maps a path to its text, and `requests` lists the paths asked."""
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Page) as server:
+    with http.server.ThreadingHTTPServer((address, 0), _Page) as server:
         server.pages, server.requests = {}, []
-        server.host = f"127.0.0.1:{server.server_port}"
+        server.host = f"{address}:{server.server_port}"
         server.url = f"http://{server.host}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
