@@ -49,7 +49,7 @@ class Postgres:
         self._bin = Path(require("initdb")).resolve().parent
         self._account = _unprivileged()
         # Not pytest's temporary folder, which only its owner can enter.
-        self._folder = Path(tempfile.mkdtemp(prefix="mantlet-postgres-"))
+        self._folder = Path(tempfile.mkdtemp(prefix="pg-"))
         self._data = self._folder / "data"
         try:
             self._create()
@@ -110,7 +110,9 @@ class Postgres:
         if self._account:
             self._hand_over()
             if not self._can_run(self._bin / "initdb"):
-                self._bin = _copy_installation(self._bin.parent, self._folder / "programs")
+                self._bin = _copy_installation(
+                    self._bin.parent, self._folder / "p"
+                )  # short: see below
                 self._hand_over()
         options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale"]
         done = subprocess.run(
