@@ -34,6 +34,8 @@ class Baseline(Struct, omit_defaults=True):
     batches: int = 0
     batch_norm: int = 0
     """The bytes in a usual batch of answers."""
+    batch_answers: int = 0
+    batch_bytes: int = 0
 
     # Recent evidence.
     at: int = 0
@@ -41,8 +43,6 @@ class Baseline(Struct, omit_defaults=True):
     """A bit for each recent call, set if it was refused. The lowest is the latest."""
     walks: dict[int, Walk] = {}
     """By the tool's checksum, the latest last."""
-    batch_answers: int = 0
-    batch_bytes: int = 0
 
     # What has come of it.
     signals: dict[str, Signal] = {}
@@ -52,8 +52,7 @@ class Baseline(Struct, omit_defaults=True):
     """Why, if it is."""
 
     def forget_evidence(self) -> None:
-        self.refusals = self.batch_answers = self.batch_bytes = 0
-        self.walks = {}
+        self.refusals, self.walks = 0, {}
 
 
 def describe(baseline: Baseline, now: float) -> Json:

@@ -67,6 +67,8 @@ def _step(walk: Walk, mark: int) -> None:
         walk.steps += 1
     elif near and walk.steps > 1:
         return  # a straggler neither lengthens the sequence nor ends it
+    elif near and 0 < abs(walk.stride) < abs(stride):
+        walk.steps = 2  # the first two came out of order
     else:
         walk.steps = 1
     walk.mark, walk.stride = mark, stride
