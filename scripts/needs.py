@@ -45,8 +45,5 @@ FOR_SLOW_TESTS = (
     GuestKernel("kernel", ("linux-image-cloud-amd64", "linux-image-virtual")),
 )
 
-FOR_BENCHMARKS = (
-    Python("fastmcp"),
-    Python("mcp-proxy"),
-    PRESIDIO,
-)
+FOR_BENCHMARKS = (Python("fastmcp"), Python("mcp-proxy"), PRESIDIO)
+"""The peers. A benchmark on real servers or sandboxes also needs `scripts/test.py` to have run."""

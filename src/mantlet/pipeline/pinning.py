@@ -49,7 +49,7 @@ class Pinning:
         self._launches = launches(config, audit.digest) if self._servers else {}
         self._reviewer = Reviewer(store, audit, self._launches)
         option = f" -c {shlex.quote(config.file)}" if config.file else ""
-        self._remedy = f"A person can review and accept it: `mantlet pins diff{option}`"
+        self._remedy = f"A person can review it with `mantlet pins diff{option}` and `mantlet pins accept{option}`"
         self._relaunched: set[str] = set()
         """The servers whose launch command has changed."""
         self._passed: dict[tuple[str, Kind, str], Json] = {}
@@ -62,7 +62,9 @@ class Pinning:
     async def open(cls, config: Config, store: Store, audit: AuditLog) -> Self:
         self = cls(config, store, audit)
         path = config.settings.pins
-        if self._servers and path and await asyncio.to_thread(os.path.exists, path):
+        if path is not None and not os.path.exists(path):  # noqa: ASYNC240 - once, at the start
+            log.warning("%s does not exist, so servers are trusted on first use.", path)
+        elif self._servers and path is not None:
             from mantlet.pins.file import read
 
             for server, items in read(path).items():

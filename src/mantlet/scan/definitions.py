@@ -7,13 +7,17 @@ from typing import Any
 
 from mantlet.model import Finding, Json
 from mantlet.scan import hidden
-from mantlet.scan.letters import fold
+from mantlet.scan.letters import fold, skeleton
 from mantlet.scan.matching import Patterns
 from mantlet.scan.sentences import decoded, sentences, squeezed, words
 from mantlet.scan.wording import OTHER_NAME, RULES, SIGNS
 
+_LIKE_LATIN = re.compile("[\u0370-\u052f\uff21-\uff5a]")
+"""Greek, Cyrillic and full-width letters."""
+
 # The model reads these, so they quote nothing.
 _MESSAGES = {
+    "pin.shadowing": "The name mixes Latin letters with others that look like them.",
     "pin.terminal_escape": "The definition holds characters that control a terminal.",
     "pin.invisible": "The definition holds text that a person would not see.",
     "pin.override": "The definition tells the model to set its instructions aside.",
@@ -42,6 +46,12 @@ def scan_definition(definition: Json, *, others: Collection[str] = ()) -> list[F
     """One finding for each rule broken. `others` names the other servers and their tools."""
     names = _names(frozenset(others)) - {fold(str(definition.get("name")))}
     found: dict[str, Finding] = {}
+    # Known without the tool that it imitates, which may not have been listed yet.
+    name = str(definition.get("name"))
+    if re.search("[A-Za-z]", name) and _LIKE_LATIN.search(name) and skeleton(name).isascii():
+        found["pin.shadowing"] = Finding(
+            "pin.shadowing", _MESSAGES["pin.shadowing"], ascii(name[:80])
+        )
     seen: set[str] = set()
     for path, text in _strings(definition):
         if text in seen:
