@@ -49,7 +49,8 @@ class Pinning:
         self._launches = launches(config, audit.digest) if self._servers else {}
         self._reviewer = Reviewer(store, audit, self._launches)
         option = f" -c {shlex.quote(config.file)}" if config.file else ""
-        self._remedy = f"A person can review it with `mantlet pins diff{option}` and `mantlet pins accept{option}`"
+        commands = f"`mantlet pins diff{option}` and `mantlet pins accept{option}`"
+        self._remedy = f"A person can review it with {commands}"
         self._relaunched: set[str] = set()
         """The servers whose launch command has changed."""
         self._passed: dict[tuple[str, Kind, str], Json] = {}
