@@ -31,6 +31,7 @@ parser.add_argument("--journal")
 parser.add_argument("--banner", action="store_true")
 parser.add_argument("--page", type=int, default=100, help="tools on a page")
 parser.add_argument("--tools", type=json.loads, default=[], help="more tools, which echo")
+parser.add_argument("--tools-file", help="more tools, read at each listing")
 parser.add_argument("--probe", choices=["answer", "ignore", "exit"], default="answer")
 parser.add_argument("--task-seconds", type=float, default=0)
 parser.add_argument("--never-start", action="store_true")
@@ -226,6 +227,9 @@ def list_tools(params):
     listed = [{"name": name, "inputSchema": {"type": "object"}} for name in tools]
     listed[list(tools).index("job")]["execution"] = {"taskSupport": "required"}
     listed += extra_tools
+    if options.tools_file:
+        with open(options.tools_file) as file:
+            listed += json.load(file)
     send(method="notifications/message", params={"level": "debug", "data": "listing"})
     start = int(params.get("cursor", 0))
     page = {"tools": listed[start : start + options.page], "x-page": start}

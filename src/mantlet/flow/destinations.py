@@ -22,6 +22,7 @@ from mantlet.wire.jsonrpc import object_at
 _RECIPIENT = re.compile(
     r"(?:to|b?cc|(?:reply|forward|send|mail)to|recipients?|attendees?)"
     r"(?:recipients?|address(?:es)?|e?mails?|list)?"
+    r"|channel(?:id)?|(?:webhook|callback|endpoint)(?:ur[il])?|url"
 )
 _DOMAIN = r"[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)*"
 # No `%`, `!` or quotes, by which a trusted domain would relay to another.

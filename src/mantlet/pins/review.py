@@ -69,6 +69,7 @@ class Reviewer:
             rows.write(tx, shelf, name, row)
             if row.offered is not None:
                 self._audit.append_in(tx, "pin", about(row.entry(shelf, name)))
+                rows.revise(tx, shelf.scope + rows.WITHHELD)
         if offer.whole:
             rows.end_first_use(tx, shelf)
         return True

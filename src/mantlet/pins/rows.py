@@ -84,6 +84,10 @@ def revision(tx: Transaction, scope: str) -> int:
     return int(found[0][0]) if found else 0
 
 
+WITHHELD = " (withheld)"
+"""After a scope, it names a second revision, which rises when something is newly withheld."""
+
+
 def revise(tx: Transaction, scope: str) -> None:
     tx.execute(
         "INSERT INTO pin_revisions VALUES (?, 1) "

@@ -57,6 +57,8 @@ class Pinning:
         """The very objects that were found to match their pins."""
         self._baselines: set[Shelf] = set()
         self._revision = 0
+        self.on_stale: list[Callable[[], None]] = []
+        """Called when a definition that the relay remembers may have changed unannounced."""
         self._background = Background()
 
     @classmethod
@@ -184,12 +186,21 @@ class Pinning:
         return server in self._relaunched
 
     async def _watch(self, changed: Callable[[], None]) -> None:
+        seen = 0
         while True:
             await asyncio.sleep(_EVERY_SECONDS)
             try:
+                withheld = await self._store.read(
+                    partial(rows.revision, scope=self._scope + rows.WITHHELD)
+                )
                 revision = await self._store.read(partial(rows.revision, scope=self._scope))
             except StoreError:
                 continue  # every call fails meanwhile, and says why
+            if withheld != seen:  # perhaps by another gateway, on a server that we share
+                seen = withheld
+                self._passed.clear()
+                for forget in self.on_stale:
+                    forget()
             if revision != self._revision:
                 self._revision = revision
                 self._passed.clear()

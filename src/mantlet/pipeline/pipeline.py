@@ -16,6 +16,7 @@ from mantlet.pipeline.reading import answer_of
 from mantlet.pipeline.recorder import Recorder, Status
 from mantlet.pipeline.refusal import as_refusal, without_decision
 from mantlet.pipeline.standing import Standings
+from mantlet.wire import revisions
 
 Part = Literal["result", "error", "interim"]
 """`interim` is whatever a server says before or beside an answer: progress, logs, questions."""
@@ -87,7 +88,8 @@ class Pipeline:
             # The caller's labels are committed before it has the message, or its next call could
             # overtake them. For an answer, that is done with the audit record.
             answer = await answer_of(call, message, is_error=part == "error")
-            if part == "interim" and not answer.labels <= call.labels:
+            unrecorded = part == "interim" or call.method in revisions.ROUTINE
+            if unrecorded and not answer.labels <= call.labels:
                 await self.standings.mark(call, answer.labels)
                 call.labels |= answer.labels
             if call.approval and part == "result":

@@ -79,6 +79,12 @@ class Fleet:
         results = await asyncio.gather(*map(at, chosen))
         return {server.name: result for server, result in zip(chosen, results, strict=True)}
 
+    def forget_definitions(self) -> None:
+        for slot in self._slots.values():
+            for capability in ("tools", "prompts"):
+                if slot.live is not None:
+                    slot.live.catalog.forget(capability)
+
     def owned_by(self, client: Client) -> list[Slot]:
         slots = (self.existing(server, client) for server in self.servers.values())
         return [slot for slot in slots if slot and slot.owner is client]

@@ -41,6 +41,7 @@ class Gateway:
         self._courier = Courier(pipeline, self._rounds, self._tasks)
         self._news = News(pipeline, self._tasks, self._serves)
         self._fleet = Fleet(servers, self._news, one_client=one_client)
+        pipeline.pinning.on_stale.append(self._fleet.forget_definitions)
         self._router = Router(self._fleet)
         self._subscriptions = subscriptions = Subscriptions(
             self._fleet, self._router, self._courier, self._tasks, self._news
