@@ -33,6 +33,7 @@ FOR_SLOW_TESTS = (
     Python("servers"),
     Python("pandas"),
     PRESIDIO,
+    Conda("seaweedfs", ("seaweedfs",)),
     Conda("vault", ("vault",)),
     Debian("bwrap", ("bubblewrap",)),
     Debian("runsc", ("runsc",)),

@@ -13,7 +13,7 @@ from installers import REQUIREMENTS, ROOT, Unavailable, ensure_or_exit, run
 from needs import DEVELOPMENT, NODE, NPM_PROGRAMS
 
 # `names` is large, and gets an environment of its own.
-EXTRAS = [f"--extra={name}" for name in ("postgres", "vault", "wasm")]
+EXTRAS = [f"--extra={name}" for name in ("otel", "postgres", "s3", "vault", "wasm")]
 
 
 def pin_python(upgrade):

@@ -6,6 +6,7 @@ import sys
 
 from tests.support.programs import MANTLET, ROOT
 
+_BOOKKEEPING = ("checkpoint",)
 SCRIPTED = ROOT / "tests" / "servers" / "scripted.py"
 
 
@@ -37,7 +38,8 @@ def _toml(value):
 def audit_records(config=None):
     command = [*MANTLET, "audit", "export", *(["-c", config] if config else [])]
     lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
-    return [json.loads(line) for line in lines]
+    records = map(json.loads, lines)
+    return [record for record in records if record["event"] not in _BOOKKEEPING]
 
 
 def journal(path, method="tools/call"):

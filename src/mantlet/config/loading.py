@@ -9,7 +9,7 @@ import platformdirs
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mantlet.config import auth, dlp, flow, guards, profiles, records, servers
+from mantlet.config import audit, auth, dlp, flow, guards, profiles, records, servers, telemetry
 from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute, existing, expand
@@ -61,6 +61,8 @@ def load(file: str | os.PathLike[str], only: str | None = None) -> Config:
             policy=None if policy is None else existing("file", policy, folder, ("policy",)),
             policy_tests=tests and existing("file", tests, folder, ("policy_tests",)),
             pins=settings.pins and absolute(settings.pins, folder),
+            audit=audit.resolve(settings.audit, folder),
+            telemetry=telemetry.resolve(settings.telemetry),
             dlp=dlp.resolve(settings.dlp, folder),
             auth=settings.auth and auth.resolve(settings.auth, folder),
             records={
@@ -134,6 +136,7 @@ def _config(settings: Settings, file: str | None) -> Config:
         file,
         settings.policy,
         settings.policy_tests,
+        settings.audit.key_file,
         settings.pins,
         keys,
         settings.dlp.key_file,

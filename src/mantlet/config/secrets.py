@@ -18,6 +18,10 @@ _SHORTEST = 8
 def held_secrets(config: Config) -> set[str]:
     settings = config.settings
     found = [settings.dlp.vault_token, *_in_url(config.state)]
+    found += [
+        *_named(settings.telemetry.headers),
+        settings.audit.s3.secret_access_key if settings.audit.s3 else None,
+    ]
     if config.file is None:  # the wrapped server gets all of our variables
         found += _named(os.environ)
     for server in settings.servers.values():

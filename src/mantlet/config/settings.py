@@ -3,6 +3,7 @@
 from typing import ClassVar, Literal
 
 from mantlet.config.anomalies import AnomalySettings
+from mantlet.config.audit import AuditSettings
 from mantlet.config.auth import AuthSettings
 from mantlet.config.credentials import OAuthSettings
 from mantlet.config.dlp import Action, ApprovalSettings, DlpSettings
@@ -11,6 +12,7 @@ from mantlet.config.limits import Limits, ToolLimits
 from mantlet.config.records import FilterSettings, RecordSettings
 from mantlet.config.sandbox import SandboxKeys, TierName
 from mantlet.config.section import Count, Seconds, Section
+from mantlet.config.telemetry import TelemetrySettings
 
 Label = Literal["untrusted", "private", "outward"]
 Mode = Literal["enforce", "report"]
@@ -131,6 +133,8 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
 
 
 class HttpSettings(Section, frozen=True, kw_only=True):
+    drain_seconds: Seconds = 25
+    """How long running calls may go on after SIGTERM."""
     allowed_hosts: tuple[str, ...] = ()
     """Values of `Host` to accept beside the loopback names."""
     allowed_origins: tuple[str, ...] = ()
@@ -145,6 +149,8 @@ class Settings(Section, frozen=True, kw_only=True):
     auth: AuthSettings | None = None
     dlp: DlpSettings = DlpSettings()
     approvals: ApprovalSettings = ApprovalSettings()
+    audit: AuditSettings = AuditSettings()
+    telemetry: TelemetrySettings = TelemetrySettings()
     flow: FlowSettings = FlowSettings()
     anomalies: AnomalySettings = AnomalySettings()
     pins: str | None = None

@@ -9,6 +9,7 @@ from typing import Any
 from mantlet.anomaly import Anomalies
 from mantlet.approvals import Approvals
 from mantlet.audit import AuditLog
+from mantlet.audit.keeping import kept
 from mantlet.config import Config
 from mantlet.config.dlp import DlpSettings
 from mantlet.config.secrets import held_secrets
@@ -34,12 +35,19 @@ async def opened(config: Config) -> AsyncIterator[tuple[Pipeline, Store]]:
     """The pipeline, and the store that it keeps its state in."""
     async with contextlib.AsyncExitStack() as stack:
         judge = await stack.enter_async_context(judging(config))
-        store = stack.enter_context(contextlib.closing(open_store(config.state)))
+        store = stack.enter_context(
+            contextlib.closing(open_store(config.state, fsync=config.settings.audit.fsync))
+        )
         settings = config.settings
         detector = Detector(settings.dlp, held_secrets(config))
         detector.prepare(frozenset().union(*(it.private_kinds for it in judge.servers.values())))
         try:
             audit = await AuditLog.open(store)
+            if settings.audit.s3 is not None:
+                from mantlet.audit.shipping import shipped
+
+                await stack.enter_async_context(shipped(settings.audit.s3, store))
+            await stack.enter_async_context(kept(settings.audit, store, audit))
             approvals = await Approvals.open(store, audit, settings)
             stack.push_async_callback(approvals.close)
             vault = await open_vault(settings.dlp, store)

@@ -9,7 +9,7 @@ from mantlet.store.sqlite import SqliteStore
 __all__ = ["Store", "StoreError", "Transaction", "open_store"]
 
 
-def open_store(location: str, *, create: bool = True) -> Store:
+def open_store(location: str, *, create: bool = True, fsync: bool = False) -> Store:
     """Open the state in the folder `location`, or raise `SetupError`. Blocks: call it at start."""
     if "://" in location:
         # The URL is not repeated, since it may hold a password.

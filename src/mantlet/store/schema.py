@@ -5,7 +5,10 @@ released: add another. A process of the previous release may still be running wh
 """
 
 from mantlet.store.tables_approvals import APPROVALS
+from mantlet.store.tables_chains import CHAINS
 from mantlet.store.tables_pins import PINS
+from mantlet.store.tables_shipped import SHIPPED
+from mantlet.store.tables_tasks import TASKS
 from mantlet.store.tables_vault import VAULT
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -38,4 +41,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
     ),
     PINS,
+    CHAINS,
+    SHIPPED,
+    TASKS,
 )

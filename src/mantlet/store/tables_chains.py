@@ -1,0 +1,3 @@
+"""The tables that say which audit chains there are."""
+
+CHAINS: tuple[str, ...] = ()

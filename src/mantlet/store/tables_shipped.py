@@ -1,0 +1,3 @@
+"""The table of what has been copied to S3."""
+
+SHIPPED: tuple[str, ...] = ()

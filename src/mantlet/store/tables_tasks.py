@@ -1,0 +1,3 @@
+"""The table of who owns which task."""
+
+TASKS: tuple[str, ...] = ()
