@@ -114,9 +114,9 @@ def test_only_a_tool_that_can_never_be_called_is_unlisted(client):
     assert {"echo", "touch"} <= set(names)
 
 
-def test_each_call_leaves_its_records_and_no_argument(client):
-    refused = client.call("add", a="private-value")["_meta"]["mantlet/decision"]["id"]
-    client.call("read", path="a.txt", note="private-value")
+def test_each_call_leaves_its_records(client):
+    refused = client.call("add", a="one")["_meta"]["mantlet/decision"]["id"]
+    client.call("read", path="a.txt", note="ordinary")
     records = audit_records(client.folder / "mantlet.toml")
     denial, intent, result = records[-3:]
     assert (denial["id"], denial["outcome"], denial["tool"]) == (refused, "deny", "add")
@@ -125,7 +125,21 @@ def test_each_call_leaves_its_records_and_no_argument(client):
         {"kind": "file", "name": f"{client.folder}/a.txt", "action": "write"}
     ]
     assert (result["id"], result["status"]) == (intent["id"], "ok")
-    assert "private-value" not in json.dumps(records)
+    assert denial["arguments"] == {"a": "one"}
+    assert intent["arguments"] == {"path": "a.txt", "note": "ordinary"}
+
+
+def test_the_recorded_arguments_are_masked_and_bounded(client):
+    mail, password, card = "ann" + "@corp.example.org", "tr0ub4dor" + "&3x", 4111111111111111
+    nested = {mail: [f"to {mail}", card, 7, 1.5], "password": password, "body": "x " * 3000}
+    client.call("add", a=nested)
+    client.call("add", a=["word"] * 5000)
+    small, large = (it["arguments"] for it in audit_records(client.folder / "mantlet.toml")[-2:])
+    for private in (mail, password, str(card)):
+        assert private not in json.dumps(small)
+    assert small["a"]["body"] == "[6000 characters]"
+    assert next(iter(small["a"].values()))[2:] == [7, "1.5"]
+    assert large == "[35021 bytes]"
 
 
 def test_report_mode_notes_objections_and_forwards(gateway, tmp_path):

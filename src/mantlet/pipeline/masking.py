@@ -9,6 +9,12 @@ import msgspec
 from mantlet.dlp import tokens
 from mantlet.dlp.detector import Detector
 from mantlet.dlp.recent import Recent, spellings
+from mantlet.dlp.walk import walk
+from mantlet.wire import strict
+
+_LONGEST_TEXT = 4096
+_LARGEST_COPY = 16384
+"""Beyond these only a size is kept: a cut could leave half of a secret unrecognised."""
 
 
 class Masker(logging.Filter):
@@ -18,13 +24,13 @@ class Masker(logging.Filter):
         self._detector = detector
         self._kinds = kinds
 
-    def text(self, text: str, restored: Iterable[tuple[str, str]] = ()) -> str:
+    def text(self, text: str, restored: Iterable[tuple[str, str]] = (), field: str = "") -> str:
         """`restored` holds values and their kinds, which need not look like anything."""
         known = {it: kind for value, kind in restored for it in spellings(value)}
         for value, kind in (known | self._recent.of(None)).items():
             text = text.replace(value, tokens.mask(kind))
         text = text.encode(errors="backslashreplace").decode()
-        for span in reversed(self._detector.find(text, self._kinds)):
+        for span in reversed(self._detector.find(text, self._kinds, field)):
             text = text[: span.start] + tokens.mask(span.kind) + text[span.end :]
         return text
 
@@ -36,6 +42,24 @@ class Masker(logging.Filter):
         if type(value) in (list, tuple):
             return [self.data(item, restored) for item in value]
         return self.text(value, restored) if type(value) is str else value
+
+    def arguments(self, arguments: Any, restored: list[tuple[str, str]]) -> Any:
+        """A copy to keep, in which keys and numbers are masked too, and field names count."""
+
+        def shortened(value: Any, _: str) -> Any:
+            is_long = type(value) is str and len(value) > _LONGEST_TEXT
+            return f"[{len(value)} characters]" if is_long else value
+
+        def masked(value: Any, field: str) -> Any:
+            text = self.text(str(value), restored, field)
+            return value if type(value) is int and text == str(value) else text
+
+        message = {"arguments": arguments}
+        if (size := len(strict.dumps(message))) > _LONGEST_TEXT:
+            message = walk(message, shortened)
+            if len(strict.dumps(message)) > _LARGEST_COPY:
+                return f"[{size} bytes]"
+        return next(iter(walk(message, masked).values()))
 
     def filter(self, record: logging.LogRecord) -> bool:
         record.msg, record.args = self.text(record.getMessage()), None

@@ -106,7 +106,10 @@ class Recorder:
         fields["caller"] |= _standing(call.caller)
         fields["method"] = call.method
         fields["mode"] = self._judge.mode(call)
-        fields["digest"] = self._audit.digest((call.sent or call.params).get("arguments"))
+        arguments = (call.sent or call.params).get("arguments")
+        fields["digest"] = self._audit.digest(arguments)
+        if arguments:
+            fields["arguments"] = self._masker.arguments(arguments, _restored(call))
         if self._judge.policy is not None:
             fields["policy"] = call.policy or self._judge.policy.version
         for key in ("labels", "signals"):
