@@ -1,12 +1,78 @@
 """The `[audit.s3]` table."""
 
+import re
+from ipaddress import ip_address
+from typing import Annotated, ClassVar, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from mantlet.config.expansion import expand
+from mantlet.config.mistakes import Mistake
 from mantlet.config.section import Section
+
+_KEY = ("audit", "s3")
+_WORD = (r"[!-~]+", "empty, or holds a space or the like. Correct it, or the variable in it.")
+# By key: what the value must match once expanded, and what to say if it does not.
+_TEXTS = {
+    "bucket": (r"[\w.-]{3,255}", "not a bucket's name. Leave out s3://, and put a path in prefix."),
+    "prefix": (
+        r"(?!.{513})(\w[\w.=-]*(/|\Z))*",
+        'not a path such as "mantlet/production". Use letters, digits and . _ = - between slashes.',
+    ),
+    "endpoint_url": (r"https?://[^\s\\@?#]+", "not a plain URL. Write it as https://HOST."),
+    "region": (r"[A-Za-z0-9]+(-[A-Za-z0-9]+)*", 'not a region. Write one such as "eu-west-1".'),
+    "access_key_id": _WORD,
+    "secret_access_key": _WORD,
+}
 
 
 class S3Settings(Section, frozen=True, kw_only=True):
     bucket: str
+    prefix: str = ""
+    """A folder in the bucket. Each state needs its own."""
+    endpoint_url: str | None = None
+    region: str | None = None
+    access_key_id: str | None = None
     secret_access_key: str | None = None
+    retain_days: Annotated[int, Meta(gt=0, le=36500)] = 90
+    lock_mode: Literal["COMPLIANCE", "GOVERNANCE"] = "COMPLIANCE"
+
+    hints: ClassVar[dict[str, str]] = {"endpoint": 'Write endpoint_url = "https://HOST".'}
 
 
 def resolve(s3: S3Settings, folder: str) -> S3Settings:
+    for name, (pattern, complaint) in _TEXTS.items():
+        if (written := getattr(s3, name)) is not None:
+            value = expand(written, (*_KEY, name))
+            if not re.fullmatch(pattern, value, re.ASCII):
+                raise Mistake((*_KEY, name), complaint)
+            s3 = replace(s3, **{name: value})
+    if (s3.access_key_id is None) != (s3.secret_access_key is None):
+        raise Mistake(
+            _KEY, "has half of a key. Give access_key_id and secret_access_key, or neither."
+        )
+    if s3.endpoint_url is not None:
+        _check_endpoint(s3.endpoint_url)
     return s3
+
+
+def _check_endpoint(url: str) -> None:
+    key = (*_KEY, "endpoint_url")
+    try:
+        parts = urlsplit(url)
+        host = parts.hostname if parts.port != 0 else None
+    except ValueError:
+        host = None
+    if not host:
+        raise Mistake(key, _TEXTS["endpoint_url"][1])
+    if parts.scheme == "http" and not _is_loopback(host):
+        raise Mistake(key, "would send the log in the clear. Use https, or a loopback address.")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
