@@ -10,14 +10,20 @@ import threading
 from collections.abc import Coroutine
 from typing import Any
 
-from mantlet.cli.terminal import printable
+from mantlet.model import SetupError
 from mantlet.system.pipes import write_fully
+from mantlet.telemetry import logs
 
 _QUEUED_LINES = 10_000
 
 
 def run_until_stopped(main: Coroutine[Any, Any, None]) -> int:
     """Run `main`; SIGINT, SIGTERM and SIGHUP cancel it, so that it can clean up."""
+    try:
+        logs.choose_format()
+    except SetupError:
+        main.close()
+        raise
     handler = _StderrLog()
     logging.getLogger().addHandler(handler)
     logging.getLogger("mantlet").setLevel(logging.INFO)
@@ -31,6 +37,15 @@ def run_until_stopped(main: Coroutine[Any, Any, None]) -> int:
     finally:
         handler.finish()
     return 0
+
+
+def announce(text: str, level: int = logging.INFO) -> None:
+    """Tell the operator something: a bare line, or a record where the log is JSON."""
+    if logs.is_json():
+        logging.getLogger("mantlet").log(level, "%s", text)
+    else:
+        sys.stderr.write(f"{text}\n")
+        sys.stderr.flush()
 
 
 async def _with_signals(main: Coroutine[Any, Any, None]) -> None:
@@ -53,13 +68,8 @@ class _StderrLog(logging.Handler):
         self._thread.start()
 
     def emit(self, record: logging.LogRecord) -> None:
-        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        lines = [f"mantlet: {level}{record.getMessage()}"]
-        if record.exc_info:
-            record.exc_text = logging.Formatter().formatException(record.exc_info)
-        lines += (record.exc_text or "").splitlines()
         with contextlib.suppress(queue.Full):
-            self._lines.put_nowait("".join(f"{printable(line)}\n" for line in lines).encode())
+            self._lines.put_nowait(logs.render(record).encode())
 
     def finish(self) -> None:
         with contextlib.suppress(queue.Full):

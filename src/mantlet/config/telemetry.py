@@ -1,11 +1,37 @@
 """The `[telemetry]` table."""
 
+import re
+from typing import Literal
+
+from msgspec.structs import replace
+
+from mantlet.config.mistakes import Mistake
 from mantlet.config.section import Section
+
+_ENDPOINT = r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[^\s?#]*)?"
 
 
 class TelemetrySettings(Section, frozen=True, kw_only=True):
+    otlp_endpoint: str | None = None
+    """The base URL of a collector. Without one, nothing is traced and nothing is sent."""
     headers: dict[str, str] = {}
+    log_format: Literal["text", "json"] = "text"
 
 
 def resolve(telemetry: TelemetrySettings) -> TelemetrySettings:
-    return telemetry
+    for name, value in telemetry.headers.items():
+        if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not re.fullmatch(r"[!-~][ -~]*", value):
+            raise Mistake(
+                ("telemetry", "headers", name),
+                "this is not an HTTP header. Write its name and value in printable ASCII.",
+            )
+    if (endpoint := telemetry.otlp_endpoint) is None:
+        return telemetry
+    endpoint = endpoint.rstrip("/")
+    if not re.fullmatch(_ENDPOINT, endpoint) or endpoint.endswith(("/v1/traces", "/v1/metrics")):
+        raise Mistake(
+            ("telemetry", "otlp_endpoint"),
+            "this is not a collector's base URL. Write it as https://HOST:4318, without "
+            "/v1/traces, and put credentials in `headers`.",
+        )
+    return replace(telemetry, otlp_endpoint=endpoint)

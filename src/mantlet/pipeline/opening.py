@@ -28,12 +28,16 @@ from mantlet.pipeline.privacy import Privacy
 from mantlet.pipeline.recorder import Recorder
 from mantlet.pipeline.standing import Standings
 from mantlet.store import Store, StoreError, open_store
+from mantlet.telemetry import Telemetry, logs
 
 
 @contextlib.asynccontextmanager
 async def opened(config: Config) -> AsyncIterator[tuple[Pipeline, Store]]:
     """The pipeline, and the store that it keeps its state in."""
     async with contextlib.AsyncExitStack() as stack:
+        logs.choose_format(config.settings.telemetry.log_format)
+        telemetry = Telemetry(config.settings)
+        stack.push_async_callback(telemetry.close)
         judge = await stack.enter_async_context(judging(config))
         store = stack.enter_context(
             contextlib.closing(open_store(config.state, fsync=config.settings.audit.fsync))
@@ -68,6 +72,7 @@ async def opened(config: Config) -> AsyncIterator[tuple[Pipeline, Store]]:
             pinning,
             standings,
             Recorder(audit, judge, masker, store, standings),
+            telemetry,
         )
         pinning.watch(pipeline.announce_change)
         if judge.policy is not None:

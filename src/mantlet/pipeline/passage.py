@@ -11,8 +11,9 @@ from mantlet.pipeline.holding import A_WHILE_MINUTES, ForAWhile, Pending, Verdic
 from mantlet.pipeline.pipeline import Pipeline
 from mantlet.pipeline.refusal import refusal
 from mantlet.system.background import Background
+from mantlet.telemetry import Ending
 from mantlet.wire import revisions
-from mantlet.wire.jsonrpc import RpcError, object_at
+from mantlet.wire.jsonrpc import DECISION, RpcError, object_at
 
 APPROVAL_STATE = "mantlet-approval."
 """Starts the `requestState` of our own question. A server's is never let through in this form."""
@@ -25,6 +26,11 @@ _A_WHILE = {
         "default": False,
     }
 }
+_ANSWERED = Ending("allow")
+_TOOL_ERROR = Ending("allow", error="tool_error")
+_RPC_ERROR = Ending("allow", error="rpc_error")
+_FAILED = Ending("allow", error="failed")
+_CANCELLED = Ending("allow", error="cancelled")
 _questions = Background(expected=(RpcError, Refused))
 
 
@@ -45,6 +51,48 @@ async def checked(
 
     `forward` sends `call.params`, and raises `RpcError` for the server's own error.
     """
+    meter, tracing = pipeline.telemetry.meter, pipeline.telemetry.tracing
+    target, ending = meter.begin(call), _FAILED
+    span = None if tracing is None else tracing.begin(call, target)
+    code = None
+    try:
+        result = await _limited(
+            pipeline, call, forward if span is None else span.around(forward), person
+        )
+        ending = _ending_of(call, result)
+        return result
+    except RpcError as error:
+        ending, code = _refusal_in(error.error, "data") or _RPC_ERROR, error.error.get("code")
+        raise
+    except asyncio.CancelledError:
+        ending = _unsettled(call) if call.holds and not call.approval else _CANCELLED
+        raise
+    finally:
+        meter.end(call, target, ending)
+        if span is not None:
+            span.end(ending, code)
+
+
+def _ending_of(call: Call, result: Json) -> Ending:
+    if result.get("isError") is True:
+        return _refusal_in(result, "_meta") or _TOOL_ERROR
+    return _unsettled(call) if call.holds and not call.approval else _ANSWERED
+
+
+def _refusal_in(message: Json, key: str) -> Ending | None:
+    """A decision here is ours, since `release` removes any that a server wrote."""
+    decision = object_at(object_at(message, key), DECISION)
+    return Ending(decision["outcome"], decision["rule"], "refused") if decision else None
+
+
+def _unsettled(call: Call) -> Ending:
+    """The person has been asked, and has not answered."""
+    return Ending("hold", call.holds[0].rule)
+
+
+async def _limited(
+    pipeline: Pipeline, call: Call, forward: Callable[[], Awaitable[Json]], person: Person | None
+) -> Json:
     try:
         with pipeline.standings.limiter.running(call):
             return await _through(pipeline, call, forward, person)

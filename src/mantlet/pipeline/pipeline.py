@@ -16,6 +16,7 @@ from mantlet.pipeline.reading import answer_of
 from mantlet.pipeline.recorder import Recorder, Status
 from mantlet.pipeline.refusal import as_refusal, without_decision
 from mantlet.pipeline.standing import Standings
+from mantlet.telemetry import Telemetry
 from mantlet.wire import revisions
 
 Part = Literal["result", "error", "interim"]
@@ -31,12 +32,14 @@ class Pipeline:
         pinning: Pinning,
         standings: Standings,
         recorder: Recorder,
+        telemetry: Telemetry,
     ) -> None:
         self.judge = judge
         self.privacy = privacy
         self.holding = holding
         self.pinning = pinning
         self.standings = standings
+        self.telemetry = telemetry
         self._recorder = recorder
         self.on_change: list[Callable[[], None]] = []
         """Called when callers' lists may have changed, although no server's has."""
