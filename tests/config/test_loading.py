@@ -53,7 +53,7 @@ def failure(function, *args, **options):
         ('policy = "no.cedar"\n' + SERVER, "1: policy", "is not a file"),
         ('state = ""\n' + SERVER, "1: state", "empty"),
         ('state = "m.toml"\n' + SERVER, "1: state", "names a file"),
-        ('state = "postgresql://h/db"\n' + SERVER, "1: state", "URL"),
+        ('state = "mysql://h/db"\n' + SERVER, "1: state", "URL"),
         ("[limits]\nmessage_bytes = 0\n" + SERVER, "2: limits.message_bytes", "above 0"),
         ("[limits]\nmessage_bytes = true\n" + SERVER, "2: limits.message_bytes", "whole number"),
         ('http.allowed_hosts = ["http://h"]\n' + SERVER, "1: http.allowed_hosts[0]", "HOST"),
@@ -204,6 +204,18 @@ def test_one_server_or_the_state_needs_no_other_variable(write, tmp_path):
     assert list(load(file, only="a").settings.servers) == ["a"]
     assert state_location(file) == f"{tmp_path}/s"
     assert 'Did you mean "other"?' in failure(load, file, only="othr")
+
+
+@pytest.mark.parametrize("line", ["", 'state = "${MANTLET_STATE}"\n'])
+def test_the_state_may_be_in_postgresql(write, monkeypatch, line):
+    secret = os.urandom(8).hex()
+    url = f"postgresql://gateway:{secret}@127.0.0.1/state"
+    monkeypatch.setenv("MANTLET_STATE", url)
+    file = write(line + SERVER)
+    config = load(file)
+    assert config.state == state_location(file) == url
+    assert config.state_folder in config.protected
+    assert secret not in repr((config.protected, config.state_shown))
 
 
 def test_the_default_state(write, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@ import os
 import shutil
 import sqlite3
 import sys
+import threading
 from contextlib import closing, suppress
 
 import pytest
@@ -40,6 +41,16 @@ def mode(path):
     return path.stat().st_mode & 0o777
 
 
+@pytest.mark.parametrize(("fsync", "level"), [(False, 1), (True, 2)])
+async def test_a_write_that_waits_for_the_disk_does_so_off_the_loop(folder, fsync, level):
+    def probe(tx):
+        return tx.execute("PRAGMA synchronous"), threading.get_ident()
+
+    with closing(open_store(str(folder), fsync=fsync)) as store:
+        rows, thread = await store.write(probe)
+    assert (rows, thread != threading.get_ident()) == ([(level,)], fsync)
+
+
 def test_the_state_is_private(store, folder):
     assert mode(folder) == 0o700
     assert [mode(path) for path in folder.iterdir()] == [0o600] * 3
@@ -69,9 +80,9 @@ def test_an_unusable_folder_is_named(tmp_path, name):
         open_store(f"{tmp_path}/{name}")
 
 
-def test_a_url_is_refused_without_being_repeated():
+def test_another_kind_of_url_is_refused_without_being_repeated():
     with pytest.raises(SetupError, match="folder") as refusal:
-        open_store("postgresql://user:canary@db.invalid/state")
+        open_store("mysql://user:canary@db.invalid/state")
     assert "canary" not in str(refusal.value)
 
 

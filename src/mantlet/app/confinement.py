@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
@@ -45,7 +46,7 @@ async def sandboxed(
     sandbox = ServerSandbox(name, settings, note)
     stack.push_async_callback(sandbox.close)
     egress = None if settings.egress == () else _egress_guard(settings)
-    await sandbox.open(config.state, config.protected, egress, _recorder(name, pipeline))
+    await sandbox.open(_folder(config), config.protected, egress, _recorder(name, pipeline))
 
     async def connect(receiver: Receiver) -> Link:
         try:
@@ -79,6 +80,19 @@ async def proxied(
     await proxy.start()
     stack.push_async_callback(proxy.close)
     return proxy_variables(proxy.url)
+
+
+def _folder(config: Config) -> str:
+    """Where a sandbox's sockets go. With the state in PostgreSQL, nothing else has made it."""
+    folder = config.state_folder
+    try:
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+    except OSError as error:
+        raise SetupError(
+            f"a sandbox needs the folder {folder}: {error.strerror}. Set XDG_STATE_HOME to a "
+            "folder that Mantlet may write to."
+        ) from None
+    return folder
 
 
 def _egress_guard(settings: ServerSettings) -> "UrlGuard | None":

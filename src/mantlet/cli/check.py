@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = load(args.config)
     settings = config.settings
-    lines = [f"{args.config} is valid.", f"state: {config.state}", *_policy(config)]
+    lines = [f"{args.config} is valid.", f"state: {config.state_shown}", *_policy(config)]
     for kind, record in settings.records.items():
         attributes = ", ".join(f"{name} ({it})" for name, it in record.attributes.items())
         lines.append(f"record {kind}: {attributes or 'no attributes'}")

@@ -30,15 +30,26 @@ _HTTP_ENTRIES = {
     "allowed_hosts": (r"[^/\s*]+", "HOST or HOST:PORT, with no scheme, path or wildcard"),
     "allowed_origins": (r"[\w+.-]+://[^/\s*]+", "https://HOST[:PORT], with no path or wildcard"),
 }
+_OTHER_URL = "no state can be kept at such a URL. Name a folder or a postgresql:// URL."
 
 
 class Config(Struct, frozen=True, kw_only=True):
     settings: Settings
     file: str | None
     state: str
-    """The state folder, as an absolute path."""
+    """An absolute folder, or a postgresql:// URL. Never show a URL: it may hold a password."""
     protected: tuple[str, ...]
     """Our own files and folders, which no guard ever exposes."""
+
+    @property
+    def state_folder(self) -> str:
+        """A protected folder on this host, wherever the state is. It may not exist yet."""
+        return _platform_state() if _is_url(self.state) else self.state
+
+    @property
+    def state_shown(self) -> str:
+        # No part of a URL is shown, since in a mistyped one any part may be the password.
+        return "a PostgreSQL database" if _is_url(self.state) else self.state
 
 
 def load(file: str | os.PathLike[str], only: str | None = None) -> Config:
@@ -141,7 +152,7 @@ def _config(settings: Settings, file: str | None) -> Config:
         keys,
         settings.dlp.key_file,
     )
-    protected = tuple(dict.fromkeys(path for path in ours if path))
+    protected = tuple(dict.fromkeys(path for path in ours if path and not _is_url(path)))
     protected += (str(cache_folder()),)
     return Config(settings=settings, file=file, state=state, protected=protected)
 
@@ -154,8 +165,17 @@ def _platform_state() -> str:
     return platformdirs.user_state_dir("mantlet", appauthor=False)
 
 
+def _is_url(state: str) -> bool:
+    return "://" in state
+
+
 def _default_state() -> str:
-    return absolute(os.environ.get("MANTLET_STATE") or _platform_state(), os.getcwd())
+    state = os.environ.get("MANTLET_STATE") or _platform_state()
+    if state.startswith(records.POSTGRES):
+        return state
+    if _is_url(state):
+        raise SetupError(f"MANTLET_STATE: {_OTHER_URL}")
+    return absolute(state, os.getcwd())
 
 
 def _named_state(settings: Settings, folder: str) -> str | None:
@@ -165,8 +185,10 @@ def _named_state(settings: Settings, folder: str) -> str | None:
     state = expand(settings.state, key)
     if not state:
         raise Mistake(key, "empty. Name a folder, or remove the key to use the default.")
-    if "://" in state:
-        raise Mistake(key, "this version cannot keep its state at a URL. Name a folder.")
+    if state.startswith(records.POSTGRES):
+        return state
+    if _is_url(state):
+        raise Mistake(key, _OTHER_URL)
     state = absolute(state, folder)
     if os.path.exists(state) and not os.path.isdir(state):
         raise Mistake(key, "names a file. Name a folder; it is created if need be.")

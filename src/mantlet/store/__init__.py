@@ -10,10 +10,19 @@ __all__ = ["Store", "StoreError", "Transaction", "open_store"]
 
 
 def open_store(location: str, *, create: bool = True, fsync: bool = False) -> Store:
-    """Open the state in the folder `location`, or raise `SetupError`. Blocks: call it at start."""
-    if "://" in location:
+    """Open the state in a folder or at a URL, or raise `SetupError`. Blocks: call it at start.
+
+    With `fsync`, a commit to a folder waits for the disk. One to PostgreSQL always does.
+    """
+    if "://" not in location:
+        return SqliteStore(Path(location).absolute(), create=create, fsync=fsync)
+    if not location.startswith(("postgresql://", "postgres://")):
         # The URL is not repeated, since it may hold a password.
+        raise SetupError("the state is neither a folder nor a postgresql:// URL. Correct `state`.")
+    try:
+        from mantlet.store.postgres import PostgresStore
+    except ImportError:
         raise SetupError(
-            "this version keeps its state in a folder. Set `state` to a folder's path."
-        )
-    return SqliteStore(Path(location).absolute(), create=create)
+            "keeping the state in PostgreSQL needs psycopg. Install mantlet[postgres]."
+        ) from None
+    return PostgresStore(location, create=create)

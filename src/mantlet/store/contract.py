@@ -21,8 +21,9 @@ class Transaction(Protocol):
 class Store(ABC):
     """Transactions, each given as a plain function. A store serves one event loop.
 
-    The function may run on the loop, so it must be short. It may run more than once, so it must
-    change nothing but the database. If it raises, nothing is stored and the exception passes on.
+    The function may run on the loop, so it must be short, or on a thread. It may run more than
+    once, so it must change nothing but the database. If it raises, nothing is stored and the
+    exception passes on. A write whose task is cancelled is stored whole or not at all.
     """
 
     replica: str

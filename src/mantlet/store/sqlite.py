@@ -1,14 +1,16 @@
 """The store on one SQLite file, which any number of local processes may share.
 
 A transaction takes less time than a hop to a thread, so it runs on the event loop. The two things
-that take long do not: a lock is awaited, and checkpoints have their own thread.
+that take long do not: a lock is awaited, and checkpoints have their own thread. So do
+writes, if each is to wait for the disk.
 """
 
 import asyncio
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -62,7 +64,7 @@ class _Connection:
 class SqliteStore(Store):
     replica = "local"
 
-    def __init__(self, folder: Path, *, create: bool) -> None:
+    def __init__(self, folder: Path, *, create: bool, fsync: bool = False) -> None:
         self._database = database = Database(folder, create=create)
         self._writer = _Connection(database.writer, database.path, "BEGIN IMMEDIATE")
         self._reader = _Connection(database.reader, database.path, "BEGIN")
@@ -70,22 +72,29 @@ class SqliteStore(Store):
         self._checkpointer = Checkpointer(database, self._turn)
         self._queue = asyncio.Lock()
         self._closed = False
+        self._syncer: ThreadPoolExecutor | None = None
+        if fsync:
+            self._writer.run("PRAGMA synchronous = FULL", ())
+            self._writer.run("PRAGMA fullfsync = ON", ())  # macOS's fsync stops at the disk's cache
+            self._syncer = ThreadPoolExecutor(1, "mantlet-write")
 
     async def write(self, fn: Callable[[Transaction], T]) -> T:
         if not self._queue.locked():
             try:
-                return self._write(fn)
+                return await self._commit(fn)
             except _Busy:
                 pass
-        return await self._retry(self._write, fn)
+        return await self._retry(self._commit, fn)
 
     async def read(self, fn: Callable[[Transaction], T]) -> T:
         try:
-            return self._read(fn)
+            return await self._read(fn)
         except _Busy:  # only while another process recovers the log after a crash
             return await self._retry(self._read, fn)
 
     async def look_up(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
+        if self._syncer is not None:  # the writer belongs to that thread
+            return await super().look_up(sql, params)
         # The writer has the pages in its cache, and the write will notice a replaced file.
         try:
             return self._writer.run(sql, params)
@@ -102,9 +111,16 @@ class SqliteStore(Store):
             raise StoreError(f"cannot use the state in {self._database.path}: {error}.") from error
 
     def close(self) -> None:
+        if self._syncer is not None:
+            self._syncer.shutdown()
         self._closed = True
         self._checkpointer.stop()
         self._database.close()
+
+    async def _commit(self, fn: Callable[[Transaction], T]) -> T:
+        if self._syncer is None or self._closed:
+            return self._write(fn)
+        return await asyncio.shield(asyncio.wrap_future(self._syncer.submit(self._write, fn)))
 
     def _write(self, fn: Callable[[Transaction], T]) -> T:
         if self._check() > WAL_BYTES:
@@ -116,7 +132,7 @@ class SqliteStore(Store):
         finally:
             self._turn.release()
 
-    def _read(self, fn: Callable[[Transaction], T]) -> T:
+    async def _read(self, fn: Callable[[Transaction], T]) -> T:
         self._check()
         return self._reader.transact(fn)
 
@@ -126,14 +142,16 @@ class SqliteStore(Store):
         return self._database.check()
 
     async def _retry(
-        self, attempt: Callable[[Callable[[Transaction], T]], T], fn: Callable[[Transaction], T]
+        self,
+        attempt: Callable[[Callable[[Transaction], T]], Awaitable[T]],
+        fn: Callable[[Transaction], T],
     ) -> T:
         deadline = time.monotonic() + PATIENCE_SECONDS
         # Only the first in line polls, so a thousand waiting calls cost no more than one.
         async with self._queue:
             while True:
                 with suppress(_Busy):
-                    return attempt(fn)
+                    return await attempt(fn)
                 if time.monotonic() >= deadline:
                     raise StoreError(
                         f"{self._database.path} has been locked for {PATIENCE_SECONDS:g} seconds. "

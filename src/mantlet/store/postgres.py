@@ -1,0 +1,67 @@
+"""The store in a PostgreSQL database, which replicas on any number of hosts may share.
+
+Writes are SERIALIZABLE, so they behave as if they took turns although they need not. A process has
+one connection for them, so it never conflicts with itself.
+"""
+
+import itertools
+import re
+import secrets
+import socket
+import time
+from collections.abc import Callable, Sequence
+
+from mantlet.store.contract import Row, Store, T, Transaction
+from mantlet.store.postgres_connection import Conflict, Connection
+from mantlet.store.postgres_lane import Lane
+from mantlet.store.postgres_schema import prepare
+
+_WRITE = "BEGIN ISOLATION LEVEL SERIALIZABLE READ WRITE"
+# However long its reader thinks, it holds up no writer.
+_READ = """BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+    SET LOCAL idle_in_transaction_session_timeout = 0"""
+_READERS = 2
+_RETRY_SECONDS = 4.0
+_FAIR_TRIES = 4
+
+
+class PostgresStore(Store):
+    def __init__(self, url: str, *, create: bool) -> None:
+        prepare(url, create=create)
+        host = re.sub(r"[^A-Za-z0-9-]+", "-", socket.gethostname())[:48].strip("-") or "host"
+        self.replica = f"{host}-{secrets.token_hex(6)}"
+        self._writer = Lane(url, "mantlet-write", 1)
+        self._readers = Lane(url, "mantlet-read", _READERS)
+
+    async def write(self, fn: Callable[[Transaction], T]) -> T:
+        return await self._writer.run(lambda connection: _write(connection, fn))
+
+    async def read(self, fn: Callable[[Transaction], T]) -> T:
+        return await self._readers.run(lambda connection: connection.transact(_READ, fn))
+
+    async def look_up(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
+        return await self._readers.run(lambda connection: connection.run(sql, params))
+
+    async def scrub(self, *tables: str) -> bool:
+        """Free the rows' space, which is all that a client can do: the server's log keeps them."""
+        for table in tables:
+            await self.look_up(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {table}")
+        return True
+
+    def close(self) -> None:
+        self._writer.close()
+        self._readers.close()
+
+
+def _write(connection: Connection, fn: Callable[[Transaction], T]) -> T:
+    deadline, begin, tries = time.monotonic() + _RETRY_SECONDS, _WRITE, itertools.count(1)
+    while True:
+        try:
+            return connection.transact(begin, fn)
+        except Conflict as conflict:
+            if time.monotonic() > deadline:
+                raise
+            # A slower replica would lose a busy row for ever. So one that keeps losing queues for
+            # that row's table, for one transaction. A row's lock would come after the snapshot.
+            if next(tries) >= _FAIR_TRIES and conflict.table:
+                begin = f"{_WRITE}; LOCK TABLE {conflict.table} IN SHARE ROW EXCLUSIVE MODE"
