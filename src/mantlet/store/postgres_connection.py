@@ -89,11 +89,12 @@ class Connection:
     def __init__(self, url: str, patience: float | None = None) -> None:
         try:
             options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+            options["client_encoding"] = "UTF8"
             self._db = _Impatient.connect(
                 autocommit=True,
                 prepare_threshold=None,
                 cursor_factory=psycopg.RawCursor,
-                **options | {"client_encoding": "UTF8"},
+                **options,
             )
         except (psycopg.ProgrammingError, ValueError):
             raise Unreachable(
