@@ -1,0 +1,20 @@
+"""Run tests/soak at full size: eight gateways killed 100 times, and a disk filled 20 times.
+
+python3 scripts/soak.py [arguments of pytest]
+"""
+
+import os
+import sys
+
+from installers import ROOT, become, ensure_or_exit
+from needs import DEVELOPMENT
+
+
+def main(arguments):
+    ensure_or_exit(DEVELOPMENT)
+    os.environ["SOAK_SIZE"] = "full"
+    become(DEVELOPMENT.program("python"), "-m", "pytest", "-s", ROOT / "tests" / "soak", *arguments)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
