@@ -4,18 +4,31 @@ No snapshot is held between pages: a reader that stalls on a full pipe would kee
 reusing its write-ahead log for as long.
 """
 
+import asyncio
 import heapq
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Iterable
 from operator import methodcaller
 from typing import NamedTuple
 
 from mantlet.audit.record import refuse_newer
+from mantlet.audit.selection import Selection
 from mantlet.model import Json, Refused
-from mantlet.store import Store
+from mantlet.store import Store, Transaction
 from mantlet.wire.strict import dumps, loads
 
 _PAGE = 256
-_SPANS = "SELECT chain, MIN(seq), MAX(seq) FROM audit GROUP BY chain ORDER BY chain"
+_EVERYTHING = Selection()
+_POLL_SECONDS = 0.2
+_RESULT_SECONDS = 5.0
+"""How long `follow` waits for a result. A call whose gateway died never gets one."""
+
+_FIRST_CHAIN = "SELECT MIN(chain) FROM audit"
+_NEXT_CHAIN = "SELECT MIN(chain) FROM audit WHERE chain > ?"
+_ENDS = (
+    "SELECT (SELECT MIN(seq) FROM audit WHERE chain = ?), "
+    "(SELECT MAX(seq) FROM audit WHERE chain = ?)"
+)
 _RANGE = "SELECT seq, record FROM audit WHERE chain = ? AND seq >= ? AND seq <= ? ORDER BY seq"
 
 
@@ -32,15 +45,28 @@ async def pages(store: Store) -> AsyncIterator[list[bytes]]:
             yield page
 
 
-async def latest(store: Store, count: int) -> list[Json]:
-    """The last `count` entries, oldest first.
+async def latest(store: Store, count: int, wanted: Selection = _EVERYTHING) -> list[Json]:
+    """The last `count` entries that are `wanted`, oldest first.
 
     A call's entry is its decision, with `result` (that record, or null) and `status` added. Any
-    other event is an entry as it stands.
+    other event but a checkpoint is an entry as it stands.
     """
-    chains = [await _latest(store, span, count) for span in await _spans(store)]
-    # A merge keeps each chain in its own order, even where a clock was set back.
-    return list(heapq.merge(*chains, key=lambda entry: str(entry.get("time"))))[-count:]
+    return await _latest(store, await _spans(store), count, wanted)
+
+
+async def follow(store: Store, count: int, wanted: Selection) -> AsyncIterator[list[Json]]:
+    """As `latest`, and then each new entry, once, without end."""
+    spans = await _spans(store)
+    yield await _latest(store, spans, count, wanted)
+    tails = {span.chain: _Tail(span.last) for span in spans}
+    while True:
+        chains, is_behind = [], False
+        for span in await _spans(store):
+            tail = tails.setdefault(span.chain, _Tail(0))
+            chains.append(list(filter(wanted, await tail.advance(store, span))))
+            is_behind |= tail.seq != span.last
+        yield _merged(chains)
+        await asyncio.sleep(0 if is_behind else _POLL_SECONDS)
 
 
 async def calls(store: Store, prefix: str, count: int) -> list[Json]:
@@ -69,16 +95,65 @@ async def latest_refusal(store: Store) -> Json | None:
             if entry.get("event") == "decision" and refused:
                 found.append(entry)
                 break
-    return max(found, key=lambda entry: str(entry.get("time")), default=None)
+    return max(found, key=_time, default=None)
 
 
-async def _latest(store: Store, span: _Span, count: int) -> list[Json]:
-    entries: list[Json] = []
-    async for entry in _entries(store, span):
-        entries.append(entry)
-        if len(entries) == count:
-            break
-    return entries[::-1]
+async def _latest(store: Store, spans: list[_Span], count: int, wanted: Selection) -> list[Json]:
+    found: list[Json] = []
+    for span in spans:
+        entries: list[Json] = []
+        # A time ends no search: a clock may have been set back.
+        async for entry in _entries(store, span):
+            if wanted(entry):
+                entries.append(entry)
+                if len(entries) == count:
+                    break
+        found = _merged([found, entries[::-1]])[-count:]
+    return found
+
+
+def _merged(chains: Iterable[list[Json]]) -> list[Json]:
+    # A merge keeps each chain in its own order, even where a clock was set back.
+    return list(heapq.merge(*chains, key=_time))
+
+
+def _time(entry: Json) -> str:
+    return str(entry.get("time"))
+
+
+class _Tail:
+    """How far one chain has been followed, and its calls that still wait for a result."""
+
+    def __init__(self, seq: int) -> None:
+        self.seq = seq
+        self._running: dict[str, tuple[float, Json]] = {}
+
+    async def advance(self, store: Store, span: _Span) -> list[Json]:
+        """The entries that the next page completes, and those that have waited long enough."""
+        unread = span.chain, self.seq + 1, span.last
+        rows = await store.read(methodcaller("execute", f"{_RANGE} LIMIT {_PAGE}", unread))
+        now = time.monotonic()
+        entries = [entry for _, line in rows if (entry := self._take(_parse(_line(line)), now))]
+        if len(rows) == _PAGE:  # an overdue result may be on the next page
+            self.seq = rows[-1][0]
+            return entries
+        self.seq = span.last
+        overdue = [call for call, (due, _) in self._running.items() if due <= now]
+        return [_join(self._running.pop(call)[1], None) for call in overdue] + entries
+
+    def _take(self, record: Json, now: float) -> Json | None:
+        call = str(record.get("id"))
+        match record.get("event"):
+            case "decision" if record.get("outcome") == "allow" and call not in self._running:
+                self._running[call] = now + _RESULT_SECONDS, record
+            case "decision":
+                return _join(record, None)
+            case "result":
+                if call in self._running:
+                    return _join(self._running.pop(call)[1], record)
+            case event if event != "checkpoint":
+                return record
+        return None
 
 
 async def _entries(store: Store, span: _Span, needle: bytes = b"") -> AsyncIterator[Json]:
@@ -89,7 +164,7 @@ async def _entries(store: Store, span: _Span, needle: bytes = b"") -> AsyncItera
             event, call = record.get("event"), str(record.get("id"))
             if event == "result":
                 results.setdefault(call, record)
-            else:
+            elif event != "checkpoint":
                 yield _join(record, results.pop(call, None)) if event == "decision" else record
 
 
@@ -113,7 +188,16 @@ def _parse(line: bytes) -> Json:
 
 
 async def _spans(store: Store) -> list[_Span]:
-    return [_Span(*row) for row in await store.read(lambda tx: tx.execute(_SPANS))]
+    def find(tx: Transaction) -> list[_Span]:
+        # Each of these is one step in the index, where GROUP BY would read all of it.
+        spans = []
+        [(chain,)] = tx.execute(_FIRST_CHAIN)
+        while chain is not None:
+            spans.append(_Span(chain, *tx.execute(_ENDS, (chain, chain))[0]))
+            [(chain,)] = tx.execute(_NEXT_CHAIN, (chain,))
+        return spans
+
+    return await store.read(find)
 
 
 async def _pages(store: Store, span: _Span, *, backwards: bool) -> AsyncIterator[list[bytes]]:

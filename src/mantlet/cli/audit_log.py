@@ -2,38 +2,103 @@
 
 import argparse
 import asyncio
+import re
 import sys
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import msgspec
 
 from mantlet.audit import reader
 from mantlet.audit.record import ENVELOPE
+from mantlet.audit.selection import Selection
 from mantlet.cli.audit_common import opened_state, show, show_json
-from mantlet.model import Finding, Json
+from mantlet.model import Finding, Json, SetupError
+from mantlet.store import Store
 from mantlet.wire.strict import dumps
 
 _SHOWN_RESOURCES = 3
 _SHOWN_CHARACTERS = 200
+_DECISIONS = ("allow", "deny", "hold")
+_ENDINGS = ("ok", "error", "failed", "cancelled", "input_required", "refused", "unknown")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_EMPTY: tuple[object, ...] = (None, "", [])
+_LEADING = {
+    "approval": ("id", "status"),
+    "pin": ("status", "kind"),
+    "policy": ("status", "policy"),
+    "alert": ("id", "rule"),
+    "caller": ("action",),
+}
+"""The fields that open an event's line, without their names."""
 
 
 def configure(log: argparse.ArgumentParser) -> None:
     log.add_argument("-n", type=_count, default=50, metavar="N", help="how many (default: 50)")
     log.add_argument("--json", action="store_true", help="print one JSON object for each call")
+    log.add_argument("-f", "--follow", action="store_true", help="go on printing until Ctrl-C")
+    log.add_argument("--caller", metavar="NAME", help="only this subject, or this client")
+    log.add_argument("--tool", metavar="[SERVER/]TOOL", help="only this tool")
+    log.add_argument(
+        "--outcome",
+        choices=_DECISIONS + _ENDINGS,
+        metavar="WORD",
+        help=f"only calls decided so ({', '.join(_DECISIONS)}) or ended so ({', '.join(_ENDINGS)})",
+    )
+    log.add_argument(
+        "--since",
+        type=_moment,
+        metavar="TIME",
+        help="from this ISO time (UTC unless it says), or this long ago: 30s, 15m, 2h, 7d",
+    )
+    log.add_argument("--until", type=_moment, metavar="TIME", help="up to this time")
     log.set_defaults(action=_log)
 
 
 def _log(args: argparse.Namespace) -> int:
+    if args.since and args.until and args.since > args.until:
+        raise SetupError("--since is later than --until. Swap them: --since 2h --until 1h.")
+    wanted = Selection(
+        caller=args.caller, tool=args.tool, outcome=args.outcome, since=args.since, until=args.until
+    )
     with opened_state(args) as store:
-        entries = asyncio.run(reader.latest(store, args.n))
+        asyncio.run((_follow if args.follow else _list)(store, wanted, args))
+    return 0
+
+
+async def _list(store: Store, wanted: Selection, args: argparse.Namespace) -> None:
+    entries = await reader.latest(store, args.n, wanted)
+    _print(entries, args.json)
+    if not entries:
+        which = "" if wanted == Selection() else " that match"
+        print(f"The audit log holds no calls{which}.", file=sys.stderr)
+
+
+async def _follow(store: Store, wanted: Selection, args: argparse.Namespace) -> None:
+    async for entries in reader.follow(store, args.n, wanted):
+        _print(entries, args.json)
+
+
+def _print(entries: list[Json], as_json: bool) -> None:
     for entry in entries:
-        if args.json:
+        if as_json:
             show_json(dumps(entry))
         else:
             show(_describe(entry))
-    if not entries:
-        print("The audit log holds no calls.", file=sys.stderr)
-    return 0
+    sys.stdout.flush()
+
+
+def _moment(text: str) -> datetime:
+    try:
+        if ago := re.fullmatch(r"([0-9]+)([smhd])", text):
+            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+        moment = datetime.fromisoformat(text)
+    except (ValueError, OverflowError):
+        raise argparse.ArgumentTypeError(
+            "give a time such as 2026-07-28T09:30, or how long ago: 30s, 15m, 2h, 7d"
+        ) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _count(text: str) -> int:
@@ -82,17 +147,15 @@ def _describe(entry: Json) -> str:
     try:
         call = msgspec.convert(entry, _Call)
     except msgspec.ValidationError:  # another kind of event, which is shown and never skipped
-        rest = {key: value for key, value in entry.items() if key not in ENVELOPE}
-        return f"{_time(str(entry.get('time', '')))}  {entry.get('event')}  {dumps(rest).decode()}"
+        return _describe_event(entry)
     result = call.result or _Result()
-    client = f" ({_clip(call.caller.client)})" if call.caller.client else ""
     target = f"/{call.tool}" if call.tool is not None else f" {call.method} {call.name or ''}"
     parts = [
         _time(call.time),
         call.id,
         f"{call.outcome:5}",
         f"{call.status or '-':7}",
-        _clip(call.caller.subject) + client,
+        _who(call.caller),
         _clip(call.server + target.rstrip()),
     ]
     if result.duration_us is not None:
@@ -106,6 +169,33 @@ def _describe(entry: Json) -> str:
     parts += (f"would refuse: {_clip(f'{item.rule}: {item.message}')}" for item in call.findings)
     parts += (f"noticed: {_clip(f'{item.rule}: {item.message}')}" for item in result.findings)
     return "  ".join(parts)
+
+
+def _describe_event(entry: Json) -> str:
+    event = str(entry.get("event"))
+    rest = {key: value for key, value in entry.items() if key not in ENVELOPE}
+    parts = [_time(str(entry.get("time", ""))), _clip(event)]
+    if event not in _LEADING:
+        return "  ".join([*parts, dumps(rest).decode()])
+    parts += (_words(rest.pop(key)) for key in _LEADING[event] if key in rest)
+    with suppress(msgspec.ValidationError):
+        parts.append(_who(msgspec.convert(rest.get("caller"), _Caller)))
+        del rest["caller"]
+    if target := [_words(rest.pop(key)) for key in ("server", "tool", "name") if rest.get(key)]:
+        parts.append("/".join(target))
+    parts += (
+        f"{_clip(key)}: {_words(value)}" for key, value in rest.items() if value not in _EMPTY
+    )
+    return "  ".join(parts)
+
+
+def _who(caller: _Caller) -> str:
+    return _clip(caller.subject) + (f" ({_clip(caller.client)})" if caller.client else "")
+
+
+def _words(value: object) -> str:
+    items = value if isinstance(value, list) else [value]
+    return _clip(", ".join(item if type(item) is str else dumps(item).decode() for item in items))
 
 
 def _time(time: str) -> str:
