@@ -33,7 +33,8 @@ def forge(line, **changes):
 def test_another_spelling_of_the_same_records_verifies(lines):
     again = [json.dumps(dict(reversed(json.loads(x).items()))).encode() + b"\r\n" for x in lines]
     again[0] = b"\xef\xbb\xbf" + again[0]
-    assert verify([*again, b"\r\n"]) == {"local": (5, json.loads(lines[-1])["hash"])}
+    (chain,) = verify([*again, b"\r\n"]).values()
+    assert (chain.seq, chain.hash) == (5, json.loads(lines[-1])["hash"])
 
 
 @pytest.mark.parametrize("at", [0, 2, 4])
@@ -57,6 +58,7 @@ def test_no_byte_can_change_unnoticed(lines):
     ("order", "expected"),
     [
         ([1, 2, 3, 4], ("removed", 1, 1)),
+        ([1, 0, 2, 3, 4], ("reordered", 1, 1)),
         ([0, 1, 3, 4], ("removed", 3, 3)),
         ([0, 2, 1, 3, 4], ("reordered", 2, 2)),
         ([0, 2, 3, 4, 1], ("reordered", 2, 2)),

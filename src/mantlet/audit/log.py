@@ -4,13 +4,14 @@ import hmac
 import json
 import math
 import time
+from collections.abc import Callable
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Self
 
 import msgspec
 
-from mantlet.audit.record import ENVELOPE, START, VERSION, seal
+from mantlet.audit.record import ENVELOPE, START, VERSION, Head, seal
 from mantlet.model import Json
 from mantlet.store import Store, StoreError, Transaction
 from mantlet.wire.strict import canonical
@@ -25,6 +26,8 @@ class AuditLog:
     def __init__(self, store: Store, key: bytes) -> None:
         self._store = store
         self._keyed = hmac.new(key, digestmod="sha256")
+        self.on_append: Callable[[int], None] | None = None
+        """Is told each record's `seq`, inside a transaction that may yet fail."""
 
     @classmethod
     async def open(cls, store: Store) -> Self:
@@ -53,24 +56,43 @@ class AuditLog:
         return keyed.hexdigest()
 
     def _append(self, tx: Transaction, event: str, fields: Json) -> None:
-        # The head is never remembered: other processes append to this chain too.
-        chain = self._store.replica
-        head = tx.execute(_HEAD, (chain,))
-        last, prev = head[0] if head else (0, START)
-        if type(last) is not int or type(prev) is not str:
-            raise StoreError("the audit log is damaged. Keep it as evidence, and use a new state.")
-        digest, line = seal(
-            {
-                **fields,
-                "v": VERSION,
-                "chain": chain,
-                "seq": last + 1,
-                "time": _now(),
-                "event": event,
-                "prev": prev,
-            }
-        )
-        tx.execute(_APPEND, (chain, last + 1, digest, line.decode()))
+        record, _ = append_record(tx, self._store.replica, event, fields)
+        if notice := self.on_append:
+            notice(record["seq"])
+
+
+def head_of(tx: Transaction, chain: str) -> Head:
+    # The head is never remembered: other processes append to this chain too.
+    rows = tx.execute(_HEAD, (chain,))
+    seq, digest = rows[0] if rows else (0, START)
+    if type(seq) is not int or type(digest) is not str:
+        raise StoreError("the audit log is damaged. Keep it as evidence, and use a new state.")
+    return Head(seq, digest)
+
+
+def append_record(
+    tx: Transaction,
+    chain: str,
+    event: str,
+    fields: Json,
+    sign: Callable[[Json], Json] | None = None,
+) -> tuple[Json, bytes]:
+    """Store the next record of `chain`. Returns it without its hash, and its line."""
+    last, prev = head_of(tx, chain)
+    record = {
+        **fields,
+        "v": VERSION,
+        "chain": chain,
+        "seq": last + 1,
+        "time": _now(),
+        "event": event,
+        "prev": prev,
+    }
+    if sign is not None:
+        record = sign(record)
+    digest, line = seal(record)
+    tx.execute(_APPEND, (chain, last + 1, digest, line.decode()))
+    return record, line
 
 
 def _now() -> str:

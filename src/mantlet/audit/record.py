@@ -1,6 +1,7 @@
 """The format of a record: all that the writer and the verifier share."""
 
 import hashlib
+from typing import NamedTuple
 
 from mantlet.model import Json, SetupError
 from mantlet.wire.strict import canonical
@@ -9,6 +10,25 @@ VERSION = 1
 START = "0" * 64
 """The `prev` of a chain's first record."""
 ENVELOPE = frozenset({"v", "chain", "seq", "time", "event", "prev", "hash"})
+CHECKPOINT = "checkpoint"
+"""The `event` of a record that is signed."""
+
+
+class Head(NamedTuple):
+    """A record, which stands for its chain up to there."""
+
+    seq: int
+    hash: str
+
+
+def heads_in(checkpoint: Json, member: str) -> dict[str, Head]:
+    """A checkpoint's `heads` or `pruned`, by chain. What has another shape states nothing."""
+    table = checkpoint.get(member)
+    return {
+        chain: Head(it["seq"], it["hash"])
+        for chain, it in (table.items() if type(table) is dict else ())
+        if type(it) is dict and type(it.get("seq")) is int and type(it.get("hash")) is str
+    }
 
 
 def seal(record: Json) -> tuple[str, bytes]:

@@ -5,7 +5,11 @@ examples:
   mantlet audit log -n 200 --json          more of them, as JSON Lines
   mantlet audit export > audit.jsonl       every record
   mantlet audit verify -c mantlet.toml     check the log of that config's state
-  mantlet audit verify --file audit.jsonl  check an export; needs no state
+  mantlet audit verify --file audit.jsonl  check an export's hashes; needs no state
+  mantlet audit key > audit.pub            the public key
+  mantlet audit checkpoint >> kept.jsonl   sign now; keep the line somewhere else
+  mantlet audit verify --file audit.jsonl --key audit.pub --checkpoint kept.jsonl
+  mantlet audit prune --before 2026-01-01  remove older records
 
 `verify` exits with 0 if the log is intact, 1 if it was tampered with, and 2 if it cannot tell.
 """
@@ -14,7 +18,7 @@ import argparse
 import sys
 from contextlib import closing
 
-from mantlet.cli import audit_log, audit_verify
+from mantlet.cli import audit_log, audit_signing, audit_verify
 from mantlet.cli.audit_common import lines_of, opened_state, show_json
 from mantlet.cli.terminal import printable
 from mantlet.model import SetupError
@@ -27,9 +31,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     audit_log.configure(log)
     export = actions.add_parser("export", help="print every record, as JSON Lines")
     export.set_defaults(action=_export)
-    check = actions.add_parser("verify", help="check the hash chain")
+    check = actions.add_parser("verify", help="check the hashes and signatures")
     audit_verify.configure(check)
-    for action in (log, export, check):
+    key = actions.add_parser("key", help="print the public key that checkpoints are signed with")
+    key.set_defaults(action=audit_signing.key)
+    sign = actions.add_parser("checkpoint", help="sign the log now, and print the checkpoint")
+    sign.set_defaults(action=audit_signing.checkpoint)
+    prune = actions.add_parser("prune", help="remove old records; the rest stays verifiable")
+    prune.add_argument(
+        "--before",
+        metavar="TIME",
+        type=audit_signing.moment,
+        required=True,
+        help="in ISO 8601; UTC unless it says otherwise",
+    )
+    prune.set_defaults(action=audit_signing.prune)
+    for action in (log, export, check, key, sign, prune):
         action.add_argument(
             "-c", "--config", metavar="FILE", help="use this config's state, not the default one"
         )

@@ -9,11 +9,16 @@ from contextlib import closing
 from mantlet.audit import reader
 from mantlet.cli.terminal import printable
 from mantlet.config import state_location
+from mantlet.config.audit import AuditSettings, read_table
 from mantlet.store import Store, open_store
 
 
 def opened_state(args: argparse.Namespace) -> closing[Store]:
     return closing(open_store(state_location(args.config), create=False))
+
+
+def audit_settings(args: argparse.Namespace) -> AuditSettings:
+    return AuditSettings() if args.config is None else read_table(args.config)
 
 
 def lines_of(store: Store) -> Generator[bytes, None, None]:

@@ -1,43 +1,179 @@
 """`mantlet audit verify`: whether the log is as it was written."""
 
 import argparse
-from contextlib import closing
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import BinaryIO
 
-from mantlet.audit.verify import Tampered, verify
-from mantlet.cli.audit_common import lines_of, opened_state, show
+from mantlet.audit import checkpoints
+from mantlet.audit.record import Head
+from mantlet.audit.signing import SECRET, Signer, public_key
+from mantlet.audit.verify import Chain, Tampered, Verifier
+from mantlet.cli.audit_common import audit_settings, lines_of, opened_state, show
 from mantlet.cli.terminal import printable
+from mantlet.config import load
 from mantlet.model import SetupError
+from mantlet.store import Store, Transaction
+
+_HASH = "SELECT hash FROM audit WHERE chain = ? AND seq = ?"
+_KEY_BYTES = 4096
 
 
 def configure(check: argparse.ArgumentParser) -> None:
     check.add_argument("--file", metavar="F", help="check this export instead of the state")
+    check.add_argument(
+        "--key",
+        metavar="PUBLIC",
+        action="append",
+        help="what `mantlet audit key` printed, or a file that holds it; repeat for several",
+    )
+    check.add_argument(
+        "--checkpoint",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="checkpoints that were kept elsewhere, one to a line; may be repeated",
+    )
+    check.add_argument("--s3", action="store_true", help="check against those in [audit.s3] too")
     check.set_defaults(action=_verify)
 
 
 def _verify(args: argparse.Namespace) -> int:
-    try:
-        if args.file is None:
-            with opened_state(args) as store, closing(lines_of(store)) as lines:
-                heads = verify(lines)
-        else:
-            with _open_export(args.file) as file:
-                heads = verify(file)
-    except Tampered as fault:
-        show(f"Tampered: {fault}.")
-        return 1
-    if not heads:
+    if args.s3 and args.config is None:
+        raise SetupError("--s3 needs a config with an [audit.s3] table. Name it with -c.")
+    with ExitStack() as stack:
+        alone = args.file is not None and args.config is None
+        store = None if alone else stack.enter_context(opened_state(args))
+        keys = _keys(args, store)
+        verifier = Verifier(keys)
+        try:
+            # These come first: a checkpoint written after the log was read would not be in it.
+            notes = _expect(verifier, args, store)
+            if args.file is not None:
+                file = stack.enter_context(_open(args.file, "--file", "export"))
+                _read(verifier, file, partial(_rewound, file))
+                if store is not None:
+                    notes += _against_state(verifier.chains, store)
+            elif store is not None:
+                lines = stack.enter_context(closing(lines_of(store)))
+                _read(verifier, lines, lambda: stack.enter_context(closing(lines_of(store))))
+        except Tampered as fault:
+            show(f"Tampered: {fault}.")
+            return 1
+    if not verifier.chains:
         show("The log is empty: there is nothing to verify.")
-    for chain, head in heads.items():
-        show(f"Intact: chain {chain!r}, records 1 to {head.seq}, last hash {head.hash}")
+    for name, chain in verifier.chains.items():
+        _report(name, chain, checked=keys is not None)
+    if keys is None:
+        notes.append("signatures were not checked, only hashes. Give --key or -c to check them")
+    for note in notes:
+        show(f"Note: {note}.")
     return 0
 
 
-def _open_export(name: str) -> BinaryIO:
+def _report(name: str, chain: Chain, *, checked: bool) -> None:
+    show(f"Intact: chain {name!r}, records {chain.first} to {chain.seq}, last hash {chain.hash}")
+    if chain.first > 1:
+        show(f"Note: records 1 to {chain.first - 1} were pruned, as a checkpoint states.")
+    if chain.signed < chain.seq:
+        which = "come after the last checkpoint" if chain.signed else "have no checkpoint at all"
+        first = max(chain.signed + 1, chain.first)
+        show(f"Note: records {first} to {chain.seq} {which}, so this tail is not signed.")
+    elif checked:
+        show(f"Signed: up to record {chain.signed}.")
+
+
+def _read(verifier: Verifier, lines: Iterable[bytes], again: Callable[[], Iterable[bytes]]) -> None:
+    verifier.read(lines)
+    if verifier.passed():
+        verifier.read_again(again())
+
+
+def _rewound(file: BinaryIO) -> Iterator[bytes]:
+    if file.seekable():  # from a pipe, those records are reported as not signed
+        file.seek(0)
+        yield from file
+
+
+def _keys(args: argparse.Namespace, store: Store | None) -> list[str] | None:
+    if args.key:
+        return [_given_key(text) for text in args.key]
+    if store is None:
+        return None
+    if (key_file := audit_settings(args).key_file) is not None:
+        return [Signer.from_file(key_file).public()]
+    # Not `Store.secret`, which would make one: verifying changes nothing.
+    rows = asyncio.run(store.look_up("SELECT value FROM secrets WHERE name = ?", (SECRET,)))
+    try:
+        return [Signer(bytes.fromhex(value)).public() for (value,) in rows]
+    except (ValueError, TypeError):
+        raise SetupError("the state's signing key is damaged. Give --key instead.") from None
+
+
+def _given_key(text: str) -> str:
+    key = public_key(text.encode(errors="replace"))
+    if key is None:
+        with _open(text, "--key", "key") as file:
+            key = public_key(file.read(_KEY_BYTES))
+    if key is None:
+        raise SetupError(
+            f"{printable(text)} holds no Ed25519 public key. Give --key the output of "
+            "`mantlet audit key`."
+        )
+    return key
+
+
+def _expect(verifier: Verifier, args: argparse.Namespace, store: Store | None) -> list[str]:
+    count = 0
+    for name in args.checkpoint:
+        with _open(name, "--checkpoint", "checkpoint") as file:
+            if not (found := verifier.expect(file)):
+                raise SetupError(f"{printable(name)} is empty. Give a file with a checkpoint.")
+        count += found
+    if args.s3 and store is not None:
+        from mantlet.audit.shipping import kept_checkpoints
+
+        if (s3 := load(args.config).settings.audit.s3) is None:
+            raise SetupError("--s3 needs an [audit.s3] table in the config. Add one.")
+        if not (found := verifier.expect(kept_checkpoints(s3, store))):
+            raise SetupError("S3 holds no checkpoint to compare with. Check bucket and prefix.")
+        count += found
+    if not count:
+        return ["a log that was cut short shows only against --checkpoint or --s3"]
+    return [f"no kept checkpoint contradicts the log ({count} read)"]
+
+
+def _against_state(chains: dict[str, Chain], store: Store) -> list[str]:
+    """An export may be older than the state, but must hold what was signed by its own time."""
+    time = max((chain.time for chain in chains.values()), default="9999")
+
+    def compare(tx: Transaction) -> list[str]:
+        notes = []
+        for name, head in checkpoints.heads(tx).items():
+            chain = chains.get(name)
+            last = Head(chain.seq, chain.hash) if chain else Head(0, "")
+            if any(stored != last.hash for (stored,) in tx.execute(_HASH, (name, last.seq))):
+                first = min(chain.signed + 1, last.seq) if chain else 1
+                raise Tampered("rewritten", 0, name, first, last.seq)
+            if (signed := checkpoints.last_at(tx, name, time)) > last.seq:
+                raise Tampered("cut", 0, name, last.seq + 1, signed)
+            if head.seq > last.seq:
+                notes.append(
+                    f"this export is not the whole log: the state also has records {last.seq + 1} "
+                    f"to {head.seq} of chain {name!r}. They are newer than it, or were cut off"
+                )
+        return notes
+
+    return asyncio.run(store.read(compare))
+
+
+def _open(name: str, option: str, command: str) -> BinaryIO:
     try:
         return open(name, "rb")
     except OSError as error:
         raise SetupError(
-            f"cannot read {printable(name)}: {error.strerror}. Give --file the output of "
-            "`mantlet audit export`."
+            f"cannot read {printable(name)}: {error.strerror}. Give {option} the output of "
+            f"`mantlet audit {command}`."
         ) from None

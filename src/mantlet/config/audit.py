@@ -1,18 +1,45 @@
 """The `[audit]` table."""
 
+import os
+from typing import Annotated
+
+from msgspec import Meta
 from msgspec.structs import replace
 
 from mantlet.config import s3
+from mantlet.config.decoding import decode
+from mantlet.config.document import document
+from mantlet.config.expansion import absolute
 from mantlet.config.s3 import S3Settings
-from mantlet.config.section import Section
+from mantlet.config.section import Count, Seconds, Section
 
 
 class AuditSettings(Section, frozen=True, kw_only=True):
     fsync: bool = False
     """Wait for the disk at every commit, so that a record survives a loss of power too."""
     key_file: str | None = None
+    """An Ed25519 private key in PEM, to sign checkpoints. Without it, the state holds one."""
+    checkpoint_records: Count = 1000
+    checkpoint_seconds: Seconds = 60
+    retain_days: Annotated[float, Meta(gt=0, le=36500)] | None = None
     s3: S3Settings | None = None
 
 
+class _Alone(Section, frozen=True, kw_only=True):
+    audit: AuditSettings
+
+
 def resolve(audit: AuditSettings, folder: str) -> AuditSettings:
-    return replace(audit, s3=audit.s3 and s3.resolve(audit.s3, folder))
+    return replace(_with_key_found(audit, folder), s3=audit.s3 and s3.resolve(audit.s3, folder))
+
+
+def read_table(file: str) -> AuditSettings:
+    """A config's `[audit]`, with `s3` as written. It needs none of the config's variables."""
+    file = os.path.expanduser(file)
+    with document(file) as tables:
+        audit = decode({"audit": tables.get("audit", {})}, _Alone).audit
+        return _with_key_found(audit, os.path.dirname(absolute(file, os.getcwd())))
+
+
+def _with_key_found(audit: AuditSettings, folder: str) -> AuditSettings:
+    return replace(audit, key_file=audit.key_file and absolute(audit.key_file, folder))

@@ -1,0 +1,102 @@
+"""Removes old records, so that what is left still verifies.
+
+A chain is cut just before one of its checkpoints. The cut is signed first and made afterwards,
+oldest records first, so the log verifies wherever this is interrupted.
+"""
+
+import asyncio
+from datetime import UTC, datetime
+from functools import partial
+
+from mantlet.audit import checkpoints
+from mantlet.audit.record import CHECKPOINT, Head, heads_in
+from mantlet.audit.signing import Signer, signed_by
+from mantlet.audit.verify import Tampered, parse
+from mantlet.model import Json
+from mantlet.store import Store, StoreError, Transaction
+
+_BATCH = 200
+_PAUSE_SECONDS = 0.005  # lets calls, and other processes, have the lock between batches
+_FIRST = "SELECT MIN(seq) FROM audit WHERE chain = ?"
+_STATEMENTS = """SELECT c.chain, c.seq, a.record FROM audit_checkpoints c
+JOIN audit a ON a.chain = c.chain AND a.seq = c.seq WHERE c.prunes = 1 ORDER BY c.chain, c.seq"""
+_REPEATED = "UPDATE audit_checkpoints SET prunes = 0 WHERE chain = ? AND seq = ?"
+
+
+async def prune(store: Store, signer: Signer, before: datetime, *, shipping: bool) -> int:
+    """Remove what precedes each chain's last checkpoint up to `before`. Returns how many."""
+    time = before.astimezone(UTC).replace(tzinfo=None).isoformat(timespec="microseconds") + "Z"
+    cuts = await store.write(lambda tx: _declare(tx, store.replica, signer, time, shipping))
+    total = 0
+    for chain, last in cuts.items():
+        while count := await store.write(partial(_remove, chain=chain, last=last.seq)):
+            total += count
+            await asyncio.sleep(_PAUSE_SECONDS)
+    return total
+
+
+def _declare(
+    tx: Transaction, own: str, signer: Signer, time: str, shipping: bool
+) -> dict[str, Head]:
+    """By chain, the last record that may go, once a signature says so."""
+    # Earlier statements are repeated, since the records that hold them will go in their turn.
+    # Nothing unsigned is believed: whoever edits the state could have it signed here.
+    declared: dict[str, Head] = {}
+    statements = tx.execute(_STATEMENTS)
+    for _, _, line in statements:
+        record = _genuine(str(line).encode(errors="surrogateescape"), signer) or {}
+        for chain, last in heads_in(record, "pruned").items():
+            declared[chain] = max(last, declared.get(chain, last))
+
+    cuts = dict(declared)
+    heads = checkpoints.heads(tx)
+    for chain, head in heads.items():
+        limit = _shipped(tx, chain) if shipping else head.seq
+        found = _genuine(checkpoints.newest(tx, chain, limit, time), signer)
+        if found and found["chain"] == chain and found["time"] <= time:
+            done = cuts[chain].seq if chain in cuts else 0
+            if done < found["seq"] - 1 < limit:
+                cuts[chain] = Head(found["seq"] - 1, found["prev"])
+    if cuts == declared:
+        return cuts
+
+    for chain in heads:
+        if _first(tx, chain) - 1 > (cuts[chain].seq if chain in cuts else 0):
+            raise StoreError(
+                f"the start of audit chain {chain!r} is missing, and this key did not sign for "
+                "that, so nothing was pruned. Run `mantlet audit verify`."
+            )
+    for chain, seq, _ in statements:
+        tx.execute(_REPEATED, (chain, seq))
+    checkpoints.write(tx, own, signer, cuts)
+    return cuts
+
+
+def _genuine(line: bytes | None, signer: Signer) -> Json | None:
+    try:
+        record, intact = parse(line or b"", 0)
+    except Tampered:
+        return None
+    signed = intact and record["event"] == CHECKPOINT and signed_by(record, [signer.public()])
+    return record if signed else None
+
+
+def _shipped(tx: Transaction, chain: str) -> int:
+    from mantlet.audit.shipping import shipped_up_to
+
+    return shipped_up_to(tx, chain)
+
+
+def _first(tx: Transaction, chain: str) -> int:
+    first = tx.execute(_FIRST, (chain,))[0][0]
+    return first if type(first) is int else 0
+
+
+def _remove(tx: Transaction, chain: str, last: int) -> int:
+    first = _first(tx, chain)
+    if not 0 < first <= last:
+        return 0
+    end = min(first + _BATCH - 1, last)
+    tx.execute("DELETE FROM audit WHERE chain = ? AND seq <= ?", (chain, end))
+    tx.execute("DELETE FROM audit_checkpoints WHERE chain = ? AND seq <= ?", (chain, end))
+    return end - first + 1
