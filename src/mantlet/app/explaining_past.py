@@ -73,7 +73,7 @@ async def _entry(state: str, prefix: str | None) -> Json:
         problem = f'several ids start with "{prefix}", such as {ids}. Give more of it.'
     else:
         problem = (
-            f'no decision in {state} has an id that starts with "{prefix}". '
+            f'no decision in the state has an id that starts with "{prefix}". '
             "Give -c the gateway's config; `mantlet audit log` lists ids."
         )
     raise SetupError(printable(problem))

@@ -16,7 +16,6 @@ import re
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import closing
-from pathlib import Path
 from typing import Any, TypeVar
 
 from mantlet.approvals import Approval, Approvals
@@ -28,8 +27,7 @@ from mantlet.config.settings import Settings
 from mantlet.identity.local import local_caller
 from mantlet.model import Json, Refused, SetupError
 from mantlet.pipeline.holding import Holding, can_last
-from mantlet.store import StoreError, open_store
-from mantlet.store.sqlite_file import NAME
+from mantlet.store import StoreError, is_unmade, open_store
 from mantlet.wire import strict
 
 T = TypeVar("T")
@@ -88,7 +86,7 @@ def _seconds(text: str) -> int:
 
 
 def _list(args: argparse.Namespace) -> int:
-    has_state = Path(state_location(args.config), NAME).exists()
+    has_state = not is_unmade(state_location(args.config))
     pending = _with_state(args, lambda it: it.approvals.pending()) if has_state else []
     if args.json:  # JSON is UTF-8 whatever the locale says
         entries = [_entry(it, it.details) for it in pending if it.details is not None]

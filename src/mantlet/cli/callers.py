@@ -15,7 +15,6 @@ import os
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import closing
-from pathlib import Path
 from typing import Any, TypeVar
 
 from mantlet.app.callers import Callers, unknown_caller
@@ -27,8 +26,7 @@ from mantlet.config.document import document
 from mantlet.config.settings import Settings
 from mantlet.identity.local import local_caller
 from mantlet.model import Json, SetupError
-from mantlet.store import StoreError, open_store
-from mantlet.store.sqlite_file import NAME
+from mantlet.store import StoreError, is_unmade, open_store
 from mantlet.wire import strict
 
 T = TypeVar("T")
@@ -88,7 +86,7 @@ def _with_state(
 ) -> T | None:
     """`None` if no gateway has made the state yet."""
     location = state_location(args.config)
-    if "://" not in location and not Path(location, NAME).exists():
+    if is_unmade(location):
         return None
 
     async def work() -> T:

@@ -17,7 +17,6 @@ import os
 import sys
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -30,8 +29,7 @@ from mantlet.config.settings import Settings
 from mantlet.identity.local import local_caller
 from mantlet.model import Json, SetupError
 from mantlet.pins import Entry, Pins, file, scope_of
-from mantlet.store import StoreError, open_store
-from mantlet.store.sqlite_file import NAME
+from mantlet.store import StoreError, is_unmade, open_store
 from mantlet.wire import strict
 
 T = TypeVar("T")
@@ -150,7 +148,7 @@ def _export(args: argparse.Namespace) -> int:
 
 def _entries(args: argparse.Namespace) -> list[Entry]:
     state, scope = state_location(args.config), None
-    if not Path(state, NAME).exists():
+    if is_unmade(state):
         return []
     if args.config is not None:
         # The file's place decides the scope. Loading it would need the servers' variables.

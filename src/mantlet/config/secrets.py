@@ -44,5 +44,8 @@ def _named(values: Mapping[str, str]) -> Iterator[str]:
 
 def _in_url(url: str | None) -> Iterator[str]:
     with contextlib.suppress(ValueError):
-        if url and "://" in url and (password := urlsplit(url).password):
-            yield from (password, unquote(password))
+        if url and "://" in url:
+            parts = urlsplit(url)
+            in_query = re.findall(r"(?:^|&)(?:ssl)?password=([^&]+)", parts.query)
+            for password in filter(None, (parts.password, *in_query)):
+                yield from (password, unquote(password))

@@ -144,7 +144,7 @@ class Recorder:
             raise Refused(
                 "policy.audit_unavailable",
                 f"the audit log cannot be written, {consequence}. The operator must check "
-                "Mantlet's state folder.",
+                "Mantlet's state.",
             ) from None
 
 

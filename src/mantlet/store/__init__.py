@@ -5,8 +5,14 @@ from pathlib import Path
 from mantlet.model import SetupError
 from mantlet.store.contract import Store, StoreError, Transaction
 from mantlet.store.sqlite import SqliteStore
+from mantlet.store.sqlite_file import NAME
 
-__all__ = ["Store", "StoreError", "Transaction", "open_store"]
+__all__ = ["Store", "StoreError", "Transaction", "is_unmade", "open_store"]
+
+
+def is_unmade(location: str) -> bool:
+    """Whether this is a folder that no gateway has used yet. A URL has to be opened to tell."""
+    return "://" not in location and not Path(location, NAME).exists()
 
 
 def open_store(location: str, *, create: bool = True, fsync: bool = False) -> Store:
