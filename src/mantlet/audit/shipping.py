@@ -32,7 +32,7 @@ _REMINDER_SECONDS = 300.0
 _EXIT_SECONDS = 5.0
 _PAGE = 256
 _SEGMENT_BYTES = 8 << 20  # a longer stretch goes up in parts, which bounds the memory used
-_CHECKPOINT_BYTES = 1 << 20
+_CHECKPOINT_BYTES = 8 << 20  # a checkpoint names the head of every chain
 
 _NEXT_CHAIN = "SELECT MIN(chain) FROM audit WHERE chain > ?"  # a seek, where DISTINCT scans
 _AFTER = "SELECT seq, record FROM audit WHERE chain = ? AND seq > ? ORDER BY seq LIMIT ?"
@@ -191,7 +191,8 @@ async def _off_the_loop(work: Callable[[], None]) -> None:
     def run() -> None:
         if done.set_running_or_notify_cancel():
             try:
-                done.set_result(work())
+                work()
+                done.set_result(None)
             except Exception as error:
                 done.set_exception(error)
 
