@@ -22,7 +22,9 @@ def write_config(folder, servers, *, policy=None, **settings):
         (folder / "policy.cedar").write_text(policy)
         settings["policy"] = "policy.cedar"
     path = folder / "mantlet.toml"
-    tables = {**settings, "servers": servers}
+    # A test that leaves a call hanging must not wait out the usual drain.
+    http = {"drain_seconds": 3, **settings.pop("http", {})}
+    tables = {**settings, "servers": servers, "http": http}
     path.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in tables.items()))
     return path
 

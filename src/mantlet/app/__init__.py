@@ -11,6 +11,7 @@ from mantlet.model import SetupError
 from mantlet.pipeline import Pipeline, opened
 from mantlet.relay.gateway import Gateway
 from mantlet.relay.slot import Server
+from mantlet.relay.task_owners import TaskOwners
 from mantlet.store import Store, StoreError
 
 
@@ -21,7 +22,7 @@ class App(Struct, frozen=True):
 
     async def is_ready(self) -> bool:
         try:
-            await self.store.write(lambda tx: None)
+            await self.store.write(lambda tx: tx.execute("SELECT 1"))
         except StoreError:
             return False
         return True
@@ -39,6 +40,14 @@ async def running(config: Config, *, one_client: bool) -> AsyncIterator[App]:
             Server(name, settings, await link_to(name, config, pipeline, stack))
             for name, settings in config.settings.servers.items()
         ]
-        gateway = Gateway(servers, pipeline, state_key=state_key, one_client=one_client)
+        # An operator who keeps the vault elsewhere wants no private values at rest in the state.
+        owners = TaskOwners(store, may_keep_values=config.settings.dlp.vault == "state")
+        gateway = Gateway(
+            servers,
+            pipeline,
+            state_key=state_key,
+            one_client=one_client,
+            task_owners=None if one_client else owners,
+        )
         stack.push_async_callback(gateway.close)
         yield App(gateway, pipeline, store)

@@ -41,7 +41,7 @@ class Courier:
                 renewed = await live.slot.open()
                 result = await Conversation(self._pipeline, renewed, call, peer).run()
             if call.method == "tools/call":
-                self._tasks.note(live.slot, peer.client, call, result)
+                await self._tasks.note(live.slot, peer.client, call, result)
             return self._rounds.seal(call, result)
 
         return await checked(self._pipeline, call, forward, _person_at(peer))

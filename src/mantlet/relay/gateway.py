@@ -18,6 +18,7 @@ from mantlet.relay.rounds import Rounds
 from mantlet.relay.routing import Router
 from mantlet.relay.slot import Live, Server, Slot
 from mantlet.relay.subscriptions import Subscriptions
+from mantlet.relay.task_owners import TaskOwners
 from mantlet.relay.tasks import Tasks
 from mantlet.system.background import Background
 from mantlet.wire import headers, jsonrpc, revisions, translate
@@ -32,11 +33,17 @@ _LEVEL_SECONDS = 5
 
 class Gateway:
     def __init__(
-        self, servers: Sequence[Server], pipeline: Pipeline, *, state_key: bytes, one_client: bool
+        self,
+        servers: Sequence[Server],
+        pipeline: Pipeline,
+        *,
+        state_key: bytes,
+        one_client: bool,
+        task_owners: TaskOwners | None = None,
     ) -> None:
-        self._pipeline = pipeline
+        self.pipeline = pipeline
         self._background = Background()
-        self._tasks = Tasks()
+        self._tasks = Tasks(task_owners)
         self._rounds = Rounds(state_key)
         self._courier = Courier(pipeline, self._rounds, self._tasks)
         self._news = News(pipeline, self._tasks, self._serves)
@@ -91,7 +98,7 @@ class Gateway:
 
     def unreadable(self, caller: Caller, refused: Refused) -> None:
         """A front has refused a message that it could not parse."""
-        self._background.spawn(self._pipeline.reject(Call(caller, "", "", "", {}), refused))
+        self._background.spawn(self.pipeline.reject(Call(caller, "", "", "", {}), refused))
 
     def open_session(self, session: Session) -> None:
         self._subscriptions.open_session(session)
@@ -140,7 +147,7 @@ class Gateway:
         rule = object_at(data, jsonrpc.DECISION).get("rule", "wire.undeliverable")
         name = request.params.get(revisions.NAME_PARAMETER[request.method])
         call = Call(exchange.caller, "", request.method, name if type(name) is str else "", {})
-        await self._pipeline.reject(call, Refused(rule, str(error)))
+        await self.pipeline.reject(call, Refused(rule, str(error)))
 
     def _signed(self, client: Client, result: Json) -> Json:
         """A stateless result names its server; among several, that is us."""
@@ -224,7 +231,7 @@ class Gateway:
         if exchange.client.stateless:
             exchange.client.require_extension(revisions.TASKS_EXTENSION)
         task_id = _subject(exchange)
-        task = self._tasks.of(exchange.caller, exchange.client, task_id)
+        task = await self._tasks.of(exchange.client, task_id, self._fleet)
         request, caller = exchange.request, exchange.caller
         call = Call(
             caller, task.call.server, request.method, task_id, request.params, origin=task.call

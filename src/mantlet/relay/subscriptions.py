@@ -99,7 +99,7 @@ class Subscriptions:
                     granted.setdefault(_RESOURCES, []).append(uri)
         for task_id in _strings(wanted, _TASKS):
             with contextlib.suppress(RpcError, ServerFailure):
-                task = self._tasks.of(exchange.caller, exchange.client, task_id)
+                task = await self._tasks.of(exchange.client, task_id, self._fleet)
                 call = Call(exchange.caller, task.call.server, "subscriptions/listen", task_id, {})
                 watch = partial(listener.watch, await task.slot.open(), (_TASKS, task_id))
                 await self._courier.checked(call, watch)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import cast
@@ -15,6 +16,7 @@ from mantlet.model import Refused
 from mantlet.relay.fronts.http_auth import authenticate
 from mantlet.relay.fronts.http_connections import Connection, Connections
 from mantlet.relay.fronts.http_mcp import McpEndpoint
+from mantlet.relay.fronts.http_metrics import metrics
 from mantlet.relay.fronts.http_reply import ClientLeft, Event, Http, HttpError, Receive, Transmit
 from mantlet.relay.fronts.http_room import Room, claim_descriptors
 from mantlet.relay.fronts.origin import OriginCheck, served_hosts
@@ -22,7 +24,6 @@ from mantlet.relay.gateway import Gateway
 from mantlet.wire import headers, strict
 
 _HEADER_BYTES = 128 * 1024
-_DRAIN_SECONDS = 5
 _FAREWELL_SECONDS = 0.5
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep an idle connection
 
@@ -44,9 +45,11 @@ class HttpFront:
             dict.fromkeys(auth.metadata_paths, strict.dumps(auth.metadata)) if auth else {}
         )
         self._is_ready = is_ready
+        self._pipeline = gateway.pipeline
+        self._drain_seconds = settings.http.drain_seconds
 
     async def serve(self, listener: socket.socket) -> None:
-        """Serve until cancelled, and then give running requests a little time to finish."""
+        """Serve until cancelled, and then give running requests `drain_seconds` to finish."""
         config = uvicorn.Config(
             self,
             interface="asgi3",
@@ -68,9 +71,10 @@ class HttpFront:
         try:
             await asyncio.shield(serving)
         finally:
+            deadline = time.monotonic() + self._drain_seconds
+            await self._endpoint.drain(self._drain_seconds)
             server.should_exit = True
-            self._endpoint.end_streams()
-            await asyncio.wait([serving], timeout=_DRAIN_SECONDS)
+            await asyncio.wait([serving], timeout=max(0, deadline - time.monotonic()))
             await self._endpoint.close()
             await asyncio.wait([serving], timeout=_FAREWELL_SECONDS)
             server.hang_up()  # on clients that neither finish a request nor read its answer
@@ -86,11 +90,13 @@ class HttpFront:
             pass
 
     async def _route(self, http: Http, connection: Connection) -> None:
-        # Probes come by the machine's own address, and reveal nothing.
+        # Probes and scrapers come by the machine's own address, with no token.
         if http.path in ("/healthz", "/readyz"):
-            well = http.path == "/healthz" or await self._is_ready()
-            text = b"ok\n" if well else b"the state store cannot be written\n"
-            await http.respond(200 if well else 503, text, "text/plain")
+            trouble = await self._why_not_ready() if http.path == "/readyz" else None
+            await http.respond(503 if trouble else 200, trouble or b"ok\n", "text/plain")
+            return
+        if http.path == "/metrics" and http.method == "GET":
+            await metrics(http, self._pipeline)
             return
         http.read_headers()
         try:
@@ -109,6 +115,11 @@ class HttpFront:
         else:
             unknown = Refused("wire.method", "the metadata is read with GET.")
             raise HttpError.refusing(405, unknown, headers={"allow": "GET, HEAD"})
+
+    async def _why_not_ready(self) -> bytes | None:
+        if self._endpoint.draining:
+            return b"stopping\n"
+        return None if await self._is_ready() else b"the state store cannot be written\n"
 
     async def _admit(self, http: Http, connection: Connection) -> None:
         """The only way to the endpoint."""

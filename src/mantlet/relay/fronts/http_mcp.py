@@ -18,6 +18,7 @@ from mantlet.wire.jsonrpc import Message, Notification, Request, Response, RpcEr
 
 _LISTEN = "subscriptions/listen"
 _EXPIRED = Refused("auth.expired", "the token that opened this stream has expired. Listen again.")
+_STOPPING = Refused("wire.stopping", "this gateway is stopping, and did nothing. Send it again.")
 _STATELESS_STATUS = {
     jsonrpc.METHOD_NOT_FOUND: 404,
     jsonrpc.INVALID_PARAMS: 400,
@@ -35,7 +36,9 @@ class McpEndpoint:
         self._sessions = Sessions(gateway, limit, room.sessions)
         self._calls = room.calls
         self._stateless = Background()
+        self._under_way: set[asyncio.Task[None]] = set()
         self._closed = False
+        self.draining = False
 
     async def handle(self, http: Http, identify: Identify) -> None:
         try:
@@ -57,9 +60,13 @@ class McpEndpoint:
         except RpcError as error:
             raise HttpError(400, error) from None
 
-    def end_streams(self) -> None:
+    async def drain(self, seconds: float) -> None:
+        """Take no new request, and wait for those under way. Their questions can be answered."""
+        self.draining = True
         self._gateway.end_streams()
         self._sessions.end_streams()
+        if self._under_way:
+            await asyncio.wait(self._under_way, timeout=seconds)
 
     async def close(self) -> None:
         self._closed = True
@@ -69,6 +76,8 @@ class McpEndpoint:
 
     async def _post(self, http: Http, identify: Identify) -> None:
         message = await self._read(http, identify)
+        if isinstance(message, Request):
+            self._require_running()
         revision = http.headers.get(headers.VERSION)
         stateless = revision is not None and revision not in revisions.HANDSHAKE
         if revision not in (None, *revisions.ALL) and not _names_own_revision(message):
@@ -163,9 +172,11 @@ class McpEndpoint:
 
     def _when_done(self, work: asyncio.Task[None], outbox: Outbox, subject: str) -> None:
         def done(_: object) -> None:
+            self._under_way.discard(work)
             self._calls.give_back(subject)
             outbox.close()
 
+        self._under_way.add(work)
         work.add_done_callback(done)
 
     async def _answer(self, exchange: Exchange) -> None:
@@ -179,6 +190,7 @@ class McpEndpoint:
             raise
 
     async def _stream(self, http: Http, found: HttpSession) -> None:
+        self._require_running()
         _require_stream(http, "a GET")
         outbox = found.take_over_stream()
         found.streams += 1
@@ -187,6 +199,11 @@ class McpEndpoint:
                 await http.deliver(outbox, _session_status, stream=True)
         finally:
             found.streams -= 1
+
+    def _require_running(self) -> None:
+        if self.draining:
+            again = {"retry-after": "1", "connection": "close"}
+            raise HttpError.refusing(503, _STOPPING, headers=again)
 
     def _pass_on(self, found: HttpSession, message: Notification | Response) -> None:
         if isinstance(message, Response):
