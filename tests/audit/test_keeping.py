@@ -15,7 +15,7 @@ async def shape(export):
 
 async def becomes(export, expected):
     async with asyncio.timeout(10):
-        while await shape(export) != expected:  # noqa: ASYNC110
+        while await shape(export) != expected:
             await asyncio.sleep(0.005)
 
 

@@ -74,7 +74,8 @@ def rehashed(lines):
 
 
 def says(outcome, status, text):
-    assert outcome[0] == status and text in outcome[1], outcome
+    assert text in outcome[1]
+    assert outcome[0] == status
 
 
 def test_an_export_and_the_key_are_enough(audit, check, folder):
