@@ -6,7 +6,7 @@ import pytest
 
 from mantlet.cli import main, serve
 from mantlet.model import SetupError
-from tests.support.clients import HttpClient, rule_of, text_of
+from tests.support.clients import HttpClient, eventually, rule_of, text_of
 from tests.support.configs import scripted, write_config
 from tests.support.processes import STOP_SECONDS, announced
 from tests.support.programs import MANTLET
@@ -79,6 +79,25 @@ def test_a_signal_ends_open_streams_and_lets_a_running_call_finish(server, stop)
         server.process.send_signal(stop)
         assert text_of(session.reply_to(running)["result"]) == "done"
         assert "result" in stateless.reply_to(listen)
+        assert_clean_exit(server)
+
+
+@pytest.mark.slow
+def test_while_it_drains_it_is_not_ready_and_takes_only_answers(tmp_path):
+    config = write_config(tmp_path, {"one": scripted("handshake")}, http={"drain_seconds": 60})
+    with announced([*SERVE, "-c", config]) as server, HttpClient(server.url) as session:
+        session.open()
+        running = session.start("tools/call", {"name": "question"})
+        question = session.expect("elicitation/create")
+        server.process.terminate()
+        ready, alive = (
+            HttpClient(server.url.replace("/mcp", it)) for it in ("/readyz", "/healthz")
+        )
+        eventually(lambda: ready.exchange("GET")[0] == 503)
+        assert alive.exchange("GET")[0] == 200
+        assert rule_of(session.request("tools/call", {"name": "echo"})) == "wire.stopping"
+        session.send({"id": question["id"], "result": {"action": "decline"}})
+        assert "decline" in text_of(session.reply_to(running)["result"])
         assert_clean_exit(server)
 
 
