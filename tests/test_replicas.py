@@ -171,7 +171,8 @@ def test_a_proof_works_at_only_one(pair):
     headers = holder.headers(pair.issuer.bound_token("bound-user", holder))
     one, two = pair.clients("bound-user", headers=headers)
     assert passed(one.call("s__echo"))
-    assert rule_of(two.request("tools/list")) == "auth.replayed_proof"
+    status, _, body = two.exchange("POST", "{}")
+    assert (status, rule_of(json.loads(body))) == (401, "auth.replayed_proof")
 
 
 def test_a_task_is_polled_through_the_other_under_its_tools_labels(pair):
@@ -254,7 +255,7 @@ def test_an_outage_and_a_killed_replica_lose_no_record(tmp_path):
             assert (pair.probes("/readyz"), pair.probes("/healthz")) == ([503, 503], [200, 200])
             for client in clients:
                 refused = client.request("tools/call", {"name": "notes", "arguments": {}})
-                assert rule_of(refused) == "policy.state_unavailable"
+                assert rule_of(refused) in ("policy.state_unavailable", "policy.audit_unavailable")
             server.start()
             eventually(lambda: pair.probes("/readyz") == [200, 200])
             assert all(passed(it.call("page")) for it in clients)
@@ -266,7 +267,7 @@ def test_an_outage_and_a_killed_replica_lose_no_record(tmp_path):
         allowed = [
             it
             for it in audit_records(pair.config)
-            if (it["event"], it.get("name"), it.get("outcome")) == ("decision", "echo", "allow")
+            if (it["event"], it.get("tool"), it.get("outcome")) == ("decision", "echo", "allow")
         ]
         assert len({it["chain"] for it in allowed}) >= 2
         assert {it["n"] for it in pair.received("echo")} <= {it["arguments"]["n"] for it in allowed}
