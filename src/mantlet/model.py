@@ -39,6 +39,8 @@ class Caller(Struct, frozen=True, cache_hash=True):
     teams: frozenset[str] = frozenset()
     scopes: frozenset[str] = frozenset()
     token: Token | None = None
+    client_version: str = ""
+    """As unverified as `client`, and only for the record."""
 
 
 class Resource(Struct, frozen=True, order=True):

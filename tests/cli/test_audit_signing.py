@@ -129,6 +129,19 @@ def test_the_state_tells_an_export_that_is_not_whole(audit, check):
     says(check(lines, *C), 0, "not the whole log")
 
 
+def test_an_export_that_goes_beyond_the_state_is_tampering(audit, check):
+    write("rCrr", "a")
+    write("r", "b")
+    lines = audit("export")[1].splitlines()
+    renamed = [*lines[:2], lines[2].replace('"chain":"a"', '"chain":"x"'), *lines[3:]]
+    says(check(renamed, *C), 1, "record 3 of chain 'a' was changed")
+    with closing(sqlite3.connect("state/mantlet.db", isolation_level=None)) as database:
+        database.execute("DELETE FROM audit WHERE chain = 'b'")
+        says(check(lines, *C), 1, "record 1 of chain 'b' was added to the export, or cut off")
+        database.execute("DELETE FROM audit WHERE seq > 3")
+        says(check(lines, *C), 1, "record 4 of chain 'a' was added to the export, or cut off")
+
+
 def test_pruning_leaves_the_rest_verifiable_and_a_cut_start_is_tampering(audit, check):
     write("r" * 450 + "CrrCr")
     whole = audit("export")[1].splitlines()
@@ -136,6 +149,7 @@ def test_pruning_leaves_the_rest_verifiable_and_a_cut_start_is_tampering(audit, 
     says(audit("prune", "--before", json.loads(whole[451])["time"]), 0, "pruned: 450.")
     lines = audit("export")[1].splitlines()
     says(check(lines, *C, kept=[whole[450]]), 0, "records 1 to 450 were pruned")
+    says(check(whole[:200], *C), 0, "could not be compared")
     says(check(whole[200:450] + lines, *C), 0, "records 201 to")  # as when interrupted
     says(check(lines[1:], *C), 1, "record 451 of chain 'local' was removed")
     says(check(lines[:-1], *C), 1, "record 1 of chain 'local' was removed")

@@ -125,6 +125,7 @@ def test_each_call_leaves_its_records(client):
         {"kind": "file", "name": f"{client.folder}/a.txt", "action": "write"}
     ]
     assert (result["id"], result["status"]) == (intent["id"], "ok")
+    assert intent["client_version"] == "1"
     assert denial["arguments"] == {"a": "one"}
     assert intent["arguments"] == {"path": "a.txt", "note": "ordinary"}
 

@@ -14,7 +14,7 @@ from tests.support.programs import MANTLET
 
 START_SECONDS = 60
 STOP_SECONDS = 10
-_ANNOUNCEMENT = re.compile(r"Mantlet is serving (http://\S+)\n")
+_ANNOUNCEMENT = re.compile(r'Mantlet is serving (http://[^\s"]+)["\n]')
 
 
 @dataclass

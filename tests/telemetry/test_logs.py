@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.clients import eventually
 from tests.support.configs import scripted, write_config
+from tests.support.processes import announced
 from tests.support.programs import MANTLET
 
 SERVERS = {"one": scripted("handshake")}
@@ -44,3 +45,10 @@ def test_an_unknown_format_is_refused(tmp_path):
     assert done.returncode == 2
     assert b"MANTLET_LOG_FORMAT" in done.stderr
     assert b"Traceback" not in done.stderr
+
+
+def test_serve_announces_itself_in_json_too(tmp_path):
+    config = write_config(tmp_path, SERVERS, telemetry={"log_format": "json"})
+    with announced([*MANTLET, "serve", "-c", config, "--port", "0"]) as server:
+        messages = [json.loads(line)["message"] for line in server.stderr.splitlines()]
+    assert f"Mantlet is serving {server.url}" in messages

@@ -50,4 +50,8 @@ def _tools(entry: Json) -> tuple[object, ...]:
 
 
 def _outcomes(entry: Json) -> tuple[object, ...]:
-    return (entry.get("outcome"), entry.get("status")) if entry.get("event") == "decision" else ()
+    if entry.get("event") != "decision":
+        return ()
+    # To its client a denied call is "refused" too.
+    outcome = entry.get("outcome")
+    return (outcome, "refused" if outcome == "deny" else entry.get("status"))

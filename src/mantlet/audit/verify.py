@@ -24,6 +24,7 @@ Fault = Literal[
     "rewritten",
     "cut",
     "kept",
+    "unmatched",
 ]
 
 _FAULTS: dict[Fault, str] = {
@@ -39,6 +40,8 @@ _FAULTS: dict[Fault, str] = {
     "another hash for record {last}",
     "cut": "{record} was cut off: a checkpoint shows that the chain reached record {last}",
     "kept": "the kept checkpoint, {record}, was changed, or was signed with another key",
+    "unmatched": "{record} was added to the export, or cut off from the state: only the export "
+    "reaches record {last}",
 }
 _TYPES = {"v": int, "chain": str, "seq": int, "time": str, "event": str, "prev": str, "hash": str}
 
@@ -157,6 +160,9 @@ class Verifier:
         chain = self.chains.get(name)
         if chain is None:
             if not intact:
+                for known, before in self.chains.items():  # its chain's name may be the change
+                    if before.hash == record["prev"]:
+                        raise Tampered("changed", line, known, before.seq + 1)
                 raise Tampered("changed", line, name, 1 if record["prev"] == START else seq)
             # Whether it may start here is known at the end, since pruning is recorded there.
             first = max(seq, 1)

@@ -151,10 +151,19 @@ def _against_state(chains: dict[str, Chain], store: Store) -> list[str]:
 
     def compare(tx: Transaction) -> list[str]:
         notes = []
-        for name, head in checkpoints.heads(tx).items():
-            chain = chains.get(name)
+        heads = checkpoints.heads(tx)
+        for name in sorted({*heads, *chains}):
+            chain, head = chains.get(name), heads.get(name, Head(0, ""))
             last = Head(chain.seq, chain.hash) if chain else Head(0, "")
-            if any(stored != last.hash for (stored,) in tx.execute(_HASH, (name, last.seq))):
+            if last.seq > head.seq:
+                raise Tampered("unmatched", 0, name, head.seq + 1, last.seq)
+            rows = tx.execute(_HASH, (name, last.seq))
+            if chain and not rows:
+                notes.append(
+                    f"the state no longer has record {last.seq} of chain {name!r}, so the export "
+                    "could not be compared with it"
+                )
+            if any(stored != last.hash for (stored,) in rows):
                 first = min(chain.signed + 1, last.seq) if chain else 1
                 raise Tampered("rewritten", 0, name, first, last.seq)
             if (signed := checkpoints.last_at(tx, name, time)) > last.seq:

@@ -10,12 +10,12 @@ examples:
 
 import argparse
 import contextlib
+import logging
 import os
 import socket
-import sys
 
 from mantlet import app, config
-from mantlet.cli.lifecycle import run_until_stopped
+from mantlet.cli.lifecycle import announce, run_until_stopped
 from mantlet.cli.terminal import printable
 from mantlet.identity.bearer import Authenticator
 from mantlet.model import SetupError
@@ -82,8 +82,9 @@ async def _serve(loaded: config.Config, listener: socket.socket) -> None:
         front = HttpFront(running.gateway, loaded.settings, auth, running.is_ready)
         host, port = listener.getsockname()[:2]
         authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        sys.stderr.write(f"Mantlet is serving http://{authority}/mcp\n")
+        announce(f"Mantlet is serving http://{authority}/mcp")
         if not is_loopback(host):
-            sys.stderr.write("This is plain HTTP: put TLS in front, or tokens can be read.\n")
-        sys.stderr.flush()
+            announce(
+                "This is plain HTTP: put TLS in front, or tokens can be read.", logging.WARNING
+            )
         await front.serve(listener)

@@ -63,10 +63,11 @@ class Gate:
 
 def caller_of(ctx: ServerRequestContext[Any, Any], *, tokens: bool) -> Caller:
     """`tokens` says whether the config has `[auth]`. Raises `Refused` if nobody is known."""
+    name, version = _client_info(ctx)
     if ctx.request is not None:
         scope = getattr(ctx.request, "scope", {})
         if isinstance(caller := scope.get(_CALLER), Caller):
-            return replace(caller, client=_client_name(ctx))
+            return replace(caller, client=name, client_version=version)
         if tokens:
             raise Refused(
                 "auth.no_caller",
@@ -79,7 +80,7 @@ def caller_of(ctx: ServerRequestContext[Any, Any], *, tokens: bool) -> Caller:
                 "a caller from another machine needs a token. The operator must add [auth] to "
                 "Mantlet's config.",
             )
-    return local_caller(_client_name(ctx))
+    return replace(local_caller(name), client_version=version)
 
 
 def _headers(scope: Scope) -> dict[str, str]:
@@ -99,12 +100,15 @@ def _is_loopback(peer: Any) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def _client_name(ctx: ServerRequestContext[Any, Any]) -> str:
+def _client_info(ctx: ServerRequestContext[Any, Any]) -> tuple[str, str]:
+    """The name and the version that the client gives itself."""
     params = dict(ctx.params or {})
     if ctx.method == "initialize":
-        name = object_at(params, "clientInfo").get("name")
+        info = object_at(params, "clientInfo")
     elif ctx.session.client_params is not None:
-        name = ctx.session.client_params.client_info.name
+        known = ctx.session.client_params.client_info
+        info = {"name": known.name, "version": known.version}
     else:
-        name = object_at(object_at(params, "_meta"), revisions.CLIENT_INFO).get("name")
-    return name if type(name) is str else ""
+        info = object_at(object_at(params, "_meta"), revisions.CLIENT_INFO)
+    name = info.get("name")
+    return name if type(name) is str else "", str(info.get("version", ""))[:64]

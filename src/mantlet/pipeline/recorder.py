@@ -104,6 +104,8 @@ class Recorder:
     def _decision(self, call: Call) -> Json:
         fields = _about(call)
         fields["caller"] |= _standing(call.caller)
+        if call.caller.client_version:
+            fields["client_version"] = call.caller.client_version
         fields["method"] = call.method
         fields["mode"] = self._judge.mode(call)
         arguments = (call.sent or call.params).get("arguments")

@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from mantlet.model import Caller, Json, Refused
 from mantlet.wire import jsonrpc, revisions
 from mantlet.wire.jsonrpc import (
@@ -137,7 +139,7 @@ class Exchange:
         headers: Mapping[str, str] | None = None,
     ) -> None:
         self.client = client
-        self.caller = caller
+        self.caller = replace(caller, client_version=str(client.info.get("version", ""))[:64])
         self.request = request
         self.send = send
         self.headers = headers
