@@ -54,6 +54,8 @@ def failure(function, *args, **options):
         ('state = ""\n' + SERVER, "1: state", "empty"),
         ('state = "m.toml"\n' + SERVER, "1: state", "names a file"),
         ('state = "mysql://h/db"\n' + SERVER, "1: state", "URL"),
+        ('state = "host=db dbname=mantlet"\n' + SERVER, "1: state", "URL"),
+        ('state = "postgresql:/db"\n' + SERVER, "1: state", "URL"),
         ("[limits]\nmessage_bytes = 0\n" + SERVER, "2: limits.message_bytes", "above 0"),
         ("[limits]\nmessage_bytes = true\n" + SERVER, "2: limits.message_bytes", "whole number"),
         ('http.allowed_hosts = ["http://h"]\n' + SERVER, "1: http.allowed_hosts[0]", "HOST"),

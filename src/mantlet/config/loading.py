@@ -30,7 +30,11 @@ _HTTP_ENTRIES = {
     "allowed_hosts": (r"[^/\s*]+", "HOST or HOST:PORT, with no scheme, path or wildcard"),
     "allowed_origins": (r"[\w+.-]+://[^/\s*]+", "https://HOST[:PORT], with no path or wildcard"),
 }
-_OTHER_URL = "no state can be kept at such a URL. Name a folder or a postgresql:// URL."
+_OTHER_URL = "no state can be kept at such an address. Name a folder or a postgresql:// URL."
+_OTHER_ADDRESS = re.compile(
+    r"(?i)://|^postgres(ql)?:|(^|[\s;])(host|hostaddr|dbname|user|password|service)\s*="
+)
+"""Taken for a folder, a connection string would be shown, and replicas would share nothing."""
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -173,7 +177,7 @@ def _default_state() -> str:
     state = os.environ.get("MANTLET_STATE") or _platform_state()
     if state.startswith(records.POSTGRES):
         return state
-    if _is_url(state):
+    if _OTHER_ADDRESS.search(state):
         raise SetupError(f"MANTLET_STATE: {_OTHER_URL}")
     return absolute(state, os.getcwd())
 
@@ -187,7 +191,7 @@ def _named_state(settings: Settings, folder: str) -> str | None:
         raise Mistake(key, "empty. Name a folder, or remove the key to use the default.")
     if state.startswith(records.POSTGRES):
         return state
-    if _is_url(state):
+    if _OTHER_ADDRESS.search(state):
         raise Mistake(key, _OTHER_URL)
     state = absolute(state, folder)
     if os.path.exists(state) and not os.path.isdir(state):

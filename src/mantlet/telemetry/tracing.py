@@ -4,7 +4,6 @@ The providers are our own, so that a program that uses the middleware keeps its 
 """
 
 import asyncio
-import os
 import threading
 import time
 import uuid
@@ -16,7 +15,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.metrics import Histogram
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import SpanKind, StatusCode, Tracer, set_span_in_context
@@ -36,13 +35,12 @@ _W3C = TraceContextTextMapPropagator()
 
 class Tracing:
     def __init__(self, endpoint: str, headers: Mapping[str, str]) -> None:
-        resource = Resource.create(
-            {
-                "service.name": os.environ.get("OTEL_SERVICE_NAME") or "mantlet",
-                "service.version": __version__,
-                "service.instance.id": str(uuid.uuid4()),
-            }
-        )
+        ours = {
+            "service.name": "mantlet",
+            "service.version": __version__,
+            "service.instance.id": str(uuid.uuid4()),
+        }
+        resource = Resource.create({**ours, **OTELResourceDetector().detect().attributes})
         spans = OTLPSpanExporter(
             f"{endpoint}/v1/traces", headers=dict(headers), timeout=_EXPORT_SECONDS
         )

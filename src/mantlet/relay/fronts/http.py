@@ -119,7 +119,7 @@ class HttpFront:
     async def _why_not_ready(self) -> bytes | None:
         if self._endpoint.draining:
             return b"stopping\n"
-        return None if await self._is_ready() else b"the state store cannot be written\n"
+        return None if await self._is_ready() else b"the state store is unavailable\n"
 
     async def _admit(self, http: Http, connection: Connection) -> None:
         """The only way to the endpoint."""
