@@ -148,7 +148,13 @@ def test_follow_shows_a_running_gateway_until_it_is_interrupted(gateway, tmp_pat
     client = gateway({"s": scripted("handshake")})
     client.call("echo", n=1)
     command = [*MANTLET, "audit", "log", "-f", "--json", "--tool", "s/echo", "--outcome", "ok"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as follower:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A suite that a shell runs in the background hands down an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as follower:
         try:
             assert json.loads(follower.stdout.readline())["arguments"] == {"n": 1}
             client.call("inspect")
