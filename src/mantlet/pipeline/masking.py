@@ -55,10 +55,18 @@ class Masker(logging.Filter):
             return value if type(value) is int and text == str(value) else text
 
         message = {"arguments": arguments}
-        if (size := len(strict.dumps(message))) > _LONGEST_TEXT:
+        data = strict.dumps(message)
+        if len(data) > _LONGEST_TEXT:
             message = walk(message, shortened)
             if len(strict.dumps(message)) > _LARGEST_COPY:
-                return f"[{size} bytes]"
+                return f"[{len(data)} bytes]"
+        elif not (
+            restored
+            or self._recent.of(None)
+            or b'"blob"' in data
+            or self._detector.may_hold(data, self._kinds)
+        ):
+            return arguments
         return next(iter(walk(message, masked).values()))
 
     def filter(self, record: logging.LogRecord) -> bool:
