@@ -18,6 +18,8 @@ from tests.support.processes import serving
 from tests.support.programs import MANTLET
 from tests.support.tokens import Issuer
 
+pytestmark = pytest.mark.slow
+
 GENERATIONS = ["handshake", "stateless"]
 POLICY = """
 permit (principal, action, resource);
@@ -210,7 +212,6 @@ def test_without_elicit_only_the_operator_decides(gateway, ours):
     assert client.notifications("elicitation/create") == []
 
 
-@pytest.mark.slow
 def test_an_approval_expires(gateway, tmp_path):
     settings = {"policy": POLICY, "approvals": {"expire_seconds": 2, "elicit": False}}
     client = gateway({"one": scripted("handshake")}, **settings)
@@ -220,14 +221,12 @@ def test_an_approval_expires(gateway, tmp_path):
     assert held(client.call("echo")) != id
 
 
-@pytest.mark.slow
 def test_a_form_that_nobody_answers_ends_in_a_refusal(gateway):
     client = gateway({"one": scripted("handshake")}, policy=POLICY, approvals={"expire_seconds": 1})
     assert client.call("echo")["isError"]
     assert client.notifications("elicitation/create")
 
 
-@pytest.mark.slow
 def test_another_caller_can_neither_use_nor_answer_an_approval(tmp_path):
     issuer = Issuer(tmp_path)
     servers = {"one": scripted("stateless")}
@@ -249,14 +248,12 @@ def test_another_caller_can_neither_use_nor_answer_an_approval(tmp_path):
         assert own.call("echo")["structuredContent"] == {}
 
 
-@pytest.mark.slow
 def test_a_servers_own_state_is_not_taken_for_an_approval(gateway):
     client = gateway({"one": {"command": [sys.executable, "-c", OWN_STATE]}}, "stateless")
     params = {"name": "step", "requestState": client.call("step")["requestState"]}
     assert client.request("tools/call", params)["result"]["resultType"] == "complete"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("theirs", GENERATIONS)
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_with_the_official_client(tmp_path, state_folder, mode, theirs):
@@ -278,7 +275,6 @@ async def test_with_the_official_client(tmp_path, state_folder, mode, theirs):
             assert result.meta["mantlet/decision"]["outcome"] == outcome
 
 
-@pytest.mark.slow
 async def test_the_official_client_can_retry_after_its_timeout(tmp_path, state_folder):
     servers = {"one": scripted("handshake")}
     config = write_config(tmp_path, servers, policy=POLICY, state=state_folder)

@@ -12,6 +12,8 @@ from tests.support.clients import StdioClient, eventually, rule_of, text_of
 from tests.support.configs import audit_records, journal, scripted, write_config
 from tests.support.programs import MANTLET
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 10_000_000
 CALL = '{"jsonrpc":"2.0","id":"bad","method":"tools/call","params":{"name":"echo","arguments":%s}}'
 
@@ -135,7 +137,6 @@ def test_a_crash_fails_its_own_calls_and_the_server_comes_back(gateway):
     assert statuses == ["failed"]
 
 
-@pytest.mark.slow
 def test_a_server_that_keeps_crashing_is_started_ever_more_slowly(gateway):
     client = gateway({"one": scripted("handshake")})
     messages = [text_of(client.call("crash")) for _ in range(5)]
@@ -143,7 +144,6 @@ def test_a_server_that_keeps_crashing_is_started_ever_more_slowly(gateway):
     assert "Try again in" not in messages[1]
 
 
-@pytest.mark.slow
 def test_a_hung_server_times_out_and_is_replaced(gateway):
     client = gateway({"one": scripted("handshake", timeout_seconds=0.3)})
     first = client.call("inspect")["structuredContent"]["pid"]
@@ -152,7 +152,6 @@ def test_a_hung_server_times_out_and_is_replaced(gateway):
     assert client.call("inspect")["structuredContent"]["pid"] != first
 
 
-@pytest.mark.slow
 def test_one_slow_call_does_not_cost_a_healthy_server_its_life(gateway):
     client = gateway({"one": scripted("handshake", timeout_seconds=1)})
     first = client.call("inspect")["structuredContent"]["pid"]
@@ -173,7 +172,6 @@ def test_a_lone_server_that_never_starts_says_so(gateway):
     assert "did not answer within 0.2" in client.request("tools/list")["error"]["message"]
 
 
-@pytest.mark.slow
 def test_a_slow_starter_is_announced_when_it_is_up(gateway, tmp_path):
     gate = tmp_path / "gate"
     os.mkfifo(gate)
@@ -186,7 +184,6 @@ def test_a_slow_starter_is_announced_when_it_is_up(gateway, tmp_path):
     assert "late__echo" in [tool["name"] for tool in client.listed()]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["close", signal.SIGTERM, signal.SIGKILL])
 def test_no_child_outlives_the_gateway(gateway, ending):
     client = gateway({"one": scripted("handshake")})

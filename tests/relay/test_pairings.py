@@ -8,6 +8,8 @@ import pytest
 from tests.support.clients import PREFIX, StdioClient, eventually, rule_of, text_of
 from tests.support.configs import journal, scripted, write_config
 
+pytestmark = pytest.mark.slow
+
 GENERATIONS = ["handshake", "stateless"]
 ACCEPT = {"action": "accept", "content": {"name": "x"}}
 TASKS = {"elicitation": {}, "extensions": {PREFIX + "tasks": {}}}
@@ -271,7 +273,6 @@ def test_cancelling_one_call_leaves_anothers_question_open(gateway):
     assert client.reply_to(asking)["result"]["structuredContent"] == {"result": ACCEPT}
 
 
-@pytest.mark.slow
 def test_a_task_at_work_outlasts_the_silence_timeout(gateway):
     server = scripted("handshake", "--task-seconds", 1.5, timeout_seconds=0.4)
     _, result = gateway({"one": server}, "stateless").call_answering("job", ACCEPT)

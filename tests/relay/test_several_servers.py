@@ -7,6 +7,8 @@ from mantlet.relay.catalog import qualified
 from tests.support.clients import PREFIX, StdioClient, rule_of
 from tests.support.configs import journal, scripted, write_config
 
+pytestmark = pytest.mark.slow
+
 ODD_NAMES = ["search", "a.b", "a/b", "ü", "x" * 100, "x" * 101, "__y"]
 ODD_TOOLS = json.dumps([{"name": name, "inputSchema": {}} for name in ODD_NAMES])
 

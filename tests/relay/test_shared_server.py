@@ -9,6 +9,8 @@ from tests.support.clients import PREFIX, HttpClient, rule_of, text_of
 from tests.support.configs import scripted, write_config
 from tests.support.processes import serving
 
+pytestmark = pytest.mark.slow
+
 GENERATIONS = ["handshake", "stateless"]
 ACCEPT = {"action": "accept", "content": {"name": "x"}}
 CAPABILITIES = {"elicitation": {}, "roots": {}, "extensions": {PREFIX + "tasks": {}}}
@@ -97,7 +99,6 @@ def test_a_question_waits_until_only_its_own_call_is_left(clients):
     assert second.notifications("elicitation/create") == []
 
 
-@pytest.mark.slow
 def test_a_question_that_could_be_anyones_is_put_to_nobody(urls):
     with clients_of(urls["handshake"], "handshake") as both:
         params = {"name": "question", "arguments": {"after": 1}}

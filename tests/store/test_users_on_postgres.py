@@ -30,6 +30,8 @@ from tests.pins.test_review import (
 )
 from tests.support.vault import clock, opened
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def state_folder(postgres, monkeypatch):
