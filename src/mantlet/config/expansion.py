@@ -2,6 +2,7 @@
 
 import os
 import re
+from urllib.parse import urlsplit
 
 from mantlet.config.mistakes import Key, Mistake
 
@@ -60,3 +61,15 @@ def existing(noun: str, path: str, folder: str, key: Key) -> str:
     elif not path.isprintable():
         remedy = "Put a Windows path in single quotes, or double its backslashes."
     raise Mistake(key, f"{found} is not a {noun}. {remedy}")
+
+
+def http_url(written: str, key: Key, form: str = "https://HOST/PATH") -> str:
+    url = expand(written, key)
+    try:
+        parts = urlsplit(url)
+        legal = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        legal = False
+    if not legal or not url.isprintable() or " " in url:
+        raise Mistake(key, f"not an http or https URL. Write it as {form}.")
+    return url

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta
 from msgspec.structs import replace
 
-from mantlet.config.expansion import existing, expand
+from mantlet.config.expansion import existing, expand, http_url
 from mantlet.config.mistakes import Key, Mistake
 from mantlet.config.section import Count, Seconds, Section
 
@@ -112,14 +112,8 @@ def _database(written: str, folder: str, key: Key) -> str:
 
 
 def _url(written: str, key: Key) -> str:
-    url = expand(written, key)
-    try:
-        parts = urlsplit(url)
-        legal = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        legal = False
-    if not legal or not url.isprintable() or " " in url:
-        raise Mistake(key, "not an http or https URL. Write it as https://HOST/PATH/{id}.")
+    url = http_url(written, key, "https://HOST/PATH/{id}")
+    parts = urlsplit(url)
     if "{id}" not in url or "{id}" in parts.netloc or "{id}" in parts.fragment:
         raise Mistake(key, "needs {id} in its path or query, and nowhere else.")
     return url

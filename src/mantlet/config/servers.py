@@ -4,13 +4,12 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from mantlet.config import credentials, profiles, sandbox
 from mantlet.config.arguments import check_guards, with_database
-from mantlet.config.expansion import absolute, existing, expand
+from mantlet.config.expansion import absolute, existing, expand, http_url
 from mantlet.config.mistakes import Key, Mistake, unknown
 from mantlet.config.settings import ServerSettings, ShellArgument
 from mantlet.wire import revisions
@@ -93,7 +92,7 @@ def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
     elif server.builtin is not None:
         resolved = replace(server, roots=roots or ((folder,) if server.builtin == "files" else ()))
     elif server.url is not None:
-        url = _url(server.url, (*key, "url"))
+        url = http_url(server.url, (*key, "url"))
         headers = _headers(server.headers, (*key, "headers"))
         oauth = server.oauth and credentials.resolve(server.oauth, (*key, "oauth"))
         if oauth and "authorization" in map(str.lower, headers):
@@ -150,18 +149,6 @@ def _environment(written: dict[str, str], key: Key) -> dict[str, str]:
         if not re.fullmatch(r"[^=\0]+", name):
             raise Mistake((*key, name), 'not a legal variable name. Write NAME = "value".')
     return {name: expand(value, (*key, name)) for name, value in written.items()}
-
-
-def _url(written: str, key: Key) -> str:
-    url = expand(written, key)
-    try:
-        parts = urlsplit(url)
-        legal = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        legal = False
-    if not legal or not url.isprintable() or " " in url:
-        raise Mistake(key, "not an http or https URL. Write it as https://HOST/PATH.")
-    return url
 
 
 def _headers(written: dict[str, str], key: Key) -> dict[str, str]:
