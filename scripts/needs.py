@@ -27,6 +27,7 @@ FOR_SLOW_TESTS = (
     # The shell guard's option tables are compared with the real programs.
     *(Debian(name, (name,)) for name in ("file", "jq", "tree")),
     Debian("rg", ("ripgrep",)),
+    Debian("chromium", ("chromium", "fonts-dejavu-core")),
     NODE,
     NPM_PROGRAMS,
     Conda("postgresql", ("postgresql=17",)),

@@ -10,10 +10,15 @@ from mantlet import __version__
 from mantlet.model import SetupError
 
 COMMANDS = {
+    "demo": "watch Mantlet judge real calls, in a temporary folder",
+    "init": "put Mantlet in front of your clients' servers",
+    "doctor": "say what is and is not protected, each with its fix",
+    "console": "open a web page on calls, approvals, changed tools and callers",
     "run": "guard servers for one client, over stdio",
     "serve": "guard servers for many clients, over Streamable HTTP",
     "check": "validate a config and its policy, and run the policy's tests",
     "explain": "say why a call is, or was, allowed, held or denied",
+    "learn": "draft a least-privilege config and policy from audited use",
     "approvals": "review, approve and deny held calls",
     "pins": "review the tools that a server has changed",
     "scan": "look for hidden instructions in tool definitions",

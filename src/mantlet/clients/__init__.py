@@ -1,0 +1,1 @@
+"""The MCP configs of desktop agents and editors: finding, reading and rewriting them."""

@@ -1,0 +1,1 @@
+"""The web page on a gateway's state."""

@@ -1,0 +1,1 @@
+"""A tour of real calls through a real gateway."""

@@ -1,0 +1,1 @@
+"""Says what is and is not protected."""

@@ -1,0 +1,1 @@
+"""Drafts a least-privilege config and policy from the audit log."""
