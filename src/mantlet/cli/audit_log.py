@@ -2,36 +2,16 @@
 
 import argparse
 import asyncio
-import re
 import sys
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from decimal import Decimal
-
-import msgspec
+from datetime import datetime
 
 from mantlet.audit import reader
-from mantlet.audit.record import ENVELOPE
 from mantlet.audit.selection import Selection
+from mantlet.audit.wording import DECISIONS, ENDINGS, describe, moment
 from mantlet.cli.audit_common import opened_state, show, show_json
-from mantlet.model import Finding, Json, SetupError
+from mantlet.model import Json, SetupError
 from mantlet.store import Store
 from mantlet.wire.strict import dumps
-
-_SHOWN_RESOURCES = 3
-_SHOWN_CHARACTERS = 200
-_DECISIONS = ("allow", "deny", "hold")
-_ENDINGS = ("ok", "error", "failed", "cancelled", "input_required", "refused", "unknown")
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
-_EMPTY: tuple[object, ...] = (None, "", [])
-_LEADING = {
-    "approval": ("id", "status"),
-    "pin": ("status", "kind"),
-    "policy": ("status", "policy"),
-    "alert": ("id", "rule"),
-    "caller": ("action",),
-}
-"""The fields that open an event's line, without their names."""
 
 
 def configure(log: argparse.ArgumentParser) -> None:
@@ -42,9 +22,9 @@ def configure(log: argparse.ArgumentParser) -> None:
     log.add_argument("--tool", metavar="[SERVER/]TOOL", help="only this tool")
     log.add_argument(
         "--outcome",
-        choices=_DECISIONS + _ENDINGS,
+        choices=DECISIONS + ENDINGS,
         metavar="WORD",
-        help=f"only calls decided so ({', '.join(_DECISIONS)}) or ended so ({', '.join(_ENDINGS)})",
+        help=f"only calls decided so ({', '.join(DECISIONS)}) or ended so ({', '.join(ENDINGS)})",
     )
     log.add_argument(
         "--since",
@@ -85,122 +65,18 @@ def _print(entries: list[Json], as_json: bool) -> None:
         if as_json:
             show_json(dumps(entry))
         else:
-            show(_describe(entry))
+            show(describe(entry))
     sys.stdout.flush()
 
 
 def _moment(text: str) -> datetime:
     try:
-        if ago := re.fullmatch(r"([0-9]+)([smhd])", text):
-            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
-        moment = datetime.fromisoformat(text)
-    except (ValueError, OverflowError):
-        raise argparse.ArgumentTypeError(
-            "give a time such as 2026-07-28T09:30, or how long ago: 30s, 15m, 2h, 7d"
-        ) from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return moment(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError("give a whole number, 1 or more")
     return int(text)
-
-
-class _Caller(msgspec.Struct):
-    subject: str = ""
-    client: str | None = None
-
-
-class _Resource(msgspec.Struct):
-    action: str
-    name: str
-
-
-class _Result(msgspec.Struct):
-    duration_us: int | None = None
-    rule: str | None = None
-    message: str | None = None
-    findings: list[Finding] = []
-
-
-class _Call(msgspec.Struct):
-    """What a line shows of a call's entry."""
-
-    time: str
-    id: str
-    outcome: str
-    status: str | None
-    result: _Result | None
-    caller: _Caller = msgspec.field(default_factory=_Caller)
-    server: str = ""
-    method: str = ""
-    tool: str | None = None
-    name: str | None = None
-    rule: str | None = None
-    message: str | None = None
-    resources: list[_Resource] = []
-    findings: list[Finding] = []
-
-
-def _describe(entry: Json) -> str:
-    try:
-        call = msgspec.convert(entry, _Call)
-    except msgspec.ValidationError:  # another kind of event, which is shown and never skipped
-        return _describe_event(entry)
-    result = call.result or _Result()
-    target = f"/{call.tool}" if call.tool is not None else f" {call.method} {call.name or ''}"
-    parts = [
-        _time(call.time),
-        call.id,
-        f"{call.outcome:5}",
-        f"{call.status or '-':7}",
-        _who(call.caller),
-        _clip(call.server + target.rstrip()),
-    ]
-    if result.duration_us is not None:
-        parts.append(f"{Decimal(result.duration_us) / 1000:.1f} ms")
-    parts += (f"{item.action} {_clip(item.name)}" for item in call.resources[:_SHOWN_RESOURCES])
-    if len(call.resources) > _SHOWN_RESOURCES:
-        parts.append(f"and {len(call.resources) - _SHOWN_RESOURCES} more")
-    for reason in (call, result):
-        if words := ": ".join(filter(None, (reason.rule, reason.message))):
-            parts.append(_clip(words))
-    parts += (f"would refuse: {_clip(f'{item.rule}: {item.message}')}" for item in call.findings)
-    parts += (f"noticed: {_clip(f'{item.rule}: {item.message}')}" for item in result.findings)
-    return "  ".join(parts)
-
-
-def _describe_event(entry: Json) -> str:
-    event = str(entry.get("event"))
-    rest = {key: value for key, value in entry.items() if key not in ENVELOPE}
-    parts = [_time(str(entry.get("time", ""))), _clip(event)]
-    if event not in _LEADING:
-        return "  ".join([*parts, dumps(rest).decode()])
-    parts += (_words(rest.pop(key)) for key in _LEADING[event] if key in rest)
-    with suppress(msgspec.ValidationError):
-        parts.append(_who(msgspec.convert(rest.get("caller"), _Caller)))
-        del rest["caller"]
-    if target := [_words(rest.pop(key)) for key in ("server", "tool", "name") if rest.get(key)]:
-        parts.append("/".join(target))
-    parts += (
-        f"{_clip(key)}: {_words(value)}" for key, value in rest.items() if value not in _EMPTY
-    )
-    return "  ".join(parts)
-
-
-def _who(caller: _Caller) -> str:
-    return _clip(caller.subject) + (f" ({_clip(caller.client)})" if caller.client else "")
-
-
-def _words(value: object) -> str:
-    items = value if isinstance(value, list) else [value]
-    return _clip(", ".join(item if type(item) is str else dumps(item).decode() for item in items))
-
-
-def _time(time: str) -> str:
-    return f"{time[:19]}Z" if time else "-"
-
-
-def _clip(text: str) -> str:
-    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."

@@ -11,19 +11,16 @@ CALLER is an id from `list`, or a subject or client name that only one caller ha
 
 import argparse
 import asyncio
-import os
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import closing
 from typing import Any, TypeVar
 
+from mantlet.app.as_written import settings_named
 from mantlet.app.callers import Callers, unknown_caller
 from mantlet.audit import AuditLog
 from mantlet.cli.terminal import printable
 from mantlet.config import state_location
-from mantlet.config.decoding import decode
-from mantlet.config.document import document
-from mantlet.config.settings import Settings
 from mantlet.identity.local import local_caller
 from mantlet.model import Json, SetupError
 from mantlet.store import StoreError, is_unmade, open_store
@@ -91,17 +88,10 @@ def _with_state(
 
     async def work() -> T:
         with closing(open_store(location, create=False)) as store:
-            return await use(Callers(store, await AuditLog.open(store), _settings(args.config)))
+            settings = settings_named(args.config)
+            return await use(Callers(store, await AuditLog.open(store), settings))
 
     return asyncio.run(work())
-
-
-def _settings(file: str | None) -> Settings:
-    """As written: suspending a caller must not need the servers' variables or folders."""
-    if file is None:
-        return Settings()
-    with document(os.path.expanduser(file)) as tables:
-        return decode(tables, Settings)
 
 
 def _lines(entry: Json) -> list[str]:

@@ -12,23 +12,19 @@ Without -c, they cover every config and wrapped command in the default state. `a
 
 import argparse
 import asyncio
-import difflib
-import os
 import sys
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import closing
 from typing import Any, TypeVar
 
-import msgspec
-
+from mantlet.app.as_written import scope_named
 from mantlet.audit import AuditLog
 from mantlet.cli.terminal import printable
-from mantlet.config import Config, state_location
-from mantlet.config.expansion import absolute
-from mantlet.config.settings import Settings
+from mantlet.config import state_location
 from mantlet.identity.local import local_caller
 from mantlet.model import Json, SetupError
-from mantlet.pins import Entry, Pins, file, scope_of
+from mantlet.pins import Entry, Pins, file
+from mantlet.pins.wording import difference, label
 from mantlet.store import StoreError, is_unmade, open_store
 from mantlet.wire import strict
 
@@ -74,7 +70,7 @@ def _list(args: argparse.Namespace) -> int:
         _print(scope)
         for entry in entries:
             if entry.scope == scope:
-                _print(f"  {entry.status:<8} {entry.kind:<12} {_label(entry)}")
+                _print(f"  {entry.status:<8} {entry.kind:<12} {label(entry)}")
     if not entries:
         print("Nothing is pinned yet. A server is pinned when it is first used.", file=sys.stderr)
     return 0
@@ -147,14 +143,9 @@ def _export(args: argparse.Namespace) -> int:
 
 
 def _entries(args: argparse.Namespace) -> list[Entry]:
-    state, scope = state_location(args.config), None
-    if is_unmade(state):
+    if is_unmade(state_location(args.config)):
         return []
-    if args.config is not None:
-        # The file's place decides the scope. Loading it would need the servers' variables.
-        path = absolute(os.path.expanduser(args.config), os.getcwd())
-        scope = scope_of(Config(settings=Settings(), file=path, state=state, protected=()))
-    return _with_state(args, lambda pins: pins.entries(scope))
+    return _with_state(args, lambda pins: pins.entries(scope_named(args.config)))
 
 
 def _waiting(args: argparse.Namespace) -> list[Entry]:
@@ -171,19 +162,15 @@ def _waiting(args: argparse.Namespace) -> list[Entry]:
             )
         found = [entry for entry in waiting if answers_to(entry) == name]
         if len({entry.server for entry in found}) > 1:
-            choices = ", ".join(dict.fromkeys(map(_label, found)))
+            choices = ", ".join(dict.fromkeys(map(label, found)))
             raise SetupError(printable(f"{name} waits on several servers. Choose from {choices}."))
         chosen += [entry for entry in found if entry not in chosen]
     return chosen if args.names else waiting
 
 
-def _label(entry: Entry) -> str:
-    return f"{entry.server}/{entry.name if entry.kind in ('tool', 'prompt') else entry.kind}"
-
-
 _NAMES: tuple[Callable[[Entry], str], ...] = (
     lambda entry: entry.server,
-    _label,
+    label,
     lambda entry: f"{entry.server}__{entry.name}",
     lambda entry: entry.name,
 )
@@ -198,24 +185,14 @@ def _with_state(args: argparse.Namespace, use: Callable[[Pins], Coroutine[Any, A
 
 
 def _heading(entry: Entry) -> str:
-    return f"the {entry.status} {entry.kind} {_label(entry)}"
+    return f"the {entry.status} {entry.kind} {label(entry)}"
 
 
 def _review(entry: Entry) -> Iterator[str]:
-    yield f"{_label(entry)}: {entry.status} {entry.kind}, in {entry.scope}"
-    before, after = _lines(entry.pinned), _lines(entry.offered)
-    context = len(before) + len(after)
-    changes = list(difflib.unified_diff(before, after, "pinned", "offered", n=context, lineterm=""))
-    yield from changes or (f" {line}" for line in after)
+    yield f"{label(entry)}: {entry.status} {entry.kind}, in {entry.scope}"
+    yield from difference(entry)
     for finding in entry.findings:
         yield f"! {finding.rule}: {finding.message} {finding.detail}".rstrip()
-
-
-def _lines(definition: Json | None) -> list[str]:
-    """As JSON, in which a server's text can start no line of its own."""
-    if definition is None:
-        return []
-    return msgspec.json.format(strict.canonical(definition)).decode().split("\n")
 
 
 def _summary(entry: Entry) -> Json:

@@ -1,0 +1,110 @@
+"""Reads the log newest first, from any place, with a bound on the work that one page takes."""
+
+import asyncio
+import heapq
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass
+from operator import methodcaller
+from typing import NamedTuple
+
+from mantlet.audit.reader import _RANGE, _join, _line, _parse, _spans
+from mantlet.audit.record import CHECKPOINT
+from mantlet.model import Json
+from mantlet.store import Store
+
+SEARCHED = 10_000
+"""The entries that one page looks through."""
+_AHEAD = 2_000
+"""How many records beyond a page's start are searched for the results of its calls."""
+_BATCH = 256
+
+
+class Found(NamedTuple):
+    chain: str
+    seq: int
+    """Where it is stored, whatever it says of itself."""
+    entry: Json
+
+
+class Page(NamedTuple):
+    found: list[Found]
+    older: dict[str, int] | None
+    """Where the next page starts, if the log goes on."""
+
+
+async def ends(store: Store) -> dict[str, int]:
+    """The number of each chain's last record."""
+    return {span.chain: span.last for span in await _spans(store)}
+
+
+async def records(store: Store, chain: str, first: int, last: int) -> AsyncIterator[Found]:
+    """Newest first. Other tasks get their turn between batches."""
+    while first <= last:
+        query = methodcaller("execute", f"{_RANGE} DESC LIMIT {_BATCH}", (chain, first, last))
+        rows = await store.read(query)
+        for seq, line in rows:
+            yield Found(chain, seq, _parse(_line(line)))
+        if len(rows) < _BATCH:
+            return
+        last = rows[-1][0] - 1
+        await asyncio.sleep(0)
+
+
+async def record_at(store: Store, chain: str, seq: int) -> Json | None:
+    found = [it.entry async for it in records(store, chain, seq, seq)]
+    return found[0] if found else None
+
+
+async def page(
+    store: Store, count: int, wanted: Callable[[Json], bool], start: Mapping[str, int]
+) -> Page:
+    """Up to `count` entries, as `reader.latest` has them. A chain not in `start` is read whole."""
+    waiting: list[_Chain] = []
+    for chain, end in (await ends(store)).items():
+        seq = min(start.get(chain, end), end)
+        # One record tells when a chain's turn comes, so those of past replicas cost little.
+        top = await record_at(store, chain, seq) or {}
+        waiting.append(_Chain(_entries(store, chain, seq, end), _time(top)))
+    heapq.heapify(waiting)
+    found: list[Found] = []
+    older, searched = dict(start), 0
+    while waiting:
+        newest = waiting[0]
+        if (it := newest.upcoming) is not None:
+            if len(found) == count or searched == SEARCHED:
+                return Page(found, older)
+            searched, older[it.chain] = searched + 1, it.seq - 1
+            if wanted(it.entry):
+                found.append(it)
+        newest.upcoming = await anext(newest.rest, None)
+        if newest.upcoming is None:
+            heapq.heappop(waiting)
+        else:
+            newest.time = _time(newest.upcoming.entry)
+            heapq.heapreplace(waiting, newest)
+    return Page(found, None)
+
+
+@dataclass
+class _Chain:
+    rest: AsyncIterator[Found]
+    time: str
+    upcoming: Found | None = None
+
+    def __lt__(self, other: "_Chain") -> bool:
+        return self.time > other.time
+
+
+def _time(entry: Json) -> str:
+    return str(entry.get("time", "9999"))  # what is damaged does not hold its chain back
+
+
+async def _entries(store: Store, chain: str, start: int, end: int) -> AsyncIterator[Found]:
+    results: dict[str, Json] = {}
+    async for _, seq, record in records(store, chain, 1, min(start + _AHEAD, end) if start else 0):
+        event, call = record.get("event"), str(record.get("id"))
+        if event == "result":
+            results[call] = record
+        elif seq <= start and event != CHECKPOINT:
+            is_call = event == "decision"
+            yield Found(chain, seq, _join(record, results.pop(call, None)) if is_call else record)

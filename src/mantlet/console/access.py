@@ -1,0 +1,69 @@
+"""Who may use the console: one-time links, and the sessions that they start. None is stored.
+
+A browser sends a cookie to every port of its host. So each session lives under a random path, and
+its cookie is for that path alone: another loopback server cannot make the browser send it without
+knowing the path, and the path is worth nothing without the cookie.
+"""
+
+import hmac
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+LINK_MINUTES = 10
+SESSION_HOURS = 12
+
+
+def _secret() -> str:
+    return secrets.token_urlsafe(32)
+
+
+def same(given: str, secret: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
+
+
+@dataclass(repr=False)
+class Session:
+    expires: float
+    name: str = field(default_factory=lambda: secrets.token_hex(16))
+    """Of its path, and of its cookie, which no other server can then shadow."""
+    cookie: str = field(default_factory=_secret)
+    csrf: str = field(default_factory=_secret)
+    notice: tuple[str, str] | None = None
+    """The tone and text of what the last change did, for the next page to say."""
+
+    @property
+    def path(self) -> str:
+        return f"/{self.name}/"
+
+
+class Access:
+    def __init__(self, port: int) -> None:
+        default = "" if port == 80 else f":{port}"
+        self.hosts = (f"127.0.0.1{default}", f"localhost{default}")
+        self._token, self._expires = "", 0.0
+        self._sessions: dict[str, Session] = {}
+
+    def new_link(self) -> str:
+        """It ends the one before. Its token is in the fragment, which no request carries."""
+        self._token, self._expires = _secret(), time.time() + LINK_MINUTES * 60
+        return f"http://{self.hosts[0]}/#{self._token}"
+
+    def sign_in(self, link: str) -> Session | None:
+        """Use up the link, which may be given whole or as its token."""
+        if time.time() >= self._expires or not same(link.strip().rpartition("#")[2], self._token):
+            return None
+        self._expires = 0.0
+        session = Session(time.time() + SESSION_HOURS * 3600)
+        self._sessions[session.name] = session
+        return session
+
+    def session(self, name: str, cookies: Mapping[str, str]) -> Session | None:
+        session = self._sessions.get(name)
+        if session is None or time.time() >= session.expires:
+            return None
+        return session if same(cookies.get(name, ""), session.cookie) else None
+
+    def sign_out(self, session: Session) -> None:
+        self._sessions.pop(session.name, None)

@@ -1,0 +1,72 @@
+"""Runs `mantlet audit verify` now and then, and keeps what it said.
+
+It is the command itself, so the console claims what that claims and no more. As another process,
+it slows no page however long the log is.
+"""
+
+import asyncio
+import contextlib
+import sys
+import time
+from asyncio.subprocess import DEVNULL, PIPE, STDOUT
+from typing import Literal, NamedTuple
+
+_PAUSE_SECONDS = 60
+_PAUSE_FACTOR = 20
+"""On a long log, the pause is this many times as long as the check."""
+
+Outcome = Literal["intact", "tampered", "unknown"]
+
+
+class Verdict(NamedTuple):
+    outcome: Outcome
+    lines: list[str]
+    started: float
+
+
+class Verification:
+    def __init__(self, config: str | None) -> None:
+        self.verdict: Verdict | None = None
+        self._words = ["audit", "verify", *([] if config is None else [f"--config={config}"])]
+        self._asked = asyncio.Event()
+        self._is_running = False
+
+    @property
+    def is_busy(self) -> bool:
+        return self._is_running or self._asked.is_set()
+
+    def ask(self) -> None:
+        self._asked.set()
+
+    async def keep_verifying(self) -> None:
+        while True:
+            self._asked.clear()
+            self._is_running, started = True, time.time()
+            self.verdict = Verdict(*await self._verify(), started)
+            self._is_running = False
+            pause = max(_PAUSE_SECONDS, _PAUSE_FACTOR * (time.time() - started))
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._asked.wait(), pause)
+
+    async def _verify(self) -> tuple[Outcome, list[str]]:
+        # With -P, no file in the current folder is taken for a module.
+        command = sys.executable, "-P", "-X", "utf8", "-m", "mantlet", *self._words
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
+            )
+        except OSError as error:
+            return "unknown", [f"The check could not be started: {error.strerror}."]
+        try:
+            output, _ = await process.communicate()
+        except asyncio.CancelledError:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate()
+            raise
+        lines = output.decode(errors="replace").splitlines()
+        if process.returncode == 0:
+            return "intact", lines
+        # Python also exits with 1 when it crashes.
+        found = process.returncode == 1 and any(it.startswith("Tampered") for it in lines)
+        return "tampered" if found else "unknown", lines
