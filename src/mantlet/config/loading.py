@@ -1,15 +1,14 @@
-"""The ways to a `Config`: from a file, from a command, or from folders to serve."""
+"""A `Config`, and the way to one from a file."""
 
 import os
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import platformdirs
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mantlet.config import audit, auth, dlp, flow, guards, profiles, records, servers, telemetry
+from mantlet.config import audit, auth, dlp, flow, records, servers, telemetry
 from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute, existing, expand
@@ -17,11 +16,8 @@ from mantlet.config.mistakes import Key, Mistake, unknown
 from mantlet.config.settings import (
     HttpSettings,
     RecordArgument,
-    ServerSettings,
     Settings,
-    UrlArgument,
 )
-from mantlet.config.text import printable
 from mantlet.model import SetupError
 from mantlet.system.cache import cache_folder
 
@@ -89,38 +85,7 @@ def load(file: str | os.PathLike[str], only: str | None = None) -> Config:
                 if only in (None, name)
             },
         )
-    return _config(settings, absolute(file, os.getcwd()))
-
-
-def for_command(
-    command: Sequence[str],
-    *,
-    name: str | None = None,
-    roots: Sequence[str] = (),
-    sandbox: bool = False,
-    egress: Sequence[str] | None = None,
-) -> Config:
-    """One stdio server. The shell has had its turn, so nothing in `command` is expanded."""
-    if not command or not command[0]:
-        raise SetupError("there is no command to run. Put the server's command after --.")
-    if name is not None and not servers.is_legal_name(name):
-        raise SetupError(printable(f'--name: "{name}" is not a legal name. {servers.NAME_RULE}'))
-    server = profiles.apply(
-        ServerSettings(
-            command=tuple(command),
-            cwd=os.getcwd(),
-            roots=_given_roots(roots),
-            sandbox="namespace" if sandbox else None,
-            egress=None if egress is None else _given_hosts(egress),
-        )
-    )
-    return _config(Settings(servers={name or server.profile or _name_of(command): server}), None)
-
-
-def for_folder(roots: Sequence[str]) -> Config:
-    """The built-in `files` server on `roots`, or on the current folder."""
-    server = ServerSettings(builtin="files", roots=_given_roots(roots or ["."]))
-    return _config(Settings(servers={"files": profiles.apply(server)}), None)
+    return config_of(settings, absolute(file, os.getcwd()))
 
 
 def state_location(file: str | os.PathLike[str] | None) -> str:
@@ -139,7 +104,7 @@ def _settings(tables: dict[str, Any]) -> Settings:
     return settings
 
 
-def _config(settings: Settings, file: str | None) -> Config:
+def config_of(settings: Settings, file: str | None) -> Config:
     default = _default_state()
     state = settings.state or default
     # Other gateways of this user keep their state in the default folders.
@@ -230,23 +195,3 @@ def _check_http(http: HttpSettings) -> None:
         for n, entry in enumerate(getattr(http, word)):
             if not re.fullmatch(pattern, entry):
                 raise Mistake(("http", word, n), f"would match no request. Write {form}.")
-
-
-def _given_roots(roots: Sequence[str]) -> tuple[str, ...]:
-    try:
-        return tuple(existing("folder", root, os.getcwd(), ()) for root in roots)
-    except Mistake as mistake:
-        raise SetupError(printable(f"--root: {mistake.problem}")) from None
-
-
-def _given_hosts(hosts: Sequence[str]) -> tuple[str, ...]:
-    try:
-        guards.url(UrlArgument(allow_hosts=tuple(hosts)), ServerSettings())
-    except ValueError as error:
-        raise SetupError(printable(str(error).replace("allow_hosts", "--egress", 1))) from None
-    return tuple(hosts)
-
-
-def _name_of(command: Sequence[str]) -> str:
-    name = re.sub(r"[^A-Za-z0-9_]+", "-", profiles.launch_of(command).label)
-    return re.sub("_+", "_", name)[: servers.NAME_LENGTH].strip("-_") or "server"

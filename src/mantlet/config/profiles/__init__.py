@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cache
 
 from msgspec import field
@@ -32,8 +32,10 @@ __all__ = [
     "egress_of",
     "labels_of",
     "launch_of",
+    "named",
     "names",
     "own_tools",
+    "recognised",
 ]
 
 ANY_TOOL = "*"
@@ -53,6 +55,8 @@ class Profile(Section, frozen=True, kw_only=True):
     egress_follows: tuple[str, ...] = ()
     """A tool and its URL argument. The server connects nowhere else, so that guard's rules can
     hold for all of its connections."""
+    sandbox_would_lack: str = "more than a sandbox is known to give"
+    """What the server needs beyond its roots and its URL guard's hosts. Empty if nothing."""
     tools: dict[str, ToolSettings] = field(default_factory=dict)
 
     def starts(self, launch: Launch) -> bool:
@@ -62,6 +66,15 @@ class Profile(Section, frozen=True, kw_only=True):
 def names() -> tuple[str, ...]:
     """What `profile` may be set to."""
     return (*_shipped(), NONE)
+
+
+def named(name: str) -> Profile:
+    return _shipped()[name]
+
+
+def recognised(command: Sequence[str]) -> str | None:
+    """The profile that `command` is known to have before it starts."""
+    return _recognise(ServerSettings(), launch_of(command), None)
 
 
 def apply(server: ServerSettings, server_info_name: str | None = None) -> ServerSettings:

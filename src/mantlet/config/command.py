@@ -1,0 +1,125 @@
+"""The ways to a `Config` from the command line: a command, a URL, or folders to serve."""
+
+import hashlib
+import logging
+import os
+import re
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from mantlet.config import guards, profiles, servers
+from mantlet.config.expansion import existing
+from mantlet.config.loading import Config, config_of
+from mantlet.config.mistakes import Mistake
+from mantlet.config.settings import ServerSettings, Settings, UrlArgument
+from mantlet.config.text import printable
+from mantlet.model import SetupError
+
+log = logging.getLogger("mantlet")
+
+# Not ${VARIABLE}, which a client or a shell would expand into the arguments.
+_FROM_ENV = r"env:(?P<variable>[A-Za-z_][A-Za-z0-9_]*)"
+HEADER = re.compile(rf"(?P<name>[A-Za-z0-9][A-Za-z0-9_.-]*): *(?P<scheme>[A-Za-z]+ )?{_FROM_ENV}")
+"""It has no place for a value, since every user of the machine can read a command's arguments."""
+_SET_BY_TRANSPORT = ("accept", "connection", "content-type", "mcp-protocol-version")
+"""Clients' configs often name these, to no effect."""
+
+
+def for_command(
+    command: Sequence[str],
+    *,
+    name: str | None = None,
+    roots: Sequence[str] = (),
+    sandbox: bool = False,
+    egress: Sequence[str] | None = None,
+) -> Config:
+    """One stdio server. The shell has had its turn, so nothing in `command` is expanded."""
+    if not command or not command[0]:
+        raise SetupError("there is no command to run. Put the server's command after --.")
+    _check_name(name)
+    server = profiles.apply(
+        ServerSettings(
+            command=tuple(command),
+            cwd=os.getcwd(),
+            roots=_given_roots(roots),
+            sandbox="namespace" if sandbox else None,
+            egress=None if egress is None else _given_hosts(egress),
+        )
+    )
+    name = name or server.profile or legal_name(profiles.launch_of(command).label)
+    return config_of(Settings(servers={name: server}), None)
+
+
+def for_url(url: str, *, name: str | None = None, headers: Sequence[str] = ()) -> Config:
+    """One remote server. `url` may be `env:VARIABLE`, and each header is as in `HEADER`."""
+    _check_name(name)
+    if variable := re.fullmatch(_FROM_ENV, url):
+        if not os.environ.get(variable["variable"]):
+            raise SetupError(f"--url: the variable {variable['variable']} is not set. Set it.")
+        url = os.environ[variable["variable"]]
+    written = ServerSettings(url=_literal(url), headers=_given_headers(headers))
+    try:
+        server = servers.resolve("", written, os.getcwd())
+    except Mistake as mistake:
+        option = "--url" if mistake.key[-1] == "url" else f"--header {mistake.key[-1]}"
+        raise SetupError(printable(f"{option}: {mistake.problem}")) from None
+    # With no file, pins belong to the command, which is stored and shown. A path may be a secret.
+    parts = urlsplit(url)
+    path = hashlib.sha256(parts.path.encode()).hexdigest()[:8]
+    origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    server = replace(server, command=("--url", f"{origin}/#{path}"))
+    name = name or legal_name(parts.hostname or "")
+    return config_of(Settings(servers={name: server}), None)
+
+
+def for_folder(roots: Sequence[str]) -> Config:
+    """The built-in `files` server on `roots`, or on the current folder."""
+    server = ServerSettings(builtin="files", roots=_given_roots(roots or ["."]))
+    return config_of(Settings(servers={"files": profiles.apply(server)}), None)
+
+
+def legal_name(text: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9_]+", "-", text)
+    return re.sub("_+", "_", name)[: servers.NAME_LENGTH].strip("-_") or "server"
+
+
+def _check_name(name: str | None) -> None:
+    if name is not None and not servers.is_legal_name(name):
+        raise SetupError(printable(f'--name: "{name}" is not a legal name. {servers.NAME_RULE}'))
+
+
+def _literal(text: str) -> str:
+    return text.replace("${", "$${")
+
+
+def _given_headers(options: Sequence[str]) -> dict[str, str]:
+    headers = {}
+    for header in map(HEADER.fullmatch, options):
+        if header is None:
+            raise SetupError(
+                "--header takes its value from a variable, so that no secret is an argument. "
+                'Write "NAME: env:VARIABLE" or "Authorization: Bearer env:VARIABLE".'
+            )
+        name, variable = header["name"], header["variable"]
+        if not (value := os.environ.get(variable, "").strip()):
+            log.warning("%s is not set, so the header %s is not sent.", variable, name)
+        elif name.lower() not in _SET_BY_TRANSPORT:
+            headers[name] = (header["scheme"] or "") + _literal(value)
+    return headers
+
+
+def _given_roots(roots: Sequence[str]) -> tuple[str, ...]:
+    try:
+        return tuple(existing("folder", root, os.getcwd(), ()) for root in roots)
+    except Mistake as mistake:
+        raise SetupError(printable(f"--root: {mistake.problem}")) from None
+
+
+def _given_hosts(hosts: Sequence[str]) -> tuple[str, ...]:
+    try:
+        guards.url(UrlArgument(allow_hosts=tuple(hosts)), ServerSettings())
+    except ValueError as error:
+        raise SetupError(printable(str(error).replace("allow_hosts", "--egress", 1))) from None
+    return tuple(hosts)
