@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import tempfile
 from pathlib import Path
 
 from msgspec import Struct
@@ -9,8 +10,10 @@ from msgspec.structs import replace
 
 from mantlet.app.links import link_to
 from mantlet.config import Config
+from mantlet.config.settings import Settings
 from mantlet.model import Json, Refused
 from mantlet.pipeline import opened
+from mantlet.relay.greeting import server_info
 from mantlet.relay.links import ServerFailure
 from mantlet.relay.slot import Live, Server, Slot
 from mantlet.wire import jsonrpc, revisions
@@ -26,6 +29,8 @@ class Offer(Struct, frozen=True):
     kind: str
     """One of "instructions", "tool" and "prompt"."""
     definition: Json
+    server_info_name: str = ""
+    """What the server calls itself."""
 
 
 async def survey(config: Config) -> tuple[list[Offer], list[ServerFailure]]:
@@ -45,15 +50,25 @@ async def survey(config: Config) -> tuple[list[Offer], list[ServerFailure]]:
     return offers, [it for it in results if isinstance(it, ServerFailure)]
 
 
+async def survey_aside(config: Config) -> tuple[list[Offer], list[ServerFailure]]:
+    """The same with a state of its own, which then goes, and with no vault, exporter or policy."""
+    servers = {name: replace(it, dlp={}) for name, it in config.settings.servers.items()}
+    settings = Settings(servers=servers, limits=config.settings.limits)
+    with tempfile.TemporaryDirectory(prefix="mantlet-") as state:
+        protected = (*config.protected, state)
+        return await survey(replace(config, settings=settings, state=state, protected=protected))
+
+
 async def _offers(slot: Slot) -> list[Offer] | ServerFailure:
     name = slot.server.name
     try:
         live = await slot.open()
         instructions = live.connection.greeting.get("instructions")
-        offers = [Offer(name, "instructions", {"description": instructions})]
+        own_name = str(server_info(live.connection.greeting).get("name"))
+        offers = [Offer(name, "instructions", {"description": instructions}, own_name)]
         offers = offers if instructions else []
         for kind, method in _LISTS.items():
-            offers += [Offer(name, kind, it) for it in await _every_page(live, method)]
+            offers += [Offer(name, kind, it, own_name) for it in await _every_page(live, method)]
     except ServerFailure as failure:
         return failure
     except Refused as refused:

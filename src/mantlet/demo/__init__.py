@@ -1,1 +1,1 @@
-"""A tour of real calls through a real gateway."""
+"""A tour of real calls through a real gateway. `scenes` has the calls, and `company/` the rest."""

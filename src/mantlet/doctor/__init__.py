@@ -1,1 +1,1 @@
-"""Says what is and is not protected."""
+"""Says what is and is not protected. Start reading at `examination.py`."""

@@ -1,0 +1,99 @@
+"""Say what is and is not protected, each with its fix.
+
+examples:
+  mantlet doctor                              your clients' configs, and those in this folder
+  mantlet doctor -c mantlet.toml              also this config, whose servers it may start
+  mantlet doctor --client-config .mcp.json    only this client's config
+  mantlet doctor --json
+
+It starts no server but those of -c FILE, calls no tool, and changes no config or state. It exits
+with 0 if nothing needs action, 1 if something does, and 2 for a mistake in what it was given.
+"""
+
+import argparse
+import json
+import logging
+import shutil
+import sys
+from collections import Counter
+
+from msgspec.structs import asdict
+
+from mantlet.cli.lifecycle import run_until_stopped
+from mantlet.cli.styling import Style, say, say_wrapped
+from mantlet.doctor.examination import Examination
+from mantlet.doctor.findings import Finding, Level, Subject
+
+_STYLES: dict[Level, Style] = {"fix": "red", "note": "yellow", "ok": "green"}
+_INDENT = " " * 10
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-c", "--config", metavar="FILE", help="also examine this Mantlet config")
+    parser.add_argument(
+        "--client-config",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="examine this client's config, and look for no others; may be repeated",
+    )
+    parser.add_argument(
+        "--all-tiers",
+        action="store_true",
+        help="also try the sandbox tiers that must first be built into the cache; takes minutes",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON array of findings")
+
+
+def run(args: argparse.Namespace) -> int:
+    examination = Examination(args.config, args.client_config)
+    subjects: list[Subject] = []
+
+    async def work() -> None:
+        logging.getLogger("mantlet").setLevel(logging.CRITICAL)  # a failure becomes a finding
+        subjects.extend(await examination.run(all_tiers=args.all_tiers, on_wait=_show_progress))
+
+    run_until_stopped(work())
+    if not subjects:  # a signal ended it, which must not pass for a clean result
+        raise KeyboardInterrupt
+    counts = Counter(it.level for subject in subjects for it in subject.findings)
+    if args.json:
+        rows = [
+            {"file": s.file, "server": s.server, **asdict(it)}
+            for s in subjects
+            for it in s.findings
+        ]
+        print(json.dumps(rows), flush=True)
+    else:
+        _show(subjects)
+        if counts["fix"]:
+            say(("red", f"To fix: {counts['fix']}."), f" Notes: {counts['note']}.")
+        else:
+            say(("green", "Nothing needs action."), f" Notes: {counts['note']}.")
+    return 1 if counts["fix"] else 0
+
+
+def _show_progress(waiting: list[str]) -> None:
+    if sys.stderr.isatty():
+        width = shutil.get_terminal_size().columns - 1
+        line = f"Trying {', '.join(waiting)}..." if waiting else ""
+        print(f"\r{line[:width]:<{width}}\r", end="", file=sys.stderr, flush=True)
+
+
+def _show(subjects: list[Subject]) -> None:
+    for file in dict.fromkeys(it.file for it in subjects):
+        say(("bold", file or "This host and its sandbox tiers"))
+        for subject in (it for it in subjects if it.file == file):
+            if subject.server is not None:
+                say("  ", ("cyan", subject.server))
+            for level in _STYLES:
+                for finding in (it for it in subject.findings if it.level == level):
+                    _show_finding(finding)
+        say()
+
+
+def _show_finding(finding: Finding) -> None:
+    say_wrapped((_STYLES[finding.level], f"    {finding.level:<6}"), "", finding.message)
+    say_wrapped(_INDENT, "dim", finding.fix)
+    for line in finding.lines:
+        say(_INDENT, "  ", line)
