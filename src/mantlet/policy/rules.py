@@ -87,7 +87,7 @@ def compiled(trees: Json) -> cedarpy.PolicySet:
 
 def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
     # Cedar numbers the rules in the order of the text.
-    statements = {f"policy{n}": statement for n, statement in enumerate(_statements(text))}
+    statements = {f"policy{n}": statement for n, statement in enumerate(statements_in(text))}
     try:
         parsed = cedarpy.PolicySet.from_str(text)
     except ValueError as error:
@@ -145,7 +145,7 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
     )
 
 
-def _statements(text: str) -> Iterator[_Statement]:
+def statements_in(text: str) -> Iterator[_Statement]:
     """Each rule without its comments, split at the semicolons that are outside strings."""
     text = re.sub(_STRING_OR_COMMENT, lambda m: m[0] if m[0][0] == '"' else "", text, flags=re.S)
     line = 1
