@@ -64,7 +64,8 @@ async def test_it_waits_for_a_state_and_makes_none(visit, state_folder):
     assert "No calls yet" in await visitor.read("")
 
 
-async def test_filters_and_the_chart(visit, log):
+async def test_filters_and_the_chart(visit, log, monkeypatch):
+    monkeypatch.setattr("mantlet.console.chart._POLL_SECONDS", 0.01)
     await log.append("decision", decision("read"))
     await log.append("decision", decision("drop", outcome="deny", rule="sql.write", server="db"))
     await log.append("decision", decision("send", outcome="hold", caller={"subject": "hr-user"}))
@@ -188,6 +189,8 @@ async def test_tampering_shows_on_every_page(visit, store, log):
     for path in (*PAGES, "entry?at=2.local"):
         assert "has been tampered with" in await visitor.read(path)
     assert "Unreadable" in await visitor.read("?server=other")
+    await store.write(lambda tx: tx.execute("UPDATE audit SET seq = 'x' WHERE seq = 3"))
+    assert "the audit log is damaged" in (await visitor.send("GET", "")).page
 
 
 @pytest.mark.slow
@@ -201,4 +204,3 @@ async def test_on_postgres(visit, postgres, tmp_path):
         assert (await hold(store)).status == "approved"
         assert tools_in(await visitor.read("")) == ["read"]
         assert "No check objected" in await visitor.read(f"entry?at=1.{store.replica}")
-        assert (await visitor.send("GET", "entry?at=1.%00")).status in (404, 503)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mantlet.audit.reader import _RANGE, _join, _line, _parse, _spans
 from mantlet.audit.record import CHECKPOINT
 from mantlet.model import Json
-from mantlet.store import Store
+from mantlet.store import Store, StoreError
 
 SEARCHED = 10_000
 """The entries that one page looks through."""
@@ -34,7 +34,10 @@ class Page(NamedTuple):
 
 async def ends(store: Store) -> dict[str, int]:
     """The number of each chain's last record."""
-    return {span.chain: span.last for span in await _spans(store)}
+    spans = await _spans(store)
+    if any(type(span.last) is not int for span in spans):  # SQLite takes any type
+        raise StoreError("the audit log is damaged. Run `mantlet audit verify`.")
+    return {span.chain: span.last for span in spans}
 
 
 async def records(store: Store, chain: str, first: int, last: int) -> AsyncIterator[Found]:

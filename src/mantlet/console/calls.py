@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 import msgspec
@@ -54,6 +54,7 @@ async def log(request: web.Request) -> web.Response:
         found=found,
         searched=paging.SEARCHED if found.older and len(found.found) < _ROWS else None,
         start=start,
+        today=datetime.now(UTC).date().isoformat(),
         link=link,
     )
 
