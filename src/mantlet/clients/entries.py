@@ -108,9 +108,11 @@ def words_of(command: str) -> tuple[str, ...]:
 
 def _is_one_path(command: str, words: Sequence[str]) -> bool:
     """As in `C:\\Program Files\\nodejs\\npx.cmd`."""
-    if not re.search(r"[/\\]", words[0]) or os.path.isfile(words[0]):
+    if os.path.exists(command):
+        return True
+    if not re.search(r"[/\\]", words[0]) or os.path.isfile(words[0]) or launch_of(words).package:
         return False
-    return os.path.exists(command) or not any(re.match(r"[-/@$~.]|\w:", it) for it in words[1:])
+    return not any(re.match(r"[-/@$~.]|\w:", it) for it in words[1:])
 
 
 def _problem(written: dict[str, Any]) -> str | None:
@@ -123,6 +125,8 @@ def _problem(written: dict[str, Any]) -> str | None:
     args = written.get("args")
     if not isinstance(args, list | None) or any(not isinstance(it, str | int) for it in args or ()):
         return "its args is not a list of strings"
+    if "\0" in "".join(map(str, (written.get("command"), written.get("cwd"), *(args or ())))):
+        return "its command holds a null character"
     kinds = [key for key in ("command", *URL_KEYS) if written.get(key)]
     if len(kinds) != 1:
         return f"it has both {kinds[0]} and {kinds[1]}" if kinds else "it has no command and no url"

@@ -1,0 +1,77 @@
+"""The diff of one entry, fit to show. A value is hidden unless it is known to be no secret."""
+
+import difflib
+import re
+from collections.abc import Iterator
+
+from mantlet import dlp
+from mantlet.clients.editing import Fragment
+from mantlet.clients.entries import URL_KEYS
+from mantlet.clients.spans import comments, decoded
+from mantlet.clients.syntax import Path
+from mantlet.clients.wrapping import URL_VARIABLES
+from mantlet.config.command import HEADER
+from mantlet.pins.launch import rendered
+
+_HIDDEN = "***"
+_REMARKS = {"//": "// ...", "/*": "/* ... */"}
+_PLAIN_KEYS = {"type", "transport", "cwd", "envFile", "env_vars", "env_http_headers"}
+_PLAIN_KEYS |= {"bearer_token_env_var"}
+_VARIABLE = re.compile(r"(?:Bearer |Basic )?(?:\$\{(?:\w+:)?\w[\w.-]*\}|\$[A-Z_]+)")
+_ASSIGNMENT = re.compile(r"(?<=[A-Z\d]=)(?!\$\{[\w:]+\}$).+", re.DOTALL)  # docker -e NAME=value
+_URL = re.compile(r"(\w+://)(\S*@)?([^/?#\s]*(?:/(?:mcp|sse|api|v\d)\b(?![^/?#\s]))*/?)(\S*)")
+
+
+def diff(before: Fragment, after: Fragment) -> tuple[str, ...]:
+    """Lines that start with a space, `-` or `+`, or are `...`. They may hold terminal escapes."""
+    old, new = (re.split(r"\r\n?|\n", _masked(it)) for it in (before, after))
+    lines = list(difflib.unified_diff(old, new, n=1, lineterm=""))[3:]
+    return tuple("..." if line.startswith("@@") else line.expandtabs(4) for line in lines)
+
+
+def _masked(fragment: Fragment) -> str:
+    text = fragment.text
+    remarks = (
+        (start, end, _REMARKS.get(text[start : start + 2], "# ..."))
+        for start, end in comments(text, fragment.syntax)
+    )
+    shown, at = [], 0
+    for start, end, mask in sorted((*_masks(fragment), *remarks)):
+        if start >= at:
+            shown += [text[at:start], mask]
+            at = end
+    return "".join(shown) + text[at:]
+
+
+def _masks(fragment: Fragment) -> Iterator[tuple[int, int, str]]:
+    nodes = list(fragment.nodes())
+    parents = {node.path[:n] for _, node in nodes for n in range(len(node.path))}
+    previous = ""
+    for path, node in nodes:
+        raw = fragment.text[node.value : node.end]
+        if node.path in parents or raw in ("", "[]", "{}"):
+            continue
+        value = None if raw[0] in "[{" else decoded(raw, fragment.syntax)
+        is_setting = len(path) == 1 and not isinstance(value, str | None)
+        shown = _shown(path, str(value), previous) if path and value is not None else _HIDDEN
+        if shown != str(value) and not is_setting:
+            yield node.value, node.end, fragment.string(shown)
+        previous = str(value) if path[:1] in (("command",), ("args",)) else previous
+
+
+def _shown(path: Path, value: str, previous: str) -> str:
+    if path[0] in _PLAIN_KEYS or _VARIABLE.fullmatch(value):
+        return value
+    is_url = path[0] in URL_KEYS or path[-1] in URL_VARIABLES.values()
+    if path[0] not in ("command", "args"):
+        return _without_url_secrets(value) if is_url and _URL.fullmatch(value) else _HIDDEN
+    if HEADER.fullmatch(value):
+        return value
+    value = _ASSIGNMENT.sub(_HIDDEN, _without_url_secrets(value))
+    for span in reversed(dlp.find(value, "secret")):
+        value = value[: span.start] + _HIDDEN + value[span.end :]
+    return rendered([previous, value])[1]
+
+
+def _without_url_secrets(text: str) -> str:
+    return _URL.sub(lambda it: f"{it[1]}{'***@' if it[2] else ''}{it[3]}{it[4] and _HIDDEN}", text)

@@ -1,0 +1,176 @@
+"""Decides how an entry goes behind Mantlet, or why it cannot."""
+
+import hashlib
+import ipaddress
+import os
+import re
+from collections.abc import Iterator, Sequence
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from mantlet.clients import sandboxing
+from mantlet.clients.entries import Entry, words_of
+from mantlet.clients.locations import Client
+from mantlet.clients.wrapping import headers_from_variables, variable_for
+from mantlet.config import profiles, servers
+from mantlet.config.command import HEADER, legal_name
+from mantlet.pins.launch import rendered
+
+_HTTP_TYPES = re.compile(r"(?i)(streamable[-_]?)?http")
+_CREDENTIAL = re.compile(r"(?i)auth|cookie|credential|key|pass|secret|token")
+_OTHER_SIGN_INS = ("headersHelper", "http_headers_helper", "bearer_token")
+_SHELL = re.compile(r"^\w+=|(?:^|\s)(?:&&?|\|\|?|\d?>|<)|;\s|`|\$\(")
+# Started through a container, a script or a checkout, these are recognised only once they run.
+# Their guards then refuse every path unless there are roots.
+_NEEDS_ROOTS = re.compile(
+    r"(?:server-|mcp/)(?:filesystem|git)(?![\w-])|mcp_server_git\b|filesystem[/\\]dist[/\\]index"
+)
+# What stands for the open project, in clients that have one.
+_PROJECT = {
+    Client.CURSOR: "${workspaceFolder}",
+    **dict.fromkeys((Client.VS_CODE, Client.CLAUDE_CODE, Client.CODEX, Client.GEMINI), "."),
+}
+_USE_TOKEN = "Give it a token in an Authorization header and run init again"  # noqa: S105
+_UNGUARDED = "no argument guards, unless a profile knows the server once it runs"
+
+
+class Unprotected(Exception):
+    """The message says why the entry is left as it is, and the way to protect it."""
+
+
+class Protection(Struct, frozen=True, kw_only=True):
+    options: tuple[str, ...] = ()
+    """For `mantlet run`."""
+    profile: str | None = None
+    roots: tuple[str, ...] = ()
+    sandbox: bool = False
+    gaps: tuple[str, ...] = ()
+    """What it does not get, and why."""
+
+
+def choose(entry: Entry) -> Protection:
+    if entry.problem:
+        raise Unprotected(f"{entry.problem}. Correct the entry.")
+    named = ("--name", _name_of(entry))
+    if entry.command is None:
+        _check_remote(entry)
+        return Protection(options=named, gaps=(_UNGUARDED,))
+    if len(words_of(entry.command)) > 1 and _SHELL.search(entry.command):
+        raise Unprotected(
+            'its command needs a shell. Write it as "sh" with the args "-c" and the line.'
+        )
+    command = entry.server_command
+    profile = profiles.recognised(command)
+    roots, gaps = _roots(entry, command, profile)
+    if profile is None and not roots:
+        gaps.append(_UNGUARDED)
+    if obstacle := sandboxing.obstacle(entry, profile, roots):
+        gaps.append(f"no sandbox: {obstacle}")
+    options = (*named, *(word for root in roots for word in ("--root", root)))
+    return Protection(
+        options=options if obstacle else (*options, "--sandbox"),
+        profile=profile,
+        roots=roots,
+        sandbox=not obstacle,
+        gaps=tuple(gaps),
+    )
+
+
+def _name_of(entry: Entry) -> str:
+    """The client's own name for it, if that is legal. Two names never become one."""
+    if servers.is_legal_name(entry.name) and entry.name[0] != "-":
+        return entry.name
+    digest = hashlib.sha256(entry.name.encode(errors="surrogatepass")).hexdigest()[:4]
+    return f"{legal_name(entry.name)[: servers.NAME_LENGTH - 5]}-{digest}"
+
+
+def _roots(
+    entry: Entry, command: Sequence[str], profile: str | None
+) -> tuple[tuple[str, ...], list[str]]:
+    if profile is None:
+        words = [word for line in command for word in _words_in(line)]
+        at = next((n for n, word in enumerate(words) if _NEEDS_ROOTS.search(word)), None)
+        if at is None:
+            return (), []
+        if found := tuple(it for it in _folders(words[at + 1 :]) if _may_exist(entry, it)):
+            return found, []
+        raise Unprotected(
+            "its folders are not this machine's, as in a container, so Mantlet would refuse every "
+            "path. Start it with npx or uvx, or mount each folder at its own path and name it."
+        )
+    if not profiles.named(profile).roots_from_arguments:
+        return (), []
+    given = tuple(_folders(profiles.launch_of(command).arguments))
+    # `run` does not start with a root that is missing, and the server may.
+    if found := tuple(it for it in given if _may_exist(entry, it)):
+        return found, [f"{it} is no root: it is not a folder" for it in given if it not in found]
+    if given:
+        return given, ["none of its folders exists here, and it does not start without them"]
+    if project := "." if entry.cwd else _PROJECT.get(entry.client):
+        return (project,), ["its arguments name no folder, so it is held to the open project"]
+    raise Unprotected(
+        "its arguments name no folder, so Mantlet would refuse every path. Add the folders that "
+        "it serves (for git, --repository DIR) and run init again."
+    )
+
+
+def _words_in(line: str) -> Sequence[str]:
+    return words_of(line) if _NEEDS_ROOTS.search(line) else (line,)
+
+
+def _folders(arguments: Sequence[str]) -> Iterator[str]:
+    words = (re.sub(r"^--[\w-]+=", "", word) for word in arguments)
+    yield from dict.fromkeys(word for word in words if word and word[0] != "-")
+
+
+def _may_exist(entry: Entry, folder: str) -> bool:
+    found = sandboxing.located(entry, folder)
+    return found is None or os.path.isdir(found)
+
+
+def _check_remote(entry: Entry) -> None:
+    written, passed = entry.written, headers_from_variables(entry)
+    if entry.transport == "sse":
+        raise Unprotected(
+            "it uses the old SSE transport, which Mantlet does not speak. Change it to the "
+            "server's Streamable HTTP address, often /mcp, and run init again."
+        )
+    if not _HTTP_TYPES.fullmatch(str(written.get("type") or written.get("transport") or "http")):
+        raise Unprotected("Mantlet speaks only stdio and Streamable HTTP. Use one of those.")
+    if entry.oauth or any(key in written for key in _OTHER_SIGN_INS):
+        raise Unprotected(f"the client signs in to it, and Mantlet cannot. {_USE_TOKEN} instead.")
+    names = [*entry.headers, *passed]
+    options = [f"{name}: env:{it}" for name, (_, it) in passed.items()]
+    options += [f"{name}: env:{variable_for(name)}" for name in entry.headers]
+    values = (written.get("headers") or written.get("http_headers") or {}).values()
+    if (
+        not all(map(HEADER.fullmatch, options))
+        or not all(isinstance(it, str) for it in values)
+        or len(set(map(variable_for, names))) < len(names)
+    ):
+        raise Unprotected("one of its headers is malformed or given twice. Correct it.")
+    if any(rendered([variable]) != [variable] for _, variable in passed.values()):
+        raise Unprotected("it has a token where a variable's name belongs. Name the variable.")
+    if written.get("args") or written.get("env_vars") or "MANTLET_" in " ".join(entry.env):
+        raise Unprotected("it has a command's settings beside its url. Remove them.")
+    if not any(map(_CREDENTIAL.search, names)) and _may_sign_in(str(entry.url)):
+        raise Unprotected(
+            f"it has no credential, so it may rely on the client's OAuth sign-in. {_USE_TOKEN}; "
+            "if it needs none, use `mantlet run --url URL` as its command."
+        )
+
+
+def _may_sign_in(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        host = parts.hostname or ""
+    except ValueError:
+        return True
+    in_query = re.findall(r"([^&=]+)=", parts.query)
+    if parts.scheme == "http" or parts.username or any(map(_CREDENTIAL.search, in_query)):
+        return False
+    try:
+        return not ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host != "localhost"
