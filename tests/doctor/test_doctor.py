@@ -155,7 +155,7 @@ def test_pins_stand_in_for_a_wrapped_server(doctor, tmp_path):
     journal = tmp_path / "journal"
     words = ["--root", tmp_path, "--", *scripted("handshake")["command"]]
     words += ["--journal", journal, "--tools", json.dumps(RISKY), "--name", SECRET]
-    client_config(tmp_path, one=wrapped(*words))
+    client_config(tmp_path, one=wrapped(*words, env={"ANY": SECRET}))
     assert "tools.unexamined" in doctor()
     with StdioClient(words, "handshake") as client:
         client.open()
@@ -166,6 +166,7 @@ def test_pins_stand_in_for_a_wrapped_server(doctor, tmp_path):
     assert "unguarded.sql" in findings
     assert "unguarded.path" not in findings  # --root guards the usual names
     assert findings["unguarded.sql"]["lines"][0].startswith("[servers.")
+    assert 'env.ANY = "${ANY}"' in findings["unguarded.sql"]["lines"]
     assert journal.read_text() == ""
 
 

@@ -40,8 +40,8 @@ def test_annotations_label_only_a_trusted_server(tmp_path):
 
 def test_a_profile_counts_once_it_is_certain(tmp_path):
     tools = [tool(name, "path") for name in FILES]
-    assert said(tmp_path, tools, profile="filesystem") == set()
+    assert said(tmp_path, [*tools, tool("list_roots")], profile="filesystem") == set()
     assert said(tmp_path, tools, "secure-filesystem-server") == set()
     assert said(tmp_path, tools, "another") == {"unguarded.path", "tools.unlabelled"}
     assert said(tmp_path, tools, None) == {"tools.unexamined"}
-    assert said(tmp_path, [tool("upload")], profile="filesystem") == {"tools.unlabelled"}
+    assert said(tmp_path, [tool("upload", "data")], profile="filesystem") == {"tools.unlabelled"}

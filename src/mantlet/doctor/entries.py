@@ -12,6 +12,7 @@ from mantlet import config
 from mantlet.clients import Entry, Wrapped
 from mantlet.clients.protection import Unprotected, choose
 from mantlet.config import profiles
+from mantlet.config.command import HEADER
 from mantlet.config.expansion import absolute
 from mantlet.doctor.findings import Finding
 from mantlet.doctor.guarded import Guarded
@@ -43,7 +44,9 @@ def _bypass(entry: Entry) -> Finding:
     try:
         choose(entry)
     except Unprotected as obstacle:
-        return replace(found, fix=f"`mantlet init` leaves it as it is, because {obstacle}")
+        return replace(
+            found, fix=f"`mantlet init` leaves it as it is, because {obstacle}", lines=()
+        )
     return found
 
 
@@ -71,10 +74,15 @@ def guarded_by(entry: Entry, wrapped: Wrapped) -> Guarded:
     else:
         loaded = config.for_command(command, name=wrapped.name, sandbox=wrapped.sandbox)
     [(name, server)] = loaded.settings.servers.items()
-    if not wrapped.url:
+    if wrapped.url:
+        given = filter(None, map(HEADER.fullmatch, wrapped.headers))
+        headers = {it["name"]: f"{it['scheme'] or ''}${{{it['variable']}}}" for it in given}
+        server = replace(server, headers=headers)
+    else:
+        env = {it: f"${{{it}}}" for it in entry.env if not it.startswith("MANTLET_")}
         roots = tuple(located(entry, it) for it in wrapped.roots)
         egress = wrapped.egress or None
-        server = replace(server, cwd=located(entry, "."), roots=roots, egress=egress)
+        server = replace(server, cwd=located(entry, "."), roots=roots, egress=egress, env=env)
     settings = replace(loaded.settings, servers={name: profiles.apply(server)})
     return in_state_of(entry, Guarded(replace(loaded, settings=settings), name))
 

@@ -40,10 +40,13 @@ class Guarded(Struct, frozen=True):
         return replace(found, fix=fix, lines=(table, *self._as_config(), *lines))
 
     def _as_config(self) -> list[str]:
+        """Of a wrapped server, whose `env` and `headers` hold only references."""
         server = self.settings
         command = ["..."] if holds_secret(server.command) else rendered(server.command)
         keys = {"url": "..."} if server.url else {"command": command}
-        more = {"roots": server.roots, "sandbox": server.sandbox, "egress": server.egress}
+        more: Json = {"roots": server.roots, "sandbox": server.sandbox, "egress": server.egress}
+        for table, values in (("env", server.env), ("headers", server.headers)):
+            more |= {f"{table}.{toml_key(name)}": it for name, it in values.items()}
         return [f"{key} = {toml(it)}" for key, it in (keys | more).items() if it]
 
 

@@ -62,8 +62,11 @@ def _check_arguments(
 
 
 def _entries(settings: ServerSettings, name: str, tool: Json) -> dict[str, profiles.Entry]:
-    properties = object_at(object_at(tool, "inputSchema"), "properties")
-    return profiles.arguments_of(settings, name, properties)
+    return profiles.arguments_of(settings, name, _properties(tool))
+
+
+def _properties(tool: Json) -> Json:
+    return object_at(object_at(tool, "inputSchema"), "properties")
 
 
 def _has_guard(settings: ServerSettings, name: str, tool: Json) -> bool:
@@ -98,12 +101,13 @@ def _check_labels(
     has_labels = any(entry.labels for entry in shipped.tools.values())
 
     def is_decided(name: str, tool: Json) -> bool:
-        """A profile that knows a tool and gives it no label has decided too."""
+        """A profile has decided on the tools that it names or guards, or that take nothing."""
+        is_known = name in shipped.tools or _has_guard(shipped, name, tool) or not _properties(tool)
         hint = object_at(tool, "annotations").get("openWorldHint")
         return (
             profiles.labels_of(settings, name) is not None
             or (settings.trusted and type(hint) is bool)
-            or (has_labels and (name in shipped.tools or _has_guard(shipped, name, tool)))
+            or (has_labels and is_known)
         )
 
     if bare := [name for name, tool in tools.items() if not is_decided(name, tool)]:
