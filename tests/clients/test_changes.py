@@ -60,10 +60,12 @@ def test_only_the_command_and_its_arguments_change():
 @pytest.mark.parametrize(
     "text",
     [
-        '[mcp_servers]\na = { command = "x" }\nb = { url = "http://h", http_headers = { A = "1" } }',
-        'mcp_servers.a.command = "x"\nmcp_servers.b.url = "http://h"\nmcp_servers.b.http_headers.A="1"',
+        '[mcp_servers]\na = { command = "x" }\nb = { url = "http://h", http_headers = {A="1"} }',
+        'mcp_servers.a.command = "x"\nmcp_servers.b.url = "http://h"\n'
+        'mcp_servers.b.http_headers.A="1"',
         '[mcp_servers]\r\n  a . command = """x"""  # c\r\n  a.args = [ # d\r\n]\r\nb.url = \'http://h\'',
-        'at = 1979-05-27 07:32:00Z\nn = """\n[mcp_servers.no]\n"""\n[[x]]\n[mcp_servers.a]\ncommand="x"',
+        'at = 1979-05-27 07:32:00Z\nn = """\n[mcp_servers.no]\n"""\n'
+        '[[x]]\n[mcp_servers.a]\ncommand="x"',
         '[mcp_servers.a.http_headers]\n[mcp_servers.a]\nbearer_token_env_var = "T"\nurl = "http://h"',
         '[mcp_servers.a]\nurl = "http://h"\n[mcp_servers.b]\ncommand = "x"\n'
         '[mcp_servers.a.env_http_headers] # c\nA = "B" # d\n[mcp_servers.b.env]\nC = "1"\n',
@@ -206,6 +208,7 @@ def test_the_reader_and_the_spans_agree_with_json(value, random):
         assert syntax.decode(text[node.value : node.end], "json") == inner
 
 
+@pytest.mark.slow
 @SEEDED
 @given(st.dictionaries(TEXT, SERVERS, min_size=1, max_size=2), st.randoms(use_true_random=True))
 def test_any_spelling_keeps_its_comments_and_comes_back_the_same(servers, random):

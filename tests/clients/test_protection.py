@@ -79,6 +79,7 @@ def test_no_sandbox_where_the_entry_the_client_or_the_host_would_break(monkeypat
         ({"url": "ws://localhost/", "type": "ws"}, "only stdio and"),
         ({"url": "http://localhost/", "headers": {"A": "1", "a": "2"}}, "given twice"),
         ({"url": REMOTE, "bearer_token_env_var": "ghp_" + "aB3" * 12}, "variable's name"),
+        ({"command": "x", "args": ["\ud800"]}, "no program can be given"),
         ({"command": "cd x && node y"}, "needs a shell"),
         ({"command": ["node", "y"]}, "not a string"),
         ({"line": "docker run -i mcp/filesystem /no/such/folder"}, "container"),

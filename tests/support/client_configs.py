@@ -135,7 +135,8 @@ X-Region = "north"
   "theme": "Dracula",
   "mcpServers": {
     // Local
-    "notes": { "command": "PYTHON", "args": ["SCRIPTED", "handshake"], "env": {"NOTES": "$SECRET"} },
+    "notes": { "command": "PYTHON", "args": ["SCRIPTED", "handshake"],
+      "env": {"NOTES": "$SECRET"} },
     "api": {
       "httpUrl": "URL",
       "headers": { "Authorization": "Bearer $SECRET" },

@@ -125,8 +125,9 @@ def _problem(written: dict[str, Any]) -> str | None:
     args = written.get("args")
     if not isinstance(args, list | None) or any(not isinstance(it, str | int) for it in args or ()):
         return "its args is not a list of strings"
-    if "\0" in "".join(map(str, (written.get("command"), written.get("cwd"), *(args or ())))):
-        return "its command holds a null character"
+    words = (written.get("command"), written.get("cwd"), *(args or ()))
+    if re.search(r"[\0\ud800-\udfff]", "".join(map(str, words))):
+        return "its command holds a character that no program can be given"
     kinds = [key for key in ("command", *URL_KEYS) if written.get(key)]
     if len(kinds) != 1:
         return f"it has both {kinds[0]} and {kinds[1]}" if kinds else "it has no command and no url"

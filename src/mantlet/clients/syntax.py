@@ -22,10 +22,12 @@ class Malformed(ValueError):
 
 
 def syntax_of(text: str) -> Syntax:
-    return "json" if re.match(r"\s*+(?:[{/]|\[\s*+[{\]]|\Z)", text) else "toml"
+    return "json" if re.match(r'\s*+(?:[{/]|\[\s*+[{\]]|"\w+"\s*:|\Z)', text) else "toml"
 
 
 def decode(text: str, syntax: Syntax) -> Any:
+    if text.lstrip().startswith("```"):
+        raise Malformed("starts with the ``` of a Markdown page")
     try:
         if syntax == "toml":
             return tomllib.loads(text)
