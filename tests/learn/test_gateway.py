@@ -50,9 +50,8 @@ builtin = "files"
 roots = ["project", "archive"]
 
 [servers.ops]
-command = ["${{PYTHON}}", "-S", "../../server.py"]
-cwd = "project/src"
-roots = ["project/src"]
+command = ["${{PYTHON}}", "-S", "server.py"]
+roots = ["project"]
 tools.exec.args.command = {{ guard = "shell", allow = ["cat", "grep", "wc"] }}
 
 [servers.idle]
@@ -109,7 +108,8 @@ def test_the_draft_allows_the_work_and_refuses_the_rest(shop, port, learn, monke
         ("files__list_directory", {"path": "."}),
         ("files__read_project_file", {"path": "README"}),
         ("files__read_project_file", {"path": "src/a.py"}),
-        ("ops__exec", {"command": "cat a.py"}),
+        ("ops__exec", {"command": "cat src/a.py"}),
+        ("ops__exec", {"command": "cd src && grep -r text"}),
     ]
     untouched = [
         ("web__fetch", {"url": f"http://localhost:{port}/"}),
@@ -118,8 +118,10 @@ def test_the_draft_allows_the_work_and_refuses_the_rest(shop, port, learn, monke
         ("files__list_directory", {"path": "hr"}),
         ("files__read_project_file", {"path": "NOTES"}),
         ("files__read_project_file", {"path": str(shop / "archive/old")}),
-        ("ops__exec", {"command": "wc a.py"}),
-        ("ops__exec", {"command": "cat a.py > b.py"}),
+        ("ops__exec", {"command": "wc src/a.py"}),
+        ("ops__exec", {"command": "cat src/a.py > src/b.py"}),
+        ("ops__exec", {"command": "cat hr/pay.txt"}),
+        ("ops__exec", {"command": "grep -r text"}),
         ("ops__other", {}),
     ]
     refused = ("db__query", {"sql": "DELETE FROM pay"})
@@ -133,7 +135,7 @@ def test_the_draft_allows_the_work_and_refuses_the_rest(shop, port, learn, monke
     text = Path(made["config"]).read_text()
     for kept in ("# The team's gateway.", '"shop.db" # a copy', "${PYTHON}", "idle was not used"):
         assert kept in text
-    assert "ops/exec was given all of" in made["notes"][1]
+    assert "was given all of" not in " ".join(made["notes"])
     assert config.read_text() == CONFIG.format(port=port)
     monkeypatch.setenv("PYTHON", sys.executable)
     assert main(["check", "-c", made["config"]]) == 0
@@ -146,7 +148,7 @@ def test_the_draft_allows_the_work_and_refuses_the_rest(shop, port, learn, monke
         *["policy.not_permitted"] * 3,
         "path.outside_root",
         "shell.program",
-        *["policy.not_permitted"] * 2,
+        *["policy.not_permitted"] * 4,
     ]
 
     # The policy refuses them by itself, under the config's old lists.

@@ -76,6 +76,14 @@ def test_allowed_and_recorded(client, tool, arguments, changed, touched):
     assert touched.replace("ROOT", root) in [it["name"] for it in intent["resources"]]
 
 
+@pytest.mark.parametrize("cwd", [{}, {"cwd": "."}])
+@pytest.mark.parametrize(("command", "read"), [("cat a", "a"), ("ls", ".")])
+def test_a_command_reads_its_working_folder_only_if_it_does(client, command, read, cwd):
+    client.call("exec", command=command, **cwd)
+    touched = audit_records(client.folder / "mantlet.toml")[-2]["resources"]
+    assert [it["name"] for it in touched if it["kind"] == "file"] == [str(client.folder / read)]
+
+
 def guarding(argument):
     return {"command": ["x"], "tools": {"t": {"args": {"a": argument}}}}
 

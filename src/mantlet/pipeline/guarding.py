@@ -41,12 +41,27 @@ def guarded_arguments(
             folder = configured.get(name, PathArgument(access="read", optional=True))
             roots = guards.shell_roots(server) if isinstance(argument, ShellArgument) else ()
             guard = _guard(folder, replace(server, roots=roots or server.roots), protected)
+            if name not in configured and _only_runs_commands(name, configured):
+                guard = _unreported(guard)
             folders[name] = GuardedArgument(name, schema, guard, optional=folder.optional)
     return [*folders.values()] + [
         GuardedArgument(name, schema, _guard(it, server, protected), optional=it.optional)
         for name, it in configured.items()
         if name not in folders
     ]
+
+
+def _only_runs_commands(folder: str, arguments: Mapping[str, Argument]) -> bool:
+    """Whether a shell guard is sure to see this working folder, and to say what is read in it."""
+    return all(
+        isinstance(it, ShellArgument) and not it.optional and "." not in name + folder
+        for name, it in arguments.items()
+        if isinstance(it, PathArgument | ShellArgument) and it.cwd_argument == folder
+    )
+
+
+def _unreported(guard: Guard) -> Guard:
+    return lambda value, beside: (guard(value, beside)[0], [])
 
 
 def _guard(argument: Argument, server: ServerSettings, protected: Sequence[str]) -> Guard:

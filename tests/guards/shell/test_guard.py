@@ -168,7 +168,34 @@ def test_resources_are_real_and_listed_once(guard, root):
 
 
 def test_an_operand_of_an_unknown_program_counts_as_written(guard, root):
-    assert guard.check("pytest -q src")[1:] == [Resource("file", str(root / "src"), "write")]
+    assert Resource("file", str(root / "src"), "write") in guard.check("pytest -q src")
+
+
+@pytest.mark.parametrize(
+    ("command", "read"),
+    [
+        *[(it, "sub/x.txt") for it in ("cat x.txt", "grep -r a x.txt", "cat x.txt | rg a")],
+        *[(it, "sub/deep") for it in ("ls deep", "cd deep && ls", "cd deep && make")],
+        *[(it, "sub") for it in ("ls", "grep -r a", "rg a", "find -name a", "du", "tree")],
+        *[(it, "sub") for it in ("echo | rg a </dev/null", "echo | grep -r a", "git log HEAD")],
+        *[(it, "sub") for it in ("make", "env", "cat --unknown", "sed 'r x.txt'", "git commit")],
+        ("cd .. && cat f", "f"),
+        ("pwd; echo a", ""),
+    ],
+)
+def test_a_working_folder_is_named_only_if_it_may_be_read(root, command, read):
+    lift = ["shell.launcher", "shell.option", "shell.script", "shell.subcommand"]
+    allow = "cat grep rg ls find du tree echo pwd git make env sed"
+    found = ShellGuard(allow.split(), roots=root, lift=lift).check(command, cwd="sub")
+    names = [it.name for it in found if it.action == "read"]
+    assert names == [str(root / it) for it in read.split()]
+
+
+@pytest.mark.parametrize("top", [".", ".."])
+@pytest.mark.parametrize("command", ["git diff", "git show HEAD", "git branch", "git -C deep log"])
+def test_git_names_its_work_tree_up_to_the_root(guard, root, top, command):
+    (root / top / ".git").mkdir()
+    assert guard.check(command, cwd="sub")[-1] == Resource("file", str(root), "read")
 
 
 def test_the_default_root_is_the_current_folder(root, monkeypatch):

@@ -34,9 +34,14 @@ class Judge:
             # The unknown option may be one that writes, as in `sed p FILE -i`.
             files = [value.argument for value in values if value.kind == "read"]
             self.without_rules([*files, *reading.unread])
+        if program.style == "git":  # from any folder, and whatever its operands, it sees it all
+            self.files.use_as_far_as_rooted(_work_tree(self.cwd))
 
     def without_rules(self, arguments: Iterable[Argument]) -> None:
-        """Nothing is known of the program, so whatever could be a path counts as written."""
+        """Nothing is known of the program, so whatever could be a path counts as written.
+
+        It may also read its folder without being told to.
+        """
         for text, _ in arguments:
             self.files.suspect(self.cwd, text, "write", even_if_absent=not text.startswith("-"))
             for part in _parts(text):
@@ -44,6 +49,7 @@ class Judge:
                     part = os.path.expanduser(part)
                 if part != text:
                     self.files.suspect(self.cwd, part, "write", even_if_absent="/" in part)
+        self.files.use(self.cwd, ".")
 
     def _value(self, value: options.Value, *, recursive: bool) -> None:
         files, cwd, text = self.files, self.cwd, value.argument.text
@@ -69,8 +75,10 @@ class Judge:
                 self._revision(text)
             case kind:
                 is_harmless, message = SCRIPTS[kind]
-                if "shell.script" not in self.lifted and not is_harmless(text):
-                    raise refusal("shell.script", message, text)
+                if not is_harmless(text):
+                    if "shell.script" not in self.lifted:
+                        raise refusal("shell.script", message, text)
+                    self.without_rules(())
 
     def _revision(self, text: str) -> None:
         """A revision, a path, or both. After a colon, only ./ and ../ start at the folder."""
@@ -92,9 +100,9 @@ def _parts(text: str) -> Iterator[str]:
 
 
 def _work_tree(cwd: str) -> str:
-    folder = os.path.realpath(cwd)
+    folder = start = os.path.realpath(cwd)
     while not os.path.lexists(os.path.join(folder, ".git")):
         if folder == os.path.dirname(folder):
-            return cwd
+            return start
         folder = os.path.dirname(folder)
     return folder

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 
 from mantlet.guards.path import Access, PathJail
+from mantlet.guards.path_resolve import contains
 from mantlet.guards.shell.rules import MAX_PATH_STEPS, MAX_PATHS, MAX_SCANNED, refusal
 from mantlet.model import Refused, Resource
 
@@ -58,6 +59,13 @@ class Files:
             if folder not in seen and os.path.isdir(folder):
                 seen.add(folder)
                 pending += [self.use(folder, name) for name in self.names_in(folder)]
+
+    def use_as_far_as_rooted(self, folder: str) -> None:
+        """For a real folder that may lie above the roots. Those in it then stand for it."""
+        roots = self._jail.roots
+        is_inside = any(contains(root, folder) for root in roots)
+        for path in [folder] if is_inside else [it for it in roots if contains(folder, it)]:
+            self.use(path, ".")
 
     def names_in(self, folder: str) -> list[str]:
         """List a folder that has been admitted. One that is not there holds nothing."""

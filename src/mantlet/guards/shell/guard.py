@@ -51,7 +51,8 @@ class ShellGuard:
         """Return each program and file once, in order, or raise `Refused`.
 
         Text is read as bash reads it. A list is one program's arguments, which no shell may see.
-        The command runs in `cwd`, which starts at the first root and defaults to it.
+        The command runs in `cwd`, which starts at the first root and defaults to it. That folder is
+        among the files only if a program may read it.
         """
         _check_size(command)
         files = Files(self._jail)
@@ -66,7 +67,7 @@ class ShellGuard:
     def _start(self, cwd: StrPath | None, files: Files) -> set[str]:
         if cwd is None or cwd == "":
             return {self._root}
-        files.resources += self._jail.check([cwd])  # this also refuses what is not text
+        self._jail.check([cwd])  # this also refuses what is not text
         return enter(self._root, os.path.expanduser(cwd), files)
 
     def _follow(self, commands: list[Command], folders: Folders, files: Files) -> None:
