@@ -95,6 +95,25 @@ async def test_filters_and_the_chart(visit, log, monkeypatch):
         assert (await visitor.send("GET", query)).status in (400, 404)
 
 
+async def test_each_attempt_of_a_call_has_its_own_reasons(visit, store):
+    def write(tx):
+        append_record(tx, "a", "decision", decision("send", outcome="hold", message="Ask first."))
+        append_record(tx, "a", "decision", decision("send"))
+        append_record(tx, "a", "decision", decision("lost"))
+        for n in range(300):
+            append_record(tx, "a", "result", {"id": f"send{n}", "status": "ok"})
+        append_record(tx, "a", "result", {"id": "send", "status": "refused", "message": "Too far."})
+
+    await store.write(write)
+    visitor = await visit()
+    pages = [await visitor.read(f"entry?at={seq}.a") for seq in (1, 2, 3)]
+    assert [re.findall("<dt>(?:Message|Result)</dt><dd>(.*?)</dd>", it) for it in pages] == [
+        ["Ask first."],
+        ["Too far.", "refused"],
+        ["No check objected.", "unknown"],
+    ]
+
+
 async def test_pages_hold_every_call_of_every_chain_once(visit, store, monkeypatch):
     def write(tx):
         for n in range(300):

@@ -27,7 +27,11 @@ _ID = re.compile(r'@\s*id\s*\(\s*"((?:\\.|[^"\\])*)"|"(?:\\.|[^"\\])*"|//[^\n]*'
 
 async def explain_past(config_file: str | None, prefix: str | None) -> Explanation:
     """The decision whose id starts with `prefix`, or else the latest refusal."""
-    entry = await _entry(state_location(config_file), prefix)
+    return explain_entry(await _entry(state_location(config_file), prefix), config_file)
+
+
+def explain_entry(entry: Json, config_file: str | None) -> Explanation:
+    """`entry` is a decision with its result, as the log's readers join them."""
     # A call can touch more, and be refused, after it was admitted, as on a redirect.
     result = object_at(entry, "result")
     late = result if entry.get("status") == "refused" else {}

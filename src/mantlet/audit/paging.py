@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from operator import methodcaller
 from typing import NamedTuple
 
-from mantlet.audit.reader import _RANGE, _join, _line, _parse, _spans
 from mantlet.audit.record import CHECKPOINT
+from mantlet.audit.stored import PAGE, RANGE, Span, joined, line_of, pages_of, parsed, spans_in
 from mantlet.model import Json
 from mantlet.store import Store, StoreError
+from mantlet.wire.strict import dumps
 
 SEARCHED = 10_000
 """The entries that one page looks through."""
 _AHEAD = 2_000
 """How many records beyond a page's start are searched for the results of its calls."""
-_BATCH = 256
 
 
 class Found(NamedTuple):
@@ -34,7 +34,7 @@ class Page(NamedTuple):
 
 async def ends(store: Store) -> dict[str, int]:
     """The number of each chain's last record."""
-    spans = await _spans(store)
+    spans = await spans_in(store)
     if any(type(span.last) is not int for span in spans):  # SQLite takes any type
         raise StoreError("the audit log is damaged. Run `mantlet audit verify`.")
     return {span.chain: span.last for span in spans}
@@ -43,11 +43,11 @@ async def ends(store: Store) -> dict[str, int]:
 async def records(store: Store, chain: str, first: int, last: int) -> AsyncIterator[Found]:
     """Newest first. Other tasks get their turn between batches."""
     while first <= last:
-        query = methodcaller("execute", f"{_RANGE} DESC LIMIT {_BATCH}", (chain, first, last))
+        query = methodcaller("execute", f"{RANGE} DESC LIMIT {PAGE}", (chain, first, last))
         rows = await store.read(query)
         for seq, line in rows:
-            yield Found(chain, seq, _parse(_line(line)))
-        if len(rows) < _BATCH:
+            yield Found(chain, seq, parsed(line_of(line)))
+        if len(rows) < PAGE:
             return
         last = rows[-1][0] - 1
         await asyncio.sleep(0)
@@ -56,6 +56,21 @@ async def records(store: Store, chain: str, first: int, last: int) -> AsyncItera
 async def record_at(store: Store, chain: str, seq: int) -> Json | None:
     found = [it.entry async for it in records(store, chain, seq, seq)]
     return found[0] if found else None
+
+
+async def call_at(store: Store, chain: str, seq: int, decision: Json) -> Json:
+    """The entry of the decision that is stored there, and not of another attempt with its id."""
+    if decision.get("outcome") != "allow":
+        return joined(decision, None)
+    call = decision.get("id")
+    needle = b'"id":' + dumps(call)  # most lines are ruled out without being parsed
+    after = Span(chain, seq + 1, (await ends(store)).get(chain, seq))
+    async for lines in pages_of(store, after, backwards=False):
+        for record in (parsed(line) for line in lines if needle in line):
+            if record.get("id") == call and record.get("event") in ("decision", "result"):
+                return joined(decision, record if record["event"] == "result" else None)
+        await asyncio.sleep(0)
+    return joined(decision, None)
 
 
 async def page(
@@ -110,4 +125,4 @@ async def _entries(store: Store, chain: str, start: int, end: int) -> AsyncItera
             results[call] = record
         elif seq <= start and event != CHECKPOINT:
             is_call = event == "decision"
-            yield Found(chain, seq, _join(record, results.pop(call, None)) if is_call else record)
+            yield Found(chain, seq, joined(record, results.pop(call, None)) if is_call else record)

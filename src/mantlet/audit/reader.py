@@ -9,39 +9,23 @@ import heapq
 import time
 from collections.abc import AsyncIterator, Iterable
 from operator import methodcaller
-from typing import NamedTuple
 
-from mantlet.audit.record import refuse_newer
 from mantlet.audit.selection import Selection
-from mantlet.model import Json, Refused
-from mantlet.store import Store, Transaction
-from mantlet.wire.strict import dumps, loads
+from mantlet.audit.stored import PAGE, RANGE, Span, joined, line_of, pages_of, parsed, spans_in
+from mantlet.model import Json
+from mantlet.store import Store
+from mantlet.wire.strict import dumps
 
-_PAGE = 256
 _EVERYTHING = Selection()
 _POLL_SECONDS = 0.2
 _RESULT_SECONDS = 5.0
 """How long `follow` waits for a result. A call whose gateway died never gets one."""
 
-_FIRST_CHAIN = "SELECT MIN(chain) FROM audit"
-_NEXT_CHAIN = "SELECT MIN(chain) FROM audit WHERE chain > ?"
-_ENDS = (
-    "SELECT (SELECT MIN(seq) FROM audit WHERE chain = ?), "
-    "(SELECT MAX(seq) FROM audit WHERE chain = ?)"
-)
-_RANGE = "SELECT seq, record FROM audit WHERE chain = ? AND seq >= ? AND seq <= ? ORDER BY seq"
-
-
-class _Span(NamedTuple):
-    chain: str
-    first: int
-    last: int
-
 
 async def pages(store: Store) -> AsyncIterator[list[bytes]]:
     """The lines that the log held when this began: chain by chain, oldest first."""
-    for span in await _spans(store):
-        async for page in _pages(store, span, backwards=False):
+    for span in await spans_in(store):
+        async for page in pages_of(store, span, backwards=False):
             yield page
 
 
@@ -51,17 +35,17 @@ async def latest(store: Store, count: int, wanted: Selection = _EVERYTHING) -> l
     A call's entry is its decision, with `result` (that record, or null) and `status` added. Any
     other event but a checkpoint is an entry as it stands.
     """
-    return await _latest(store, await _spans(store), count, wanted)
+    return await _latest(store, await spans_in(store), count, wanted)
 
 
 async def follow(store: Store, count: int, wanted: Selection) -> AsyncIterator[list[Json]]:
     """As `latest`, and then each new entry, once, without end."""
-    spans = await _spans(store)
+    spans = await spans_in(store)
     yield await _latest(store, spans, count, wanted)
     tails = {span.chain: _Tail(span.last) for span in spans}
     while True:
         chains, is_behind = [], False
-        for span in await _spans(store):
+        for span in await spans_in(store):
             tail = tails.setdefault(span.chain, _Tail(0))
             chains.append(list(filter(wanted, await tail.advance(store, span))))
             is_behind |= tail.seq != span.last
@@ -74,7 +58,7 @@ async def calls(store: Store, prefix: str, count: int) -> list[Json]:
     # Most lines are ruled out without being parsed.
     needle = b'"id":' + dumps(prefix.encode(errors="replace").decode())[:-1]
     found: dict[str, Json] = {}
-    for span in await _spans(store):
+    for span in await spans_in(store):
         async for entry in _entries(store, span, needle):
             call = entry.get("id")
             if entry.get("event") != "decision" or type(call) is not str:
@@ -89,7 +73,7 @@ async def calls(store: Store, prefix: str, count: int) -> list[Json]:
 async def latest_refusal(store: Store) -> Json | None:
     """The entry of the last call that was denied or held, or was refused after its admission."""
     found: list[Json] = []
-    for span in await _spans(store):
+    for span in await spans_in(store):
         async for entry in _entries(store, span):
             refused = entry.get("outcome") != "allow" or entry.get("status") == "refused"
             if entry.get("event") == "decision" and refused:
@@ -98,7 +82,7 @@ async def latest_refusal(store: Store) -> Json | None:
     return max(found, key=_time, default=None)
 
 
-async def _latest(store: Store, spans: list[_Span], count: int, wanted: Selection) -> list[Json]:
+async def _latest(store: Store, spans: list[Span], count: int, wanted: Selection) -> list[Json]:
     found: list[Json] = []
     for span in spans:
         entries: list[Json] = []
@@ -128,18 +112,18 @@ class _Tail:
         self.seq = seq
         self._running: dict[str, tuple[float, Json]] = {}
 
-    async def advance(self, store: Store, span: _Span) -> list[Json]:
+    async def advance(self, store: Store, span: Span) -> list[Json]:
         """The entries that the next page completes, and those that have waited long enough."""
         unread = span.chain, self.seq + 1, span.last
-        rows = await store.read(methodcaller("execute", f"{_RANGE} LIMIT {_PAGE}", unread))
+        rows = await store.read(methodcaller("execute", f"{RANGE} LIMIT {PAGE}", unread))
         now = time.monotonic()
-        entries = [entry for _, line in rows if (entry := self._take(_parse(_line(line)), now))]
-        if len(rows) == _PAGE:  # an overdue result may be on the next page
+        entries = [entry for _, line in rows if (entry := self._take(parsed(line_of(line)), now))]
+        if len(rows) == PAGE:  # an overdue result may be on the next page
             self.seq = rows[-1][0]
             return entries
         self.seq = span.last
         overdue = [call for call, (due, _) in self._running.items() if due <= now]
-        return [_join(self._running.pop(call)[1], None) for call in overdue] + entries
+        return [joined(self._running.pop(call)[1], None) for call in overdue] + entries
 
     def _take(self, record: Json, now: float) -> Json | None:
         call = str(record.get("id"))
@@ -147,70 +131,22 @@ class _Tail:
             case "decision" if record.get("outcome") == "allow" and call not in self._running:
                 self._running[call] = now + _RESULT_SECONDS, record
             case "decision":
-                return _join(record, None)
+                return joined(record, None)
             case "result":
                 if call in self._running:
-                    return _join(self._running.pop(call)[1], record)
+                    return joined(self._running.pop(call)[1], record)
             case event if event != "checkpoint":
                 return record
         return None
 
 
-async def _entries(store: Store, span: _Span, needle: bytes = b"") -> AsyncIterator[Json]:
+async def _entries(store: Store, span: Span, needle: bytes = b"") -> AsyncIterator[Json]:
     """Newest first, from the lines that hold `needle`."""
     results: dict[str, Json] = {}  # going backwards, a result comes before its decision
-    async for page in _pages(store, span, backwards=True):
-        for record in (_parse(line) for line in page if needle in line):
+    async for page in pages_of(store, span, backwards=True):
+        for record in (parsed(line) for line in page if needle in line):
             event, call = record.get("event"), str(record.get("id"))
             if event == "result":
                 results.setdefault(call, record)
             elif event != "checkpoint":
-                yield _join(record, results.pop(call, None)) if event == "decision" else record
-
-
-def _join(decision: Json, result: Json | None) -> Json:
-    if result is not None:
-        status = result.get("status")
-    else:
-        status = "unknown" if decision.get("outcome") == "allow" else None
-    return {**decision, "status": status, "result": result}
-
-
-def _parse(line: bytes) -> Json:
-    try:
-        record = loads(line)
-    except Refused:
-        record = None
-    if type(record) is not dict:
-        return {"event": "unreadable", "message": "run `mantlet audit verify`"}
-    refuse_newer(record)
-    return record
-
-
-async def _spans(store: Store) -> list[_Span]:
-    def find(tx: Transaction) -> list[_Span]:
-        # Each of these is one step in the index, where GROUP BY would read all of it.
-        spans = []
-        [(chain,)] = tx.execute(_FIRST_CHAIN)
-        while chain is not None:
-            spans.append(_Span(chain, *tx.execute(_ENDS, (chain, chain))[0]))
-            [(chain,)] = tx.execute(_NEXT_CHAIN, (chain,))
-        return spans
-
-    return await store.read(find)
-
-
-async def _pages(store: Store, span: _Span, *, backwards: bool) -> AsyncIterator[list[bytes]]:
-    # One row more than a page is fetched, and the next page starts at it.
-    sql = f"{_RANGE} {'DESC' if backwards else 'ASC'} LIMIT {_PAGE + 1}"
-    while True:
-        rows = await store.read(methodcaller("execute", sql, span))
-        yield [_line(record) for _, record in rows[:_PAGE]]
-        if len(rows) <= _PAGE:
-            return
-        span = span._replace(last=rows[-1][0]) if backwards else span._replace(first=rows[-1][0])
-
-
-def _line(record: object) -> bytes:
-    # Whoever edits the file can put any type, and any bytes, in the column.
-    return str(record).encode(errors="surrogateescape")
+                yield joined(record, results.pop(call, None)) if event == "decision" else record

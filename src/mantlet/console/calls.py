@@ -1,6 +1,5 @@
 """The call log, and one entry of it with its reasons."""
 
-import asyncio
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from urllib.parse import urlencode
@@ -8,7 +7,7 @@ from urllib.parse import urlencode
 import msgspec
 from aiohttp import web
 
-from mantlet.app.explaining_past import explain_past
+from mantlet.app.explaining_past import explain_entry
 from mantlet.audit import paging, wording
 from mantlet.audit.selection import Selection
 from mantlet.console.chart import SPANS
@@ -63,13 +62,11 @@ async def entry(request: web.Request) -> web.Response:
     state = request.app[STATE]
     opened, place = await state.opened(), _place(request.query.get("at", ""))
     record = await paging.record_at(opened.store, *place) if opened else None
-    if record is None:
+    if opened is None or record is None:
         raise web.HTTPNotFound(reason="The log has no such record. It may have been pruned.")
     told = None
     if record.get("event") == "decision":
-        # It searches the log by id, which must not hold up the other pages.
-        call = str(record.get("id"))
-        told = await asyncio.to_thread(lambda: asyncio.run(explain_past(state.config, call)))
+        told = explain_entry(await paging.call_at(opened.store, *place, record), state.config)
     return await page(request, "entry", record=record, told=told, lines=_lines, wording=wording)
 
 
