@@ -1,8 +1,8 @@
 import pytest
 
-from mantlet.config import for_command
+from mantlet.config import for_command, for_url
 from mantlet.pins import scope_of
-from mantlet.pins.launch import rendered
+from mantlet.pins.launch import launches, rendered
 
 
 @pytest.mark.parametrize(
@@ -36,3 +36,11 @@ def test_each_projects_script_has_its_own_scope(tmp_path, monkeypatch):
         for token in ("old", "new"):
             scopes.add(scope_of(for_command(["python", "server.py", "--token", token])))
     assert len(scopes) == 2
+
+
+def test_a_url_is_its_own_scope_whatever_its_password_and_query():
+    remote = for_url("https://me:hush@a.test/hush?key=hush", name="api")
+    assert remote.settings.servers["api"].command == ()
+    assert launches(remote, str) == {"api": {"url": scope_of(for_url("https://a.test/hush"))}}
+    hidden = [scope_of(for_url(f"https://{it * 20}1.test/mcp")) for it in "ab"]
+    assert hidden[0] != hidden[1]

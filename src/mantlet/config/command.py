@@ -1,13 +1,10 @@
 """The ways to a `Config` from the command line: a command, a URL, or folders to serve."""
 
-import hashlib
 import logging
 import os
 import re
 from collections.abc import Sequence
 from urllib.parse import urlsplit
-
-from msgspec.structs import replace
 
 from mantlet.config import guards, profiles, servers
 from mantlet.config.expansion import existing
@@ -65,12 +62,7 @@ def for_url(url: str, *, name: str | None = None, headers: Sequence[str] = ()) -
     except Mistake as mistake:
         option = "--url" if mistake.key[-1] == "url" else f"--header {mistake.key[-1]}"
         raise SetupError(printable(f"{option}: {mistake.problem}")) from None
-    # With no file, pins belong to the command, which is stored and shown. A path may be a secret.
-    parts = urlsplit(url)
-    path = hashlib.sha256(parts.path.encode()).hexdigest()[:8]
-    origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-    server = replace(server, command=("--url", f"{origin}/#{path}"))
-    name = name or legal_name(parts.hostname or "")
+    name = name or legal_name(urlsplit(url).hostname or "")
     return config_of(Settings(servers={name: server}), None)
 
 

@@ -1,9 +1,11 @@
 """What a server is started with, and whose pins it has, both without their secrets."""
 
+import hashlib
 import os
 import re
 import shlex
 from collections.abc import Callable, Sequence
+from urllib.parse import urlsplit
 
 from mantlet.config import Config
 from mantlet.config.document import document
@@ -27,10 +29,12 @@ _SECRETS = tuple(
 
 
 def scope_of(config: Config) -> str:
-    """The config file's real path, or the wrapped command."""
+    """The config file's real path, or the wrapped command or URL."""
     if config.file is not None:
         return os.path.realpath(config.file)
     server = next(iter(config.settings.servers.values()))
+    if server.url is not None:
+        return _address(server.url)
     return shlex.join(rendered([_anchored(word, server.cwd or "") for word in server.command]))
 
 
@@ -38,11 +42,13 @@ def launches(config: Config, digest: Callable[[object], str]) -> dict[str, Json]
     """Of every configured server, even those that this process does not run.
 
     A command is taken as it is written, so a variable's value is no part of it. `digest` is keyed,
-    and covers what the rendering hides. A wrapped command is its own scope, and cannot change.
+    and covers what the rendering hides. What is wrapped is its own scope, and cannot change.
     """
     if config.file is None:
+        scope = scope_of(config)
         return {
-            name: {"command": shlex.split(scope_of(config))} for name in config.settings.servers
+            name: {"url": scope} if server.url else {"command": shlex.split(scope)}
+            for name, server in config.settings.servers.items()
         }
     with document(config.file) as tables:
         written = tables.get("servers", {})
@@ -73,6 +79,14 @@ def rendered(words: Sequence[str]) -> list[str]:
 
 def _hidden(value: str) -> str:
     return value if _VARIABLE.fullmatch(value) else _HIDDEN
+
+
+def _address(url: str) -> str:
+    """A path may be a secret, so only its hash shows. A new password or query keeps the pins."""
+    parts = urlsplit(url)
+    origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    mark = hashlib.sha256(f"{origin}{parts.path}".encode(errors="surrogatepass")).hexdigest()[:8]
+    return f"{rendered([origin])[0]}/#{mark}"
 
 
 def _anchored(word: str, folder: str) -> str:
