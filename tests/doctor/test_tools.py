@@ -45,3 +45,11 @@ def test_a_profile_counts_once_it_is_certain(tmp_path):
     assert said(tmp_path, tools, "another") == {"unguarded.path", "tools.unlabelled"}
     assert said(tmp_path, tools, None) == {"tools.unexamined"}
     assert said(tmp_path, [tool("upload", "data")], profile="filesystem") == {"tools.unlabelled"}
+
+
+def test_the_github_profile_settles_gists_notifications_and_threads(tmp_path):
+    threads = ("dismiss_notification", "resolve_review_thread", "unresolve_review_thread")
+    tools = [tool(name, "threadID") for name in threads]
+    tools += [tool(name, "filename", "content") for name in ("create_gist", "update_gist")]
+    tools.append(tool("manage_notification_subscription", "notificationID"))
+    assert said(tmp_path, tools, profile="github") == set()
