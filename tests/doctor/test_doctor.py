@@ -231,3 +231,9 @@ async def test_a_missing_tier_is_named_with_its_remedy(monkeypatch, tmp_path):
 async def test_a_probe_that_hangs_is_given_up(monkeypatch):
     monkeypatch.setattr(probing, "_run_in", lambda _: asyncio.Event().wait())
     assert (await probing.probe("namespace", 0.01)).status == "not tried"
+
+
+async def test_asking_about_the_wasm_tier_creates_no_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("MANTLET_CACHE", str(tmp_path / "cache"))
+    assert (await probing.probe("wasm", 5)).status != "starts"
+    assert not (tmp_path / "cache").exists()

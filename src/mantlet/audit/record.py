@@ -12,6 +12,8 @@ START = "0" * 64
 ENVELOPE = frozenset({"v", "chain", "seq", "time", "event", "prev", "hash"})
 CHECKPOINT = "checkpoint"
 """The `event` of a record that is signed."""
+NAME_LENGTH = 2048
+"""Where a record cuts the name of a tool, prompt or resource."""
 
 
 class Head(NamedTuple):

@@ -24,12 +24,19 @@ _URL = re.compile(r"(\w+://)(\S*@)?([^/?#\s]*(?:/(?:mcp|sse|api|v\d)\b(?![^/?#\s
 
 def diff(before: Fragment, after: Fragment) -> tuple[str, ...]:
     """Lines that start with a space, `-` or `+`, or are `...`. They may hold terminal escapes."""
-    old, new = (re.split(r"\r\n?|\n", _masked(it)) for it in (before, after))
+    old, new = (re.split(r"\r\n?|\n", _fit_to_show(it)) for it in (before, after))
     lines = list(difflib.unified_diff(old, new, n=1, lineterm=""))[3:]
     return tuple("..." if line.startswith("@@") else line.expandtabs(4) for line in lines)
 
 
-def _masked(fragment: Fragment) -> str:
+def masked(text: str) -> str:
+    """For text that a server or a file chose. Only secrets of a known form are hidden."""
+    for span in reversed(dlp.find(text, "secret")):
+        text = text[: span.start] + _HIDDEN + text[span.end :]
+    return text
+
+
+def _fit_to_show(fragment: Fragment) -> str:
     text = fragment.text
     remarks = (
         (start, end, _REMARKS.get(text[start : start + 2], "# ..."))
@@ -68,9 +75,7 @@ def _shown(path: Path, value: str, previous: str) -> str:
     if HEADER.fullmatch(value):
         return value
     value = _ASSIGNMENT.sub(_HIDDEN, _without_url_secrets(value))
-    for span in reversed(dlp.find(value, "secret")):
-        value = value[: span.start] + _HIDDEN + value[span.end :]
-    return rendered([previous, value])[1]
+    return rendered([previous, masked(value)])[1]
 
 
 def _without_url_secrets(text: str) -> str:

@@ -1,7 +1,6 @@
 """Lays the example company out in a folder: its config, policy, server and data."""
 
 import contextlib
-import json
 import sqlite3
 import sys
 import tempfile
@@ -9,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from string import Template
 
+from mantlet.app.toml_text import toml
 from mantlet.model import SetupError
 from mantlet.system.text import printable
 
@@ -46,6 +46,6 @@ def furnish(folder: Path, tier: str | None) -> None:
         (folder / name).write_bytes((_SOURCE / name).read_bytes())
     with contextlib.closing(sqlite3.connect(folder / "company.db")) as db:
         db.executescript((_SOURCE / "company.sql").read_text("utf-8"))
-    python = json.dumps(sys.executable.replace("${", "$${"), ensure_ascii=False)
+    python = toml(sys.executable.replace("${", "$${"))
     config = Template((_SOURCE / CONFIG).read_text("utf-8")).substitute(python=python)
     (folder / CONFIG).write_text(config + (_CODE_SERVER.format(tier) if tier else ""), "utf-8")

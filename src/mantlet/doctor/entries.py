@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from mantlet import config
 from mantlet.clients import Entry, Wrapped
+from mantlet.clients.folders import expanded, located
 from mantlet.clients.protection import Unprotected, choose
 from mantlet.config import profiles
 from mantlet.config.command import HEADER
-from mantlet.config.expansion import absolute
 from mantlet.doctor.findings import Finding
 from mantlet.doctor.guarded import Guarded
 from mantlet.doctor.secrets import check_secrets
@@ -93,15 +93,3 @@ def in_state_of(entry: Entry, server: Guarded) -> Guarded:
         return server
     state = state if "://" in state else located(entry, state)
     return replace(server, config=replace(server.config, state=state))
-
-
-def located(entry: Entry, path: str) -> str:
-    folder = absolute(expanded(entry, entry.cwd or "."), entry.project or os.getcwd())
-    return absolute(expanded(entry, path), folder)
-
-
-def expanded(entry: Entry, text: str) -> str:
-    """With the variables that stand for folders. Others stay, since they may hold secrets."""
-    home, project = os.path.expanduser("~"), entry.project or os.getcwd()
-    folders = {"HOME": home, "userHome": home, "workspaceFolder": project, "PWD": project}
-    return re.sub(r"\$\{(?:env:)?(\w+)\}", lambda it: folders.get(it[1], it[0]), text)

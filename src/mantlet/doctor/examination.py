@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from mantlet import clients, config
 from mantlet.app.explaining_config import load_unstarted
+from mantlet.clients.folders import located
+from mantlet.clients.masking import masked
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute
 from mantlet.doctor import entries
 from mantlet.doctor.findings import Finding, Subject
 from mantlet.doctor.guarded import Guarded
-from mantlet.doctor.secrets import check_secrets, masked
+from mantlet.doctor.secrets import check_secrets
 from mantlet.doctor.servers import check_sandbox, check_server, check_tier
 from mantlet.doctor.versions import check_versions
 from mantlet.model import SetupError
@@ -105,7 +107,7 @@ class Examination:
                 entries.guarded_by(entry, wrapped),
             )
             return
-        file = entries.located(entry, wrapped.config)
+        file = located(entry, wrapped.config)
         if not os.path.isfile(file):
             raise SetupError(f"its config {file} is not a file. Correct the path after -c.")
         self._add_config(file, entry)

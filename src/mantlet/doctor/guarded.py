@@ -1,8 +1,6 @@
 """A server that stands behind Mantlet, and where its tools' definitions come from."""
 
 import contextlib
-import json
-import re
 import shlex
 
 from msgspec import Struct
@@ -10,6 +8,7 @@ from msgspec.structs import replace
 
 from mantlet import config as configs
 from mantlet.app.surveying import survey_aside
+from mantlet.app.toml_text import toml, toml_key
 from mantlet.config import Config, profiles
 from mantlet.config.settings import ServerSettings
 from mantlet.doctor.findings import Finding
@@ -85,14 +84,6 @@ def lookalike(tools: list[Json]) -> str | None:
         if len(names & known.keys()) > max(2, len(names) * 2 / 3):
             return profile
     return None
-
-
-def toml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def toml_key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else toml(name)
 
 
 async def _pinned(server: Guarded) -> list[Json] | None:

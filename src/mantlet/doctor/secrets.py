@@ -75,13 +75,6 @@ def holds_secret(written: object) -> bool:
     return any(True for _ in _places(written, (), ""))
 
 
-def masked(text: str) -> str:
-    """For text that a server or a file chose, such as a name or an error."""
-    for span in reversed(dlp.find(text, "secret")):
-        text = f"{text[: span.start]}***{text[span.end :]}"
-    return text
-
-
 def _places(value: object, key: Key, name: str) -> Iterator[Key]:
     if isinstance(value, dict):
         for word, inner in value.items():

@@ -7,9 +7,8 @@ from mantlet.config.profiles import launch_of
 from mantlet.doctor.findings import Finding
 from mantlet.doctor.guarded import Guarded, listed_by
 from mantlet.doctor.tools import check_tools
+from mantlet.doctor.versions import ENGINES
 from mantlet.sandbox.probing import Probe
-
-_ENGINES = ("docker", "podman", "nerdctl")
 
 
 async def check_server(server: Guarded) -> list[Finding]:
@@ -54,7 +53,7 @@ def check_sandbox(server: Guarded, probes: Mapping[str, Probe]) -> Iterator[Find
         else:
             untried = "" if probe.status == "starts" else ", which was not seen to start"
             yield Finding("ok", "sandbox.on", f"It is set to the {tier} sandbox{untried}.")
-    is_contained = launch_of(settings.command).label in _ENGINES
+    is_contained = launch_of(settings.command).label in ENGINES
     if not (settings.url or settings.builtin or settings.sandbox or is_contained):
         yield _unconfined(server, probes["namespace"])
 

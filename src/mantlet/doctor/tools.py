@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from mantlet.app.toml_text import toml, toml_key
 from mantlet.config import profiles
 from mantlet.config.settings import PathArgument, PlainArgument, ServerSettings, ShellArgument
 from mantlet.doctor.arguments import Kind, Suspect, suspects
 from mantlet.doctor.findings import Finding, some_of
-from mantlet.doctor.guarded import Guarded, Listed, lookalike, toml, toml_key, unexamined
+from mantlet.doctor.guarded import Guarded, Listed, lookalike, unexamined
 from mantlet.model import Json
 from mantlet.wire.jsonrpc import object_at
 

@@ -9,9 +9,10 @@ from itertools import pairwise
 from mantlet.config.profiles import launch_of
 from mantlet.doctor.findings import Finding
 
+ENGINES = ("docker", "podman", "nerdctl")
 _NPM = r"npx|pnpx|bunx|npm(?=.* (?:exec|x) )|(?:pnpm|yarn)(?=.* dlx )|bun(?=.* x )"
 _PYTHON = r"uvx|uv(?=.* tool run )|pipx(?=.* run )"
-_PROGRAMS = re.compile(r"p?npx|bunx?|p?npm|yarn|uvx?|pipx|docker|podman|nerdctl|deno|go")
+_PROGRAMS = re.compile("|".join(("p?npx|bunx?|p?npm|yarn|uvx?|pipx|deno|go", *ENGINES)))
 _WRAPPERS = re.compile(r"cmd|env|wsl|sudo|exec|(?:ba|z|da)?sh|pwsh|powershell")
 _NEVER_FETCHES = frozenset({"--no", "--no-install", "--offline", "--pull=never"})
 
@@ -57,7 +58,7 @@ def _program(word: str) -> str:
 
 def _unpinned(words: list[str]) -> Iterator[tuple[str, str]]:
     """Each one's name, and how to write it."""
-    if "run" in words and words[0] in ("docker", "podman", "nerdctl"):
+    if "run" in words and words[0] in ENGINES:
         yield from _image(words[words.index("run") + 1 :])
     elif words[:2] in (["deno", "run"], ["go", "run"]):
         target = next((it for it in words[2:] if not it.startswith("-")), "")

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from mantlet import flow
+from mantlet.audit.record import NAME_LENGTH
 from mantlet.audit.selection import Selection
 from mantlet.model import Call, Caller, Outcome, Resource, SetupError
 from mantlet.policy import subject_of
@@ -20,7 +21,6 @@ HOLDS = ("policy.needs_approval", flow.RULE)
 BY_POLICY = tuple(
     f"policy.{it}" for it in ("not_permitted", "forbidden", "needs_approval", "error", "record")
 )
-_CUT_AT = 2048
 _ALTERED = re.compile(r"<REDACTED_[A-Z0-9_]+_MASKED>|\\ud[89a-f][0-9a-f]{2}")
 
 
@@ -97,7 +97,7 @@ _record = msgspec.json.Decoder(_Record).decode
 def is_altered(resource: Resource) -> bool:
     """Whether the log may have masked, respelt or cut the name."""
     offered = resource.kind in ("tool", "prompt", "resource")
-    is_cut = offered and len(resource.name.partition("/")[2]) >= _CUT_AT
+    is_cut = offered and len(resource.name.partition("/")[2]) >= NAME_LENGTH
     return is_cut or _ALTERED.search(resource.name) is not None
 
 

@@ -11,6 +11,7 @@ from itertools import count
 from msgspec import Struct
 
 from mantlet.app import expectations
+from mantlet.app.toml_text import toml, toml_key
 from mantlet.config import Config
 from mantlet.learn import cedar, narrowing, quoting
 from mantlet.learn.present import Present
@@ -95,7 +96,7 @@ class Drafter:
             of_config.append(f"policy_tests is left out, as the draft fails: {' '.join(failures)}")
         narrowed = []
         for key, value in edits:
-            shown = f"{'.'.join(map(quoting.toml_key, key))} = {quoting.toml(value)}"
+            shown = f"{'.'.join(map(toml_key, key))} = {toml(value)}"
             if (changed := narrowing.edited(text, key, value)) is None:
                 of_config.append(f"The layout did not allow this change. Make it by hand: {shown}")
                 continue

@@ -11,6 +11,7 @@ import tomlkit
 from msgspec.structs import fields, replace
 from tomlkit.exceptions import TOMLKitError
 
+from mantlet.app.toml_text import toml
 from mantlet.config import guards, profiles
 from mantlet.config.settings import (
     Argument,
@@ -21,7 +22,6 @@ from mantlet.config.settings import (
     UrlArgument,
 )
 from mantlet.guards.url_hosts import HostList, host_of
-from mantlet.learn import quoting
 from mantlet.learn.setting import holds
 from mantlet.model import Json, Refused
 
@@ -46,7 +46,7 @@ def edited(text: str, key: Key, value: Any) -> str | None:
         if value is None:
             del plain[first], table[first]
         else:
-            written = quoting.toml(functools.reduce(lambda it, k: {k: it}, reversed(rest), value))
+            written = toml(functools.reduce(lambda it, k: {k: it}, reversed(rest), value))
             plain[first], table[first] = (
                 tomllib.loads(f"v = {written}")["v"],
                 tomlkit.value(written),

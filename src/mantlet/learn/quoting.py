@@ -1,31 +1,15 @@
-"""Names from the log are untrusted. These are the only ways in which one enters a draft."""
+"""Names from the log are untrusted. One enters a draft only through these and `toml_text`."""
 
 import textwrap
-from collections.abc import Callable
 
+from mantlet.app.toml_text import quoted
 from mantlet.system.text import printable
 
 _WIDTH = 100
 
 
 def cedar(text: str) -> str:
-    return _string(text, lambda code: f"\\u{{{code:x}}}")
-
-
-def toml(value: object) -> str:
-    match value:
-        case str():
-            return _string(value, lambda code: f"\\U{code:08x}")
-        case dict():
-            pairs = (f"{toml_key(key)} = {toml(it)}" for key, it in value.items())
-            return f"{{ {', '.join(pairs)} }}"
-        case list() | tuple():
-            return f"[{', '.join(map(toml, value))}]"
-    return str(value).lower()
-
-
-def toml_key(key: str) -> str:
-    return key if key.isascii() and key.replace("-", "_").isidentifier() else toml(key)
+    return quoted(text, lambda code: f"\\u{{{code:x}}}")
 
 
 def comment(mark: str, text: str) -> str:
@@ -38,9 +22,3 @@ def comment(mark: str, text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _string(text: str, escape: Callable[[int], str]) -> str:
-    """What a reviewer could not see is spelt out too."""
-    text = text.replace("\\", "\\\\").replace('"', '\\"')
-    return '"' + "".join(it if printable(it) == it else escape(ord(it)) for it in text) + '"'

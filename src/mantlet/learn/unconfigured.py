@@ -10,13 +10,12 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 
-from mantlet import clients
+from mantlet import clients, dlp
+from mantlet.app.toml_text import toml
+from mantlet.clients.folders import located
 from mantlet.config import for_command, for_url, profiles, servers
-from mantlet.config.dlp import DlpSettings
-from mantlet.config.expansion import absolute
 from mantlet.config.settings import ServerSettings
-from mantlet.dlp.detector import Detector
-from mantlet.learn import quoting, setting
+from mantlet.learn import setting
 from mantlet.learn.calls import Past
 from mantlet.learn.draft import Start
 from mantlet.model import Json, SetupError
@@ -50,7 +49,7 @@ class Survey:
             table = _table(name, entries[name], notes)
             if "command" in table and (profile := _profile(table, guarded)):
                 table["profile"] = profile
-            lines = (f"{key} = {quoting.toml(it)}\n" for key, it in table.items() if it != {})
+            lines = (f"{key} = {toml(it)}\n" for key, it in table.items() if it != {})
             text += f"\n[servers.{name}]\n{''.join(lines)}"
         with tempfile.TemporaryDirectory() as folder:
             with open(os.path.join(folder, "mantlet.toml"), "w", encoding="utf-8") as stream:
@@ -104,10 +103,10 @@ def _table(name: str, entries: list[clients.Entry], notes: list[str]) -> Json:
             for n, (start, word) in enumerate(_words(run.command))
         ]
         table = {"command": command, "env": {it: variable(it) for it in entry.env}}
-    folder = absolute(entry.cwd or ".", entry.project or os.getcwd())
+    folder = located(entry, ".")
     if run.url is None and os.path.isdir(folder):
         table["cwd"] = folder
-    roots = [absolute(it.replace("${workspaceFolder}", folder), folder) for it in run.roots]
+    roots = [located(entry, it) for it in run.roots]
     if found := list(filter(os.path.isdir, roots)):
         table["roots"] = found
     if found != roots:
@@ -126,14 +125,12 @@ def _table(name: str, entries: list[clients.Entry], notes: list[str]) -> Json:
 
 def _words(command: tuple[str, ...]) -> Iterator[tuple[str, str | None]]:
     """Each word as its `--option=` and its value, which is None if it may be a secret."""
-    detector, before = Detector(DlpSettings()), ""
+    before = ""
     for word in command:
         [(start, value)] = _OPTION.findall(word)[:1]
         option = start[:-1] or (before if before.startswith("-") and "=" not in before else "")
         is_secret = not os.path.exists(os.path.expanduser(value)) and (
-            _SECRET_OPTION.search(option)
-            or _NOT_PLAIN.search(value)
-            or detector.find(word, frozenset({"secret"}))
+            _SECRET_OPTION.search(option) or _NOT_PLAIN.search(value) or dlp.find(word, "secret")
         )
         yield start, None if is_secret else value.replace("${", "$${")
         before = word

@@ -10,7 +10,6 @@ from msgspec import Struct
 from mantlet.model import Refused
 from mantlet.sandbox import tiers
 from mantlet.sandbox.contract import Job, SandboxFailed, Spec, Unavailable
-from mantlet.system.cache import cache_folder
 
 _JOB, _ANSWER = Job("python", "print(6 * 7)"), "42"
 
@@ -57,8 +56,11 @@ async def _run_in(name: str) -> list[str]:
 
 def _slow_work(name: str) -> str:
     """What a start would have to do first. It raises `Unavailable` if a part is plainly missing."""
-    if name == "wasm" and not _is_wasm_built():
-        return "its first start builds Python, which takes a minute or two."
+    if name == "wasm":
+        from mantlet.sandbox.wasm.cache import is_built
+
+        if not is_built():
+            return "its first start builds Python, which takes a minute or two."
     if name == "microvm" and sys.platform == "linux" and platform.machine() == "x86_64":
         from mantlet.sandbox.microvm import host, kernel, monitors
 
@@ -66,14 +68,3 @@ def _slow_work(name: str) -> str:
         kernel.find(None)
         return "it builds and boots a guest, which can take minutes."
     return ""
-
-
-def _is_wasm_built() -> bool:
-    from importlib.util import find_spec
-
-    from mantlet.sandbox.wasm import cache
-
-    is_installed = all(map(find_spec, ("wasmtime", "componentize_py")))
-    if is_installed and not (cache_folder() / "wasm").is_dir():
-        return False  # asking for its files would create the folder
-    return cache._files()[1].exists()

@@ -36,6 +36,9 @@ def program(name: str, *arguments: str) -> Child:
 async def compiled_python() -> Path:
     try:
         component, compiled = _files()
+        compiled.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        compiled.parent.mkdir(mode=0o700, exist_ok=True)
+        _require_own(compiled.parent, *filter(Path.exists, (component, compiled)))
         if not compiled.exists():
             log.warning("Building Python for the wasm sandbox. It takes a minute or two, once.")
         await _compile(component, compiled)
@@ -47,6 +50,14 @@ async def compiled_python() -> Path:
     return compiled
 
 
+def is_built() -> bool:
+    """It creates nothing, and raises `Unavailable` where a start would."""
+    files = _files()
+    if (folder := files[0].parent).is_dir():
+        _require_own(folder, *filter(Path.exists, files))
+    return files[1].exists()
+
+
 def _files() -> tuple[Path, Path]:
     try:
         builder, runtime = metadata.version("componentize-py"), metadata.version("wasmtime")
@@ -55,13 +66,9 @@ def _files() -> tuple[Path, Path]:
             f"the wasm sandbox needs {missing.name}. Install it: pip install 'mantlet[wasm]'"
         ) from None
     folder = (cache_folder() / "wasm").resolve()
-    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.mkdir(mode=0o700, exist_ok=True)
     digest = hashlib.sha256(b"\0".join((_HERE / name).read_bytes() for name in _SOURCES))
     key = f"{builder}-{digest.hexdigest()[:16]}"
-    files = folder / f"{key}.wasm", folder / f"{key}-{runtime}-{platform.machine()}.cwasm"
-    _require_own(folder, *filter(Path.exists, files))
-    return files
+    return folder / f"{key}.wasm", folder / f"{key}-{runtime}-{platform.machine()}.cwasm"
 
 
 def _require_own(folder: Path, *files: Path) -> None:
