@@ -120,3 +120,18 @@ def test_what_is_missing_is_no_verdict(audit, tmp_path, monkeypatch):
         status, out, err = audit("verify", *words)
         assert (status, out) == (2, "")
         assert cause in err
+
+
+def test_verify_as_json(state, audit, tmp_path):
+    def verdict(*words):
+        status, out, _ = audit("verify", "--json", *words)
+        return status, json.loads(out)
+
+    status, found = verdict()
+    assert (status, found["intact"], found["chains"][0]["last"]) == (0, True, len(EVENTS))
+    (tmp_path / "empty").touch()
+    status, found = verdict("--file", tmp_path / "empty")
+    assert (status, found["chains"], found["signatures_checked"]) == (0, [], False)
+    state.execute("DELETE FROM audit WHERE seq = 2")
+    status, found = verdict()
+    assert (status, found["intact"], found["seq"]) == (1, False, 2)

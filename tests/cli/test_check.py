@@ -1,4 +1,5 @@
 import io
+import json
 import os
 
 import pytest
@@ -48,7 +49,7 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(check, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("sys.stdout", terminal)
         check('[servers.a]\ncommand = ["x"]\ntools."\\u00e9\\u001b".args.p.guard = "name"')
-    assert rb"\xe9\x1b(p)" in terminal.buffer.getvalue()
+    assert rb"\xe9\u001b(p)" in terminal.buffer.getvalue()
 
 
 def test_a_config_mistake(check):
@@ -76,3 +77,18 @@ def test_what_is_valid_but_surely_unmeant_gets_a_warning(check, policy, words):
     status, out, _ = check('servers.fs.command = ["mcp-server-filesystem"]', policy)
     assert status == 0
     assert words in out
+
+
+def test_json_lists_guards_and_warnings_and_no_secret(tmp_path, monkeypatch, capsys):
+    secret = os.urandom(8).hex()
+    monkeypatch.setenv("S", secret)
+    (tmp_path / "m.toml").write_text("""
+        servers.a = { command = ["x", "${S}"], roots = ["."], tools.t.args.p.guard = "name" }
+        servers.b = { url = "http://127.0.0.1/${S}", headers.K = "${S}" }
+    """)
+    assert main(["check", "-c", str(tmp_path / "m.toml"), "--json"]) == 0
+    out = capsys.readouterr().out
+    a, b = json.loads(out)["servers"]
+    assert (a["guards"]["t"]["p"]["guard"], b["kind"], b["warnings"]) == ("name", "url", [])
+    assert a["warnings"][0].startswith("no argument is held to the roots")
+    assert secret not in out

@@ -51,7 +51,7 @@ def at_a_terminal(monkeypatch, answer):
 
 
 def test_with_no_state_nothing_waits_and_none_is_made(run, state_folder):
-    assert run("list", "--json") == (0, "[]\n")
+    assert run("list", "--json") == run("diff", "--json") == (0, "[]\n")
     assert [run("diff")[0], run("accept", "--yes")[0], run("export")[0]] == [0, 0, 2]
     assert list(state_folder.iterdir()) == []
 
@@ -63,6 +63,8 @@ def test_the_diff_is_whole_and_shows_what_is_hidden(run, client):
     assert '+    "description": "Reads.\\u001b[8m\\u202e",' in text.splitlines()
     assert '   "name": "notes"' in text.splitlines()
     assert "\n! " in text
+    (entry,) = json.loads(run("diff", "desk/notes", "--json")[1])
+    assert (entry["name"], '   "name": "notes"' in entry["diff"]) == ("notes", True)
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from mantlet.cli.terminal import printable
+from mantlet.system.text import printable
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,13 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any, NoReturn
 
 from mantlet import __version__
-from mantlet.model import SetupError
 
 COMMANDS = {
     "demo": "watch Mantlet judge real calls, in a temporary folder",
@@ -24,36 +25,98 @@ COMMANDS = {
     "scan": "look for hidden instructions in tool definitions",
     "callers": "show callers' labels and alerts; reset, suspend or restore one",
     "audit": "read, export and verify the audit log",
+    "completion": "print the script that makes your shell complete these commands",
 }
+
+_DESCRIPTION = """A security gateway for the Model Context Protocol.
+
+New here? Run the first three examples, in this order.
+
+examples:
+  mantlet demo          see what it stops; touches nothing of yours
+  mantlet init          protect your clients' servers; shows a diff and asks
+  mantlet doctor        find what is still open
+  mantlet console       watch calls, and decide those that are held
+  mantlet run --help    every command has examples of its own
+"""
+
+
+class Parser(argparse.ArgumentParser):
+    """Keeps the layout of examples, and suggests the word that was meant."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
+        self.words: list[str] = []
+
+    @property
+    def arguments(self) -> list[argparse.Action]:
+        return self._actions
+
+    @property
+    def commands(self) -> dict[str, "Parser"]:
+        return next((it.choices for it in self._actions if isinstance(it.choices, dict)), {})
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        # argparse leaves unknown words to the outermost parser, which does not know these flags.
+        self.words = list(args)
+        parsed, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            self.error(f"unrecognized arguments: {' '.join(unknown)}")
+        return parsed, unknown
+
+    def error(self, message: str) -> NoReturn:
+        from mantlet.cli.misspelling import explained
+
+        super().error(explained(self, message))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(
-        prog="mantlet", description="A security gateway for the Model Context Protocol."
-    )
-    parser.add_argument("--version", action="version", version=f"mantlet {__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(
-            name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter
-        )
-        # Only the chosen command is imported: a client waits for `run` at every start.
-        if words[:1] == [name]:
-            module = importlib.import_module(f"mantlet.cli.{name}")
-            command.description = module.__doc__
-            command.set_defaults(run=module.run)
-            module.configure(command)
-    args = parser.parse_args(words or ["--help"])
     try:
-        status: int = args.run(args)
-    except SetupError as error:
-        print(f"mantlet: {error}", file=sys.stderr)
-        return 2
+        _prepare_streams()
+        if argv is None and "_ARGCOMPLETE" in os.environ:
+            from mantlet.cli.completion import complete
+
+            complete()
+        try:
+            args = parser_for(words[:1]).parse_args(words or ["--help"])
+            status: int = args.run(args)
+        finally:
+            sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        # The reader left, as `head` does. Keep the interpreter's last flush quiet too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except Exception as error:
+        from mantlet.cli.failures import report
+
+        return report(error)
     return status
+
+
+def parser_for(chosen: Sequence[str]) -> Parser:
+    """Only the chosen commands are imported: a client waits for `run` at every start."""
+    parser = Parser(prog="mantlet", description=_DESCRIPTION)
+    parser.add_argument("--version", action="version", version=f"mantlet {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary)
+        if name in chosen:
+            module = importlib.import_module(f"mantlet.cli.{name}")
+            command.description = module.__doc__ or ""
+            command.set_defaults(run=module.run)
+            module.configure(command)
+            lines = command.description.splitlines()
+            for action in command.commands.values():
+                own = (it for it in lines if f"{it} ".startswith(f"  {action.prog} "))
+                action.description = "\n".join(("examples:", *own))
+    return parser
+
+
+def _prepare_streams() -> None:
+    """After this, all three exist, and any text can be printed in any locale."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        # In this order each takes its own number, which a file of ours would otherwise get.
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")

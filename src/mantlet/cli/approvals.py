@@ -1,10 +1,10 @@
 """Review the calls that are held for a person. An approved call passes once, when it is repeated.
 
 examples:
-  mantlet approvals list -c mantlet.toml     what is waiting
-  mantlet approvals show 3fa9c2d41b7e8a05    all of one call, with its real values
-  mantlet approvals approve 3fa9c2d41b7e8a05 show it, and ask
-  mantlet approvals approve ID --for 30m     and allow its destination for that long
+  mantlet approvals list -c mantlet.toml      what is waiting
+  mantlet approvals show 3fa9c2d41b7e8a05     all of one call, with its real values
+  mantlet approvals approve 3fa9c2d41b7e8a05  show it, and ask
+  mantlet approvals approve ID --for 30m      and allow its destination for that long
   mantlet approvals deny 3fa9c2d41b7e8a05
 
 `approve` and `deny` exit with 0 if the call is now decided that way, and with 1 if it is not.
@@ -21,14 +21,15 @@ from typing import Any, TypeVar
 from mantlet.approvals import Approval, Approvals
 from mantlet.approvals.details import Details
 from mantlet.audit import AuditLog
-from mantlet.cli.terminal import printable
+from mantlet.cli import options
+from mantlet.cli.styling import agrees, can_ask, say, say_json, say_lines
 from mantlet.config import state_location
 from mantlet.config.settings import Settings
 from mantlet.identity.local import local_caller
 from mantlet.model import Json, Refused, SetupError
 from mantlet.pipeline.holding import Holding, can_last
-from mantlet.store import StoreError, is_unmade, open_store
-from mantlet.wire import strict
+from mantlet.store import is_unmade, open_store
+from mantlet.system.text import printable
 
 T = TypeVar("T")
 
@@ -55,22 +56,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action.set_defaults(action=function)
         if action is not listing:
             action.add_argument("id", metavar="ID", help="the id that the hold gave")
-        action.add_argument(
-            "-c", "--config", metavar="FILE", help="use this config's state, not the default one"
-        )
+        options.add_state(action)
 
 
 def run(args: argparse.Namespace) -> int:
     try:
         status: int = args.action(args)
-    except StoreError as error:
-        raise SetupError(printable(str(error))) from None
     except Refused:
         raise SetupError(
             f"no held call has the id {printable(args.id)}; it may have expired. See `mantlet "
             "approvals list`, and add -c FILE if the gateway's config names its own state."
         ) from None
-    sys.stdout.flush()
     return status
 
 
@@ -88,41 +84,42 @@ def _seconds(text: str) -> int:
 def _list(args: argparse.Namespace) -> int:
     has_state = not is_unmade(state_location(args.config))
     pending = _with_state(args, lambda it: it.approvals.pending()) if has_state else []
-    if args.json:  # JSON is UTF-8 whatever the locale says
-        entries = [_entry(it, it.details) for it in pending if it.details is not None]
-        sys.stdout.buffer.write(printable(strict.dumps(entries).decode()).encode() + b"\n")
+    if args.json:
+        say_json([_entry(it, it.details) for it in pending if it.details is not None])
     elif pending:
-        _print("\n\n".join(f"{it.describe()}\n{_time_left(it)}" for it in pending))
+        say_lines(*"\n\n".join(f"{it.describe()}\n{_time_left(it)}" for it in pending).split("\n"))
     else:
         print("No call is waiting for approval.", file=sys.stderr)
     return 0
 
 
 def _show(args: argparse.Namespace) -> int:
-    _print(_find(args).describe(whole=True))
+    say_lines(*_find(args).describe(whole=True).split("\n"))
     return 0
 
 
 def _approve(args: argparse.Namespace) -> int:
     approval = _find(args)
     if approval.status != "pending":
-        _print(f"Nothing changed: the call {approval.id} was already {approval.status}.")
+        say(f"Nothing changed: the call {approval.id} was already {approval.status}.")
         return 0 if approval.status == "approved" and not args.seconds else 1
     if args.seconds and not can_last(approval):
         raise SetupError(
             "this call is not held for where it sends, or it has too many destinations. Approve "
             "it once, without --for."
         )
-    if not (args.yes or (sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty())):
+    if not (args.yes or can_ask()):
         raise SetupError(
             "there is no terminal to ask at. Read the call with `mantlet approvals show "
             f"{approval.id}`, and then add --yes."
         )
     whole, summary = approval.describe(whole=True), approval.describe()
     # A long value scrolls the rest off the screen, so the summary stands next to the question.
-    _print(whole if whole == summary else f"{whole}\n\nIn short:\n{summary}")
-    if not (args.yes or _agrees(args.seconds)):
-        _print("Not approved. The call is still held.")
+    shown = whole if whole == summary else f"{whole}\n\nIn short:\n{summary}"
+    say_lines(*shown.split("\n"))
+    lasting = f"and anything else to the same place for {args.seconds} seconds"
+    if not (args.yes or agrees(f"Allow this call {lasting if args.seconds else 'once'}?")):
+        say("Not approved. The call is still held.")
         return 1
     return _approve_for(args, approval) if args.seconds else _decide(args, approve=True)
 
@@ -130,9 +127,9 @@ def _approve(args: argparse.Namespace) -> int:
 def _approve_for(args: argparse.Namespace, approval: Approval) -> int:
     decided = _with_state(args, lambda it: it.approve_for(approval, args.seconds, by=_by()))
     if decided.status != "approved":
-        _print(f"Nothing changed: the call {approval.id} was already {decided.status}.")
+        say(f"Nothing changed: the call {approval.id} was already {decided.status}.")
         return 1
-    _print(f"Approved. Its caller may send to the same place for {args.seconds} seconds.")
+    say(f"Approved. Its caller may send to the same place for {args.seconds} seconds.")
     return 0
 
 
@@ -148,10 +145,10 @@ def _decide(args: argparse.Namespace, *, approve: bool) -> int:
     id = printable(args.id)
     approval = _with_state(args, lambda it: it.approvals.decide(id, approve, by=_by()))
     if (approval.status == "approved") != approve:
-        _print(f"Nothing changed: the call {approval.id} was already {approval.status}.")
+        say(f"Nothing changed: the call {approval.id} was already {approval.status}.")
         return 1
     done = "Approved. The call passes once, when it is repeated." if approve else "Denied."
-    _print(f"{done} {_time_left(approval)}" if approve else done)
+    say(f"{done} {_time_left(approval)}" if approve else done)
     return 0
 
 
@@ -169,14 +166,6 @@ def _with_state(args: argparse.Namespace, use: Callable[[Holding], Coroutine[Any
             return await use(Holding(approvals, audit))
 
     return asyncio.run(work())
-
-
-def _agrees(seconds: int | None) -> bool:
-    extent = f"and anything else to the same place for {seconds} seconds" if seconds else "once"
-    try:
-        return input(f"Allow this call {extent}? [y/N] ").strip().lower() in ("y", "yes")
-    except (EOFError, UnicodeDecodeError):
-        return False
 
 
 def _entry(approval: Approval, call: Details) -> Json:
@@ -198,8 +187,3 @@ def _entry(approval: Approval, call: Details) -> Json:
 
 def _time_left(approval: Approval) -> str:
     return f"Expires in {approval.seconds_left:.0f} seconds."
-
-
-def _print(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))

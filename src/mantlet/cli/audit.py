@@ -18,11 +18,10 @@ import argparse
 import sys
 from contextlib import closing
 
-from mantlet.cli import audit_log, audit_signing, audit_verify
-from mantlet.cli.audit_common import lines_of, opened_state, show_json
-from mantlet.cli.terminal import printable
-from mantlet.model import SetupError
-from mantlet.store import StoreError
+from mantlet.cli import audit_log, audit_signing, audit_verify, options
+from mantlet.cli.audit_common import lines_of, opened_state
+from mantlet.cli.progress import Progress
+from mantlet.cli.styling import say_json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,30 +40,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     prune.add_argument(
         "--before",
         metavar="TIME",
-        type=audit_signing.moment,
+        type=options.moment,
         required=True,
-        help="in ISO 8601; UTC unless it says otherwise",
+        help="an ISO time (UTC unless it says), or this long ago: 90d",
     )
     prune.set_defaults(action=audit_signing.prune)
     for action in (log, export, check, key, sign, prune):
-        action.add_argument(
-            "-c", "--config", metavar="FILE", help="use this config's state, not the default one"
-        )
+        options.add_state(action)
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        status: int = args.action(args)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        raise
-    except (StoreError, OSError) as error:
-        raise SetupError(printable(str(error))) from None
+    status: int = args.action(args)
     return status
 
 
 def _export(args: argparse.Namespace) -> int:
-    with opened_state(args) as store, closing(lines_of(store)) as lines:
-        for line in lines:
-            show_json(line)
+    progress = Progress("Exporting", quiet=sys.stdout.isatty())
+    with opened_state(args) as store, closing(lines_of(store)) as lines, progress:
+        for line in progress.counted(lines):
+            say_json(line)
     return 0

@@ -3,15 +3,15 @@
 import argparse
 import asyncio
 import sys
-from datetime import datetime
 
 from mantlet.audit import reader
 from mantlet.audit.selection import Selection
-from mantlet.audit.wording import DECISIONS, ENDINGS, describe, moment
-from mantlet.cli.audit_common import opened_state, show, show_json
-from mantlet.model import Json, SetupError
+from mantlet.audit.wording import DECISIONS, ENDINGS, describe
+from mantlet.cli import options
+from mantlet.cli.audit_common import opened_state
+from mantlet.cli.styling import say, say_json
+from mantlet.model import Json
 from mantlet.store import Store
-from mantlet.wire.strict import dumps
 
 
 def configure(log: argparse.ArgumentParser) -> None:
@@ -28,17 +28,16 @@ def configure(log: argparse.ArgumentParser) -> None:
     )
     log.add_argument(
         "--since",
-        type=_moment,
+        type=options.moment,
         metavar="TIME",
         help="from this ISO time (UTC unless it says), or this long ago: 30s, 15m, 2h, 7d",
     )
-    log.add_argument("--until", type=_moment, metavar="TIME", help="up to this time")
+    log.add_argument("--until", type=options.moment, metavar="TIME", help="up to this time")
     log.set_defaults(action=_log)
 
 
 def _log(args: argparse.Namespace) -> int:
-    if args.since and args.until and args.since > args.until:
-        raise SetupError("--since is later than --until. Swap them: --since 2h --until 1h.")
+    options.check_stretch(args)
     wanted = Selection(
         caller=args.caller, tool=args.tool, outcome=args.outcome, since=args.since, until=args.until
     )
@@ -63,17 +62,10 @@ async def _follow(store: Store, wanted: Selection, args: argparse.Namespace) -> 
 def _print(entries: list[Json], as_json: bool) -> None:
     for entry in entries:
         if as_json:
-            show_json(dumps(entry))
+            say_json(entry)
         else:
-            show(describe(entry))
+            say(describe(entry))
     sys.stdout.flush()
-
-
-def _moment(text: str) -> datetime:
-    try:
-        return moment(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _count(text: str) -> int:

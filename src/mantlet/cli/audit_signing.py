@@ -3,11 +3,12 @@
 import argparse
 import asyncio
 from contextlib import closing
-from datetime import UTC, datetime
 
 from mantlet.audit import checkpoints, retention
 from mantlet.audit.signing import Signer
-from mantlet.cli.audit_common import audit_settings, opened_state, show, show_json
+from mantlet.cli.audit_common import audit_settings, opened_state
+from mantlet.cli.progress import Progress
+from mantlet.cli.styling import say, say_json
 from mantlet.config import state_location
 from mantlet.store import open_store
 
@@ -18,7 +19,7 @@ def key(args: argparse.Namespace) -> int:
     else:  # creates the state, so that the key can be put away before the first call
         with closing(open_store(state_location(args.config))) as store:
             signer = asyncio.run(Signer.open(None, store))
-    show(signer.public())
+    say(signer.public())
     return 0
 
 
@@ -26,26 +27,16 @@ def checkpoint(args: argparse.Namespace) -> int:
     with opened_state(args) as store, asyncio.Runner() as runner:
         signer = runner.run(Signer.open(audit_settings(args).key_file, store))
         signer.public()  # imports before the lock is taken
-        show_json(runner.run(store.write(lambda tx: checkpoints.write(tx, store.replica, signer))))
+        say_json(runner.run(store.write(lambda tx: checkpoints.write(tx, store.replica, signer))))
     return 0
 
 
 def prune(args: argparse.Namespace) -> int:
     settings = audit_settings(args)
     shipping = settings.s3 is not None
-    with opened_state(args) as store, asyncio.Runner() as runner:
+    with opened_state(args) as store, asyncio.Runner() as runner, Progress("Pruning"):
         signer = runner.run(Signer.open(settings.key_file, store))
         count = runner.run(retention.prune(store, signer, args.before, shipping=shipping))
     shipped = " that S3 has" if shipping else ""
-    show(f"Records pruned: {count}. Each chain stays from its last checkpoint{shipped} by then.")
+    say(f"Records pruned: {count}. Each chain stays from its last checkpoint{shipped} by then.")
     return 0
-
-
-def moment(text: str) -> datetime:
-    try:
-        time = datetime.fromisoformat(text)
-        return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise argparse.ArgumentTypeError(
-            "give a time such as 2026-01-31 or 2026-01-31T12:00:00Z"
-        ) from None

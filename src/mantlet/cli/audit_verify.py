@@ -2,27 +2,27 @@
 
 import argparse
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import BinaryIO
 
 from mantlet.audit import checkpoints
 from mantlet.audit.record import Head
-from mantlet.audit.signing import SECRET, Signer, public_key
 from mantlet.audit.verify import Chain, Tampered, Verifier
-from mantlet.cli.audit_common import audit_settings, lines_of, opened_state, show
-from mantlet.cli.terminal import printable
+from mantlet.cli.audit_common import lines_of, open_given, opened_state, read_into, trusted_keys
+from mantlet.cli.progress import Progress
+from mantlet.cli.styling import say, say_json
 from mantlet.config import load
 from mantlet.model import SetupError
 from mantlet.store import Store, Transaction
+from mantlet.system.text import printable
 
 _HASH = "SELECT hash FROM audit WHERE chain = ? AND seq = ?"
-_KEY_BYTES = 4096
 
 
 def configure(check: argparse.ArgumentParser) -> None:
-    check.add_argument("--file", metavar="F", help="check this export instead of the state")
+    check.add_argument("--file", metavar="FILE", help="check this export instead of the state")
     check.add_argument(
         "--key",
         metavar="PUBLIC",
@@ -37,58 +37,71 @@ def configure(check: argparse.ArgumentParser) -> None:
         help="checkpoints that were kept elsewhere, one to a line; may be repeated",
     )
     check.add_argument("--s3", action="store_true", help="check against those in [audit.s3] too")
+    check.add_argument("--json", action="store_true", help="print one JSON object")
     check.set_defaults(action=_verify)
 
 
 def _verify(args: argparse.Namespace) -> int:
     if args.s3 and args.config is None:
         raise SetupError("--s3 needs a config with an [audit.s3] table. Name it with -c.")
-    with ExitStack() as stack:
-        alone = args.file is not None and args.config is None
-        store = None if alone else stack.enter_context(opened_state(args))
-        keys = _keys(args, store)
-        verifier = Verifier(keys)
-        try:
-            # These come first: a checkpoint written after the log was read would not be in it.
-            notes = _expect(verifier, args, store)
-            if args.file is not None:
-                file = stack.enter_context(_open(args.file, "--file", "export"))
-                _read(verifier, file, partial(_rewound, file))
-                if store is not None:
-                    notes += _against_state(verifier.chains, store)
-            elif store is not None:
-                lines = stack.enter_context(closing(lines_of(store)))
-                _read(verifier, lines, lambda: stack.enter_context(closing(lines_of(store))))
-        except Tampered as fault:
-            show(f"Tampered: {fault}.")
-            return 1
-    if not verifier.chains:
-        show("The log is empty: there is nothing to verify.")
-    for name, chain in verifier.chains.items():
-        _report(name, chain, checked=keys is not None)
-    if keys is None:
-        notes.append("signatures were not checked, only hashes. Give --key or -c to check them")
+    try:
+        chains, notes, checked = _examine(args)
+    except Tampered as fault:
+        if args.json:
+            where = {"chain": fault.chain or None, "seq": fault.seq or None}
+            say_json({"v": 1, "intact": False, "fault": str(fault), **where})
+        else:
+            say(f"Tampered: {fault}.")
+        return 1
+    if args.json:
+        listed = [
+            {"chain": name, "first": it.first, "last": it.seq, "hash": it.hash, "signed": it.signed}
+            for name, it in chains.items()
+        ]
+        found = {"signatures_checked": checked, "chains": listed, "notes": notes}
+        say_json({"v": 1, "intact": True, **found})
+        return 0
+    if not chains:
+        say("The log is empty: there is nothing to verify.")
+    for name, chain in chains.items():
+        _report(name, chain, checked=checked)
     for note in notes:
-        show(f"Note: {note}.")
+        say(f"Note: {note}.")
     return 0
 
 
+def _examine(args: argparse.Namespace) -> tuple[dict[str, Chain], list[str], bool]:
+    """The chains, some notes, and whether signatures were checked. Or raises `Tampered`."""
+    with ExitStack() as stack, Progress("Verifying") as progress:
+        alone = args.file is not None and args.config is None
+        store = None if alone else stack.enter_context(opened_state(args))
+        keys = trusted_keys(args, store)
+        verifier = Verifier(keys)
+        # These come first: a checkpoint written after the log was read would not be in it.
+        notes = _expect(verifier, args, store)
+        if args.file is not None:
+            file = stack.enter_context(open_given(args.file, "--file", "export"))
+            read_into(verifier, progress.counted(file), partial(_rewound, file))
+            if store is not None:
+                notes += _against_state(verifier.chains, store)
+        elif store is not None:
+            lines = progress.counted(stack.enter_context(closing(lines_of(store))))
+            read_into(verifier, lines, lambda: stack.enter_context(closing(lines_of(store))))
+    if keys is None:
+        notes.append("signatures were not checked, only hashes. Give --key or -c to check them")
+    return verifier.chains, notes, keys is not None
+
+
 def _report(name: str, chain: Chain, *, checked: bool) -> None:
-    show(f"Intact: chain {name!r}, records {chain.first} to {chain.seq}, last hash {chain.hash}")
+    say(f"Intact: chain {name!r}, records {chain.first} to {chain.seq}, last hash {chain.hash}")
     if chain.first > 1:
-        show(f"Note: records 1 to {chain.first - 1} were pruned, as a checkpoint states.")
+        say(f"Note: records 1 to {chain.first - 1} were pruned, as a checkpoint states.")
     if chain.signed < chain.seq:
         which = "come after the last checkpoint" if chain.signed else "have no checkpoint at all"
         first = max(chain.signed + 1, chain.first)
-        show(f"Note: records {first} to {chain.seq} {which}, so this tail is not signed.")
+        say(f"Note: records {first} to {chain.seq} {which}, so this tail is not signed.")
     elif checked:
-        show(f"Signed: up to record {chain.signed}.")
-
-
-def _read(verifier: Verifier, lines: Iterable[bytes], again: Callable[[], Iterable[bytes]]) -> None:
-    verifier.read(lines)
-    if verifier.passed():
-        verifier.read_again(again())
+        say(f"Signed: up to record {chain.signed}.")
 
 
 def _rewound(file: BinaryIO) -> Iterator[bytes]:
@@ -97,38 +110,10 @@ def _rewound(file: BinaryIO) -> Iterator[bytes]:
         yield from file
 
 
-def _keys(args: argparse.Namespace, store: Store | None) -> list[str] | None:
-    if args.key:
-        return [_given_key(text) for text in args.key]
-    if store is None:
-        return None
-    if (key_file := audit_settings(args).key_file) is not None:
-        return [Signer.from_file(key_file).public()]
-    # Not `Store.secret`, which would make one: verifying changes nothing.
-    rows = asyncio.run(store.look_up("SELECT value FROM secrets WHERE name = ?", (SECRET,)))
-    try:
-        return [Signer(bytes.fromhex(value)).public() for (value,) in rows]
-    except (ValueError, TypeError):
-        raise SetupError("the state's signing key is damaged. Give --key instead.") from None
-
-
-def _given_key(text: str) -> str:
-    key = public_key(text.encode(errors="replace"))
-    if key is None:
-        with _open(text, "--key", "key") as file:
-            key = public_key(file.read(_KEY_BYTES))
-    if key is None:
-        raise SetupError(
-            f"{printable(text)} holds no Ed25519 public key. Give --key the output of "
-            "`mantlet audit key`."
-        )
-    return key
-
-
 def _expect(verifier: Verifier, args: argparse.Namespace, store: Store | None) -> list[str]:
     count = 0
     for name in args.checkpoint:
-        with _open(name, "--checkpoint", "checkpoint") as file:
+        with open_given(name, "--checkpoint", "checkpoint") as file:
             if not (found := verifier.expect(file)):
                 raise SetupError(f"{printable(name)} is empty. Give a file with a checkpoint.")
         count += found
@@ -176,13 +161,3 @@ def _against_state(chains: dict[str, Chain], store: Store) -> list[str]:
         return notes
 
     return asyncio.run(store.read(compare))
-
-
-def _open(name: str, option: str, command: str) -> BinaryIO:
-    try:
-        return open(name, "rb")
-    except OSError as error:
-        raise SetupError(
-            f"cannot read {printable(name)}: {error.strerror}. Give {option} the output of "
-            f"`mantlet audit {command}`."
-        ) from None

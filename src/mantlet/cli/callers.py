@@ -19,12 +19,12 @@ from typing import Any, TypeVar
 from mantlet.app.as_written import settings_named
 from mantlet.app.callers import Callers, unknown_caller
 from mantlet.audit import AuditLog
-from mantlet.cli.terminal import printable
+from mantlet.cli import options
+from mantlet.cli.styling import say, say_json, say_lines
 from mantlet.config import state_location
 from mantlet.identity.local import local_caller
-from mantlet.model import Json, SetupError
-from mantlet.store import StoreError, is_unmade, open_store
-from mantlet.wire import strict
+from mantlet.model import Json
+from mantlet.store import is_unmade, open_store
 
 T = TypeVar("T")
 
@@ -44,29 +44,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for action in changes:
         action.add_argument("caller", metavar="CALLER", help="an id, a subject or a client name")
     for action in (listing, *changes):
-        action.add_argument(
-            "-c", "--config", metavar="FILE", help="use this config's state, not the default one"
-        )
+        options.add_state(action)
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        (_list if args.action == "list" else _change)(args)
-    except StoreError as error:
-        raise SetupError(printable(str(error))) from None
-    sys.stdout.flush()
+    (_list if args.action == "list" else _change)(args)
     return 0
 
 
 def _list(args: argparse.Namespace) -> None:
     entries = _with_state(args, Callers.described) or []
-    if args.json:  # JSON is UTF-8 whatever the locale says
-        sys.stdout.buffer.write(printable(strict.dumps(entries).decode()).encode() + b"\n")
+    if args.json:
+        say_json(entries)
     elif not entries:
         print("No caller has made a call yet.", file=sys.stderr)
     else:
         for entry in entries:
-            _print(*_lines(entry))
+            say_lines(*_lines(entry))
 
 
 def _change(args: argparse.Namespace) -> None:
@@ -75,7 +69,7 @@ def _change(args: argparse.Namespace) -> None:
     caller = _with_state(args, lambda callers: change(callers, args.caller, by))
     if caller is None:
         raise unknown_caller(args.caller)
-    _print(done.format(caller.id))
+    say(done.format(caller.id))
 
 
 def _with_state(
@@ -107,9 +101,3 @@ def _lines(entry: Json) -> list[str]:
     if entry["suspended"]:
         lines.append(f"  SUSPENDED  {entry['suspended']}")
     return lines
-
-
-def _print(*lines: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    for line in lines:
-        print(printable(line).encode(encoding, "backslashreplace").decode(encoding))

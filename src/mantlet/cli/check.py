@@ -3,17 +3,21 @@
 No server is started and no record is looked up. A mistake or a failed test exits with 2 and
 names the file and the line.
 
-example:
+examples:
   mantlet check -c mantlet.toml
+  mantlet check -c mantlet.toml --json
+  mantlet check --schema > mantlet.schema.json   then start the config with this line:
+                                                 #:schema ./mantlet.schema.json
 """
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
 
+from mantlet.cli.styling import say_json, say_lines
 from mantlet.config import Config, load, sandbox
 from mantlet.config.profiles import ANY_TOOL
 from mantlet.config.settings import (
@@ -24,29 +28,73 @@ from mantlet.config.settings import (
     Settings,
     ShellArgument,
 )
-from mantlet.config.text import printable
-from mantlet.model import SetupError
+from mantlet.model import Json, SetupError
+from mantlet.system.text import printable
 
 if TYPE_CHECKING:
     from mantlet.policy import Policy
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-c", "--config", metavar="FILE", required=True, help="the config file")
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("-c", "--config", metavar="FILE", help="the config file")
+    what.add_argument("--schema", action="store_true", help="print the JSON Schema of a config")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.schema:
+        from mantlet.config import json_schema
+
+        sys.stdout.write(json_schema.text())
+        return 0
     config = load(args.config)
     settings = config.settings
-    lines = [f"{args.config} is valid.", f"state: {config.state_shown}", *_policy(config)]
+    policy = list(_policy(config))
+    if args.json:
+        say_json(_listing(config, policy))
+        return 0
+    lines = [f"{args.config} is valid.", f"state: {config.state_shown}", *policy]
     for kind, record in settings.records.items():
         attributes = ", ".join(f"{name} ({it})" for name, it in record.attributes.items())
         lines.append(f"record {kind}: {attributes or 'no attributes'}")
     for name, server in settings.servers.items():
         lines += ["", f"server {name}", *(f"  {line}" for line in _server(server, settings))]
-    encoding = sys.stdout.encoding or "utf-8"
-    print("\n".join(map(printable, lines)).encode(encoding, "backslashreplace").decode(encoding))
+    say_lines(*lines)
     return 0
+
+
+def _listing(config: Config, policy: list[str]) -> Json:
+    """Each key is chosen: the settings hold expanded secrets."""
+    settings = config.settings
+    servers = [
+        {
+            "name": name,
+            "kind": _kind(server),
+            "mode": server.mode or settings.mode,
+            "profile": server.profile,
+            "roots": server.roots,
+            "sandbox": sandbox.tiers_of(server) if server.builtin == "code" else server.sandbox,
+            "guards": {tool: it.args for tool, it in server.tools.items() if it.args},
+            "filters": {tool: it.filter.type for tool, it in server.tools.items() if it.filter},
+            "warnings": _warnings(_server(server, settings)),
+        }
+        for name, server in settings.servers.items()
+    ]
+    return {
+        "v": 1,
+        "file": config.file,
+        "state": config.state_shown,
+        "policy": settings.policy,
+        "policy_tests": settings.policy_tests,
+        "records": {kind: it.attributes for kind, it in settings.records.items()},
+        "servers": servers,
+        "warnings": _warnings(policy),
+    }
+
+
+def _warnings(lines: Iterable[str]) -> list[str]:
+    return [it.removeprefix("warning: ") for it in lines if it.startswith("warning: ")]
 
 
 def _policy(config: Config) -> Iterator[str]:
@@ -85,10 +133,13 @@ def _tests(file: str, config: Config, policy: "Policy") -> str:
     return f"policy tests: {count} passed ({file})"
 
 
-def _server(server: ServerSettings, settings: Settings) -> Iterator[str]:
+def _kind(server: ServerSettings) -> str:
     # Neither the command nor the URL is shown: either may hold an expanded secret.
-    kind = f"builtin {server.builtin}" if server.builtin else "url" if server.url else "command"
-    yield f"kind: {kind}"
+    return f"builtin {server.builtin}" if server.builtin else "url" if server.url else "command"
+
+
+def _server(server: ServerSettings, settings: Settings) -> Iterator[str]:
+    yield f"kind: {_kind(server)}"
     yield f"mode: {server.mode or settings.mode}"
     yield f"profile: {server.profile or 'none recognised before the server starts'}"
     yield f"roots: {', '.join(server.roots) or 'none'}"

@@ -17,19 +17,15 @@ import threading
 import time
 from collections.abc import Callable
 
+from mantlet.cli import options
 from mantlet.cli.lifecycle import run_until_stopped
-from mantlet.cli.serve import _listen
-from mantlet.cli.terminal import printable
+from mantlet.cli.listening import listen
 from mantlet.console.access import LINK_MINUTES
 from mantlet.console.server import serving
-from mantlet.model import SetupError
-from mantlet.store import StoreError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-c", "--config", metavar="FILE", help="use this config's state, not the default one"
-    )
+    options.add_state(parser)
     parser.add_argument(
         "--port", metavar="P", type=int, default=0, help="default: 0, which picks a free one"
     )
@@ -38,11 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if sys.platform != "win32":  # a job in the background would be stopped for reading Enter
         signal.signal(signal.SIGTTIN, signal.SIG_IGN)
-    try:
-        with _listen("127.0.0.1", args.port) as listener:
-            return run_until_stopped(_serve(args.config, listener))
-    except StoreError as error:
-        raise SetupError(printable(str(error))) from None
+    with listen("127.0.0.1", args.port) as listener:
+        return run_until_stopped(_serve(args.config, listener))
 
 
 async def _serve(config: str | None, listener: socket.socket) -> None:
@@ -62,7 +55,7 @@ async def _serve(config: str | None, listener: socket.socket) -> None:
 
 
 def _on_enter(ask: Callable[[], object]) -> None:
-    while sys.stdin is not None:
+    while True:
         try:
             typed = os.read(0, 4096)
         except OSError:  # in the background, for now

@@ -11,16 +11,14 @@ with 0 if nothing needs action, 1 if something does, and 2 for a mistake in what
 """
 
 import argparse
-import json
 import logging
-import shutil
-import sys
 from collections import Counter
 
 from msgspec.structs import asdict
 
 from mantlet.cli.lifecycle import run_until_stopped
-from mantlet.cli.styling import Style, say, say_wrapped
+from mantlet.cli.progress import Progress
+from mantlet.cli.styling import Style, say, say_json, say_wrapped
 from mantlet.doctor.examination import Examination
 from mantlet.doctor.findings import Finding, Level, Subject
 
@@ -51,7 +49,12 @@ def run(args: argparse.Namespace) -> int:
 
     async def work() -> None:
         logging.getLogger("mantlet").setLevel(logging.CRITICAL)  # a failure becomes a finding
-        subjects.extend(await examination.run(all_tiers=args.all_tiers, on_wait=_show_progress))
+        with Progress("Examining") as progress:
+
+            def on_wait(waiting: list[str]) -> None:
+                progress.doing = f"Trying {', '.join(waiting)}" if waiting else "Examining"
+
+            subjects.extend(await examination.run(all_tiers=args.all_tiers, on_wait=on_wait))
 
     run_until_stopped(work())
     if not subjects:  # a signal ended it, which must not pass for a clean result
@@ -63,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
             for s in subjects
             for it in s.findings
         ]
-        print(json.dumps(rows), flush=True)
+        say_json(rows)
     else:
         _show(subjects)
         if counts["fix"]:
@@ -71,13 +74,6 @@ def run(args: argparse.Namespace) -> int:
         else:
             say(("green", "Nothing needs action."), f" Notes: {counts['note']}.")
     return 1 if counts["fix"] else 0
-
-
-def _show_progress(waiting: list[str]) -> None:
-    if sys.stderr.isatty():
-        width = shutil.get_terminal_size().columns - 1
-        line = f"Trying {', '.join(waiting)}..." if waiting else ""
-        print(f"\r{line[:width]:<{width}}\r", end="", file=sys.stderr, flush=True)
 
 
 def _show(subjects: list[Subject]) -> None:

@@ -12,7 +12,6 @@ examples:
 
 import argparse
 import asyncio
-import sys
 from collections.abc import Iterator
 from typing import get_args
 
@@ -26,9 +25,10 @@ from mantlet.app.explaining import (
 )
 from mantlet.app.explaining_config import load_unstarted
 from mantlet.app.explaining_past import explain_past
-from mantlet.cli.terminal import printable
+from mantlet.cli.styling import say_json, say_lines
 from mantlet.identity.local import local_caller
 from mantlet.model import Caller, Json, Refused, SetupError
+from mantlet.system.text import printable
 from mantlet.wire import strict
 
 _ABOUT_A_CALL = ("args", "user", "team", "scope", "client", "approved", "label", "signal")
@@ -78,12 +78,10 @@ def run(args: argparse.Namespace) -> int:
         raise SetupError(f"--{stray[0]} describes a call. Add --tool, --prompt or --resource.")
     else:
         told = asyncio.run(explain_past(args.config, args.id))
-    if args.json:  # JSON is UTF-8 whatever the locale says
-        sys.stdout.buffer.write(printable(strict.dumps(told).decode()).encode() + b"\n")
-        return 0
-    text = "\n".join(printable(f"{label:10}{value}") for label, value in _rows(told) if value)
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    if args.json:
+        say_json(told)
+    else:
+        say_lines(*(f"{label:10}{value}" for label, value in _rows(told) if value))
     return 0
 
 

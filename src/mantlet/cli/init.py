@@ -9,7 +9,6 @@ examples:
 """
 
 import argparse
-import json
 import os
 import shutil
 import sys
@@ -17,7 +16,7 @@ import sysconfig
 
 from mantlet import clients
 from mantlet.cli import init_report
-from mantlet.cli.styling import say
+from mantlet.cli.styling import agrees, can_ask, say_json
 from mantlet.clients import changes
 from mantlet.clients.changes import Change
 from mantlet.model import SetupError
@@ -40,15 +39,16 @@ def run(args: argparse.Namespace) -> int:
     for problem in failures.values():
         print(f"mantlet: {problem}", file=sys.stderr)
 
-    can_ask = not args.json and all(it and it.isatty() for it in (sys.stdin, sys.stdout))
+    asks = not args.json and can_ask()
+    question = f"Change {init_report.counted(len(pending), 'file')}?"
     wants = bool(pending) and not args.dry_run
-    agreed = wants and (args.yes or (can_ask and _asked(len(pending))))
+    agreed = wants and (args.yes or (asks and agrees(question)))
     written = [change for change in pending if agreed and _write(change, failures)]
     if args.json:
-        print(json.dumps(init_report.listing(planned, written, failures), indent=2))
+        say_json(init_report.listing(planned, written, failures))
     elif planned or not failures:
         init_report.conclude(planned, written, is_undo=args.undo)
-    if wants and not (args.yes or can_ask):
+    if wants and not (args.yes or asks):
         raise SetupError("there is no terminal to ask at. To make these changes, add --yes.")
     return 2 if failures else int(wants and not agreed)
 
@@ -78,15 +78,6 @@ def _write(change: Change, failures: dict[str, str]) -> bool:
         print(f"mantlet: {error}", file=sys.stderr)
         return False
     return True
-
-
-def _asked(files: int) -> bool:
-    try:
-        answer = input(f"Change {init_report.counted(files, 'file')}? [y/N] ")
-    except EOFError:
-        say()
-        return False
-    return answer.strip().lower() in ("y", "yes")
 
 
 def _executable() -> str:

@@ -5,8 +5,8 @@ nothing is switched on. A log that does not verify exits with 1.
 
 examples:
   mantlet learn -c mantlet.toml --since 7d
-  mantlet learn                                        # servers behind `mantlet run -- COMMAND`
-  mantlet learn -c mantlet.toml --replay new.cedar     # what would this policy change?
+  mantlet learn                                        servers behind `mantlet run -- COMMAND`
+  mantlet learn -c mantlet.toml --replay new.cedar     what would this policy change?
 """
 
 import argparse
@@ -17,12 +17,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
-import msgspec
-
 from mantlet.audit.verify import Tampered, Verifier
-from mantlet.cli.audit_common import lines_of, opened_state, show, show_json
-from mantlet.cli.audit_log import _moment
-from mantlet.cli.audit_verify import _keys, _read
+from mantlet.cli.audit_common import lines_of, opened_state, read_into, trusted_keys
+from mantlet.cli.options import check_stretch, moment
+from mantlet.cli.progress import Progress
+from mantlet.cli.styling import say_json, say_lines
 from mantlet.config.text import read_text
 from mantlet.learn import draft, setting
 from mantlet.learn.calls import Joiner, Past
@@ -34,14 +33,13 @@ from mantlet.policy import Policy
 from mantlet.store import Store
 
 _SHOWN_GROUPS = 10
-_PROGRESS_RECORDS = 4096
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-c", "--config", metavar="FILE", help="the config to narrow, and whose log to read")
-    add("--since", metavar="TIME", type=_moment, help="an ISO time, or how long ago: 15m, 2h, 7d")
-    add("--until", metavar="TIME", type=_moment, help="the same, for the end of the stretch")
+    add("--since", metavar="TIME", type=moment, help="an ISO time, or how long ago: 15m, 2h, 7d")
+    add("--until", metavar="TIME", type=moment, help="the same, for the end of the stretch")
     either = parser.add_mutually_exclusive_group().add_argument
     either("--by-team", action="store_true", help="permit each caller's teams, not the caller")
     either("--replay", metavar="POLICY", help="write nothing: show what this policy would change")
@@ -50,8 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.since and args.until and args.since > args.until:
-        raise SetupError("--since is later than --until. Swap them: --since 2h --until 1h.")
+    check_stretch(args)
     with opened_state(args) as store:
         try:
             (_learn if args.replay is None else _replay)(args, _Log(args, store))
@@ -71,31 +68,23 @@ class _Log:
 
     def read(self, doing: str, take: Callable[[Past], None], *, verify: bool = True) -> None:
         joiner = Joiner(take, self._args.since, self._until)
-        verifier = Verifier(_keys(self._args, self._store))
-        with ExitStack() as stack:
+        verifier = Verifier(trusted_keys(self._args, self._store))
+        with ExitStack() as stack, Progress(doing) as progress:
 
             def lines() -> Iterator[bytes]:
                 return stack.enter_context(closing(lines_of(self._store)))
 
             def fed() -> Iterator[bytes]:
-                for number, line in enumerate(lines(), 1):
+                for line in progress.counted(lines()):
                     yield line  # to the verifier first
                     joiner.feed(line)
-                    if not number % _PROGRESS_RECORDS:
-                        _progress(f"{doing}: {number:,} records")
 
-            stack.callback(_progress, "")
             if verify:
-                _read(verifier, fed(), lines)
+                read_into(verifier, fed(), lines)
             else:
                 for _ in fed():
                     pass
         joiner.finish()
-
-
-def _progress(text: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
 
 
 def _start(args: argparse.Namespace, log: _Log) -> draft.Start:
@@ -129,7 +118,7 @@ def _learn(args: argparse.Namespace, log: _Log) -> None:
     if args.json:
         files = {"config": made.config_file, "policy": made.policy_file}
         about = {"narrowed": made.narrowed, "notes": made.notes, "replay": replay.json()}
-        show_json(msgspec.json.encode({"v": 1, **files, **about}))
+        say_json({"v": 1, **files, **about})
         return
     config, policy = _path(made.config_file), _path(made.policy_file)
     lines = [f"The log verifies. Wrote {config} and {policy}."]
@@ -150,8 +139,7 @@ def _learn(args: argparse.Namespace, log: _Log) -> None:
     ]
     if args.config is None:
         lines.append("     In each client's entry: mantlet run -c THAT_FILE --server NAME")
-    for line in lines:
-        show(line)
+    say_lines(*lines)
 
 
 def _replay(args: argparse.Namespace, log: _Log) -> None:
@@ -160,10 +148,9 @@ def _replay(args: argparse.Namespace, log: _Log) -> None:
     replay = Replay(policy, setting.Setting(settings.servers))
     log.read("Replaying", replay.take)
     if args.json:
-        show_json(msgspec.json.encode({"v": 1, **replay.json()}))
+        say_json({"v": 1, **replay.json()})
     else:
-        for line in _changes(replay, args.replay):
-            show(line)
+        say_lines(*_changes(replay, args.replay))
 
 
 def _changes(replay: Replay, policy: str) -> Iterator[str]:

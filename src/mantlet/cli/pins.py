@@ -19,14 +19,14 @@ from typing import Any, TypeVar
 
 from mantlet.app.as_written import scope_named
 from mantlet.audit import AuditLog
-from mantlet.cli.terminal import printable
+from mantlet.cli.styling import agrees, can_ask, say_json, say_lines
 from mantlet.config import state_location
 from mantlet.identity.local import local_caller
 from mantlet.model import Json, SetupError
 from mantlet.pins import Entry, Pins, file
 from mantlet.pins.wording import difference, label
-from mantlet.store import StoreError, is_unmade, open_store
-from mantlet.wire import strict
+from mantlet.store import is_unmade, open_store
+from mantlet.system.text import printable
 
 T = TypeVar("T")
 
@@ -36,7 +36,6 @@ _NOTHING_WAITS = "Nothing is waiting to be accepted."
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
     listing = actions.add_parser("list", help="show every pin and its status")
-    listing.add_argument("--json", action="store_true", help="print one JSON array")
     diff = actions.add_parser("diff", help="show how what waits differs from its pin")
     accept = actions.add_parser("accept", help="show what waits, and pin it")
     accept.add_argument("--all", action="store_true", help="all that waits, as with no NAME")
@@ -44,6 +43,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     export = actions.add_parser("export", help="print the accepted pins, as a file to commit")
     for action, function in ((listing, _list), (diff, _diff), (accept, _accept), (export, _export)):
         action.set_defaults(action=function)
+        if action in (listing, diff):
+            action.add_argument("--json", action="store_true", help="print one JSON array")
         if action in (diff, accept):
             action.add_argument(
                 "names", nargs="*", metavar="NAME", help="SERVER, SERVER/NAME or a tool's name"
@@ -52,25 +53,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        status: int = args.action(args)
-    except StoreError as error:
-        raise SetupError(printable(str(error))) from None
-    sys.stdout.flush()
+    status: int = args.action(args)
     return status
 
 
 def _list(args: argparse.Namespace) -> int:
     entries = _entries(args)
-    if args.json:  # JSON is UTF-8 whatever the locale says
-        listed = strict.dumps([_summary(entry) for entry in entries])
-        sys.stdout.buffer.write(printable(listed.decode()).encode() + b"\n")
+    if args.json:
+        say_json([_summary(entry) for entry in entries])
         return 0
     for scope in dict.fromkeys(entry.scope for entry in entries):
-        _print(scope)
+        say_lines(scope)
         for entry in entries:
             if entry.scope == scope:
-                _print(f"  {entry.status:<8} {entry.kind:<12} {label(entry)}")
+                say_lines(f"  {entry.status:<8} {entry.kind:<12} {label(entry)}")
     if not entries:
         print("Nothing is pinned yet. A server is pinned when it is first used.", file=sys.stderr)
     return 0
@@ -78,9 +74,11 @@ def _list(args: argparse.Namespace) -> int:
 
 def _diff(args: argparse.Namespace) -> int:
     waiting = _waiting(args)
+    if args.json:
+        say_json([{**_summary(it), "diff": list(difference(it))} for it in waiting])
+        return 0
     for entry in waiting:
-        _print(*_review(entry), "")
-    sys.stdout.flush()
+        say_lines(*_review(entry), "")
     next_step = "To let them through, repeat this command with `accept` in place of `diff`."
     print(next_step if waiting else _NOTHING_WAITS, file=sys.stderr)
     return 0
@@ -91,9 +89,9 @@ def _accept(args: argparse.Namespace) -> int:
         raise SetupError("--all takes everything that waits. Give either --all or names.")
     waiting = _waiting(args)
     if not waiting:
-        _print(_NOTHING_WAITS)
+        say_lines(_NOTHING_WAITS)
         return 0
-    if not (args.yes or (sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty())):
+    if not (args.yes or can_ask()):
         raise SetupError(
             "there is no terminal to ask at. Read the changes with `mantlet pins diff`, and then "
             "add --yes."
@@ -103,20 +101,20 @@ def _accept(args: argparse.Namespace) -> int:
 
 
 def _accept_one(args: argparse.Namespace, entry: Entry) -> bool:
-    _print(*_review(entry))
+    say_lines(*_review(entry))
     # A long definition scrolls its heading off the screen, so the question repeats it.
-    _print(f"That is {_heading(entry)}; scanner findings: {len(entry.findings)}.")
-    if not (args.yes or _agrees()):
-        _print("Not accepted. It is still withheld.", "")
+    say_lines(f"That is {_heading(entry)}; scanner findings: {len(entry.findings)}.")
+    if not (args.yes or agrees("Accept it?")):
+        say_lines("Not accepted. It is still withheld.", "")
         return False
     by = f"{local_caller('').subject} at the command line"
     try:
         # `entry` is the very one that was shown, so a later change cannot ride on this answer.
         _with_state(args, lambda pins: pins.accept(entry, by=by))
     except SetupError as error:
-        _print(str(error), "")
+        say_lines(str(error), "")
         return False
-    _print("Accepted.", "")
+    say_lines("Accepted.", "")
     return True
 
 
@@ -198,16 +196,3 @@ def _review(entry: Entry) -> Iterator[str]:
 def _summary(entry: Entry) -> Json:
     fields = ("scope", "server", "kind", "name", "status", "digest", "findings")
     return {field: getattr(entry, field) for field in fields}
-
-
-def _agrees() -> bool:
-    try:
-        return input("Accept it? [y/N] ").strip().lower() in ("y", "yes")
-    except (EOFError, UnicodeDecodeError):
-        return False
-
-
-def _print(*lines: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    for line in lines:
-        print(printable(line).encode(encoding, "backslashreplace").decode(encoding))

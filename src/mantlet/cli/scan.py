@@ -13,7 +13,6 @@ It exits with 0 if nothing is flagged, 1 if something is, and 2 if it could not 
 """
 
 import argparse
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -21,10 +20,12 @@ from typing import Any
 from mantlet import config
 from mantlet.app.surveying import Offer, survey
 from mantlet.cli.lifecycle import run_until_stopped
-from mantlet.cli.terminal import printable
+from mantlet.cli.progress import Progress
+from mantlet.cli.styling import say_json, say_lines
 from mantlet.config.text import read_text
 from mantlet.model import Json, Refused, SetupError
 from mantlet.scan import scan_definition
+from mantlet.system.text import printable
 from mantlet.wire import strict
 
 _MEMBERS = {"tools": "tool", "prompts": "prompt"}
@@ -70,15 +71,13 @@ def run(args: argparse.Namespace) -> int:
     if args.sandbox and args.command is None:
         raise SetupError("--sandbox confines a COMMAND. A config names its own sandboxes.")
     offers, failures = (_saved(args.file), []) if args.file is not None else _live(args)
-    flagged = [found for found in _scanned(offers) if found]
+    with Progress("Scanning") as progress:
+        flagged = [found for found in progress.counted(_scanned(offers), "definitions") if found]
     findings = [finding for found in flagged for finding in found]
-    if args.json:  # JSON is UTF-8 whatever the locale says
-        sys.stdout.buffer.write(printable(strict.dumps(findings).decode()).encode() + b"\n")
+    if args.json:
+        say_json(findings)
     else:
-        for line in _report(flagged, len(offers)):
-            encoding = sys.stdout.encoding or "utf-8"
-            print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
-    sys.stdout.flush()
+        say_lines(*_report(flagged, len(offers)))
     if failures:
         raise SetupError(printable(f"the scan is incomplete. {' '.join(failures)}"))
     return 1 if findings else 0
@@ -92,7 +91,8 @@ def _live(args: argparse.Namespace) -> tuple[list[Offer], list[str]]:
     results = []
 
     async def work() -> None:
-        results.append(await survey(loaded))
+        with Progress(f"Reading {', '.join(loaded.settings.servers)}"):
+            results.append(await survey(loaded))
 
     run_until_stopped(work())
     if not results:  # a signal ended it, which must not pass for a clean scan

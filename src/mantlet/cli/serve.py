@@ -11,18 +11,16 @@ examples:
 import argparse
 import contextlib
 import logging
-import os
 import socket
 
 from mantlet import app, config
 from mantlet.cli.lifecycle import announce, run_until_stopped
-from mantlet.cli.terminal import printable
+from mantlet.cli.listening import listen as _listen
 from mantlet.identity.bearer import Authenticator
 from mantlet.model import SetupError
 from mantlet.relay.fronts.http import HttpFront
 from mantlet.relay.fronts.origin import is_loopback
-
-_BACKLOG = 2048
+from mantlet.system.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -56,20 +54,6 @@ def run(args: argparse.Namespace) -> int:
         )
     with _listen(args.host, args.port) as listener:
         return run_until_stopped(_serve(loaded, listener))
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    # The name is not looked up: a hosts file could send it anywhere.
-    address = "127.0.0.1" if host.lower() == "localhost" else host.strip("[]")
-    try:
-        return socket.create_server((address, port), family=family, backlog=_BACKLOG)
-    except (OSError, OverflowError) as error:
-        number = getattr(error, "errno", None)
-        cause = os.strerror(number) if number and number > 0 else error
-        raise SetupError(
-            f"cannot listen on {printable(host)} port {port}: {cause}. Choose another with --port."
-        ) from None
 
 
 async def _serve(loaded: config.Config, listener: socket.socket) -> None:

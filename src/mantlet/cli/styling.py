@@ -1,12 +1,16 @@
-"""Lines for a person to read: wrapped, safe in any encoding, and in colour only on a terminal."""
+"""What commands print, and ask. No text in it can act on the terminal."""
 
+import json
 import os
 import shutil
 import sys
 import textwrap
 from typing import Literal
 
+import msgspec
+
 from mantlet.system.text import printable
+from mantlet.wire import strict
 
 Style = Literal["", "bold", "dim", "red", "green", "yellow", "cyan"]
 Part = str | tuple[Style, str]
@@ -16,11 +20,23 @@ _WIDEST, _NARROWEST = 100, 30
 
 
 def say(*parts: Part) -> None:
-    """Print one line. No text in it can act on the terminal."""
+    """Print one line, in colour only on a terminal."""
     styled: list[tuple[Style, str]] = [("", it) if isinstance(it, str) else it for it in parts]
-    line = "".join(_painted(style, printable(text)) for style, text in styled)
-    encoding = sys.stdout.encoding or "utf-8"
-    print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    print("".join(_painted(style, printable(text)) for style, text in styled), flush=True)
+
+
+def say_lines(*lines: str) -> None:
+    for line in lines:
+        say(line)
+
+
+def say_json(value: object) -> None:
+    """One line of JSON, in UTF-8 whatever the locale says. Bytes are JSON already."""
+    try:
+        line = value if isinstance(value, bytes) else strict.dumps(value)
+    except UnicodeEncodeError:  # a file's name need not be Unicode
+        line = json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+    sys.stdout.buffer.write(printable(line.decode(errors="surrogateescape")).encode() + b"\n")
 
 
 def say_wrapped(lead: Part, style: Style, text: str) -> None:
@@ -30,6 +46,18 @@ def say_wrapped(lead: Part, style: Style, text: str) -> None:
     for line in textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False):
         say(lead, (style, line))
         lead = " " * indent
+
+
+def can_ask() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def agrees(question: str) -> bool:
+    try:
+        return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+    except (EOFError, UnicodeDecodeError):
+        say()
+        return False
 
 
 def _painted(style: Style, text: str) -> str:

@@ -1,5 +1,0 @@
-"""Makes untrusted text safe to print."""
-
-from mantlet.system.text import printable
-
-__all__ = ["printable"]

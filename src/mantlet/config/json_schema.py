@@ -1,0 +1,84 @@
+"""The config's JSON Schema, for editors. It is made from the Structs that the loader uses.
+
+msgspec describes each plain value. Tables are walked here, for the reason given in `decoding`.
+A key's description is its docstring, or if it has none its line in `json_schema.toml`.
+"""
+
+import ast
+import inspect
+import json
+import tomllib
+from functools import cache, reduce
+from importlib.resources import files
+from itertools import pairwise
+from operator import or_
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
+
+import msgspec
+
+from mantlet.config.section import Section
+from mantlet.config.servers import KINDS
+from mantlet.config.settings import ServerSettings, Settings
+from mantlet.model import Json
+
+
+def text() -> str:
+    # Only keywords of draft 7, which more editors read than later drafts.
+    about = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Mantlet config"}
+    return json.dumps(about | _table(Settings), indent=2) + "\n"
+
+
+def _value(kind: Any) -> Json:
+    members = [kind]
+    if get_origin(kind) in (Union, UnionType):  # TOML has no null
+        members = [it for it in get_args(kind) if it is not NoneType]
+    if all(isinstance(it, type) and issubclass(it, Section) for it in members):
+        tables = [_table(it) for it in members]
+        return tables[0] if len(tables) == 1 else {"anyOf": tables}
+    if get_origin(members[0]) is dict:
+        return {"type": "object", "additionalProperties": _value(get_args(members[0])[1])}
+    return msgspec.json.schema(reduce(or_, members))
+
+
+def _table(kind: type[Section]) -> Json:
+    described: dict[str, str] = {}
+    for base in reversed(kind.__mro__[: kind.__mro__.index(Section)]):
+        described |= written().get(base.__name__, {}) | docstrings(base)
+    keys: Json = {}
+    required = []
+    if tag_field := kind.__struct_config__.tag_field:
+        keys[tag_field] = {
+            "description": described[tag_field],
+            "enum": [kind.__struct_config__.tag],
+        }
+        required.append(tag_field)
+    for field in msgspec.structs.fields(kind):
+        key = keys[field.encode_name] = {"description": described[field.name], **_value(field.type)}
+        if field.required:
+            required.append(field.encode_name)
+        elif isinstance(field.default, str | int | float):
+            key["default"] = field.default
+    table: Json = {"type": "object", "properties": keys, "additionalProperties": False}
+    if required:
+        table["required"] = required
+    if kind is ServerSettings:
+        table["oneOf"] = [{"required": [word]} for word in KINDS]
+    return table
+
+
+def docstrings(kind: type) -> dict[str, str]:
+    """By attribute, the string beneath it, which Python does not keep."""
+    tree = ast.parse(inspect.getsource(inspect.getmodule(kind) or kind))
+    own = next(it for it in tree.body if isinstance(it, ast.ClassDef) and it.name == kind.__name__)
+    found = {}
+    for pair in pairwise(own.body):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(ast.Constant(str(words))):
+                found[name] = " ".join(words.split())
+    return found
+
+
+@cache
+def written() -> dict[str, dict[str, str]]:
+    return tomllib.loads(files("mantlet.config").joinpath("json_schema.toml").read_text("utf-8"))

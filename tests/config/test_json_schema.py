@@ -1,0 +1,97 @@
+import json
+import re
+import textwrap
+import tomllib
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from mantlet.cli import main
+from mantlet.config import json_schema, load
+from mantlet.config.section import Section
+from mantlet.config.servers import KINDS
+from mantlet.model import SetupError
+
+ROOT = Path(__file__).parents[2]
+PUBLISHED = (ROOT / "mantlet.schema.json").read_text()
+VALIDATOR = jsonschema.Draft7Validator(json.loads(PUBLISHED))
+SERVER = '[servers.a]\ncommand = ["x"]\nroots = ["."]\n'
+
+
+def configs():
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
+        for block in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL):
+            if not re.search(r"^\[(tests|mcp_servers)\.", block, re.MULTILINE):  # other formats
+                yield page.name, block
+    yield from (("examples", it.read_text()) for it in ROOT.glob("examples/**/mantlet.toml"))
+    manifest = (ROOT / "deploy/kubernetes/configmap.yaml").read_text()
+    yield "deploy", textwrap.dedent(re.search(r"mantlet.toml: \|\n((    .*\n|\n)+)", manifest)[1])
+
+
+def sections(kind=Section):
+    return [it for child in kind.__subclasses__() for it in (child, *sections(child))]
+
+
+def test_the_published_file_is_current(capsys):
+    assert main(["check", "--schema"]) == 0
+    is_current = capsys.readouterr().out == PUBLISHED
+    assert is_current, "Run: mantlet check --schema > mantlet.schema.json"
+    VALIDATOR.check_schema(VALIDATOR.schema)
+
+
+def test_no_key_is_described_twice_or_after_it_has_gone():
+    kinds = {it.__name__: it for it in sections()}
+    for name, described in json_schema.written().items():
+        kind = kinds[name]
+        keys = {*kind.__struct_fields__, kind.__struct_config__.tag_field}
+        assert described.keys() <= keys - json_schema.docstrings(kind).keys()
+
+
+@pytest.mark.parametrize("text", [pytest.param(text, id=name) for name, text in configs()])
+def test_every_config_that_we_show_is_valid(text):
+    tables = tomllib.loads(text)
+    if "tools" in tables:  # some pages show only a part of a server's table
+        tables = {"servers": {"a": tables}}
+    for server in tables.get("servers", {}).values():
+        if server.keys().isdisjoint(KINDS):
+            server["command"] = ["x"]
+    VALIDATOR.validate(tables)
+
+
+@pytest.mark.parametrize(
+    ("is_good", "text"),
+    [
+        (True, "#:schema ./mantlet.schema.json\n" + SERVER),
+        (True, SERVER + "timeout_seconds = 1\nstart_seconds = 0.5"),
+        (True, SERVER + 'tools.t.args.p = { guard = "path", access = "read" }'),
+        (True, SERVER + 'tools."*".args.p = { restore = ["email"] }'),
+        (True, SERVER + 'tools.t.labels = ["private"]\n[limits]\ncalls_per_minute = 1'),
+        (False, 'polcy = "p"\n' + SERVER),
+        (False, SERVER + 'root = ["."]'),
+        (False, SERVER + 'pin = "no"'),
+        (False, SERVER + 'mode = "warn"'),
+        (False, SERVER + "env.A = 1"),
+        (False, SERVER + 'url = "http://127.0.0.1/"'),
+        (False, SERVER + 'tools.t.labels = ["secret"]'),
+        (False, SERVER + "tools.t.args.p = {}"),
+        (False, SERVER + 'tools.t.args.p = { access = "read" }'),
+        (False, SERVER + 'tools.t.args.p = { guard = "paths" }'),
+        (False, SERVER + 'tools.t.args.p = { guard = "sql" }'),
+        (False, SERVER + 'tools.t.args.p = { guard = "path", dialect = "sqlite" }'),
+        (False, SERVER + "[limits]\ncalls_per_minute = 0"),
+        (False, SERVER + "[limits]\ncalls_per_minute = 1.5"),
+        (False, SERVER + "[audit]\nretain_days = 40000"),
+        (False, SERVER + '[audit.s3]\nprefix = "a"'),
+        (False, '[servers.a]\ncommand = "x"'),
+        (False, "[servers.a]\npin = true"),
+    ],
+)
+def test_the_schema_and_the_loader_agree(is_good, text, tmp_path):
+    assert VALIDATOR.is_valid(tomllib.loads(text)) == is_good
+    (file := tmp_path / "m.toml").write_text(text)
+    if is_good:
+        assert load(file).settings.servers
+    else:
+        with pytest.raises(SetupError):
+            load(file)
