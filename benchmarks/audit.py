@@ -11,9 +11,10 @@ from functools import partial
 from pathlib import Path
 
 from harness.clients import HANDSHAKE, StdioClient, WrongAnswer
+from harness.gateways import check_one_server_took_all, echoing, write_config
 from harness.programs import MANTLET
 from harness.timing import interleave, latency_table, machine, table
-from relay import WARM_UP, check_one_server_took_all, echoing, write_config
+from relay import WARM_UP
 
 from mantlet.audit import AuditLog
 from mantlet.audit.record import ENVELOPE

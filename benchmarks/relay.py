@@ -1,106 +1,188 @@
-"""The time of one echo call over stdio: direct, through Mantlet and through FastMCP's proxy."""
+"""Mantlet with every default check on, beside a direct call, a bare relay and two peers."""
 
 import argparse
 import contextlib
-import json
-import subprocess
+import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from harness.clients import HANDSHAKE, STATELESS, StdioClient, WrongAnswer
-from harness.programs import ECHO, MANTLET, SERVERS, peer, version
-from harness.timing import interleave, latency_table, machine, percentile
+from harness import gateways
+from harness.clients import HANDSHAKE, STATELESS, HttpClient, StdioClient, WrongAnswer
+from harness.gateways import POLICY, echoing, message, reading, write_config
+from harness.programs import ECHO, SERVERS, listening, memory_mib, peer, version
+from harness.timing import interleave, latency_table, machine, percentile, table
+from servers.documents import KINDS
 
 WARM_UP = 100
-LIMITS = "limits = { calls_per_minute = 1_000_000, identical_calls = 1_000_000 }"
-POLICY = """
-permit (principal, action == Action::"call", resource in Server::"echo");
-permit (principal in Team::"sales", action == Action::"call", resource == Tool::"db/query");
-permit (principal in Team::"support", action == Action::"call", resource in Server::"tickets");
-forbid (principal in Team::"guests", action == Action::"call", resource);
-forbid (principal, action == Action::"call", resource == Tool::"echo/delete");
-"""
+AT_ONCE = 16
+MEGABYTE = 1_000_000
+FASTMCP = ("FastMCP, default", "FastMCP, connected")
 
 
-def write_config(folder, policy=None):
-    """Nothing is switched off: limits are raised but still counted, and the rest is the default."""
-    folder.mkdir()
-    lines = ['state = "state"', LIMITS, "[servers.echo]", f"command = {json.dumps(ECHO)}"]
-    if policy:
-        (folder / "policy.cedar").write_text(policy)
-        lines.insert(0, 'policy = "policy.cedar"')
-    config = folder / "mantlet.toml"
-    config.write_text("\n".join(lines))
-    return config
+def fastmcp(set_up, revision, port="0"):
+    return [peer("fastmcp"), SERVERS / "fastmcp_proxy.py", set_up, revision, port, *ECHO]
 
 
-def echoing(client):
-    def echo(number):
-        text = f"Message {number}: {'the quick brown fox ' * (1 + number % 5)}"
-        if (answer := client.call("echo", text=text)) != text:
-            raise WrongAnswer(f"sent {text!r}, got {answer!r}")
-
-    return echo
-
-
-def check_one_server_took_all(name, client, calls):
-    """No cache answered for the server, and it was not started again on the way."""
-    counts = json.loads(client.call("counts"))
-    if counts["tools/call"] != calls + 1:
-        raise WrongAnswer(f"{name} sent {calls} calls, but its server counted {counts}")
-
-
-def check_audited(config, calls):
-    def audit(command):
-        return subprocess.check_output([*MANTLET, "audit", command, "-c", config])
-
-    audit("verify")
-    if (records := len(audit("export").splitlines())) < calls:
-        raise WrongAnswer(f"{calls} calls left only {records} audit records")
-
-
-def measure(revision, rounds, calls, folder):
+def stdio_paths(folder, revision):
+    """Each path's command, and Mantlet's configs."""
     configs = {
         "Mantlet": write_config(folder / "plain"),
         "Mantlet, 5 Cedar rules": write_config(folder / "policy", POLICY),
     }
-    proxy = [peer("fastmcp"), SERVERS / "fastmcp_proxy.py"]
-    peers = {f"FastMCP, {how}": [*proxy, how, revision, *ECHO] for how in ("default", "connected")}
-    ours = {name: [*MANTLET, "run", "-c", config] for name, config in configs.items()}
-    total = WARM_UP + rounds * calls
+    paths = {"Direct": ECHO, "Bare relay": [sys.executable, SERVERS / "bare_relay.py", *ECHO]}
+    paths |= {name: gateways.running(config) for name, config in configs.items()}
+    return paths | {name: fastmcp(name.split()[-1], revision) for name in FASTMCP}, configs
 
+
+@contextlib.contextmanager
+def over_stdio(folder, revision, calls):
+    """A client on each path. Afterwards, each must have made `calls` real and audited calls."""
+    paths, configs = stdio_paths(folder, revision)
     with contextlib.ExitStack() as stack:
         clients = {
-            name: stack.enter_context(StdioClient(argv, revision))
-            for name, argv in {"Direct": ECHO, **ours, **peers}.items()
+            name: stack.enter_context(StdioClient(it, revision)) for name, it in paths.items()
         }
-        contenders = {name: echoing(client) for name, client in clients.items()}
-        samples = interleave(contenders, rounds=rounds, calls=calls, warm_up=WARM_UP)
+        yield clients
         for name, client in clients.items():
-            check_one_server_took_all(name, client, total)
+            gateways.check_one_server_took_all(name, client, calls)
     for config in configs.values():
-        check_audited(config, total)
+        gateways.check_audited(config, calls)
 
-    fastest_peer = min(peers, key=lambda name: percentile(samples[name], 50))
-    return latency_table(samples, baseline=fastest_peer)
+
+def faster_fastmcp(samples):
+    return min(FASTMCP, key=lambda name: percentile(samples[name], 50))
+
+
+def stdio(folder, revision, rounds):
+    """One call at a time, over stdio"""
+    with over_stdio(folder, revision, WARM_UP + rounds * 100) as clients:
+        contenders = {name: echoing(client) for name, client in clients.items()}
+        samples = interleave(contenders, rounds=rounds, calls=100, warm_up=WARM_UP)
+    return latency_table(samples, baseline=faster_fastmcp(samples))
+
+
+def http(folder, revision, rounds):
+    """One call at a time, over HTTP"""
+    plain, bearer = write_config(folder / "plain", POLICY), write_config(folder / "auth", POLICY)
+    headers = {"Mantlet, JWT": gateways.add_auth(bearer)("sales-user")}
+    proxy = [peer("mcp-proxy", "mcp-proxy"), "--log-level", "ERROR", "--port", "{port}", *ECHO]
+    paths = {
+        "Mantlet, no [auth]": (gateways.serving(plain), revision),
+        "Mantlet, JWT": (gateways.serving(bearer), revision),
+        "FastMCP, connected": (fastmcp("connected", revision, "{port}"), revision),
+        "mcp-proxy": (proxy, HANDSHAKE),  # it has no later revision
+    }
+    calls, clients = WARM_UP + rounds * 100, {}
+    with contextlib.ExitStack() as stack:
+        for name, (argv, spoken) in paths.items():
+            _, url = stack.enter_context(listening(argv))
+            if name in headers:
+                check_token_needed(url, spoken)
+            clients[name] = stack.enter_context(HttpClient(url, spoken, headers.get(name)))
+        contenders = {name: echoing(client) for name, client in clients.items()}
+        samples = interleave(contenders, rounds=rounds, calls=100, warm_up=WARM_UP)
+        for name, client in clients.items():
+            gateways.check_one_server_took_all(name, client, calls)
+    for config in (plain, bearer):
+        gateways.check_audited(config, calls)
+    return latency_table(samples, baseline="mcp-proxy")
+
+
+def check_token_needed(url, revision):
+    try:
+        with HttpClient(url, revision):
+            pass
+    except WrongAnswer as refusal:
+        if "'auth." in str(refusal):
+            return
+    raise WrongAnswer("the gateway with [auth] did not ask for a token")
+
+
+def rate(folder, revision, rounds):
+    """16 calls at once, over stdio"""
+    calls = 400
+
+    def burst(client, turn):
+        sent = {}
+        for number in range(turn * calls, (turn + 1) * calls + AT_ONCE):
+            if number >= turn * calls + AT_ONCE:
+                request, result = client.next_answer()
+                if result["content"][0]["text"] != sent.pop(request):
+                    raise WrongAnswer(f"request {request} got {result}")
+            if number < (turn + 1) * calls:
+                text = message(number)
+                sent[client.start("tools/call", name="echo", arguments={"text": text})] = text
+
+    with over_stdio(folder, revision, (1 + rounds) * calls) as clients:
+        contenders = {name: partial(burst, client) for name, client in clients.items()}
+        samples = interleave(contenders, rounds=rounds, calls=1, warm_up=1)
+    rates = {name: rounds * calls / sum(seconds) for name, seconds in samples.items()}
+    base = max(rates[name] for name in FASTMCP)
+    rows = [(name, f"{it:,.0f}", f"{it / base:.1f}") for name, it in rates.items()]
+    return table([("Path", "Calls a second", "Ratio"), *rows])
+
+
+def start(folder, revision, rounds):
+    """From starting the process to the first result, and its memory after 1,000 calls"""
+    paths, _ = stdio_paths(folder, revision)
+    memory = {}
+    with contextlib.ExitStack() as stack:  # stopping them is not timed
+
+        def first_result(argv, number):
+            echoing(stack.enter_context(StdioClient(argv, revision)))(number)
+
+        contenders = {name: partial(first_result, argv) for name, argv in paths.items()}
+        samples = interleave(contenders, rounds=max(1, rounds // 2), calls=1, warm_up=1)
+    for name, argv in paths.items():
+        with StdioClient(argv, revision) as client:
+            for number in range(1000):
+                echoing(client)(number)
+            memory[name] = memory_mib(client.pid)
+    seconds = {name: percentile(it, 50) for name, it in samples.items()}
+    quickest, least = (min(it[name] for name in FASTMCP) for it in (seconds, memory))
+    rows = [
+        (name, f"{it:.3f}", f"{it / quickest:.2f}", f"{mib:.0f}", f"{mib / least:.2f}")
+        for (name, it), mib in zip(seconds.items(), memory.values(), strict=True)
+    ]
+    return table([("Path", "Seconds", "Ratio", "MiB", "Ratio"), *rows])
+
+
+def large(folder, revision, rounds):
+    """A result of 1 MB, p50 in ms and as a ratio"""
+
+    columns = {}
+    with over_stdio(folder, revision, len(KINDS) * (3 + 3 * rounds)) as clients:
+        for kind in KINDS:
+            contenders = {
+                name: reading(client, kind, MEGABYTE, is_scanned=name.startswith("Mantlet"))
+                for name, client in clients.items()
+            }
+            samples = interleave(contenders, rounds=rounds, calls=3, warm_up=3)
+            base = percentile(samples[faster_fastmcp(samples)], 50)
+            medians = (percentile(it, 50) for it in samples.values())
+            columns[kind] = [f"{it * 1000:.1f} ({it / base:.2f})" for it in medians]
+    return table([("Path", *columns), *zip(clients, *columns.values(), strict=True)])
+
+
+MEASURES = {it.__name__: it for it in (stdio, http, rate, start, large)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=MEASURES, action="append", help="may be repeated")
     parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--calls", type=int, default=100, help="for each path in each round")
     parser.add_argument("--revision", choices=[HANDSHAKE, STATELESS], help="default: both")
     options = parser.parse_args()
-    if min(options.rounds, options.calls) < 1:
-        parser.error("--rounds and --calls must be at least 1")
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
 
-    print(f"{machine()}; FastMCP {version('fastmcp')}")
-    for revision in [options.revision] if options.revision else [HANDSHAKE, STATELESS]:
-        with tempfile.TemporaryDirectory() as folder:
-            result = measure(revision, options.rounds, options.calls, Path(folder))
-        print(
-            f"\nRevision {revision}, {options.rounds} rounds of {options.calls} calls\n\n{result}"
-        )
+    print(f"{machine()}; FastMCP {version('fastmcp')}, mcp-proxy {version('mcp-proxy')}")
+    for measure in map(MEASURES.get, options.only or MEASURES):
+        for revision in [options.revision] if options.revision else [HANDSHAKE, STATELESS]:
+            with tempfile.TemporaryDirectory() as folder:
+                result = measure(Path(folder), revision, options.rounds)
+            print(f"\n{measure.__doc__}; revision {revision}\n\n{result}", flush=True)
 
 
 if __name__ == "__main__":

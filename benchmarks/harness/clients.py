@@ -28,10 +28,17 @@ class Client:
 
     def call(self, tool, **arguments):
         """The text of a tool's result."""
-        result = self.request("tools/call", name=tool, arguments=arguments)
-        if result.get("isError"):
-            raise WrongAnswer(f"{self._name} failed {tool}: {result}")
-        return result["content"][0]["text"]
+        return self.request("tools/call", name=tool, arguments=arguments)["content"][0]["text"]
+
+    def _request(self, method, params):
+        if self._stateless:
+            params["_meta"] = STATELESS_META
+        return {"id": next(self._ids), "method": method, "params": params}
+
+    def _result(self, reply):
+        if "result" not in reply or reply["result"].get("isError"):
+            raise WrongAnswer(f"{self._name} answered with {str(reply)[:1000]}")
+        return reply["result"]
 
     def _greet(self):
         if self._stateless:
@@ -69,18 +76,27 @@ class StdioClient(Client):
             self._process.wait()
         self._stderr.close()
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def request(self, method, **params):
-        id = next(self._ids)
-        if self._stateless:
-            params["_meta"] = STATELESS_META
-        self._send({"id": id, "method": method, "params": params})
+        id = self.start(method, **params)
+        answered, result = self.next_answer()
+        if answered != id:
+            raise WrongAnswer(f"{self._name} answered request {answered} in place of {id}")
+        return result
+
+    def start(self, method, **params):
+        """Send a request without waiting, and return its id."""
+        request = self._request(method, params)
+        self._send(request)
+        return request["id"]
+
+    def next_answer(self):
         for line in self._process.stdout:
-            reply = json.loads(line)
-            if "method" in reply:
-                continue
-            if reply["id"] != id or "result" not in reply:
-                raise WrongAnswer(f"{self._argv} answered {method} with {reply}")
-            return reply["result"]
+            if "method" not in (reply := json.loads(line)):
+                return reply["id"], self._result(reply)
         self._stderr.seek(0)
         raise WrongAnswer(f"{self._argv} exited:\n{self._stderr.read().decode(errors='replace')}")
 
@@ -119,13 +135,7 @@ class HttpClient(Client):
         self._socket.close()
 
     def request(self, method, **params):
-        id = next(self._ids)
-        if self._stateless:
-            params["_meta"] = STATELESS_META
-        reply = json.loads(self._send({"id": id, "method": method, "params": params}))
-        if reply.get("id") != id or "result" not in reply:
-            raise WrongAnswer(f"{self._name} answered {method} with {reply}")
-        return reply["result"]
+        return self._result(json.loads(self._send(self._request(method, params))))
 
     def _send(self, message):
         body = json.dumps({"jsonrpc": "2.0", **message}).encode()

@@ -2,8 +2,10 @@
 
 import contextlib
 import re
+import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -28,17 +30,31 @@ def version(package):
 
 
 @contextlib.contextmanager
-def serving(config):
-    """Yield the URL of `mantlet serve` on this config."""
-    log = config.with_name("stderr")
-    with log.open("w") as stderr:
-        process = subprocess.Popen([*MANTLET, "serve", "-c", config, "--port", "0"], stderr=stderr)
-    try:
-        while not (found := re.search(r"serving (http://\S+)\n", log.read_text())):
-            if process.poll() is not None:
-                sys.exit(log.read_text())
-            time.sleep(0.02)
-        yield found[1]
-    finally:
-        process.terminate()
-        process.wait()
+def listening(argv):
+    """Start an HTTP server with `{port}` filled in, and yield its process and its endpoint."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryFile("w+") as log:
+        words = [str(word).replace("{port}", str(port)) for word in argv]
+        process = subprocess.Popen(words, stdout=log, stderr=log)
+        try:
+            while not _accepts(port):
+                if process.poll() is not None:
+                    log.seek(0)
+                    sys.exit(log.read())
+                time.sleep(0.02)
+            yield process, f"http://127.0.0.1:{port}/mcp"
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def _accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def memory_mib(pid, *, peak=False):
+    """The resident memory of one process, without its children. Linux only."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.search(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+)", status)[1]) / 1024

@@ -33,12 +33,13 @@ def percentile(values, percent):
 
 
 def latency_table(samples, baseline):
-    """Markdown, with each p50 also as a ratio to that of the contender `baseline`."""
-    base = percentile(samples[baseline], 50)
-    rows = [("Path", "p50 ms", "p99 ms", "p50 ratio")]
+    """Markdown, with each time also as a ratio to that of the contender `baseline`."""
+    base50, base99 = percentile(samples[baseline], 50), percentile(samples[baseline], 99)
+    rows = [("Path", "p50 ms", "p99 ms", "p50 ratio", "p99 ratio")]
     for name, seconds in samples.items():
         p50, p99 = percentile(seconds, 50), percentile(seconds, 99)
-        rows.append((name, f"{p50 * 1000:.3f}", f"{p99 * 1000:.3f}", f"{p50 / base:.2f}"))
+        times = f"{p50 * 1000:.3f}", f"{p99 * 1000:.3f}"
+        rows.append((name, *times, f"{p50 / base50:.2f}", f"{p99 / base99:.2f}"))
     return table(rows)
 
 

@@ -1,11 +1,14 @@
 """A stdio MCP server that does as little as it can, so that what stands before it shows.
 
-`echo` returns its text. `counts` returns how many requests of each method this process has had.
+`echo` returns its text, and `document` a large one. `counts` returns how many requests of each
+method this process has had. `echo.py N` lists N more tools, each of which echoes too.
 """
 
 import json
 import sys
 from collections import Counter
+
+from documents import STRUCTURED, document, rows
 
 STATELESS = "2026-07-28"
 INFO = {"name": "echo", "version": "1"}
@@ -23,14 +26,28 @@ TOOLS = [
         },
     },
     {"name": "counts", "description": "Counts requests.", "inputSchema": {"type": "object"}},
+    {"name": "document", "description": "Returns a long text.", "inputSchema": {"type": "object"}},
 ]
+TOOLS += [
+    {**TOOLS[0], "name": f"echo_{number}", "description": f"Returns the text, as tool {number}."}
+    for number in range(int(sys.argv[1]) if sys.argv[1:] else 0)
+]
+
+
+def call(name, arguments, counts):
+    if name != "document":
+        text = json.dumps(counts) if name == "counts" else arguments["text"]
+        return {"content": [{"type": "text", "text": text}]}
+    kind, size, turn = arguments["kind"], arguments["size"], arguments["turn"]
+    if kind == STRUCTURED:
+        return {"content": [{"type": "text", "text": str(turn)}], "structuredContent": rows(size)}
+    return {"content": [{"type": "text", "text": document(kind, size) + " " * (turn % 64)}]}
 
 
 def answer(method, params, counts):
     stateless = "io.modelcontextprotocol/protocolVersion" in params.get("_meta", {})
     if method == "tools/call":
-        text = params["arguments"]["text"] if params["name"] == "echo" else json.dumps(counts)
-        result = {"content": [{"type": "text", "text": text}]}
+        result = call(params["name"], params.get("arguments"), counts)
     elif method == "tools/list":
         result = {"tools": TOOLS, **(CACHEABLE if stateless else {})}
     elif method == "initialize":

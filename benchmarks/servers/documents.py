@@ -1,0 +1,46 @@
+"""Large texts of the kinds that tools return. The same arguments give the same text."""
+
+import functools
+import json
+import random
+
+SENTENCE = (
+    "order invoice shipment account the a of to and was is for with from request handler cache "
+    "retry queue finished started failed user value table index report summary total open closed"
+)
+WORDS = SENTENCE.split()
+STRUCTURED = "Objects with e-mail"
+KINDS = ("Log", "JSON text", "JSON text with e-mail", STRUCTURED)
+EVERY = 50
+"""One row in this many holds an address."""
+
+
+@functools.cache
+def document(kind, size):
+    chance = random.Random(0)
+    lines, length = [], 0
+    while length < size:
+        words = " ".join(chance.choices(WORDS, k=chance.randint(4, 12)))
+        lines.append(
+            _log(chance, words) if kind == "Log" else _row(chance, words, kind, len(lines))
+        )
+        length += len(lines[-1]) + 1
+    return "\n".join(lines) if kind == "Log" else f"[{','.join(lines)}]"
+
+
+@functools.cache
+def rows(size):
+    return {"rows": json.loads(document(STRUCTURED, size))}
+
+
+def _log(chance, words):
+    time = f"2026-03-{chance.randint(10, 28)}T{chance.randint(10, 23)}:{chance.randint(10, 59)}:07Z"
+    request = f'"GET /api/{chance.choice(WORDS)}/{chance.randrange(10**5)}"'
+    return f"{time} INFO [{chance.getrandbits(32):08x}] {request} {words} ({chance.random():.3f} s)"
+
+
+def _row(chance, words, kind, number):
+    row = {"id": number, "status": chance.choice(WORDS), "total": chance.randrange(10**5) / 100}
+    if "e-mail" in kind and number % EVERY == 0:
+        row["contact"] = f"customer{number}@example.com"
+    return json.dumps({**row, "created": f"2026-03-{chance.randint(10, 28)}", "note": words})
