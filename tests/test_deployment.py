@@ -52,7 +52,7 @@ def test_the_images_command_would_listen_on_the_pods_port(mounted, monkeypatch, 
     def listen(host, port):
         raise SetupError(f"would listen on {host}:{port}")
 
-    monkeypatch.setattr(serve, "_listen", listen)
+    monkeypatch.setattr(serve, "listen", listen)
     mount = next(it["mountPath"] for it in CONTAINER["volumeMounts"] if it["name"] == "config")
     assert main([word.replace(mount, str(mounted)) for word in json.loads(instruction("CMD"))]) == 2
     assert f"listen on 0.0.0.0:{CONTAINER['ports'][0]['containerPort']}" in capsys.readouterr().err

@@ -89,6 +89,8 @@ class Call(Struct):
     """`params` as the client sent them."""
     supplied: set[str] = set()
     """Fingerprints of the private values that the caller itself has sent with it."""
+    free_of: frozenset[str] = frozenset()
+    """The kinds of private value that `sent` is known not to hold."""
     restored: dict[str, tuple[str, str]] = {}
     """The real values that have taken the place of its tokens, each with its kind and token."""
     carries: frozenset[str] = frozenset()

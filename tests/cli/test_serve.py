@@ -29,7 +29,7 @@ def test_without_a_config_the_current_folder_is_served_and_guarded(tmp_path, rev
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "mcp.example.com"])
 def test_it_refuses_to_listen_beyond_loopback(host, tmp_path, monkeypatch, capsys):
     # Should the refusal break, this test must still open nothing.
-    monkeypatch.setattr(serve, "_listen", lambda *_: pytest.fail("it tried to listen"))
+    monkeypatch.setattr(serve, "listen", lambda *_: pytest.fail("it tried to listen"))
     assert main(["serve", "--root", str(tmp_path), "--host", host]) == 2
     assert "without [auth]" in capsys.readouterr().err
 
@@ -38,7 +38,7 @@ def test_with_auth_it_may_listen_beyond_loopback(tmp_path, monkeypatch, capsys):
     def listen(host, port):
         raise SetupError(f"would listen on {host}")
 
-    monkeypatch.setattr(serve, "_listen", listen)
+    monkeypatch.setattr(serve, "listen", listen)
     servers, auth = {"one": scripted("handshake")}, Issuer(tmp_path).settings
     config = write_config(
         tmp_path, servers, auth=auth, policy="permit (principal, action, resource);"

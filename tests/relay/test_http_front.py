@@ -333,3 +333,16 @@ def test_a_gateway_that_cannot_write_its_state_is_alive_but_not_ready(tmp_path, 
         assert (get(url, "/readyz"), get(url, "/healthz")) == (503, 200)
         holder.close()
         assert get(url, "/readyz") == 200
+
+
+def test_a_request_that_is_sent_ahead_of_its_turn_is_never_served(session):
+    probe = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    with socket.create_connection((session.url.hostname, session.url.port), 10) as connection:
+        connection.sendall(probe * 2)
+        answers = connection.makefile("rb").read()
+    assert (answers.count(b"200 OK"), b"connection: close" in answers) == (1, True)
+
+
+def test_head_and_http_1_0_get_what_they_can_read(session):
+    assert send_raw(session, b"HEAD /healthz HTTP/1.1\r\nHost: a\r\n\r\n").endswith(b"3\r\n\r\n")
+    assert send_raw(session, b"GET /healthz HTTP/1.0\r\n\r\n").endswith(b"close\r\n\r\nok\n")

@@ -11,8 +11,8 @@ import pytest
 from mantlet import app, config
 from mantlet.identity.bearer import Authenticator
 from mantlet.relay.fronts import http, http_connections
+from mantlet.relay.fronts.http_errors import HttpError
 from mantlet.relay.fronts.http_log import LINES_A_MINUTE, Throttle
-from mantlet.relay.fronts.http_reply import HttpError
 from mantlet.relay.fronts.http_room import Quota
 from tests.support.clients import HANDSHAKE, PREFIX, STATELESS, rule_of
 from tests.support.configs import scripted, write_config

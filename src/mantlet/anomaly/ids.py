@@ -55,7 +55,7 @@ def mark_of(call: Call, *, any_name: bool) -> int | None:
             ids.append(_counted(text))
         elif any_name and role != "position":
             others.append(checksum(text))
-    if not ids:
+    if not ids and call.resources:
         ids = [_counted(it.name[:_LONGEST]) for it in call.resources if it.kind == "record"]
     return sum(ids or others) % MARKS if ids or others else None
 

@@ -29,11 +29,11 @@ def refusals(baseline: Baseline, *, refused: bool) -> str | None:
 
 
 def enumeration(baseline: Baseline, call: Call, *, failed: bool) -> str | None:
-    key = tool_key(call)
-    walk = baseline.walks.get(key)
+    walk = baseline.walks.get(tool_key(call)) if baseline.walks else None
     mark = mark_of(call, any_name=failed or walk is not None)
     if mark is None:
         return None
+    key = tool_key(call)
     if walk is None:
         walk = Walk(mark)
     elif mark == walk.mark or mark in walk.failed:
@@ -95,7 +95,7 @@ def volume(baseline: Baseline, size: int, *, learning: bool) -> str | None:
 
 def new_tool(baseline: Baseline, call: Call) -> str | None:
     """Takes no note, because the use may yet be stopped: see `remember`."""
-    if call.method != "tools/call":
+    if call.method != "tools/call" or not (call.carries or call.resources):
         return None
     if "outward" in call.carries:
         risk = "sends data out"

@@ -44,6 +44,9 @@ class Anomalies:
 
     def check(self, baseline: Baseline, call: Call, now: float) -> None:
         """Tell the call of its caller's signals, and hold or refuse it as they demand."""
+        if not (baseline.signals or baseline.suspended):
+            call.signals = frozenset()
+            return
         active = {
             name: signal
             for name, signal in baseline.signals.items()

@@ -13,6 +13,7 @@ from mantlet.config import Config
 from mantlet.config.settings import Settings
 from mantlet.model import Json, Refused
 from mantlet.pipeline import opened
+from mantlet.relay import catalog
 from mantlet.relay.greeting import server_info
 from mantlet.relay.links import ServerFailure
 from mantlet.relay.slot import Live, Server, Slot
@@ -20,8 +21,6 @@ from mantlet.wire import jsonrpc, revisions
 from mantlet.wire.jsonrpc import Notification, Request, Response, RpcError, objects_at
 
 _LISTS = {"tool": "tools/list", "prompt": "prompts/list"}
-_MAX_PAGES = 1000
-_MAX_ITEMS = 100_000
 
 
 class Offer(Struct, frozen=True):
@@ -79,30 +78,19 @@ async def _offers(slot: Slot) -> list[Offer] | ServerFailure:
 async def _every_page(live: Live, method: str) -> list[Json]:
     """Unlike the gateway's catalog, this keeps a second item of one name, and one with none."""
     capability, member, _ = revisions.LISTS[method]
-    items: list[Json] = []
-    params: Json = {}
-    for _page in range(_MAX_PAGES):
-        try:
-            page = await live.connection.request(method, params, live.server.timeout)
-        except (RpcError, ServerFailure) as error:
-            # A list that the server never declared is still asked for, but need not work.
-            absent = isinstance(error, RpcError) and error.code == jsonrpc.METHOD_NOT_FOUND
-            if not params and (absent or capability not in live.connection.capabilities):
-                return items
-            if isinstance(error, ServerFailure):
-                raise
-            cause = f"answered {method} with error {error.code}"
-            raise ServerFailure(live.server.name, cause) from None
-        items += objects_at(page, member)
-        if page.get("nextCursor") in (None, params.get("cursor")):
-            return items
-        if len(items) > _MAX_ITEMS:
-            break
-        params = {"cursor": page["nextCursor"]}
-    raise ServerFailure(
-        live.server.name,
-        f"answered {method} with more than {_MAX_PAGES} pages or {_MAX_ITEMS} items",
-    )
+    connection, read = live.connection, []
+    try:
+        async for page in catalog.pages(connection, method, live.server.timeout):
+            read.append(objects_at(page, member))
+    except (RpcError, ServerFailure) as error:
+        # A list that the server never declared is still asked for, but need not work.
+        absent = isinstance(error, RpcError) and error.code == jsonrpc.METHOD_NOT_FOUND
+        if not read and (absent or capability not in connection.capabilities):
+            return []
+        if isinstance(error, ServerFailure):
+            raise
+        raise catalog.unlisted(connection, method, error) from None
+    return [item for items in read for item in items]
 
 
 class _NoClient:

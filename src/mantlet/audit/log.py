@@ -36,11 +36,20 @@ class AuditLog:
     async def append(self, event: str, fields: Json) -> None:
         """Commit one record, or raise `StoreError`."""
         fields = _fields(fields)  # before the lock is taken
-        await self._store.write(lambda tx: self._append(tx, event, fields))
+        await self._store.write(lambda tx: self.append_portable(tx, event, fields))
 
     def append_in(self, tx: Transaction, event: str, fields: Json) -> None:
         """Add one record to a write transaction, to stand or fall with the rest of it."""
-        self._append(tx, event, _fields(fields))
+        self.append_portable(tx, event, _fields(fields))
+
+    def append_portable(self, tx: Transaction, event: str, fields: Json) -> None:
+        """`append_in`, for fields whose numbers and nesting `portable` would leave as they are."""
+        try:
+            record, _ = append_record(tx, self._store.replica, event, fields)
+        except UnicodeEncodeError:
+            record, _ = append_record(tx, self._store.replica, event, _fields(fields))
+        if notice := self.on_append:
+            notice(record["seq"])
 
     def digest(self, value: Any) -> str:
         """Equal for equal JSON values. It is keyed, so an export does not let one test guesses."""
@@ -55,14 +64,8 @@ class AuditLog:
         keyed.update(data)
         return keyed.hexdigest()
 
-    def _append(self, tx: Transaction, event: str, fields: Json) -> None:
-        record, _ = append_record(tx, self._store.replica, event, fields)
-        if notice := self.on_append:
-            notice(record["seq"])
-
 
 def head_of(tx: Transaction, chain: str) -> Head:
-    # The head is never remembered: other processes append to this chain too.
     rows = tx.execute(_HEAD, (chain,))
     seq, digest = rows[0] if rows else (0, START)
     if type(seq) is not int or type(digest) is not str:
@@ -78,7 +81,7 @@ def append_record(
     sign: Callable[[Json], Json] | None = None,
 ) -> tuple[Json, bytes]:
     """Store the next record of `chain`. Returns it without its hash, and its line."""
-    last, prev = head_of(tx, chain)
+    last, prev = tx.memory.get(("audit", chain)) or head_of(tx, chain)
     record = {
         **fields,
         "v": VERSION,
@@ -92,6 +95,7 @@ def append_record(
         record = sign(record)
     digest, line = seal(record)
     tx.execute(_APPEND, (chain, last + 1, digest, line.decode()))
+    tx.memory["audit", chain] = last + 1, digest
     return record, line
 
 
@@ -108,16 +112,11 @@ def _second(seconds: int) -> str:
 def _fields(fields: Json) -> Json:
     if not ENVELOPE.isdisjoint(fields):
         raise ValueError(f"the log sets {sorted(ENVELOPE.intersection(fields))} itself")
-    # Most values are plain already, and this runs twice for every call.
-    return {
-        key if key.isascii() else _portable(key, 0): value
-        if type(value) is str and value.isascii()
-        else _portable(value, _DEPTH - 1)
-        for key, value in fields.items()
-    }
+    converted: Json = portable(fields, _DEPTH)
+    return converted
 
 
-def _portable(value: Any, room: int) -> Any:
+def portable(value: Any, room: int = _DEPTH - 1) -> Any:
     """Turn into text whatever a JSON library might refuse, or write back differently."""
     kind = type(value)
     if kind is str:
@@ -126,10 +125,10 @@ def _portable(value: Any, room: int) -> Any:
         if not room:
             return json.dumps(value, default=str)
         if kind is not dict:
-            return [_portable(item, room - 1) for item in value]
-        return {_portable(str(key), 0): _portable(item, room - 1) for key, item in value.items()}
+            return [portable(item, room - 1) for item in value]
+        return {portable(str(key), 0): portable(item, room - 1) for key, item in value.items()}
     if value is None or kind is bool or (kind is int and -_EXACT < value < _EXACT):
         return value
     if isinstance(value, int | float | Decimal):
         return str(value)
-    return _portable(msgspec.to_builtins(value), room)
+    return portable(msgspec.to_builtins(value), room)

@@ -12,6 +12,7 @@ from typing import Any
 
 from mantlet.model import SetupError
 from mantlet.system.pipes import write_fully
+from mantlet.system.tuning import tune
 from mantlet.telemetry import logs
 
 _QUEUED_LINES = 10_000
@@ -24,6 +25,7 @@ def run_until_stopped(main: Coroutine[Any, Any, None]) -> int:
     except SetupError:
         main.close()
         raise
+    tune()
     handler = _StderrLog()
     logging.getLogger().addHandler(handler)
     logging.getLogger("mantlet").setLevel(logging.INFO)

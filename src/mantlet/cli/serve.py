@@ -15,7 +15,7 @@ import socket
 
 from mantlet import app, config
 from mantlet.cli.lifecycle import announce, run_until_stopped
-from mantlet.cli.listening import listen as _listen
+from mantlet.cli.listening import listen
 from mantlet.identity.bearer import Authenticator
 from mantlet.model import SetupError
 from mantlet.relay.fronts.http import HttpFront
@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
             "because anyone who can reach it could use every server. Listen on a loopback "
             "address, such as 127.0.0.1, or add [auth] to the config."
         )
-    with _listen(args.host, args.port) as listener:
+    with listen(args.host, args.port) as listener:
         return run_until_stopped(_serve(loaded, listener))
 
 

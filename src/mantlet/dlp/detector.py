@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache, partial
 from itertools import islice
 
 from mantlet.config.dlp import DlpSettings
-from mantlet.dlp import context, fields, rules, secret_rules
+from mantlet.dlp import context, fields, rules, secret_rules, tokens
 from mantlet.dlp.plain import Plain, unmasked
 from mantlet.dlp.rules import Ranges, Rule
 from mantlet.dlp.scanner import PatternSet, ranges, unanchored
@@ -23,6 +23,9 @@ _SHORTEST_LITERAL = 6
 _MOST_LEARNED = 256
 _LONGEST_FIELD = 256
 _SEVEN_DIGITS = r"\d(?:[ ./()-]{0,2}\d){6}"
+_HINTS = 3
+_MARKS = f'{tokens.MARK}|"blob"'
+"""A token, or text that cannot be judged until it is decoded."""
 _JSON_OPENS = re.compile(rb'\s*(?:\{\s*"|\[\s*["{\[]|")')
 _STRING = re.compile(rb'(?s)"(?:[^"\\]|\\.?)*+"?')
 _VERSION_RANGE = re.compile(rb"(?:[~^]|[<>]=?)?\d{1,3}\.\d{1,3}\.\d{1,3}")
@@ -55,7 +58,7 @@ class _Plan:
 
     @cached_property
     def in_message(self) -> PatternSet:
-        return PatternSet([*(unanchored(rule.pattern) for rule in self.rules), *self._hints])
+        return PatternSet([*(unanchored(it.pattern) for it in self.rules), *self._hints, _MARKS])
 
     def has_fields(self, matching: list[int]) -> bool:
         first = len(self.rules)
@@ -102,15 +105,21 @@ class Detector:
         return self._kind_of(name) if 0 < len(name) <= _LONGEST_FIELD else None
 
     def may_hold(self, data: bytes, kinds: frozenset[str]) -> bool:
-        """False only if `find` would report nothing anywhere in this serialized JSON."""
-        # Where a string itself holds a backslash, its escapes and the message's run together.
-        if b"\\\\" in data or self.is_slow(kinds):
+        """False only if this serialized JSON holds no token, and nothing that `find` reports."""
+        if not _BY_MODEL.isdisjoint(kinds):
             return True
-        plan, data = self._plan(kinds), unmasked(data)
-        if "secret" in kinds and any(map(data.__contains__, self._literals)):
+        if b"\\" in data or not data.isascii():
+            # Where a string itself holds a backslash, its escapes and the message's run together.
+            if b"\\\\" in data:
+                return True
+            data = unmasked(data)
+        if self._literals and "secret" in kinds and any(map(data.__contains__, self._literals)):
             return True
-        matching = plan.in_message.matching(data)
-        return bool(matching) and (min(matching) < len(plan.rules) or plan.has_fields(matching))
+        plan = self._plan(kinds)
+        if not (matching := plan.in_message.matching(data)):
+            return False
+        hints = range(len(plan.rules), len(plan.rules) + _HINTS)
+        return any(index not in hints for index in matching) or plan.has_fields(matching)
 
     def find(self, text: str, kinds: frozenset[str], field: str = "") -> list[Span]:
         """`field` is the JSON key or the column that `text` stands in."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property, lru_cache
 
 _ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"f": b"\f", b'"': b'"', b"/": b"/"}
+_SHORT = 256
 _DASHES = "\u2010\u2011\u2012\u2013\u2212"
 _FILLERS = "\u034f\u3164\uffa0" + "".join(map(chr, range(0xFE00, 0xFE10)))
 
@@ -20,9 +21,15 @@ _DISGUISE = re.compile(
 
 def unmasked(raw: bytes) -> bytes:
     """Decodes JSON escapes, narrows full-width characters and drops invisible ones."""
-    if raw.isascii() and b"\\" not in raw:
-        return raw
-    return _DISGUISE.sub(_replacement, raw)
+    data = raw
+    if len(data) > _SHORT and b"\\" in data:
+        # The pattern calls back into Python for each escape, so the commonest go in bulk.
+        while len(shorter := data.replace(b"\\\\", b"\\")) < len(data):
+            data = shorter
+        data = data.replace(b'\\"', b'"').replace(b"\\n", b"\n")
+    if data.isascii() and b"\\" not in data:
+        return data
+    return _DISGUISE.sub(_replacement, data)
 
 
 def _replacement(found: re.Match[bytes]) -> bytes:

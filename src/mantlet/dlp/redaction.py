@@ -5,6 +5,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import msgspec
+
 from mantlet.dlp import tokens
 from mantlet.dlp.detector import Detector, Span
 from mantlet.dlp.tokens import Value
@@ -19,6 +21,8 @@ SHORTEST_NUMBER = 10**6
 """A smaller number is private only if its field's name says so."""
 _JSON_STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]+|\\.)*+"|(-?\d[\d.eE+-]*)')
 _JSON_ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.")
+_OPENS_JSON = re.compile(r"\s*[{\[]")
+_check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
 _QUOTED_OR_NOT = re.compile(rf'("?)({tokens.PLACEHOLDER.pattern})((?<=>)")?')
 
 
@@ -34,7 +38,8 @@ class Redaction:
         self._kinds = kinds
         self._known = known
         self._pieces: dict[tuple[str, str, bool], list[Piece] | None] = {}
-        walk(message, self._note)
+        self._dull: dict[int, bool] = {}
+        walk(message, self._note, self._is_dull)
         cut = filter(None, self._pieces.values())
         self.values = {piece for pieces in cut for piece in pieces if isinstance(piece, Value)}
 
@@ -54,7 +59,14 @@ class Redaction:
                 return 0
             return "".join(_written(piece, stand_ins, in_text) for piece in pieces)
 
-        return _with_equal_copy(self._message, walk(self._message, replace))
+        return _with_equal_copy(self._message, walk(self._message, replace, self._is_dull))
+
+    def _is_dull(self, row: Json) -> bool:
+        """One look at a whole row is quicker than one at each of its values."""
+        if (dull := self._dull.get(id(row))) is None:
+            dull = not (self._known or self._detector.may_hold(strict.dumps(row), self._kinds))
+            self._dull[id(row)] = dull
+        return dull
 
     def _note(self, original: Any, field: str) -> Any:
         is_number = type(original) is not str
@@ -79,7 +91,7 @@ class Redaction:
         if is_number:
             return [Value(spans[0].kind, text, bare=True)]
         numbers: set[int] = set()
-        if _parsed(text) is not None:
+        if _is_json(text):
             spans, numbers = _fitted_to_json(text, spans)
         pieces: list[Piece] = []
         position = 0
@@ -133,13 +145,15 @@ def _fitted_to_json(text: str, spans: list[Span]) -> tuple[list[Span], set[int]]
     Also where those numbers start, since a token there needs quotes.
     """
     starts, ends, numbers = [], [], set()
-    for found in _JSON_STRING_OR_NUMBER.finditer(text):
+    escapes: list[tuple[int, int]] = []
+    for found in _scalars_near(text, spans):
         quote = 0 if found[1] else 1
         starts.append(found.start() + quote)
         ends.append(found.end() - quote)
         if found[1]:
             numbers.add(found.start())
-    escapes = [found.span() for found in _JSON_ESCAPE.finditer(text)]
+        else:
+            escapes += (it.span() for it in _JSON_ESCAPE.finditer(text, *found.span()))
 
     def escape_around(position: int) -> tuple[int, int]:
         n = bisect_right(escapes, (position, 0)) - 1
@@ -154,6 +168,25 @@ def _fitted_to_json(text: str, spans: list[Span]) -> tuple[list[Span], set[int]]
     return _merged(fitted), numbers
 
 
+def _scalars_near(text: str, spans: list[Span]) -> Iterator[re.Match[str]]:
+    """The strings and numbers of a JSON text that `spans` reach into, and a few beside them."""
+    # Once the escaped ones are gone, an odd count of quotes means "inside a string".
+    flat = text.replace("\\\\", "__").replace('\\"', "__") if "\\" in text else text
+    outside = 0
+    for span in spans:
+        if span.start > outside:
+            quote = flat.rfind('"', outside, span.start)
+            if flat.count('"', outside, span.start) % 2:
+                outside = quote
+            else:
+                outside = max(outside, quote + 1, flat.rfind(",", outside, span.start))
+        while outside < span.end:
+            if (found := _JSON_STRING_OR_NUMBER.search(text, outside)) is None:
+                return
+            outside = found.end()
+            yield found
+
+
 def _clipped(spans: list[Span], starts: list[int], ends: list[int]) -> Iterator[tuple[Span, int]]:
     """The parts of `spans` that lie in the given stretches, each with its stretch's index."""
     for span in spans:
@@ -162,6 +195,13 @@ def _clipped(spans: list[Span], starts: list[int], ends: list[int]) -> Iterator[
             if starts[n] < ends[n]:
                 yield Span(span.kind, max(span.start, starts[n]), min(span.end, ends[n])), n
             n += 1
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return _OPENS_JSON.match(text) is not None and bool(_check_syntax(text))
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return False
 
 
 def _parsed(text: str) -> Any:

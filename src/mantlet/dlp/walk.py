@@ -10,6 +10,8 @@ from mantlet.model import Json
 
 Visit = Callable[[Any, str], Any]
 """Takes a string or a number and its field's name, and returns what is to stand there."""
+Skip = Callable[[Json], bool]
+"""Takes an object in a long list, and says whether `visit` would leave all of it as it is."""
 
 _OPAQUE = frozenset(
     {"requestState", "nextCursor", "cursor", "progressToken", "taskId", "elicitationId"}
@@ -26,65 +28,91 @@ _PROTOCOL_KEYS = frozenset(
 _SCALARS = frozenset({str, int, Decimal, float})
 _HEADINGS = ("columns", "headers", "header", "fields")
 _CONTROL = re.compile(r"[\x00-\x08]")
+_LONG_LIST = 16
 
 
-def walk(message: Json, visit: Visit) -> Json:
+def walk(message: Json, visit: Visit, skip: Skip | None = None) -> Json:
     """A copy of `message` with whatever `visit` replaces. Two walks visit in the same order."""
-    walked: Json = _protocol(message, visit)
+    walked: Json = _Walk(visit).protocol(message, skip)
     return walked
 
 
-def _protocol(value: Any, visit: Visit) -> Any:
-    if type(value) is list:
-        return [_protocol(item, visit) for item in value]
-    if type(value) is not dict:
-        return visit(value, "") if type(value) is str else value
-    walked = {}
-    for key, member in value.items():
-        if (key in _OPAQUE and type(member) in (str, int)) or (
-            key == "data" and value.get("type") in ("image", "audio")
-        ):
-            walked[key] = member
-        elif key == "blob" and type(member) is str:
-            walked[key] = _blob(member, visit)
-        elif key in ("inputRequests", "inputResponses") and type(member) is dict:
-            walked[key] = {name: _protocol(it, visit) for name, it in member.items()}
-        elif key not in _PROTOCOL_KEYS:
-            walked[_key(key, walked, visit)] = _data(member, key, visit)
-        else:
-            walked[key] = _protocol(member, visit)
-    return walked
+def has_few_values(message: Json, most: int) -> bool:
+    """It looks at no more than `most` of them."""
+    level: list[Any] = [message]
+    while level:
+        parents = [it for it in level if type(it) in (dict, list)]
+        most -= sum(map(len, parents))
+        if most < 0:
+            return False
+        level = [child for it in parents for child in (it.values() if type(it) is dict else it)]
+    return True
 
 
-def _data(value: Any, field: str, visit: Visit, heading: list[str] | None = None) -> Any:
-    kind = type(value)
-    if kind in _SCALARS:
-        return visit(value, field)
-    if kind is dict:
+class _Walk:
+    def __init__(self, visit: Visit) -> None:
+        self._visit = visit
+
+    def protocol(self, value: Any, skip: Skip | None) -> Any:
+        if type(value) is list:
+            return [self.protocol(item, skip) for item in value]
+        if type(value) is not dict:
+            return self._visit(value, "") if type(value) is str else value
+        walked: Json = {}
+        for key, member in value.items():
+            if (key in _OPAQUE and type(member) in (str, int)) or (
+                key == "data" and value.get("type") in ("image", "audio")
+            ):
+                walked[key] = member
+            elif key == "blob" and type(member) is str:
+                walked[key] = _blob(member, self._visit)
+            elif key in ("inputRequests", "inputResponses") and type(member) is dict:
+                walked[key] = {name: self.protocol(it, skip) for name, it in member.items()}
+            elif key not in _PROTOCOL_KEYS:
+                walked[self._key(key, walked)] = self._data(member, key, skip)
+            else:
+                walked[key] = self.protocol(member, skip)
+        return walked
+
+    def _data(
+        self, value: Any, field: str, skip: Skip | None, heading: list[str] | None = None
+    ) -> Any:
+        kind = type(value)
+        if kind in _SCALARS:
+            return self._visit(value, field)
+        if kind is list:
+            return self._rows(value, field, skip, heading)
+        if kind is not dict:
+            return value
         heading = next(filter(None, (_names(value.get(key)) for key in _HEADINGS)), None)
         walked: Json = {}
         for key, it in value.items():
             is_blob = key == "blob" and type(it) is str  # servers copy their content blocks here
-            member = _blob(it, visit) if is_blob else _data(it, key, visit, heading)
-            walked[_key(key, walked, visit)] = member
+            member = _blob(it, self._visit) if is_blob else self._data(it, key, skip, heading)
+            walked[self._key(key, walked)] = member
         return walked
-    if kind is not list:
-        return value
-    # Rows are lists too. Their columns are named beside them, or in the first row.
-    titles = None if heading or not value else _names(value[0])
-    heading = heading or titles
-    return [
-        [_data(cell, name, visit) for cell, name in zip(row, heading, strict=True)]
-        if heading and type(row) is list and len(row) == len(heading) and (n or not titles)
-        else _data(row, field, visit)
-        for n, row in enumerate(value)
-    ]
 
+    def _rows(
+        self, rows: list[Any], field: str, skip: Skip | None, heading: list[str] | None
+    ) -> list[Any]:
+        """Rows may be lists too. Their columns are named beside them, or in the first row."""
+        titles = None if heading or not rows else _names(rows[0])
+        heading = heading or titles
+        # What is within a row is not offered again, or nesting would multiply the work.
+        here, below = (skip, None) if len(rows) >= _LONG_LIST else (None, skip)
+        return [
+            [self._data(cell, name, below) for cell, name in zip(row, heading, strict=True)]
+            if heading and type(row) is list and len(row) == len(heading) and (n or not titles)
+            else row
+            if here and type(row) is dict and here(row)
+            else self._data(row, field, below)
+            for n, row in enumerate(rows)
+        ]
 
-def _key(key: str, taken: Json, visit: Visit) -> str:
-    """Masks make different keys alike, and no member may be lost to that."""
-    visited = str(visit(key, ""))
-    return f"{visited} ({len(taken) + 1})" if visited in taken else visited
+    def _key(self, key: str, taken: Json) -> str:
+        """Masks make different keys alike, and no member may be lost to that."""
+        visited = str(self._visit(key, ""))
+        return f"{visited} ({len(taken) + 1})" if visited in taken else visited
 
 
 def _names(row: Any) -> list[str] | None:

@@ -1,8 +1,6 @@
 """Holds a caller to its limits. It does no I/O: the pipeline loads and stores each `Usage`."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 
 from msgspec import Struct, field
 
@@ -13,6 +11,9 @@ from mantlet.limits.quotas import RATE, TOOL_RATE, Plan, Plans, Quota
 from mantlet.limits.window import Window
 from mantlet.model import Answer, Call, Refused
 from mantlet.wire import revisions
+
+Place = tuple[str, str]
+"""A caller, and the key of a quota of calls at once."""
 
 _FREE = revisions.ROUTINE | {"ping"}
 _LOOP = (
@@ -32,7 +33,8 @@ class Usage(Struct):
 class Limiter:
     def __init__(self, settings: Settings) -> None:
         self._plans = Plans(settings)
-        self._running: dict[tuple[str, str], int] = {}
+        self._running: dict[Place, int] = {}
+        self.under_way = 0
 
     def check(self, usage: Usage, call: Call, now: float) -> None:
         """Refuse a call that is over a limit. Nothing is changed."""
@@ -63,22 +65,23 @@ class Limiter:
             window.add(usage.windows.setdefault(quota.key, []), len(answer.data), quota.limit, at)
         loops.note(usage.recent, call, answer, plan.identical, at)
 
-    @contextlib.contextmanager
-    def running(self, call: Call) -> Iterator[None]:
-        """Take one of the caller's places in this process, or raise `Refused`."""
-        running, keys = self._running, []
+    def enter(self, call: Call) -> list[Place]:
+        """Take the call's places in this process, to `leave` afterwards, or raise `Refused`."""
+        running, places = self._running, []
         for quota in () if call.method in _FREE else self._plans.of(call).at_once:
-            keys.append(key := (call.caller.id, quota.key))
-            if running.get(key, 0) >= quota.limit:
+            places.append(place := (call.caller.id, quota.key))
+            if running.get(place, 0) >= quota.limit:
                 raise quota.refusal("when one of them has ended")
-        for key in keys:
-            running[key] = running.get(key, 0) + 1
-        try:
-            yield
-        finally:
-            for key in keys:
-                if left := running.pop(key) - 1:
-                    running[key] = left
+        for place in places:
+            running[place] = running.get(place, 0) + 1
+        self.under_way += 1
+        return places
+
+    def leave(self, places: list[Place]) -> None:
+        self.under_way -= 1
+        for place in places:
+            if left := self._running.pop(place) - 1:
+                self._running[place] = left
 
     def _check(self, usage: Usage, call: Call, plan: Plan, now: int) -> None:
         """Of the limits that are reached, the refusal names the one that lasts longest."""

@@ -57,7 +57,9 @@ def note(recent: Recent, call: Call, answer: Answer, limit: int, now: int) -> No
 
 def _key(call: Call) -> int:
     """Of the call as it was sent, which is the same before the guards and after them."""
-    params = _without(call.sent or call.params, "_meta", "requestState")
+    params = call.sent or call.params
+    if "_meta" in params or "requestState" in params:
+        params = _without(params, "_meta", "requestState")
     return crc32(strict.canonical((call.server, call.method, call.name, params)))
 
 

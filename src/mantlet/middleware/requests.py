@@ -81,7 +81,7 @@ class Checkpoint:
             await pipeline.reject(call, refused)
             return refusal(call, refused)
         handle = partial(self._handle, pipeline, call, ctx, call_next)
-        return await checked(pipeline, call, handle, person_at(ctx))
+        return await checked(pipeline, call, handle, lambda: person_at(ctx))
 
     async def _describe(
         self, pipeline: Pipeline, call: Call, ctx: Context, call_next: CallNext

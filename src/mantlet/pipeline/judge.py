@@ -40,7 +40,8 @@ class Judge:
             tool = server.tool(call)
             if schema:
                 self.heed(call, tool.check_schema)
-            await self._guard(call, tool.arguments)
+            if tool.arguments:
+                await self._guard(call, tool.arguments)
         elif call.method == "prompts/get":
             await self._guard(call, server.prompt(call))
         if self._records is not None:

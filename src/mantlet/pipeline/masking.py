@@ -43,7 +43,9 @@ class Masker(logging.Filter):
             return [self.data(item, restored) for item in value]
         return self.text(value, restored) if type(value) is str else value
 
-    def arguments(self, arguments: Any, restored: list[tuple[str, str]]) -> Any:
+    def arguments(
+        self, arguments: Any, restored: list[tuple[str, str]], free_of: frozenset[str] = frozenset()
+    ) -> Any:
         """A copy to keep, in which keys and numbers are masked too, and field names count."""
 
         def shortened(value: Any, _: str) -> Any:
@@ -63,8 +65,7 @@ class Masker(logging.Filter):
         elif not (
             restored
             or self._recent.of(None)
-            or b'"blob"' in data
-            or self._detector.may_hold(data, self._kinds)
+            or (not self._kinds <= free_of and self._detector.may_hold(data, self._kinds))
         ):
             return arguments
         return next(iter(walk(message, masked).values()))

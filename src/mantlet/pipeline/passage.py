@@ -41,11 +41,14 @@ class Person(Struct, frozen=True):
     """Sends `elicitation/create`. A stateless client has none, and is asked by a result."""
 
 
+FindPerson = Callable[[], Person | None]
+
+
 async def checked(
     pipeline: Pipeline,
     call: Call,
     forward: Callable[[], Awaitable[Json]],
-    person: Person | None = None,
+    person: FindPerson | None = None,
 ) -> Json:
     """Nothing reaches a server but inside `forward`, and nothing leaves it but from here.
 
@@ -56,9 +59,8 @@ async def checked(
     span = None if tracing is None else tracing.begin(call, target)
     code = None
     try:
-        result = await _limited(
-            pipeline, call, forward if span is None else span.around(forward), person
-        )
+        sending = forward if span is None else span.around(forward)
+        result = await _through(pipeline, call, sending, person)
         ending = _ending_of(call, result)
         return result
     except RpcError as error:
@@ -90,25 +92,24 @@ def _unsettled(call: Call) -> Ending:
     return Ending("hold", call.holds[0].rule)
 
 
-async def _limited(
-    pipeline: Pipeline, call: Call, forward: Callable[[], Awaitable[Json]], person: Person | None
+async def _through(
+    pipeline: Pipeline, call: Call, forward: Callable[[], Awaitable[Json]], find: FindPerson | None
 ) -> Json:
+    limiter = pipeline.standings.limiter
     try:
-        with pipeline.standings.limiter.running(call):
-            return await _through(pipeline, call, forward, person)
+        places = limiter.enter(call)
     except Refused as refused:  # too many at once
         await pipeline.reject(call, refused)
         return refusal(call, refused)
-
-
-async def _through(
-    pipeline: Pipeline, call: Call, forward: Callable[[], Awaitable[Json]], person: Person | None
-) -> Json:
     try:
-        if question := await _admit(
-            pipeline, call, person if pipeline.holding.approvals.elicit else None
-        ):
-            return question
+        is_answer = "requestState" in call.params and _take_answer(call, _person(pipeline, find))
+        try:
+            await pipeline.admit(call)
+        except Pending as pending:
+            if is_answer or (person := _person(pipeline, find)) is None:
+                raise
+            if question := await _admit_by_asking(pipeline, call, pending, person):
+                return question
         try:
             result = await forward()
         except RpcError as error:
@@ -124,38 +125,47 @@ async def _through(
         return await pipeline.release(call, result)
     except Refused as refused:
         return refusal(call, refused)
+    finally:
+        limiter.leave(places)
 
 
-async def _admit(pipeline: Pipeline, call: Call, person: Person | None) -> Json | None:
-    """Admit the call, asking the person if it is held. A stateless client gets a question back."""
-    state = call.params.get("requestState")
-    if is_answer := type(state) is str and state.startswith(APPROVAL_STATE):
-        if person is not None:
-            answer = object_at(object_at(call.params, "inputResponses"), _KEY)
-            call.verdict = _verdict(str(state).removeprefix(APPROVAL_STATE), answer)
-        call.params = {
-            k: v for k, v in call.params.items() if k not in ("requestState", "inputResponses")
-        }
-    try:
-        await pipeline.admit(call)
-    except Pending as pending:
-        if person is None or is_answer:
-            raise
-        fields = _ONCE | _A_WHILE if can_last(pending.approval) else _ONCE
-        form = {"type": "object", "properties": fields}
-        params = {"message": pending.approval.describe(), "requestedSchema": form}
-        if person.elicit is None:
-            if call.method not in revisions.MAY_ASK or "requestState" in call.params:
-                raise
-            asking = {_KEY: {"method": "elicitation/create", "params": params}}
-            state = APPROVAL_STATE + pending.approval.id
-            return {"resultType": "input_required", "inputRequests": asking, "requestState": state}
-        # The client may give up on the call first. The answer then counts for its retry.
-        asked = _questions.spawn(_ask(pipeline, call, pending, person.elicit(params)))
-        if not await asyncio.shield(asked):
-            raise
-        call.start_again()
-        await pipeline.admit(call)
+def _person(pipeline: Pipeline, find: FindPerson | None) -> Person | None:
+    return find() if find is not None and pipeline.holding.approvals.elicit else None
+
+
+def _take_answer(call: Call, person: Person | None) -> bool:
+    """Whether the call comes back from a question of ours, whose traces are then removed."""
+    state = call.params["requestState"]
+    if type(state) is not str or not state.startswith(APPROVAL_STATE):
+        return False
+    if person is not None:
+        answer = object_at(object_at(call.params, "inputResponses"), _KEY)
+        call.verdict = _verdict(state.removeprefix(APPROVAL_STATE), answer)
+    call.params = {
+        k: v for k, v in call.params.items() if k not in ("requestState", "inputResponses")
+    }
+    return True
+
+
+async def _admit_by_asking(
+    pipeline: Pipeline, call: Call, pending: Pending, person: Person
+) -> Json | None:
+    """Admit a held call if the person agrees. A stateless client gets a question back."""
+    fields = _ONCE | _A_WHILE if can_last(pending.approval) else _ONCE
+    form = {"type": "object", "properties": fields}
+    params = {"message": pending.approval.describe(), "requestedSchema": form}
+    if person.elicit is None:
+        if call.method not in revisions.MAY_ASK or "requestState" in call.params:
+            raise pending
+        asking = {_KEY: {"method": "elicitation/create", "params": params}}
+        state = APPROVAL_STATE + pending.approval.id
+        return {"resultType": "input_required", "inputRequests": asking, "requestState": state}
+    # The client may give up on the call first. The answer then counts for its retry.
+    asked = _questions.spawn(_ask(pipeline, call, pending, person.elicit(params)))
+    if not await asyncio.shield(asked):
+        raise pending
+    call.start_again()
+    await pipeline.admit(call)
     return None
 
 

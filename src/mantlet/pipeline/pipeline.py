@@ -1,23 +1,23 @@
 """The order of the checks. `admit` and `release` are the only way through."""
 
+from asyncio import isfuture
 from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
 from mantlet.guards.record import record
 from mantlet.model import Call, Held, Json, Refused, Resource
-from mantlet.pipeline import shape, visibility
+from mantlet.pipeline import reading, shape, visibility
 from mantlet.pipeline.filtering import filter_records
 from mantlet.pipeline.holding import Holding
 from mantlet.pipeline.judge import Judge
 from mantlet.pipeline.pinning import Pinning
 from mantlet.pipeline.privacy import Privacy
-from mantlet.pipeline.reading import answer_of
 from mantlet.pipeline.recorder import Recorder, Status
 from mantlet.pipeline.refusal import as_refusal, without_decision
 from mantlet.pipeline.standing import Standings
 from mantlet.telemetry import Telemetry
-from mantlet.wire import revisions
+from mantlet.wire import revisions, strict
 
 Part = Literal["result", "error", "interim"]
 """`interim` is whatever a server says before or beside an answer: progress, logs, questions."""
@@ -55,7 +55,8 @@ class Pipeline:
             call.carries = self.judge.servers[call.server].labels(call)
             # Tokens are restored first, because it is the real values that must pass the checks.
             call.params = await self.privacy.inward(call, call.params)
-            await self.privacy.check_no_secret_leaves(call)
+            if "outward" in call.carries:
+                await self.privacy.check_no_secret_leaves(call)
             # A hold does not end the checks, since a later one may deny.
             try:
                 await self.judge.check(call)
@@ -80,17 +81,21 @@ class Pipeline:
         """Return what the client may see of a server's message, or raise `Refused`."""
         try:
             message = without_decision(message)
-            if part == "result":
+            if part == "result" and call.method in revisions.ROUTINE:
                 message = await self.pinning.listed(call, message)
                 message = visibility.listed(self.judge, call, message)
             elif part == "interim":
                 visibility.check_news(self.judge, call, message)
-            if part != "error":
+            if part != "error" and self.judge.policy is not None:
                 message = await filter_records(self.judge, call, message, final=part == "result")
-            message = await self.privacy.outward(call, message)
+            data = strict.dumps(message)
+            planted = reading.look(call, message, data, is_error=part == "error")
+            if (shown := await self.privacy.outward(call, message, data)) is not message:
+                message, data = shown, strict.dumps(shown)
+            found = await planted if isfuture(planted) else planted
+            answer = reading.answer_of(call, message, data, found, is_error=part == "error")
             # The caller's labels are committed before it has the message, or its next call could
             # overtake them. For an answer, that is done with the audit record.
-            answer = await answer_of(call, message, is_error=part == "error")
             unrecorded = part == "interim" or call.method in revisions.ROUTINE
             if unrecorded and not answer.labels <= call.labels:
                 await self.standings.mark(call, answer.labels)

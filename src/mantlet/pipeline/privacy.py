@@ -12,6 +12,7 @@ from mantlet.dlp.redaction import Redaction
 from mantlet.dlp.schemas import loosened
 from mantlet.dlp.tokens import Value
 from mantlet.dlp.vault import Vault
+from mantlet.dlp.walk import has_few_values
 from mantlet.model import Call, Json, Refused
 from mantlet.pipeline.judge import Judge
 from mantlet.pipeline.restoring import restore
@@ -21,8 +22,8 @@ from mantlet.wire.jsonrpc import objects_at
 T = TypeVar("T")
 
 _INLINE_BYTES = 32 * 1024
-_MARKS = tokens.MARK.encode(), b'"blob"'
-"""What the detector's quick look at serialized JSON knows nothing of."""
+_FEW_VALUES = 256
+"""A large message with no more is mostly long texts, which are quickest read as they are."""
 _QUOTED_BYTES, _QUOTED_LENGTH = 4096, 6
 """A value also counts as the caller's own if short arguments hold it anywhere. Long ones could
 hold every possible number."""
@@ -41,7 +42,12 @@ class Privacy:
 
     async def inward(self, call: Call, sent: Json) -> Json:
         """What the client has sent, with real values for its tokens."""
-        found = await self._values_in(sent, self._judge.servers[call.server].private_kinds)
+        kinds, data = self._judge.servers[call.server].private_kinds, strict.dumps(sent)
+        found = set() if self._is_clear(data, kinds) else await self._values_in(sent, data, kinds)
+        if not found:
+            if sent is call.sent:
+                call.free_of = kinds
+            return sent
         # What the caller sends, it knows already. A token in its place would confirm a guess.
         if supplied := {
             tokens.fingerprint(it.text) for it in found if it.kind != tokens.LOOK_ALIKE
@@ -67,10 +73,10 @@ class Privacy:
         return restored
 
     async def check_no_secret_leaves(self, call: Call) -> None:
-        server = self._judge.servers[call.server]
-        if "outward" not in server.labels(call) or "secret" not in server.private_kinds:
+        if "secret" not in self._judge.servers[call.server].private_kinds:
             return
-        found = await self._values_in({"arguments": call.arguments}, frozenset({"secret"}))
+        leaving = {"arguments": call.arguments}
+        found = await self._values_in(leaving, strict.dumps(leaving), frozenset({"secret"}))
         kinds = {it.kind for it in found} | {kind for kind, _ in call.restored.values()}
         if "secret" in kinds:
             self._judge.heed(call, _refuse_secret)
@@ -86,11 +92,16 @@ class Privacy:
         found = self._detector.find(text, frozenset({kind}))
         return [(it.start, it.end) for it in found] == [(0, len(text))]
 
-    async def _values_in(self, message: Json, kinds: frozenset[str]) -> set[Value]:
-        redaction = await self._scan(message, kinds, {})
+    def _is_clear(self, data: bytes, kinds: frozenset[str]) -> bool:
+        """Most messages are short and hold nothing, which one look shows."""
+        return len(data) <= _INLINE_BYTES and not self._detector.may_hold(data, kinds)
+
+    async def _values_in(self, message: Json, data: bytes, kinds: frozenset[str]) -> set[Value]:
+        redaction = await self._scan(message, data, kinds, {})
         return redaction.values if redaction else set()
 
-    async def outward(self, call: Call, message: Json) -> Json:
+    async def outward(self, call: Call, message: Json, data: bytes) -> Json:
+        """`data` is `message`, serialized. If nothing is replaced, `message` itself returns."""
         server = self._judge.servers[call.server]
         if call.method == "tools/list" and "tools" in message:
             return self._with_loose_schemas(message, server.private_kinds)
@@ -98,7 +109,9 @@ class Privacy:
         known = self._recent.of(call.caller.id)
         for text, (kind, _) in tool.restored.items():
             known |= dict.fromkeys([text] if kind == tokens.LOOK_ALIKE else spellings(text), kind)
-        redaction = await self._scan(message, server.private_kinds, known)
+        if not known and self._is_clear(data, server.private_kinds):
+            return message
+        redaction = await self._scan(message, data, server.private_kinds, known)
         if redaction is None or not redaction.values:
             return message
 
@@ -128,24 +141,21 @@ class Privacy:
             call.notes["redacted"] = call.notes.get("redacted", 0) + len(stand_ins)
         typed = "outputSchema" in (tool.definition or {})
         return await _off_loop_if(
-            len(stand_ins) > 100, lambda: redaction.replaced(stand_ins, typed=typed)
+            len(data) > _INLINE_BYTES, lambda: redaction.replaced(stand_ins, typed=typed)
         )
 
     async def _scan(
-        self, message: Json, kinds: frozenset[str], known: dict[str, str]
+        self, message: Json, data: bytes, kinds: frozenset[str], known: dict[str, str]
     ) -> Redaction | None:
-        data = strict.dumps(message)
+        is_large = len(data) > _INLINE_BYTES
 
         def scan() -> Redaction | None:
-            if (
-                known
-                or any(mark in data for mark in _MARKS)
-                or self._detector.may_hold(data, kinds)
-            ):
-                return Redaction(message, self._detector, kinds, known)
-            return None
+            worth_a_look = is_large and not known and not has_few_values(message, _FEW_VALUES)
+            if worth_a_look and not self._detector.may_hold(data, kinds):
+                return None
+            return Redaction(message, self._detector, kinds, known)
 
-        return await _off_loop_if(len(data) > _INLINE_BYTES or self._detector.is_slow(kinds), scan)
+        return await _off_loop_if(is_large or self._detector.is_slow(kinds), scan)
 
     def _with_loose_schemas(self, page: Json, kinds: frozenset[str]) -> Json:
         if not kinds:  # nothing of this server's is private, so its schemas stay as they are

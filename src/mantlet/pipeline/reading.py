@@ -2,9 +2,9 @@
 
 import asyncio
 
-from mantlet.model import Answer, Call, Json
+from mantlet.model import Answer, Call, Finding, Json
 from mantlet.scan import planted
-from mantlet.wire import revisions, strict
+from mantlet.wire import revisions
 
 _INLINE_BYTES = 32 * 1024
 _PINNED = ("tools/list", "prompts/list")
@@ -12,15 +12,23 @@ _PINNED = ("tools/list", "prompts/list")
 _READ = frozenset({"untrusted", "private"})
 
 
-async def answer_of(call: Call, message: Json, *, is_error: bool) -> Answer:
-    data = strict.dumps(message)
+def look(
+    call: Call, message: Json, data: bytes, *, is_error: bool
+) -> Finding | asyncio.Future[Finding | None] | None:
+    """For planted instructions. A large message is read in a thread, beside the other checks."""
     if call.method in _PINNED and not is_error:
-        return Answer(message, data, is_error, frozenset())
+        return None
+    if len(data) > _INLINE_BYTES:
+        return asyncio.get_running_loop().run_in_executor(None, planted, message, data)
+    return planted(message, data)
+
+
+def answer_of(
+    call: Call, message: Json, data: bytes, found: Finding | None, *, is_error: bool
+) -> Answer:
     labels = (call.origin or call).carries & _READ
     if call.method in revisions.ROUTINE and not (message.get("resources") or message.get("tasks")):
         labels = frozenset()  # it holds nothing of the server's content
-    large = len(data) > _INLINE_BYTES
-    found = await asyncio.to_thread(planted, message, data) if large else planted(message, data)
     if found is not None:
         labels |= {"untrusted"}
         if found not in call.findings:

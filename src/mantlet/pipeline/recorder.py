@@ -4,16 +4,16 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Literal
 
-from mantlet.audit import AuditLog
-from mantlet.model import Answer, Call, Caller, Held, Json, Refused
+from mantlet.audit.log import AuditLog, portable
+from mantlet.audit.record import NAME_LENGTH
+from mantlet.model import Answer, Call, Caller, Held, Json, Outcome, Refused, Token
 from mantlet.pipeline.judge import Judge
 from mantlet.pipeline.masking import Masker
 from mantlet.pipeline.refusal import outcome_of
 from mantlet.pipeline.standing import Standings
-from mantlet.store import Store, StoreError, Transaction
+from mantlet.store import Change, Store, StoreError, Transaction
 from mantlet.wire import revisions
 
 log = logging.getLogger("mantlet")
@@ -22,7 +22,6 @@ Status = Literal["ok", "error", "input_required", "failed", "cancelled", "refuse
 
 _FREE_TEXT = frozenset({"name", "resources", "findings", "message", "detail"})
 """The fields that may quote an argument or a result."""
-_NAME_LENGTH = 2048
 
 
 class Recorder:
@@ -48,30 +47,31 @@ class Recorder:
                 finding.rule,
                 self._masker.text(finding.message, _restored(call)),
             )
-        fields = {**self._decision(call), "outcome": "allow"}
+        fields = self._decision(call, "allow")
         if call.approval:
             fields["approval"] = call.approval
+        self._mask(fields, call)
 
-        def also(tx: Transaction) -> None:
+        def change(tx: Transaction) -> None:
+            self._audit.append_portable(tx, "decision", fields)
             self._standings.decided_in(tx, call, None)
             if together_with is not None:
                 together_with(tx)
 
-        await self._append("decision", fields, "so nothing was forwarded", call, also)
+        await self._commit(change, "so nothing was forwarded")
         call.recorded = len(call.resources), len(call.findings)
 
     async def refused(self, call: Call, refused: Refused) -> None:
-        log.info(
-            "%s %s (%s): %s",
-            "holding" if isinstance(refused, Held) else "refused",
-            call.id,
-            refused.rule,
-            refused,
-        )
-        fields = {**self._decision(call), "outcome": outcome_of(refused), **_cause(refused)}
+        verb = "holding" if isinstance(refused, Held) else "refused"
+        log.info("%s %s (%s): %s", verb, call.id, refused.rule, refused)
+        fields = self._mask(self._decision(call, outcome_of(refused)) | _cause(refused), call)
+
+        def change(tx: Transaction) -> None:
+            self._audit.append_portable(tx, "decision", fields)
+            self._standings.decided_in(tx, call, refused)
+
         with contextlib.suppress(Refused):  # the caller is better served by the first refusal
-            count = partial(self._standings.decided_in, call=call, refused=refused)
-            await self._append("decision", fields, "", call, count)
+            await self._commit(change)
 
     async def answered(self, call: Call, answer: Answer) -> None:
         if call.method in revisions.ROUTINE:
@@ -81,66 +81,64 @@ class Recorder:
             status = "error"
         elif answer.message.get("resultType") == "input_required":
             status = "input_required"
-        await self._append(
-            "result",
-            {
-                **_result(call, status),
-                **({"labels": sorted(answer.labels)} if answer.labels else {}),
-            },
-            "so the result is withheld, although the call has run",
-            call,
-            partial(self._standings.answered_in, call=call, answer=answer),
-        )
+        fields = self._mask(_result(call, status), call)
+        if answer.labels:
+            fields["labels"] = sorted(answer.labels)
+
+        def change(tx: Transaction) -> None:
+            self._audit.append_portable(tx, "result", fields)
+            self._standings.answered_in(tx, call, answer)
+
+        await self._commit(change, "so the result is withheld, although the call has run")
 
     async def ended(self, call: Call, status: Status, cause: Exception | None) -> None:
         if call.method not in revisions.ROUTINE:
-            with contextlib.suppress(Refused):  # there is nothing left to withhold
-                await self._append("result", {**_result(call, status), **_cause(cause)}, "", call)
+            await self.noted("result", _result(call, status) | _cause(cause), call)
 
-    async def noted(self, event: str, fields: Json) -> None:
-        with contextlib.suppress(Refused):
-            await self._append(event, fields, "")
+    async def noted(self, event: str, fields: Json, call: Call | None = None) -> None:
+        self._mask(fields, call)
+        with contextlib.suppress(Refused):  # there is nothing to withhold
+            await self._commit(lambda tx: self._audit.append_in(tx, event, fields))
 
-    def _decision(self, call: Call) -> Json:
-        fields = _about(call)
-        fields["caller"] |= _standing(call.caller)
-        if call.caller.client_version:
-            fields["client_version"] = call.caller.client_version
+    def _decision(self, call: Call, outcome: Outcome) -> Json:
+        fields, caller, policy = _about(call), call.caller, self._judge.policy
+        arguments = (call.sent or call.params).get("arguments")
         fields["method"] = call.method
         fields["mode"] = self._judge.mode(call)
-        arguments = (call.sent or call.params).get("arguments")
+        fields["outcome"] = outcome
         fields["digest"] = self._audit.digest(arguments)
+        if caller.token is not None:
+            fields["caller"] |= _claims(caller, caller.token)
+        if caller.client_version:
+            fields["client_version"] = caller.client_version
         if arguments:
-            fields["arguments"] = self._masker.arguments(arguments, _restored(call))
-        if self._judge.policy is not None:
-            fields["policy"] = call.policy or self._judge.policy.version
-        for key in ("labels", "signals"):
-            if names := getattr(call, key):
-                fields[key] = sorted(names)
-        for key in ("resources", "findings", "permits"):
-            if values := getattr(call, key):
-                fields[key] = values
+            copy = self._masker.arguments(arguments, _restored(call), call.free_of)
+            fields["arguments"] = portable(copy)
+        if policy is not None:
+            fields["policy"] = call.policy or policy.version
+        if call.labels:
+            fields["labels"] = sorted(call.labels)
+        if call.signals:
+            fields["signals"] = sorted(call.signals)
+        if call.resources:
+            fields["resources"] = call.resources
+        if call.findings:
+            fields["findings"] = call.findings
+        if call.permits:
+            fields["permits"] = call.permits
         return fields
 
-    async def _append(
-        self,
-        event: str,
-        fields: Json,
-        consequence: str,
-        call: Call | None = None,
-        together_with: Callable[[Transaction], None] | None = None,
-    ) -> None:
-        unlisted = {"tool"} if call and call.definition is None else set()  # the model made it up
-        for key in fields.keys() & (_FREE_TEXT | unlisted):
-            fields[key] = self._masker.data(fields[key], _restored(call) if call else ())
+    def _mask(self, fields: Json, call: Call | None) -> Json:
+        # A tool that its server does not list is a name that the model made up.
+        free_text = _FREE_TEXT if call is None or call.definition else _FREE_TEXT | {"tool"}
+        if not free_text.isdisjoint(fields):
+            for key in free_text.intersection(fields):
+                fields[key] = self._masker.data(fields[key], _restored(call) if call else ())
+        return fields
 
-        def write(tx: Transaction) -> None:
-            self._audit.append_in(tx, event, fields)
-            if together_with is not None:
-                together_with(tx)
-
+    async def _commit(self, change: Change, consequence: str = "") -> None:
         try:
-            await self._store.write(write)
+            await self._store.record(change, in_a_crowd=self._standings.limiter.under_way > 1)
         except StoreError as error:
             log.error("the audit log cannot be written: %s", error)
             raise Refused(
@@ -151,7 +149,7 @@ class Recorder:
 
 
 def _restored(call: Call) -> list[tuple[str, str]]:
-    return [(value, kind) for value, (kind, _) in call.restored.items()]
+    return [(value, kind) for value, (kind, _) in call.restored.items()] if call.restored else []
 
 
 def _about(call: Call) -> Json:
@@ -159,27 +157,27 @@ def _about(call: Call) -> Json:
         "id": call.id,
         "caller": {"subject": call.caller.subject, "client": call.caller.client},
         "server": call.server,
-        "tool" if call.method == "tools/call" else "name": call.name[:_NAME_LENGTH],
+        "tool" if call.method == "tools/call" else "name": call.name[:NAME_LENGTH],
     }
 
 
-def _standing(caller: Caller) -> Json:
+def _claims(caller: Caller, token: Token) -> Json:
     """What the caller's token said, as far as it decided anything or names the agent."""
-    if caller.token is None:
-        return {}
-    agent = {"client_id": caller.token.client_id, "act": caller.token.act}
+    agent = {"client_id": token.client_id, "act": token.act}
     claims = {"teams": sorted(caller.teams), "scopes": sorted(caller.scopes), **agent}
     return {key: value for key, value in claims.items() if value}
 
 
 def _result(call: Call, status: Status) -> Json:
-    duration = (time.monotonic_ns() - call.started_ns) // 1000
-    fields = {**_about(call), "status": status, "duration_us": duration}
+    fields, (resources, findings) = _about(call), call.recorded
+    fields["status"] = status
+    fields["duration_us"] = (time.monotonic_ns() - call.started_ns) // 1000
     if call.notes:
-        fields["notes"] = call.notes
-    for key, known in zip(("resources", "findings"), call.recorded, strict=True):
-        if since := getattr(call, key)[known:]:
-            fields[key] = since
+        fields["notes"] = portable(call.notes)
+    if len(call.resources) > resources:
+        fields["resources"] = call.resources[resources:]
+    if len(call.findings) > findings:
+        fields["findings"] = call.findings[findings:]
     return fields
 
 

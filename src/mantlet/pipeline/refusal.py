@@ -27,7 +27,7 @@ def refusal(call: Call, refused: Refused) -> Json:
 def without_decision(message: Json) -> Json:
     """Only we decide. A server that writes our key could send a person to approve another call."""
     for key in ("_meta", "data"):
-        if DECISION in object_at(message, key):
+        if key in message and DECISION in object_at(message, key):
             message = {**message, key: {k: v for k, v in message[key].items() if k != DECISION}}
     return message
 

@@ -8,7 +8,8 @@ _DECISIVE = frozenset({"name", "uri", "arguments", "ref", "taskId", "requestStat
 
 
 def check(call: Call) -> None:
-    check_spelling(call.params, _DECISIVE)
+    if not _DECISIVE.issuperset(call.params):
+        check_spelling(call.params, _DECISIVE)
     if type(call.params.get("arguments")) not in (dict, type(None)):
         raise Refused("wire.invalid_arguments", '"arguments" must be a JSON object.')
 

@@ -39,7 +39,8 @@ _encode = msgspec.json.Encoder().encode
 
 
 def load(tx: Transaction, caller_id: str) -> Standing:
-    return _parsed(tx.execute(_READ, (caller_id,)))
+    standing: Standing | None = tx.memory.get(("callers", caller_id))
+    return standing or _parsed(tx.execute(_READ, (caller_id,)))
 
 
 def _parsed(rows: list[Row]) -> Standing:
@@ -55,9 +56,19 @@ def _parsed(rows: list[Row]) -> Standing:
 def change(tx: Transaction, caller: Caller, edit: Callable[[Standing], T]) -> T:
     standing = load(tx, caller.id)
     value = edit(standing)
-    text = _encode(standing).decode()
-    tx.execute(_WRITE, (caller.id, caller.subject, caller.client, int(time.time()), text))
+    _write(tx, caller, standing, time.time())
+    tx.memory["callers", caller.id] = standing
     return value
+
+
+def _save(tx: Transaction, caller: Caller, standing: Standing, now: float) -> None:
+    tx.memory["callers", caller.id] = standing
+    tx.at_commit["callers", caller.id] = lambda: _write(tx, caller, standing, now)
+
+
+def _write(tx: Transaction, caller: Caller, standing: Standing, now: float) -> None:
+    text = _encode(standing).decode()
+    tx.execute(_WRITE, (caller.id, caller.subject, caller.client, int(now), text))
 
 
 class Standings:
@@ -72,7 +83,10 @@ class Standings:
 
     async def before(self, call: Call) -> Standing:
         """Refuse a caller that is over a limit or suspended, before any work is done for it."""
-        standing, now = _parsed(await self._store.look_up(_READ, (call.caller.id,))), time.time()
+        standing: Standing = self._store.recall(("callers", call.caller.id)) or _parsed(
+            await self._store.look_up(_READ, (call.caller.id,))
+        )
+        now = time.time()
         call.labels = self.flow.labels(standing.flow, now)
         self._anomalies.check(standing.baseline, call, now)
         self.limiter.check(standing.usage, call, now)
@@ -83,23 +97,20 @@ class Standings:
 
     def decided_in(self, tx: Transaction, call: Call, refused: Refused | None) -> None:
         """Count a call, refused or not. An allowed one may yet be refused, if it lost a race."""
-
-        def edit(standing: Standing) -> list[Json]:
-            now = time.time()
-            self.limiter.count(standing.usage, call, refused, now)
-            self.flow.decided(standing.flow, call, refused, now)
-            return self._anomalies.decided(standing.baseline, call, refused, now)
-
-        self._alert(tx, call, change(tx, call.caller, edit))
+        standing, now = load(tx, call.caller.id), time.time()
+        self.limiter.count(standing.usage, call, refused, now)
+        self.flow.decided(standing.flow, call, refused, now)
+        for alert in self._anomalies.decided(standing.baseline, call, refused, now):
+            self._alert(tx, call, alert)
+        _save(tx, call.caller, standing, now)
 
     def answered_in(self, tx: Transaction, call: Call, answer: Answer) -> None:
-        def edit(standing: Standing) -> list[Json]:
-            now = time.time()
-            self.flow.mark(standing.flow, call, answer.labels, now)
-            self.limiter.answered(standing.usage, call, answer, now)
-            return self._anomalies.answered(standing.baseline, call, answer, now)
-
-        self._alert(tx, call, change(tx, call.caller, edit))
+        standing, now = load(tx, call.caller.id), time.time()
+        self.flow.mark(standing.flow, call, answer.labels, now)
+        self.limiter.answered(standing.usage, call, answer, now)
+        for alert in self._anomalies.answered(standing.baseline, call, answer, now):
+            self._alert(tx, call, alert)
+        _save(tx, call.caller, standing, now)
 
     async def mark(self, call: Call, labels: frozenset[str]) -> None:
         """For a message that has no audit record to be committed with."""
@@ -109,7 +120,6 @@ class Standings:
 
         await self._store.write(lambda tx: change(tx, call.caller, edit))
 
-    def _alert(self, tx: Transaction, call: Call, alerts: list[Json]) -> None:
+    def _alert(self, tx: Transaction, call: Call, alert: Json) -> None:
         caller = {"subject": call.caller.subject, "client": call.caller.client}
-        for alert in alerts:
-            self._audit.append_in(tx, "alert", {**alert, "id": call.id, "caller": caller})
+        self._audit.append_in(tx, "alert", {**alert, "id": call.id, "caller": caller})

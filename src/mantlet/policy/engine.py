@@ -14,7 +14,7 @@ from mantlet.config.text import read_text
 from mantlet.model import Call, Caller, Finding, Held, Json, Outcome, Refused, Resource
 from mantlet.policy import rules
 from mantlet.policy.entities import Asker
-from mantlet.policy.evaluator import Answer, Evaluator
+from mantlet.policy.evaluator import CACHED_ANSWERS, CACHED_LENGTH, Answer, Evaluator
 from mantlet.policy.methods import Offer, offered, subject_of
 from mantlet.policy.questions import Questions
 
@@ -57,6 +57,7 @@ class Policy:
         self._rules = rules.parse(text, file, records)
         self._questions = Questions(self._rules, dict(records))
         self._evaluator = Evaluator(self._rules)
+        self._allowed_tools: dict[tuple[Asker, Resource], Verdict] = {}
         best_case = self._rules.best_case
         self._at_best = (
             None if best_case is None else Evaluator(replace(self._rules, parsed=best_case))
@@ -135,6 +136,20 @@ class Policy:
         return self.could_see(caller, server, "tool", tool)
 
     def _verdict(
+        self, asker: Asker, resource: Resource, attributes: Json | None, shallow: bool
+    ) -> Verdict:
+        if resource.kind != "tool":
+            return self._judge(asker, resource, attributes, shallow)
+        # Every call asks this twice, and the answer depends on nothing but the key.
+        if (verdict := self._allowed_tools.get((asker, resource))) is None:
+            verdict = self._judge(asker, resource, None, False)
+            if verdict.finding is None and len(resource.name) + len(asker.client) <= CACHED_LENGTH:
+                if len(self._allowed_tools) >= CACHED_ANSWERS:
+                    self._allowed_tools.clear()
+                self._allowed_tools[asker, resource] = verdict
+        return verdict
+
+    def _judge(
         self, asker: Asker, resource: Resource, attributes: Json | None, shallow: bool
     ) -> Verdict:
         answer, within = self._answer(asker, resource, attributes, shallow)

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from mantlet.model import Json
 from mantlet.relay.connection import Connection
@@ -81,24 +81,32 @@ class Catalog:
 
     async def _read(self, method: str) -> dict[str, Json]:
         items: dict[str, Json] = {}
-        params: Json = {}
-        for _ in range(_MAX_PAGES):
-            try:
-                page = await self._connection.request(method, params, self._timeout)
-            except RpcError as error:
-                if error.code == jsonrpc.METHOD_NOT_FOUND:
-                    return items
-                raise ServerFailure(
-                    self._connection.name, f"answered {method} with error {error.code}"
-                ) from None
-            for name, item in named_items(method, page, self._prefix).items():
-                items.setdefault(name, item)
-            if page.get("nextCursor") in (None, params.get("cursor")):
-                return items
-            if len(items) > _MAX_ITEMS:
-                break
-            params = {"cursor": page["nextCursor"]}
-        raise ServerFailure(
-            self._connection.name,
-            f"answered {method} with more than {_MAX_PAGES} pages or {_MAX_ITEMS} items",
-        )
+        try:
+            async for page in pages(self._connection, method, self._timeout):
+                for name, item in named_items(method, page, self._prefix).items():
+                    items.setdefault(name, item)
+        except RpcError as error:
+            if error.code != jsonrpc.METHOD_NOT_FOUND:
+                raise unlisted(self._connection, method, error) from None
+        return items
+
+
+async def pages(connection: Connection, method: str, timeout: float) -> AsyncIterator[Json]:
+    params: Json = {}
+    count = 0
+    for _ in range(_MAX_PAGES):
+        yield (page := await connection.request(method, params, timeout))
+        if page.get("nextCursor") in (None, params.get("cursor")):
+            return
+        count += len(objects_at(page, revisions.LISTS[method][1]))
+        if count > _MAX_ITEMS:
+            break
+        params = {"cursor": page["nextCursor"]}
+    raise ServerFailure(
+        connection.name,
+        f"answered {method} with more than {_MAX_PAGES} pages or {_MAX_ITEMS} items",
+    )
+
+
+def unlisted(connection: Connection, method: str, error: RpcError) -> ServerFailure:
+    return ServerFailure(connection.name, f"answered {method} with error {error.code}")

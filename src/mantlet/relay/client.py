@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -139,7 +140,7 @@ class Exchange:
         headers: Mapping[str, str] | None = None,
     ) -> None:
         self.client = client
-        self.caller = replace(caller, client_version=str(client.info.get("version", ""))[:64])
+        self.caller = _versioned(caller, str(client.info.get("version", ""))[:64])
         self.request = request
         self.send = send
         self.headers = headers
@@ -153,6 +154,12 @@ class Exchange:
         if not isinstance(self.client, Session):
             raise cannot_answer(method)
         return await self.client.ask(method, params, self.send)
+
+
+@lru_cache(4096)
+def _versioned(caller: Caller, version: str) -> Caller:
+    """One object for one caller, which the policy's caches find at a glance."""
+    return replace(caller, client_version=version)
 
 
 def cannot_answer(method: str) -> RpcError:

@@ -12,6 +12,7 @@ from mantlet.relay.attribution import Attribution
 from mantlet.relay.client import Client
 from mantlet.relay.links import LinkFactory, ServerFailure
 from mantlet.relay.ticket import Ticket
+from mantlet.system.alarm import Alarm
 from mantlet.system.background import Background
 from mantlet.wire import jsonrpc, revisions, translate
 from mantlet.wire.jsonrpc import (
@@ -58,6 +59,7 @@ class Connection:
         self._by_token: dict[Id, Ticket] = {}
         self._questions: dict[Id, asyncio.Task[None] | None] = {}
         self._attribution = Attribution(self._waiting.values(), private=private)
+        self._alarm = Alarm()
         self._background = Background()
         self.link = connect(self)
 
@@ -91,7 +93,7 @@ class Connection:
         """
         if self.closed:
             raise ServerFailure(self.name, "has stopped")
-        ticket = Ticket(next(self._ids), call, client)
+        ticket = Ticket(next(self._ids), call, client, self._alarm)
         self._waiting[ticket.id] = ticket
         if method.startswith("tasks/"):
             ticket.task = params.get("taskId")

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from decimal import Decimal
 
 from mantlet.model import Call, Json, Refused
@@ -30,13 +30,13 @@ class Conversation:
         self._peer = peer
         self._client = peer.client
 
-    async def run(self) -> Json:
+    def run(self) -> Awaitable[Json]:
         """The server's answer, not yet released, in a form that the client's generation has."""
         if self._connection.stateless and not self._client.stateless:
-            return await self._for_handshake_client()
+            return self._for_handshake_client()
         if self._client.stateless and not self._connection.stateless:
-            return await self._for_stateless_client()
-        return await self._request(self._call.method, self._call.params)
+            return self._for_stateless_client()
+        return self._request(self._call.method, self._call.params)
 
     # A stateless client and a handshake server. `rounds.Bridge` carries the server's questions.
 

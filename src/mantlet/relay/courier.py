@@ -1,6 +1,8 @@
 """Takes a call through the pipeline to its server, and the answer back through the pipeline."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any
 
 from mantlet.model import Call, Json
 from mantlet.pipeline import Person, Pipeline, checked
@@ -12,6 +14,8 @@ from mantlet.relay.slot import Live
 from mantlet.relay.tasks import Tasks
 from mantlet.wire import revisions
 
+Work = Coroutine[Any, Any, Json]
+
 
 class Courier:
     def __init__(self, pipeline: Pipeline, rounds: Rounds, tasks: Tasks) -> None:
@@ -19,20 +23,20 @@ class Courier:
         self._rounds = rounds
         self._tasks = tasks
 
-    async def carry(self, exchange: Exchange, live: Live, call: Call) -> Json:
+    def carry(self, exchange: Exchange, live: Live, call: Call) -> Work:
         self._rounds.unseal(call)
         exchange.judged = True
         bridged = exchange.client.stateless and not live.connection.stateless
         if bridged and call.method in revisions.MAY_ASK:
-            return await self._rounds.bridge(
+            return self._rounds.bridge(
                 exchange, call, lambda bridge: self._converse(bridge, live, call)
             )
-        return await self._converse(exchange, live, call)
+        return self._converse(exchange, live, call)
 
     async def checked(self, call: Call, forward: Callable[[], Awaitable[Json]]) -> Json:
         return await checked(self._pipeline, call, forward)
 
-    async def _converse(self, peer: Peer, live: Live, call: Call) -> Json:
+    def _converse(self, peer: Peer, live: Live, call: Call) -> Work:
         async def forward() -> Json:
             try:
                 result = await Conversation(self._pipeline, live, call, peer).run()
@@ -40,11 +44,11 @@ class Courier:
                 # The server did not act on it, so this is the one failure that is safe to retry.
                 renewed = await live.slot.open()
                 result = await Conversation(self._pipeline, renewed, call, peer).run()
-            if call.method == "tools/call":
+            if call.method == "tools/call" and ("task" in result or "taskId" in result):
                 await self._tasks.note(live.slot, peer.client, call, result)
             return self._rounds.seal(call, result)
 
-        return await checked(self._pipeline, call, forward, _person_at(peer))
+        return checked(self._pipeline, call, forward, partial(_person_at, peer))
 
 
 def _person_at(peer: Peer) -> Person | None:

@@ -161,19 +161,19 @@ class Gateway:
     def _serves(self, slot: Slot, client: Client) -> bool:
         return self._fleet.existing(slot.server, client) is slot
 
-    async def _forward(
+    def _forward(
         self,
         exchange: Exchange,
         live: Live,
         name: str,
         definition: Json | None = None,
         own: Json | None = None,
-    ) -> Json:
+    ) -> Awaitable[Json]:
         """`own` holds the parameters that the server knows under other values."""
         request = exchange.request
         params = {**request.params, **(own or {})}
         call = Call(exchange.caller, live.server.name, request.method, name, params, definition)
-        return await self._courier.carry(exchange, live, call)
+        return self._courier.carry(exchange, live, call)
 
     async def _greet(self, exchange: Exchange) -> Json:
         return await greet(exchange, self._fleet, self._courier)

@@ -5,6 +5,7 @@ from collections import deque
 
 from mantlet.model import Call
 from mantlet.relay.client import Client
+from mantlet.system.alarm import Alarm
 from mantlet.wire.jsonrpc import Id, Message, Notification, Request
 
 _QUEUED_NOTIFICATIONS = 10_000
@@ -13,9 +14,21 @@ _QUEUED_NOTIFICATIONS = 10_000
 class Ticket:
     """Collects, in order, what the server sends about one request. One task reads it."""
 
-    __slots__ = ("_events", "_waiter", "answered", "call", "client", "id", "task", "token")
+    __slots__ = (
+        "_alarm",
+        "_events",
+        "_waiter",
+        "answered",
+        "call",
+        "client",
+        "id",
+        "task",
+        "token",
+    )
 
-    def __init__(self, request: int, call: Call | None, client: Client | None) -> None:
+    def __init__(
+        self, request: int, call: Call | None, client: Client | None, alarm: Alarm
+    ) -> None:
         self.id = request
         self.call = call
         self.client = client
@@ -24,6 +37,7 @@ class Ticket:
         self.task: object = None
         """The id of the task that the request is about."""
         self.answered = False
+        self._alarm = alarm
         self._events: deque[Message | Exception] = deque()
         self._waiter: asyncio.Future[None] | None = None
 
@@ -35,14 +49,11 @@ class Ticket:
     async def next(self, timeout: float | None) -> Message | None:
         """The next message, or `None` after `timeout` seconds of silence."""
         if not self._events:
-            loop = asyncio.get_running_loop()
-            self._waiter = loop.create_future()
-            timer = None if timeout is None else loop.call_later(timeout, self._wake)
+            self._waiter = waiter = self._alarm.future(timeout)
             try:
-                await self._waiter
+                await waiter
             finally:
-                if timer is not None:
-                    timer.cancel()
+                self._alarm.forget(waiter)
             if not self._events:
                 return None
         event = self._events.popleft()

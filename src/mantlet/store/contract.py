@@ -14,8 +14,16 @@ class StoreError(Exception):
 
 
 class Transaction(Protocol):
+    memory: dict[object, Any]
+    """Saves reading a row again. Whoever keeps a row here must keep it as it is in the database."""
+    at_commit: dict[object, Callable[[], object]]
+    """Statements that are put off until the end, so that a row changed often is written once."""
+
     def execute(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         """Run one statement and return its rows. Use portable SQL, with `?` marks."""
+
+
+Change = Callable[[Transaction], None]
 
 
 class Store(ABC):
@@ -32,6 +40,18 @@ class Store(ABC):
     @abstractmethod
     async def write(self, fn: Callable[[Transaction], T]) -> T:
         """Run `fn` and commit. Once this returns, the change survives the death of the process."""
+
+    async def record(self, change: Change, *, in_a_crowd: bool) -> None:
+        """`write`, for the small changes that every call makes. A store may make this quick.
+
+        It may keep `memory` from one such change to the next while nobody else writes, and
+        `in_a_crowd` it may commit several together.
+        """
+        await self.write(change)
+
+    def recall(self, key: object) -> Any:
+        """What `record` has left in `memory`, if that is still so in the database; else `None`."""
+        return None
 
     @abstractmethod
     async def read(self, fn: Callable[[Transaction], T]) -> T:

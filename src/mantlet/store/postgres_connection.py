@@ -123,6 +123,8 @@ class Connection:
         try:
             self.run(begin)
             value = fn(tx)
+            for statement in tx.at_commit.values():
+                statement()
             # If `fn` caught a failure, COMMIT would roll back and report success.
             if tx.failure:
                 raise tx.failure
@@ -168,6 +170,8 @@ class _Transaction:
         self._connection = connection
         self.failure: StoreError | None = None
         self.ended = False
+        self.memory: dict[object, Any] = {}
+        self.at_commit: dict[object, Callable[[], object]] = {}
 
     def execute(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         if self.ended or self.failure:

@@ -12,11 +12,16 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from mantlet.store.contract import Row, Store, StoreError, T, Transaction
+from mantlet.store.batches import Batches
+from mantlet.store.contract import Change, Row, Store, StoreError, T, Transaction
 from mantlet.store.sqlite_file import PATIENCE_SECONDS, WAL_BYTES, Database, is_busy, pause
 from mantlet.store.sqlite_wal import Checkpointer
+
+_REMEMBERED_ROWS = 4096
 
 
 class _Busy(StoreError):
@@ -28,23 +33,43 @@ class _Connection:
 
     def __init__(self, db: sqlite3.Connection, path: Path, begin: str) -> None:
         self._db = db
+        self._cursor = db.cursor()
         self._path = path
         self._begin = begin
         self._open = False
+        self._version = 0
+        self.memory: dict[object, Any] = {}
+        self.at_commit: dict[object, Callable[[], object]] = {}
 
-    def transact(self, fn: Callable[[Transaction], T]) -> T:
+    def transact(self, fn: Callable[[Transaction], T], *, remembering: bool = False) -> T:
         try:
-            self.run(self._begin, ())
+            self.run(self._begin)
             self._open = True
+            if remembering:
+                self.check_memory()
+            else:
+                self.memory = {}
             value = fn(self)
+            for statement in self.at_commit.values():
+                statement()
             self.execute("COMMIT")
         except BaseException:
+            remembering = False
             with suppress(sqlite3.Error):
                 self._db.rollback()
             raise
         finally:
             self._open = False
+            self.at_commit.clear()
+            if not remembering:
+                self.memory = {}
         return value
+
+    def check_memory(self) -> None:
+        """SQLite counts the commits of every connection but this one."""
+        [(version,)] = self.run("PRAGMA data_version")
+        if version != self._version or len(self.memory) > _REMEMBERED_ROWS:
+            self._version, self.memory = version, {}
 
     def execute(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         # SQLite ends a transaction by itself on a full disk. What followed would commit alone.
@@ -52,9 +77,9 @@ class _Connection:
             raise StoreError("the transaction has already ended.")
         return self.run(sql, params)
 
-    def run(self, sql: str, params: Sequence[object]) -> list[Row]:
+    def run(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         try:
-            return self._db.execute(sql, params).fetchall()
+            return self._cursor.execute(sql, params).fetchall()
         except (sqlite3.Error, UnicodeEncodeError, OverflowError) as error:
             if isinstance(error, sqlite3.Error) and is_busy(error):
                 raise _Busy from None
@@ -71,11 +96,12 @@ class SqliteStore(Store):
         self._turn = threading.Lock()  # to write: the loop's or the checkpointer's
         self._checkpointer = Checkpointer(database, self._turn)
         self._queue = asyncio.Lock()
+        self._batches = Batches(partial(self.record, in_a_crowd=False))
         self._closed = False
         self._syncer: ThreadPoolExecutor | None = None
         if fsync:
-            self._writer.run("PRAGMA synchronous = FULL", ())
-            self._writer.run("PRAGMA fullfsync = ON", ())  # macOS's fsync stops at the disk's cache
+            self._writer.run("PRAGMA synchronous = FULL")
+            self._writer.run("PRAGMA fullfsync = ON")  # macOS's fsync stops at the disk's cache
             self._syncer = ThreadPoolExecutor(1, "mantlet-write")
 
     async def write(self, fn: Callable[[Transaction], T]) -> T:
@@ -85,6 +111,25 @@ class SqliteStore(Store):
             except _Busy:
                 pass
         return await self._retry(self._commit, fn)
+
+    async def record(self, change: Change, *, in_a_crowd: bool) -> None:
+        if in_a_crowd:
+            return await self._batches.join(change)
+        if self._syncer is None and not self._queue.locked():
+            try:
+                return self._write(change, remembering=True)
+            except _Busy:
+                pass
+        return await self.write(change)
+
+    def recall(self, key: object) -> Any:
+        if self._syncer is not None or key not in self._writer.memory:
+            return None
+        try:
+            self._writer.check_memory()
+        except _Busy:
+            return None
+        return self._writer.memory.get(key)
 
     async def read(self, fn: Callable[[Transaction], T]) -> T:
         try:
@@ -122,13 +167,13 @@ class SqliteStore(Store):
             return self._write(fn)
         return await asyncio.shield(asyncio.wrap_future(self._syncer.submit(self._write, fn)))
 
-    def _write(self, fn: Callable[[Transaction], T]) -> T:
+    def _write(self, fn: Callable[[Transaction], T], *, remembering: bool = False) -> T:
         if self._check() > WAL_BYTES:
             self._checkpointer.wake()
         if not self._turn.acquire(blocking=False):
             raise _Busy
         try:
-            return self._writer.transact(fn)
+            return self._writer.transact(fn, remembering=remembering)
         finally:
             self._turn.release()
 

@@ -15,7 +15,7 @@ NAME = "mantlet.db"
 APPLICATION_ID = int.from_bytes(b"MNTL")
 PATIENCE_SECONDS = 5.0
 """How long another process may hold the lock before we give up."""
-WAL_BYTES = 4 << 20
+WAL_BYTES = 16 << 20
 """A write-ahead log is cut back to this size when it starts over, so a larger one is due for it."""
 
 _FILES = (NAME, f"{NAME}-wal", f"{NAME}-shm", f"{NAME}-journal")
@@ -89,7 +89,8 @@ class Database:
             self.reader.text_factory = lambda data: data.decode(errors="surrogateescape")
             if create:
                 _make_private(self.path.parent)
-            self._opened = os.stat(self._main), os.stat(self._wal)
+            main, wal = os.stat(self._main), os.stat(self._wal)
+            self._opened = main.st_dev, main.st_ino, wal.st_ino
             undo.pop_all()
         return True
 
@@ -100,7 +101,7 @@ class Database:
         """
         try:
             main, wal = os.stat(self._main), os.stat(self._wal)
-            if os.path.samestat(main, self._opened[0]) and os.path.samestat(wal, self._opened[1]):
+            if (main.st_dev, main.st_ino, wal.st_ino) == self._opened:
                 return wal.st_size
         except FileNotFoundError:
             pass

@@ -16,6 +16,19 @@ from collections import deque
 from collections.abc import Callable
 
 _CHUNK_BYTES = 65536
+_WIDE_BYTES = 1 << 20
+
+
+def _widen(fd: int) -> None:
+    """A pipe that has been full once gets room for a large message, which then takes one turn.
+
+    Not before, since all of a user's pipes share one allowance.
+    """
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _WIDE_BYTES)
 
 
 def _can_poll(fd: int) -> bool:
@@ -33,6 +46,7 @@ class Reader:
         self._polled = _can_poll(fd)
         self._reading = False
         self._closed = False
+        self._chunk = _CHUNK_BYTES
         self._turn = threading.Event()
         if not self._polled:
             threading.Thread(target=self._read_in_thread, daemon=True).start()
@@ -61,11 +75,15 @@ class Reader:
 
     def _read(self) -> bytes | None:
         try:
-            return os.read(self._fd, _CHUNK_BYTES)
+            data = os.read(self._fd, self._chunk)
         except BlockingIOError:
             return None
         except OSError:
             return b""
+        if len(data) == _CHUNK_BYTES == self._chunk:
+            _widen(self._fd)
+        self._chunk = _WIDE_BYTES if len(data) >= _CHUNK_BYTES else _CHUNK_BYTES
+        return data
 
     def _read_ready(self) -> None:
         if (data := self._read()) is not None:
@@ -112,13 +130,15 @@ class Writer:
     def write(self, data: bytes) -> None:
         if self._closed:
             return
-        self.backlog += len(data)
         if not self._polled:
+            self.backlog += len(data)
             self._for_thread.put(data)
-            return
-        self._waiting.append(memoryview(data))
-        if len(self._waiting) == 1 and not self._write_waiting():
-            self._loop.add_writer(self._fd, self._write_ready)
+        elif (written := 0 if self._waiting else self._write(data)) < len(data):
+            if not self._waiting:
+                _widen(self._fd)
+                self._loop.add_writer(self._fd, self._write_ready)
+            self.backlog += len(data) - written
+            self._waiting.append(memoryview(data)[written:])
 
     async def drain(self) -> None:
         while self.backlog and not self._closed:  # noqa: ASYNC110 - rare, and not worth a signal
@@ -135,26 +155,24 @@ class Writer:
         else:
             self._for_thread.put(b"")
 
-    def _write_ready(self) -> None:
-        if self._write_waiting():
-            self._loop.remove_writer(self._fd)
+    def _write(self, data: bytes | memoryview) -> int:
+        try:
+            return os.write(self._fd, data)
+        except BlockingIOError:
+            return 0
+        except OSError:
+            return len(data)
 
-    def _write_waiting(self) -> bool:
-        """Whether nothing is left."""
+    def _write_ready(self) -> None:
         while self._waiting:
             data = self._waiting[0]
-            try:
-                written = os.write(self._fd, data)
-            except BlockingIOError:
-                return False
-            except OSError:
-                written = len(data)
+            written = self._write(data)
             self.backlog -= written
             if written < len(data):
                 self._waiting[0] = data[written:]
-                return False
+                return
             self._waiting.popleft()
-        return True
+        self._loop.remove_writer(self._fd)
 
     def _write_in_thread(self) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed

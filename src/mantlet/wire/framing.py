@@ -4,6 +4,8 @@ import re
 
 from mantlet.wire.jsonrpc import EDGE_BYTES
 
+_PIECE_BYTES = 4096
+
 
 class Oversized(bytes):
     """The two ends of a message that was too large to keep."""
@@ -14,20 +16,26 @@ class _Bounded:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._data = bytearray()
+        self._pieces: list[bytes | bytearray | memoryview] = []
         self.size = 0
 
-    def add(self, data: bytes) -> None:
+    def add(self, data: bytes | memoryview) -> None:
         self.size += len(data)
-        self._data += data
+        if len(data) >= _PIECE_BYTES:  # copied only once, at the end
+            self._pieces.append(data)
+        elif self._pieces and type(last := self._pieces[-1]) is bytearray:
+            last += data
+        else:
+            self._pieces.append(bytearray(data))
         if self.size > self._limit:
-            del self._data[EDGE_BYTES:-EDGE_BYTES]
+            whole = bytearray().join(self._pieces)
+            del whole[EDGE_BYTES:-EDGE_BYTES]
+            self._pieces = [whole]
 
     def take(self) -> bytes:
-        data = Oversized(self._data) if self.size > self._limit else bytes(self._data)
-        self._data = bytearray()
-        self.size = 0
-        return data
+        data = b"".join(self._pieces)
+        is_oversized, self._pieces, self.size = self.size > self._limit, [], 0
+        return Oversized(data) if is_oversized else data
 
 
 class Lines:
@@ -38,13 +46,16 @@ class Lines:
         self._partial = _Bounded(limit)
 
     def feed(self, data: bytes) -> list[bytes]:
-        *lines, rest = data.split(b"\n")
-        for index, line in enumerate(lines):
-            if self._partial.size or len(line) > self._limit:
-                self._partial.add(line)
-                lines[index] = self._partial.take()
-        if rest:
-            self._partial.add(rest)
+        lines, start = [], 0
+        while (end := data.find(b"\n", start)) >= 0:
+            if self._partial.size or end - start > self._limit:
+                self._partial.add(memoryview(data)[start:end])
+                lines.append(self._partial.take())
+            else:
+                lines.append(data[start:end])
+            start = end + 1
+        if start < len(data):
+            self._partial.add(data[start:])
         return lines
 
     def finish(self) -> list[bytes]:

@@ -6,6 +6,7 @@ refused here, and what is forwarded is always serialized again from what was che
 
 import json
 import math
+import re
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -14,6 +15,8 @@ import msgspec
 from mantlet.model import Refused
 
 MAX_DEPTH = 128
+_LONG = 65536  # from here on, a walk over the values is mostly quicker than a count of brackets
+_ESCAPED_COLON = re.compile(rb"\\u003[aA]")
 _SMALLEST_EXPONENT = -400  # below every double; exact arithmetic on far smaller ones is slow
 
 
@@ -37,6 +40,7 @@ def loads(data: bytes) -> Any:
     """Parse UTF-8 JSON, keeping numbers exact, or raise `Refused`."""
     try:
         value = _decode(data)
+        is_doubtful = _may_have_lost_a_member(data, dumps(value))
     except RecursionError:
         raise _too_deep() from None
     except msgspec.ValidationError:
@@ -47,13 +51,21 @@ def loads(data: bytes) -> Any:
             f"the message is not valid JSON ({error}). Send UTF-8 JSON, without NaN, Infinity or "
             "lone surrogates.",
         ) from None
-    if data.count(b"{") + data.count(b"[") > MAX_DEPTH:
+    if len(data) > 2 * MAX_DEPTH and (
+        len(data) > _LONG or data.count(b"{") + data.count(b"[") > MAX_DEPTH
+    ):
         _check_depth(value)
-    # A member that lost to a later one of the same name takes its colon with it. Only an escaped
-    # colon could make up the count, so equal counts without one prove that nothing was lost.
-    if b"\\u003a" in data or b"\\u003A" in data or data.count(b":") != dumps(value).count(b":"):
+    if is_doubtful:
         _check_keys(data)
     return value
+
+
+def _may_have_lost_a_member(data: bytes, again: bytes) -> bool:
+    if again == data or (len(data) > _LONG and again == msgspec.json.format(data, indent=-1)):
+        return False
+    # A member that lost to a later one of the same name takes its colon with it. Only an escaped
+    # colon could make up the count, so equal counts without one prove that nothing was lost.
+    return data.count(b":") != again.count(b":") or _ESCAPED_COLON.search(data) is not None
 
 
 def too_large(limit: int) -> Refused:

@@ -1,31 +1,28 @@
 """The HTTP server: its routes, and what every request must pass before it reaches one."""
 
 import asyncio
-import contextlib
 import socket
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from functools import partial
-from typing import cast
-
-import uvicorn
+from collections.abc import Awaitable, Callable
 
 from mantlet.config.settings import Settings
 from mantlet.identity.bearer import Authenticator
 from mantlet.model import Refused
 from mantlet.relay.fronts.http_auth import authenticate
 from mantlet.relay.fronts.http_connections import Connection, Connections
+from mantlet.relay.fronts.http_errors import ClientLeft, HttpError
+from mantlet.relay.fronts.http_log import log
 from mantlet.relay.fronts.http_mcp import McpEndpoint
 from mantlet.relay.fronts.http_metrics import metrics
-from mantlet.relay.fronts.http_reply import ClientLeft, Event, Http, HttpError, Receive, Transmit
+from mantlet.relay.fronts.http_request import Http
 from mantlet.relay.fronts.http_room import Room, claim_descriptors
 from mantlet.relay.fronts.origin import OriginCheck, served_hosts
 from mantlet.relay.gateway import Gateway
-from mantlet.wire import headers, strict
+from mantlet.wire import headers, jsonrpc, strict
+from mantlet.wire.jsonrpc import RpcError
 
-_HEADER_BYTES = 128 * 1024
+_BACKLOG = 2048
 _FAREWELL_SECONDS = 0.5
-_KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep an idle connection
 
 
 class HttpFront:
@@ -37,7 +34,7 @@ class HttpFront:
         is_ready: Callable[[], Awaitable[bool]],
     ) -> None:
         self._room = Room(claim_descriptors(), many_subjects=auth is not None)
-        self._connections = Connections(self._room.connections)
+        self._connections = Connections(self._room.connections, self._handle)
         self._endpoint = McpEndpoint(gateway, settings.limits.message_bytes, self._room)
         self._origins = OriginCheck(served_hosts(settings), settings.http.allowed_origins)
         self._auth = auth
@@ -50,55 +47,45 @@ class HttpFront:
 
     async def serve(self, listener: socket.socket) -> None:
         """Serve until cancelled, and then give running requests `drain_seconds` to finish."""
-        config = uvicorn.Config(
-            self,
-            interface="asgi3",
-            # Under httptools, headers have no bound, trailers pass for headers, and a request that
-            # offers HTTP/2 loses its body.
-            http=cast("type[asyncio.Protocol]", partial(Connection, self._connections)),
-            h11_max_incomplete_event_size=_HEADER_BYTES,
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            log_level="warning",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        )
-        server = _Server(config)
-        serving = asyncio.create_task(server.serve([listener]))
+        connections = self._connections
+        loop = asyncio.get_running_loop()
+        server = await loop.create_server(connections.accept, sock=listener, backlog=_BACKLOG)
+        watching = asyncio.create_task(connections.watch())
         try:
-            await asyncio.shield(serving)
+            await asyncio.shield(watching)
         finally:
             deadline = time.monotonic() + self._drain_seconds
             await self._endpoint.drain(self._drain_seconds)
-            server.should_exit = True
-            await asyncio.wait([serving], timeout=max(0, deadline - time.monotonic()))
+            server.close()
+            await connections.wind_down(deadline - time.monotonic())
             await self._endpoint.close()
-            await asyncio.wait([serving], timeout=_FAREWELL_SECONDS)
-            server.hang_up()  # on clients that neither finish a request nor read its answer
-            await serving
+            await connections.wind_down(_FAREWELL_SECONDS)
+            await connections.hang_up()  # on those who neither finish a request nor read an answer
+            watching.cancel()
 
-    async def __call__(self, scope: Event, receive: Receive, transmit: Transmit) -> None:
-        http = Http(scope, receive, transmit)
+    async def _handle(self, http: Http, connection: Connection) -> None:
         try:
-            await self._route(http, scope["state"]["connection"])
+            await self._route(http, connection)
         except HttpError as failure:
-            await http.fail(failure)
+            http.fail(failure)
         except ClientLeft:
             pass
+        except Exception:
+            log.exception("an HTTP request failed")
+            failed = RpcError.of(jsonrpc.INTERNAL_ERROR, "Mantlet failed; its log says why.")
+            http.response_headers = {"connection": "close"}
+            http.fail(HttpError(500, failed))
 
     async def _route(self, http: Http, connection: Connection) -> None:
         # Probes and scrapers come by the machine's own address, with no token.
         if http.path in ("/healthz", "/readyz"):
             trouble = await self._why_not_ready() if http.path == "/readyz" else None
-            await http.respond(503 if trouble else 200, trouble or b"ok\n", "text/plain")
+            http.respond(503 if trouble else 200, trouble or b"ok\n", "text/plain")
             return
         if http.path == "/metrics" and http.method == "GET":
-            await metrics(http, self._pipeline)
+            metrics(http, self._pipeline)
             return
-        http.read_headers()
+        http.check_headers()
         try:
             self._origins.check(http.headers)
         except Refused as refused:
@@ -107,11 +94,11 @@ class HttpFront:
         if document is None and http.path not in ("/mcp", "/mcp/"):
             raise HttpError.refusing(404, Refused("wire.path", "the endpoint is /mcp."))
         if self._allow_page(http) and http.method == "OPTIONS":
-            await http.respond(204)
+            http.respond(204)
         elif document is None:
             await self._admit(http, connection)
         elif http.method in ("GET", "HEAD"):
-            await http.respond(200, document)
+            http.respond(200, document)
         else:
             unknown = Refused("wire.method", "the metadata is read with GET.")
             raise HttpError.refusing(405, unknown, headers={"allow": "GET, HEAD"})
@@ -146,13 +133,3 @@ class HttpFront:
             "vary": "origin",
         }
         return True
-
-
-class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # the command owns the signals
-
-    def hang_up(self) -> None:
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from mantlet.identity import local_caller
 from mantlet.identity.bearer import Authenticator, Challenge
 from mantlet.model import Caller
+from mantlet.relay.fronts.http_errors import HttpError
 from mantlet.relay.fronts.http_log import log
-from mantlet.relay.fronts.http_reply import Http, HttpError
+from mantlet.relay.fronts.http_request import Http
 
 Identify = Callable[[str], Caller]
 """The authenticated sender of one HTTP request, given the name that its client goes by."""
@@ -25,7 +26,7 @@ async def authenticate(auth: Authenticator | None, http: Http) -> Identify:
         return partial(named, await auth.authenticate(http.method, http.headers))
     except Challenge as challenge:
         cause = challenge.detail or challenge.message
-        log.info("refused a request from %s (%s): %.300s", http.peer, challenge.rule, cause)
+        log.info("refused a request from %s (%s): %.300s", http.wire.peer, challenge.rule, cause)
         raise HttpError.refusing(challenge.status, challenge, headers=challenge.headers) from None
 
 

@@ -2,17 +2,20 @@
 
 import asyncio
 import contextlib
+from typing import cast
 
 from mantlet.model import Refused
 from mantlet.relay import client as clients
 from mantlet.relay.client import Exchange
 from mantlet.relay.fronts.http_auth import Identify, at_expiry
+from mantlet.relay.fronts.http_errors import HttpError, TooLarge
 from mantlet.relay.fronts.http_log import log
-from mantlet.relay.fronts.http_reply import Http, HttpError, Outbox, TooLarge
+from mantlet.relay.fronts.http_reply import Reply
+from mantlet.relay.fronts.http_request import Http
 from mantlet.relay.fronts.http_room import Room
 from mantlet.relay.fronts.http_sessions import HttpSession, Sessions
 from mantlet.relay.gateway import Gateway
-from mantlet.system.background import Background
+from mantlet.relay.parsing import parsed
 from mantlet.wire import headers, jsonrpc, revisions
 from mantlet.wire.jsonrpc import Message, Notification, Request, Response, RpcError, object_at
 
@@ -35,7 +38,6 @@ class McpEndpoint:
         self._limit = limit
         self._sessions = Sessions(gateway, limit, room.sessions)
         self._calls = room.calls
-        self._stateless = Background()
         self._under_way: set[asyncio.Task[None]] = set()
         self._closed = False
         self.draining = False
@@ -48,7 +50,7 @@ class McpEndpoint:
                 await self._stream(http, self._session(http, identify))
             elif http.method == "DELETE" and headers.SESSION in http.headers:
                 self._sessions.close(self._session(http, identify))
-                await http.respond(200)
+                http.respond(200)
             else:
                 refused = Refused("wire.method", "without a session, only POST is accepted.")
                 raise HttpError(405, RpcError.refusing(refused), {"allow": "POST"})
@@ -70,9 +72,12 @@ class McpEndpoint:
 
     async def close(self) -> None:
         self._closed = True
-        self._stateless.cancel()
-        await self._stateless.wait()
-        await self._sessions.close_all()
+        self._sessions.close_all()
+        for task in self._under_way:
+            if not task.cancelling():
+                task.cancel()
+        if self._under_way:
+            await asyncio.wait(self._under_way)
 
     async def _post(self, http: Http, identify: Identify) -> None:
         message = await self._read(http, identify)
@@ -85,7 +90,7 @@ class McpEndpoint:
         if not isinstance(message, Request):
             if not stateless or headers.SESSION in http.headers:
                 self._pass_on(self._session(http, identify), message)
-            await http.respond(202)
+            http.respond(202)
         elif clients.is_stateless(message) or (stateless and message.method != "initialize"):
             await self._answer_stateless(http, identify, message)
         else:
@@ -104,7 +109,7 @@ class McpEndpoint:
             _leave_nobody_waiting(http, found, failure.edges, failure.error)
             raise
         try:
-            message = jsonrpc.parse(body)
+            message = await parsed(body, self._limit)
         except Refused as refused:
             self._gateway.unreadable(identify(""), refused)
             _leave_nobody_waiting(http, found, body, RpcError.refusing(refused))
@@ -123,23 +128,18 @@ class McpEndpoint:
         endless = request.method == _LISTEN
         if endless:
             _require_stream(http, _LISTEN)
-        outbox = Outbox(self._limit)
-        exchange = Exchange(client, caller, request, outbox.put, http.headers)
-        self._calls.take(caller.subject)
-        work = self._stateless.spawn(self._answer(exchange))
-        self._when_done(work, outbox, caller.subject)
+        if http.is_over:
+            return
+        reply, task = Reply(http, self._limit, _stateless_status), _this_task()
+        http.on_left = task.cancel  # hanging up is how this generation cancels
 
         def expire() -> None:
-            outbox.put(Response(request.id, error=RpcError.refusing(_EXPIRED).error))
-            outbox.close()
-            work.cancel()
+            reply.put(Response(request.id, error=RpcError.refusing(_EXPIRED).error))
+            task.cancel()
 
-        try:
-            # Any other request was judged while its token was good, and is owed its answer.
-            with at_expiry(caller, expire) if endless else contextlib.nullcontext():
-                await http.deliver(outbox, _stateless_status)
-        finally:
-            work.cancel()  # hanging up is how this generation cancels
+        # Any other request was judged while its token was good, and is owed its answer.
+        with at_expiry(caller, expire) if endless else contextlib.nullcontext():
+            await self._answer(Exchange(client, caller, request, reply.put, http.headers), reply)
 
     async def _answer_in_session(self, http: Http, identify: Identify, request: Request) -> None:
         headers.check_standard(http.headers, request, required=False)
@@ -152,53 +152,46 @@ class McpEndpoint:
             found = self._session(http, identify)
             caller = found.session.caller
         found.running.check_room(request.id)
-        self._calls.take(caller.subject)
-        outbox = Outbox(self._limit)
+        reply = Reply(http, self._limit, _session_status)  # here, hanging up cancels nothing
 
         def send(message: Message) -> None:
-            if isinstance(message, Response):
-                found.running.answered(request.id)
             # A question must find a way even if this response has ended or cannot stream.
-            detour = isinstance(message, Request) and (outbox.closed or not http.takes_stream)
-            (found.outbox if detour else outbox).put(message)
+            if isinstance(message, Request) and not reply.can_carry_more:
+                found.send(message)
+            else:
+                reply.put(message)
 
-        exchange = Exchange(found.session, caller, request, send, http.headers)
-        work = found.running.start(request.id, self._answer(exchange))
-        self._when_done(work, outbox, caller.subject)
+        found.running.add(request.id, _this_task())
         try:
-            await http.deliver(outbox, _session_status)
+            await self._answer(Exchange(found.session, caller, request, send, http.headers), reply)
         finally:
-            outbox.close()  # here, hanging up cancels nothing
+            found.running.remove(request.id)
 
-    def _when_done(self, work: asyncio.Task[None], outbox: Outbox, subject: str) -> None:
-        def done(_: object) -> None:
-            self._under_way.discard(work)
-            self._calls.give_back(subject)
-            outbox.close()
-
-        self._under_way.add(work)
-        work.add_done_callback(done)
-
-    async def _answer(self, exchange: Exchange) -> None:
+    async def _answer(self, exchange: Exchange, reply: Reply) -> None:
+        subject, task = exchange.caller.subject, _this_task()
+        self._calls.take(subject)
+        self._under_way.add(task)
         try:
-            exchange.send(await self._gateway.answer(exchange))
+            reply.put(await self._gateway.answer(exchange))
         except asyncio.CancelledError:
             if self._closed:  # any other cancellation was the client's wish, and gets no answer
                 text = "Mantlet was stopped before the server answered. The outcome is unknown."
                 error = RpcError.of(jsonrpc.INTERNAL_ERROR, text)
-                exchange.send(Response(exchange.request.id, error=error.error))
+                reply.put(Response(exchange.request.id, error=error.error))
+            reply.close()
             raise
+        finally:
+            self._under_way.discard(task)
+            self._calls.give_back(subject)
 
     async def _stream(self, http: Http, found: HttpSession) -> None:
         self._require_running()
         _require_stream(http, "a GET")
-        outbox = found.take_over_stream()
-        found.streams += 1
-        try:
-            with at_expiry(found.session.caller, lambda: found.end_stream(outbox)):
-                await http.deliver(outbox, _session_status, stream=True)
-        finally:
-            found.streams -= 1
+        if not http.is_over:
+            ended = asyncio.Event()
+            http.on_left = ended.set
+            with at_expiry(found.session.caller, ended.set):
+                await found.stream(Reply(http, self._limit, _session_status), ended)
 
     def _require_running(self) -> None:
         if self.draining:
@@ -223,6 +216,10 @@ class McpEndpoint:
         found = self._sessions.find(session_id, identify)
         found.session.caller = identify(found.session.caller.client)
         return found
+
+
+def _this_task() -> asyncio.Task[None]:
+    return cast("asyncio.Task[None]", asyncio.current_task())
 
 
 def _require_stream(http: Http, what: str) -> None:

@@ -1,10 +1,10 @@
 """`GET /metrics`, for Prometheus."""
 
 from mantlet.pipeline import Pipeline
-from mantlet.relay.fronts.http_reply import Http
+from mantlet.relay.fronts.http_request import Http
 
 
-async def metrics(http: Http, pipeline: Pipeline) -> None:
+def metrics(http: Http, pipeline: Pipeline) -> None:
     from mantlet.telemetry import prometheus
 
-    await http.respond(200, prometheus.render(pipeline.telemetry.meter), prometheus.CONTENT_TYPE)
+    http.respond(200, prometheus.render(pipeline.telemetry.meter), prometheus.CONTENT_TYPE)

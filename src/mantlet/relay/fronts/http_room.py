@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 
 from mantlet.model import Refused
-from mantlet.relay.fronts.http_reply import HttpError
+from mantlet.relay.fronts.http_errors import HttpError
 
 MAX_CONNECTIONS = 8192
 _SHARES = 8

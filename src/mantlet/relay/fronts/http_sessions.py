@@ -7,44 +7,62 @@ import time
 from mantlet.model import Caller, Json, Refused
 from mantlet.relay.client import Session
 from mantlet.relay.fronts.http_auth import Identify
-from mantlet.relay.fronts.http_reply import HttpError, Outbox
+from mantlet.relay.fronts.http_errors import HttpError
+from mantlet.relay.fronts.http_reply import Reply
 from mantlet.relay.fronts.http_room import Quota
 from mantlet.relay.fronts.running import Running
 from mantlet.relay.gateway import Gateway
-from mantlet.wire.jsonrpc import Message
+from mantlet.wire import jsonrpc
+from mantlet.wire.jsonrpc import Message, Notification
 
 IDLE_SECONDS = 3600
 _SWEEP_SECONDS = 60
+_WAITING_MESSAGES = 10_000
 
 
 class HttpSession:
     def __init__(self, caller: Caller, hello: Json, limit: int) -> None:
-        self.session = Session(secrets.token_urlsafe(32), caller, hello, self._send)
+        self.session = Session(secrets.token_urlsafe(32), caller, hello, self.send)
         self.running = Running()
-        self.outbox = Outbox(limit)
-        """What waits for the client's GET stream."""
-        self.streams = 0
         self.used = time.monotonic()
         self._limit = limit
+        self._stream: tuple[Reply, asyncio.Event] | None = None
+        self._waiting: list[Message] = []
+        self._waiting_bytes = 0
 
     @property
     def is_quiet(self) -> bool:
-        return not (self.streams or self.running)
+        return not (self._stream or self.running)
 
-    def take_over_stream(self) -> Outbox:
+    def send(self, message: Message) -> None:
+        """On the client's GET stream, or on its next. Past a bound, notifications are dropped."""
+        if self._stream is not None and self._stream[0].can_carry_more:
+            self._stream[0].put(message)
+            return
+        is_full = self._waiting_bytes > self._limit or len(self._waiting) >= _WAITING_MESSAGES
+        if not (is_full and isinstance(message, Notification)):
+            self._waiting.append(message)
+            self._waiting_bytes += len(jsonrpc.encode(message))
+
+    async def stream(self, reply: Reply, ended: asyncio.Event) -> None:
         """A new GET replaces the old one, which may be dead without our knowing."""
-        if self.streams:
-            self.end_stream(self.outbox)
-        return self.outbox
+        self.end_stream()
+        self._stream = own = reply, ended
+        try:
+            reply.keep_alive()
+            waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+            for message in waiting:
+                self.send(message)
+            await ended.wait()
+        finally:
+            reply.close()
+            if self._stream is own:
+                self._stream = None
 
-    def end_stream(self, outbox: Outbox) -> None:
-        """What comes from now on waits for the next GET."""
-        if outbox is self.outbox and not outbox.closed:
-            outbox.close()
-            self.outbox = Outbox(self._limit)
-
-    def _send(self, message: Message) -> None:
-        self.outbox.put(message)
+    def end_stream(self) -> None:
+        if self._stream is not None:
+            self._stream[1].set()
+            self._stream = None
 
 
 class Sessions:
@@ -85,18 +103,17 @@ class Sessions:
         if self._by_id.pop(ended.session.key, None):
             self._quota.give_back(ended.session.caller.subject)
             ended.running.cancel()
-            ended.outbox.close()
+            ended.end_stream()
             self._gateway.close_session(ended.session)
 
     def end_streams(self) -> None:
         for each in self._by_id.values():
-            each.outbox.close()
+            each.end_stream()
 
-    async def close_all(self) -> None:
+    def close_all(self) -> None:
         self._timer.cancel()
         for each in list(self._by_id.values()):
             self.close(each)
-            await each.running.wait()
 
     def _make_room(self, caller: Caller) -> None:
         """Many clients never end their sessions. A caller can push out only its own."""

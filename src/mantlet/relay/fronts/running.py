@@ -1,20 +1,19 @@
 """The requests of one client that are under way, so that it can cancel them by id."""
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any
 
 from mantlet.model import Json, Refused
-from mantlet.system.background import Background
 from mantlet.wire.jsonrpc import Id, RpcError
 
 MAX_RUNNING = 4096
 
 
-class Running(Background):
+class Running:
     def __init__(self) -> None:
-        super().__init__()
         self._by_id: dict[Id, asyncio.Task[None]] = {}
+
+    def __len__(self) -> int:
+        return len(self._by_id)
 
     def check_room(self, request: Id) -> None:
         if request in self._by_id:
@@ -26,14 +25,13 @@ class Running(Background):
             )
             raise RpcError.refusing(refused)
 
-    def start(self, request: Id, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = self._by_id[request] = self.spawn(work)
-        task.add_done_callback(lambda _: self._forget(request, task))
-        return task
+    def add(self, request: Id, task: asyncio.Task[None]) -> None:
+        self._by_id[request] = task
 
-    def answered(self, request: Id) -> None:
-        """The id is free from the moment that the client can see the answer."""
-        self._by_id.pop(request, None)
+    def remove(self, request: Id) -> None:
+        """Its own task calls this. If that was cancelled, the id may be another's by now."""
+        if self._by_id.get(request) is asyncio.current_task():
+            del self._by_id[request]
 
     def cancel_one(self, params: Json) -> None:
         request = params.get("requestId")
@@ -41,6 +39,6 @@ class Running(Background):
             reason = params.get("reason")
             task.cancel(reason if type(reason) is str else None)
 
-    def _forget(self, request: Id, task: asyncio.Task[None]) -> None:
-        if self._by_id.get(request) is task:
-            del self._by_id[request]
+    def cancel(self) -> None:
+        while self._by_id:
+            self._by_id.popitem()[1].cancel()

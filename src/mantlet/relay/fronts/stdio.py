@@ -1,6 +1,5 @@
 """Serves one client over our standard streams."""
 
-import asyncio
 import os
 from collections.abc import Callable
 
@@ -9,11 +8,10 @@ from mantlet.relay import client as clients
 from mantlet.relay.client import Client, Exchange, Session
 from mantlet.relay.fronts.running import Running
 from mantlet.relay.gateway import Gateway
-from mantlet.relay.links import parse_bounded
+from mantlet.relay.parsing import LineReader
 from mantlet.system.background import Background
-from mantlet.system.pipes import Reader, Writer
+from mantlet.system.pipes import Writer
 from mantlet.wire import jsonrpc, revisions
-from mantlet.wire.framing import Lines
 from mantlet.wire.jsonrpc import Message, Notification, Request, Response, RpcError, object_at
 
 _KEY = "stdio"
@@ -26,31 +24,30 @@ class StdioFront:
         self._gateway = gateway
         self._identify = identify
         self._limit = limit
-        self._lines = Lines(limit)
         self._session: Session | None = None
         self._running = Running()
+        self._answering = Background()
         self._background = Background()
-        self._ended = asyncio.Event()
         # From here on a stray `print`, ours or a library's, lands on stderr.
         self._output = Writer(os.dup(1))
         os.dup2(2, 1)
-        self._input = Reader(os.dup(0), self._on_data)
+        self._input = LineReader(os.dup(0), limit, self._on_message, self._on_unreadable)
 
     async def serve(self) -> None:
         """Return when the client has left."""
         try:
-            await self._ended.wait()
+            await self._input.ended.wait()
             if self._session is not None:
                 self._session.close()
             self._gateway.end_streams()
-            await self._running.wait(_LAST_ANSWERS_SECONDS)
+            await self._answering.wait(_LAST_ANSWERS_SECONDS)
             self._background.spawn(self._output.drain())
             await self._background.wait(_LAST_ANSWERS_SECONDS)
         finally:
             self._input.close()
             self._background.cancel()
-            self._running.cancel()
-            await self._running.wait()
+            self._answering.cancel()
+            await self._answering.wait()
             self._output.close()
 
     def _send(self, message: Message) -> None:
@@ -60,30 +57,23 @@ class StdioFront:
         self._output.write(jsonrpc.encode(message) + b"\n")
         if behind and not self._background:
             # A client that does not read gets no more work done, so memory stays bounded.
-            self._input.pause()
+            self._input.hold()
             self._background.spawn(self._output.drain()).add_done_callback(
-                lambda _: self._input.resume()
+                lambda _: self._input.release()
             )
 
-    def _on_data(self, data: bytes) -> None:
-        for line in self._lines.feed(data) if data else self._lines.finish():
-            if line and not line.isspace():
-                self._on_line(line)
-        if not data:
-            self._ended.set()
-
-    def _on_line(self, line: bytes) -> None:
-        try:
-            message = parse_bounded(line, self._limit)
-        except Refused as refused:
-            caller = self._session.caller if self._session else self._identify("")
-            self._gateway.unreadable(caller, refused)
-            error = Response(jsonrpc.salvage_id(line), error=RpcError.refusing(refused).error)
-            if self._session is not None and jsonrpc.looks_like_response(line):
-                self._session.answered(error)
-            else:
-                self._send(error)
+    def _on_unreadable(self, line: bytes, refused: Refused) -> None:
+        if not line or line.isspace():
             return
+        caller = self._session.caller if self._session else self._identify("")
+        self._gateway.unreadable(caller, refused)
+        error = Response(jsonrpc.salvage_id(line), error=RpcError.refusing(refused).error)
+        if self._session is not None and jsonrpc.looks_like_response(line):
+            self._session.answered(error)
+        else:
+            self._send(error)
+
+    def _on_message(self, message: Message) -> None:
         if isinstance(message, Request):
             self._on_request(message)
         elif isinstance(message, Notification) and message.method == "notifications/cancelled":
@@ -105,12 +95,13 @@ class StdioFront:
             self._send(Response(request.id, error=error.error))
             return
         exchange = Exchange(client, client.caller, request, self._send)
-        self._running.start(request.id, self._answer(exchange))
+        self._running.add(request.id, self._answering.spawn(self._answer(exchange)))
 
     async def _answer(self, exchange: Exchange) -> None:
-        response = await self._gateway.answer(exchange)
-        self._running.answered(exchange.request.id)
-        self._send(response)
+        try:
+            self._send(await self._gateway.answer(exchange))
+        finally:
+            self._running.remove(exchange.request.id)
 
     def _client_of(self, request: Request) -> Client:
         if not clients.is_stateless(request):

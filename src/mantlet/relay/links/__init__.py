@@ -4,8 +4,6 @@ from collections.abc import Callable
 from typing import Protocol
 
 from mantlet.model import Call, Caller, Refused
-from mantlet.wire import jsonrpc, strict
-from mantlet.wire.framing import Oversized
 from mantlet.wire.jsonrpc import Id, Message
 
 
@@ -53,12 +51,6 @@ class Link(Protocol):
 
 
 LinkFactory = Callable[[Receiver], Link]
-
-
-def parse_bounded(data: bytes, limit: int) -> Message:
-    if isinstance(data, Oversized):
-        raise strict.too_large(limit)
-    return jsonrpc.parse(data)
 
 
 def unreadable(refused: Refused) -> Refused:

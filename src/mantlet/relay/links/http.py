@@ -16,9 +16,9 @@ from mantlet.relay.links import (
     Receiver,
     ServerFailure,
     SessionEnded,
-    parse_bounded,
     unreadable,
 )
+from mantlet.relay.parsing import parsed
 from mantlet.system.background import Background
 from mantlet.wire import headers, jsonrpc, revisions, strict
 from mantlet.wire.framing import Events
@@ -210,7 +210,7 @@ class HttpLink:
             if len(body) > self._limit:
                 raise strict.too_large(self._limit)
         try:
-            answer = jsonrpc.parse(bytes(body))
+            answer = await parsed(bytes(body), self._limit)
         except Refused:
             if reply.status == 200 and reply.content_type == "application/json":
                 raise
@@ -227,7 +227,7 @@ class HttpLink:
         answered = False
         while chunk := await _next_chunk(reply):
             for data in events.feed(chunk):
-                message = parse_bounded(data, self._limit)
+                message = await parsed(data, self._limit)
                 if not isinstance(message, Response):
                     self._receiver.received(message, request)
                 elif request is not None and message.id in (request, None):

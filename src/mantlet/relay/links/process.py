@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Self
 
 from mantlet.model import Call, Refused
-from mantlet.relay.links import Receiver, ServerFailure, parse_bounded, unreadable
+from mantlet.relay.links import Receiver, ServerFailure, unreadable
+from mantlet.relay.parsing import LineReader
 from mantlet.system.background import Background
 from mantlet.system.children import Child
 from mantlet.system.pipes import Reader, Writer
@@ -41,12 +42,10 @@ class ProcessLink:
         self._name = name
         self._limit = limit
         self._in_key = False
-        self._messages = Lines(limit)
         self._diagnostics = Lines(_LOG_LINE_BYTES)
         self._input = Writer(self._child.stdin)
-        self._output = Reader(self._child.stdout, self._on_output)
+        self._output = LineReader(child.stdout, limit, receiver.received, self._on_unreadable)
         self._errors = Reader(self._child.stderr, self._on_diagnostics)
-        self._output_ended = asyncio.Event()
         self._background = Background()
         self._background.spawn(self._watch())
 
@@ -95,10 +94,11 @@ class ProcessLink:
 
     async def _watch(self) -> None:
         # A grandchild may keep the pipe open after the server itself has died.
-        while not self._output_ended.is_set() and self._child.poll() is None:
+        output = self._output
+        while not output.ended.is_set() and (output.is_parsing or self._child.poll() is None):
             try:
                 async with asyncio.timeout(1):
-                    await self._output_ended.wait()
+                    await output.ended.wait()
             except TimeoutError:
                 continue
         status = await self._child.wait(0.2)
@@ -108,17 +108,6 @@ class ProcessLink:
             self._receiver.lost(f"was killed by signal {-status}")
         else:
             self._receiver.lost(f"exited with status {status}")
-
-    def _on_output(self, data: bytes) -> None:
-        for line in self._messages.feed(data) if data else self._messages.finish():
-            try:
-                message = parse_bounded(line, self._limit)
-            except Refused as refused:
-                self._on_unreadable(line, refused)
-            else:
-                self._receiver.received(message)
-        if not data:
-            self._output_ended.set()
 
     def _on_unreadable(self, line: bytes, refused: Refused) -> None:
         request = jsonrpc.salvage_id(line)

@@ -1,0 +1,41 @@
+"""Lets writes that come together share one commit, which costs more than they do."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from mantlet.store.contract import Change, Transaction
+from mantlet.system.background import Background
+
+
+class Batches:
+    def __init__(self, commit: Callable[[Change], Awaitable[None]]) -> None:
+        self._commit = commit
+        self._waiting: list[tuple[Change, asyncio.Future[bool]]] = []
+        self._background = Background()
+
+    async def join(self, change: Change) -> None:
+        """Return once `change` is committed. Nothing waits for company that has not yet come."""
+        if not self._waiting:
+            self._background.spawn(self._commit_waiting())
+        stored: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._waiting.append((change, stored))
+        if not await stored:
+            await self._commit(change)  # alone, it fails only for a reason of its own
+
+    async def _commit_waiting(self) -> None:
+        batch, self._waiting = self._waiting, []
+
+        def change_all(tx: Transaction) -> None:
+            for change, _ in batch:
+                change(tx)
+
+        is_stored = False
+        try:
+            await self._commit(change_all)
+            is_stored = True
+        except Exception:  # noqa: S110 - the change that caused it will meet it again
+            pass
+        finally:
+            for _, stored in batch:
+                if not stored.done():
+                    stored.set_result(is_stored)
