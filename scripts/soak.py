@@ -1,4 +1,4 @@
-"""Run tests/soak at full size: eight gateways killed 100 times, and a disk filled 20 times.
+"""Run tests/soak at full size: 100 kills, a disk filled 20 times, and 200,000 calls.
 
 python3 scripts/soak.py [arguments of pytest]
 """

@@ -178,7 +178,7 @@ async def test_the_write_ahead_log_shrinks_once_a_reader_lets_go(store, outsider
     outsider.execute("BEGIN")
     outsider.execute("SELECT * FROM secrets").fetchall()
     for number in range(6):
-        await store.write(put(str(number), "x" * 1_000_000))
+        await store.write(put(str(number), "x" * (sqlite_file.WAL_BYTES // 5)))
     assert os.path.getsize(wal) > sqlite_file.WAL_BYTES
     outsider.execute("COMMIT")
     while os.path.getsize(wal) > sqlite_file.WAL_BYTES:
