@@ -8,8 +8,6 @@ import json
 import sys
 from collections import Counter
 
-from documents import STRUCTURED, document, rows
-
 STATELESS = "2026-07-28"
 INFO = {"name": "echo", "version": "1"}
 CAPABILITIES = {"tools": {}}
@@ -38,6 +36,8 @@ def call(name, arguments, counts):
     if name != "document":
         text = json.dumps(counts) if name == "counts" else arguments["text"]
         return {"content": [{"type": "text", "text": text}]}
+    from documents import STRUCTURED, document, rows
+
     kind, size, turn = arguments["kind"], arguments["size"], arguments["turn"]
     if kind == STRUCTURED:
         return {"content": [{"type": "text", "text": str(turn)}], "structuredContent": rows(size)}
