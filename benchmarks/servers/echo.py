@@ -26,10 +26,6 @@ TOOLS = [
     {"name": "counts", "description": "Counts requests.", "inputSchema": {"type": "object"}},
     {"name": "document", "description": "Returns a long text.", "inputSchema": {"type": "object"}},
 ]
-TOOLS += [
-    {**TOOLS[0], "name": f"echo_{number}", "description": f"Returns the text, as tool {number}."}
-    for number in range(int(sys.argv[1]) if sys.argv[1:] else 0)
-]
 
 
 def call(name, arguments, counts):
@@ -64,6 +60,8 @@ def answer(method, params, counts):
 
 
 def main():
+    for number in range(int(sys.argv[1]) if sys.argv[1:] else 0):
+        TOOLS.append({**TOOLS[0], "name": f"echo_{number}", "description": f"Is tool {number}."})
     counts = Counter()
     for line in sys.stdin.buffer:
         request = json.loads(line)
