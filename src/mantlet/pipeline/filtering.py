@@ -46,7 +46,7 @@ async def filter_records(judge: Judge, call: Call, message: Json, *, final: bool
     try:
         kept, dropped = await filtered(result, settings, allowed)
     except Refused as refused:
-        if enforced:
+        if enforced or refused.rule == "policy.lookup_failed":  # a failure is never relaxed
             raise
         call.findings.append(refused.finding)
         return message

@@ -1,6 +1,7 @@
 """Keeps private values out of what we write ourselves: the audit log and our own log."""
 
 import logging
+import traceback
 from collections.abc import Iterable
 from typing import Any
 
@@ -71,8 +72,14 @@ class Masker(logging.Filter):
         return next(iter(walk(message, masked).values()))
 
     def filter(self, record: logging.LogRecord) -> bool:
-        record.msg, record.args = self.text(record.getMessage()), None
-        if record.exc_info:
-            record.exc_text = self.text(logging.Formatter().formatException(record.exc_info))
-            record.exc_info = None
+        """Never raises: whoever logs may be the last handler between an error and its answer."""
+        try:
+            record.msg = self.text(record.getMessage())
+            if record.exc_info:
+                record.exc_text = self.text(logging.Formatter().formatException(record.exc_info))
+        except Exception as error:
+            frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+            record.msg = f"a line was left out, because masking it raised {type(error).__name__}"
+            record.exc_text = frames  # our own source, with no value in it
+        record.args = record.exc_info = None
         return True

@@ -98,9 +98,8 @@ async def _through(
     limiter = pipeline.standings.limiter
     try:
         places = limiter.enter(call)
-    except Refused as refused:  # too many at once
-        await pipeline.reject(call, refused)
-        return refusal(call, refused)
+    except Exception as error:  # as a rule, too many at once
+        return refusal(call, await pipeline.deny(call, error))
     try:
         is_answer = "requestState" in call.params and _take_answer(call, _person(pipeline, find))
         try:
@@ -162,7 +161,11 @@ async def _admit_by_asking(
         return {"resultType": "input_required", "inputRequests": asking, "requestState": state}
     # The client may give up on the call first. The answer then counts for its retry.
     asked = _questions.spawn(_ask(pipeline, call, pending, person.elicit(params)))
-    if not await asyncio.shield(asked):
+    try:
+        is_decided = await asyncio.shield(asked)
+    except Exception as error:
+        raise await pipeline.deny(call, error) from None
+    if not is_decided:
         raise pending
     call.start_again()
     await pipeline.admit(call)

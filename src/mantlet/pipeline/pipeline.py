@@ -13,7 +13,7 @@ from mantlet.pipeline.holding import Holding
 from mantlet.pipeline.judge import Judge
 from mantlet.pipeline.pinning import Pinning
 from mantlet.pipeline.privacy import Privacy
-from mantlet.pipeline.recorder import Recorder, Status
+from mantlet.pipeline.recorder import Recorder, Status, Unrecorded
 from mantlet.pipeline.refusal import as_refusal, without_decision
 from mantlet.pipeline.standing import Standings
 from mantlet.telemetry import Telemetry
@@ -73,9 +73,7 @@ class Pipeline:
             consume = partial(self.holding.consume_in, call=call) if call.holds else None
             await self._recorder.allowed(call, together_with=consume)
         except Exception as error:
-            refused = self.privacy.conceal(call, as_refusal(error))
-            await self._recorder.refused(call, refused)
-            raise refused from None
+            raise await self.deny(call, error) from None
 
     async def release(self, call: Call, message: Json, part: Part = "result") -> Json:
         """Return what the client may see of a server's message, or raise `Refused`."""
@@ -102,12 +100,14 @@ class Pipeline:
                 call.labels |= answer.labels
             if call.approval and part == "result":
                 await self.holding.carry_over(call, message)
+            if part != "interim":
+                await self._recorder.answered(call, answer)
+        except Unrecorded:
+            raise  # to record that would only mean a second wait for the store
         except Exception as error:
             if part == "interim":
                 raise as_refusal(error) from None
             raise await self.withhold(call, as_refusal(error)) from None
-        if part != "interim":
-            await self._recorder.answered(call, answer)
         return message
 
     async def answer(self, call: Call, answer: Json) -> Json:
@@ -123,9 +123,15 @@ class Pipeline:
         """Record a request that was turned away before it could be judged."""
         await self._recorder.refused(call, refused)
 
+    async def deny(self, call: Call, error: Exception) -> Refused:
+        """Record that a check has refused the call, or failed. Returns the refusal to pass on."""
+        refused = self._concealed(call, as_refusal(error))
+        await self._recorder.refused(call, refused)
+        return refused
+
     async def withhold(self, call: Call, refused: Refused) -> Refused:
         """Record that an admitted call was refused after all. Returns the refusal to pass on."""
-        refused = self.privacy.conceal(call, refused)
+        refused = self._concealed(call, refused)
         await self._recorder.ended(call, "refused", refused)
         return refused
 
@@ -140,6 +146,12 @@ class Pipeline:
     def announce_change(self) -> None:
         for listener in self.on_change:
             listener()
+
+    def _concealed(self, call: Call, refused: Refused) -> Refused:
+        try:
+            return self.privacy.conceal(call, refused)
+        except Exception as error:
+            return as_refusal(error)
 
     # For servers in our own process, which can ask before they touch something.
 

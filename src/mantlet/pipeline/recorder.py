@@ -22,6 +22,11 @@ Status = Literal["ok", "error", "input_required", "failed", "cancelled", "refuse
 
 _FREE_TEXT = frozenset({"name", "resources", "findings", "message", "detail"})
 """The fields that may quote an argument or a result."""
+_INCOMPLETE = "this record is incomplete. Mantlet's log says why."
+
+
+class Unrecorded(Refused):
+    """The store has not taken a record."""
 
 
 class Recorder:
@@ -64,14 +69,20 @@ class Recorder:
     async def refused(self, call: Call, refused: Refused) -> None:
         verb = "holding" if isinstance(refused, Held) else "refused"
         log.info("%s %s (%s): %s", verb, call.id, refused.rule, refused)
-        fields = self._mask(self._decision(call, outcome_of(refused)) | _cause(refused), call)
+        outcome = outcome_of(refused)
 
         def change(tx: Transaction) -> None:
             self._audit.append_portable(tx, "decision", fields)
             self._standings.decided_in(tx, call, refused)
 
-        with contextlib.suppress(Refused):  # the caller is better served by the first refusal
+        try:
+            fields = self._mask(self._decision(call, outcome) | _cause(refused), call)
             await self._commit(change)
+        except Unrecorded:
+            pass  # the caller is better served by the first refusal
+        except Exception:
+            known = {"method": call.method, "mode": self._judge.mode(call), "outcome": outcome}
+            await self._bare("decision", call, known, refused)
 
     async def answered(self, call: Call, answer: Answer) -> None:
         if call.method in revisions.ROUTINE:
@@ -92,12 +103,28 @@ class Recorder:
         await self._commit(change, "so the result is withheld, although the call has run")
 
     async def ended(self, call: Call, status: Status, cause: Exception | None) -> None:
-        if call.method not in revisions.ROUTINE:
+        if call.method in revisions.ROUTINE:
+            return
+        try:
             await self.noted("result", _result(call, status) | _cause(cause), call)
+        except Exception:
+            known = {"status": status, "duration_us": _duration_us(call)}
+            await self._bare("result", call, known, cause)
 
     async def noted(self, event: str, fields: Json, call: Call | None = None) -> None:
         self._mask(fields, call)
         with contextlib.suppress(Refused):  # there is nothing to withhold
+            await self._commit(lambda tx: self._audit.append_in(tx, event, fields))
+
+    async def _bare(self, event: str, call: Call, fields: Json, cause: Exception | None) -> None:
+        """Masking or counting has failed, so this record has no free text, and counts nothing."""
+        log.exception("the record of %s is incomplete", call.id)
+        fields = _about(call) | fields
+        if call.method != "tools/call" or not call.definition:
+            fields["tool" if "tool" in fields else "name"] = ""
+        if isinstance(cause, Refused):
+            fields |= {"rule": cause.rule, "message": _INCOMPLETE, "detail": ""}
+        with contextlib.suppress(Exception):  # the call has been refused all the same
             await self._commit(lambda tx: self._audit.append_in(tx, event, fields))
 
     def _decision(self, call: Call, outcome: Outcome) -> Json:
@@ -141,7 +168,7 @@ class Recorder:
             await self._store.record(change, in_a_crowd=self._standings.limiter.under_way > 1)
         except StoreError as error:
             log.error("the audit log cannot be written: %s", error)
-            raise Refused(
+            raise Unrecorded(
                 "policy.audit_unavailable",
                 f"the audit log cannot be written, {consequence}. The operator must check "
                 "Mantlet's state.",
@@ -168,10 +195,14 @@ def _claims(caller: Caller, token: Token) -> Json:
     return {key: value for key, value in claims.items() if value}
 
 
+def _duration_us(call: Call) -> int:
+    return (time.monotonic_ns() - call.started_ns) // 1000
+
+
 def _result(call: Call, status: Status) -> Json:
     fields, (resources, findings) = _about(call), call.recorded
     fields["status"] = status
-    fields["duration_us"] = (time.monotonic_ns() - call.started_ns) // 1000
+    fields["duration_us"] = _duration_us(call)
     if call.notes:
         fields["notes"] = portable(call.notes)
     if len(call.resources) > resources:
