@@ -169,7 +169,8 @@ def test_a_broken_file_does_not_stop_the_others(tmp_path, capsys):
 def test_what_is_printed_holds_no_secret_and_no_escape(capsys):
     key = "ghp_" + "aB3" * 12
     args = ["--api-key", TOKEN, f"postgres://me:{TOKEN}@db/x", key, f"https://h.test/s/{TOKEN}/mcp"]
-    args += ["-e", f"LICENCE={TOKEN}"]
+    args += ["-e", f"LICENCE={TOKEN}", "--bearer", f"{TOKEN}1", f"me:{TOKEN}@tcp(db)/x"]
+    args += ["-H", f"X-Org: {TOKEN}", f"--header=X-Org:{TOKEN}", f"curl -H 'X-Org: {TOKEN}'"]
     servers = {
         "a\x1b[2J": {"command": "x\x1b]0;", "args": args, "env": {"N": TOKEN}, "note": TOKEN},
         "line": {"command": f"server --token {TOKEN}"},

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from mantlet import dlp
 from mantlet.clients.editing import Fragment
 from mantlet.clients.entries import URL_KEYS
+from mantlet.clients.secrets import places
 from mantlet.clients.spans import comments, decoded
 from mantlet.clients.syntax import Path
 from mantlet.clients.wrapping import URL_VARIABLES
@@ -19,6 +20,9 @@ _PLAIN_KEYS = {"type", "transport", "cwd", "envFile", "env_vars", "env_http_head
 _PLAIN_KEYS |= {"bearer_token_env_var"}
 _VARIABLE = re.compile(r"(?:Bearer |Basic )?(?:\$\{(?:\w+:)?\w[\w.-]*\}|\$[A-Z_]+)")
 _ASSIGNMENT = re.compile(r"(?<=[A-Z\d]=)(?!\$\{[\w:]+\}$).+", re.DOTALL)  # docker -e NAME=value
+_HEADER_OPTIONS = ("-H", "--header", "--headers")
+_HEADER_VALUE = re.compile(r"(?<=[:=]).+", re.DOTALL)
+_HEADER_IN_LINE = re.compile(r"((?<!\S)(?:-H|--headers?)[ =]['\"]?[\w-]+[:=]).+", re.DOTALL)
 _URL = re.compile(r"(\w+://)(\S*@)?([^/?#\s]*(?:/(?:mcp|sse|api|v\d)\b(?![^/?#\s]))*/?)(\S*)")
 
 
@@ -34,6 +38,18 @@ def masked(text: str) -> str:
     for span in reversed(dlp.find(text, "secret")):
         text = text[: span.start] + _HIDDEN + text[span.end :]
     return text
+
+
+def shown_word(previous: str, word: str) -> str:
+    """A word of a command. Whatever the doctor takes for a secret is hidden, and more."""
+    if HEADER.fullmatch(word) or _VARIABLE.fullmatch(word):
+        return word
+    if previous in _HEADER_OPTIONS:
+        word = _HEADER_VALUE.sub(_HIDDEN, word)
+    word = _HEADER_IN_LINE.sub(rf"\1{_HIDDEN}", word)
+    word = _ASSIGNMENT.sub(_HIDDEN, _without_url_secrets(word))
+    word = rendered([previous, masked(word)])[1]
+    return _HIDDEN if (1,) in places([previous, word]) else word
 
 
 def _fit_to_show(fragment: Fragment) -> str:
@@ -72,10 +88,7 @@ def _shown(path: Path, value: str, previous: str) -> str:
     is_url = path[0] in URL_KEYS or path[-1] in URL_VARIABLES.values()
     if path[0] not in ("command", "args"):
         return _without_url_secrets(value) if is_url and _URL.fullmatch(value) else _HIDDEN
-    if HEADER.fullmatch(value):
-        return value
-    value = _ASSIGNMENT.sub(_HIDDEN, _without_url_secrets(value))
-    return rendered([previous, masked(value)])[1]
+    return shown_word(previous, value)
 
 
 def _without_url_secrets(text: str) -> str:

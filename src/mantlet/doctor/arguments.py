@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from mantlet.doctor.names import words_in
+from mantlet.clients.names import words_in
 from mantlet.model import Json
 from mantlet.wire.jsonrpc import object_at, objects_at
 

@@ -9,13 +9,12 @@ from msgspec.structs import replace
 from mantlet import config as configs
 from mantlet.app.surveying import survey_aside
 from mantlet.app.toml_text import toml, toml_key
+from mantlet.clients.masking import shown_word
 from mantlet.config import Config, profiles
 from mantlet.config.settings import ServerSettings
 from mantlet.doctor.findings import Finding
-from mantlet.doctor.secrets import holds_secret
 from mantlet.model import Json, SetupError
 from mantlet.pins import rows, scope_of
-from mantlet.pins.launch import rendered
 from mantlet.store import StoreError, is_unmade, open_store
 
 
@@ -41,7 +40,8 @@ class Guarded(Struct, frozen=True):
     def _as_config(self) -> list[str]:
         """Of a wrapped server, whose `env` and `headers` hold only references."""
         server = self.settings
-        command = ["..."] if holds_secret(server.command) else rendered(server.command)
+        shown = tuple(map(shown_word, ("", *server.command), server.command))
+        command = shown if shown == server.command else ["..."]
         keys = {"url": "..."} if server.url else {"command": command}
         more: Json = {"roots": server.roots, "sandbox": server.sandbox, "egress": server.egress}
         for table, values in (("env", server.env), ("headers", server.headers)):

@@ -10,9 +10,10 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 
-from mantlet import clients, dlp
+from mantlet import clients
 from mantlet.app.toml_text import toml
 from mantlet.clients.folders import located
+from mantlet.clients.secrets import places
 from mantlet.config import for_command, for_url, profiles, servers
 from mantlet.config.settings import ServerSettings
 from mantlet.learn import setting
@@ -130,7 +131,9 @@ def _words(command: tuple[str, ...]) -> Iterator[tuple[str, str | None]]:
         [(start, value)] = _OPTION.findall(word)[:1]
         option = start[:-1] or (before if before.startswith("-") and "=" not in before else "")
         is_secret = not os.path.exists(os.path.expanduser(value)) and (
-            _SECRET_OPTION.search(option) or _NOT_PLAIN.search(value) or dlp.find(word, "secret")
+            _SECRET_OPTION.search(option)
+            or _NOT_PLAIN.search(value)
+            or (1,) in places([before, word])
         )
         yield start, None if is_secret else value.replace("${", "$${")
         before = word
