@@ -125,6 +125,16 @@ def test_undo_leaves_what_the_user_wrapped():
     assert file.read_text() == original
 
 
+def test_with_no_record_undo_takes_out_only_what_init_could_have_written():
+    by_name = {"command": "mantlet", "args": ["run", "--name", "a", "--", "x"]}
+    with_egress = {"command": MANTLET, "args": ["run", "--name", "b", "--egress", "h", "--", "x"]}
+    file = save_servers("any", c={"command": "y"})
+    protect(file)
+    renamed = json.loads(file.read_text())["mcpServers"]["c"]
+    save_servers("any", a=by_name, b=with_egress, d=renamed)
+    assert [it.status for it in undo(file)] == ["left", "left", "restored"]
+
+
 def test_a_moved_executable_is_repaired(tmp_path):
     file = save(tmp_path, "Codex CLI")
     original = file.read_text()
@@ -175,7 +185,7 @@ SERVERS = st.fixed_dictionaries(
     {"url": st.just("http://localhost/mcp")},
     optional={
         "type": st.sampled_from(["http", "streamable-http"]),
-        "headers": st.dictionaries(st.sampled_from(["A", "X-b"]), TEXT),
+        "headers": st.dictionaries(st.sampled_from(["A", "X-b"]), st.text('a"\\/*,} #')),
         **SHARED,
     },
 )

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from mantlet.clients import masking, record, wrapping
 from mantlet.clients.editing import Document
-from mantlet.clients.entries import Entry
+from mantlet.clients.entries import Entry, Wrapped
 from mantlet.clients.protection import Protection, Unprotected, choose
 from mantlet.clients.reading import ClientConfig, failure, parse, read_bytes
 from mantlet.clients.record import Record, key_of
@@ -85,8 +85,7 @@ def _undo(config: ClientConfig, kept: Record) -> Change:
         outcome, before = outcomes[path], text.copy()
         entry = outcome.entry
         try:
-            is_ours = wrapping.is_as_init_writes(entry) and key_of(path) not in kept.found_wrapped
-            if not (is_ours and entry.wrapped):
+            if not (entry.wrapped and _is_ours(entry, entry.wrapped, kept)):
                 raise wrapping.CannotUnwrap("it was not init that put it behind Mantlet.")
             wrapping.unwrap(text, entry, entry.wrapped)
         except wrapping.CannotUnwrap as refusal:
@@ -96,6 +95,14 @@ def _undo(config: ClientConfig, kept: Record) -> Change:
         outcome.diff = masking.diff(before, text)
     result = _read_back(config, kept.restore(_WHOLE_FILE, document.text))
     return Change(config, list(outcomes.values()), result.text, kept, is_undo=True)
+
+
+def _is_ours(entry: Entry, wrapped: Wrapped, kept: Record) -> bool:
+    """With no record of it, as after a rename, only if `init` could have written all of it."""
+    key = key_of(entry.path)
+    if key in kept.found_wrapped or not wrapping.is_as_init_writes(entry):
+        return False
+    return key in kept.wrapped or (os.path.isabs(wrapped.executable) and not wrapped.egress)
 
 
 def apply(change: Change) -> None:

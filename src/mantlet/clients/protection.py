@@ -12,13 +12,17 @@ from msgspec import Struct
 from mantlet.clients import sandboxing
 from mantlet.clients.entries import Entry, words_of
 from mantlet.clients.locations import Client
+from mantlet.clients.names import words_in
 from mantlet.clients.wrapping import headers_from_variables, variable_for
 from mantlet.config import profiles, servers
-from mantlet.config.command import HEADER, legal_name
+from mantlet.config.command import HEADER, legal_name, remote
+from mantlet.config.mistakes import Mistake
 from mantlet.pins.launch import rendered
 
 _HTTP_TYPES = re.compile(r"(?i)(streamable[-_]?)?http")
-_CREDENTIAL = re.compile(r"(?i)auth|cookie|credential|key|pass|secret|token")
+_CREDENTIAL = re.compile(
+    r"(?:auth|authorization|authentication|cookie|credentials?|key|pass|password|secret|token)\b"
+)
 _OTHER_SIGN_INS = ("headersHelper", "http_headers_helper", "bearer_token")
 _SHELL = re.compile(r"^\w+=|(?:^|\s)(?:&&?|\|\|?|\d?>|<)|;\s|`|\$\(")
 # Started through a container, a script or a checkout, these are recognised only once they run.
@@ -32,6 +36,7 @@ _PROJECT = {
     **dict.fromkeys((Client.VS_CODE, Client.CLAUDE_CODE, Client.CODEX, Client.GEMINI), "."),
 }
 _USE_TOKEN = "Give it a token in an Authorization header and run init again"  # noqa: S105
+_SOME_URL = "https://unset.invalid"
 _UNGUARDED = "no argument guards, unless a profile knows the server once it runs"
 
 
@@ -154,11 +159,28 @@ def _check_remote(entry: Entry) -> None:
         raise Unprotected("it has a token where a variable's name belongs. Name the variable.")
     if written.get("args") or written.get("env_vars") or "MANTLET_" in " ".join(entry.env):
         raise Unprotected("it has a command's settings beside its url. Remove them.")
-    if not any(map(_CREDENTIAL.search, names)) and _may_sign_in(str(entry.url)):
+    _check_start(entry)
+    sent = [*(name for name, value in entry.headers.items() if value.strip()), *passed]
+    if not _has_credential(sent) and _may_sign_in(str(entry.url)):
         raise Unprotected(
             f"it has no credential, so it may rely on the client's OAuth sign-in. {_USE_TOKEN}; "
             "if it needs none, use `mantlet run --url URL` as its command."
         )
+
+
+def _check_start(entry: Entry) -> None:
+    """What `mantlet run` would refuse, as far as that shows before the client fills variables."""
+    url = _SOME_URL if "$" in str(entry.url) else str(entry.url)
+    values = {name: value.strip() for name, value in entry.headers.items()}
+    try:
+        remote(url, values | dict.fromkeys(headers_from_variables(entry), ""))
+    except Mistake as mistake:
+        part = "url" if len(mistake.key) == 3 else f"header {mistake.key[-1]}"
+        raise Unprotected(f"Mantlet would not start with its {part}: {mistake.problem}") from None
+
+
+def _has_credential(names: Sequence[str]) -> bool:
+    return any(_CREDENTIAL.search(words_in(it)) for it in names)
 
 
 def _may_sign_in(url: str) -> bool:
@@ -167,8 +189,8 @@ def _may_sign_in(url: str) -> bool:
         host = parts.hostname or ""
     except ValueError:
         return True
-    in_query = re.findall(r"([^&=]+)=", parts.query)
-    if parts.scheme == "http" or parts.username or any(map(_CREDENTIAL.search, in_query)):
+    in_query = re.findall(r"([^&=]+)=[^&]", parts.query)
+    if parts.scheme == "http" or parts.username or _has_credential(in_query):
         return False
     try:
         return not ipaddress.ip_address(host).is_loopback

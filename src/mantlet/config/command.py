@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
 from mantlet.config import guards, profiles, servers
@@ -56,14 +56,19 @@ def for_url(url: str, *, name: str | None = None, headers: Sequence[str] = ()) -
         if not os.environ.get(variable["variable"]):
             raise SetupError(f"--url: the variable {variable['variable']} is not set. Set it.")
         url = os.environ[variable["variable"]]
-    written = ServerSettings(url=_literal(url), headers=_given_headers(headers))
     try:
-        server = servers.resolve("", written, os.getcwd())
+        server = remote(url, _given_headers(headers))
     except Mistake as mistake:
         option = "--url" if mistake.key[-1] == "url" else f"--header {mistake.key[-1]}"
         raise SetupError(printable(f"{option}: {mistake.problem}")) from None
     name = name or legal_name(urlsplit(url).hostname or "")
     return config_of(Settings(servers={name: server}), None)
+
+
+def remote(url: str, headers: Mapping[str, str]) -> ServerSettings:
+    """With nothing expanded. Raises `Mistake`."""
+    sent = {k: _literal(it) for k, it in headers.items() if k.lower() not in _SET_BY_TRANSPORT}
+    return servers.resolve("", ServerSettings(url=_literal(url), headers=sent), os.getcwd())
 
 
 def for_folder(roots: Sequence[str]) -> Config:
@@ -97,8 +102,8 @@ def _given_headers(options: Sequence[str]) -> dict[str, str]:
         name, variable = header["name"], header["variable"]
         if not (value := os.environ.get(variable, "").strip()):
             log.warning("%s is not set, so the header %s is not sent.", variable, name)
-        elif name.lower() not in _SET_BY_TRANSPORT:
-            headers[name] = (header["scheme"] or "") + _literal(value)
+        else:
+            headers[name] = (header["scheme"] or "") + value
     return headers
 
 
