@@ -133,6 +133,26 @@ def test_masked_names_and_new_links_open_nothing(config, log, learn, tmp_path):
     assert group["resource"] == f"read files in {root}/was-a-folder"
 
 
+def test_a_file_opens_its_folder_but_no_folder_in_that(config, log, learn, tmp_path, monkeypatch):
+    monkeypatch.setattr(uses, "_MOST_SUBFOLDERS", 2)
+    root = tmp_path / "root"
+    for name in ('src/k"eys', "src/lib/deep", "many/a", "many/b", "many/c", "all/below"):
+        (root / name).mkdir(parents=True)
+    work = ("src/a", "src/lib/deep/a", "many/file", "all/a", "all")
+    for name in work:
+        log(("file", root / name, "read"))
+    log(("file", root / "src/lib/a", "read"), approval="1")
+    made = learn("-c", config())
+
+    def outcomes(*names):
+        return set(judged(made, *(("file", root / it, "read") for it in names)))
+
+    assert outcomes(*work, "src/b", "src/lib/deep/b", "all/below/a") == {"allow"}
+    assert outcomes('src/k"eys/a', 'src/k"eys', "src", "many/other", "many/a/a") == {"deny"}
+    assert outcomes("src/lib/a") == {"hold"}
+    assert made["replay"]["unchanged"] == 6
+
+
 def test_a_search_of_the_root_is_pointed_out(config, log, learn, tmp_path):
     log(("file", tmp_path / "root", "read"))
     made = learn("-c", config())

@@ -41,7 +41,7 @@ def _heading(text: str) -> str:
 
 
 def _order(use: Use) -> tuple[object, ...]:
-    return use.who, use.action, use.type, use.terms, use.id or ""
+    return use.who, use.action, use.type, use.terms, use.without, use.id or ""
 
 
 def _groups(uses: list[Use]) -> Iterator[list[Use]]:
@@ -56,8 +56,9 @@ def _is_implied(use: Use, uses: dict[Use, Evidence]) -> bool:
     if use.id and use.type in ("File", "Folder") and use.standing != "plain":
         places += [("Folder", it) for it in (use.id, *entities.above(use.id))]
     wider = (
-        use._replace(standing="plain", terms=terms, type=kind, id=name)
+        use._replace(standing="plain", terms=terms, type=kind, id=name, without=without)
         for terms in (use.terms, Terms())
+        for without in (use.without, ())
         for kind, name in places
     )
     return any(it != use and it in uses for it in wider)
@@ -83,6 +84,9 @@ def _rule(name: str, group: list[Use], uses: dict[Use, Evidence]) -> str:
                 f"  {it.type}::{quoting.cedar(it.id or '')}{comma} // {_evidence(uses[it])}"
             )
         lines.append("] }")
+    if use.without:
+        folders = ",\n".join(f"  Folder::{quoting.cedar(it)}" for it in use.without)
+        lines.append(f"unless {{ resource in [\n{folders}\n] }}")
     lines += [f"when {{ {it} }}" for it in tests]
     if use.standing == "approved":
         lines.append("when { context.approved }")

@@ -16,6 +16,7 @@ from mantlet.policy import entities, uris
 MAX_USES = 50_000
 _REMEMBERED = 8192
 _SHOWN_CALLERS = 20
+_MOST_SUBFOLDERS = 100
 
 Standing = Literal["plain", "approved", "proposed"]
 """A proposed use has run, but the present policy does not allow it."""
@@ -38,6 +39,8 @@ class Use(NamedTuple):
     terms: Terms
     id: str | None
     """None for every record of the type."""
+    without: tuple[str, ...] = ()
+    """The folders in a folder, which the use of its files does not open."""
 
 
 @dataclass(slots=True)
@@ -73,6 +76,7 @@ class Tally:
         self._setting = setting
         self._present = present
         self._by_team = by_team
+        self._subfolders = lru_cache(_REMEMBERED)(_subfolders)
         self._lesson = lru_cache(_REMEMBERED)(self._study)
 
     def take(self, past: Past) -> None:
@@ -112,8 +116,10 @@ class Tally:
             terms = self._present.terms(call, resource, approved, shallow)
             if call.was == "deny" or not terms:
                 standing, terms = "proposed", {Terms()}
+            is_parent = kind == "Folder" and names != [resource.name]
+            without = self._subfolders(os.path.dirname(resource.name)) if is_parent else None
             uses.update(
-                Use(standing, who, kind, resource.action, it, name)
+                Use(standing, who, kind, resource.action, it, name, without or ())
                 for it in terms
                 for name in names
             )
@@ -169,6 +175,20 @@ class Tally:
                 self.whole_roots.add((file.name, f"{call.server}/{call.tool}"))
             return "Folder", file.name
         folder = os.path.dirname(file.name)
-        if self._setting.is_inside_a_root(call.server, folder):
+        is_inside = self._setting.is_inside_a_root(call.server, folder)
+        if is_inside and self._subfolders(folder) is not None:
             return "Folder", folder
         return "File", file.name
+
+
+def _subfolders(folder: str) -> tuple[str, ...] | None:
+    """None if a rule could not name them all."""
+    try:
+        with os.scandir(folder) as entries:
+            found = sorted(it.path for it in entries if it.is_dir(follow_symlinks=False))
+        "".join(found).encode()
+    except FileNotFoundError:
+        return ()
+    except (OSError, ValueError):
+        return None
+    return tuple(found) if len(found) <= _MOST_SUBFOLDERS else None
