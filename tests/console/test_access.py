@@ -4,6 +4,7 @@ import re
 import socket
 import time
 
+import aiohttp
 import pytest
 
 from mantlet.cli import main
@@ -65,18 +66,31 @@ async def test_every_change_needs_the_token_and_our_own_origin(visitor, token, h
 async def test_only_loopback_names_are_served(visitor):
     port = visitor.origin.rpartition(":")[2]
     for host, status in [(f"localhost:{port}", 200), (f"a.test:{port}", 421), ("localhost:1", 421)]:
-        for path in ("/", ""):
+        for path in ("/static/icon.svg", ""):
             assert (await visitor.send("GET", path, headers={"Host": host})).status == status
 
 
 async def test_a_link_works_once_and_a_preview_does_not_use_it(visitor):
     earlier, link = visitor.access.new_link(), visitor.access.new_link()
-    assert (await visitor.http.get(link)).status == 200
+    for headers in ({"Sec-Purpose": "prefetch"}, {"Sec-Fetch-Site": "cross-site"}):
+        assert (await visitor.http.get(link, headers=headers)).status == 401
+    assert (await visitor.http.head(link)).status == 401
     foreign = await visitor.send("POST", "/", {"link": link}, {"Origin": "http://a.test"})
     assert foreign.status == 403
     tried = [earlier, "", "é", link, link, ""]
     statuses = [(await visitor.send("POST", "/", {"link": it})).status for it in tried]
     assert statuses == [403, 403, 403, 303, 403, 403]
+
+
+async def test_opening_a_link_signs_in_once(visitor):
+    link = visitor.access.new_link()
+    async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)) as http:
+        assert (await http.get(link[:-1])).status == 403
+        response = await http.get(link)
+        assert (response.status, response.url.query_string) == (200, "")
+        assert "Sign out" in await response.text()
+    assert (await visitor.http.get(link)).status == 403
+    assert "<b>" not in (await visitor.send("GET", '/?token="><b>')).page
 
 
 def test_links_and_sessions_expire(monkeypatch):
@@ -97,11 +111,11 @@ async def test_a_cookie_is_for_its_own_secret_path_until_sign_out(visitor):
     attributes = (await visitor.sign_in()).headers["Set-Cookie"].split("; ")[1:]
     assert set(attributes) == {"HttpOnly", "SameSite=Strict", f"Path={visitor.home}"}
     assert re.fullmatch("/[0-9a-f]{32}/", visitor.home)
-    assert visitor.home not in await visitor.read("/")
+    assert visitor.home not in (await visitor.send("GET", "/")).page
     assert (await visitor.send("GET", "", headers={"Cookie": first})).status == 401
     crowded = f"other={'x' * 20_000}; {visitor.cookie}"
     assert (await visitor.send("GET", "", headers={"Cookie": crowded})).status == 200
-    await visitor.submit("sign-out")
+    assert (await visitor.send("POST", "sign-out", {"csrf": visitor.csrf})).status == 303
     assert (await visitor.send("GET", "")).status == 401
 
 

@@ -110,9 +110,7 @@ def test_a_person_signs_in_approves_and_accepts(console, client, offer, browser,
         page.wait_for_load_state()
 
     page.goto(console.stdout.readline().strip())
-    assert "#" not in page.evaluate("location.href")
-    page.keyboard.press("Enter")
-    page.wait_for_url(re.compile("/[0-9a-f]{32}/$"))
+    assert re.search("/[0-9a-f]{32}/$", page.url)
 
     # The log follows the gateway, and leaves a form alone.
     page.get_by_label("Rule").fill("half typed")
@@ -152,12 +150,12 @@ def test_a_person_signs_in_approves_and_accepts(console, client, offer, browser,
     page.wait_for_url(url)
     assert (received[0]["Cookie"], received[0]["Referer"]) == (None, None)
 
-    # Enter gives a new link, and a phone without script can use it.
+    # Enter gives a new link, and a phone without script can follow it from another site.
     console.stdin.write("\n")
     link = console.stdout.readline().strip()
     page = browser.new_page(java_script_enabled=False, viewport={"width": 360, "height": 700})
-    page.goto(link)
-    page.get_by_label("One-time link").fill(link)
+    page.set_content(f'<a href="{link}">Open</a>')
+    page.get_by_role("link").click()
     page.get_by_role("button", name="Sign in").click()
     for name in ("Calls", "Tools", "Approvals"):
         go(name)

@@ -16,6 +16,7 @@ def listen(host: str, port: int) -> socket.socket:
     except (OSError, OverflowError, TypeError) as error:
         number = getattr(error, "errno", None)
         cause = os.strerror(number) if number and number > 0 else error
+        cause = "ports go from 0 to 65535" if isinstance(error, OverflowError) else cause
         raise SetupError(
             f"cannot listen on {printable(host)} port {port}: {cause}. Choose another with --port."
         ) from None

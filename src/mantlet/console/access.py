@@ -46,13 +46,13 @@ class Access:
         self._sessions: dict[str, Session] = {}
 
     def new_link(self) -> str:
-        """It ends the one before. Its token is in the fragment, which no request carries."""
+        """It ends the one before."""
         self._token, self._expires = _secret(), time.time() + LINK_MINUTES * 60
-        return f"http://{self.hosts[0]}/#{self._token}"
+        return f"http://{self.hosts[0]}/?token={self._token}"
 
     def sign_in(self, link: str) -> Session | None:
         """Use up the link, which may be given whole or as its token."""
-        if time.time() >= self._expires or not same(link.strip().rpartition("#")[2], self._token):
+        if time.time() >= self._expires or not same(link.strip().rpartition("=")[2], self._token):
             return None
         self._expires = 0.0
         session = Session(time.time() + SESSION_HOURS * 3600)

@@ -81,13 +81,22 @@ async def _faults(request: web.Request, handler: Handler) -> web.StreamResponse:
     return render("door", status, problem=problem)
 
 
-async def _door(_: web.Request) -> web.Response:
-    """Fetching this uses no link up, so a preview of one is harmless."""
-    return render("door", problem=None)
+async def _door(request: web.Request) -> web.Response:
+    """Opening a link signs in. A browser's look ahead does not use it up, and nor does a click on
+    another site's page, after which the browser would hold the cookie back: those get a button."""
+    token, headers = request.query.get("token", ""), request.headers
+    is_opened = headers.get("Sec-Fetch-Site", "none") == "none" and "Sec-Purpose" not in headers
+    if token and is_opened and request.method == "GET":
+        return _admit(request, token)
+    return render("door", 401, problem=None, token=token)
 
 
 async def _sign_in(request: web.Request) -> web.Response:
-    session = request.app[ACCESS].sign_in(request[FORM].get("link", ""))
+    return _admit(request, request[FORM].get("link", ""))
+
+
+def _admit(request: web.Request, link: str) -> web.Response:
+    session = request.app[ACCESS].sign_in(link)
     if session is None:
         raise web.HTTPForbidden(reason="That link is wrong, has been used or has expired.")
     response = see(session.path)

@@ -1,16 +1,8 @@
-// Signs in from a link, and keeps a page current. Every page works without it.
+// Keeps a page current. Every page works without it.
 "use strict";
 
 const PAUSE_MS = 2000;
 const byId = (id) => document.getElementById(id);
-
-// The token leaves the address bar. Only a click uses it up, so a preview that runs scripts cannot.
-function takeToken() {
-  if (!location.hash) return;
-  byId("link").value = location.hash.slice(1);
-  history.replaceState(null, "", "/");
-  document.querySelector("button").focus();
-}
 
 // After a decision the next card moves up, and must not catch the second half of a double click.
 function ignoreDoubleClick() {
@@ -53,10 +45,5 @@ async function keepCurrent() {
   setTimeout(keepCurrent, PAUSE_MS + 4 * (performance.now() - started));
 }
 
-if (byId("link")) {
-  takeToken();
-  addEventListener("hashchange", takeToken);
-} else {
-  ignoreDoubleClick();
-  if (document.querySelector("main [data-live]")) setTimeout(keepCurrent, PAUSE_MS / 2);
-}
+ignoreDoubleClick();
+if (document.querySelector("main [data-live]")) setTimeout(keepCurrent, PAUSE_MS / 2);
