@@ -9,6 +9,7 @@ from joserfc.jwk import OctKey
 from mantlet.config.auth import Algorithm
 from mantlet.identity import bearer
 from mantlet.identity.bearer import Challenge
+from mantlet.model import SetupError
 from tests.support.tokens import AUDIENCE, ISSUER, DpopKey, Issuer, b64, new_key
 
 METADATA = "https://mcp.example.com/.well-known/oauth-protected-resource/mcp"
@@ -44,6 +45,8 @@ async def test_each_algorithm_works_until_it_is_left_out(authenticator, tmp_path
     "options",
     [
         {"aud": ["other", AUDIENCE]},
+        {"aud": "HTTPS://MCP.Example.com/mcp"},
+        {"typ": "Bearer", "token_use": "access", "nonce": "a", "events": ["a"]},
         {"header": {"kid": None}},
         {"header": {"typ": "JWT", "x5t": "a" * 900, "vendor": 1}},
         {"header": {"typ": "application/at+JWT"}},
@@ -59,6 +62,8 @@ async def test_ordinary_variations_pass(authenticator, issuer, options):
     [
         ({"iss": ISSUER + "/"}, "wrong_issuer"),
         ({"aud": AUDIENCE + "2"}, "wrong_audience"),
+        ({"aud": AUDIENCE.upper()}, "wrong_audience"),
+        ({"aud": AUDIENCE + "?a"}, "wrong_audience"),
         ({"aud": []}, "wrong_audience"),
         ({"exp": 1}, "expired"),
         *(({name: None}, "invalid_token") for name in ("iss", "aud", "exp")),
@@ -71,7 +76,10 @@ async def test_ordinary_variations_pass(authenticator, issuer, options):
         ({"header": {"alg": "none"}}, "invalid_token"),
         ({"header": {"alg": "HS256"}, "key": OctKey.generate_key(256)}, "invalid_token"),
         ({"header": {"crit": ["x"], "x": 1}}, "invalid_token"),
-        ({"header": {"typ": "logout+jwt"}}, "invalid_token"),
+        *(({"header": {"typ": it}}, "invalid_token") for it in ("logout+jwt", "dc+sd-jwt", 1)),
+        *(({"typ": it}, "invalid_token") for it in ("ID", "Refresh", "Offline", "Logout")),
+        ({"token_use": "id"}, "invalid_token"),
+        ({"events": {"http://schemas.openid.net/event/backchannel-logout": {}}}, "invalid_token"),
         ({"header": {"kid": ["x"]}}, "invalid_token"),
         ({"key": new_key()}, "invalid_token"),
         ({"header": {"alg": "EdDSA"}, "key": new_key("EdDSA")}, "invalid_token"),
@@ -177,6 +185,30 @@ async def test_metadata(authenticator):
     assert auth.metadata["authorization_servers"] == [ISSUER]
     root = "/.well-known/oauth-protected-resource"
     assert set(auth.metadata_paths) == {root, root + "/mcp", root + "/x/mcp"}
+
+
+@pytest.mark.parametrize(("path", "suffix"), [("", ""), ("/", ""), ("/x/", "/x/")])
+async def test_a_challenge_names_the_metadata_of_that_very_resource(authenticator, path, suffix):
+    auth = authenticator(resource=f"https://a.example.com{path}")
+    at = f"/.well-known/oauth-protected-resource{suffix}"
+    challenge = (await refusal(auth, {})).headers["WWW-Authenticate"]
+    assert challenge == f'Bearer resource_metadata="https://a.example.com{at}"'
+    assert {at, at.rstrip("/")} <= set(auth.metadata_paths)
+
+
+async def test_only_the_host_of_a_url_may_differ_in_case(authenticator, issuer):
+    for audience, other in [
+        ("api://docs", "api://DOCS"),
+        ("https://k.test", "https://\u212a.test"),
+    ]:
+        auth = authenticator(audience=audience, resource=AUDIENCE)
+        assert await auth.authenticate("POST", issuer.headers("u", aud=audience))
+        assert (await refusal(auth, issuer.headers("u", aud=other))).rule == "auth.wrong_audience"
+
+
+async def test_clients_are_never_told_to_ask_for_a_refresh_token(authenticator):
+    with pytest.raises(SetupError, match="offline_access"):
+        authenticator(required_scopes=["a", "offline_access"])
 
 
 def test_aiohttp_is_imported_on_demand():

@@ -14,6 +14,8 @@ from mantlet.model import Caller, Token
 from tests.support.token_endpoint import token_endpoint
 
 SECRET, OWN = secrets.token_hex(12), secrets.token_hex(12)
+URL = "https://user:pw@docs.example/mcp?key=1"
+TYPE = "urn:ietf:params:oauth:token-type:"
 
 
 @pytest.fixture
@@ -29,10 +31,9 @@ def clock():
 
 @pytest.fixture
 def build(endpoint, clock):
-    def credentials(grant="token_exchange", capacity=100, **more):
+    def credentials(grant="token_exchange", capacity=100, url=URL, **more):
         client = {"client_id": "a:b", "client_secret": f"{SECRET} +"}
         settings = OAuthSettings(grant=grant, token_url=endpoint.url, **client, **more)
-        url = "https://user:pw@docs.example/mcp?key=1"
         return Credentials(settings, url, capacity=capacity, clock=lambda: clock.now)
 
     return credentials
@@ -52,6 +53,33 @@ async def test_client_credentials_serve_everyone_and_name_no_caller(build, endpo
         "resource": "https://docs.example/mcp",
     }
     assert endpoint.asked == [{**form, "authorization": f"Basic {basic}"}]
+
+
+@pytest.mark.parametrize("refusal", [(401, b""), (400, {"error": "invalid_client"})])
+async def test_the_secret_goes_in_the_form_once_basic_is_refused(build, endpoint, refusal):
+    endpoint.refuses_basic, credentials = refusal, build()
+    for text in ("one", "two"):
+        assert endpoint.issued[await credentials.token(caller(text))] == text
+    shown = [(bool(it["authorization"]), it.get("client_secret")) for it in endpoint.asked]
+    assert shown == [(True, None), (False, f"{SECRET} +"), (False, f"{SECRET} +")]
+
+
+@pytest.mark.parametrize(
+    ("url", "resource"),
+    [
+        ("HTTPS://Docs.Example:8443/Mcp/#a", "https://docs.example:8443/Mcp/"),
+        ("https://docs.example/", "https://docs.example"),
+    ],
+)
+async def test_the_resource_is_the_canonical_url(build, endpoint, url, resource):
+    await build(url=url).token(caller())
+    assert endpoint.asked[0]["resource"] == resource
+
+
+@pytest.mark.parametrize("kind", ["access_token", "jwt"])
+async def test_an_exchange_may_give_these_types(build, endpoint, kind):
+    endpoint.answer = 200, {"access_token": "issued", "issued_token_type": TYPE + kind}
+    assert await build().token(caller()) == "issued"
 
 
 async def test_an_exchange_is_for_one_token_and_one_audience(build, endpoint):
@@ -119,6 +147,8 @@ async def test_a_cancelled_call_does_not_fail_another(build, endpoint):
         (200, [], "no usable token"),
         (200, {"access_token": "a\r\nb: c"}, "no usable token"),
         (200, {"access_token": "issued", "token_type": "DPoP"}, "not a bearer"),
+        (200, {"access_token": "a", "issued_token_type": TYPE + "refresh_token"}, "not an access"),
+        (200, {"access_token": "a", "issued_token_type": TYPE + "id_token"}, "not an access"),
         (200, {"access_token": "x" * 300_000}, "too long"),
         (200, {"access_token": OWN}, "caller's own token"),
         (200, {"access_token": f"wrapped.{OWN}"}, "caller's own token"),
@@ -134,7 +164,7 @@ async def test_a_failure_is_clear_holds_no_secret_and_is_not_kept(
         await credentials.token(caller())
     assert SECRET not in str(failure.value)
     assert OWN not in str(failure.value)
-    assert len(endpoint.asked) == 1
+    assert len(endpoint.asked) == (2 if status == 401 else 1)
     endpoint.answer = None
     assert await credentials.token(caller()) in endpoint.issued
 

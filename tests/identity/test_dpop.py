@@ -87,6 +87,12 @@ async def test_unbound_tokens(authenticator, issuer, token):
     ("url", "host", "accepted"),
     [
         ("HTTPS://MCP.example.com:443/mcp?a#b", "gateway:80", True),
+        ("https://mcp.example.com:/../a/%2e%2E/./%6dcp", "gateway:80", True),
+        ("https://mcp.example.com/mcp/.", "gateway:80", False),
+        ("https://mcp.example.com//mcp", "gateway:80", False),
+        ("https://mcp.example.com/a%2F../mcp", "gateway:80", False),
+        ("https://mcp.example.com:0/mcp", "gateway:80", False),
+        ("https://mcp.example.com/m\ncp", "gateway:80", False),
         ("http://127.0.0.1:81/mcp", "127.0.0.1:81", True),
         ("http://[::1]:81/mcp", "[::1]:81", True),
         ("http://localhost:81/mcp", "localhost:81", True),

@@ -16,6 +16,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.issued[token] = form.get("subject_token")
         usual = {"access_token": token, "token_type": "Bearer", "expires_in": 300}
         status, answer = self.server.answer or (200, usual)
+        if self.server.refuses_basic and self.headers["Authorization"]:
+            status, answer = self.server.refuses_basic
         body = answer if isinstance(answer, bytes) else json.dumps(answer).encode()
         self.send_response(status)
         self.send_header("Location", "/moved")
@@ -33,6 +35,7 @@ def token_endpoint():
     """`asked` holds the forms, and `issued` each token's subject token. `answer` overrides."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.asked, server.issued, server.answer = [], {}, None
+        server.refuses_basic = None  # or the answer to a request with HTTP Basic
         server.url = f"http://127.0.0.1:{server.server_port}/token"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:

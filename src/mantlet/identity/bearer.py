@@ -20,7 +20,7 @@ CACHED_TOKENS = 4096
 
 
 class Authenticator:
-    """Serves one event loop. Raises `SetupError` if the key file is of no use."""
+    """Serves one event loop. Raises `SetupError` if the key file or a scope is of no use."""
 
     def __init__(self, settings: AuthSettings, store: Store) -> None:
         self._settings = settings
@@ -92,8 +92,7 @@ class Authenticator:
             token = Signed(text, self._settings.algorithms)
         except Unreadable as error:
             raise claims.invalid(str(error)) from None
-        # An issuer signs other things with the same keys, such as logout tokens.
-        if token.type.endswith("+jwt") and token.type != "at+jwt":
+        if not claims.is_access_token(token.type, token.claims):
             raise claims.invalid("is not an access token")
         return token
 
@@ -113,7 +112,7 @@ def _split(header: str) -> tuple[str, str]:
     scheme, text = scheme.lower(), text.lstrip(" ")
     if scheme not in ("bearer", "dpop") or not text:
         raise Refused("auth.missing_token", "send an access token in the Authorization header.")
-    # This is how HTTP joins repeated headers.
+    # Our server refuses a repeated header, but a proxy in front may have joined the two.
     if ", " in text:
         raise Refused("auth.invalid_request", "send one Authorization header, with one token.")
     return scheme, text

@@ -3,7 +3,7 @@
 from urllib.parse import urlsplit
 
 from mantlet.config.auth import AuthSettings
-from mantlet.model import Json, Refused
+from mantlet.model import Json, Refused, SetupError
 
 WELL_KNOWN = "/.well-known/oauth-protected-resource"
 
@@ -38,12 +38,20 @@ class ProtectedResource:
     """What the endpoint tells clients about getting in."""
 
     def __init__(self, settings: AuthSettings) -> None:
+        if "offline_access" in settings.required_scopes:
+            raise SetupError(
+                "auth.required_scopes: offline_access asks for a refresh token, which MCP leaves "
+                "to the client. Remove it."
+            )
         self.url = settings.resource or settings.audience
         parts = urlsplit(self.url)
-        path = WELL_KNOWN + parts.path.rstrip("/")
-        self.metadata_paths = tuple(dict.fromkeys((path, WELL_KNOWN + "/mcp", WELL_KNOWN)))
+        path = WELL_KNOWN + ("" if parts.path == "/" else parts.path)
+        # Clients differ on whether a longer path keeps its last slash.
+        paths = path, path.rstrip("/"), WELL_KNOWN + "/mcp", WELL_KNOWN
+        self.metadata_paths = tuple(dict.fromkeys(paths))
         self.metadata: Json = {
             "resource": self.url,
+            "resource_name": "Mantlet",
             "authorization_servers": [settings.issuer],
             "bearer_methods_supported": ["header"],
             "dpop_signing_alg_values_supported": list(settings.algorithms),

@@ -7,7 +7,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from mantlet.config.auth import AuthSettings, Claim
+from mantlet.identity.urls import folded
 from mantlet.model import Caller, Json, Refused, Token
+
+# An issuer signs other things with the same keys, and these must not pass: RFC 8725, section 3.12.
+_ACCESS_TYPES = ("at+jwt", "jwt", "jose", "")
+_OTHER_KINDS = {"typ": ("ID", "Refresh", "Offline", "Logout"), "token_use": ("id",)}
+"""By claim: how providers that give every token one `typ` header mark the other kinds."""
 
 
 class Grant(Struct, frozen=True):
@@ -32,6 +38,14 @@ class _Registered(Struct):
     cnf: _Confirmation | None = None
 
 
+def is_access_token(header_type: str, claims: Json) -> bool:
+    return (
+        header_type in _ACCESS_TYPES
+        and not isinstance(claims.get("events"), dict)  # a logout or another security event
+        and not any(claims.get(name) in marks for name, marks in _OTHER_KINDS.items())
+    )
+
+
 def grant(text: str, claims: Json, settings: AuthSettings, now: float) -> Grant:
     try:
         token = msgspec.convert(claims, _Registered)
@@ -39,7 +53,8 @@ def grant(text: str, claims: Json, settings: AuthSettings, now: float) -> Grant:
         raise invalid("needs iss, aud, sub and exp, and any cnf needs jkt", str(error)) from None
     if token.iss != settings.issuer:
         raise Refused("auth.wrong_issuer", "the token is from another issuer. Sign in again.")
-    if settings.audience not in ([token.aud] if isinstance(token.aud, str) else token.aud):
+    audiences = [token.aud] if isinstance(token.aud, str) else token.aud
+    if folded(settings.audience) not in map(folded, audiences):
         raise Refused("auth.wrong_audience", "the token is for another resource. Get one for this.")
     until = token.exp + settings.leeway_seconds
     if now >= until:

@@ -1,5 +1,6 @@
-"""One request to an OAuth token endpoint. No message repeats what was sent or what came back."""
+"""Asks an OAuth token endpoint for a token. No message repeats what was sent or what came back."""
 
+import asyncio
 import base64
 import re
 from typing import NamedTuple
@@ -10,12 +11,15 @@ import msgspec
 
 from mantlet import __version__
 from mantlet.config.credentials import OAuthSettings
+from mantlet.identity.urls import folded
 
 _GRANTS = {
     "client_credentials": "client_credentials",
     "token_exchange": "urn:ietf:params:oauth:grant-type:token-exchange",
 }
 _ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"  # noqa: S105
+_USABLE_TYPES = (None, _ACCESS_TOKEN, "urn:ietf:params:oauth:token-type:jwt")
+_HEADERS = {"accept": "application/json", "user-agent": f"mantlet/{__version__}"}
 _TIMEOUT_SECONDS = 10
 _ANSWER_BYTES = 256 * 1024
 _UNSTATED_SECONDS = 60
@@ -45,8 +49,16 @@ class Issued(NamedTuple):
 class _Answer(msgspec.Struct):
     access_token: str = ""
     token_type: str = "bearer"  # noqa: S105
+    issued_token_type: str | None = None
     expires_in: float | None = None
     error: str = ""
+
+
+class _Login(NamedTuple):
+    """One way to show the client's secret. A request uses only one."""
+
+    headers: dict[str, str]
+    form: dict[str, str]
 
 
 class TokenEndpoint:
@@ -54,7 +66,7 @@ class TokenEndpoint:
         self._url = settings.token_url
         resource = settings.resource
         if resource is None and not settings.audience:
-            resource = _without_secrets(server_url)
+            resource = _canonical(server_url)
         form = {
             "grant_type": _GRANTS[settings.grant],
             "scope": " ".join(settings.scopes),
@@ -64,11 +76,12 @@ class TokenEndpoint:
         self._form = {name: value for name, value in form.items() if value}
         # RFC 6749, section 2.3.1: each half is encoded before they are joined.
         pair = f"{quote(settings.client_id, safe='')}:{quote(settings.client_secret, safe='')}"
-        self._headers = {
-            "authorization": f"Basic {base64.b64encode(pair.encode()).decode()}",
-            "accept": "application/json",
-            "user-agent": f"mantlet/{__version__}",
-        }
+        basic = f"Basic {base64.b64encode(pair.encode()).decode()}"
+        # RFC 6749 binds a provider to take the first, and OAuth 2.1 only the second.
+        self._logins = [
+            _Login({"authorization": basic}, {}),
+            _Login({}, {"client_id": settings.client_id, "client_secret": settings.client_secret}),
+        ]
 
     async def ask(self, subject_token: str | None) -> Issued:
         form = dict(self._form)
@@ -76,7 +89,8 @@ class TokenEndpoint:
             form["subject_token"] = subject_token
             form["subject_token_type"] = form["requested_token_type"] = _ACCESS_TOKEN
         try:
-            issued = _read(*await self._post(form))
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                issued = await self._log_in(form)
         except TimeoutError:
             raise _failure("did not answer in time. Check token_url") from None
         except aiohttp.ClientSSLError:
@@ -87,11 +101,21 @@ class TokenEndpoint:
             raise _failure("handed back the caller's own token. Have it issue one for this server")
         return issued
 
-    async def _post(self, form: dict[str, str]) -> tuple[int, bytes]:
+    async def _log_in(self, form: dict[str, str]) -> Issued:
+        for login in self._logins:
+            status, body = await self._post(form | login.form, _HEADERS | login.headers)
+            answer = _parsed(body)
+            if status != 401 and answer.error != "invalid_client":
+                break
+        issued = _issued(status, answer)
+        self._logins = [login]
+        return issued
+
+    async def _post(self, form: dict[str, str], headers: dict[str, str]) -> tuple[int, bytes]:
         # A redirect is not followed: it would take the secrets to a host that nobody named.
         async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT_SECONDS)) as http,
-            http.post(self._url, data=form, headers=self._headers, allow_redirects=False) as reply,
+            aiohttp.ClientSession() as http,
+            http.post(self._url, data=form, headers=headers, allow_redirects=False) as reply,
         ):
             body = bytearray()
             async for chunk in reply.content.iter_any():
@@ -101,20 +125,25 @@ class TokenEndpoint:
             return reply.status, bytes(body)
 
 
-def _read(status: int, body: bytes) -> Issued:
-    if 300 <= status < 400:
-        raise _failure("sent a redirect, which Mantlet does not follow. Give its final URL")
+def _parsed(body: bytes) -> _Answer:
     try:
         # Not strict, because some providers write `expires_in` as a string.
-        answer = msgspec.json.decode(body, type=_Answer, strict=False)
+        return msgspec.json.decode(body, type=_Answer, strict=False)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        answer = _Answer()
+        return _Answer()
+
+
+def _issued(status: int, answer: _Answer) -> Issued:
+    if 300 <= status < 400:
+        raise _failure("sent a redirect, which Mantlet does not follow. Give its final URL")
     if answer.error in _REMEDIES:
         raise _failure(f"said {answer.error}. {_REMEDIES[answer.error]}")
     if status != 200 or not _HEADER_SAFE.fullmatch(answer.access_token):
         raise _failure(f"gave no usable token (HTTP {status}). Check token_url")
     if answer.token_type.lower() != "bearer":
         raise _failure("gave a token that is not a bearer token. Have it issue one")
+    if answer.issued_token_type not in _USABLE_TYPES:
+        raise _failure("gave a token that is not an access token. Have it issue one")
     seconds = _UNSTATED_SECONDS if answer.expires_in is None else answer.expires_in
     return Issued(answer.access_token, seconds)
 
@@ -123,6 +152,8 @@ def _failure(what: str) -> NoCredential:
     return NoCredential(f"its token endpoint {what}")
 
 
-def _without_secrets(url: str) -> str:
+def _canonical(url: str) -> str:
+    """As MCP spells a server's URI, and without the parts that may hold a secret."""
     parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    path = "" if parts.path == "/" else parts.path
+    return folded(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}")

@@ -5,12 +5,12 @@ import logging
 import time
 from collections.abc import Collection, Mapping
 from typing import Annotated
-from urllib.parse import urlsplit
 
 import msgspec
 from joserfc.util import urlsafe_b64encode
 
 from mantlet.config.auth import is_loopback
+from mantlet.identity import urls
 from mantlet.identity.jose import Signed, Unreadable, public_key
 from mantlet.model import Refused
 from mantlet.store import Store, StoreError, Transaction
@@ -23,9 +23,6 @@ KEEP_SECONDS = 300
 """How long a used proof outlives its window, for slow writes and for other gateways' clocks."""
 SWEEP_SECONDS = 10
 
-_PORTS = {"http": 80, "https": 443}
-_Target = tuple[str, str, int, str]
-
 
 class _Proof(msgspec.Struct):
     jti: Annotated[str, msgspec.Meta(min_length=1)]
@@ -37,7 +34,7 @@ class _Proof(msgspec.Struct):
 
 class Proofs:
     def __init__(self, url: str, algorithms: Collection[str], store: Store) -> None:
-        self._public = _target(url)
+        self._public = urls.target(url)
         self._algorithms = algorithms
         self._store = store
         self._sweep_at = 0.0
@@ -50,7 +47,7 @@ class Proofs:
         now = time.time()
         if proof.htm != method:
             raise _invalid("is for another HTTP method")
-        if not self._is_here(_target(proof.htu), headers.get("host", "")):
+        if not self._is_here(urls.target(proof.htu), headers.get("host", "")):
             raise _invalid("is for another URL")
         if abs(now - proof.iat) > WINDOW_SECONDS:
             raise _invalid(f"was not made within {WINDOW_SECONDS} seconds of now")
@@ -78,11 +75,11 @@ class Proofs:
         except msgspec.ValidationError:
             raise _invalid("needs jti, htm, htu, iat and ath") from None
 
-    def _is_here(self, target: _Target | None, host: str) -> bool:
+    def _is_here(self, target: urls.Target | None, host: str) -> bool:
         if target is None:
             return False
         return target == self._public or (
-            is_loopback(target[1]) and target == _target(f"http://{host}/mcp")
+            is_loopback(target[1]) and target == urls.target(f"http://{host}/mcp")
         )
 
     async def _spend(self, name: str, made: float, now: float) -> None:
@@ -109,17 +106,6 @@ class Proofs:
             ) from None
         if not first:
             raise Refused("auth.replayed_proof", "the DPoP proof was used before. Make a new one.")
-
-
-def _target(url: str) -> _Target | None:
-    """What two spellings of one URL have in common. The query and fragment do not count."""
-    try:
-        parts = urlsplit(url)
-        if parts.scheme not in _PORTS or not parts.hostname or "@" in parts.netloc:
-            return None
-        return parts.scheme, parts.hostname, parts.port or _PORTS[parts.scheme], parts.path or "/"
-    except ValueError:
-        return None
 
 
 def _digest(text: str) -> str:
