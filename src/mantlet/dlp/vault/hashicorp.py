@@ -5,6 +5,7 @@ is changed by check-and-set. A value lies in the same shard as the note that cou
 """
 
 import asyncio
+import contextlib
 import json
 import random
 import secrets
@@ -99,6 +100,9 @@ class HashicorpVault(Vault):
         return {token: entry for part in parts for token, entry in part.items()}
 
     async def erase_expired(self) -> None:
+        # This timer is the only one. A Vault that is down is reported by the requests below.
+        with contextlib.suppress(Refused):
+            await self._run(self._kv.renew_token)
         failure = None
         for folder in await self._run(self._kv.names, "callers/"):
             for name in await self._run(self._kv.names, f"callers/{folder}"):
@@ -150,7 +154,12 @@ class HashicorpVault(Vault):
         if (data := self._kv.read("key")[1]) is None:
             self._kv.write("key", _wrapped(secrets.token_hex(32)), 0)
             data = self._kv.read("key")[1]
-        return Keys(_unwrapped(data or {}, str).encode())
+        if data is None:  # with a new key, we would not find what running gateways store
+            raise unavailable(
+                "the secret mantlet/key has been deleted. Undelete it or set dlp.key_file, and "
+                "turn off the mount's delete_version_after."
+            )
+        return Keys(_unwrapped(data, str).encode())
 
     def _erase(self, path: str) -> None:
         version, shard = self._read(path)
