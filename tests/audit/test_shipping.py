@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 from botocore.exceptions import ClientError
 
-from mantlet.audit import shipping, shipping_bucket
+from mantlet.audit import AuditLog, reader, shipping, shipping_bucket
 from mantlet.audit.shipping import kept_checkpoints, shipped, shipped_up_to
 from mantlet.audit.verify import verify
 from mantlet.config.mistakes import Mistake
@@ -114,6 +114,57 @@ class TestShipping:
         await ship(settings, store)
         assert segments(s3, settings.bucket).splitlines() == await export()
         assert len(list(kept_checkpoints(settings, store))) == 6
+
+    async def test_replicas_ship_from_postgresql(self, s3, settings, postgres):
+        url = postgres.create_database()
+        with closing(open_store(url)) as one, closing(open_store(url)) as other:
+            for store in (one, other):
+                log = await AuditLog.open(store)
+                await stretch(log)
+                await stretch(log)
+            await asyncio.gather(ship(settings, one), ship(settings, other))
+            assert one.replica != other.replica
+            assert [await mark(one), await mark(other)] == [8, 8]
+            lines = [line async for page in reader.pages(one) for line in page]
+        copied = segments(s3, settings.bucket).splitlines()
+        assert sorted(copied) == sorted(lines)
+        assert [chain.seq for chain in verify(copied).values()] == [8, 8]
+        assert len(list(kept_checkpoints(settings, None))) == 4
+
+    def test_an_upload_that_is_damaged_on_the_way_is_not_kept(self, s3, settings):
+        bucket = shipping_bucket.Bucket(settings)
+        events = bucket._client.meta.events
+        events.register("before-parameter-build", lambda params, **_: params.update(Body=b"other"))
+        with pytest.raises(shipping_bucket.BucketError, match="Digest"):
+            bucket.put("name", b"body")
+        assert s3.objects(settings.bucket) == []
+
+    def test_a_server_that_ignores_the_lock_is_found_out(self, s3):
+        def ignore(params, **_):
+            del params["ObjectLockMode"], params["ObjectLockRetainUntilDate"]
+
+        bucket = shipping_bucket.Bucket(S3Settings(**s3.bucket(locked=False)))
+        bucket._client.meta.events.register("before-parameter-build", ignore)
+        with pytest.raises(shipping_bucket.Unlocked):
+            bucket.put("name", b"body")
+
+    def test_undercutting_the_default_lock_is_reported(self, s3, caplog):
+        table = s3.bucket()
+        bucket = shipping_bucket.Bucket(S3Settings(**table, retain_days=2, lock_mode="GOVERNANCE"))
+        for default, warnings in [
+            ({"Mode": "GOVERNANCE", "Days": 2}, 0),
+            ({"Mode": "GOVERNANCE", "Years": 1}, 1),
+            ({"Mode": "COMPLIANCE", "Days": 1}, 1),
+        ]:
+            lock = {"ObjectLockEnabled": "Enabled", "Rule": {"DefaultRetention": default}}
+            s3.client.put_object_lock_configuration(
+                Bucket=table["bucket"], ObjectLockConfiguration=lock
+            )
+            caplog.clear()
+            bucket.require_lock()
+            bucket.put("one", b"body")
+            bucket.put("two", b"body")
+            assert caplog.text.count("weaker lock") == warnings
 
     async def test_an_outage_only_delays(self, s3, settings, store, log, caplog):
         async def logged():

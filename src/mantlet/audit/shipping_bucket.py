@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import hashlib
+import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -12,6 +13,8 @@ from typing import Any
 
 from mantlet.config.s3 import S3Settings
 from mantlet.model import SetupError
+
+log = logging.getLogger("mantlet")
 
 _READERS = 8
 _NO_LOCK = "ObjectLockConfigurationNotFoundError"
@@ -32,6 +35,7 @@ class Bucket:
         self._settings = settings
         self._prefix = settings.prefix and settings.prefix.removesuffix("/") + "/"
         self.name = f"s3://{settings.bucket}/{self._prefix}"
+        self._default: dict[str, Any] = {}
 
     def require_lock(self) -> None:
         """Some servers accept a request to lock an object and ignore it, so ask beforehand."""
@@ -42,26 +46,31 @@ class Bucket:
                 if error.response.get("Error", {}).get("Code") != _NO_LOCK:
                     raise
                 answer = {}
-        if answer.get("ObjectLockConfiguration", {}).get("ObjectLockEnabled") != "Enabled":
-            raise Unlocked(
-                f"{self.name} has no Object Lock, so what it holds could be changed or deleted. "
-                "Turn Object Lock on, or name a bucket that has it."
-            )
+        lock = answer.get("ObjectLockConfiguration", {})
+        if lock.get("ObjectLockEnabled") != "Enabled":
+            raise self._unlocked()
+        self._default = lock.get("Rule", {}).get("DefaultRetention", {})
 
     def put(self, name: str, body: bytes) -> None:
         # Never conditional on the name being free: whoever took it first could keep this out.
+        self._compare_with_default()
+        # Amazon takes either digest with a lock. Other servers demand MD5, or check only that.
+        md5 = hashlib.md5(body, usedforsecurity=False)
         until = datetime.now(UTC) + timedelta(days=self._settings.retain_days)
         with self._failures():
-            self._client.put_object(
+            answer = self._client.put_object(
                 Bucket=self._settings.bucket,
                 Key=self._prefix + name,
                 Body=body,
                 ContentType="application/x-ndjson",
+                ContentMD5=base64.b64encode(md5.digest()).decode(),
                 ChecksumAlgorithm="SHA256",
                 ChecksumSHA256=base64.b64encode(hashlib.sha256(body).digest()).decode(),
                 ObjectLockMode=self._settings.lock_mode,
                 ObjectLockRetainUntilDate=until.replace(microsecond=0),
             )
+        if answer.get("VersionId", "null") == "null":  # only a version can be locked
+            raise self._unlocked()
 
     def versions(self, folder: str, limit: int) -> Iterator[tuple[str, bytes]]:
         """The key and first `limit` bytes of every version in `folder`.
@@ -81,6 +90,28 @@ class Bucket:
             listing = self._client.get_paginator("list_object_versions")
             for page in listing.paginate(Bucket=bucket, Prefix=self._prefix + folder):
                 yield from readers.map(read, page.get("Versions", ()))
+
+    def _unlocked(self) -> Unlocked:
+        return Unlocked(
+            f"{self.name} has no Object Lock, so what it holds could be changed or deleted. "
+            "Turn Object Lock on, or name a bucket that has it."
+        )
+
+    def _compare_with_default(self) -> None:
+        """An upload's lock replaces the bucket's default, even a stronger one.
+
+        That one is not adopted: a lock that nobody can lift must have been asked for.
+        """
+        default, self._default = self._default, {}
+        mode, days = default.get("Mode"), default.get("Days") or 365 * default.get("Years", 0)
+        if days > self._settings.retain_days or mode == "COMPLIANCE" != self._settings.lock_mode:
+            log.warning(
+                "%s locks for %d days in %a mode by default, but [audit.s3] overrides that with "
+                "a weaker lock. Set retain_days and lock_mode to match.",
+                self.name,
+                days,
+                mode,
+            )
 
     @cached_property
     def _client(self) -> Any:
