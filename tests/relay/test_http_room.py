@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import socket
 
@@ -10,10 +11,13 @@ import pytest
 
 from mantlet import app, config
 from mantlet.identity.bearer import Authenticator
+from mantlet.model import Refused
 from mantlet.relay.fronts import http, http_connections
 from mantlet.relay.fronts.http_errors import HttpError
 from mantlet.relay.fronts.http_log import LINES_A_MINUTE, Throttle
 from mantlet.relay.fronts.http_room import Quota
+from mantlet.relay.gateway import Gateway
+from mantlet.wire.jsonrpc import Response
 from tests.support.clients import HANDSHAKE, PREFIX, STATELESS, rule_of
 from tests.support.configs import scripted, write_config
 from tests.support.tokens import Issuer
@@ -53,6 +57,7 @@ class Visitor:
 @pytest.fixture
 async def visitor(tmp_path, monkeypatch):
     monkeypatch.setattr(http, "claim_descriptors", lambda: CONNECTIONS)
+    monkeypatch.setattr(http_connections, "_SWEEP_SECONDS", 0.02)
     issuer, servers = Issuer(tmp_path), {"one": scripted("handshake")}
     policy = "permit (principal, action, resource);"
     loaded = config.load(str(write_config(tmp_path, servers, policy=policy, auth=issuer.settings)))
@@ -135,6 +140,41 @@ async def test_slow_headers_are_cut_off_but_a_quiet_connection_is_not(visitor, m
     await kept.readuntil(b"ok\n")
     writer.write(probe[:20])
     assert await closed(kept)
+
+
+async def test_an_unread_response_counts_against_its_subject_until_it_is_given_up(
+    visitor, monkeypatch
+):
+    async def answer(gateway, exchange):  # what it says is of no interest, and slow to scan
+        return Response(1, {"large": "x" * 8_000_000})
+
+    monkeypatch.setattr(Gateway, "answer", answer)
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "x", "params": {"_meta": META}})
+    request = (
+        "POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+        f"Authorization: Bearer {visitor.issuer.token('sales-user')}\r\nMcp-Method: x\r\n"
+        f"MCP-Protocol-Version: {STATELESS}\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+    )
+    readers = []
+    for _ in range(4):
+        readers.append((await visitor.connect(request.encode()))[0])
+        assert b" 200 " in await readers[-1].readline()
+    assert await refusal(await visitor.send("sales-user", "GET")) == (429, "limit.requests")
+    for _ in range(CONNECTIONS):  # which push out only one another
+        await visitor.connect()
+    assert len(await readers[0].readexactly(8_000_000)) == 8_000_000
+    monkeypatch.setattr(http_connections, "IDLE_SECONDS", 0)
+    async with asyncio.timeout(5):
+        await asyncio.sleep(5 * http_connections._SWEEP_SECONDS)
+        assert len(await readers[1].read()) < 8_000_000
+
+
+async def test_a_failure_while_refusing_is_still_answered(visitor, monkeypatch):
+    async def authenticate(*_):
+        raise HttpError.refusing(401, Refused("auth.missing", "no."), headers={"x": "a\nb"})
+
+    monkeypatch.setattr(http, "authenticate", authenticate)
+    assert (await visitor.send("sales-user", "GET")).status_code == 500
 
 
 def test_a_full_gateway_says_so_even_to_a_subject_with_room():

@@ -65,9 +65,10 @@ class HttpFront:
 
     async def _handle(self, http: Http, connection: Connection) -> None:
         try:
-            await self._route(http, connection)
-        except HttpError as failure:
-            http.fail(failure)
+            try:
+                await self._route(http, connection)
+            except HttpError as failure:
+                http.fail(failure)
         except ClientLeft:
             pass
         except Exception:
@@ -75,17 +76,20 @@ class HttpFront:
             failed = RpcError.of(jsonrpc.INTERNAL_ERROR, "Mantlet failed; its log says why.")
             http.response_headers = {"connection": "close"}
             http.fail(HttpError(500, failed))
+        finally:
+            if not http.is_over:  # nobody will answer it now, and no clock is running
+                connection.transport.abort()
 
     async def _route(self, http: Http, connection: Connection) -> None:
+        http.check_headers()
         # Probes and scrapers come by the machine's own address, with no token.
         if http.path in ("/healthz", "/readyz"):
             trouble = await self._why_not_ready() if http.path == "/readyz" else None
             http.respond(503 if trouble else 200, trouble or b"ok\n", "text/plain")
             return
-        if http.path == "/metrics" and http.method == "GET":
+        if http.path == "/metrics" and http.method in ("GET", "HEAD"):
             metrics(http, self._pipeline)
             return
-        http.check_headers()
         try:
             self._origins.check(http.headers)
         except Refused as refused:
@@ -116,6 +120,9 @@ class HttpFront:
         self._connections.hold(connection)
         try:
             await self._endpoint.handle(http, identify)
+            # Until a response has been read it takes memory, and its connection is not spare.
+            if connection.catching_up is not None:
+                await connection.catching_up.wait()
         finally:
             self._connections.release(connection)
             self._room.requests.give_back(subject)

@@ -1,6 +1,7 @@
 """Connections, which anybody can open before showing a token, and the bounds on them."""
 
 import asyncio
+import contextlib
 import math
 import time
 from collections.abc import Callable, Coroutine
@@ -29,7 +30,7 @@ class Connections:
         self._limit = limit
         self._handle = handle
         self._spare: dict[Connection, None] = {}  # oldest first
-        self._in_use: set[Connection] = set()
+        self._in_use: dict[Connection, int] = {}  # a handler may outlast its response
         self._handlers = Background()
 
     def accept(self) -> "Connection":
@@ -45,17 +46,21 @@ class Connections:
 
     def remove(self, connection: "Connection") -> None:
         self._spare.pop(connection, None)
-        self._in_use.discard(connection)
+        self._in_use.pop(connection, None)
 
     def hold(self, connection: "Connection") -> None:
         if connection in self._spare:
             del self._spare[connection]
-            self._in_use.add(connection)
+            self._in_use[connection] = 1
+        elif connection in self._in_use:
+            self._in_use[connection] += 1
 
     def release(self, connection: "Connection") -> None:
         if connection in self._in_use:
-            self._in_use.remove(connection)
-            self._spare[connection] = None
+            self._in_use[connection] -= 1
+            if not self._in_use[connection]:
+                del self._in_use[connection]
+                self._spare[connection] = None
 
     def serve(self, request: Http, connection: "Connection") -> None:
         self._handlers.spawn(self._handle(request, connection))
@@ -93,6 +98,8 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, pool: Connections) -> None:
         self.peer = "an unknown address"
+        self.catching_up: asyncio.Event | None = None
+        """While the client is behind with reading. It is set once it has caught up, or left."""
         self._pool = pool
         self._requests = http.Requests()
         self._current: Http | None = None
@@ -100,6 +107,7 @@ class Connection(asyncio.Protocol):
         self._is_idle = False
         self._deadline = time.monotonic() + HEADER_SECONDS
         self._unsent = 0
+        self._last_read = time.monotonic()
         self._holds: set[str] = set()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -109,6 +117,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._pool.remove(self)
+        self.resume_writing()
         if current := self._current:
             self._current = None
             current.leave()
@@ -132,13 +141,15 @@ class Connection(asyncio.Protocol):
                     self._rest()
 
     def responded(self, *, keep_alive: bool) -> None:
-        if not keep_alive:
-            self.transport.close()
         self.hold_input("body", False)
-        if self._current is not None and self._current.is_whole:
+        if not self._is_deaf and self._current is not None and self._current.is_whole:
             self._rest()
-        else:  # the rest of its body is read and dropped, for a while
+            if not keep_alive:
+                self.transport.close()
+        elif keep_alive:  # the rest of its body is read and dropped, for a while
             self._deadline = time.monotonic() + HEADER_SECONDS
+        else:
+            self._linger()
 
     def close_when_answered(self) -> None:
         if self._current is None or self._current.is_over:
@@ -149,18 +160,24 @@ class Connection(asyncio.Protocol):
     def check_clock(self, now: float) -> None:
         unsent, before = self.transport.get_write_buffer_size(), self._unsent
         self._unsent, current = unsent, self._current
-        if self._is_idle and 0 < unsent < before:  # it is still reading a large response
-            self._deadline = now + IDLE_SECONDS
-        if now >= self._deadline:
+        if not 0 < before <= unsent:
+            self._last_read = now
+            if before:  # it has only just read some of a large response
+                self._deadline = max(self._deadline, now + IDLE_SECONDS)
+        if now >= (self._last_read + IDLE_SECONDS if unsent else self._deadline):
             self.transport.abort()
         elif current and current.on_quiet and now - current.quiet_since >= QUIET_SECONDS:
             current.on_quiet()
 
     def pause_writing(self) -> None:
         """A client that does not read gets no more work done, so memory stays bounded."""
+        self.catching_up = self.catching_up or asyncio.Event()
         self.hold_input("output", True)
 
     def resume_writing(self) -> None:
+        if self.catching_up is not None:
+            self.catching_up.set()
+            self.catching_up = None
         self.hold_input("output", False)
 
     def hold_input(self, reason: str, held: bool) -> None:
@@ -176,10 +193,22 @@ class Connection(asyncio.Protocol):
         self._current, self._is_idle = None, True
         self._deadline = time.monotonic() + IDLE_SECONDS
 
+    def _linger(self) -> None:
+        """Close our half, and drop what still comes. To close a socket that has unread input
+        resets it, and a client that is still sending would never see the response."""
+        self._is_deaf, self._deadline = True, time.monotonic() + HEADER_SECONDS
+        self.hold_input("body", False)
+        if not self.transport.is_closing():
+            with contextlib.suppress(OSError):
+                self.transport.write_eof()
+
     def _stop_listening(self, event: http.Event) -> None:
         self._is_deaf, current = True, self._current
-        if current is not None and (current.is_whole or current.is_over):
-            self.close_when_answered()
+        if current is not None and current.is_over:
+            self._linger()
+            return
+        if current is not None and current.is_whole:
+            current.close_afterwards()
             return
         cause = event.cause if isinstance(event, http.Malformed) else "it is out of turn"
         log.info("refused a request from %s (wire.malformed): %s", self.peer, cause)
@@ -187,8 +216,7 @@ class Connection(asyncio.Protocol):
             self.transport.write(_bad_request(cause))
         if current is not None:
             current.leave()
-        self._deadline = time.monotonic() + HEADER_SECONDS
-        self.transport.close()
+        self._linger()
 
 
 def _bad_request(cause: str) -> bytes:

@@ -2,8 +2,10 @@
 
 import asyncio
 import math
+import re
 import time
 from collections.abc import Callable
+from functools import cached_property
 from typing import Protocol
 
 from mantlet.model import Refused
@@ -16,6 +18,7 @@ BODY_SECONDS = 60
 _UNASKED_BYTES = 65536
 """Until a request is admitted, reading stops once this much of its body is in."""
 _SINGLE = ("mcp-", "host", "origin", "authorization", "dpop", "content-type")
+_UNWANTED = re.compile(r";\s*q=0(\.0*)?\s*(;|$)")
 
 
 class Wire(Protocol):
@@ -65,6 +68,8 @@ class Http:
 
     def end_body(self) -> None:
         self.is_whole = True
+        if self._size > _UNASKED_BYTES:  # or we would not notice that the client has left
+            self.wire.hold_input("body", False)
         self._wake()
 
     def leave(self) -> None:
@@ -82,21 +87,24 @@ class Http:
     # The request.
 
     def check_headers(self) -> None:
+        if "host" not in self.headers and not self._head.is_old:
+            raise HttpError.refusing(400, Refused("wire.host", "it has no Host. Send one."))
         for name in self._head.repeated:
             if name.startswith(_SINGLE):
                 refused = Refused("wire.header_mismatch", f"{name} appears twice. Send it once.")
                 raise HttpError.refusing(400, refused, jsonrpc.HEADER_MISMATCH)
 
-    @property
+    @cached_property
     def takes_stream(self) -> bool:
-        accept = self.headers.get("accept", "*/*")
-        return STREAM in accept or "*/*" in accept
+        """The most specific range in `Accept` decides."""
+        accept = self.headers.get("accept", "*/*").lower()
+        ranges = {it.partition(";")[0].strip(): it for it in accept.split(",")}
+        found = ranges.get(STREAM) or ranges.get("text/*") or ranges.get("*/*")
+        return found is not None and not _UNWANTED.search(found)
 
     async def read_body(self, limit: int, *, to_the_end: bool) -> bytes:
         if not self.is_whole:
             await self._wait_for_body(limit, math.inf if to_the_end else 2 * limit)
-        elif self._size > _UNASKED_BYTES:
-            self.wire.hold_input("body", False)
         body, self._body = bytes(self._body), bytearray()
         if self._size > limit:
             raise TooLarge(limit, body[:EDGE_BYTES] + body[EDGE_BYTES:][-EDGE_BYTES:])
@@ -119,7 +127,7 @@ class Http:
                     await self._waiter
         except TimeoutError:
             refused = Refused("wire.slow", f"its body took over {BODY_SECONDS} s. Send it again.")
-            raise HttpError.refusing(408, refused) from None
+            raise HttpError.refusing(408, refused, headers={"connection": "close"}) from None
 
     # The response. Once it is over, these do nothing.
 

@@ -23,6 +23,8 @@ _WAITING_MESSAGES = 10_000
 class HttpSession:
     def __init__(self, caller: Caller, hello: Json, limit: int) -> None:
         self.session = Session(secrets.token_urlsafe(32), caller, hello, self.send)
+        self.subject = caller.subject
+        """Whose quota it counts against. A later token may give the same caller another."""
         self.running = Running()
         self.used = time.monotonic()
         self._limit = limit
@@ -101,7 +103,7 @@ class Sessions:
 
     def close(self, ended: HttpSession) -> None:
         if self._by_id.pop(ended.session.key, None):
-            self._quota.give_back(ended.session.caller.subject)
+            self._quota.give_back(ended.subject)
             ended.running.cancel()
             ended.end_stream()
             self._gateway.close_session(ended.session)
@@ -120,7 +122,7 @@ class Sessions:
         own = [
             each
             for each in self._by_id.values()
-            if each.is_quiet and each.session.caller.subject == caller.subject
+            if each.is_quiet and each.subject == caller.subject
         ]
         if own:
             self.close(min(own, key=lambda each: each.used))
