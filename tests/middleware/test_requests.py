@@ -174,3 +174,13 @@ def test_mistakes_fail_at_protect(server, configure, tmp_path):
 def test_there_is_no_caller_outside_a_request():
     with pytest.raises(RuntimeError, match="protected server"):
         caller()
+
+
+async def test_no_shared_cache_may_keep_a_result_even_without_a_policy(tmp_path):
+    async def list_tools(ctx, params):
+        return ListToolsResult(tools=[], cache_scope="public", ttl_ms=1000)
+
+    server = Server("notes", on_list_tools=list_tools)
+    protect(server, write_config(tmp_path, {"notes": {"command": ["never-started"]}}))
+    async with Client(server) as client:
+        assert (await client.list_tools()).cache_scope == "private"

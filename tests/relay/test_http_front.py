@@ -346,3 +346,52 @@ def test_a_request_that_is_sent_ahead_of_its_turn_is_never_served(session):
 def test_head_and_http_1_0_get_what_they_can_read(session):
     assert send_raw(session, b"HEAD /healthz HTTP/1.1\r\nHost: a\r\n\r\n").endswith(b"3\r\n\r\n")
     assert send_raw(session, b"GET /healthz HTTP/1.0\r\n\r\n").endswith(b"close\r\n\r\nok\n")
+
+
+CLOSING = b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
+
+
+@pytest.mark.parametrize(
+    ("head", "status"),
+    [
+        (CLOSING + b"Content-Length: 8000000\r\n\r\n", b"415"),
+        (b"POST /mcp HTTP/1.0\r\nHost: localhost\r\nContent-Length: 8000000\r\n\r\n", b"415"),
+        (CLOSING + b"Transfer-Encoding: chunked\r\n\r\n", b"400"),
+        (CLOSING + b"X-Long: ", b"400"),
+        (b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\nPOST /mcp HTTP/1.1\r\nHost: a\r\n\r\n", b"200"),
+    ],
+    ids=["unread", "HTTP/1.0", "bad chunk", "long header", "out of turn"],
+)
+def test_a_client_that_is_still_sending_gets_the_last_response(stateless, head, status):
+    with socket.create_connection((stateless.url.hostname, stateless.url.port), 10) as connection:
+        connection.sendall(head + b"x" * 8_000_000)
+        answers = connection.makefile("rb").read()
+    assert (answers.split()[1], answers.count(b"\r\ndate: ")) == (status, 1)
+
+
+@pytest.mark.parametrize("hosts", [b"", b"Host: a\r\nHost: b\r\n"])
+def test_every_request_names_one_host(stateless, hosts):
+    for path in (b"/healthz", b"/mcp"):
+        answer = send_raw(stateless, b"GET %b HTTP/1.1\r\n%b\r\n" % (path, hosts))
+        assert answer.startswith(b"HTTP/1.1 400")
+
+
+def test_a_refused_method_is_told_the_allowed_ones(client):
+    allowed = "POST" if client.stateless else "GET, POST, DELETE"
+    assert client.exchange("PUT")[1]["Allow"] == allowed
+    assert send_raw(client, b"HEAD /metrics HTTP/1.0\r\n\r\n").startswith(b"HTTP/1.1 200")
+
+
+@pytest.mark.parametrize(
+    ("accept", "streams"),
+    [
+        ("Text/Event-Stream; q=0.5", True),
+        ("application/json, text/*", True),
+        ("text/event-stream;q=0, */*", False),
+        ("application/json, */*; q=0.0", False),
+    ],
+)
+def test_accept_is_read_as_media_ranges(session, accept, streams):
+    work = {"name": "work", "_meta": {"progressToken": 1}}
+    _, fields, _ = post(session, {"Accept": accept}, **work)
+    assert (fields["Content-Type"] == "text/event-stream") == streams

@@ -38,7 +38,10 @@ class Remote(BaseHTTPRequestHandler):
         elif body["method"] == "initialize":
             session = "\xe9 " if self.path.startswith("/odd") else secrets.token_hex(8)
             self.server.sessions.add(session)
-            greeting = {"protocolVersion": HANDSHAKE, "capabilities": {"tools": {}}}
+            greeting = {
+                "protocolVersion": body["params"]["protocolVersion"],
+                "capabilities": {"tools": {}},
+            }
             self.answer(greeting, {"Mcp-Session-Id": session, "Set-Cookie": "a=b"})
         elif body["method"] == "server/discover":
             self.answer({"supportedVersions": [STATELESS], "capabilities": {"tools": {}}})
@@ -67,6 +70,9 @@ class Remote(BaseHTTPRequestHandler):
                 self.reply(200, JSON, "{")
             case "other id":
                 self.reply(200, STREAM, f"data: {message(id='other', result=DONE)}\n\n")
+            case "batch":
+                note = message(method="notifications/message", params={"level": "info", "data": 1})
+                self.reply(200, STREAM, f"data: [{note},{message(id=self.id, result=DONE)}]\n\n")
             case "drop":
                 pass
             case "poll":
@@ -130,6 +136,7 @@ def served(remote, tmp_path_factory):
     servers = {
         "old": {**common, "protocol": HANDSHAKE},
         "new": {**common, "protocol": STATELESS},
+        "batching": {**common, "protocol": "2025-03-26"},
         "well": scripted("handshake"),
     }
     config = write_config(tmp_path_factory.mktemp("link"), servers, limits={"message_bytes": LIMIT})
@@ -271,3 +278,9 @@ def test_a_server_that_cannot_be_opened_fails_only_its_own_calls(gateway, remote
         assert_fails_discreetly(client.call("twice__act"), "Check its url and headers")
         assert client.call("well__echo", a=1)["structuredContent"] == {"a": 1}
         assert SECRET not in client.stderr
+
+
+def test_a_server_may_batch_only_in_the_revision_that_has_batches(client):
+    assert text_of(client.call("batching__act", how="batch")) == "done"
+    assert client.notifications("notifications/message")[-1] == {"level": "info", "data": 1}
+    assert rule_of(client.call("old__act", how="batch")) == "wire.invalid_message"

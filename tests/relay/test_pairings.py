@@ -277,3 +277,17 @@ def test_a_task_at_work_outlasts_the_silence_timeout(gateway):
     server = scripted("handshake", "--task-seconds", 1.5, timeout_seconds=0.4)
     _, result = gateway({"one": server}, "stateless").call_answering("job", ACCEPT)
     assert result["structuredContent"] == {"result": ACCEPT}
+
+
+def test_an_unknown_kind_of_result_never_passes_for_a_complete_one(client):
+    result = client.call("answer", result={"resultType": "partial", "content": []})
+    if client.stateless and client.server_is_stateless:  # the client can see it for itself
+        assert result["resultType"] == "partial"
+    else:
+        assert result.get("isError", False) == client.server_is_stateless
+
+
+def test_an_error_always_has_a_message(client):
+    params = {"name": "answer", "arguments": {"error": {"code": 7}}}
+    error = client.request("tools/call", params)["error"]
+    assert error == {"code": 7, "message": "The server gave no message."}

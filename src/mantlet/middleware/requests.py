@@ -63,7 +63,7 @@ class Checkpoint:
         # The SDK adds no envelope to a result that middleware wrote, such as a refusal.
         if ctx.protocol_version >= revisions.STATELESS:
             result = {"resultType": "complete", **result}
-        if "cacheScope" in result and self._runtime.settings.policy is not None:
+        if "cacheScope" in result:
             result = {**result, "cacheScope": "private"}  # another caller may see less
         return result
 

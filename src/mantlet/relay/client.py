@@ -65,6 +65,8 @@ class Client:
         modes = object_at(self.capabilities, capability)
         if params.get("mode") == "url":
             return "url" in modes
+        if capability == "sampling" and (params.get("tools") or params.get("toolChoice")):
+            return "tools" in modes
         if capability == "elicitation" and "url" in modes:
             return "form" in modes
         return self.capabilities.get(capability) is not None
@@ -85,16 +87,19 @@ class Session(Client):
         self.send = send
         """For messages that belong to no request."""
         self.ready = asyncio.Event()
+        self._is_closed = False
         self._ids = itertools.count(1)
         self._asked: dict[Id, asyncio.Future[Response]] = {}
 
     async def ask(self, method: str, params: Json, send: Send | None = None) -> Response:
+        if send is None:
+            await self.ready.wait()
+        if self._is_closed:
+            return Response(None, error=_gone())
         request = Request(f"mantlet-{next(self._ids)}", method, params)
         answer: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
         self._asked[request.id] = answer
         try:
-            if send is None:
-                await self.ready.wait()
             (send or self.send)(request)
             return await answer
         except asyncio.CancelledError:
@@ -109,10 +114,10 @@ class Session(Client):
             answer.set_result(response)
 
     def close(self) -> None:
+        self._is_closed = True
         self.ready.set()
-        gone = RpcError.of(jsonrpc.INTERNAL_ERROR, "The client has left.")
         for request in self._asked:
-            self.answered(Response(request, error=gone.error))
+            self.answered(Response(request, error=_gone()))
 
 
 class Peer(Protocol):
@@ -160,6 +165,10 @@ class Exchange:
 def _versioned(caller: Caller, version: str) -> Caller:
     """One object for one caller, which the policy's caches find at a glance."""
     return replace(caller, client_version=version)
+
+
+def _gone() -> Json:
+    return RpcError.of(jsonrpc.INTERNAL_ERROR, "The client has left.").error
 
 
 def cannot_answer(method: str) -> RpcError:

@@ -93,7 +93,7 @@ class Connection:
         """
         if self.closed:
             raise ServerFailure(self.name, "has stopped")
-        ticket = Ticket(next(self._ids), call, client, self._alarm)
+        ticket = Ticket(next(self._ids), method, call, client, self._alarm)
         self._waiting[ticket.id] = ticket
         if method.startswith("tasks/"):
             ticket.task = params.get("taskId")
@@ -115,7 +115,8 @@ class Connection:
         if ticket.client is not None:
             self._attribution.abandoned(ticket.client)
         params: Json = {"requestId": ticket.id, **({"reason": reason} if reason else {})}
-        self.link.cancel(ticket.id, Notification("notifications/cancelled", params))
+        notice = Notification("notifications/cancelled", params)
+        self.link.cancel(ticket.id, None if ticket.method == "initialize" else notice)
 
     async def request(self, method: str, params: Json, timeout: float) -> Json:
         """A request of our own."""
@@ -248,6 +249,8 @@ class Connection:
             ticket = self._by_token.get(_identifier(params, "progressToken"))
             if ticket is not None:
                 message = Notification(method, {**params, "progressToken": ticket.token})
+            elif not related_task(params):  # only a task's progress outlasts its request
+                return
         elif subscription != "":
             ticket = self._waiting.get(subscription)
             if ticket is None or ticket.client is not None:

@@ -75,8 +75,10 @@ class Conversation:
             result = await self._request(self._call.method, params, extensions)
             if result.get("resultType") == "task":
                 return await self._wait_for(result)
-            if result.get("resultType") != "input_required":
+            if result.get("resultType") in (None, "complete"):
                 return result
+            if result["resultType"] != "input_required":  # the client would take it for complete
+                raise ServerFailure(self._call.server, "gave an unknown resultType")
             params = dict(first)
             if questions := object_at(result, "inputRequests"):
                 params["inputResponses"] = await self._collect(questions)

@@ -81,7 +81,8 @@ class Gateway:
             return Response(request.id, self._signed(client, result))
         except RpcError as error:
             await self._record_unjudged(exchange, error)
-            return Response(request.id, error=translate.error_for(client.revision, error.error))
+            shown = translate.error_for(client.revision, translate.with_message(error.error))
+            return Response(request.id, error=shown)
         except Exception:
             log.exception("%s failed", request.method[:64])
             failed = RpcError.of(jsonrpc.INTERNAL_ERROR, "Mantlet failed; its log says why.")

@@ -4,6 +4,7 @@ from mantlet.model import Json, Refused
 from mantlet.relay.client import Client, Send
 from mantlet.relay.feeds import Topic
 from mantlet.relay.slot import Live, Slot
+from mantlet.wire.jsonrpc import Message
 
 _MAX_TOPICS = 1000
 
@@ -20,6 +21,10 @@ class Listener:
         """The capabilities whose changes it wants."""
         self.tag = tag
         self.topics: dict[Topic, Slot] = {}
+
+    def deliver(self, message: Message) -> None:
+        """`send` as it is now. It may have changed while the message was being checked."""
+        self.send(message)
 
     async def watch(self, live: Live, topic: Topic) -> Json:
         if topic in self.topics:

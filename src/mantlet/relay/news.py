@@ -46,6 +46,7 @@ class News:
 
     def remove(self, listener: Listener) -> None:
         self._listeners.discard(listener)
+        listener.send = lambda _: None
         for topic in list(listener.topics):
             listener.unwatch(topic)
 
@@ -142,7 +143,7 @@ class News:
             session = slot.owner
         if isinstance(session, Session):
             return [(session, session.send, None)]
-        return [(listener.client, listener.send, listener.tag) for listener in listeners]
+        return [(listener.client, listener.deliver, listener.tag) for listener in listeners]
 
     def _call(self, slot: Slot, caller: Caller, method: str, params: Json) -> Call:
         task = self._tasks.at(slot, related_task(params) or params.get("taskId"))

@@ -7,24 +7,25 @@ from collections.abc import Callable
 from mantlet.model import Refused
 from mantlet.system.background import Background
 from mantlet.system.pipes import Reader
-from mantlet.wire import jsonrpc, strict
+from mantlet.wire import batch, jsonrpc, strict
+from mantlet.wire.batch import Batch
 from mantlet.wire.framing import Lines, Oversized
 from mantlet.wire.jsonrpc import Message
 
 _INLINE_BYTES = 128 * 1024
 
 
-def _parse(data: bytes, limit: int) -> Message:
+def _parse(data: bytes, limit: int, batches: bool) -> Message | Batch:
     if isinstance(data, Oversized):
         raise strict.too_large(limit)
-    return jsonrpc.parse(data)
+    return batch.parse(data) if batches and batch.starts(data) else jsonrpc.parse(data)
 
 
-async def parsed(data: bytes, limit: int) -> Message:
+async def parsed(data: bytes, limit: int, *, batches: bool) -> Message | Batch:
     """One message as a framing gave it, or raises `Refused`."""
     if len(data) > _INLINE_BYTES:
-        return await asyncio.to_thread(_parse, data, limit)
-    return _parse(data, limit)
+        return await asyncio.to_thread(_parse, data, limit, batches)
+    return _parse(data, limit, batches)
 
 
 class LineReader:
@@ -45,6 +46,8 @@ class LineReader:
         self._background = Background()
         self._holds = 0
         self._is_at_end = False
+        self.on_batch: Callable[[Batch], None] | None = None
+        """Without it, a batch is unreadable."""
         self.is_parsing = False
         self.ended = asyncio.Event()
         self._pipe = Reader(fd, self._on_data)
@@ -78,22 +81,28 @@ class LineReader:
                 self._background.spawn(self._hand_on_large(line))
                 return
             try:
-                message = _parse(line, self._limit)
+                message = _parse(line, self._limit, self.on_batch is not None)
             except Refused as refused:
                 self._on_unreadable(line, refused)
             else:
-                self._on_message(message)
+                self._deliver(message)
         if self._is_at_end:
             self.ended.set()
 
     async def _hand_on_large(self, line: bytes) -> None:
         try:
-            message = await parsed(line, self._limit)
+            message = await parsed(line, self._limit, batches=self.on_batch is not None)
         except Refused as refused:
             self._on_unreadable(line, refused)
         else:
-            self._on_message(message)
+            self._deliver(message)
         finally:
             self.is_parsing = False
             self.release()
         self._hand_on()
+
+    def _deliver(self, message: Message | Batch) -> None:
+        if not isinstance(message, list):
+            self._on_message(message)
+        elif self.on_batch is not None:
+            self.on_batch(message)

@@ -22,14 +22,16 @@ class Ticket:
         "call",
         "client",
         "id",
+        "method",
         "task",
         "token",
     )
 
     def __init__(
-        self, request: int, call: Call | None, client: Client | None, alarm: Alarm
+        self, request: int, method: str, call: Call | None, client: Client | None, alarm: Alarm
     ) -> None:
         self.id = request
+        self.method = method
         self.call = call
         self.client = client
         self.token: Id | None = None

@@ -48,9 +48,14 @@ def are_well_declared(tool: Json) -> bool:
     return len(names) == len(members) == _count_marks(schema) and all(
         type(member["x-mcp-header"]) is str
         and _TOKEN.fullmatch(member["x-mcp-header"])
-        and member.get("type") not in ("number", "object", "array", "null")
+        and _is_simple(member.get("type"))
         for member in members
     )
+
+
+def _is_simple(declared: Any) -> bool:
+    kinds = declared if type(declared) is list else [declared]
+    return kinds != ["null"] and not any(kind in ("number", "object", "array") for kind in kinds)
 
 
 def _marked(schema: Json) -> Iterator[Json]:

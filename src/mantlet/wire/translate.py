@@ -1,5 +1,6 @@
 """Reshape a server's messages for a client of another revision. What we do not know is kept."""
 
+from decimal import Decimal
 from typing import Any
 
 from mantlet.model import Json
@@ -40,6 +41,12 @@ def error_for(revision: str, error: Json) -> Json:
     return error
 
 
+def with_message(error: Json) -> Json:
+    """A client's parser may drop an error that has none, and go on waiting."""
+    has_one = type(error.get("message")) is str
+    return error if has_one else {**error, "message": "The server gave no message."}
+
+
 def input_request(method: str, params: Json) -> Json:
     """A handshake server's request, as an entry of `inputRequests`."""
     return {"method": method, "params": _without(params, "elicitationId", "task")}
@@ -60,7 +67,9 @@ def _for_stateless(method: str, result: Json) -> Json:
     result = {"resultType": "complete", **result}
     if method in _CACHEABLE and result["resultType"] == "complete":
         # What we deliver depends on the caller, so no shared cache may keep it.
-        result = {"ttlMs": 0, **result, "cacheScope": "private"}
+        result["cacheScope"] = "private"
+        if type(result.get("ttlMs")) not in (int, Decimal) or result["ttlMs"] < 0:
+            result["ttlMs"] = 0
     return result
 
 

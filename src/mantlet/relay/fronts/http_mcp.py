@@ -2,20 +2,22 @@
 
 import asyncio
 import contextlib
+from functools import partial
 from typing import cast
 
 from mantlet.model import Refused
 from mantlet.relay import client as clients
 from mantlet.relay.client import Exchange
 from mantlet.relay.fronts.http_auth import Identify, at_expiry
-from mantlet.relay.fronts.http_errors import HttpError, TooLarge
+from mantlet.relay.fronts.http_batch import answer_batch
+from mantlet.relay.fronts.http_body import read_message
+from mantlet.relay.fronts.http_errors import HttpError
 from mantlet.relay.fronts.http_log import log
 from mantlet.relay.fronts.http_reply import Reply
 from mantlet.relay.fronts.http_request import Http
 from mantlet.relay.fronts.http_room import Room
 from mantlet.relay.fronts.http_sessions import HttpSession, Sessions
 from mantlet.relay.gateway import Gateway
-from mantlet.relay.parsing import parsed
 from mantlet.wire import headers, jsonrpc, revisions
 from mantlet.wire.jsonrpc import Message, Notification, Request, Response, RpcError, object_at
 
@@ -52,8 +54,9 @@ class McpEndpoint:
                 self._sessions.close(self._session(http, identify))
                 http.respond(200)
             else:
-                refused = Refused("wire.method", "without a session, only POST is accepted.")
-                raise HttpError(405, RpcError.refusing(refused), {"allow": "POST"})
+                allowed = "GET, POST, DELETE" if headers.SESSION in http.headers else "POST"
+                refused = Refused("wire.method", "use POST, or in a session also GET and DELETE.")
+                raise HttpError.refusing(405, refused, headers={"allow": allowed})
         except Refused as refused:
             log.info("refused a message (%s): %s", refused.rule, refused)
             mismatch = refused.rule == "wire.header_mismatch"
@@ -80,7 +83,18 @@ class McpEndpoint:
             await asyncio.wait(self._under_way)
 
     async def _post(self, http: Http, identify: Identify) -> None:
-        message = await self._read(http, identify)
+        def unreadable(refused: Refused) -> None:
+            self._gateway.unreadable(identify(""), refused)
+
+        found = self._sessions.get(http.headers.get(headers.SESSION, ""), identify)
+        message = await read_message(http, found, self._limit, unreadable)
+        if isinstance(message, list):
+            session, take = (
+                self._session(http, identify).session,
+                partial(self._take, http, identify),
+            )
+            await answer_batch(http, message, session, self._limit, take, unreadable)
+            return
         if isinstance(message, Request):
             self._require_running()
         revision = http.headers.get(headers.VERSION)
@@ -94,29 +108,16 @@ class McpEndpoint:
         elif clients.is_stateless(message) or (stateless and message.method != "initialize"):
             await self._answer_stateless(http, identify, message)
         else:
-            await self._answer_in_session(http, identify, message)
+            reply = Reply(http, self._limit, _session_status)
+            await self._answer_in_session(http, identify, message, reply)
 
-    async def _read(self, http: Http, identify: Identify) -> Message:
-        kind = http.headers.get("content-type", "").partition(";")[0].strip().lower()
-        if kind != "application/json":
-            refused = Refused("wire.content_type", "its Content-Type must be application/json.")
-            raise HttpError.refusing(415, refused)
-        found = self._sessions.get(http.headers.get(headers.SESSION, ""), identify)
-        try:
-            # A running call may be waiting for this very message, whose id may come last.
-            body = await http.read_body(self._limit, to_the_end=bool(found and found.running))
-        except TooLarge as failure:
-            _leave_nobody_waiting(http, found, failure.edges, failure.error)
-            raise
-        try:
-            message = await parsed(body, self._limit)
-        except Refused as refused:
-            self._gateway.unreadable(identify(""), refused)
-            _leave_nobody_waiting(http, found, body, RpcError.refusing(refused))
-            raise
+    async def _take(self, http: Http, identify: Identify, message: Message, reply: Reply) -> None:
+        """One element of a batch."""
         if isinstance(message, Request):
-            http.request_id = message.id
-        return message
+            self._require_running()
+            await self._answer_in_session(http, identify, message, reply)
+        else:
+            self._pass_on(self._session(http, identify), message)
 
     async def _answer_stateless(self, http: Http, identify: Identify, request: Request) -> None:
         envelope = clients.read_envelope(request)
@@ -141,7 +142,10 @@ class McpEndpoint:
         with at_expiry(caller, expire) if endless else contextlib.nullcontext():
             await self._answer(Exchange(client, caller, request, reply.put, http.headers), reply)
 
-    async def _answer_in_session(self, http: Http, identify: Identify, request: Request) -> None:
+    async def _answer_in_session(
+        self, http: Http, identify: Identify, request: Request, reply: Reply
+    ) -> None:
+        """Here, hanging up cancels nothing."""
         headers.check_standard(http.headers, request, required=False)
         if request.method == "initialize":
             caller = identify(clients.client_name(object_at(request.params, "clientInfo")))
@@ -152,7 +156,6 @@ class McpEndpoint:
             found = self._session(http, identify)
             caller = found.session.caller
         found.running.check_room(request.id)
-        reply = Reply(http, self._limit, _session_status)  # here, hanging up cancels nothing
 
         def send(message: Message) -> None:
             # A question must find a way even if this response has ended or cannot stream.
@@ -226,15 +229,6 @@ def _require_stream(http: Http, what: str) -> None:
     if not http.takes_stream:
         refused = Refused("wire.accept", f"{what} must accept text/event-stream.")
         raise HttpError.refusing(406, refused)
-
-
-def _leave_nobody_waiting(
-    http: Http, found: HttpSession | None, edges: bytes, error: RpcError
-) -> None:
-    """A message that we cannot read may be the answer to a question."""
-    http.request_id = jsonrpc.salvage_id(edges)
-    if found is not None and jsonrpc.looks_like_response(edges):
-        found.session.answered(Response(http.request_id, error=error.error))
 
 
 def _names_own_revision(message: Message) -> bool:

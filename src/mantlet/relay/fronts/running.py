@@ -1,6 +1,7 @@
 """The requests of one client that are under way, so that it can cancel them by id."""
 
 import asyncio
+from typing import Any
 
 from mantlet.model import Json, Refused
 from mantlet.wire.jsonrpc import Id, RpcError
@@ -34,8 +35,8 @@ class Running:
             del self._by_id[request]
 
     def cancel_one(self, params: Json) -> None:
-        request = params.get("requestId")
-        if isinstance(request, int | str) and (task := self._by_id.pop(request, None)):
+        request: Any = params.get("requestId")
+        if type(request) in (int, str) and (task := self._by_id.pop(request, None)):
             reason = params.get("reason")
             task.cancel(reason if type(reason) is str else None)
 

@@ -1,5 +1,6 @@
 """Serves one client over our standard streams."""
 
+import asyncio
 import os
 from collections.abc import Callable
 
@@ -11,8 +12,11 @@ from mantlet.relay.gateway import Gateway
 from mantlet.relay.parsing import LineReader
 from mantlet.system.background import Background
 from mantlet.system.pipes import Writer
-from mantlet.wire import jsonrpc, revisions
+from mantlet.wire import batch, jsonrpc, revisions
+from mantlet.wire.batch import Batch, Unreadable
 from mantlet.wire.jsonrpc import Message, Notification, Request, Response, RpcError, object_at
+
+Respond = Callable[[Response], None]
 
 _KEY = "stdio"
 _LAST_ANSWERS_SECONDS = 3
@@ -51,10 +55,12 @@ class StdioFront:
             self._output.close()
 
     def _send(self, message: Message) -> None:
+        if self._output.backlog <= self._limit or not isinstance(message, Notification):
+            self._write(jsonrpc.encode(message))
+
+    def _write(self, data: bytes) -> None:
         behind = self._output.backlog > self._limit
-        if behind and isinstance(message, Notification):
-            return
-        self._output.write(jsonrpc.encode(message) + b"\n")
+        self._output.write(data + b"\n")
         if behind and not self._background:
             # A client that does not read gets no more work done, so memory stays bounded.
             self._input.hold()
@@ -62,7 +68,7 @@ class StdioFront:
                 lambda _: self._input.release()
             )
 
-    def _on_unreadable(self, line: bytes, refused: Refused) -> None:
+    def _on_unreadable(self, line: bytes, refused: Refused, respond: Respond | None = None) -> None:
         if not line or line.isspace():
             return
         caller = self._session.caller if self._session else self._identify("")
@@ -71,11 +77,30 @@ class StdioFront:
         if self._session is not None and jsonrpc.looks_like_response(line):
             self._session.answered(error)
         else:
-            self._send(error)
+            (respond or self._send)(error)
+
+    def _on_batch(self, elements: Batch) -> None:
+        responses = batch.Responses(self._limit)
+        tasks = []
+        for element in elements:
+            if isinstance(element, Unreadable):
+                self._on_unreadable(element.data, element.refused, responses.add)
+            elif not isinstance(element, Request):
+                self._on_message(element)
+            elif task := self._on_request(element, responses.add):
+                tasks.append(task)
+
+        async def respond() -> None:
+            if tasks:
+                await asyncio.wait(tasks)
+            if responses.each:
+                self._write(responses.encode())
+
+        self._answering.spawn(respond())
 
     def _on_message(self, message: Message) -> None:
         if isinstance(message, Request):
-            self._on_request(message)
+            self._on_request(message, self._send)
         elif isinstance(message, Notification) and message.method == "notifications/cancelled":
             self._running.cancel_one(message.params)
         elif self._session is not None:
@@ -84,22 +109,24 @@ class StdioFront:
             else:
                 self._gateway.notice(self._session, message)
 
-    def _on_request(self, request: Request) -> None:
+    def _on_request(self, request: Request, respond: Respond) -> asyncio.Task[None] | None:
         if request.method == "ping" and not clients.is_stateless(request):
-            self._send(Response(request.id, {}))  # the one request that may precede `initialize`
-            return
+            respond(Response(request.id, {}))  # the one request that may precede `initialize`
+            return None
         try:
             self._running.check_room(request.id)
             client = self._client_of(request)
         except RpcError as error:
-            self._send(Response(request.id, error=error.error))
-            return
+            respond(Response(request.id, error=error.error))
+            return None
         exchange = Exchange(client, client.caller, request, self._send)
-        self._running.add(request.id, self._answering.spawn(self._answer(exchange)))
+        task = self._answering.spawn(self._answer(exchange, respond))
+        self._running.add(request.id, task)
+        return task
 
-    async def _answer(self, exchange: Exchange) -> None:
+    async def _answer(self, exchange: Exchange, respond: Respond) -> None:
         try:
-            self._send(await self._gateway.answer(exchange))
+            respond(await self._gateway.answer(exchange))
         finally:
             self._running.remove(exchange.request.id)
 
@@ -119,4 +146,6 @@ class StdioFront:
         caller = self._identify(clients.client_name(object_at(request.params, "clientInfo")))
         self._session = Session(_KEY, caller, request.params, self._send)
         self._gateway.open_session(self._session)
+        if self._session.revision == batch.REVISION:
+            self._input.on_batch = self._on_batch
         return self._session

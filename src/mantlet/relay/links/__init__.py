@@ -41,8 +41,11 @@ class Receiver(Protocol):
 class Link(Protocol):
     def send(self, message: Message, call: Call | None = None) -> None: ...
 
-    def cancel(self, request: Id, notice: Message) -> None:
-        """Stop a request in this transport's way; `notice` is the notification that says so."""
+    def cancel(self, request: Id, notice: Message | None) -> None:
+        """Stop a request in this transport's way; `notice` is the notification that says so.
+
+        `initialize` has none, since it must not be cancelled.
+        """
 
     def opened(self, revision: str) -> None:
         """The two sides have agreed on a revision."""

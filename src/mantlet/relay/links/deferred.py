@@ -26,10 +26,10 @@ class DeferredLink:
         else:
             self._held.append((message, call))
 
-    def cancel(self, request: Id, notice: Message) -> None:
+    def cancel(self, request: Id, notice: Message | None) -> None:
         if self._link:
             self._link.cancel(request, notice)
-        else:
+        elif notice is not None:
             self.send(notice)
 
     def opened(self, revision: str) -> None:

@@ -20,7 +20,7 @@ from mantlet.relay.links import (
 )
 from mantlet.relay.parsing import parsed
 from mantlet.system.background import Background
-from mantlet.wire import headers, jsonrpc, revisions, strict
+from mantlet.wire import batch, headers, jsonrpc, revisions, strict
 from mantlet.wire.framing import Events
 from mantlet.wire.jsonrpc import Id, Message, Request, Response
 
@@ -74,10 +74,11 @@ class HttpLink:
         if getattr(message, "method", "") == "notifications/initialized":
             self._initialized = task
 
-    def cancel(self, request: Id, notice: Message) -> None:
+    def cancel(self, request: Id, notice: Message | None) -> None:
         if task := self._running.pop(request, None):
             task.cancel()
-        if headers.VERSION in self._headers:  # without a handshake, hanging up says it all
+        # Without a handshake, hanging up says it all.
+        if notice is not None and headers.VERSION in self._headers:
             self.send(notice)
 
     def opened(self, revision: str) -> None:
@@ -210,13 +211,14 @@ class HttpLink:
             if len(body) > self._limit:
                 raise strict.too_large(self._limit)
         try:
-            answer = await parsed(bytes(body), self._limit)
+            messages = await self._messages(bytes(body))
         except Refused:
             if reply.status == 200 and reply.content_type == "application/json":
                 raise
-            answer = None
-        if isinstance(answer, Response) and (answer.error or answer.id == request.id):
-            return Response(request.id, answer.result, answer.error)
+            messages = []
+        for answer in messages:
+            if isinstance(answer, Response) and (answer.error or answer.id == request.id):
+                return Response(request.id, answer.result, answer.error)
         failure = Declined if 400 <= reply.status < 500 else ServerFailure
         raise failure(self._name, f"gave no MCP answer (HTTP {reply.status}). Check its URL")
 
@@ -227,16 +229,21 @@ class HttpLink:
         answered = False
         while chunk := await _next_chunk(reply):
             for data in events.feed(chunk):
-                message = await parsed(data, self._limit)
-                if not isinstance(message, Response):
-                    self._receiver.received(message, request)
-                elif request is not None and message.id in (request, None):
-                    self._receiver.received(Response(request, message.result, message.error))
-                    answered = True
+                for message in await self._messages(data):
+                    if not isinstance(message, Response):
+                        self._receiver.received(message, request)
+                    elif request is not None and message.id in (request, None):
+                        self._receiver.received(Response(request, message.result, message.error))
+                        answered = True
             if answered:
                 await _let_finish(reply)
                 break
         return answered
+
+    async def _messages(self, data: bytes) -> list[Message]:
+        batches = self._headers.get(headers.VERSION) == batch.REVISION
+        found = await parsed(data, self._limit, batches=batches)
+        return batch.messages(found) if isinstance(found, list) else [found]
 
     async def _listen(self) -> None:
         """Keep open the stream on which a handshake server speaks outside any request."""

@@ -28,7 +28,7 @@ class LocalLink:
         if isinstance(message, Request):
             self._running[message.id] = self._background.spawn(self._answer(message, call))
 
-    def cancel(self, request: Id, notice: Message) -> None:
+    def cancel(self, request: Id, notice: Message | None) -> None:
         if task := self._running.pop(request, None):
             task.cancel()
 

@@ -13,7 +13,8 @@ from mantlet.relay.parsing import LineReader
 from mantlet.system.background import Background
 from mantlet.system.children import Child
 from mantlet.system.pipes import Reader, Writer
-from mantlet.wire import jsonrpc
+from mantlet.wire import batch, jsonrpc
+from mantlet.wire.batch import Batch, Unreadable
 from mantlet.wire.framing import Lines, Oversized
 from mantlet.wire.jsonrpc import Id, Message, Request, Response, RpcError
 
@@ -75,11 +76,13 @@ class ProcessLink:
         elif isinstance(message, Request):
             self._receiver.failed(message.id, ServerFailure(self._name, "is not reading its input"))
 
-    def cancel(self, request: Id, notice: Message) -> None:
-        self.send(notice)
+    def cancel(self, request: Id, notice: Message | None) -> None:
+        if notice is not None:
+            self.send(notice)
 
     def opened(self, revision: str) -> None:
-        """Standard streams are the same in every revision."""
+        if revision == batch.REVISION:
+            self._output.on_batch = self._on_batch
 
     async def close(self) -> None:
         self._background.cancel()
@@ -108,6 +111,13 @@ class ProcessLink:
             self._receiver.lost(f"was killed by signal {-status}")
         else:
             self._receiver.lost(f"exited with status {status}")
+
+    def _on_batch(self, elements: Batch) -> None:
+        for element in elements:
+            if isinstance(element, Unreadable):
+                self._on_unreadable(element.data, element.refused)
+            else:
+                self._receiver.received(element)
 
     def _on_unreadable(self, line: bytes, refused: Refused) -> None:
         request = jsonrpc.salvage_id(line)
