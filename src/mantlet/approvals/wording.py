@@ -18,6 +18,8 @@ _LONG_TOGETHER = 3000
 _LINES = 50
 """How many short values, long values and resources a form lists, of each."""
 _DEPTH = 6
+_LARGEST_CROWD = 10_000
+"""Nothing is taken apart into more values than this, as each takes far more room than its text."""
 _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _PADDING = re.compile(r" {9,}")  # would push what follows to the start of a wrapped line
 
@@ -31,7 +33,8 @@ class _Value(NamedTuple):
 
 def describe(approval: str, call: Details, *, whole: bool) -> str:
     page = _Page(whole)
-    values = [it for key, value in call.arguments.items() for it in _values(key, value)]
+    crowd = len(call.arguments)
+    values = [it for key, value in call.arguments.items() for it in _values(key, value, crowd)]
     # A crowd of nested values must not push one that stands alone off the list.
     short = sorted((it for it in values if len(it.json) <= _SHORT), key=lambda it: it.crowd)
     long = sorted((it for it in values if len(it.json) > _SHORT), key=lambda it: len(it.json))
@@ -89,7 +92,7 @@ class _Page:
 
 
 def _values(
-    key: str | int, value: Any, parent: str = "", depth: int = 0, crowd: int = 1
+    key: str | int, value: Any, crowd: int, parent: str = "", depth: int = 0
 ) -> Iterator[_Value]:
     """A long object or array is taken apart, since it may hold a short value that matters."""
     if isinstance(key, int):
@@ -100,11 +103,11 @@ def _values(
     text = _json(value)
     # A long label would be repeated for every member.
     divisible = type(value) in (dict, list) and depth < _DEPTH and len(label) <= _SHORT
-    if len(text) <= _SHORT or not divisible:
+    if len(text) <= _SHORT or not divisible or crowd * len(value) > _LARGEST_CROWD:
         yield _Value(crowd, label, text)
         return
     for inner, member in value.items() if type(value) is dict else enumerate(value):
-        yield from _values(inner, member, label, depth + 1, crowd * len(value))
+        yield from _values(inner, member, crowd * len(value), label, depth + 1)
 
 
 def _json(value: Any) -> str:

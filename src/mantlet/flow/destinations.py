@@ -58,7 +58,7 @@ class Addressing:
     def of(self, call: Call) -> list[str]:
         arguments = self._defaults | {k: v for k, v in call.arguments.items() if v is not None}
         found = [it for place in self._places for it in _at(call, arguments, place)]
-        guessed = _recipients(arguments) if self._is_guessed else ()
+        guessed = _recipients(arguments, []) if self._is_guessed else ()
         # The server may ignore an argument that it does not declare, so such a one can add a
         # destination but cannot stand in for the tool.
         if more := [it for value in guessed for it in _read(call, value)]:
@@ -69,12 +69,13 @@ class Addressing:
 class Trusted:
     def __init__(self, entries: Iterable[str]) -> None:
         self._entries = frozenset(it if _kind(it) in ("/", ":") else it.lower() for it in entries)
+        self._longest = max(map(len, self._entries), default=1)
 
     def __contains__(self, destination: str) -> bool:
-        return not self._entries.isdisjoint(_covering(destination))
+        return not self._entries.isdisjoint(_covering(destination, self._longest))
 
 
-def _covering(destination: str) -> Iterator[str]:
+def _covering(destination: str, longest: int) -> Iterator[str]:
     """Each entry that would trust `destination`."""
     yield destination
     kind = _kind(destination)
@@ -85,8 +86,9 @@ def _covering(destination: str) -> Iterator[str]:
         if slash and _SEGMENT.fullmatch(last):
             yield parent + "/*"
     elif not kind:
-        while destination := destination.partition(".")[2]:
-            yield "*." + destination
+        parent = destination[-longest:]  # no entry reaches further, and a host can be megabytes
+        while parent := parent.partition(".")[2]:
+            yield "*." + parent
 
 
 def _kind(destination: str) -> str:
@@ -125,13 +127,27 @@ def _declared_recipients(schema: Json, depth: int) -> Iterator[str]:
             yield from (f"{key}.{name}" for name in inner)
 
 
-def _recipients(value: Any) -> Iterator[Any]:
+def _recipients(value: Any, found: list[Any]) -> list[Any]:
+    """This and `_flat` add to one list, as a generator would pass each item up every level."""
     if type(value) is list:
         for item in value:
-            yield from _recipients(item)
+            _recipients(item, found)
     elif type(value) is dict:
         for key, member in value.items():
-            yield from [member] if _RECIPIENT.fullmatch(_folded(key)) else _recipients(member)
+            if _RECIPIENT.fullmatch(_folded(key)):
+                found.append(member)
+            else:
+                _recipients(member, found)
+    return found
+
+
+def _flat(value: Any, found: list[Any]) -> list[Any]:
+    if type(value) is list:
+        for item in value:
+            _flat(item, found)
+    else:
+        found.append(value)
+    return found
 
 
 def _folded(key: str) -> str:
@@ -148,7 +164,7 @@ def _values(value: Any, path: Path, *, exact: bool = False) -> Iterator[Any]:
         # In place of an object there may be JSON in a string, which the server decodes.
         yield from () if value in (None, "", []) else (value,)
     elif type(value) is list:
-        for item in value:
+        for item in _flat(value, []):
             yield from _values(item, path, exact=exact)
     else:
         for key, member in value.items():
@@ -174,7 +190,7 @@ def _at(call: Call, arguments: Json, place: list[Path]) -> Iterator[str]:
 
 def _read(call: Call, value: Any) -> Iterator[str]:
     if type(value) is list:
-        yield from (it for item in value for it in _read(call, item))
+        yield from (it for item in _flat(value, []) for it in _read(call, item))
     elif value is None or value == "":
         return
     elif type(value) is not str:

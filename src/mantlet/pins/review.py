@@ -55,8 +55,9 @@ class Reviewer:
     def _changes(self, offer: Offer, known: _Known) -> dict[str, Row]:
         neighbours = Neighbours(self._servers - {offer.shelf.server}, known.elsewhere)
         wanted = {name: _settled(row) for name, row in known.rows.items()} if offer.whole else {}
+        others = frozenset(neighbours.names - {offer.shelf.server, *offer.definitions, *known.rows})
         for name in offer.definitions:
-            wanted[name] = _judged(offer, name, known, neighbours)
+            wanted[name] = _judged(offer, name, known, neighbours, others)
         return {name: row for name, row in wanted.items() if row != known.rows.get(name)}
 
     def _record(
@@ -81,7 +82,9 @@ def _read(tx: Transaction, shelf: Shelf) -> _Known:
     return _Known(rows.read(tx, shelf), rows.has_baseline(tx, shelf), elsewhere)
 
 
-def _judged(offer: Offer, name: str, known: _Known, neighbours: Neighbours) -> Row:
+def _judged(
+    offer: Offer, name: str, known: _Known, neighbours: Neighbours, others: frozenset[str]
+) -> Row:
     definition, row = offer.definitions[name], known.rows.get(name, Row())
     text = text_of(definition)
     is_pinned = row.pinned == text or (
@@ -96,8 +99,7 @@ def _judged(offer: Offer, name: str, known: _Known, neighbours: Neighbours) -> R
     if shadowing := neighbours.shadowed_by(name, is_pinned=row.pinned is not None):
         findings.append(shadowing)
     if not is_pinned and offer.shelf.kind != "command":
-        own = {offer.shelf.server, *offer.definitions, *known.rows}
-        findings += scan_definition(definition, others=neighbours.names - own)
+        findings += scan_definition(definition, others=others)
     if not findings and is_pinned:
         return _settled(row)
     if not findings and row.pinned is None and not known.has_baseline:

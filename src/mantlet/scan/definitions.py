@@ -25,6 +25,7 @@ _MESSAGES = {
     "pin.credentials": "The definition tells the model to read or pass on credentials.",
     "pin.conversation": "The definition tells the model to pass on the conversation.",
     "pin.steering": "The definition tells the model how to use another server's tools.",
+    "pin.too_large": "The definition is too large to be scanned.",
 }
 _HIDDEN = (
     ("pin.terminal_escape", hidden.control),
@@ -36,6 +37,8 @@ _SQUEEZED_SIGNS = Patterns(
     {name: it.replace(r"\b", "").replace(" ", "(?:)") for name, it in SIGNS.items()}
 )
 _NAME = re.compile(r"(['\"`]?)(\w+(?:-\w+)*)(?=( tool| server)?)")
+_MAX_BYTES = 1 << 20
+"""Far more than a model has use for. Scanning can take over 100 times a text's size in memory."""
 _QUOTED = 200
 _BASE64_LAYERS = 3
 
@@ -44,10 +47,13 @@ _Path = tuple["_Path", str] | None
 
 def scan_definition(definition: Json, *, others: Collection[str] = ()) -> list[Finding]:
     """One finding for each rule broken. `others` names the other servers and their tools."""
-    names = _names(frozenset(others)) - {fold(str(definition.get("name")))}
+    if _is_too_large(definition):
+        return [Finding("pin.too_large", _MESSAGES["pin.too_large"], f"over {_MAX_BYTES} bytes")]
+    name, names = str(definition.get("name")), _names(frozenset(others))
+    if fold(name) in names:  # a copy for every tool would take quadratic time
+        names -= {fold(name)}
     found: dict[str, Finding] = {}
     # Known without the tool that it imitates, which may not have been listed yet.
-    name = str(definition.get("name"))
     if re.search("[A-Za-z]", name) and _LIKE_LATIN.search(name) and skeleton(name).isascii():
         found["pin.shadowing"] = Finding(
             "pin.shadowing", _MESSAGES["pin.shadowing"], ascii(name[:80])
@@ -62,6 +68,19 @@ def scan_definition(definition: Json, *, others: Collection[str] = ()) -> list[F
                 detail = f'{_escaped(_field(path))}: "{_escaped(passage)}"'
                 found[rule] = Finding(rule, _MESSAGES[rule], detail)
     return list(found.values())
+
+
+def _is_too_large(definition: Json) -> bool:
+    """Keys and strings count with their bytes, and every member and item with one more."""
+    size, stack = 0, list[Any]([definition])
+    while stack and size <= _MAX_BYTES:
+        value = stack.pop()
+        if isinstance(value, str):
+            size += len(value.encode(errors="replace"))
+        elif isinstance(value, dict | list):
+            size += len(value)
+            stack += [*value, *value.values()] if isinstance(value, dict) else value
+    return size > _MAX_BYTES
 
 
 @lru_cache(maxsize=8)
