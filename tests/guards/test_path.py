@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from mantlet import Refused, Resource, guards
 from mantlet.guards import PathJail
+from mantlet.guards.path_resolve import Unresolvable, _resolve_by_system
 from mantlet.guards.path_rules import LIFTABLE, MESSAGES
 
 
@@ -354,3 +355,24 @@ def test_guards_load_on_first_use():
 def test_every_rule_is_documented():
     manual = (Path(__file__).parents[2] / "docs/guards.md").read_text()
     assert [rule for rule in MESSAGES if f"| `{rule}` |" not in manual] == []
+
+
+def test_a_long_chain_of_links_is_refused(root, jail):
+    (root / "link0").symlink_to("docs/a.md")
+    for number in range(100):
+        (root / f"link{number + 1}").symlink_to(f"link{number}")
+    assert verdict(jail, "link5") == str(root / "docs/a.md")
+    assert verdict(jail, "link100") == "path.unresolvable"
+
+
+def test_the_resolver_for_windows_refuses_a_foreign_share_and_a_loop(root, monkeypatch):
+    """It runs here on this system's paths, and is only told that one starts with a share."""
+    file = str(root / "docs/a.md")
+    assert _resolve_by_system(file, lambda _: False).path == file
+    (root / "loop").symlink_to("loop")
+    with pytest.raises(Unresolvable):
+        _resolve_by_system(str(root / "loop/a"), lambda _: True)
+    monkeypatch.setattr(os.path, "splitdrive", lambda path: ("//host/share", path))
+    assert _resolve_by_system(file, lambda _: True).path == file
+    with pytest.raises(Unresolvable):
+        _resolve_by_system(file, lambda _: False)

@@ -212,3 +212,8 @@ def test_another_parser_finds_the_checked_host_in_the_forwarded_url(pieces):
             url, resources = UrlGuard().inspect(text)
             assert urlsplit(url).hostname.removesuffix(".") == resources[0].name
             assert UrlGuard().inspect(url) == (url, resources)
+
+
+def test_a_long_text_is_refused_before_it_is_parsed():
+    assert verdict("https://example.com/" + "./" * 100) == "ok"
+    assert verdict("https://example.com/" + "./" * 5000) == "too_long"

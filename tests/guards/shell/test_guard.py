@@ -340,3 +340,24 @@ def test_threads_share_a_guard(guard):
     commands = [f"cd sub && cat {number} *.txt | wc" for number in range(100)]
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(guard.check, commands)) == list(map(guard.check, commands))
+
+
+@pytest.mark.parametrize("command", ["cat << END", "cat <<< text"])
+def test_a_here_document_is_refused_by_its_name(guard, command):
+    with pytest.raises(Refused, match="a here-document or here-string is not allowed"):
+        guard.check(command)
+
+
+def test_a_pattern_must_be_short_and_have_no_empty_step(verdict):
+    assert verdict("ls src/*.py") == "allowed"
+    assert verdict("ls src//*.py") == "shell.glob"
+    assert verdict("ls " + "./" * 600 + "*.py") == "shell.glob"
+
+
+def test_a_pattern_in_a_folder_that_cannot_be_listed_is_refused(verdict, monkeypatch):
+    def closed(folder):  # no mode closes a folder to root, as whom the tests may run
+        raise PermissionError
+
+    monkeypatch.setattr("os.scandir", closed)
+    assert verdict("ls src/m.py") == "allowed"
+    assert verdict("ls src/*.py") == "shell.glob"

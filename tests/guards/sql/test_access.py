@@ -5,7 +5,7 @@ import pytest
 
 from mantlet import Refused
 from mantlet.guards import SqlGuard
-from mantlet.guards.sql.rules import MAX_BYTES
+from mantlet.guards.sql.rules import MAX_BYTES, MAX_RESOURCES, MAX_STATEMENTS
 
 DIALECTS = ["postgres", "sqlite", "mysql"]
 
@@ -186,3 +186,22 @@ except ValueError as error:
     assert output.startswith("[]\n")
     assert "pgparse, is not installed" in output
     assert output.endswith("WSL.\n")
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize(("more", "expected"), [(0, "ok"), (1, "sql.too_large")])
+def test_statements_are_counted_once_several_are_allowed(dialect, more, expected):
+    text = "SELECT 1;" * (MAX_STATEMENTS + more)
+    assert verdict(text, dialect, lift=["sql.multiple_statements"]) == expected
+
+
+def test_a_short_text_may_not_name_too_many_columns():
+    tables = ", ".join(f"t{n}" for n in range(200))
+    columns = ", ".join(f"c{n}" for n in range(MAX_RESOURCES // 200 + 1))
+    assert verdict(f"SELECT c FROM {tables}", "sqlite") == "ok"
+    assert verdict(f"SELECT {columns} FROM {tables}", "sqlite") == "sql.too_large"
+
+
+def test_a_star_is_refused_without_naming_the_closed_column():
+    with pytest.raises(Refused, match=r"^at least one column of public\.users is not"):
+        SqlGuard("postgres", deny_columns=["users.ssn"]).check("SELECT * FROM users")

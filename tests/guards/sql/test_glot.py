@@ -8,6 +8,10 @@ from mantlet import Refused
 from mantlet.guards import SqlGuard
 from mantlet.guards.sql.footprint import Options
 from mantlet.guards.sql.glot import GlotWalker
+from mantlet.guards.sql.glot_lex import MAX_PARENTHESES
+from mantlet.guards.sql.glot_names import Names
+from mantlet.guards.sql.glot_parse import parse
+from mantlet.guards.sql.glot_tree import MAX_SOURCES, TreeWalk
 
 BOTH = ("sqlite", "mysql")
 SQLITE, MYSQL = BOTH[:1], BOTH[1:]
@@ -484,3 +488,75 @@ def test_through_the_guard(dialect):
     with pytest.raises(Refused) as refused:
         guard.check('SELECT "PASSWORD" FROM Users')
     assert refused.value.rule == "sql.column"
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text", "expected", "words"),
+    cases(
+        (
+            BOTH,
+            [
+                ("WITH c AS (1) SELECT * FROM c", "sql.construct", "LITERAL"),
+                ("()", "sql.syntax", "neither a query nor a data change"),
+                ("SELECT a, 1 . b FROM t", "sql.syntax", "a dot must stand between two names"),
+                ("SELECT (a COLLATE) FROM t", "sql.syntax", "COLLATE needs a name"),
+                ("SELECT JOIN t", "sql.construct", "a join at this place"),
+                ("SELECT 'a' (b)", "sql.construct", "ALIASES"),
+                ("WITH c AS (SELECT 1) SET * FROM c", "sql.statement", "WITH is not allowed"),
+                ("UPDATE t", "sql.syntax", "names no table to change"),
+                ("UPDATE t SET a + 1", "sql.syntax", "SET takes column = value"),
+                ("DELETE t", "sql.syntax", "DELETE needs FROM"),
+            ],
+        ),
+        (
+            MYSQL,
+            [
+                ("SELECT a FROM LATERAL t", "sql.construct", "LATERAL"),
+                ("DELETE a b FROM t", "sql.syntax", "a name is missing"),
+                ("VALUES OVER UPDATE (1 BINARY)", "sql.syntax", "a name is missing"),
+            ],
+        ),
+    ),
+)
+def test_what_only_sqlglot_would_accept_is_refused_with_its_reason(dialect, text, expected, words):
+    with pytest.raises(Refused, match=words) as refused:
+        walk(dialect, text, writes=True)
+    assert refused.value.rule == expected
+
+
+@pytest.mark.parametrize("dialect", BOTH)
+def test_a_data_change_is_refused_as_one_even_if_it_is_malformed(dialect):
+    assert rule(dialect, "UPDATE t SET") == "sql.write"
+    assert rule(dialect, "INSERT INTO") == "sql.write"
+
+
+@pytest.mark.parametrize("dialect", BOTH)
+def test_the_limits_on_parentheses_subqueries_and_columns(dialect, monkeypatch):
+    def nested(count):
+        return "SELECT " + "(" * count + "1" + ")" * count
+
+    def subqueries(count):
+        return "SELECT " + ", ".join(["(SELECT 1)"] * count)
+
+    assert rule(dialect, nested(MAX_PARENTHESES)) is None
+    assert rule(dialect, nested(MAX_PARENTHESES + 1)) == "sql.too_deep"
+    assert rule(dialect, subqueries(100)) is None
+    assert rule(dialect, subqueries(2 * MAX_SOURCES + 1)) == "sql.too_large"
+    monkeypatch.setattr("mantlet.guards.sql.glot_tree.MAX_COLUMNS", 6)
+    assert rule(dialect, "SELECT a, b, c FROM t, u") is None
+    assert rule(dialect, "SELECT a, b, c, d FROM t, u") == "sql.too_large"
+
+
+@pytest.mark.parametrize("dialect", BOTH)
+def test_trees_that_no_text_is_known_to_give_are_refused(dialect, monkeypatch):
+    """These stand against another version of sqlglot, so its part is played here."""
+    with pytest.raises(Refused, match="incomplete"):
+        parse([], "", dialect)
+    with pytest.raises(Refused, match="a function's name is missing"):
+        Names([], "", dialect).function(sqlglot.exp.Anonymous(this="f"))
+
+    def endless(*arguments):
+        endless(*arguments)
+
+    monkeypatch.setattr(TreeWalk, "statement", endless)
+    assert rule(dialect, "SELECT 1") == "sql.too_deep"

@@ -1,3 +1,4 @@
+import inspect
 import json
 import random
 import subprocess
@@ -8,8 +9,8 @@ import pytest
 
 from mantlet import Refused
 from mantlet.guards import SqlGuard
-from mantlet.guards.sql.postgres_parse import _STANDARD, _tokens
-from mantlet.guards.sql.rules import MAX_BYTES
+from mantlet.guards.sql.postgres_parse import _STANDARD, MAX_STEPS, _tokens
+from mantlet.guards.sql.rules import MAX_BYTES, MAX_DEPTH
 
 GUARD = SqlGuard("postgres", mode="write")
 
@@ -131,3 +132,49 @@ def test_the_lexer_finds_the_commas_that_postgres_finds():
         assert commas + 1 == len(statement["stmt"]["SelectStmt"]["targetList"]), text
         compared += 1
     assert compared > 1000
+
+
+@pytest.mark.parametrize(
+    ("allowed", "refused", "words"),
+    [
+        ("SELECT 'a'", "SELECT 'a", "a quote or comment is not closed"),
+        (
+            chain(("SELECT ", "(", "1", ")"), MAX_DEPTH),
+            chain(("SELECT ", "(", "1", ")"), MAX_DEPTH + 1),
+            "levels of brackets",
+        ),
+        ("SELECT 1" + "+1" * 100, "SELECT 1" + "+1" * (MAX_STEPS + 1), "operators in a chain"),
+        (
+            f"UPDATE t SET (a, b) = (SELECT '{'x' * 3000}')",
+            f"UPDATE t SET (a{', b' * 100}) = (SELECT '{'x' * 3000}')",
+            "too many columns for its source",
+        ),
+    ],
+    ids=["quote", "brackets", "chain", "copies"],
+)
+def test_the_text_is_bounded_before_the_parser_sees_it(allowed, refused, words):
+    padding = " " * MAX_STEPS  # a shorter text can do no harm, and goes straight to the parser
+    GUARD.check(padding + allowed)
+    with pytest.raises(Refused, match=words):
+        GUARD.check(padding + refused)
+
+
+def test_a_caller_with_little_stack_left_gets_a_refusal():
+    text, limit = chain(("SELECT ", "(SELECT ", "1", ")"), 60), sys.getrecursionlimit()
+    GUARD.check(text)
+    sys.setrecursionlimit(len(inspect.stack(0)) + 100)
+    try:
+        with pytest.raises(Refused) as refused:
+            GUARD.check(text)
+    finally:
+        sys.setrecursionlimit(limit)
+    assert refused.value.rule == "sql.too_deep"
+
+
+def test_a_kind_of_source_that_a_later_parser_adds_is_refused(monkeypatch):
+    text = "SELECT * FROM generate_series(1, 3)"
+    GUARD.check(text)
+    monkeypatch.setattr("mantlet.guards.sql.postgres_rules.COMPUTED_SOURCES", frozenset())
+    with pytest.raises(Refused) as refused:
+        GUARD.check(text)
+    assert refused.value.rule == "sql.construct"
