@@ -1,0 +1,146 @@
+"""What one caller may do, and what it shows to be that caller."""
+
+import json
+from pathlib import Path
+
+import aiohttp
+
+from mantlet.config.credentials import OAuthSettings
+from mantlet.config.settings import Settings
+from mantlet.flow import state
+from mantlet.identity import discovery
+from mantlet.identity.credentials_endpoint import TokenEndpoint
+from mantlet.identity.jose import Signed
+from mantlet.identity.keys import FileKeys
+from mantlet.limits import Limiter, Usage
+from mantlet.model import Answer, Call, Caller, Refused
+from mantlet.policy import uris
+from tests.approvals.test_ledger import held, opened
+from tests.bounds.rows import Row, row
+from tests.support.token_endpoint import token_endpoint
+from tests.support.tokens import Issuer, b64
+from tests.support.web import answer, sites
+
+NOW = 1_800_000_000.0
+_WHEN_SET = "limits/test_limiter.py::test_a_caller_that_keeps_trying_gets_in_when_it_was_told"
+
+
+def call_of(number):
+    return Call(Caller("user", "user"), "one", "tools/call", "echo", {"arguments": {"n": number}})
+
+
+def calling(numbers):
+    limiter, usage = Limiter(Settings()), Usage()
+    for call in map(call_of, numbers):
+        limiter.count(usage, call, None, NOW)
+        limiter.answered(usage, call, Answer({"content": []}, b"{}", False, frozenset()), NOW)
+    return True
+
+
+ROWS = [
+    Row(
+        "Bytes of results, as JSON, in any 60 seconds",
+        "config.limits:Limits().bytes_per_minute",
+        tested_by=_WHEN_SET,
+    ),
+    Row(
+        "Calls of one tool in any 60 seconds",
+        "config.limits:ToolLimits().calls_per_minute",
+        tested_by=_WHEN_SET,
+    ),
+    Row(
+        "Bytes of one tool's results in any 60 seconds",
+        "config.limits:ToolLimits().bytes_per_minute",
+        tested_by=_WHEN_SET,
+    ),
+    Row(
+        "Calls of one tool under way",
+        "config.limits:ToolLimits().concurrent_calls",
+        tested_by="limits/test_gateways.py::test_a_tools_own_limits_leave_the_others_alone",
+    ),
+]
+
+
+@row("Calls in any 60 seconds", "config.limits:Limits().calls_per_minute")
+def rate(count):
+    return calling(range(count))
+
+
+@row("Calls under way in one gateway process", "config.limits:Limits().concurrent_calls")
+def concurrency(count):
+    limiter = Limiter(Settings())
+    return all(limiter.enter(call_of(n)) for n in range(count))
+
+
+@row(
+    "The same call with the same result, in any 60 seconds",
+    "config.limits:Limits().identical_calls",
+)
+def loop(count):
+    return calling([0] * count)
+
+
+@row("Different calls in a cycle that counts as a loop", "limits.loops:LONGEST_CYCLE")
+def cycle(count):
+    try:
+        return not calling([*range(count)] * 31)
+    except Refused as refused:
+        return refused.rule == "limit.loop"
+
+
+@row("Calls that wait for approval", "approvals.ledger:MAX_PENDING")
+async def pending(count):
+    async with opened(Path("state").absolute()) as approvals:
+        return all([await approvals.request(held(), str(n)) for n in range(count)])
+
+
+@row("Destinations that are approved for a while", "flow.state:MAX_APPROVED")
+def destinations(count):
+    flow = state.FlowState()
+    for n in range(count):
+        state.approve(flow, [f"{n}.example.com"], 60 + n, NOW)
+    return state.is_approved(flow, "0.example.com", NOW)
+
+
+@row("Characters of a token or a DPoP proof", "identity.jose:MAX_LENGTH", says="is longer than")
+def token(size):
+    start = b64(b'{"alg":"ES256"}') + "." + b64(b'{"a":1}') + "."
+    return Signed(start.ljust(size, "A"), ["ES256"]).claims
+
+
+@row("Bytes of a document from the issuer", "identity.keys:MAX_BYTES", says="sent more than")
+async def issuer_document(size):
+    async with sites() as start, aiohttp.ClientSession() as session:
+        site = await start()
+        site.pages["/"] = answer(b" " * size)
+        return len(await discovery._get(session, site.url)) == size
+
+
+@row("Keys in the issuer's set", "identity.keys:MAX_KEYS", says="Remove the retired ones")
+def keys(count):
+    issuer = Issuer(".")
+    issuer.file.write_text(json.dumps({"keys": issuer.jwks["keys"] * count}))
+    return len(FileKeys(str(issuer.file)).current) == count
+
+
+@row(
+    "Bytes of a token endpoint's answer",
+    "identity.credentials_endpoint:_ANSWER_BYTES",
+    says="too long an answer",
+)
+async def token_answer(size):
+    with token_endpoint() as endpoint:
+        endpoint.answer = 200, b'{"access_token": "made-up"}'.rjust(size)
+        client = {"client_id": "id", "client_secret": "none"}
+        settings = OAuthSettings(grant="client_credentials", token_url=endpoint.url, **client)
+        return await TokenEndpoint(settings, endpoint.url).ask(None)
+
+
+@row("Characters of a URI whose name a rule reads", "policy.uris:MAX_LENGTH", says="is longer than")
+def uri(size):
+    return uris.readings("note://a/".ljust(size, "x"))
+
+
+@row("Readings of that URI", "policy.uris:MAX_READINGS", says="too many ways")
+def readings(count):
+    return uris.readings("note://a/%" + "25" * (count - 2) + "41")

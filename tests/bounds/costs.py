@@ -1,0 +1,25 @@
+"""Input within every limit that could cost far more than its size. Each must end under the caps."""
+
+from mantlet.config.settings import ServerSettings
+from mantlet.flow.destinations import Addressing, Trusted
+from mantlet.model import Call, Caller
+from tests.bounds.data import form_of
+from tests.bounds.rows import row
+
+ANY = "wire.strict:0"
+
+
+def is_trusted(arguments):
+    call = Call(Caller("user", "user"), "one", "tools/call", "send", {"arguments": arguments})
+    [destination] = Addressing(ServerSettings(), "send", {"properties": {"to": {}}}).of(call)
+    return destination in Trusted(["*.example.com"])
+
+
+@row("A host of a million labels", ANY)
+def labels(_):
+    return is_trusted({"to": "https://" + "a." * 1_000_000 + "example.com"})
+
+
+@row("Millions of values in a held call", ANY)
+def values(_):
+    return form_of({"a": [0] * 7_000_000})

@@ -1,0 +1,97 @@
+"""The operator's own files, the console, and the logs."""
+
+import logging
+import socket
+from pathlib import Path
+from unittest import mock
+
+import aiohttp
+
+from mantlet import config
+from mantlet.cli.lifecycle import _StderrLog
+from mantlet.clients.reading import read_bytes
+from mantlet.config.settings import ServerSettings, Settings
+from mantlet.console.server import serving
+from mantlet.doctor.arguments import suspects
+from mantlet.model import Call, Caller
+from mantlet.telemetry.meter import Meter
+from tests.bounds.rows import Row, row
+from tests.support.configs import scripted, write_config
+
+_FULL_DRAFT = "learn/test_drafts.py::test_memory_is_bounded_and_the_loss_is_said"
+
+ROWS = [
+    Row("Entries of a draft", "learn.uses:MAX_USES", tested_by=_FULL_DRAFT),
+    Row(
+        "Entries that one page searches",
+        "audit.paging:SEARCHED",
+        tested_by="console/test_pages.py::test_pages_hold_every_call_of_every_chain_once",
+    ),
+]
+
+
+@row("Characters of a server's name", "config.servers:NAME_LENGTH", says="not a legal server name")
+def server_name(size):
+    return config.load(str(write_config(Path.cwd(), {"x" * size: scripted("handshake")})))
+
+
+@row("Bytes of a client's config", "clients.reading:MOST_BYTES", says="is over")
+def client_config(size):
+    with open("client.json", "wb") as file:
+        file.truncate(size)
+    return len(read_bytes("client.json")) == size
+
+
+@row("Bytes of a form", "console.gate:BODY_BYTES")
+async def form(size):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        async with serving(None, listener) as access, aiohttp.ClientSession() as http:
+            origin = f"http://{access.hosts[0]}"
+            kind = "application/x-www-form-urlencoded"
+            headers = {"Origin": origin, "Content-Type": kind}
+            body = f"link={access.new_link()}&pad=".ljust(size, "x")
+            sent = http.post(origin, data=body, headers=headers, allow_redirects=False)
+            async with sent as response:
+                assert response.status in (303, 413)
+                return response.status == 303
+
+
+@row("Levels of a tool's schema that are examined", "doctor.arguments:_DEEPEST")
+def examined_levels(levels):
+    schema = {"properties": {"path": {"type": "string"}}}
+    for _ in range(levels - 1):
+        schema = {"allOf": [schema]}
+    return suspects({"name": "read_file", "inputSchema": schema})
+
+
+@row("Subschemas of it that are examined", "doctor.arguments:_MOST_SCHEMAS")
+def examined_schemas(count):
+    properties = {f"a{n}": {"type": "integer"} for n in range(count - 2)}
+    schema = {"properties": {**properties, "path": {"type": "string"}}}
+    return suspects({"name": "read_file", "inputSchema": schema})
+
+
+def are_labels(names):
+    meter = Meter(Settings(servers={"one": ServerSettings()}))
+    calls = (Call(Caller("user", "user"), "one", "tools/call", it, {}, {}) for it in names)
+    return all(call.name in meter.begin(call) for call in calls)
+
+
+@row("Tools and prompts of one server", "telemetry.meter:MAX_NAMES")
+def labels(count):
+    return are_labels(map(str, range(count)))
+
+
+@row("Characters of a tool's name", "telemetry.meter:_NAME_LENGTH")
+def label(size):
+    return are_labels(["x" * size])
+
+
+@row("Lines that wait for stderr to be read", "cli.lifecycle:_QUEUED_LINES")
+def log_lines(count):
+    with mock.patch.object(_StderrLog, "_write"):  # as if nobody were reading
+        handler = _StderrLog()
+    line = logging.makeLogRecord({"msg": "line", "levelno": logging.INFO})
+    for _ in range(count):
+        handler.emit(line)
+    return handler._lines.qsize() == count

@@ -1,0 +1,184 @@
+"""What the relay keeps for clients and servers.
+
+Where the real thing takes thousands of processes, or a client that stalls at the right moment,
+the part that counts is tried alone, with stand-ins for its neighbours.
+"""
+
+import contextlib
+import os
+import sys
+from types import SimpleNamespace
+from unittest import mock
+
+from mantlet.config.limits import Limits
+from mantlet.config.settings import ServerSettings
+from mantlet.model import Call, Caller, Refused
+from mantlet.relay import catalog
+from mantlet.relay.conversation import Conversation
+from mantlet.relay.fleet import Fleet
+from mantlet.relay.fronts.http_sessions import HttpSession
+from mantlet.relay.fronts.running import Running
+from mantlet.relay.links.process import ProcessLink
+from mantlet.relay.listener import Listener
+from mantlet.relay.news import News
+from mantlet.relay.rounds import Rounds
+from mantlet.relay.slot import Server
+from mantlet.relay.ticket import Ticket
+from mantlet.wire.jsonrpc import Notification, Request, RpcError
+from tests.bounds.gateways import over_stdio
+from tests.bounds.rows import row
+from tests.support.clients import HANDSHAKE, rule_of
+from tests.support.configs import scripted
+
+CALLER = Caller("user", "user")
+NOTE = Notification("notifications/message", {})
+
+
+def giving(value):
+    async def give(*_):
+        return value
+
+    return give
+
+
+@row("Requests under way for one client", "relay.fronts.running:MAX_RUNNING")
+def running(count):
+    requests = Running()
+    for n in range(count):
+        try:
+            requests.check_room(n)
+        except RpcError as error:
+            raise Refused(rule_of({"error": error.error}), "") from None
+        requests.add(n, None)
+    return True
+
+
+@row("Things that one client watches", "relay.listener:_MAX_TOPICS")
+async def topics(count):
+    listener = Listener(mock.Mock(), mock.Mock(), set())
+    live = SimpleNamespace(slot=mock.Mock(topics={}), feeds=SimpleNamespace(add=giving({})))
+    for n in range(count):
+        await listener.watch(live, ("resource", str(n)))
+    return len(listener.topics) == count
+
+
+@row("Open questions of one server", "relay.connection:_OPEN_QUESTIONS")
+def questions(count):
+    # Each question takes a thread in the server, and their stacks count towards the cap.
+    command = ["sh", "-c", 'ulimit -s 512 && exec "$@"', "sh", *scripted("handshake")["command"]]
+    with over_stdio({"command": command}, limits={"concurrent_calls": 1000}) as client:
+        for n in range(count):
+            client.start("tools/call", {"name": "question", "arguments": {"tag": str(n)}})
+        arrived = [client.expect(lambda it: "id" in it) for _ in range(count)]
+        refused = [it for it in arrived if "method" not in it]
+        assert all("No request is accepted now" in str(it) for it in refused)
+        for question in (it for it in arrived if "method" in it):
+            client.send({"id": question["id"], "result": {"action": "decline"}})
+    return not refused
+
+
+@row(
+    "Calls of stateless clients that wait for input",
+    "relay.rounds:_MAX_BRIDGES",
+    says="Too many calls",
+)
+async def bridges(count):
+    rounds = Rounds(os.urandom(32))
+    bridge = SimpleNamespace(wait=giving((None, {"q": {}})), cancel=lambda: None)
+    return all([await rounds._wait(bridge) for _ in range(count)])
+
+
+@row(
+    "Rounds of a call that asks a handshake client for input",
+    "relay.conversation:_MAX_ROUNDS",
+    says="asked for input more",
+)
+async def rounds(count):
+    asking = {"resultType": "input_required", "inputRequests": {"q": {}}}
+    answers = mock.AsyncMock(side_effect=[*[asking] * (count - 1), {"content": []}])
+    call = Call(CALLER, "one", "tools/call", "question", {})
+    with mock.patch.multiple(Conversation, _request=answers, _collect=giving({})):
+        return await Conversation(mock.Mock(), mock.Mock(), call, mock.Mock())._rounds(())
+
+
+@row("Connections to servers", "relay.fleet:_MAX_SLOTS", says="has too many clients")
+async def slots(count):
+    server, client = Server("one", ServerSettings(shared=False), None), object()
+    fleet = Fleet([server], mock.Mock(), one_client=True)
+    return all(fleet._add(("one", str(n), True), server, client) for n in range(count))
+
+
+async def read_whole(*pages):
+    async def request(_method, params, _timeout):
+        at = int(params.get("cursor", 0))
+        return {"tools": pages[at], **({"nextCursor": str(at + 1)} if pages[at + 1 :] else {})}
+
+    connection = SimpleNamespace(name="one", request=request)
+    return len([it async for it in catalog.pages(connection, "tools/list", 1)]) == len(pages)
+
+
+@row("Pages of a server's list", "relay.catalog:_MAX_PAGES", says="with more than")
+def pages(count):
+    return read_whole(*[[]] * count)
+
+
+@row("Items of that list, before its last page", "relay.catalog:_MAX_ITEMS", says="with more than")
+def items(count):
+    return read_whole([{"name": "a"}] * count, [])
+
+
+@row("Undelivered notifications about one request", "relay.ticket:_QUEUED_NOTIFICATIONS")
+async def about_a_request(count):
+    ticket = Ticket(1, None, None, None, None)
+    for event in [*[NOTE] * count, Request(1, "ping", {})]:
+        ticket.put(event)
+    return all([await ticket.next(None) is NOTE for _ in range(count)])
+
+
+@row("Undelivered notifications about no request", "relay.news:_QUEUED")
+async def about_nothing(count):
+    pinning = SimpleNamespace(silences=lambda _: False)
+    news, slot = News(SimpleNamespace(pinning=pinning, on_change=[]), None, None), mock.Mock()
+    with contextlib.closing(news):
+        for _ in range(count):
+            news.noticed(slot, NOTE)
+        return news._queue.qsize() == count
+
+
+@row(
+    "Notifications that wait for a session's stream", "relay.fronts.http_sessions:_WAITING_MESSAGES"
+)
+async def for_a_session(count):
+    session = HttpSession(CALLER, {"protocolVersion": HANDSHAKE}, Limits().message_bytes)
+    for _ in range(count):
+        session.send(NOTE)
+    return len(session._waiting) == count
+
+
+def linked(receiver):
+    """To a process that exits when its input ends."""
+    command = [sys.executable, "-S", "-c", "input()"]
+    limit = Limits().message_bytes
+    return ProcessLink.start(receiver, name="one", command=command, env={}, cwd=None, limit=limit)
+
+
+@row(
+    "Bytes that a server has yet to read, in units of `message_bytes`",
+    "relay.links.process:_BACKLOG_MESSAGES",
+)
+async def backlog(count):
+    receiver = mock.Mock()
+    link = linked(receiver)
+    with mock.patch.object(link, "_input", backlog=count * Limits().message_bytes):
+        link.send(Request(1, "ping", {}))
+    await link.close()
+    return not receiver.failed.called
+
+
+@row("Bytes of a line on a server's stderr", "relay.links.process:_LOG_LINE_BYTES")
+async def diagnostics(size):
+    link = linked(mock.Mock())
+    with mock.patch("mantlet.relay.links.process.log") as log:
+        link._on_diagnostics(b"x" * size + b"\n")
+    await link.close()
+    return log.info.call_args.args[-1] == "x" * size

@@ -1,0 +1,168 @@
+"""The built-in servers, the egress proxy and the sandboxes. All sockets are on loopback."""
+
+import asyncio
+import base64
+import contextlib
+from ipaddress import ip_address
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+from urllib.parse import urlsplit
+
+from mantlet import config
+from mantlet.app.builtins import build
+from mantlet.builtin.fetch_html import readable
+from mantlet.builtin.sql_role import Role
+from mantlet.egress import dialling
+from mantlet.egress.proxy import EgressProxy
+from mantlet.guards import UrlGuard
+from mantlet.model import Call, Caller
+from tests.bounds.guards import fill
+from tests.bounds.rows import Row, row
+from tests.support.clients import text_of
+from tests.support.configs import write_config
+from tests.support.web import answer, sites
+
+_ENDED = "sandbox/test_contract.py::test_a_run_says_which_limit_ended_it"
+_BUSY = "sandbox/test_pool.py::test_the_queue_is_bounded_and_frees_up"
+
+ROWS = [
+    Row("MB of memory", "sandbox.contract:Limits().memory_mb", tested_by=_ENDED),
+    Row("MB of scratch files", "sandbox.contract:Limits().disk_mb", tested_by=_ENDED),
+    Row("Bytes of output", "sandbox.contract:Limits().output_bytes", tested_by=_ENDED),
+    Row("Processes", "sandbox.contract:Limits().processes", tested_by=_ENDED),
+    Row("Seconds of CPU time", "sandbox.contract:Limits().cpu_seconds", tested_by=_ENDED),
+    Row("Seconds of a run", "sandbox.contract:Limits().timeout_seconds", tested_by=_ENDED),
+    Row(
+        "Cores",
+        "sandbox.contract:Limits().cpu_cores",
+        tested_by="sandbox/test_gvisor.py::test_the_cpu_quota_binds_and_the_start_is_not_charged",
+    ),
+    Row("Runs at once", "config.sandbox:SandboxKeys().running", tested_by=_BUSY),
+    Row("Runs that wait", "config.sandbox:SandboxKeys().queue", tested_by=_BUSY),
+]
+
+
+async def called(server, tool, **arguments):
+    """The server is built from a config, so that it has the limits that a user gets."""
+    Path("own").mkdir()
+    loaded = config.load(str(write_config(Path("own").absolute(), {"one": server}, state="state")))
+    pipeline = SimpleNamespace(permits=lambda *_: True, extend=lambda *_: None)
+    built = await build(loaded.settings.servers["one"], loaded, pipeline)
+    call = Call(Caller("user", "user"), "one", "tools/call", tool, {"arguments": arguments})
+    try:
+        result = await built.handle("tools/call", call.params, call)
+    finally:
+        await built.close()
+    if result["isError"]:
+        raise RuntimeError(text_of(result))
+    return result
+
+
+@row("Entries of a listing", "builtin.files:MAX_ENTRIES")
+async def entries(count):
+    root = Path("root").absolute()
+    root.mkdir()
+    with contextlib.chdir(root):
+        fill(count)
+    result = await called({"builtin": "files", "roots": [str(root)]}, "list_directory")
+    return not result["structuredContent"]["truncated"]
+
+
+async def is_whole(query):
+    database = Path("empty.db").absolute()
+    database.touch()
+    result = await called({"builtin": "sql", "database": str(database)}, "query", sql=query)
+    return not result["structuredContent"]["truncated"]
+
+
+@row("Rows of a query's result", "config.settings:ServerSettings().max_rows")
+def result_rows(count):
+    numbers = f"SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count}"
+    return is_whole(f"WITH RECURSIVE n(i) AS ({numbers}) SELECT i FROM n")
+
+
+@row("Bytes of those rows, as JSON")
+def result_bytes(size):
+    return is_whole(f"SELECT printf('%.*c', {size - len('{.a.:..},')}, 'x') AS a")
+
+
+@row("Bytes of one value in SQLite", "builtin.sql_sqlite:_SMALLEST_VALUE_LIMIT", says="too big")
+def value(size):
+    return is_whole(f"SELECT length(zeroblob({size})) AS a")
+
+
+@row("Bytes of a database role's name", "builtin.sql_role:_NAME_BYTES", says="role")
+def role(size):
+    return Role("{subject}").name(Caller("user", "x" * size))
+
+
+async def fetched(pages, **arguments):
+    async with sites() as start:
+        site = await start()
+        site.pages = pages
+        server = {"builtin": "fetch", "egress": [site.host]}
+        return text_of(await called(server, "fetch", url=f"{site.url}/0", **arguments))
+
+
+@row("Bytes of a page, before and after decompression", "builtin.fetch:MAX_BYTES")
+async def page(size):
+    return await fetched({"/0": answer(b"x" * size)}, max_length=size) == "x" * size
+
+
+@row("Characters of it in one result, unless the call asks for more", "builtin.fetch:PAGE_LENGTH")
+async def excerpt(size):
+    return await fetched({"/0": answer(b"x" * size)}) == "x" * size
+
+
+@row("Redirects", "builtin.fetch:MAX_REDIRECTS", says="redirects more than")
+def redirects(count):
+    return fetched({f"/{n}": answer(status=302, location=f"/{n + 1}") for n in range(count)})
+
+
+@row("Links of a page", "builtin.fetch_html:_MAX_LINKS")
+def links(count):
+    return readable("<a href=/a>a</a>" * count, "https://example.com/").count("](") == count
+
+
+async def proxied(count, past, *, size=0):
+    """Whether the last of `count` tunnels, with heads of `size` bytes, opens or gets `past`."""
+    async with sites() as start, contextlib.AsyncExitStack() as stack:
+        site = await start()
+        proxy = EgressProxy(UrlGuard(allow_hosts=[site.host]))
+        await proxy.start()
+        stack.push_async_callback(proxy.close)
+        url = urlsplit(proxy.url)
+        login = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+        lines = f"Host: {site.host}\r\nProxy-Authorization: Basic {login}\r\nA: "
+        lines = lines.ljust(size - len(site.host) - len("\r\n"), "x")
+        for _ in range(count):
+            reader, writer = await asyncio.open_connection("127.0.0.1", url.port)
+            stack.callback(writer.close)
+            writer.write(f"CONNECT {site.host} HTTP/1.1\r\n{lines}\r\n\r\n".encode())
+            status = int((await reader.readline()).split()[1])
+        assert status in (200, past)
+        return status == 200
+
+
+@row("Bytes of a target and headers", "egress.channel:MAX_HEAD_BYTES")
+def head(size):
+    return proxied(1, 431, size=size)
+
+
+@row("Connections of one sandboxed server", "egress.proxy:EgressProxy(UrlGuard())._max_connections")
+def connections(count):
+    return proxied(count, 503)
+
+
+@row(
+    "Addresses of one host that are tried, also by `fetch`",
+    "egress.dialling:_MAX_ATTEMPTS",
+    says="did not accept",
+)
+async def addresses(count):
+    """Nothing is dialled: a stand-in refuses all but the last."""
+    with mock.patch.object(dialling, "_connect", side_effect=[*[OSError] * (count - 1), True]):
+        return await dialling._connect_to_any(
+            [ip_address(f"127.0.0.{n + 1}") for n in range(count)], 80
+        )

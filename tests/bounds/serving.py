@@ -1,0 +1,137 @@
+"""`mantlet serve`, over real connections."""
+
+import asyncio
+import contextlib
+import functools
+import json
+import logging
+import re
+import resource
+
+from mantlet.relay.fronts import http_log
+from mantlet.wire import http
+from tests.bounds.gateways import accepted, over_http
+from tests.bounds.messages import MESSAGE_BYTES, ping
+from tests.bounds.rows import Row, row
+from tests.support.clients import HANDSHAKE, PREFIX, STATELESS
+
+FEW = {"MAX_CONNECTIONS": 64}
+ROOM = "relay.fronts.http_room:Room(MAX_CONNECTIONS, many_subjects=True)"
+CROWD = 16
+"""Enough subjects to fill the gateway before one of them has used its share."""
+
+
+class Visitor:
+    def __init__(self, port, issuer):
+        self.port, self.token, self.writers = port, functools.cache(issuer.token), []
+
+    async def connect(self):
+        reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
+        self.writers.append(writer)
+        return reader, writer
+
+    async def send(self, subject, method, body=b"", **more):
+        """The head of the response, whose connection stays open. A refusal is raised."""
+        fields = {
+            "Host": "localhost",
+            "Authorization": f"Bearer {self.token(subject)}",
+            "Content-Type": "application/json",
+            "Content-Length": len(body),
+            **{name.replace("_", "-"): value for name, value in more.items()},
+        }
+        reader, writer = await self.connect()
+        lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        writer.write(f"{method} /mcp HTTP/1.1\r\n{lines}\r\n".encode() + body)
+        head = (await reader.readuntil(b"\r\n\r\n")).decode()
+        if length := re.search(r"content-length: (\d+)", head):
+            accepted(json.loads(await reader.readexactly(int(length[1]))))
+        return head
+
+    async def initialize(self, subject):
+        body = request("initialize", protocolVersion=HANDSHAKE, capabilities={})
+        head = await self.send(subject, "POST", body)
+        self.writers.pop().close()
+        return re.search(r"(?i)mcp-session-id: (\S+)", head)[1]
+
+    async def hold_request(self, subject):
+        return " 100 " in await self.send(subject, "POST", Content_Length=9, Expect="100-continue")
+
+    async def hold_call(self, subject):
+        method = "subscriptions/listen"
+        meta = {PREFIX + "protocolVersion": STATELESS, PREFIX + "clientCapabilities": {}}
+        body = request(method, notifications={}, _meta=meta)
+        mirrored = {"MCP_Protocol_Version": STATELESS, "Mcp_Method": method}
+        return " 200 " in await self.send(subject, "POST", body, **mirrored)
+
+    async def hold_session(self, subject):
+        session = await self.initialize(subject)
+        return " 200 " in await self.send(subject, "GET", Mcp_Session_Id=session)
+
+
+def request(method, **params):
+    return json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode()
+
+
+@contextlib.asynccontextmanager
+async def visiting():
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # both ends are in this process
+    async with over_http() as (port, issuer):
+        visitor = Visitor(port, issuer)
+        try:
+            yield visitor
+        finally:
+            for writer in visitor.writers:
+                writer.close()
+
+
+def holding(what, value, hold, subjects):
+    async def probe(count):
+        async with visiting() as visitor:
+            return all([await hold(visitor, f"user-{n % subjects}") for n in range(count)])
+
+    return Row(what, f"{ROOM}.{value}", probe, lowered=FEW)
+
+
+ROWS = [
+    holding("Open requests of one subject", "requests._share", Visitor.hold_request, 1),
+    holding("MCP requests under way", "calls._total", Visitor.hold_call, CROWD),
+    holding("MCP requests under way for one subject", "calls._share", Visitor.hold_call, 1),
+    holding("Sessions", "sessions._total", Visitor.hold_session, CROWD),
+    holding("Sessions of one subject", "sessions._share", Visitor.hold_session, 1),
+]
+
+
+@row("Connections", f"{ROOM}.connections", lowered=FEW)
+async def connections(count):
+    async def is_served(reader, writer):
+        with contextlib.suppress(ConnectionError, asyncio.IncompleteReadError):
+            writer.write(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            return await reader.readuntil(b"ok\n")
+
+    async with visiting() as visitor:
+        oldest = await visitor.connect()
+        assert await is_served(*oldest)
+        for _ in range(count - 1):
+            assert await is_served(*await visitor.connect())
+        return await is_served(*oldest)
+
+
+@row("Bytes of a request's body", MESSAGE_BYTES)
+async def body(size):
+    async with visiting() as visitor:
+        session = await visitor.initialize("user")
+        return " 200 " in await visitor.send("user", "POST", ping(size), Mcp_Session_Id=session)
+
+
+@row("Bytes of a request's target and headers", "wire.http:MAX_HEAD_BYTES")
+def headers(size):
+    pad = b"x" * (size - len("/a: \r\n"))
+    return http.END in http.Requests().feed(b"GET / HTTP/1.1\r\na: %b\r\n\r\n" % pad)
+
+
+@row("Refusals on stderr in a minute", "relay.fronts.http_log:LINES_A_MINUTE")
+def logged_refusals(count):
+    throttle = http_log.Throttle(clock=lambda: 0)
+    line = {"msg": "refused", "levelno": logging.INFO}
+    return all(throttle.filter(logging.makeLogRecord(line)) for _ in range(count))
