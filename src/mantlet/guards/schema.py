@@ -6,7 +6,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from mantlet.guards.schema_cost import MAX_COST, cost
+from mantlet.guards.schema_cost import Cost
 from mantlet.model import Json, Refused
 
 _BACKTRACK_LIMIT = 100_000
@@ -29,10 +29,11 @@ class SchemaGuard:
         """Where the schema has a malformed keyword that is not enforced."""
         self.fault = ""
         self._validator: jsonschema_rs.Validator | None = None
+        self._cost = Cost(schema if type(schema) is dict else {})
         if type(schema) is not dict:
             self.fault = "it is not an object"
-        elif cost(schema) > MAX_COST:
-            self.fault = f"it applies more than {MAX_COST} subschemas to one value"
+        elif self._cost.fault:
+            self.fault = self._cost.fault
         else:
             self._compile(schema)
 
@@ -43,6 +44,12 @@ class SchemaGuard:
                 "the tool's input schema is invalid, too involved or refers to another document, "
                 "so no call to it can be checked. Its server must mend it.",
                 self.fault,
+            )
+        if self._cost.is_excessive_for(arguments):
+            raise Refused(
+                "schema.invalid_arguments",
+                "checking these arguments against the tool's input schema would take too many "
+                "steps. Nest them less deeply.",
             )
         try:
             self._validator.validate(arguments)

@@ -1,56 +1,193 @@
 """Bounds the work that a JSON Schema can demand for a single value.
 
-Thirty definitions that each refer twice to the next take 2 KB, and a billion steps to apply.
+Thirty definitions that each refer twice to the next take 2 KB, and a billion steps to apply. One
+that refers twice to itself takes as many, on arguments that are thirty levels deep.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
 from mantlet.model import Json
 
 MAX_COST = 10_000
+MAX_CHAIN = 1000
+"""Subschemas within subschemas, down to a value. The validator has each on the native stack."""
+_TOO_MUCH = MAX_COST + 1
+_MAX_LOOK_UPS = 500_000
+"""Bounds the counting itself."""
 
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _BY_PROPERTY = ("dependentSchemas", "dependencies")
+_UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
+_REPEATS = 3  # to learn what is unevaluated, the validator applies the other subschemas again
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
-_NAMES = ("$id", "id", "$anchor", "$dynamicAnchor")
+_IDS = ("$id", "id")
+_ANCHORS = ("$anchor", "$dynamicAnchor")
+
+Step = str | int | None
+"""From a value to a member or an item. `None` and -1 are any that no schema lists."""
+_Group = tuple[list[Json], list[Any]]
 
 
-def cost(schema: Json) -> int:
-    """The most subschemas that can apply to one value, counted no further than `MAX_COST`."""
-    objects = list(_objects(schema))
-    named = [it for it in objects if any(type(it.get(key)) is str for key in _NAMES)]
+class Cost:
+    def __init__(self, schema: Json) -> None:
+        self._schema = schema
+        objects = list(_objects(schema))
+        self._documents = [schema, *(it for it in objects if _texts(it, _IDS))]
+        self._named: dict[str, list[Json]] = {}
+        for node in objects:
+            for name in _texts(node, _IDS + _ANCHORS):
+                self._named.setdefault(_last_part(name), []).append(node)
+        references = {text for it in objects for text in _texts(it, _REFERENCES)}
+        self.fault = ""
+        """How the schema asks too much, whatever the arguments are."""
+        self._targets: dict[str, list[Json]] = {}
+        if len(references) > min(MAX_COST, _MAX_LOOK_UPS // len(self._documents)):
+            self.fault = "it has too many references"
+        else:
+            self._targets = {it: self._meant(it) for it in references}
+            if _most(objects, self._beside, _none) > MAX_COST:
+                self.fault = f"it applies more than {MAX_COST} subschemas to one value"
+            elif _most(objects, _none, self._beside) > MAX_CHAIN:
+                self.fault = f"it nests more than {MAX_CHAIN} subschemas for one value"
+        self._is_always_low = (
+            _most([schema], self._at_any_step, _at_one_step) <= MAX_COST
+            and _most([schema], _none, lambda it: self._at_any_step(it) + _at_one_step(it))
+            <= MAX_CHAIN
+        )
+
+    def is_excessive_for(self, arguments: Json) -> bool:
+        """Arguments are walked only for a schema that is recursive, or very large."""
+        if self._is_always_low:
+            return False
+        # The values of one depth that meet the same subschemas are taken together.
+        level: list[_Group] = [([self._schema], [arguments])]
+        look_ups = chain = 0
+        while level:
+            deeper: dict[tuple[int, ...], _Group] = {}
+            above = chain
+            for applied, values in level:
+                depths = [above + 1] * len(applied)
+                for node, depth in zip(applied, depths, strict=True):  # both grow meanwhile
+                    applied += self._beside(node)
+                    depths += [depth + 1] * (len(applied) - len(depths))
+                    if len(applied) > MAX_COST or depth > MAX_CHAIN:
+                        return True
+                chain = max(chain, depths[-1])
+                steps = _by_step(values, applied)
+                if (look_ups := look_ups + len(applied) * (len(steps) + 1)) > _MAX_LOOK_UPS:
+                    return True
+                for step, members in steps.items():
+                    if below := [it for node in applied for it in _below(node, step)]:
+                        deeper.setdefault(tuple(map(id, below)), (below, []))[1].extend(members)
+            level = list(deeper.values())
+        return False
+
+    def _beside(self, node: Json) -> list[Json]:
+        """The subschemas that apply to the same value as `node`, as often as they may."""
+        found = [it for key in _IN_PLACE if key in node for it in _schemas(node[key])]
+        found += (it for key in _BY_PROPERTY if key in node for it in _members(node, key))
+        found += (it for text in _texts(node, _REFERENCES) for it in self._targets.get(text, ()))
+        return found * _REPEATS if any(key in node for key in _UNEVALUATED) else found
+
+    def _at_any_step(self, node: Json) -> list[Json]:
+        return [*self._beside(node), *_below(node, None), *_below(node, -1)]
+
+    def _meant(self, reference: str) -> list[Json]:
+        """Rather than resolve it as the validator will, take everything that it could mean."""
+        document, _, fragment = reference.partition("#")
+        if unquote(fragment).startswith("/") or not (document or fragment):
+            found = [_follow(base, fragment) for base in self._documents]
+        elif name := _last_part(reference):
+            found = [*self._named.get(name, ()), *(() if fragment else self._named.get("", ()))]
+        else:
+            found = self._documents
+        return list({id(it): it for it in found if type(it) is dict}.values())
+
+
+def _most(
+    starts: list[Json],
+    each: Callable[[Json], Iterable[Json]],
+    one: Callable[[Json], Iterable[Json]],
+) -> int:
+    """How many nodes a start can lead to, by `each` of some edges and `one` of the others."""
     known: dict[int, int] = {}
 
-    def targets(reference: str) -> list[Any]:
-        # Rather than resolve it as the validator will, take everything that it could mean.
-        document, _, fragment = reference.partition("#")
-        if fragment.startswith("/") or not (document or fragment):
-            return [_follow(base, fragment) for base in [schema, *named]]
-        last = fragment or document.rpartition("/")[2]
-        return [it for it in named if any(str(it.get(key)).endswith(last) for key in _NAMES)]
-
-    def of(node: Any) -> int:
-        if type(node) is list:
-            return sum(map(of, node))
-        if type(node) is not dict:
-            return 0
+    def count(node: Json) -> int:
         if id(node) not in known:
-            known[id(node)] = 0  # the validator cuts a cycle short too
-            total = 1 + sum(of(node.get(key)) for key in _IN_PLACE)
-            for key in _BY_PROPERTY:
-                total += of(list(node[key].values())) if type(node.get(key)) is dict else 0
-            for key in _REFERENCES:
-                if type(node.get(key)) is str:
-                    total += max(map(of, targets(node[key])), default=0)
-            known[id(node)] = min(total, MAX_COST + 1)
+            known[id(node)] = _TOO_MUCH  # if it leads back to itself
+            total = 1 + sum(map(count, each(node))) + max(map(count, one(node)), default=0)
+            known[id(node)] = min(total, _TOO_MUCH)
         return known[id(node)]
 
     try:
-        return max(map(of, objects))
+        return max(map(count, starts))
     except RecursionError:
-        return MAX_COST + 1
+        return _TOO_MUCH
+
+
+def _below(node: Json, step: Step) -> list[Json]:
+    if isinstance(step, int):
+        found = [it[step] for it in _tuples(node) if 0 <= step < len(it)]
+        found += map(node.get, ("items", "additionalItems", "contains"))
+        found += [node.get("unevaluatedItems")] * _REPEATS
+    else:
+        listed = _table(node, "properties")
+        found = [listed[step] if step in listed else node.get("additionalProperties")]
+        found += [*_members(node, "patternProperties"), node.get("propertyNames")]
+        found += [node.get("unevaluatedProperties")] * _REPEATS
+    return [it for it in found if type(it) is dict]
+
+
+def _none(_: Json) -> list[Json]:
+    return []
+
+
+def _at_one_step(node: Json) -> list[Json]:
+    return [*_members(node, "properties"), *(it for each in _tuples(node) for it in _schemas(each))]
+
+
+def _tuples(node: Json) -> list[list[Any]]:
+    return [node[key] for key in ("prefixItems", "items") if type(node.get(key)) is list]
+
+
+def _by_step(values: list[Any], applied: list[Json]) -> dict[Step, list[Any]]:
+    distinct = {id(it): it for it in applied}.values()
+    listed = {name for node in distinct for name in _table(node, "properties")}
+    longest = max((len(it) for node in distinct for it in _tuples(node)), default=0)
+    found: dict[Step, list[Any]] = {}
+    for value in values:
+        if type(value) is dict:
+            for name, member in value.items():
+                found.setdefault(name if name in listed else None, []).append(member)
+        elif type(value) is list:
+            for index, item in enumerate(value):
+                found.setdefault(index if index < longest else -1, []).append(item)
+    return found
+
+
+def _last_part(name: str) -> str:
+    """What all spellings of a name share. Empty if that depends on where the name stands."""
+    document, _, fragment = name.partition("#")
+    last = unquote(fragment or document.partition("?")[0].rpartition("/")[2]).lower()
+    return last if last.strip(".") else ""
+
+
+def _texts(node: Json, keys: tuple[str, ...]) -> list[str]:
+    return [node[key] for key in keys if type(node.get(key)) is str]
+
+
+def _table(node: Json, key: str) -> Json:
+    return table if type(table := node.get(key)) is dict else {}
+
+
+def _members(node: Json, key: str) -> list[Json]:
+    return _schemas(list(_table(node, key).values()))
+
+
+def _schemas(value: Any) -> list[Json]:
+    return [it for it in (value if type(value) is list else [value]) if type(it) is dict]
 
 
 def _objects(value: Any) -> Iterator[Json]:
