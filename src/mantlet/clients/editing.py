@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from mantlet.clients.spans import GAP, Node, comments, scan
 from mantlet.clients.syntax import Path, Syntax
@@ -11,26 +12,30 @@ _DEPTH = 2
 """How far into an entry an edit reaches, as in env.NAME."""
 
 
+class Base(NamedTuple):
+    """A fragment is the value at `path`, or TOML's `lines`, of which the first is in that table."""
+
+    path: Path
+    lines: bool
+
+
 class Fragment:
     """The text of one entry. Paths start at the entry, and values are given as they are written."""
 
-    def __init__(self, text: str, syntax: Syntax, entry: Path, table: Path | None, newline: str):
+    def __init__(self, text: str, syntax: Syntax, entry: Path, base: Base, newline: str):
         self.text = text
         self.syntax = syntax
         self._entry = entry
-        self._table = table
-        """For TOML's lines, the table that the first of them is in. Otherwise `text` is a value."""
+        self._base = base
         self._newline = newline
 
     def copy(self) -> "Fragment":
-        return Fragment(self.text, self.syntax, self._entry, self._table, self._newline)
+        return Fragment(self.text, self.syntax, self._entry, self._base, self._newline)
 
     def nodes(self) -> Iterator[tuple[Path, Node]]:
         """With an empty path, those of other tables that stand between the entry's own."""
-        base, depth = self._entry if self._table is None else self._table, len(self._entry)
-        for node in scan(
-            self.text, self.syntax, base, depth + _DEPTH, lines=self._table is not None
-        ):
+        base, depth = self._base, len(self._entry)
+        for node in scan(self.text, self.syntax, base.path, depth + _DEPTH, lines=base.lines):
             yield (node.path[depth:] if node.path[:depth] == self._entry else ()), node
 
     def string(self, text: str) -> str:
@@ -96,13 +101,15 @@ class Fragment:
 
     def _with_comma(self, node: Node) -> tuple[int, int]:
         """Takes one comma with the member: the one before it, unless a comment is in the way."""
-        siblings = self._children(node.path[len(self._entry) : -1])
-        earlier = [it.end for _, it in siblings if it.end <= node.start]
-        if earlier and self.text[earlier[-1] : node.start].strip() == ",":
-            return earlier[-1], node.end
+        # Dotted keys put members of other tables between a member and its siblings.
+        ends = [it.end for _, it in self.nodes() if it.end <= node.start]
+        before = self._past_gap(max(ends, default=0))
+        follows = self.text.startswith(",", before) and self._past_gap(before + 1) == node.start
+        if follows and self.text[max(ends) : node.start].strip() == ",":
+            return max(ends), node.end
         if self.text.startswith(",", comma := self._past_gap(node.end)):
             return self._whole_line(node.start, comma + 1)
-        return (self._past_gap(earlier[-1]) if earlier else node.start), node.end
+        return (before if follows else node.start), node.end
 
     def _whole_line(self, start: int, end: int) -> tuple[int, int]:
         indent = self._indent(start)
@@ -168,7 +175,10 @@ class Document:
         if self._syntax == "toml":
             for entry in entries:  # their tables may be interleaved, so each is looked for anew
                 nodes = scan(self.text, "toml", (), depth, lines=True)
-                yield from self._lend(entry, [it for it in nodes if it.path[: len(entry)] == entry])
+                own = [it for it in nodes if it.path[: len(entry)] == entry]
+                if own[0].kind == "inline" and own[0].path != entry:  # dotted keys between braces
+                    own = [it for it in nodes if it.path == own[0].path[: -len(own[0].keys)]]
+                yield from self._lend(entry, own)
         elif entries:
             wanted = set(entries)
             for node in reversed(scan(self.text, "json", (), depth, lines=False)):
@@ -176,14 +186,14 @@ class Document:
                     yield from self._lend(node.path, [node])
 
     def _lend(self, entry: Path, nodes: list[Node]) -> Iterator[tuple[Path, Fragment]]:
-        first, table = nodes[0], None
-        if first.path == entry and first.kind != "header":
-            start, end = first.value, first.end
+        first = nodes[0]
+        if len(first.path) <= len(entry) and first.kind != "header":
+            start, end, base = first.value, first.end, Base(first.path, lines=False)
         else:
             start = self.text.rfind("\n", 0, first.start) + 1
             end = _line_end(self.text, nodes[-1].end)
-            table = first.path[: -len(first.keys)]
-        fragment = Fragment(self.text[start:end], self._syntax, entry, table, self._newline)
+            base = Base(first.path[: -len(first.keys)], lines=True)
+        fragment = Fragment(self.text[start:end], self._syntax, entry, base, self._newline)
         yield entry, fragment
         self.text = self.text[:start] + fragment.text + self.text[end:]
 
