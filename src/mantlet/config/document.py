@@ -20,7 +20,7 @@ _SYNTAX_REMEDIES = (
     (r"""^\s*(\{|["']?[\w-]+["']?\s*:)""", "This file is TOML: write key = value."),
     (r"=\s*(True|False|TRUE|FALSE)\b", "Write true and false in lower case."),
     (r"=\s*(?!true|false)[A-Za-z/~$.]", "Put text in quotes."),
-    (r"=\s*\{[^}]*$", "Keep a { table } on one line."),
+    (r"=\s*\{[^{}]*$", "Keep a { table } on one line."),
     ("", "Mend the TOML there."),
 )
 

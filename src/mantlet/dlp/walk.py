@@ -28,6 +28,7 @@ _PROTOCOL_KEYS = frozenset(
 _SCALARS = frozenset({str, int, Decimal, float})
 _HEADINGS = ("columns", "headers", "header", "fields")
 _CONTROL = re.compile(r"[\x00-\x08]")
+_BEYOND_LATIN_1 = re.compile(r"[^\x00-\xff]+")
 _LONG_LIST = 16
 
 
@@ -112,7 +113,9 @@ class _Walk:
     def _key(self, key: str, taken: Json) -> str:
         """Masks make different keys alike, and no member may be lost to that."""
         visited = str(self._visit(key, ""))
-        return f"{visited} ({len(taken) + 1})" if visited in taken else visited
+        while visited in taken:
+            visited += f" ({len(taken) + 1})"
+        return visited
 
 
 def _names(row: Any) -> list[str] | None:
@@ -134,4 +137,8 @@ def _blob(encoded: str, visit: Visit) -> Any:
     except ValueError:
         text = data.decode(encoding := "latin-1")  # keeps every byte of any older code page
     visited = text if _CONTROL.search(text) else visit(text, "")
-    return encoded if visited == text else base64.b64encode(visited.encode(encoding)).decode()
+    if visited == text:
+        return encoded
+    if encoding == "latin-1":  # a restored value may hold any character, which then goes as UTF-8
+        visited = _BEYOND_LATIN_1.sub(lambda it: it[0].encode().decode(encoding), visited)
+    return base64.b64encode(visited.encode(encoding)).decode()

@@ -65,7 +65,6 @@ class Lines:
 
 _LINE_END = re.compile(rb"\r\n?")
 _BOM = b"\xef\xbb\xbf"
-_DATA_PREFIX = len(b"data: ")
 
 
 class Events:
@@ -73,9 +72,9 @@ class Events:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._lines = Lines(limit + _DATA_PREFIX)
+        self._lines = Lines(limit + len(_BOM + b"data: "))
         self._data = _Bounded(limit)
-        self._oversized = False
+        self._has_data = self._oversized = False
         self._type = b""
         self._id: str | None = None
         self._after_cr = False
@@ -111,9 +110,12 @@ class Events:
         value = value.removeprefix(b" ")
         if name == b"data":
             self._oversized |= isinstance(line, Oversized)
-            self._data.add(b"\n" + value if self._data.size else value)
+            self._data.add(b"\n" + value if self._has_data else value)
+            self._has_data = True
         elif name == b"event":
             self._type = value
+        elif isinstance(line, Oversized):  # its two ends are not what was sent
+            return
         elif name == b"id" and len(value) <= 1024 and value.isascii():
             if value.decode().isprintable():  # it goes back in a header
                 self._id = value.decode()
@@ -123,7 +125,7 @@ class Events:
     def _end_event(self) -> bytes:
         if self._id is not None:
             self.last_id = self._id
-        data = self._data.take()
+        data, self._has_data = self._data.take(), False
         kind, self._type = self._type, b""
         oversized, self._oversized = self._oversized, False
         if kind not in (b"", b"message"):
