@@ -1,4 +1,5 @@
 """Run tests/soak at full size: 100 kills, a disk filled 20 times, and 200,000 calls.
+Then run tests/fuzz on 40 times as many inputs.
 
 python3 scripts/soak.py [arguments of pytest]
 """
@@ -13,7 +14,8 @@ from needs import DEVELOPMENT
 def main(arguments):
     ensure_or_exit(DEVELOPMENT)
     os.environ["SOAK_SIZE"] = "full"
-    become(DEVELOPMENT.program("python"), "-m", "pytest", "-s", ROOT / "tests" / "soak", *arguments)
+    folders = (ROOT / "tests" / name for name in ("soak", "fuzz"))
+    become(DEVELOPMENT.program("python"), "-m", "pytest", "-s", *folders, *arguments)
 
 
 if __name__ == "__main__":
