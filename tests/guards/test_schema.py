@@ -63,3 +63,12 @@ def test_a_refusal_names_the_place_and_not_the_value():
     with pytest.raises(Refused, match=r"in a\.0, the value is not of type") as refused:
         SchemaGuard({"properties": {"a": {"items": {"type": "integer"}}}}).check({"a": ["private"]})
     assert "private" not in str(refused.value)
+
+
+def test_the_depth_of_arguments_is_bounded_where_each_level_doubles_the_work():
+    again = {"properties": {"a": {"$ref": "#"}}}
+    arguments = [{}]
+    for _ in range(14):
+        arguments.append({"a": arguments[-1]})
+    assert rule({"allOf": [again, again]}, arguments[4]) is None
+    assert rule({"allOf": [again, again]}, arguments[14]) == "schema.invalid_arguments"
