@@ -15,6 +15,7 @@ from typing import Protocol, Self
 
 from mantlet.sandbox.bubblewrap_root import StandIn
 from mantlet.sandbox.contract import SCRATCH, Spec, Unavailable
+from mantlet.sandbox.memory_file import memory_file
 from mantlet.sandbox.seccomp import MACHINES, Filter
 from mantlet.sandbox.seccomp_listener import Listener
 from mantlet.sandbox.view import View, view_of
@@ -116,9 +117,7 @@ class Bubblewrap:
                 "host": theirs.fileno(),
                 "as_pid_1": as_pid_1,
             }
-            file = passed.enter_context(open(os.memfd_create("orders"), "wb"))
-            marshal.dump(orders, file)
-            file.seek(0)
+            file = passed.enter_context(memory_file(marshal.dumps(orders)))
             fds = [theirs.fileno(), file.fileno()]
 
             sources = {path: path for path in shown}

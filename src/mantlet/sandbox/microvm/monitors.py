@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from mantlet.sandbox.contract import Unavailable
+from mantlet.sandbox.memory_file import memory_file
 
 _KERNEL_LINE = (
     # A panic, which includes the end of init, resets the machine, and that ends the monitor.
@@ -39,9 +40,7 @@ class Launch(NamedTuple):
 
 
 def in_memory(data: bytes) -> BinaryIO:
-    file = os.fdopen(os.memfd_create("mantlet"), "w+b")
-    file.write(data)
-    file.flush()
+    file = memory_file(data)
     os.fchmod(file.fileno(), 0o444)
     return file
 
