@@ -97,8 +97,10 @@ async def test_ordinary_work_runs_without_the_hosts_proxy(tmp_path, monkeypatch)
     (folder / "data").write_text("given")
     code = f"""
 import multiprocessing, os
-with multiprocessing.Pool(2) as pool:
-    print(pool.map(abs, [-1]), open({str(folder / "data")!r}).read(), os.getenv("https_proxy"))
+if __name__ == "__main__":
+    with multiprocessing.Pool(2) as pool:
+        absolute = pool.map(abs, [-1])
+    print(absolute, open({str(folder / "data")!r}).read(), os.getenv("https_proxy"))
 """
     async with on_podman(inputs=(str(folder),)) as tier:
         ran = await run_on(tier, code)

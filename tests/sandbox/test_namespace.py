@@ -89,16 +89,17 @@ fcntl.ioctl(0, termios.TIOCSTI, b"x")  # stdin is /dev/null
 ORDINARY = {
     "python": """
 import asyncio, multiprocessing, shutil, socket, sqlite3, ssl, subprocess, uuid
-with multiprocessing.Pool(2) as pool:
-    assert pool.map(abs, [-1]) == [1]
-asyncio.run(asyncio.to_thread(uuid.uuid1))
-sqlite3.connect("db").execute("create table t (a)")
-shutil.copy2("db", "copy")
-subprocess.run("ls -l | sort; tar cf a.tar db; tar xf a.tar; cp -a db b; id", shell=True)
-try:
-    socket.getaddrinfo("localhost", 80, flags=socket.AI_ADDRCONFIG)
-except OSError:
-    pass
+if __name__ == "__main__":
+    with multiprocessing.Pool(2) as pool:
+        assert pool.map(abs, [-1]) == [1]
+    asyncio.run(asyncio.to_thread(uuid.uuid1))
+    sqlite3.connect("db").execute("create table t (a)")
+    shutil.copy2("db", "copy")
+    subprocess.run("ls -l | sort; tar cf a.tar db; tar xf a.tar; cp -a db b; id", shell=True)
+    try:
+        socket.getaddrinfo("localhost", 80, flags=socket.AI_ADDRCONFIG)
+    except OSError:
+        pass
 """,
     "pandas": "import numpy, pandas; pandas.DataFrame(numpy.eye(300) @ numpy.eye(300)).describe()",
 }

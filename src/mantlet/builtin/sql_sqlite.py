@@ -104,7 +104,9 @@ class Sqlite:
 
     @contextlib.contextmanager
     def _transaction(self, brake: "_Brake") -> Iterator[sqlite3.Connection]:
-        connection = sqlite3.connect(self._uri, _LOCK_SECONDS, isolation_level=None, uri=True)
+        connection = sqlite3.connect(
+            self._uri, timeout=_LOCK_SECONDS, isolation_level=None, uri=True
+        )
         # Closing rolls back whatever was not committed.
         with contextlib.closing(connection), brake.on(connection):
             connection.text_factory = lambda data: data.decode(errors="replace")

@@ -61,7 +61,7 @@ class Sqlite:
         if thread not in self._open:
             connection = sqlite3.connect(
                 f"{self._path.as_uri()}?mode=ro",
-                min(self._settings.timeout_seconds, 60),
+                timeout=min(self._settings.timeout_seconds, 60),
                 isolation_level=None,
                 check_same_thread=False,  # so that `close` may close it
                 uri=True,
