@@ -10,6 +10,7 @@ from mantlet.config.servers import is_legal_name
 from tests.support.client_configs import save_servers
 
 FILES = "npx -y @modelcontextprotocol/server-filesystem"
+CODEX = clients.Client.CODEX
 REMOTE = "https://api.example.com/mcp"
 
 
@@ -57,10 +58,10 @@ def test_roots_and_the_sandbox_follow_from_the_command(line, roots, no_sandbox):
 
 
 def test_no_sandbox_where_the_entry_the_client_or_the_host_would_break(monkeypatch):
-    line, codex = f"{FILES} {os.getcwd()}", clients.Client.CODEX
+    line = f"{FILES} {os.getcwd()}"
     assert "variables" in chosen(line, env={"A": "b"}).gaps[-1]
-    assert "Codex waits" in chosen(line, client=codex).gaps[-1]
-    assert chosen(line, client=codex, startup_timeout_sec=60).sandbox
+    assert "Codex waits" in chosen(line, client=CODEX).gaps[-1]
+    assert chosen(line, client=CODEX, startup_timeout_sec=60).sandbox
     monkeypatch.setattr(sandboxing, "_of_host", lambda: "none starts")
     assert not chosen(line).sandbox
 
@@ -84,6 +85,8 @@ def test_no_sandbox_where_the_entry_the_client_or_the_host_would_break(monkeypat
         ({"url": "ws://localhost/", "type": "ws"}, "only stdio and"),
         ({"url": "http://localhost/", "headers": {"A": "1", "a": "2"}}, "given twice"),
         ({"url": REMOTE, "bearer_token_env_var": "ghp_" + "aB3" * 12}, "variable's name"),
+        ({"url": "http://localhost/", "env": {"A": "b"}, "client": CODEX}, "beside its url"),
+        ({"url": "http://localhost/", "cwd": "docs", "client": CODEX}, "beside its url"),
         ({"command": "x", "args": ["\ud800"]}, "no program can be given"),
         ({"command": "cd x && node y"}, "needs a shell"),
         ({"command": ["node", "y"]}, "not a string"),

@@ -157,7 +157,9 @@ def _check_remote(entry: Entry) -> None:
         raise Unprotected("one of its headers is malformed or given twice. Correct it.")
     if any(rendered([variable]) != [variable] for _, variable in passed.values()):
         raise Unprotected("it has a token where a variable's name belongs. Name the variable.")
-    if written.get("args") or written.get("env_vars") or "MANTLET_" in " ".join(entry.env):
+    # Codex itself refuses an env or a cwd there, and so `--undo` would not write them back.
+    stray = ("args", "env_vars", *(("env", "cwd") if entry.client is Client.CODEX else ()))
+    if any(map(written.get, stray)) or "MANTLET_" in " ".join(entry.env):
         raise Unprotected("it has a command's settings beside its url. Remove them.")
     _check_start(entry)
     sent = [*(name for name, value in entry.headers.items() if value.strip()), *passed]
