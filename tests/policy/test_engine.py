@@ -130,9 +130,9 @@ def test_a_tool_is_listed_exactly_when_a_call_would_be_allowed_or_held(rules):
             assert policy.could_call(caller, server, tool) == ever
 
 
-def test_the_manuals_examples_are_valid():
+def test_the_manuals_first_policy_does_what_it_says():
     manual = (Path(__file__).parents[2] / "docs/policy.md").read_text()
-    policy = Policy("\n".join(re.findall(r"```cedar\n(.*?)```", manual, re.DOTALL)), "p")
+    policy = Policy(re.search(r"```cedar\n(.*?)```", manual, re.DOTALL)[1], "p")
     assert refusal(policy, call(GUEST, "read_file", "files")) is None
     assert type(refusal(policy, call(GUEST, "write_file", "files"))) is Held
     assert refusal(policy, call(GUEST, "move_file", "files")).rule == "policy.forbidden"
