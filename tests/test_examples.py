@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from mantlet.cli import main
+from tests.docs.manual import blocks, commands
 from tests.support.configs import audit_records
 from tests.support.processes import listening, serving
 from tests.support.programs import ROOT
@@ -125,6 +128,26 @@ def test_no_token_gets_a_challenge(store):
     assert "resource_metadata=" in answer.headers["www-authenticate"]
 
 
-def test_the_readme_s_client(store):
-    done = store.run("ask.py", "hr-user.token", "get_document", f"id={SECRET}")
-    assert (done.returncode, done.stdout) == (0, "Band C rises by 4%.\n")
+def test_the_readme_s_lines_give_what_their_comments_say(store, monkeypatch, capsys):
+    monkeypatch.chdir(store.folder)
+    monkeypatch.setenv("DOCUMENTS_URL", store.url)
+    for block in blocks("sh", page="examples/documents/README.md"):
+        for words, output, comment in commands(block):
+            if words[1] in ("serve", "protected.py"):  # the fixture has started one
+                continue
+            if words[0] == "mantlet":
+                assert main(words[1:]) == 0
+                assert "sales-user" in capsys.readouterr().out
+                continue
+            monkeypatch.setattr("sys.argv", words[1:])
+            with contextlib.suppress(SystemExit):
+                runpy.run_path(words[1], run_name="__main__")
+            printed = capsys.readouterr().out
+            if output:
+                (store.folder / output[0]).write_text(printed)
+            elif comment.startswith("refused"):
+                assert printed.startswith("Mantlet refused this call")
+            elif comment.startswith("finds only "):
+                assert [it["id"] for it in json.loads(printed)["results"]] == comment.split()[2:]
+            else:
+                assert printed == comment + "\n"

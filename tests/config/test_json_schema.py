@@ -12,6 +12,7 @@ from mantlet.config import json_schema, load
 from mantlet.config.section import Section
 from mantlet.config.servers import KINDS
 from mantlet.model import SetupError
+from tests.docs.manual import blocks
 
 ROOT = Path(__file__).parents[2]
 PUBLISHED = (ROOT / "mantlet.schema.json").read_text()
@@ -20,10 +21,9 @@ SERVER = '[servers.a]\ncommand = ["x"]\nroots = ["."]\n'
 
 
 def configs():
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
-        for block in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL):
-            if not re.search(r"^\[(tests|mcp_servers)\.", block, re.MULTILINE):  # other formats
-                yield page.name, block
+    for block in blocks("toml"):
+        if "tests" not in tomllib.loads(block.text):  # policy tests are another format
+            yield block.page, block.text
     yield from (("examples", it.read_text()) for it in ROOT.glob("examples/**/mantlet.toml"))
     manifest = (ROOT / "deploy/kubernetes/configmap.yaml").read_text()
     yield "deploy", textwrap.dedent(re.search(r"mantlet.toml: \|\n((    .*\n|\n)+)", manifest)[1])

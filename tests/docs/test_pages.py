@@ -1,0 +1,79 @@
+"""Links lead somewhere, no block escapes its test, and the rule ids are those of the source."""
+
+import ast
+import json
+import re
+
+import pytest
+
+from mantlet.anomaly import SIGNALS
+from mantlet.doctor.tools import _GUARDS
+from tests.docs.manual import BLOCKS, PAGES, prose
+from tests.support.programs import ROOT
+
+TESTED = {"python", "toml", "cedar", "sql", "sh", "json", "text", "console"}
+FAMILIES = """anomaly auth config dlp flow limit mode package path pin pins policy sandbox schema
+secret server shell sql tools unguarded url wire"""
+RULE = re.compile(rf"(?:{'|'.join(FAMILIES.split())})\.(?!(?:jsonl?|toml|py|txt|cedar\w*)$)[a-z_]+")
+COMPOSED = {
+    "policy.forbidden",
+    *(f"anomaly.{it}" for it in SIGNALS),
+    *(f"unguarded.{it}" for it in _GUARDS),
+}
+NOT_RULES = {"schema.function", "schema.name", "schema.table"}  # the forms of SQL names
+
+
+def test_every_block_is_of_a_kind_that_is_tested():
+    assert [it for it in BLOCKS if it.language not in TESTED] == []
+    assert [page for page in PAGES if re.search("```|~~~", prose(page))] == []
+
+
+def links(page):
+    """Each relative link, as the file that it leads to and its anchor."""
+    for target in re.findall(r"\]\(([^)]+)\)", re.sub(r"`[^`]*`", "", prose(page))):
+        if "://" not in target:
+            path, _, anchor = target.partition("#")
+            file = ((ROOT / page).parent / path if path else ROOT / page).resolve()
+            shown = file / "README.md" if (file / "README.md").exists() else file
+            yield shown.relative_to(ROOT).as_posix(), anchor
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_resolves(page):
+    for file, anchor in links(page):
+        assert (ROOT / file).exists()
+        assert not anchor or anchors(file).count(anchor) == 1, f"{file}#{anchor}"
+
+
+def test_every_page_can_be_reached_from_the_readme():
+    reached = ["README.md"]
+    for page in reached:
+        reached += {file for file, _ in links(page) if file in PAGES}.difference(reached)
+    assert set(reached) == set(PAGES)
+
+
+def config_keys():
+    schema = json.loads((ROOT / "mantlet.schema.json").read_text())
+    tables = schema["properties"].items()
+    return {f"{name}.{key}" for name, table in tables for key in table.get("properties", ())}
+
+
+@pytest.mark.slow
+def test_the_manual_and_the_source_name_the_same_rules():
+    in_source = set(COMPOSED)
+    for file in ROOT.glob("src/**/*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            match node:
+                case ast.Constant(str(text)) if RULE.fullmatch(text):
+                    in_source.add(text)
+                case ast.Call(ast.Name("Refused" | "Held"), [ast.Constant(text), *_]):
+                    assert RULE.fullmatch(text), "add its family to FAMILIES"
+    named = {it for page in PAGES for it in re.findall(r"`([^`]+)`", prose(page))}
+    in_manual = set(filter(RULE.fullmatch, named))
+    others = config_keys() | NOT_RULES
+    assert in_manual - others == in_source - others
