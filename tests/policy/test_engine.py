@@ -72,7 +72,7 @@ def test_a_call_that_approval_would_allow_is_held(text):
     assert type(refusal(policy, call())) is Held
     assert refusal(policy, call(), approved=True) is None
     assert type(refusal(policy, call())) is Held
-    assert policy.could_call(SALES, "db", "query")
+    assert policy.could_see(SALES, "db", "tool", "query")
 
 
 def test_a_rule_that_fails_denies_although_cedar_allows():
@@ -86,7 +86,7 @@ def test_a_rule_that_fails_denies_although_cedar_allows():
 def test_names_are_data(name):
     policy = Policy('permit (principal, action, resource == Tool::"db/query");', "p")
     assert refusal(policy, call(tool=name)) is not None
-    assert not policy.could_call(SALES, "db", name)
+    assert not policy.could_see(SALES, "db", "tool", name)
 
 
 def test_odd_names_are_no_reason_to_refuse():
@@ -127,7 +127,7 @@ def test_a_tool_is_listed_exactly_when_a_call_would_be_allowed_or_held(rules):
         for server, tool in ("db", "a"), ("db", "b"), ("db", "c"), ("db", "?"), ("fs", "c"):
             request = call(caller, tool, server)
             ever = any(refusal(policy, request, approved=a) is None for a in (False, True))
-            assert policy.could_call(caller, server, tool) == ever
+            assert policy.could_see(caller, server, "tool", tool) == ever
 
 
 def test_the_manuals_first_policy_does_what_it_says():

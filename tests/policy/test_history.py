@@ -55,7 +55,7 @@ def test_a_remembered_answer_is_not_given_for_another_history():
 )
 def test_a_tool_is_listed_if_some_context_could_allow_it(condition, listed):
     policy = Policy(f"permit {ANY} when {{ {condition} }};", "p")
-    assert policy.could_call(SALES, "db", "query") == listed
+    assert policy.could_see(SALES, "db", "tool", "query") == listed
 
 
 CONDITIONS = st.recursive(
@@ -77,7 +77,7 @@ def test_no_context_allows_a_hidden_tool(permitted, forbidden, word):
     )
     contexts = itertools.product([[], ["untrusted"]], [[], ["burst"]], [False, True])
     allowed = any(rule(policy, *context) is None for context in contexts)
-    assert policy.could_call(SALES, "db", "query") or not allowed
+    assert policy.could_see(SALES, "db", "tool", "query") or not allowed
 
 
 @pytest.fixture

@@ -132,9 +132,6 @@ class Policy:
                 return True
         return False
 
-    def could_call(self, caller: Caller, server: str, tool: str) -> bool:
-        return self.could_see(caller, server, "tool", tool)
-
     def _verdict(
         self, asker: Asker, resource: Resource, attributes: Json | None, shallow: bool
     ) -> Verdict:
