@@ -1,9 +1,12 @@
 """Mantlet does its main job when installed as a user would, away from the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import urllib.request
+from urllib.parse import urljoin
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -112,6 +115,26 @@ async def test_it_enforces_a_policy(mantlet, project, tmp_path):
     assert read.content[0].text == NOTE
     assert refusing_rule(write).startswith("policy.")
     assert (project / "note.txt").read_text() == NOTE
+
+
+@pytest.mark.parametrize("mantlet", [wheel], indirect=True)
+def test_the_demo_and_the_console_have_their_files(mantlet, tmp_path):
+    browser = urllib.request.build_opener(
+        urllib.request.HTTPCookieProcessor(), urllib.request.ProxyHandler({})
+    )
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+    with subprocess.Popen([mantlet, "console"], cwd=tmp_path, text=True, **pipes) as console:
+        try:
+            assert "The audit log verifies" in run(mantlet, "demo", cwd=tmp_path)
+            link = console.stdout.readline().strip()
+            with browser.open(link) as page:
+                linked = re.findall(r'"(/static/[^"]+)"', page.read().decode())
+            assert linked
+            for path in linked:
+                with browser.open(urljoin(link, path)) as file:
+                    assert file.read()
+        finally:
+            console.terminate()
 
 
 async def test_the_serve_script_serves_the_current_folder(project):
