@@ -1,5 +1,6 @@
-"""Run tests/soak at full size: 100 kills, a disk filled 20 times, and 200,000 calls.
-Then run tests/fuzz on 40 times as many inputs.
+"""Run tests/soak at full size: 100 kills, a disk filled 20 times, 200,000 calls, and each rule of
+the guards switched off in turn. Then run tests/fuzz on 40 times as many inputs, and tests/bounds
+with no limit lowered.
 
 python3 scripts/soak.py [arguments of pytest]
 """
@@ -14,7 +15,7 @@ from needs import DEVELOPMENT
 def main(arguments):
     ensure_or_exit(DEVELOPMENT)
     os.environ["SOAK_SIZE"] = "full"
-    folders = (ROOT / "tests" / name for name in ("soak", "fuzz"))
+    folders = (ROOT / "tests" / name for name in ("soak", "fuzz", "bounds"))
     become(DEVELOPMENT.program("python"), "-m", "pytest", "-s", *folders, *arguments)
 
 

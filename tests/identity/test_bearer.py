@@ -9,7 +9,6 @@ from joserfc.jwk import OctKey
 from mantlet.config.auth import Algorithm
 from mantlet.identity import bearer
 from mantlet.identity.bearer import Challenge
-from mantlet.model import SetupError
 from tests.support.tokens import AUDIENCE, ISSUER, DpopKey, Issuer, b64, new_key
 
 METADATA = "https://mcp.example.com/.well-known/oauth-protected-resource/mcp"
@@ -204,11 +203,6 @@ async def test_only_the_host_of_a_url_may_differ_in_case(authenticator, issuer):
         auth = authenticator(audience=audience, resource=AUDIENCE)
         assert await auth.authenticate("POST", issuer.headers("u", aud=audience))
         assert (await refusal(auth, issuer.headers("u", aud=other))).rule == "auth.wrong_audience"
-
-
-async def test_clients_are_never_told_to_ask_for_a_refresh_token(authenticator):
-    with pytest.raises(SetupError, match="offline_access"):
-        authenticator(required_scopes=["a", "offline_access"])
 
 
 def test_aiohttp_is_imported_on_demand():

@@ -32,6 +32,7 @@ def test_variables_and_paths_are_resolved(tmp_path, issuer, monkeypatch):
         ("teams_claim", ""),
         ("leeway_seconds", 3600),
         ("required_scopes", ["a b"]),
+        ("required_scopes", ["a", "offline_access"]),
     ],
 )
 def test_mistakes_name_their_key(tmp_path, key, value):

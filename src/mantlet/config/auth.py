@@ -78,6 +78,12 @@ def resolve(auth: AuthSettings, folder: str) -> AuthSettings:
                 ("auth", "required_scopes", n),
                 "not a scope. List each by itself, in ASCII with no space, quote or backslash.",
             )
+        if scope == "offline_access":
+            raise Mistake(
+                ("auth", "required_scopes", n),
+                "offline_access asks for a refresh token, which MCP leaves to the client. "
+                "Remove it.",
+            )
     return auth
 
 

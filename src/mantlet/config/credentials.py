@@ -1,12 +1,12 @@
 """A server's `oauth` table: how Mantlet gets the token that it shows that server."""
 
 import re
-from ipaddress import ip_address
 from typing import ClassVar, Literal
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from mantlet.config.auth import is_loopback
 from mantlet.config.expansion import expand
 from mantlet.config.mistakes import Key, Mistake
 from mantlet.config.section import Section
@@ -74,13 +74,6 @@ def _token_url(written: str, key: Key) -> str:
         raise Mistake(key, "not an https URL. Write it as https://HOST/PATH.")
     if "@" in parts.netloc:
         raise Mistake(key, "holds a user or a password. Use client_id and client_secret.")
-    if parts.scheme == "http" and not _is_loopback(str(parts.hostname)):
+    if parts.scheme == "http" and not is_loopback(str(parts.hostname)):
         raise Mistake(key, "would send secrets in the clear. Use https, or a loopback address.")
     return url
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

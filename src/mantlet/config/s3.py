@@ -1,13 +1,13 @@
 """The `[audit.s3]` table."""
 
 import re
-from ipaddress import ip_address
 from typing import Annotated, ClassVar, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta
 from msgspec.structs import replace
 
+from mantlet.config.auth import is_loopback
 from mantlet.config.expansion import expand
 from mantlet.config.mistakes import Mistake
 from mantlet.config.section import Section
@@ -67,12 +67,5 @@ def _check_endpoint(url: str) -> None:
         host = None
     if not host:
         raise Mistake(key, _TEXTS["endpoint_url"][1])
-    if parts.scheme == "http" and not _is_loopback(host):
+    if parts.scheme == "http" and not is_loopback(host):
         raise Mistake(key, "would send the log in the clear. Use https, or a loopback address.")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -3,7 +3,7 @@
 from urllib.parse import urlsplit
 
 from mantlet.config.auth import AuthSettings
-from mantlet.model import Json, Refused, SetupError
+from mantlet.model import Json, Refused
 
 WELL_KNOWN = "/.well-known/oauth-protected-resource"
 
@@ -38,11 +38,6 @@ class ProtectedResource:
     """What the endpoint tells clients about getting in."""
 
     def __init__(self, settings: AuthSettings) -> None:
-        if "offline_access" in settings.required_scopes:
-            raise SetupError(
-                "auth.required_scopes: offline_access asks for a refresh token, which MCP leaves "
-                "to the client. Remove it."
-            )
         self.url = settings.resource or settings.audience
         parts = urlsplit(self.url)
         path = WELL_KNOWN + ("" if parts.path == "/" else parts.path)

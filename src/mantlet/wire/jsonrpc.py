@@ -79,7 +79,7 @@ def parse(data: bytes) -> Message:
     """Read one message, or raise `Refused`."""
     body = strict.loads(data)
     if type(body) is not dict:
-        raise _invalid("it must be one JSON object; batches are not accepted")
+        raise _invalid("it must be one JSON object; only a 2025-03-26 session takes batches")
     if body.get("jsonrpc") != "2.0":
         raise _invalid('"jsonrpc" must be "2.0"')
     identifier = body.get("id")

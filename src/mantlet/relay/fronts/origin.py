@@ -1,21 +1,19 @@
 """Keeps web pages out. A page can make a browser call any address, loopback included, and with
 DNS rebinding it can read the answer too. Neither trick can forge `Origin` or `Host`."""
 
-import ipaddress
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from urllib.parse import urlsplit
 
+from mantlet.config import auth
 from mantlet.config.settings import Settings
 from mantlet.model import Refused
 
 
 @lru_cache(64)
 def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+    """For a host as a header or a flag spells it."""
+    return auth.is_loopback(host.strip("[]") if ":" in host else host.lower())
 
 
 def served_hosts(settings: Settings) -> list[str]:
