@@ -116,6 +116,13 @@ async def issuer_document(size):
         return len(await discovery._get(session, site.url)) == size
 
 
+@row("Bytes of a file of keys", "identity.keys:MAX_BYTES", says="larger than")
+def key_file(size):
+    issuer = Issuer(".")
+    issuer.file.write_text(json.dumps(issuer.jwks).ljust(size))
+    return FileKeys(str(issuer.file)).current
+
+
 @row("Keys in the issuer's set", "identity.keys:MAX_KEYS", says="Remove the retired ones")
 def keys(count):
     issuer = Issuer(".")

@@ -23,3 +23,11 @@ def labels(_):
 @row("Millions of values in a held call", ANY)
 def values(_):
     return form_of({"a": [0] * 7_000_000})
+
+
+@row("Thousands of recipient fields, and of keys", ANY)
+def fields(_):
+    schema = {"properties": {f"a{n}": {"properties": {"to": {}}} for n in range(2000)}}
+    arguments = dict.fromkeys(map(str, range(5000)), 1) | {"a1999": {"to": "a@b.test"}}
+    call = Call(Caller("user", "user"), "one", "tools/call", "send", {"arguments": arguments})
+    return Addressing(ServerSettings(), "send", schema).of(call) == ["one/send", "a@b.test"]

@@ -11,10 +11,12 @@ from mantlet.approvals.wording import describe
 from mantlet.audit.log import portable
 from mantlet.config.dlp import DlpSettings
 from mantlet.config.records import RecordSettings
+from mantlet.config.settings import ServerSettings
 from mantlet.dlp.detector import Detector
 from mantlet.dlp.recent import Recent
 from mantlet.dlp.tokens import Value
 from mantlet.dlp.vault import open_vault
+from mantlet.flow.destinations import Addressing
 from mantlet.model import Call, Caller, Refused
 from mantlet.pipeline import recorder
 from mantlet.pipeline.masking import Masker
@@ -180,3 +182,12 @@ def form_text(size):
 @row("Values that the arguments are taken apart into", "approvals.wording:_LARGEST_CROWD")
 def form_values(count):
     return "a[0]: 0" in form_of({"a": [0] * count})
+
+
+@row("Recipient fields that a tool's schema declares", "flow.destinations:MAX_DECLARED")
+def recipient_fields(count):
+    schema = {"properties": {str(n): {"properties": {"to": {}}} for n in range(count)}}
+    call = Call(
+        Caller("a", "a"), "one", "tools/call", "send", {"arguments": {"0": {"to": "a@b.test"}}}
+    )
+    return Addressing(ServerSettings(), "send", schema).of(call) == ["a@b.test"]

@@ -6,7 +6,6 @@ from pathlib import Path
 from mantlet.guards import PathJail, ShellGuard, SqlGuard, UrlGuard
 from mantlet.guards.name import NameGuard
 from mantlet.guards.record import record
-from mantlet.guards.schema import SchemaGuard
 from mantlet.guards.shell.files import Files
 from tests.bounds.rows import Row, row
 
@@ -22,27 +21,6 @@ def fill(count):
 
 def listed(form, count, joiner=","):
     return joiner.join(form.format(n) for n in range(count))
-
-
-@row("Subschemas that a tool's schema applies to one value", "guards.schema_cost:MAX_COST")
-def subschemas(count):
-    return SchemaGuard({"allOf": [{} for _ in range(count - 1)]}).check({}) is None
-
-
-@row("The same, with those that reach it from the values around it", "guards.schema_cost:MAX_COST")
-def nested_subschemas(count):
-    def bringing(subschemas):
-        return {"properties": {"a": {"allOf": [{} for _ in range(subschemas - 1)]}}}
-
-    parts = [*({"$ref": "#/$defs/part"} for _ in range(99)), bringing(count - 99 * 100)]
-    return SchemaGuard({"$defs": {"part": bringing(100)}, "allOf": parts}).check({"a": 1}) is None
-
-
-@row("Malformed annotations in that schema", "guards.schema:_MAX_SLIPS")
-def slips(count):
-    return (
-        SchemaGuard({"properties": {f"a{n}": {"title": 1} for n in range(count)}}).check({}) is None
-    )
 
 
 @row("Characters of a record's id", "guards.record:MAX_LENGTH")
@@ -63,6 +41,13 @@ def path_name(size):
 @row("Paths in one list", "guards.path_rules:MAX_PATHS")
 def paths(count):
     return PathJail(".").check([str(n) for n in range(count)])
+
+
+@row("Steps in the paths of one list together", "guards.path_steps:MAX_STEPS")
+def listed_steps(count):
+    own = os.getcwd().count("/") + 1
+    whole, rest = divmod(count - own, own + 500)
+    return PathJail(".").check(["./" * steps + "a" for steps in [500] * whole + [rest]])
 
 
 @row("Links on the way to a file", "guards.path_resolve:MAX_LINKS")

@@ -1,7 +1,7 @@
 """One message: its size, its depth and its numbers."""
 
 from mantlet.config.limits import Limits
-from mantlet.wire import batch, framing, strict
+from mantlet.wire import batch, crowding, framing, strict
 from tests.bounds.gateways import accepted, over_stdio
 from tests.bounds.rows import row
 
@@ -32,6 +32,11 @@ def from_a_server(size):
 def in_an_event(size):
     [data] = framing.Events(Limits().message_bytes).feed(framing.event(ping(size)))
     return not isinstance(data, framing.Oversized)
+
+
+@row("Values in a message, counted as commas and opening brackets", "wire.crowding:MAX_VALUES")
+def values(count):
+    return crowding.check(b'["a,b"' + b",0" * (count - 1) + b"]", Limits().message_bytes) is None
 
 
 @row("Messages in a batch", "wire.batch:MAX_ELEMENTS")

@@ -122,9 +122,9 @@ def pages(count):
     return read_whole(*[[]] * count)
 
 
-@row("Items of that list, before its last page", "relay.catalog:_MAX_ITEMS", says="with more than")
+@row("Items of that list", "relay.catalog:_MAX_ITEMS", says="with more than")
 def items(count):
-    return read_whole([{"name": "a"}] * count, [])
+    return read_whole([{"name": "a"}] * (count - 1), [{"name": "b"}])
 
 
 @row("Undelivered notifications about one request", "relay.ticket:_QUEUED_NOTIFICATIONS")

@@ -11,7 +11,17 @@ from dataclasses import dataclass, field
 
 from tests.support.programs import ROOT
 
-GROUPS = ("messages", "serving", "relay", "callers", "guards", "data", "servers", "operating")
+GROUPS = (
+    "messages",
+    "serving",
+    "relay",
+    "callers",
+    "schemas",
+    "guards",
+    "data",
+    "servers",
+    "operating",
+)
 PASSES, STOPPED = "passes", "stopped"
 _UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
 

@@ -7,8 +7,11 @@ import json
 import logging
 import re
 import resource
+from unittest import mock
 
-from mantlet.relay.fronts import http_log
+from mantlet.relay.fronts import http_connections, http_log
+from mantlet.relay.fronts.http_errors import HttpError
+from mantlet.relay.fronts.http_request import Http
 from mantlet.wire import http
 from tests.bounds.gateways import accepted, over_http
 from tests.bounds.messages import MESSAGE_BYTES, ping
@@ -135,3 +138,43 @@ def logged_refusals(count):
     throttle = http_log.Throttle(clock=lambda: 0)
     line = {"msg": "refused", "levelno": logging.INFO}
     return all(throttle.filter(logging.makeLogRecord(line)) for _ in range(count))
+
+
+def is_kept_after(seconds, unsent):
+    """One sweep at a made-up time, of a connection with a stand-in for its socket."""
+    transport = mock.Mock(get_write_buffer_size=lambda: unsent, get_extra_info=lambda _: None)
+    with mock.patch.object(http_connections, "time", monotonic=lambda: 0):
+        connection = http_connections.Connections(1, None).accept()
+    connection.connection_made(transport)
+    connection.check_clock(0)
+    connection.check_clock(seconds - 0.5)
+    return not transport.abort.called
+
+
+@row("Seconds for a request's headers", "relay.fronts.http_connections:HEADER_SECONDS")
+def slow_headers(seconds):
+    return is_kept_after(seconds, unsent=0)
+
+
+@row(
+    "Seconds in which a client reads none of a response",
+    "relay.fronts.http_connections:IDLE_SECONDS",
+)
+def unread(seconds):
+    return is_kept_after(seconds, unsent=1)
+
+
+@row("Seconds for its body", "relay.fronts.http_request:BODY_SECONDS")
+async def slow_body(seconds):
+    [head] = http.Requests().feed(b"POST / HTTP/1.1\r\nContent-Length: 1\r\n\r\n")
+    loop, request = asyncio.get_running_loop(), Http(head, mock.Mock())
+    reading = asyncio.create_task(request.read_body(1, to_the_end=False))
+    await asyncio.sleep(0)
+    with mock.patch.object(loop, "time", return_value=loop.time() + seconds - 0.5):
+        for _ in range(2):  # a timer that is due runs on the second turn
+            await asyncio.sleep(0)
+        request.end_body()
+        try:
+            return await reading == b""
+        except HttpError as failure:
+            return accepted({"error": failure.error.error})

@@ -1,5 +1,6 @@
 import pytest
 
+from mantlet.guards import schema_patterns
 from mantlet.guards.schema import SchemaGuard
 from mantlet.model import Refused
 
@@ -72,3 +73,56 @@ def test_the_depth_of_arguments_is_bounded_where_each_level_doubles_the_work():
         arguments.append({"a": arguments[-1]})
     assert rule({"allOf": [again, again]}, arguments[4]) is None
     assert rule({"allOf": [again, again]}, arguments[14]) == "schema.invalid_arguments"
+
+
+def each_item(subschema, times):
+    return {"properties": {"a": {"items": {"allOf": [dict(subschema) for _ in range(times)]}}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "item", "count"),
+    [
+        (each_item({"type": "integer"}, 1000), 1, 200_000),
+        (each_item({"allOf": [True] * 9000}, 1), 1, 20_000),
+        (each_item({"enum": [[n] for n in range(5000)]}, 1), [1], 20_000),
+        (each_item({"minimum": 0}, 100), 10**4000, 10),
+        (each_item({"pattern": "a"}, 500), "a" * 1_000_000, 1),
+        (each_item({"uniqueItems": True}, 500), [["a" * 1_000_000]], 1),
+    ],
+    ids=["subschemas", "booleans", "options", "numbers", "patterns", "comparisons"],
+)
+def test_the_work_is_bounded_for_all_of_a_calls_values_together(schema, item, count):
+    with pytest.raises(Refused, match="too many steps"):
+        SchemaGuard(schema).check({"a": [item] * count})
+
+
+def test_ten_megabytes_of_ordinary_rows_pass():
+    columns = {
+        "id": {"type": "integer", "minimum": 0},
+        "kind": {"enum": [str(n) for n in range(250)]},
+        "note": {"anyOf": [{"type": "string", "pattern": r"^[\p{L} ]+$"}, {"type": "null"}]},
+    }
+    schema = each_item({"properties": columns, "required": list(columns)}, 1)
+    assert rule(schema, {"a": [{"id": 1, "kind": "7", "note": "word " * 40}] * 45_000}) is None
+
+
+def test_a_mismatch_is_not_explained_by_a_copy_of_the_value_for_each_branch():
+    guard = SchemaGuard({"properties": {"a": {"anyOf": [{"type": "string"}] * 300}}})
+    with pytest.raises(Refused, match="in a, the value"):
+        guard.check({"a": [0]})
+    with pytest.raises(Refused, match="too large to say where"):
+        guard.check({"a": [0] * 20_000})
+
+
+def test_patterns_count_by_their_compiled_size(monkeypatch):
+    def schema(pattern, count):
+        return {"properties": {str(n): {"pattern": f"{pattern}{n}"} for n in range(count)}}
+
+    monkeypatch.setattr(schema_patterns, "MAX_BYTES", 2_000_000)
+    assert rule(schema(r"([a-z]{9})", 20), {"0": "a"}) == "schema.invalid_arguments"
+    assert rule(schema(r"[\w-.]", 20), {"0": "a"}) is None
+    assert rule(schema(r"(\p{L}{9})", 20), {}) == "schema.unusable"
+    assert (
+        rule({"patternProperties": {r"(\p{L}{9})" + it: {} for it in "abc"}}, {})
+        == "schema.unusable"
+    )

@@ -57,6 +57,8 @@ class Row(NamedTuple):
     rule: str | int = FAILED
     audited: bool = True
     error: type = RuntimeError
+    recorded_late: bool = False
+    """The answer does not wait for the record."""
 
     def __str__(self):
         return f"{self.target}-{self.request}-{self.error.__name__}"
@@ -71,7 +73,8 @@ CALL_FAULTS = [
     Row("relay.fronts.origin:OriginCheck.check", **UNRECORDED),
     Row("identity.bearer:Authenticator.authenticate", **UNRECORDED),
     Row("relay.fronts.http_request:Http.read_body", **UNRECORDED),
-    Row("wire.strict:loads", **UNRECORDED),
+    # A message that cannot be read is recorded as a call without a name.
+    Row("wire.strict:loads", recorded_late=True),
     Row("limits:Limiter.enter"),
     Row("self.standings.before"),
     Row("self.standings.before", **NO_STATE),
@@ -111,7 +114,7 @@ CALL_FAULTS = [
     Row("self.holding.consume_in", "held"),
     Row("self._recorder.allowed"),
     Row("pipeline.masking:Masker.arguments"),
-    Row("pipeline.masking:Masker.text", "token"),
+    Row("pipeline.masking:Masker._text", "token"),
     Row("audit:AuditLog.digest"),
     Row("limits:Limiter.count"),
     Row("flow:Flow.decided"),
@@ -124,6 +127,7 @@ CALL_FAULTS = [
     Row("self.deny", "ambiguous", **UNRECORDED),
 ]
 RESULT_FAULTS = [
+    Row("wire.strict:loads", under="LineReader._hand_on"),
     Row("without_decision"),
     Row("without_decision", "error"),
     Row("filter_records", "search"),

@@ -4,6 +4,7 @@ import pytest
 
 from mantlet.config import load
 from mantlet.config.settings import PathArgument, ServerSettings, SqlArgument
+from mantlet.guards import path_steps
 from mantlet.model import Call, Caller, Refused
 from mantlet.pipeline.guarding import guarded_arguments
 from mantlet.pipeline.judge import Judge
@@ -73,3 +74,17 @@ def test_sql_needs_its_parser(monkeypatch):
     with pytest.raises(Refused) as refused:
         check(SqlArgument(dialect="sqlite"), "SELECT 1")
     assert refused.value.rule == "sql.unavailable"
+
+
+@pytest.mark.parametrize("name", ["a", "a.b"])
+async def test_the_paths_of_a_list_share_a_budget_that_ends_with_the_call(
+    verdict, tmp_path, monkeypatch, name
+):
+    def listing(count):
+        return {"a": ["./" * 400 + "x" if name == "a" else {"b": ["./" * 400 + "x"]}] * count}
+
+    monkeypatch.setattr(path_steps, "MAX_STEPS", 1000)
+    (root := tmp_path / "root").mkdir()
+    guards = {name: {"guard": "path", "access": "read"}}
+    found = [await verdict(guards, listing(count), roots=[str(root)]) for count in (2, 3, 2)]
+    assert found == ["allowed", "path.invalid", "allowed"]

@@ -6,6 +6,7 @@ import inspect
 import json
 import secrets
 import textwrap
+import time
 
 import pytest
 
@@ -53,6 +54,10 @@ class Attempt:
         assert raised, "the fault was never reached"
         assert CAUSE not in f"{self.reply}{self.heard}"
         self.records = rig.records()
+        for _ in range(1000 if row.recorded_late else 0):
+            if not self.records:
+                time.sleep(0.01)
+                self.records = rig.records()
 
         request = "plain" if row.request in ("ambiguous", "made up", "unreadable") else row.request
         self.next, self.next_heard = rig.ask(*REQUESTS[request](next_tag, rig.token))
@@ -119,7 +124,7 @@ def test_the_answer_to_a_question_is_withheld_from_the_server(rig):
 
 
 def test_what_cannot_be_masked_is_not_written(rig, caplog):
-    attempt = Attempt(rig, Row("pipeline.masking:Masker.text", "made up"))
+    attempt = Attempt(rig, Row("pipeline.masking:Masker._text", "made up"))
     assert [it["outcome"] for it in attempt.records] == ["deny"]
     assert attempt.tag not in f"{attempt.records}{caplog.text}"
     assert "masking it raised RuntimeError" in caplog.text

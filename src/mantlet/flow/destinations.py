@@ -12,6 +12,7 @@ The model writes these values. What a server might read differently from us is n
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from mantlet.config.settings import ServerSettings, UrlArgument
@@ -33,6 +34,8 @@ _URL = re.compile(rf"https?://({_DOMAIN})(?::[0-9]+)?(?:/[A-Za-z0-9._~%/?&=+#-]*
 _SEGMENT = re.compile(r"(?!\.+\Z)[A-Za-z0-9._-]+")
 _SEPARATOR = re.compile(r"[@/:]")
 _SCHEMA_DEPTH = 4
+MAX_DECLARED = 32
+"""Recipient fields of a schema. The arguments are searched once for each."""
 
 Path = tuple[str, ...]
 
@@ -52,12 +55,16 @@ class Addressing:
             for key, it in object_at(schema, "properties").items()
             if type(it) is dict and "default" in it
         }
-        names, self._is_guessed = _names(server, tool, schema)
+        declared = list(islice(_declared_recipients(schema, _SCHEMA_DEPTH), MAX_DECLARED + 1))
+        names, self._is_guessed = _names(server, tool, schema, declared[:MAX_DECLARED])
+        self._is_partial = self._is_guessed and len(declared) > MAX_DECLARED
         self._places = [[_path(part) for part in name.split("/")] for name in names]
 
     def of(self, call: Call) -> list[str]:
         arguments = self._defaults | {k: v for k, v in call.arguments.items() if v is not None}
         found = [it for place in self._places for it in _at(call, arguments, place)]
+        if self._is_partial:
+            found.append(tool_of(call))
         guessed = _recipients(arguments, []) if self._is_guessed else ()
         # The server may ignore an argument that it does not declare, so such a one can add a
         # destination but cannot stand in for the tool.
@@ -96,7 +103,9 @@ def _kind(destination: str) -> str:
     return separator[0] if separator else ""
 
 
-def _names(server: ServerSettings, tool: str, schema: Json) -> tuple[list[str], bool]:
+def _names(
+    server: ServerSettings, tool: str, schema: Json, declared: list[str]
+) -> tuple[list[str], bool]:
     """The arguments that hold destinations, and whether we had to guess them."""
     properties = object_at(schema, "properties")
     own, general = server.tools.get(tool), server.tools.get("*")
@@ -112,7 +121,7 @@ def _names(server: ServerSettings, tool: str, schema: Json) -> tuple[list[str], 
         is_guessed = False
     else:
         names = [name for name, it in arguments.items() if it.restore]
-        names, is_guessed = names + list(_declared_recipients(schema, _SCHEMA_DEPTH)), True
+        names, is_guessed = names + declared, True
     # The URL guard has put these among the resources.
     return [it for it in names if not isinstance(arguments.get(it), UrlArgument)], is_guessed
 
@@ -167,10 +176,11 @@ def _values(value: Any, path: Path, *, exact: bool = False) -> Iterator[Any]:
         for item in _flat(value, []):
             yield from _values(item, path, exact=exact)
     else:
+        whole, first = ".".join(path), _folded(path[0])
         for key, member in value.items():
-            if key == ".".join(path):
+            if key == whole:
                 yield from _values(member, ())
-            elif key == path[0] or (not exact and _folded(key) == _folded(path[0])):
+            elif key == path[0] or (not exact and _folded(key) == first):
                 yield from _values(member, path[1:], exact=exact)
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import IO, Any, BinaryIO, Literal, NamedTuple, TextIO, overload
 
 from mantlet.guards import path_rules as rules
+from mantlet.guards import path_steps
 from mantlet.guards.lift import lifted
 from mantlet.guards.path_open import CappedFile, names_in, open_exact
 from mantlet.guards.path_protected import Protected
@@ -76,14 +77,10 @@ class PathJail:
         items = paths if isinstance(paths, list | tuple) else [paths]
         if len(items) > rules.MAX_PATHS:
             raise refusal("path.invalid")
-        resources = []
-        for item in items:
-            text = _text(item)
-            target = self._admit(text, access)
-            if "path.ambiguous" not in self._lifted and self._is_ambiguous(text, target, access):
-                raise refusal("path.ambiguous", text)
-            resources.append(Resource("file", target.path, access))
-        return resources
+        if len(items) == 1:
+            return [self._check(_text(items[0]), access)]
+        with path_steps.counted_together():
+            return [self._check(_text(item), access) for item in items]
 
     @overload
     def open(self, path: StrPath, mode: Literal["rb"] = "rb") -> BinaryIO: ...
@@ -125,6 +122,13 @@ class PathJail:
                 return Listing(entries, truncated=True)
             entries.append(Entry(name, _is_folder(child)))
         return Listing(entries, truncated=len(names) > _MAX_SCANNED)
+
+    def _check(self, text: str, access: Access) -> Resource:
+        target = self._admit(text, access)
+        path_steps.count(target.walked)
+        if "path.ambiguous" not in self._lifted and self._is_ambiguous(text, target, access):
+            raise refusal("path.ambiguous", text)
+        return Resource("file", target.path, access)
 
     def _admit(self, text: str, access: Access) -> Target:
         # 1. Where does it lead? Whatever lies outside gets one answer, before any other rule.

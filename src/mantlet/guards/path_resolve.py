@@ -27,6 +27,8 @@ class Target(NamedTuple):
     """The path as it read before each link was followed."""
     passed: list[os.stat_result]
     """Every existing step of `path`, the last included."""
+    walked: int
+    """How many steps it took to get there, with those in links."""
 
 
 class Unresolvable(Exception):
@@ -52,7 +54,7 @@ def resolve(path: str, known: Callable[[str], bool] = lambda _: True) -> Target:
     if sys.platform == "win32":
         return _resolve_by_system(path, known)
     pending = path.split("/")[::-1]
-    here = ""
+    here, walked = "", len(pending) - 1
     steps: list[os.stat_result | None] = []
     aliases: list[str] = []
     listings: dict[str, list[str]] = {}
@@ -79,10 +81,11 @@ def resolve(path: str, known: Callable[[str], bool] = lambda _: True) -> Target:
             raise Unresolvable(step, errno.ELOOP)
         aliases.append(os.path.normpath("/".join([step, *reversed(pending)])))
         pending += reversed(link.split("/"))
+        walked += link.count("/") + 1
         if link.startswith("/"):
             here, steps = "", []
     info = steps[-1] if steps else os.lstat("/")
-    return Target(here or "/", info, aliases, [step for step in steps if step])
+    return Target(here or "/", info, aliases, [step for step in steps if step], walked)
 
 
 def _look_up(
@@ -136,4 +139,5 @@ def _resolve_by_system(path: str, known: Callable[[str], bool]) -> Target:
         info = _lstat(real)
     except OSError as error:
         raise Unresolvable(spelt, error.errno) from None
-    return Target(real, info, [spelt] if spelt != real else [], [info] if info else [])
+    aliases = [spelt] if spelt != real else []
+    return Target(real, info, aliases, [info] if info else [], path.count(os.sep))

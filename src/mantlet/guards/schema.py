@@ -7,11 +7,15 @@ from typing import Any
 import jsonschema_rs
 
 from mantlet.guards.schema_cost import Cost
+from mantlet.guards.schema_steps import size_of
 from mantlet.model import Json, Refused
 
 _BACKTRACK_LIMIT = 100_000
 _MESSAGE_LENGTH = 400
 _MAX_SLIPS = 100
+_MAX_RECOMPILED = 4 * 1024 * 1024
+"""Bytes. The validator names one slip at a time, so each means compiling the schema again."""
+_PATTERN_SHARE = 16  # a byte of a compiled pattern takes that much less time than one of a schema
 _OLDER_DRAFTS = (
     "http://json-schema.org/draft-07/schema#",
     "http://json-schema.org/draft-04/schema#",
@@ -30,6 +34,8 @@ class SchemaGuard:
         self.fault = ""
         self._validator: jsonschema_rs.Validator | None = None
         self._cost = Cost(schema if type(schema) is dict else {})
+        self.is_plain = self._cost.is_plain
+        """Whether `check` has nothing to count, however large the arguments are."""
         if type(schema) is not dict:
             self.fault = "it is not an object"
         elif self._cost.fault:
@@ -37,7 +43,8 @@ class SchemaGuard:
         else:
             self._compile(schema)
 
-    def check(self, arguments: Json) -> None:
+    def check(self, arguments: Json, size: int | None = None) -> None:
+        """`size` is that of the arguments as JSON, if it is at hand."""
         if self._validator is None:
             raise Refused(
                 "schema.unusable",
@@ -45,25 +52,34 @@ class SchemaGuard:
                 "so no call to it can be checked. Its server must mend it.",
                 self.fault,
             )
-        if self._cost.is_excessive_for(arguments):
+        if self._cost.is_excessive_for(arguments, size):
             raise Refused(
                 "schema.invalid_arguments",
                 "checking these arguments against the tool's input schema would take too many "
-                "steps. Nest them less deeply.",
+                "steps. Nest them less deeply, or send less at a time.",
             )
+        if self._validator.is_valid(arguments):
+            return
+        raise Refused(
+            "schema.invalid_arguments",
+            f"{self._mismatch(self._validator, arguments)}. Follow the tool's input schema.",
+        )
+
+    def _mismatch(self, validator: jsonschema_rs.Validator, arguments: Json) -> str:
         try:
-            self._validator.validate(arguments)
+            if self._cost.can_explain(arguments):
+                validator.validate(arguments)
         except jsonschema_rs.ValidationError as error:
             where = _dotted(error.instance_path) or "the arguments"
-            raise Refused(
-                "schema.invalid_arguments",
-                f"in {where}, {error.message[:_MESSAGE_LENGTH]}. Follow the tool's input schema.",
-            ) from None
+            return f"in {where}, {error.message[:_MESSAGE_LENGTH]}"
+        return "the arguments do not fit, and are too large to say where"
 
     def _compile(self, listed: Json) -> None:
+        size = size_of(listed) + self._cost.pattern_bytes // _PATTERN_SHARE
+        most_slips = min(_MAX_SLIPS, _MAX_RECOMPILED // size)
         for schema in _readings(listed):
             ignored: list[str] = []
-            while len(ignored) <= _MAX_SLIPS:
+            while len(ignored) <= most_slips:
                 try:
                     self._validator, self.ignored, self.fault = _validator(schema), ignored, ""
                     return
@@ -102,7 +118,7 @@ def _drop_slip(schema: Any, path: list[str | int]) -> bool:
     """Remove the malformed keyword at `path`, if the schema means the same without it."""
     try:
         for step in path[:-1]:
-            schema = schema[step]
+            schema = schema[str(step) if type(schema) is dict else step]  # a key can be digits
         keyword, value = path[-1], schema[path[-1]]
     except (LookupError, TypeError):
         return False

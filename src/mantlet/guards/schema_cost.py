@@ -1,4 +1,4 @@
-"""Bounds the work that a JSON Schema can demand for a single value.
+"""Bounds the work that a JSON Schema can demand, for a single value and for a whole call.
 
 Thirty definitions that each refer twice to the next take 2 KB, and a billion steps to apply. One
 that refers twice to itself takes as many, on arguments that are thirty levels deep.
@@ -8,11 +8,20 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
+from mantlet.guards import schema_patterns
+from mantlet.guards.schema_steps import Weight, size_of, to_check, weight
 from mantlet.model import Json
 
 MAX_COST = 10_000
 MAX_CHAIN = 1000
 """Subschemas within subschemas, down to a value. The validator has each on the native stack."""
+MAX_STEPS = 100_000_000
+"""For all of a call's values. The validator holds the interpreter's lock, even in a thread."""
+_MAX_COPIED = 10_000_000
+"""To say why no branch fits, the validator makes an error for each, with a copy of the value."""
+_FOR_AN_ERROR = 32
+_PLAIN = 32
+"""Steps for each byte of the arguments that need no count: parsing them took about as long."""
 _TOO_MUCH = MAX_COST + 1
 _MAX_LOOK_UPS = 500_000
 """Bounds the counting itself."""
@@ -51,19 +60,46 @@ class Cost:
                 self.fault = f"it applies more than {MAX_COST} subschemas to one value"
             elif _most(objects, _none, self._beside) > MAX_CHAIN:
                 self.fault = f"it nests more than {MAX_CHAIN} subschemas for one value"
+        self.pattern_bytes = 0 if self.fault else schema_patterns.compiled_bytes(objects)
+        if self.pattern_bytes > schema_patterns.MAX_BYTES:
+            self.fault = "its patterns are too many or too large to compile"
+        self._branches = any("anyOf" in it or "oneOf" in it for it in objects)
+        self._weights: dict[int, Weight] = {}
+        self._for_a_byte = _most(
+            [schema], self._at_any_step, _at_one_step, lambda it: self._weight(it).most_for_a_byte
+        )
         self._is_always_low = (
             _most([schema], self._at_any_step, _at_one_step) <= MAX_COST
             and _most([schema], _none, lambda it: self._at_any_step(it) + _at_one_step(it))
             <= MAX_CHAIN
         )
+        self.is_plain = self._is_always_low and self._for_a_byte <= _PLAIN
 
-    def is_excessive_for(self, arguments: Json) -> bool:
-        """Arguments are walked only for a schema that is recursive, or very large."""
-        if self._is_always_low:
+    def is_excessive_for(self, arguments: Json, size: int | None = None) -> bool:
+        """Arguments are walked only if they are large, or the schema is recursive or very large."""
+        if self.is_plain:
             return False
-        # The values of one depth that meet the same subschemas are taken together.
+        is_known = self._is_always_low and self._for_a_byte < _TOO_MUCH
+        if is_known and self._for_a_byte * (size or size_of(arguments)) <= MAX_STEPS:
+            return False
+        return self._exceeds(MAX_STEPS, to_check, arguments)
+
+    def can_explain(self, arguments: Json) -> bool:
+        def copied(weights: list[Weight], values: list[Any]) -> int:
+            errors = sum(it.for_a_value for it in weights) * len(values)
+            return errors * _FOR_AN_ERROR + len(weights) * size_of(values)
+
+        return not (self._branches and self._exceeds(_MAX_COPIED, copied, arguments))
+
+    def _exceeds(
+        self,
+        most: int,
+        cost: Callable[[list[Weight], list[Any]], int],
+        arguments: Json,
+    ) -> bool:
+        """The values of one depth that meet the same subschemas are taken together."""
         level: list[_Group] = [([self._schema], [arguments])]
-        look_ups = chain = 0
+        look_ups = chain = total = 0
         while level:
             deeper: dict[tuple[int, ...], _Group] = {}
             above = chain
@@ -75,14 +111,23 @@ class Cost:
                     if len(applied) > MAX_COST or depth > MAX_CHAIN:
                         return True
                 chain = max(chain, depths[-1])
+                if (total := total + cost(list(map(self._weight, applied)), values)) > most:
+                    return True
                 steps = _by_step(values, applied)
                 if (look_ups := look_ups + len(applied) * (len(steps) + 1)) > _MAX_LOOK_UPS:
                     return True
                 for step, members in steps.items():
                     if below := [it for node in applied for it in _below(node, step)]:
                         deeper.setdefault(tuple(map(id, below)), (below, []))[1].extend(members)
+                    if (look_ups := look_ups + max(len(below) - len(applied), 0)) > _MAX_LOOK_UPS:
+                        return True
             level = list(deeper.values())
         return False
+
+    def _weight(self, node: Json) -> Weight:
+        if id(node) not in self._weights:
+            self._weights[id(node)] = weight(node)
+        return self._weights[id(node)]
 
     def _beside(self, node: Json) -> list[Json]:
         """The subschemas that apply to the same value as `node`, as often as they may."""
@@ -110,6 +155,7 @@ def _most(
     starts: list[Json],
     each: Callable[[Json], Iterable[Json]],
     one: Callable[[Json], Iterable[Json]],
+    own: Callable[[Json], int] = lambda _: 1,
 ) -> int:
     """How many nodes a start can lead to, by `each` of some edges and `one` of the others."""
     known: dict[int, int] = {}
@@ -117,7 +163,7 @@ def _most(
     def count(node: Json) -> int:
         if id(node) not in known:
             known[id(node)] = _TOO_MUCH  # if it leads back to itself
-            total = 1 + sum(map(count, each(node))) + max(map(count, one(node)), default=0)
+            total = own(node) + sum(map(count, each(node))) + max(map(count, one(node)), default=0)
             known[id(node)] = min(total, _TOO_MUCH)
         return known[id(node)]
 

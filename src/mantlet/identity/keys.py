@@ -110,10 +110,12 @@ class FileKeys(Keys):
 
 
 def _parse(source: bytes) -> tuple[PublicKey, ...]:
+    if len(source) > MAX_BYTES:
+        raise NoKeys("larger than 1 MiB. Remove the retired keys.")
     try:
         entries = msgspec.json.decode(source, type=_KeySet).keys
     except (ValueError, RecursionError, msgspec.DecodeError):
-        raise NoKeys('not a JWK set. It must be {"keys": [...]}, in at most 1 MiB.') from None
+        raise NoKeys('not a JWK set. It must be {"keys": [...]}.') from None
     if len(entries) > MAX_KEYS:
         raise NoKeys(f"more than {MAX_KEYS} keys. Remove the retired ones.")
     # Issuers also list keys of kinds that we do not use. Those must not spoil the rest.

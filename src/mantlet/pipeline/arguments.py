@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from mantlet.guards.path_steps import counted_together
 from mantlet.model import Call, Json, Refused, Resource
 from mantlet.pipeline.shape import check_spelling
 from mantlet.wire.jsonrpc import object_at
@@ -29,7 +30,8 @@ class GuardedArgument:
 
     def _within(self, parent: Any, keys: list[str], schema: Json, found: list[Resource]) -> Any:
         if type(parent) is list:
-            return [self._within(item, keys, object_at(schema, "items"), found) for item in parent]
+            with counted_together():
+                return [self._within(it, keys, object_at(schema, "items"), found) for it in parent]
         if type(parent) is not dict:
             # Such as JSON inside a string, which some servers decode after we have looked.
             raise Refused("schema.guarded_type", f"{self._name!r} must stand inside a JSON object.")

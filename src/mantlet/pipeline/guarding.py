@@ -18,6 +18,7 @@ from mantlet.config.settings import (
     SqlArgument,
     UrlArgument,
 )
+from mantlet.guards.path_steps import counted_together
 from mantlet.guards.record import record
 from mantlet.model import Json, Refused
 from mantlet.pipeline.arguments import Checked, Guard, GuardedArgument
@@ -142,7 +143,8 @@ def _each(guard: Guard) -> Guard:
     def over_lists(value: Any, beside: Json) -> Checked:
         if type(value) is not list:
             return guard(value, beside)
-        checked = [guard(item, beside) for item in value]
+        with counted_together():
+            checked = [guard(item, beside) for item in value]
         return [item for item, _ in checked], [it for _, found in checked for it in found]
 
     return over_lists

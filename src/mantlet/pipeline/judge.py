@@ -10,7 +10,7 @@ from mantlet.config import Config
 from mantlet.config.settings import Mode
 from mantlet.model import Call, Held, Refused, Resource
 from mantlet.pipeline.arguments import GuardedArgument
-from mantlet.pipeline.servers import ServerRules
+from mantlet.pipeline.servers import ServerRules, ToolRules
 from mantlet.wire import strict
 
 if TYPE_CHECKING:
@@ -38,12 +38,12 @@ class Judge:
         server = self.servers[call.server]
         if call.method == "tools/call":
             tool = server.tool(call)
-            if schema:
+            if not tool.is_plain:
+                await self._guard(call, tool.arguments, tool if schema else None)
+            elif schema:
                 self.heed(call, tool.check_schema)
-            if tool.arguments:
-                await self._guard(call, tool.arguments)
-        elif call.method == "prompts/get":
-            await self._guard(call, server.prompt(call))
+        elif call.method == "prompts/get" and (arguments := server.prompt(call)):
+            await self._guard(call, arguments)
         if self._records is not None:
             await self.look_up(call, call.resources)
         self.authorize(call, approved=approved)
@@ -88,12 +88,18 @@ class Judge:
             shallow = bool(call.resources) and self.servers[call.server].only_lists(call)
             self.heed(call, lambda it: policy.authorize(it, approved=approved, shallow=shallow))
 
-    async def _guard(self, call: Call, arguments: list[GuardedArgument]) -> None:
+    async def _guard(
+        self, call: Call, arguments: list[GuardedArgument], tool: ToolRules | None = None
+    ) -> None:
+        size = len(strict.dumps(call.arguments))
+
         def check() -> None:
+            if tool is not None:
+                self.heed(call, lambda it: tool.check_schema(it, size))
             for argument in arguments:
                 self.heed(call, argument.check)
 
-        if arguments and len(strict.dumps(call.arguments)) > _INLINE_BYTES:
+        if size > _INLINE_BYTES:
             await asyncio.to_thread(check)
         else:
             check()

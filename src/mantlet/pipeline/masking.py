@@ -27,22 +27,34 @@ class Masker(logging.Filter):
 
     def text(self, text: str, restored: Iterable[tuple[str, str]] = (), field: str = "") -> str:
         """`restored` holds values and their kinds, which need not look like anything."""
-        known = {it: kind for value, kind in restored for it in spellings(value)}
-        for value, kind in (known | self._recent.of(None)).items():
-            text = text.replace(value, tokens.mask(kind))
-        text = text.encode(errors="backslashreplace").decode()
-        for span in reversed(self._detector.find(text, self._kinds, field)):
-            text = text[: span.start] + tokens.mask(span.kind) + text[span.end :]
-        return text
+        return self._text(text, self._known(restored), field)
 
     def data(self, value: Any, restored: Iterable[tuple[str, str]] = ()) -> Any:
+        return self._data(value, self._known(restored))
+
+    def _known(self, restored: Iterable[tuple[str, str]]) -> dict[str, str]:
+        known = {it: kind for value, kind in restored for it in spellings(value)}
+        return known | self._recent.of(None)
+
+    def _text(self, text: str, known: dict[str, str], field: str = "") -> str:
+        for value in known:
+            if value in text:
+                text = text.replace(value, tokens.mask(known[value]))
+        text = text.encode(errors="backslashreplace").decode()
+        pieces, done = [], 0
+        for span in self._detector.find(text, self._kinds, field):
+            pieces += [text[done : span.start], tokens.mask(span.kind)]
+            done = span.end
+        return "".join(pieces) + text[done:]
+
+    def _data(self, value: Any, known: dict[str, str]) -> Any:
         if isinstance(value, msgspec.Struct):
             value = {key: it for key, it in msgspec.structs.asdict(value).items() if it != ""}
         if type(value) is dict:
-            return {key: self.data(member, restored) for key, member in value.items()}
+            return {key: self._data(member, known) for key, member in value.items()}
         if type(value) in (list, tuple):
-            return [self.data(item, restored) for item in value]
-        return self.text(value, restored) if type(value) is str else value
+            return [self._data(item, known) for item in value]
+        return self._text(value, known) if type(value) is str else value
 
     def arguments(
         self, arguments: Any, restored: list[tuple[str, str]], free_of: frozenset[str] = frozenset()
@@ -54,7 +66,7 @@ class Masker(logging.Filter):
             return f"[{len(value)} characters]" if is_long else value
 
         def masked(value: Any, field: str) -> Any:
-            text = self.text(str(value), restored, field)
+            text = self._text(str(value), known, field)
             return value if type(value) is int and text == str(value) else text
 
         message = {"arguments": arguments}
@@ -69,6 +81,7 @@ class Masker(logging.Filter):
             or (not self._kinds <= free_of and self._detector.may_hold(data, self._kinds))
         ):
             return arguments
+        known = self._known(restored)
         return next(iter(walk(message, masked).values()))
 
     def filter(self, record: logging.LogRecord) -> bool:

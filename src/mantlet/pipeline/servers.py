@@ -33,19 +33,21 @@ class ToolRules:
         self.definition = definition
         self.arguments = arguments
         self._schema = None if definition is None else SchemaGuard(definition.get("inputSchema"))
+        self.is_plain = not arguments and (self._schema is None or self._schema.is_plain)
+        """Whether a thread would gain nothing, however large the arguments are."""
         if definition and self._schema and self._schema.fault:
             log.warning("the schema of %s is unusable: %s", definition["name"], self._schema.fault)
         elif definition and self._schema and self._schema.ignored:
             ignored = ", ".join(self._schema.ignored)
             log.warning("in the schema of %s, not enforced: %s", definition["name"], ignored)
 
-    def check_schema(self, call: Call) -> None:
+    def check_schema(self, call: Call, size: int | None = None) -> None:
         if self._schema is None:
             raise Refused(
                 "schema.unknown_tool",
                 f"there is no tool named {call.name[:128]!r}. Use a name from tools/list.",
             )
-        self._schema.check(call.arguments)
+        self._schema.check(call.arguments, size)
 
 
 class ServerRules:

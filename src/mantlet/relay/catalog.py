@@ -95,12 +95,13 @@ async def pages(connection: Connection, method: str, timeout: float) -> AsyncIte
     params: Json = {}
     count = 0
     for _ in range(_MAX_PAGES):
-        yield (page := await connection.request(method, params, timeout))
-        if page.get("nextCursor") in (None, params.get("cursor")):
-            return
+        page = await connection.request(method, params, timeout)
         count += len(objects_at(page, revisions.LISTS[method][1]))
         if count > _MAX_ITEMS:
             break
+        yield page
+        if page.get("nextCursor") in (None, params.get("cursor")):
+            return
         params = {"cursor": page["nextCursor"]}
     raise ServerFailure(
         connection.name,

@@ -5,9 +5,10 @@ from collections import deque
 from collections.abc import Callable
 
 from mantlet.model import Refused
+from mantlet.pipeline.refusal import as_refusal
 from mantlet.system.background import Background
 from mantlet.system.pipes import Reader
-from mantlet.wire import batch, jsonrpc, strict
+from mantlet.wire import batch, crowding, jsonrpc, strict
 from mantlet.wire.batch import Batch
 from mantlet.wire.framing import Lines, Oversized
 from mantlet.wire.jsonrpc import Message
@@ -18,7 +19,12 @@ _INLINE_BYTES = 128 * 1024
 def _parse(data: bytes, limit: int, batches: bool) -> Message | Batch:
     if isinstance(data, Oversized):
         raise strict.too_large(limit)
-    return batch.parse(data) if batches and batch.starts(data) else jsonrpc.parse(data)
+    try:
+        if len(data) > crowding.MAX_VALUES:
+            crowding.check(data, limit)
+        return batch.parse(data) if batches and batch.starts(data) else jsonrpc.parse(data)
+    except Exception as error:  # even a lack of memory must not leave the sender waiting
+        raise as_refusal(error) from None
 
 
 async def parsed(data: bytes, limit: int, *, batches: bool) -> Message | Batch:

@@ -1,0 +1,110 @@
+"""A tool's schema, and what it takes to check a call against it."""
+
+from mantlet.guards.schema import SchemaGuard
+from mantlet.guards.schema_cost import Cost
+from mantlet.wire import strict
+from tests.bounds.rows import row
+
+
+@row("Subschemas that a tool's schema applies to one value", "guards.schema_cost:MAX_COST")
+def subschemas(count):
+    return SchemaGuard({"allOf": [{} for _ in range(count - 1)]}).check({}) is None
+
+
+@row("The same, with those that reach it from the values around it", "guards.schema_cost:MAX_COST")
+def nested_subschemas(count):
+    def bringing(subschemas):
+        return {"properties": {"a": {"allOf": [{} for _ in range(subschemas - 1)]}}}
+
+    parts = [*({"$ref": "#/$defs/part"} for _ in range(99)), bringing(count - 99 * 100)]
+    return SchemaGuard({"$defs": {"part": bringing(100)}, "allOf": parts}).check({"a": 1}) is None
+
+
+@row("Malformed annotations in that schema", "guards.schema:_MAX_SLIPS")
+def slips(count):
+    return (
+        SchemaGuard({"properties": {f"a{n}": {"title": 1} for n in range(count)}}).check({}) is None
+    )
+
+
+@row("Bytes of the schema, times its malformed annotations", "guards.schema:_MAX_RECOMPILED")
+def recompiled(size):
+    schema = {"title": 1, "description": 1, "$comment": ""}
+    schema["$comment"] = "x" * ((size + 1) // 2 - len(strict.dumps(schema)))
+    return SchemaGuard(schema).check({}) is None
+
+
+@row(
+    "Bytes of its compiled patterns, by an estimate",
+    "guards.schema_patterns:MAX_BYTES",
+    lowered={"MAX_BYTES": 1 << 20},
+)
+def patterns(size):
+    count = -(-size // (32 * 1024))  # each is 16 KiB, and as much again for its 16 characters
+    properties = {str(n): {"pattern": f"^{n:014}$"} for n in range(count)}
+    return SchemaGuard({"properties": properties}).check({}) is None
+
+
+@row("Different references in it", "guards.schema_cost:MAX_COST")
+def references(count):
+    unused = {str(n): {"$ref": f"#/$defs/{n}/not", "not": {}} for n in range(count)}
+    return SchemaGuard({"$defs": unused}).check({}) is None
+
+
+@row(
+    "The same, times the documents that it holds",
+    "guards.schema_cost:_MAX_LOOK_UPS",
+    lowered={"_MAX_LOOK_UPS": 1000},
+)
+def references_by_documents(count):
+    unused = {str(n): {"$ref": f"#/$defs/{n}/not", "not": {}} for n in range(-(-count // 100))}
+    documents = {f"d{n}": {"$id": f"urn:d:{n}"} for n in range(99)}
+    return SchemaGuard({"$defs": unused | documents}).check({}) is None
+
+
+@row("Subschemas within subschemas, down to one value", "guards.schema_cost:MAX_CHAIN")
+def chained(count):
+    levels, rest = divmod(count - 1, 10)
+    level, arguments = {"$ref": "#/$defs/level"}, {}
+    for _ in range(7):
+        level = {"allOf": [level]}
+    top = {"$ref": "#/$defs/level"}
+    for _ in range(rest - 1 if rest else 9):
+        top = {"allOf": [top]}
+    for _ in range(levels - (not rest)):
+        arguments = {"a": arguments}
+    schema = top | {"$defs": {"level": {"properties": {"a": {"allOf": [level]}}}}}
+    return SchemaGuard(schema).check(arguments) is None
+
+
+@row(
+    "Look-ups of a subschema for a call's values",
+    "guards.schema_cost:_MAX_LOOK_UPS",
+    lowered={"_MAX_LOOK_UPS": 1000},
+)
+def look_ups(count):
+    names = [str(n) for n in range(count - 1)]
+    schema = {"properties": dict.fromkeys(names, True) | {"again": {"$ref": "#"}}}
+    return SchemaGuard(schema).check(dict.fromkeys(names)) is None
+
+
+@row(
+    "Steps of checking one call, about one for each subschema and value",
+    "guards.schema_cost:MAX_STEPS",
+    lowered={"MAX_STEPS": 10**6},
+)
+def schema_steps(count):
+    # The arguments take 3 steps, each list 1, an item of `a` 5,000 and one of `b` 2.
+    many, few = divmod(count - 5, 5000)
+    few, odd = divmod(few, 2)
+    lists = {"a": {"items": {"allOf": [{} for _ in range(4998)]}}, "b": {"items": {}}}
+    arguments = {"a": [0] * many, "b": [0] * few} | ({"c": 0} if odd else {})
+    return SchemaGuard({"properties": lists}).check(arguments) is None
+
+
+@row(
+    "Bytes that naming a mismatch copies, with `anyOf` or `oneOf`", "guards.schema_cost:_MAX_COPIED"
+)
+def copied(size):
+    cost = Cost({"anyOf": [False]})
+    return cost.can_explain({"a": "x" * (size - len('[{"a":""}]') - 2 * 32)})
