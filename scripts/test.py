@@ -23,8 +23,9 @@ def install_programs():
 
 def main(arguments):
     ensure_or_exit(DEVELOPMENT)
+    # Many tests wait for a server, so three workers keep two cores busy.
     # The caller's own options come last, so `-n 0` or another `-m` wins.
-    options = ["-ra", "-n", "2", "--dist", "worksteal"]
+    options = ["-ra", "-n", "3", "--dist", "worksteal"]
     if "--quick" in arguments:
         arguments.remove("--quick")
         options += ["-m", "not slow"]

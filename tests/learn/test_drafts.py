@@ -47,7 +47,7 @@ def test_callers_and_actions_are_kept_apart(config, log, learn):
     writes = [("table", "main.orders", "write"), ("table", "main.pay", "write")]
     assert judged(made, ORDERS, PAY, *writes) == ["allow", "deny", "deny", "deny"]
     assert judged(made, ORDERS, PAY, *writes, user="hal") == ["deny", "deny", "deny", "allow"]
-    assert judged(made, ORDERS, user="bob", teams=["sales"]) == ["deny"]
+    assert judged(made, ORDERS, user="colleague", teams=["sales"]) == ["deny"]
     assert made["replay"]["unchanged"] == 5
     assert 'Table::"main.orders" // 2 calls, 20' in Path(made["policy"]).read_text()
 
@@ -55,8 +55,8 @@ def test_callers_and_actions_are_kept_apart(config, log, learn):
 def test_by_team_needs_all_of_the_callers_teams(config, log, learn):
     log(ORDERS, teams=["sales", "leads"])
     made = learn("-c", config(), "--by-team")
-    assert judged(made, ORDERS, user="bob", teams=["sales", "leads"]) == ["allow"]
-    assert judged(made, ORDERS, user="bob", teams=["sales"]) == ["deny"]
+    assert judged(made, ORDERS, user="colleague", teams=["sales", "leads"]) == ["allow"]
+    assert judged(made, ORDERS, user="colleague", teams=["sales"]) == ["deny"]
 
 
 def test_what_did_not_plainly_pass_is_no_plain_permit(config, log, learn):

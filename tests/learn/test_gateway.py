@@ -175,7 +175,7 @@ def test_teams_keep_what_the_present_policy_asks_of_them(shop, learn):
     made = learn("-c", config, "--by-team")
     assert "For EVERYONE in sales. Seen from: ann." in Path(made["policy"]).read_text()
     with serving(made["config"]) as url:
-        assert ask(url, "bob", "sales", "orders")
+        assert ask(url, "colleague", "sales", "orders")
         assert ask(url, "hal", "hr", "pay")
         assert not ask(url, "ann", "sales", "pay")
         assert not ask(url, "ann", "sales", "orders", scopes=())

@@ -44,6 +44,13 @@ def node_env():
     return {**os.environ, "PATH": _search_path()}
 
 
+def _link(source, target):
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
 @functools.cache
 def path_for_anyone():
     """A PYTHONPATH with Mantlet and its dependencies that a user other than root can read."""
@@ -52,5 +59,6 @@ def path_for_anyone():
         copy = Path(tempfile.mkdtemp())
         atexit.register(shutil.rmtree, copy, ignore_errors=True)
         copy.chmod(0o755)
-        folders = [shutil.copytree(it, copy / it.name, symlinks=True) for it in folders]
+        tools = shutil.ignore_patterns("playwright", "kubernetes_validate", "mypy")
+        folders = [shutil.copytree(it, copy / it.name, True, tools, _link) for it in folders]
     return os.pathsep.join(map(str, folders))
