@@ -15,6 +15,8 @@ from harness.timing import interleave, latency_table, machine, percentile, table
 from servers.documents import KINDS
 
 WARM_UP = 100
+CALLS = 250
+"""In a round. Its first call finds cold caches, and with 100 the p99 would be just that call."""
 AT_ONCE = 16
 MEGABYTE = 1_000_000
 FASTMCP = ("FastMCP, default", "FastMCP, connected")
@@ -55,15 +57,15 @@ def faster_fastmcp(samples):
 
 
 def stdio(folder, revision, rounds):
-    """One call at a time, over stdio"""
-    with over_stdio(folder, revision, WARM_UP + rounds * 100) as clients:
+    """One call at a time over stdio, in ms and as a ratio"""
+    with over_stdio(folder, revision, WARM_UP + rounds * CALLS) as clients:
         contenders = {name: echoing(client) for name, client in clients.items()}
-        samples = interleave(contenders, rounds=rounds, calls=100, warm_up=WARM_UP)
-    return latency_table(samples, baseline=faster_fastmcp(samples))
+        samples = interleave(contenders, rounds=rounds, calls=CALLS, warm_up=WARM_UP)
+    return latency_table(samples, faster_fastmcp(samples), CALLS)
 
 
 def http(folder, revision, rounds):
-    """One call at a time, over HTTP"""
+    """One call at a time over HTTP, in ms and as a ratio"""
     plain, bearer = write_config(folder / "plain", POLICY), write_config(folder / "auth", POLICY)
     headers = {"Mantlet, JWT": gateways.add_auth(bearer)("sales-user")}
     proxy = [peer("mcp-proxy", "mcp-proxy"), "--log-level", "ERROR", "--port", "{port}", *ECHO]
@@ -73,7 +75,7 @@ def http(folder, revision, rounds):
         "FastMCP, connected": (fastmcp("connected", revision, "{port}"), revision),
         "mcp-proxy": (proxy, HANDSHAKE),  # it has no later revision
     }
-    calls, clients = WARM_UP + rounds * 100, {}
+    calls, clients = WARM_UP + rounds * CALLS, {}
     with contextlib.ExitStack() as stack:
         for name, (argv, spoken) in paths.items():
             _, url = stack.enter_context(listening(argv))
@@ -81,12 +83,12 @@ def http(folder, revision, rounds):
                 check_token_needed(url, spoken)
             clients[name] = stack.enter_context(HttpClient(url, spoken, headers.get(name)))
         contenders = {name: echoing(client) for name, client in clients.items()}
-        samples = interleave(contenders, rounds=rounds, calls=100, warm_up=WARM_UP)
+        samples = interleave(contenders, rounds=rounds, calls=CALLS, warm_up=WARM_UP)
         for name, client in clients.items():
             gateways.check_one_server_took_all(name, client, calls)
     for config in (plain, bearer):
         gateways.check_audited(config, calls)
-    return latency_table(samples, baseline="mcp-proxy")
+    return latency_table(samples, "mcp-proxy", CALLS)
 
 
 def check_token_needed(url, revision):
@@ -152,13 +154,13 @@ def large(folder, revision, rounds):
     """A result of 1 MB, p50 in ms and as a ratio"""
 
     columns = {}
-    with over_stdio(folder, revision, len(KINDS) * (3 + 3 * rounds)) as clients:
+    with over_stdio(folder, revision, len(KINDS) * (2 + 2 * rounds)) as clients:
         for kind in KINDS:
             contenders = {
                 name: reading(client, kind, MEGABYTE, is_scanned=name.startswith("Mantlet"))
                 for name, client in clients.items()
             }
-            samples = interleave(contenders, rounds=rounds, calls=3, warm_up=3)
+            samples = interleave(contenders, rounds=rounds, calls=2, warm_up=2)
             base = percentile(samples[faster_fastmcp(samples)], 50)
             medians = (percentile(it, 50) for it in samples.values())
             columns[kind] = [f"{it * 1000:.1f} ({it / base:.2f})" for it in medians]

@@ -32,14 +32,18 @@ def percentile(values, percent):
     return sorted(values)[math.ceil(len(values) * percent / 100) - 1]
 
 
-def latency_table(samples, baseline):
-    """Markdown, with each time also as a ratio to that of the contender `baseline`."""
-    base50, base99 = percentile(samples[baseline], 50), percentile(samples[baseline], 99)
-    rows = [("Path", "p50 ms", "p99 ms", "p50 ratio", "p99 ratio")]
-    for name, seconds in samples.items():
-        p50, p99 = percentile(seconds, 50), percentile(seconds, 99)
-        times = f"{p50 * 1000:.3f}", f"{p99 * 1000:.3f}"
-        rows.append((name, *times, f"{p50 / base50:.2f}", f"{p99 / base99:.2f}"))
+def latency_table(samples, baseline, calls=None):
+    """Markdown, with each time also as a ratio to that of the contender `baseline`.
+
+    Given the `calls` of a round, it also shows the median of each round's first, after its pause.
+    """
+    times = {name: [percentile(it, 50), percentile(it, 99)] for name, it in samples.items()}
+    for name, seconds in samples.items() if calls else ():
+        times[name].append(percentile(seconds[::calls], 50))
+    rows = [("Path", "p50", "p99", "After a pause")[: 4 if calls else 3]]
+    for name, own in times.items():
+        pairs = zip(own, times[baseline], strict=True)
+        rows.append((name, *(f"{it * 1000:.3f} ({it / base:.2f})" for it, base in pairs)))
     return table(rows)
 
 
