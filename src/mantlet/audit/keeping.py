@@ -45,6 +45,7 @@ class _Keeper:
         self._signer = signer
         self._loop = asyncio.get_running_loop()
         self._due = asyncio.Event()
+        self._is_imported = False
         self._signed = 0  # a hint: other processes sign this chain too
 
     def notice(self, seq: int) -> None:
@@ -65,7 +66,9 @@ class _Keeper:
             await self._sign_beside(self._settings.checkpoint_records)
 
     async def _sign_beside(self, least: int) -> None:
-        await asyncio.to_thread(self._signer.public)  # keeps the first import off the loop
+        if not self._is_imported:  # keeps the first import off the loop
+            await asyncio.to_thread(self._signer.public)
+            self._is_imported = True
         if not await self.sign(least):
             await asyncio.sleep(_RETRY_SECONDS)
 

@@ -15,7 +15,7 @@ NAME = "mantlet.db"
 APPLICATION_ID = int.from_bytes(b"MNTL")
 PATIENCE_SECONDS = 5.0
 """How long another process may hold the lock before we give up."""
-WAL_BYTES = 16 << 20
+WAL_BYTES = 32 << 20
 """A write-ahead log is cut back to this size when it starts over, so a larger one is due for it."""
 
 _FILES = (NAME, f"{NAME}-wal", f"{NAME}-shm", f"{NAME}-journal")

@@ -51,7 +51,8 @@ class Requests:
         self._events: list[Event] = []
         self._head: Head | None = None
         self._target = b""
-        self._lines: list[tuple[bytes, bytes]] = []
+        self._lines: list[tuple[str, str]] = []
+        self._size = 0
         self._bytes_since_event = 0
         self._has_failed = False
 
@@ -96,7 +97,8 @@ class Requests:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._head is None:
-            self._lines.append((name, value))
+            self._size += len(name) + len(value) + 4
+            self._lines.append((name.decode("latin-1").lower(), value.rstrip().decode("latin-1")))
 
     def on_headers_complete(self) -> None:
         if self._head is not None:
@@ -104,19 +106,12 @@ class Requests:
         version, method = self._parser.get_http_version(), self._parser.get_method().decode()
         is_old = version == "1.0"
         keep_alive = not is_old and self._parser.should_keep_alive()
-        self._head = head = Head(method, "", {}, [], is_old, keep_alive)
-        size = len(self._target)
-        for raw_name, raw_value in self._lines:
-            size += len(raw_name) + len(raw_value) + 4
-            name, value = raw_name.lower().decode("latin-1"), raw_value.rstrip().decode("latin-1")
-            if size > MAX_HEAD_BYTES:
-                break
-            if name in head.fields:
-                head.repeated.append(name)
-                value = f"{head.fields[name]}, {value}"
-            head.fields[name] = value
+        lines, size = self._lines, self._size + len(self._target)
+        self._head = head = Head(method, "", dict(lines), [], is_old, keep_alive)
+        if len(head.fields) < len(lines) and size <= MAX_HEAD_BYTES:
+            _join_repeated(head, lines)
         _read_target(head, self._target.decode("latin-1"))
-        self._target, self._lines = b"", []
+        self._target, self._lines, self._size = b"", [], 0
         coding = head.fields.get("transfer-encoding")
         if size > MAX_HEAD_BYTES:
             self._fail(f"its headers are larger than {MAX_HEAD_BYTES} bytes")
@@ -133,6 +128,14 @@ class Requests:
         if not self._parser.should_upgrade():
             self._head = None
             self._emit(END)
+
+
+def _join_repeated(head: Head, lines: list[tuple[str, str]]) -> None:
+    values: dict[str, list[str]] = {}
+    for name, value in lines:
+        values.setdefault(name, []).append(value)
+    head.fields = {name: ", ".join(it) for name, it in values.items()}
+    head.repeated = [name for name, it in values.items() if len(it) > 1]
 
 
 def _read_target(head: Head, target: str) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from collections import Counter
 
 from mantlet.model import Refused
 from mantlet.relay.fronts.http_errors import HttpError
@@ -21,14 +20,14 @@ class Quota:
         self._total = total
         self._share = total // shares
         self._taken = 0
-        self._by_subject: Counter[str] = Counter()
+        self._by_subject: dict[str, int] = {}
 
     def has_room(self, subject: str) -> bool:
-        return self._taken < self._total and self._by_subject[subject] < self._share
+        return self._taken < self._total and self._by_subject.get(subject, 0) < self._share
 
     def check(self, subject: str) -> None:
         if not self.has_room(subject):
-            own = self._by_subject[subject] >= self._share
+            own = self._by_subject.get(subject, 0) >= self._share
             who = f"you have {self._share}" if own else "the gateway has too many"
             refused = Refused(self._rule, f"{who} {self._things}. Try again when one has ended.")
             raise HttpError.refusing(429 if own else 503, refused, headers=_RETRY)
@@ -36,13 +35,12 @@ class Quota:
     def take(self, subject: str) -> None:
         self.check(subject)
         self._taken += 1
-        self._by_subject[subject] += 1
+        self._by_subject[subject] = self._by_subject.get(subject, 0) + 1
 
     def give_back(self, subject: str) -> None:
         self._taken -= 1
-        self._by_subject[subject] -= 1
-        if not self._by_subject[subject]:
-            del self._by_subject[subject]
+        if left := self._by_subject.pop(subject) - 1:
+            self._by_subject[subject] = left
 
 
 class Room:
