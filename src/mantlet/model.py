@@ -113,6 +113,8 @@ class Call(Struct):
     """The version of the policy that judged it."""
     recorded: tuple[int, int] = (0, 0)
     """How many of its resources and findings the record of intent holds."""
+    is_open: bool = False
+    """The audit log has it as allowed, and does not yet say how it ended."""
 
     @property
     def arguments(self) -> Json:

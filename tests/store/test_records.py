@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from mantlet.audit import AuditLog
-from mantlet.store import open_store
+from mantlet.store import CancelledLate, open_store
 
 
 @pytest.fixture
@@ -94,3 +94,18 @@ async def test_one_that_is_cancelled_in_a_crowd_takes_nobody_along(store):
     first.cancel()
     await second
     assert await store.read(names) == ["a", "b"]
+
+
+async def test_one_that_is_cancelled_is_not_lost_with_a_shared_commit_that_fails(store):
+    tasks = [asyncio.create_task(store.record(it, in_a_crowd=True)) for it in (put("a"), fail)]
+    await asyncio.sleep(0)
+    for _ in range(2):  # anyio cancels again on every turn
+        for task in tasks:
+            task.cancel()
+        await asyncio.sleep(0)
+    await asyncio.wait(tasks)
+    assert await store.read(names) == ["a"]
+    for task, kind in zip(tasks, (CancelledLate, asyncio.CancelledError), strict=True):
+        with pytest.raises(asyncio.CancelledError) as raised:
+            task.result()
+        assert raised.type is kind

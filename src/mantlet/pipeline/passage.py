@@ -118,12 +118,12 @@ async def _through(
         except Exception as error:
             await pipeline.end(call, "failed", error)
             raise
-        except asyncio.CancelledError:
-            await pipeline.end(call, "cancelled")
-            raise
         return await pipeline.release(call, result)
     except Refused as refused:
         return refusal(call, refused)
+    except asyncio.CancelledError:
+        await pipeline.end(call, "cancelled")
+        raise
     finally:
         limiter.leave(places)
 

@@ -136,7 +136,7 @@ class Pipeline:
         return refused
 
     async def end(self, call: Call, status: Status, cause: Exception | None = None) -> None:
-        """Record that an admitted call has ended with nothing to release."""
+        """Record that a call has ended with nothing to release, if it is open."""
         await self._recorder.ended(call, status, cause)
 
     async def note(self, event: str, fields: Json) -> None:

@@ -43,11 +43,11 @@ class Privacy:
     async def inward(self, call: Call, sent: Json) -> Json:
         """What the client has sent, with real values for its tokens."""
         kinds, data = self._judge.servers[call.server].private_kinds, strict.dumps(sent)
-        found = set() if self._is_clear(data, kinds) else await self._values_in(sent, data, kinds)
-        if not found:
+        if self._is_clear(data, kinds):
             if sent is call.sent:
-                call.free_of = kinds
+                call.free_of = kinds  # only this look proves it: a scan passes over small numbers
             return sent
+        found = await self._values_in(sent, data, kinds)
         # What the caller sends, it knows already. A token in its place would confirm a guess.
         if supplied := {
             tokens.fingerprint(it.text) for it in found if it.kind != tokens.LOOK_ALIKE

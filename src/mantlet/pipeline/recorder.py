@@ -1,5 +1,6 @@
 """Writes a call's audit records. What cannot be recorded does not pass."""
 
+import asyncio
 import contextlib
 import logging
 import time
@@ -13,7 +14,7 @@ from mantlet.pipeline.judge import Judge
 from mantlet.pipeline.masking import Masker
 from mantlet.pipeline.refusal import outcome_of
 from mantlet.pipeline.standing import Standings
-from mantlet.store import Change, Store, StoreError, Transaction
+from mantlet.store import CancelledLate, Change, Store, StoreError, Transaction
 from mantlet.wire import revisions
 
 log = logging.getLogger("mantlet")
@@ -63,8 +64,7 @@ class Recorder:
             if together_with is not None:
                 together_with(tx)
 
-        await self._commit(change, "so nothing was forwarded")
-        call.recorded = len(call.resources), len(call.findings)
+        await self._commit(change, "so nothing was forwarded", opens=call)
 
     async def refused(self, call: Call, refused: Refused) -> None:
         verb = "holding" if isinstance(refused, Held) else "refused"
@@ -100,11 +100,14 @@ class Recorder:
             self._audit.append_portable(tx, "result", fields)
             self._standings.answered_in(tx, call, answer)
 
-        await self._commit(change, "so the result is withheld, although the call has run")
+        await self._commit(
+            change, "so the result is withheld, although the call has run", closes=call
+        )
 
     async def ended(self, call: Call, status: Status, cause: Exception | None) -> None:
-        if call.method in revisions.ROUTINE:
+        if not call.is_open:
             return
+        call.is_open = False
         try:
             await self.noted("result", _result(call, status) | _cause(cause), call)
         except Exception:
@@ -163,9 +166,18 @@ class Recorder:
                 fields[key] = self._masker.data(fields[key], _restored(call) if call else ())
         return fields
 
-    async def _commit(self, change: Change, consequence: str = "") -> None:
+    async def _commit(
+        self,
+        change: Change,
+        consequence: str = "",
+        opens: Call | None = None,
+        closes: Call | None = None,
+    ) -> None:
+        cancelled = None
         try:
             await self._store.record(change, in_a_crowd=self._standings.limiter.under_way > 1)
+        except CancelledLate as late:
+            cancelled = asyncio.CancelledError(*late.args)  # `asyncio.timeout` takes no subclass
         except StoreError as error:
             log.error("the audit log cannot be written: %s", error)
             raise Unrecorded(
@@ -173,6 +185,12 @@ class Recorder:
                 f"the audit log cannot be written, {consequence}. The operator must check "
                 "Mantlet's state.",
             ) from None
+        if opens is not None:
+            opens.is_open, opens.recorded = True, (len(opens.resources), len(opens.findings))
+        elif closes is not None:
+            closes.is_open = False
+        if cancelled is not None:
+            raise cancelled
 
 
 def _restored(call: Call) -> list[tuple[str, str]]:

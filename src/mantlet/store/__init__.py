@@ -3,11 +3,19 @@
 from pathlib import Path
 
 from mantlet.model import SetupError
-from mantlet.store.contract import Change, Store, StoreError, Transaction
+from mantlet.store.contract import CancelledLate, Change, Store, StoreError, Transaction
 from mantlet.store.sqlite import SqliteStore
 from mantlet.store.sqlite_file import NAME
 
-__all__ = ["Change", "Store", "StoreError", "Transaction", "is_unmade", "open_store"]
+__all__ = [
+    "CancelledLate",
+    "Change",
+    "Store",
+    "StoreError",
+    "Transaction",
+    "is_unmade",
+    "open_store",
+]
 
 
 def is_unmade(location: str) -> bool:

@@ -1,8 +1,9 @@
 """What every database must offer to hold the state."""
 
+import asyncio
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -11,6 +12,25 @@ Row = tuple[Any, ...]
 
 class StoreError(Exception):
     """The state could not be read or written. The message names the cause."""
+
+
+class CancelledLate(asyncio.CancelledError):
+    """The task has been cancelled, and its change is stored all the same."""
+
+
+async def see_through(
+    write: Coroutine[Any, Any, None], cancelled: asyncio.CancelledError | None = None
+) -> None:
+    """A cancellation is raised only once the write has ended, which a store's patience bounds."""
+    task = asyncio.create_task(write)
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled is None:
+        return task.result()
+    raise cancelled if task.cancelled() or task.exception() else CancelledLate(*cancelled.args)
 
 
 class Transaction(Protocol):
@@ -45,9 +65,10 @@ class Store(ABC):
         """`write`, for the small changes that every call makes. A store may make this quick.
 
         It may keep `memory` from one such change to the next while nobody else writes, and
-        `in_a_crowd` it may commit several together.
+        `in_a_crowd` it may commit several together. To cancel the task does not stop the change:
+        if that is stored, the cancellation comes as `CancelledLate`.
         """
-        await self.write(change)
+        await see_through(self.write(change))
 
     def recall(self, key: object) -> Any:
         """What `record` has left in `memory`, if that is still so in the database; else `None`."""

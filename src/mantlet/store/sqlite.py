@@ -120,7 +120,7 @@ class SqliteStore(Store):
                 return self._write(change, remembering=True)
             except _Busy:
                 pass
-        return await self.write(change)
+        return await super().record(change, in_a_crowd=False)
 
     def recall(self, key: object) -> Any:
         if self._syncer is not None or key not in self._writer.memory:
