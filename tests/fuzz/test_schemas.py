@@ -68,7 +68,9 @@ def test_the_validator_applies_no_more_than_the_bound_lets_through(monkeypatch):
         if not is_refused:
             applied.clear()
             jsonschema_rs.validator_for(schema, keywords={"counted": Counted}).is_valid(value)
-            assert max(applied.values(), default=0) <= 100, (schema, value)
+            cost._may_be_a_tree = False
+            most = 100 * (schema_cost.FORGETFULNESS if cost.is_excessive_for(value) else 1)
+            assert max(applied.values(), default=0) <= most, (schema, value)
     assert min(verdicts[True], verdicts[False]) > 30
 
 
@@ -82,11 +84,32 @@ def test_a_damaged_schema_gives_a_verdict_on_any_arguments():
     assert verdicts.keys() == {None, "schema.unusable", "schema.invalid_arguments"}
 
 
-@pytest.mark.parametrize("keyword", ["allOf", "anyOf"])
-def test_a_schema_that_doubles_at_each_level_takes_only_shallow_arguments(keyword):
-    assert rule({keyword: [AGAIN, AGAIN]}, nested(8, {})) is None
+@pytest.mark.parametrize(
+    "schema", [{"allOf": [AGAIN, AGAIN]}, {"anyOf": [AGAIN, AGAIN], "$defs": {"a": {"$id": "a"}}}]
+)
+def test_a_schema_that_doubles_at_each_level_takes_only_shallow_arguments(schema):
+    assert rule(schema, nested(4, {})) is None
     with pytest.raises(Refused, match="Nest them less deeply"):
-        SchemaGuard({keyword: [AGAIN, AGAIN]}).check(nested(12, {}))
+        SchemaGuard(schema).check(nested(12, {}))
+
+
+@pytest.mark.parametrize("keyword", ["anyOf", "oneOf"])
+def test_a_tree_of_many_kinds_of_node_may_be_deep(keyword):
+    """Unless the validator remembers, this takes 20 to the power of 30 steps."""
+    children = {"items": {"$ref": "#"}}
+    kinds = [{"properties": {"children": children, "type": {"const": n}}} for n in range(20)]
+
+    def tree(*leaves):
+        nodes = [{"type": it} for it in leaves]
+        for _ in range(30):
+            nodes = [{"children": nodes, "type": 19}]
+        return nodes[0]
+
+    guard = SchemaGuard({keyword: kinds})
+    guard.check(tree(*range(20)))
+    for arguments, cause in (tree(20), "do not fit"), (tree(*[0] * 10_000), "too many steps"):
+        with pytest.raises(Refused, match=cause):
+            guard.check(arguments)
 
 
 def test_a_recursive_schema_that_does_not_double_takes_any_depth():

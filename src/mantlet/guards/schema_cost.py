@@ -4,7 +4,7 @@ Thirty definitions that each refer twice to the next take 2 KB, and a billion st
 that refers twice to itself takes as many, on arguments that are thirty levels deep.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -17,6 +17,8 @@ MAX_CHAIN = 1000
 """Subschemas within subschemas, down to a value. The validator has each on the native stack."""
 MAX_STEPS = 100_000_000
 """For all of a call's values. The validator holds the interpreter's lock, even in a thread."""
+FORGETFULNESS = 32
+"""The validator does not remember what was quick to find, and so may repeat it about this often."""
 _MAX_COPIED = 10_000_000
 """To say why no branch fits, the validator makes an error for each, with a copy of the value."""
 _FOR_AN_ERROR = 32
@@ -64,6 +66,9 @@ class Cost:
         if self.pattern_bytes > schema_patterns.MAX_BYTES:
             self.fault = "its patterns are too many or too large to compile"
         self._branches = any("anyOf" in it or "oneOf" in it for it in objects)
+        self._may_be_a_tree = self._branches and not any(
+            (it is not schema and _texts(it, _IDS)) or it.keys() & _UNEVALUATED for it in objects
+        )
         self._weights: dict[int, Weight] = {}
         self._for_a_byte = _most(
             [schema], self._at_any_step, _at_one_step, lambda it: self._weight(it).most_for_a_byte
@@ -82,6 +87,11 @@ class Cost:
         is_known = self._is_always_low and self._for_a_byte < _TOO_MUCH
         if is_known and self._for_a_byte * (size or size_of(arguments)) <= MAX_STEPS:
             return False
+        # In a tree with many kinds of node, the full count multiplies at each level. The work does
+        # not: for a bare verdict, the validator remembers what a reference said of a value.
+        most = MAX_STEPS // FORGETFULNESS
+        if self._may_be_a_tree and not self._exceeds(most, to_check, arguments, remembering=True):
+            return False
         return self._exceeds(MAX_STEPS, to_check, arguments)
 
     def can_explain(self, arguments: Json) -> bool:
@@ -96,6 +106,7 @@ class Cost:
         most: int,
         cost: Callable[[list[Weight], list[Any]], int],
         arguments: Json,
+        remembering: bool = False,
     ) -> bool:
         """The values of one depth that meet the same subschemas are taken together."""
         level: list[_Group] = [([self._schema], [arguments])]
@@ -104,6 +115,7 @@ class Cost:
             deeper: dict[tuple[int, ...], _Group] = {}
             above = chain
             for applied, values in level:
+                afresh = self._following_once(applied) if remembering else applied
                 depths = [above + 1] * len(applied)
                 for node, depth in zip(applied, depths, strict=True):  # both grow meanwhile
                     applied += self._beside(node)
@@ -117,7 +129,7 @@ class Cost:
                 if (look_ups := look_ups + len(applied) * (len(steps) + 1)) > _MAX_LOOK_UPS:
                     return True
                 for step, members in steps.items():
-                    if below := [it for node in applied for it in _below(node, step)]:
+                    if below := [it for node in afresh for it in _below(node, step)]:
                         deeper.setdefault(tuple(map(id, below)), (below, []))[1].extend(members)
                     if (look_ups := look_ups + max(len(below) - len(applied), 0)) > _MAX_LOOK_UPS:
                         return True
@@ -129,12 +141,23 @@ class Cost:
             self._weights[id(node)] = weight(node)
         return self._weights[id(node)]
 
-    def _beside(self, node: Json) -> list[Json]:
+    def _beside(self, node: Json, followed: Container[str] = ()) -> list[Json]:
         """The subschemas that apply to the same value as `node`, as often as they may."""
         found = [it for key in _IN_PLACE if key in node for it in _schemas(node[key])]
         found += (it for key in _BY_PROPERTY if key in node for it in _members(node, key))
-        found += (it for text in _texts(node, _REFERENCES) for it in self._targets.get(text, ()))
+        texts = (text for text in _texts(node, _REFERENCES) if text not in followed)
+        found += (it for text in texts for it in self._targets.get(text, ()))
         return found * _REPEATS if any(key in node for key in _UNEVALUATED) else found
+
+    def _following_once(self, starts: list[Json]) -> list[Json]:
+        found = list(starts)
+        followed: set[str] = set()
+        for node in found:
+            if len(found) > MAX_COST:
+                break  # and so will the full count be
+            found += self._beside(node, followed)
+            followed.update(_texts(node, _REFERENCES))
+        return found
 
     def _at_any_step(self, node: Json) -> list[Json]:
         return [*self._beside(node), *_below(node, None), *_below(node, -1)]
