@@ -169,8 +169,9 @@ async def slow_body(seconds):
     [head] = http.Requests().feed(b"POST / HTTP/1.1\r\nContent-Length: 1\r\n\r\n")
     loop, request = asyncio.get_running_loop(), Http(head, mock.Mock())
     reading = asyncio.create_task(request.read_body(1, to_the_end=False))
-    await asyncio.sleep(0)
-    with mock.patch.object(loop, "time", return_value=loop.time() + seconds - 0.5):
+    with mock.patch.object(loop, "time", return_value=loop.time()) as clock:
+        await asyncio.sleep(0)
+        clock.return_value += seconds - 0.5
         for _ in range(2):  # a timer that is due runs on the second turn
             await asyncio.sleep(0)
         request.end_body()
