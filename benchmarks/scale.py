@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import gateways
-from harness.clients import HANDSHAKE, HttpClient, StdioClient
+from harness.clients import HANDSHAKE, HttpClient, StdioClient, WrongAnswer
 from harness.gateways import POLICY, echoing, reading, write_config
 from harness.programs import ECHO, listening, memory_mib
 from harness.timing import interleave, machine, percentile, table
@@ -61,7 +61,8 @@ def tools(folder, rounds):
             "a call": lambda count: echoing(clients[count], "echo_7"),
         }.items():
             loads = [(work(count), it.pid, idle) for count, it in clients.items()]
-            yield growth(f"100 to 1,000 tools: {name}", *loads, rounds)
+            row = growth(f"100 to 1,000 tools: {name}", *loads, rounds)
+            yield (*row[:4], "", "") if "start" in name else row  # those are other processes
 
 
 def callers(folder, rounds):
@@ -122,6 +123,8 @@ def beside_a_large_call(folder, rounds):
             done.set()
             if kind:
                 other.join()
+                if other.exitcode:
+                    raise WrongAnswer(f"reading {kind} failed, so nothing was measured beside it")
             its = f"{percentile(large[1:], 50) * 1000:.0f}" if kind else ""
             ms = (f"{percentile(small, it) * 1000:.1f}" for it in (50, 99, 100))
             rows.append((f"10 MB: {kind}" if kind else "Nothing", its, str(len(small)), *ms))

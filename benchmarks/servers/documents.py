@@ -10,7 +10,7 @@ SENTENCE = (
 )
 WORDS = SENTENCE.split()
 STRUCTURED = "Objects with e-mail"
-KINDS = ("Log", "JSON text", "JSON text with e-mail", STRUCTURED)
+KINDS = ("Log", "Prose", "JSON text", "JSON text with e-mail", STRUCTURED)
 EVERY = 50
 """One row in this many holds an address."""
 
@@ -21,11 +21,14 @@ def document(kind, size):
     lines, length = [], 0
     while length < size:
         words = " ".join(chance.choices(WORDS, k=chance.randint(4, 12)))
-        lines.append(
-            _log(chance, words) if kind == "Log" else _row(chance, words, kind, len(lines))
-        )
+        if kind == "Prose":
+            lines.append(f"It’s the café’s {words}, {' '.join(chance.choices(WORDS, k=30))}.")
+        elif kind == "Log":
+            lines.append(_log(chance, words))
+        else:
+            lines.append(_row(chance, words, kind, len(lines)))
         length += len(lines[-1]) + 1
-    return "\n".join(lines) if kind == "Log" else f"[{','.join(lines)}]"
+    return "\n".join(lines) if kind in ("Log", "Prose") else f"[{','.join(lines)}]"
 
 
 @functools.cache

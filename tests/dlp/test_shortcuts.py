@@ -15,6 +15,7 @@ seeded = settings(derandomize=True, max_examples=150, deadline=None, database=No
 DETECTOR = Detector(DlpSettings())
 KINDS = frozenset({"email", "phone", "card", "ssn", "secret"})
 PIECES = ["\\", "\\\\", '"', "n", "t", "u0040", "u005c", "ud83d", "ude00", "\u200b", "＠", "a"]
+PIECES += ["u200b", "uff3c", "＼", "’", "é", "𝐀", "ａｂｃｄｅｆｇｈｉ"]
 CELLS = ["plain", "a@example.com", "a\\u0040example.com", 4111111111111111, 7, "415 555 2671"]
 CELLS += [{"blob": "YUBleGFtcGxlLmNvbQ=="}, [["ssn"], [78051120]], "<REDACTED_CARD_MASKED>"]
 ROWS = st.dictionaries(st.sampled_from(["a", "phone", "password"]), st.sampled_from(CELLS))

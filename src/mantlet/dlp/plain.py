@@ -12,24 +12,38 @@ _DASHES = "\u2010\u2011\u2012\u2013\u2212"
 _FILLERS = "\u034f\u3164\uffa0" + "".join(map(chr, range(0xFE00, 0xFE10)))
 
 # JSON within JSON doubles its backslashes, so a run of any length opens one escape.
-_DISGUISE = re.compile(
+_ESCAPE = re.compile(
     rb'\\\\*+(?:u[dD][89abAB]\w\w\\++u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|[nrtbf"/])?'
-    rb"|\xc2[\xa0\xad]|\xcd\x8f|\xd8\x9c|\xe1\xa0\x8e|\xe2[\x80\x81].|\xe2\x88\x92"
+)
+_CHARACTER = re.compile(
+    rb"\xc2[\xa0\xad]|\xcd\x8f|\xd8\x9c|\xe1\xa0\x8e|\xe2[\x80\x81].|\xe2\x88\x92"
     rb"|\xe3\x80\x80|\xe3\x85\xa4|\xef[\xb8\xb9\xbb-\xbe].|\xf0\x9d..|\xf3\xa0.."
 )
+_DISGUISE = re.compile(_ESCAPE.pattern + b"|" + _CHARACTER.pattern)
+_ASCII = bytes(range(128))
+_FEW_CHARACTERS = 8
 
 
 def unmasked(raw: bytes) -> bytes:
     """Decodes JSON escapes, narrows full-width characters and drops invisible ones."""
-    data = raw
-    if len(data) > _SHORT and b"\\" in data:
-        # The pattern calls back into Python for each escape, so the commonest go in bulk.
+    if raw.isascii() and b"\\" not in raw:
+        return raw
+    return _DISGUISE.sub(_replacement, raw) if len(raw) <= _SHORT else _unmasked_in_bulk(raw)
+
+
+def _unmasked_in_bulk(data: bytes) -> bytes:
+    """The same, without trying the pattern at each byte and calling back for each match."""
+    if b"\\" in data:
         while len(shorter := data.replace(b"\\\\", b"\\")) < len(data):
             data = shorter
-        data = data.replace(b'\\"', b'"').replace(b"\\n", b"\n")
-    if data.isascii() and b"\\" not in data:
-        return data
-    return _DISGUISE.sub(_replacement, data)
+        data = _ESCAPE.sub(_replacement, data.replace(b'\\"', b'"').replace(b"\\n", b"\n"))
+    found = set() if data.isascii() else set(_CHARACTER.findall(data.translate(None, _ASCII)))
+    changed = [it for it in found if _meaning(it) != it]
+    if len(changed) > _FEW_CHARACTERS:
+        return _CHARACTER.sub(_replacement, data)
+    for written in changed:
+        data = data.replace(written, _meaning(written))
+    return data
 
 
 def _replacement(found: re.Match[bytes]) -> bytes:
