@@ -162,7 +162,7 @@ class StdioClient(RawClient):
         self.process.stdout.close()
         stderr = self.stderr
         self._log.close()
-        print(stderr, end="")
+        print(stderr[-20_000:], end="")
         assert "Traceback" not in stderr
 
     @property

@@ -77,7 +77,7 @@ def _running(argv, env, cwd):
             yield server
         finally:
             _stop(process)
-            print(server.stderr, end="")  # pytest shows this when the test fails
+            print(server.stderr[-20_000:], end="")  # pytest shows this when the test fails
 
 
 def _stop(process):
