@@ -28,7 +28,7 @@ def main(arguments):
     options = ["-ra", "-n", "3", "--dist", "worksteal"]
     if "--quick" in arguments:
         arguments.remove("--quick")
-        options += ["-m", "not slow"]
+        options += ["-m", "not slow", "-n", "2"]
     else:
         install_programs()
     os.chdir(ROOT)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.support.configs import write_config
 from tests.support.postgres import postgres  # noqa: F401
 
 IN_CI = os.environ.get("CI") == "true"
+_ALL_SLOW = re.compile(r"^pytestmark = \[?pytest\.mark\.slow\b", re.MULTILINE)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -58,3 +60,10 @@ def _fail_if_skipped_in_ci(report):
         report.outcome = "failed"
         report.longrepr = f"Nothing may skip in CI. {reason}"
     return report
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Importing the files that are slow throughout would take much of the quick subset's time."""
+    if config.getoption("markexpr") == "not slow" and collection_path.match("test_*.py"):
+        return bool(_ALL_SLOW.search(collection_path.read_text(encoding="utf-8"))) or None
+    return None

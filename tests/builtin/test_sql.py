@@ -19,6 +19,8 @@ from mantlet.model import Call, Caller, SetupError
 from mantlet.wire import strict
 from tests.support.postgres import Postgres
 
+pytestmark = pytest.mark.slow
+
 SCHEMA = """
     CREATE TABLE orders (id integer NOT NULL PRIMARY KEY, item text, cost integer);
     INSERT INTO orders VALUES (1, 'tea', 3), (2, 'jam', 4), (3, NULL, 5);
@@ -346,7 +348,6 @@ async def test_our_deadline_holds_where_the_databases_timeout_is_caught(serve):
 
 
 @only_postgres
-@pytest.mark.slow
 async def test_the_pool_recovers_from_a_restart(serve):
     with Postgres() as own:
         server = serve(at=own.url())

@@ -12,6 +12,8 @@ from tests.support.processes import STOP_SECONDS, announced
 from tests.support.programs import MANTLET
 from tests.support.tokens import Issuer
 
+pytestmark = pytest.mark.slow
+
 SERVE = [*MANTLET, "serve", "--port", "0"]
 
 
@@ -66,7 +68,6 @@ def assert_clean_exit(server):
     assert server.stderr == f"Mantlet is serving {server.url}\n"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_open_streams_and_lets_a_running_call_finish(server, stop):
     with HttpClient(server.url) as session, HttpClient(server.url, "stateless") as stateless:
@@ -82,7 +83,6 @@ def test_a_signal_ends_open_streams_and_lets_a_running_call_finish(server, stop)
         assert_clean_exit(server)
 
 
-@pytest.mark.slow
 def test_while_it_drains_it_is_not_ready_and_takes_only_answers(tmp_path):
     config = write_config(tmp_path, {"one": scripted("handshake")}, http={"drain_seconds": 60})
     with announced([*SERVE, "-c", config]) as server, HttpClient(server.url) as session:
@@ -101,7 +101,6 @@ def test_while_it_drains_it_is_not_ready_and_takes_only_answers(tmp_path):
         assert_clean_exit(server)
 
 
-@pytest.mark.slow
 def test_what_would_never_end_does_not_keep_it_from_stopping(server):
     with HttpClient(server.url) as session, HttpClient(server.url, "stateless") as stateless:
         session.open()

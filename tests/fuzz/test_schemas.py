@@ -10,6 +10,8 @@ from mantlet.guards import schema_cost
 from mantlet.guards.schema import SchemaGuard
 from tests.fuzz.generators import altered, seeds
 
+pytestmark = pytest.mark.slow
+
 SINGLE = ["not", "if", "then", "items", "contains", "additionalProperties"]
 SINGLE += ["unevaluatedProperties", "unevaluatedItems"]
 TABLES = ["properties", "properties", "properties", "patternProperties", "dependentSchemas"]

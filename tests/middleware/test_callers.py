@@ -11,6 +11,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mantlet.middleware import protect
 from tests.support.tokens import DpopKey, Issuer
 
+pytestmark = pytest.mark.slow
+
 URL = "http://127.0.0.1:8000/mcp"
 ACCEPT = {"accept": "application/json, text/event-stream"}
 INFO = {"name": "editor", "version": "1"}

@@ -12,6 +12,8 @@ from mantlet.model import Call, Caller, Token
 from mantlet.pipeline import opened
 from tests.support.configs import write_config
 
+pytestmark = pytest.mark.slow
+
 POLICY = 'permit (principal, action, resource == Resource::"one/docs://open");'
 
 

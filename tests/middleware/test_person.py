@@ -13,6 +13,8 @@ from mantlet.middleware import protect
 from tests.support.clients import eventually
 from tests.support.configs import audit_records
 
+pytestmark = pytest.mark.slow
+
 DECISION = "mantlet/decision"
 POLICY = """
 permit (principal, action, resource);
@@ -104,7 +106,6 @@ async def test_tokens_in_an_answer_are_restored_or_refused(configure):
     assert received == ["buyer@gmail.com"]
 
 
-@pytest.mark.slow
 async def test_an_answer_after_the_client_gave_up_counts_for_the_retry(server, configure):
     protect(server, configure(POLICY))
     shown, gave_up = asyncio.Event(), asyncio.Event()

@@ -14,6 +14,8 @@ from mantlet.pipeline import Pipeline
 from tests.support.configs import audit_records, write_config
 from tests.support.tokens import Issuer
 
+pytestmark = pytest.mark.slow
+
 DECISION = "mantlet/decision"
 USER = local_caller("").subject
 OVER_STDIO = """
@@ -151,7 +153,6 @@ async def test_mounting_does_not_lead_past_the_checks(protected):
     assert "has not passed Mantlet" in result.content[0].text
 
 
-@pytest.mark.slow
 async def test_over_stdio_a_config_with_auth_serves_the_local_user(configure, tmp_path, mode):
     config = configure(auth=Issuer(tmp_path).settings, state="state")
     target = StdioServerParameters(command=sys.executable, args=["-c", OVER_STDIO, str(config)])

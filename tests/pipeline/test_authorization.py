@@ -7,6 +7,8 @@ import pytest
 from tests.support.clients import StdioClient, eventually, rule_of, text_of
 from tests.support.configs import audit_records, scripted, write_config
 
+pytestmark = pytest.mark.slow
+
 POLICY = """
 permit (principal, action == Action::"call", resource);
 permit (principal, action == Action::"read", resource == Table::"public.users");
@@ -103,7 +105,6 @@ def test_resources_and_prompts_are_judged_and_hidden(client):
         assert rule_of(client.request(method, params)) == "policy.not_permitted"
 
 
-@pytest.mark.slow
 def test_a_changed_policy_takes_effect_and_a_broken_one_does_not(gateway, tmp_path):
     client = gateway({"one": scripted("handshake")}, policy=ALLOW_ALL)
     assert not client.call("echo").get("isError")

@@ -9,6 +9,8 @@ from mantlet.model import SetupError
 from tests.support.clients import StdioClient, eventually, rule_of
 from tests.support.configs import audit_records, scripted, write_config
 
+pytestmark = pytest.mark.slow
+
 SQL = {"guard": "sql", "dialect": "postgres", "deny_tables": ["secrets"]}
 GUARDS = {
     "query": {"sql": SQL},

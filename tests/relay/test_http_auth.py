@@ -15,6 +15,8 @@ from tests.support.processes import announced
 from tests.support.programs import MANTLET
 from tests.support.tokens import AUDIENCE, ISSUER, DpopKey, Issuer, new_key
 
+pytestmark = pytest.mark.slow
+
 POLICY = 'permit (principal in Team::"sales", action, resource);'
 METADATA = "/.well-known/oauth-protected-resource/mcp"
 SALES = {"teams": ["sales"], "scopes": ["mcp"]}
@@ -163,7 +165,6 @@ def test_the_audiences_host_is_served(client):
     assert refusal(echo(client, {"Host": "other.example"})) == (403, "wire.host")
 
 
-@pytest.mark.slow
 def test_a_get_stream_ends_with_its_token_and_the_session_goes_on(served, session, stateless):
     session.request("resources/subscribe", {"uri": "a://b"})
     expires = int(time.time()) + 2
@@ -175,7 +176,6 @@ def test_a_get_stream_ends_with_its_token_and_the_session_goes_on(served, sessio
     assert b"notifications/resources/updated" in next_stream
 
 
-@pytest.mark.slow
 def test_listening_ends_with_its_token_but_a_call_gets_its_answer(served, stateless):
     stateless.headers |= bearer(served, exp=int(time.time()) + 2)
     call = stateless.start("tools/call", {"name": "work", "arguments": {"steps": 1, "pause": 2.2}})

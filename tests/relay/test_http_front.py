@@ -12,6 +12,8 @@ from tests.support.configs import journal, scripted, write_config
 from tests.support.processes import announced, serving
 from tests.support.programs import MANTLET
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 10_000_000
 PAGE = "https://app.example.com"
 ROUTED = {
@@ -325,7 +327,6 @@ def test_probes_answer_under_any_host_and_other_paths_do_not_exist(served):
     assert get(served.url, "/other") == 404
 
 
-@pytest.mark.slow
 def test_a_gateway_that_cannot_write_its_state_is_alive_but_not_ready(tmp_path, state_folder):
     with serving(write_config(tmp_path, {"one": scripted("handshake")})) as url:
         holder = sqlite3.connect(state_folder / "mantlet.db")

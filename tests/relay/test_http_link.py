@@ -14,6 +14,8 @@ from tests.support.configs import scripted, write_config
 from tests.support.processes import announced
 from tests.support.programs import MANTLET
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 100_000
 SECRET = secrets.token_hex(12)
 JSON, STREAM = "application/json", "text/event-stream"
@@ -228,7 +230,6 @@ def test_after_a_restart_the_server_is_greeted_again(remote, client):
     assert calls(remote)[-1]["Mcp-Session-Id"] in remote.sessions
 
 
-@pytest.mark.slow
 def test_a_restart_is_noticed_without_a_call(gateway, remote):
     client = gateway({"one": {"url": remote.url.replace("/mcp", "/news")}})
     eventually(remote.listened.is_set)
@@ -257,7 +258,6 @@ def test_a_call_is_cancelled_in_the_way_that_the_server_knows(remote, client, se
     eventually(lambda: str(remote.seen).count("notifications/cancelled") == notices)
 
 
-@pytest.mark.slow
 def test_a_server_that_cannot_be_opened_fails_only_its_own_calls(gateway, remote):
     with socket.socket() as closed:  # bound, so that the port is ours, but not listening
         closed.bind(("127.0.0.1", 0))

@@ -22,6 +22,8 @@ from tests.support.clients import HANDSHAKE, PREFIX, STATELESS, rule_of
 from tests.support.configs import scripted, write_config
 from tests.support.tokens import Issuer
 
+pytestmark = pytest.mark.slow
+
 CONNECTIONS = 32  # which gives a subject 4 requests, 2 calls and 1 session
 META = {PREFIX + "protocolVersion": STATELESS, PREFIX + "clientCapabilities": {}}
 

@@ -9,6 +9,8 @@ import pytest
 from mantlet.model import SetupError
 from mantlet.store import StoreError, open_store
 
+pytestmark = pytest.mark.slow
+
 PUT = "INSERT INTO secrets (name, value) VALUES (?, ?)"
 
 

@@ -12,6 +12,8 @@ from mantlet.model import SetupError
 from mantlet.store import StoreError, open_store, postgres_connection, postgres_schema
 from tests.support.postgres import Postgres
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def url(postgres):
@@ -137,7 +139,6 @@ async def test_a_commit_of_unknown_outcome_is_not_repeated(wired):
     assert await store.write(names) == ["0"]
 
 
-@pytest.mark.slow
 async def test_a_silent_server_fails_all_who_wait_and_is_used_again(wired):
     wire, store = wired
     await store.write(put("a"))
@@ -149,7 +150,6 @@ async def test_a_silent_server_fails_all_who_wait_and_is_used_again(wired):
     assert await store.write(names) == ["a"]
 
 
-@pytest.mark.slow
 async def test_a_restart_needs_none_of_ours():
     with Postgres() as server, closing(open_store(server.create_database())) as store:
         await store.write(put("a"))

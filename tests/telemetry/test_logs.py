@@ -10,6 +10,8 @@ from tests.support.configs import scripted, write_config
 from tests.support.processes import announced
 from tests.support.programs import MANTLET
 
+pytestmark = pytest.mark.slow
+
 SERVERS = {"one": scripted("handshake")}
 
 
