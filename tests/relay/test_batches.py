@@ -136,9 +136,8 @@ def test_a_server_may_batch(client):
         (b"[%b1]" % (b"1," * batch.MAX_ELEMENTS), "wire.batch"),
         (b"[{}", "wire.malformed"),
         (b"[{}] x", "wire.malformed"),
-        (b"[" * 100_000 + b"]" * 100_000, "wire.too_deep"),
     ],
-    ids=["empty", "too many", "cut off", "trailing", "deep"],
+    ids=["empty", "too many", "cut off", "trailing"],
 )
 def test_a_batch_that_is_at_fault_as_a_whole_is_refused_as_a_whole(data, rule):
     with pytest.raises(Refused) as refused:
@@ -153,3 +152,10 @@ def test_an_element_is_held_to_every_rule_of_the_wire():
     rules = [element.refused.rule for element in elements[:4]]
     assert rules == ["wire.duplicate_key", "wire.number", "wire.malformed", "wire.invalid_message"]
     assert len(batch.messages(elements[4:])) == 60
+
+
+def test_a_deep_batch_is_refused_whole_or_by_its_element():
+    """Which of the two depends on how deep this Python lets a parser go."""
+    with pytest.raises(Refused) as refused:
+        batch.messages(batch.parse(b"[" * 100_000 + b"]" * 100_000))
+    assert refused.value.rule == "wire.too_deep"
