@@ -20,6 +20,7 @@ from mantlet.cli.styling import agrees, can_ask, say_json
 from mantlet.clients import changes
 from mantlet.clients.changes import Change
 from mantlet.model import SetupError
+from mantlet.system.text import counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"mantlet: {problem}", file=sys.stderr)
 
     asks = not args.json and can_ask()
-    question = f"Change {init_report.counted(len(pending), 'file')}?"
+    question = f"Change {counted(len(pending), 'file')}?"
     wants = bool(pending) and not args.dry_run
     agreed = wants and (args.yes or (asks and agrees(question)))
     written = [change for change in pending if agreed and _write(change, failures)]

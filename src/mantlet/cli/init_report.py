@@ -6,6 +6,7 @@ from mantlet.cli.styling import Style, say, say_wrapped
 from mantlet.clients.changes import Change, Outcome
 from mantlet.clients.locations import project_of
 from mantlet.model import Json
+from mantlet.system.text import counted
 
 _DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red"}
 _MAY_BE_SHARED = "Mantlet's path is this machine's. Do not commit it, if others use this file."
@@ -59,10 +60,6 @@ def listing(
     ]
     errors = [{"file": file, "error": error} for file, error in failures.items()]
     return {"version": 1, "files": files, "errors": errors}
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _show(outcome: Outcome) -> None:

@@ -25,12 +25,12 @@ from mantlet.cli.styling import say_json, say_lines
 from mantlet.config.text import read_text
 from mantlet.learn import draft, setting
 from mantlet.learn.calls import Joiner, Past
-from mantlet.learn.quoting import counted
 from mantlet.learn.replay import CHANGES, Replay
 from mantlet.learn.unconfigured import Survey
 from mantlet.model import SetupError
 from mantlet.policy import Policy
 from mantlet.store import Store
+from mantlet.system.text import counted
 
 _SHOWN_GROUPS = 10
 

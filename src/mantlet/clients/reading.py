@@ -11,6 +11,7 @@ from msgspec import Struct
 from mantlet.clients.entries import URL_KEYS, Entry, described
 from mantlet.clients.locations import Client, client_of, project_of
 from mantlet.clients.syntax import Malformed, Path, Syntax, decode, syntax_of
+from mantlet.config.text import unmarked_encoding
 from mantlet.model import SetupError
 from mantlet.system.text import printable
 
@@ -104,8 +105,7 @@ def _encoding(data: bytes) -> tuple[bytes, str]:
     for encoding in _ENCODINGS:
         if marks := re.match(b"(?:%s)+" % re.escape("\ufeff".encode(encoding)), data):
             return marks[0], encoding
-    # Both formats start with an ASCII character, so a zero beside it means unmarked UTF-16.
-    return b"", {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(0, 0, 2), "utf-8")
+    return b"", unmarked_encoding(data)
 
 
 def _tables(

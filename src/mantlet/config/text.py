@@ -42,5 +42,9 @@ def _encoding(data: bytes) -> str:
     for mark, encoding in _MARKS:
         if data.startswith(mark):
             return encoding
-    # Both formats start with an ASCII character, so a zero beside it means unmarked UTF-16.
+    return unmarked_encoding(data)
+
+
+def unmarked_encoding(data: bytes) -> str:
+    """Our formats start with an ASCII character, so a zero beside it means UTF-16."""
     return {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(0, 0, 2), "utf-8")

@@ -32,7 +32,7 @@ class Recent:
     def of(self, caller_id: str | None) -> dict[str, str]:
         """Each spelling with its kind: one caller's, or with `None` everyone's."""
         found: dict[str, str] = {}
-        for key, (spelt, until) in list(self._kept.items()) if self._kept else ():
+        for key, (spelt, until) in list(self._kept.items()):
             if until < time.monotonic():
                 self._kept.pop(key, None)
             elif caller_id in (None, key[0]):

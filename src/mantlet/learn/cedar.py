@@ -7,7 +7,7 @@ from mantlet.learn import quoting
 from mantlet.learn.present import Present, Terms
 from mantlet.learn.uses import Evidence, Use, Who
 from mantlet.policy import entities
-from mantlet.system.text import printable
+from mantlet.system.text import counted, printable
 
 _PER_RULE = 200
 _HEADINGS = {
@@ -111,4 +111,4 @@ def _audience(who: Who, users: set[str]) -> list[str]:
 
 def _evidence(seen: Evidence) -> str:
     times = " to ".join(dict.fromkeys(f"{it[:16]}Z" for it in (seen.first, seen.last)))
-    return printable(f"{quoting.counted(seen.calls, 'call')}, {times}")
+    return printable(f"{counted(seen.calls, 'call')}, {times}")

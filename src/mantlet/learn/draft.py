@@ -15,12 +15,11 @@ from mantlet.app.toml_text import toml, toml_key
 from mantlet.config import Config
 from mantlet.learn import cedar, narrowing, quoting
 from mantlet.learn.present import Present
-from mantlet.learn.quoting import counted
 from mantlet.learn.setting import Setting
 from mantlet.learn.uses import Gap, Tally
 from mantlet.model import SetupError
 from mantlet.policy import Policy
-from mantlet.system.text import printable
+from mantlet.system.text import counted, printable
 
 _PREFACE = (
     "A draft by `mantlet learn`, from {calls}. Review it before use: it permits whatever was "

@@ -18,7 +18,3 @@ def comment(mark: str, text: str) -> str:
         printable(text), _WIDTH - len(mark) - 1, break_long_words=False, break_on_hyphens=False
     )
     return "".join(f"{mark} {line}\n" for line in lines)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -24,3 +24,7 @@ def _show(match: re.Match[str]) -> str:
     if character.isprintable() and not _BLANK.match(character):
         return character
     return json.dumps(character)[1:-1]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
