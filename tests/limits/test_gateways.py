@@ -50,3 +50,10 @@ def test_a_tools_own_limits_leave_the_others_alone(gateway):
     assert len(text_of(client.call("large", size=2000))) == 2000
     assert rule_of(client.call("large", size=1)) == "limit.tool_bytes"
     assert not client.call("echo").get("isError")
+
+
+def test_a_call_that_ends_in_an_error_gives_its_place_back(gateway):
+    client = gateway({"s": scripted("handshake")}, limits={"concurrent_calls": 1})
+    failing = {"name": "answer", "arguments": {"error": {"code": 1, "message": "gone"}}}
+    assert client.request("tools/call", failing)["error"]["message"] == "gone"
+    assert not client.call("echo").get("isError")
