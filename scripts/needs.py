@@ -32,6 +32,7 @@ FOR_SLOW_TESTS = (
     NPM_PROGRAMS,
     Conda("postgresql", ("postgresql=17",)),
     Python("servers"),
+    Python("servers-2025"),
     Python("pandas"),
     PRESIDIO,
     Conda("seaweedfs", ("seaweedfs",)),
