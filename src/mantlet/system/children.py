@@ -14,6 +14,8 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 
+from mantlet.system import batch
+
 _WATCHDOG = "trap '' HUP INT TERM; read -r _; kill -s TERM 0; sleep 1; kill -s KILL 0"
 _GRACE_SECONDS = 0.5
 
@@ -45,13 +47,19 @@ class Child:
         """`user` is the user and group id to drop to, which only root can do."""
         # Windows finds `npx.cmd` only by its whole name.
         program = shutil.which(command[0], path=env.get("PATH")) or command[0]
+        line: str | list[str] = [program, *command[1:]]
+        if sys.platform == "win32" and batch.is_batch_file(program):
+            root = os.environ.get("SYSTEMROOT", r"C:\Windows")
+            is_wine = hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+            line = batch.command_line(line, root, env, is_wine=is_wine)
+            env = {**env, **batch.VARIABLES}
         self._group = _Group()
         self._killed = False
         (child_in, self.stdin), (self.stdout, child_out) = os.pipe(), os.pipe()
         self.stderr, child_err = os.pipe()
         try:
             self._process = subprocess.Popen(
-                [program, *command[1:]],
+                line,
                 stdin=child_in,
                 stdout=child_out,
                 stderr=child_err,
