@@ -1,5 +1,6 @@
 """The `code` server, through a real gateway and real sandboxes."""
 
+import asyncio
 import os
 import subprocess
 from decimal import Decimal
@@ -7,6 +8,7 @@ from decimal import Decimal
 import jsonschema_rs
 import pytest
 
+from mantlet.sandbox.wasm.cache import compiled_python
 from tests.sandbox.tiers import descendants, is_running
 from tests.support.clients import eventually, rule_of, text_of
 from tests.support.configs import audit_records, write_config
@@ -88,7 +90,9 @@ def test_a_full_queue_refuses_and_a_cancelled_run_makes_room(gateway):
 
 
 def test_each_tool_has_its_tier(gateway):
-    client = gateway(code(sandbox="wasm", tools={"run_python": {"sandbox": "namespace"}}))
+    tools = {"run_python": {"sandbox": "namespace"}}
+    asyncio.run(compiled_python())  # or the first calls could be told to come back
+    client = gateway(code(sandbox="wasm", tools=tools))
     asks = "import sys; result = sys.platform; print(result)"
     assert text_of(client.call("run_python", code=asks)) == "linux\n"
     assert client.call("run_data_transform", code=asks)["structuredContent"]["result"] == "wasi"

@@ -82,9 +82,9 @@ async def _code(settings: ServerSettings, config: Config) -> "BuiltinServer":
                 protected=config.protected,
                 options=options.get(tier, {}),
             )
-            pools[tier] = await stack.enter_async_context(
-                pool.opened(tier, spec, capacity, require_limits=settings.require_limits)
-            )
+            pools[tier] = pool.Pool(tier, spec, capacity, settings.require_limits)
+            stack.push_async_callback(pools[tier].aclose)
+            await pools[tier].begin()
         return CodeServer({tool: pools[tier] for tool, tier in tiers.items()}, stack.pop_all())
 
 

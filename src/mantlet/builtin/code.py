@@ -41,6 +41,8 @@ _REMEDIES: dict[Limit, str] = {
     "time": "Do less in one call.",
     "disk": "Write less, or delete files as you go.",
 }
+_PATIENCE_SECONDS = 45
+"""How long a call waits for its tier to be prepared. Many clients give up after 60 s."""
 _INPUT_DATA = {"input_data": {"description": "Any JSON value.", "default": None}}
 _RESULT = {"result": {"description": "Null if the run failed."}}
 _OUTCOME = {
@@ -68,11 +70,13 @@ def _tool(name: str, pool: Pool) -> Tool:
 
     async def handler(call: Call) -> Json:
         call.notes["tier"] = pool.name
-        if pool.tier.unenforced:
-            call.notes["unenforced"] = " ".join(pool.tier.unenforced)
         data = call.arguments.get("input_data") if is_transform else None
         code: Any = call.arguments.get(offer.argument)  # the pool refuses all but text
-        run = await pool.run(Job(offer.kind, code, data))
+        try:
+            run = await pool.run(Job(offer.kind, code, data), _PATIENCE_SECONDS)
+        finally:
+            if pool.tier.unenforced:  # known only once the tier is prepared
+                call.notes["unenforced"] = " ".join(pool.tier.unenforced)
         call.notes |= watching.notes(run)
         call.findings += watcher.findings(run)
         structured = {field: getattr(run, field) for field in outcome}

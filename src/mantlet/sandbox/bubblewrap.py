@@ -56,22 +56,27 @@ class Bubblewrap:
         self._rules = rules
         self._stand_in = stand_in
 
-    @classmethod
-    async def find(cls) -> Self:
-        """Raise `Unavailable` unless a sandbox really starts on this host."""
+    @staticmethod
+    def check() -> str:
+        """Return the program's path or raise `Unavailable`, without starting anything."""
         machine = platform.machine()
         if platform.system() != "Linux" or machine not in MACHINES or sys.maxsize < 2**32:
             raise Unavailable(
                 f"the namespace sandbox needs 64-bit Linux on {' or '.join(MACHINES)}. "
                 "Use the wasm or container tier."
             )
-        program = _program("bwrap", "bubblewrap")
+        return _program("bwrap", "bubblewrap")
+
+    @classmethod
+    async def find(cls) -> Self:
+        """Raise `Unavailable` unless a sandbox really starts on this host."""
+        program = cls.check()
         try:
             stand_in = None
             if os.geteuid() == 0:
                 tools = (_program(name, "util-linux") for name in ("unshare", "nsenter"))
                 stand_in = await asyncio.to_thread(StandIn, *tools)
-            found = cls(program, Filter(machine), stand_in)
+            found = cls(program, Filter(platform.machine()), stand_in)
             await found._try_out()
         except OSError as error:
             raise Unavailable(f"the namespace sandbox does not start: {error}. {_REMEDY}") from None

@@ -50,6 +50,11 @@ class ContainerTier(Tier):
         self._cgroups = Cgroups()
         self._turns = itertools.count(secrets.randbelow(len(_USERS)))
 
+    def check(self) -> str:
+        _check(self.spec)
+        container_engine.program_of(self.spec.options.get("engine"))
+        return ""
+
     async def prepare(self) -> None:
         _check(self.spec)
         options = self.spec.options

@@ -74,7 +74,7 @@ def ask(program: str, *arguments: str, given: bytes = b"") -> str:
     return done.stdout.decode(errors="replace")
 
 
-def find(wanted: str | None, runtime: str | None) -> Engine:
+def program_of(wanted: str | None) -> str:
     if wanted not in (None, *ENGINES):
         raise Unavailable(f"there is no container engine {wanted!r}. Use podman or docker.")
     names = (wanted,) if wanted else ENGINES
@@ -84,6 +84,11 @@ def find(wanted: str | None, runtime: str | None) -> Engine:
             f"the container tier needs {' or '.join(names)}, which is not on PATH. Install it "
             "(Debian: `apt install podman crun uidmap`; macOS: `brew install podman`)."
         )
+    return program
+
+
+def find(wanted: str | None, runtime: str | None) -> Engine:
+    program = program_of(wanted)
     try:
         info = json.loads(ask(program, "info", "--format={{json .}}"))
         # Some systems install Podman under the name `docker`, so the answer decides.

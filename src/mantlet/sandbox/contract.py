@@ -110,6 +110,13 @@ class Tier(ABC):
         self.unenforced: list[str] = []
         """The fields of `Limits` that this host cannot enforce. Known after `prepare`."""
 
+    def check(self) -> str:
+        """Raise `Unavailable` for what is plainly wrong, without starting or building anything.
+
+        Return the slow work that `prepare` is known to have ahead of it, if any, as a sentence.
+        """
+        return ""
+
     @abstractmethod
     async def prepare(self) -> None:
         """Do what all workers share, such as building an image, or raise `Unavailable`."""

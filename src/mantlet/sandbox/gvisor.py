@@ -67,6 +67,10 @@ class GvisorTier(Tier):
         super().__init__(spec)
         self._cleanup = contextlib.AsyncExitStack()
 
+    def check(self) -> str:
+        _find_runsc(self.spec.options)
+        return ""
+
     async def prepare(self) -> None:
         runsc = _find_runsc(self.spec.options)
         try:

@@ -19,10 +19,15 @@ _OWN_MEMORY_MB, _OWN_PROCESSES = 16, 2
 class NamespaceTier(Tier):
     _cgroups: Cgroups | None = None
 
-    async def prepare(self) -> None:
+    def check(self) -> str:
         if self.spec.options:
             given = ", ".join(sorted(self.spec.options))
             raise Unavailable(f"the namespace sandbox has no options. Remove: {given}.")
+        Bubblewrap.check()
+        return ""
+
+    async def prepare(self) -> None:
+        self.check()
         self._bubblewrap = await Bubblewrap.find()
         self._view = await asyncio.to_thread(view_of, self.spec)
         self._cgroups = await Cgroups.open()

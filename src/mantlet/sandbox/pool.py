@@ -14,16 +14,17 @@ from msgspec import Struct
 
 from mantlet.model import Refused
 from mantlet.sandbox import tiers
+from mantlet.sandbox.cgroups import Cgroups
 from mantlet.sandbox.contract import (
     SCRATCH,
     Job,
     Run,
     SandboxFailed,
     Spec,
-    Tier,
     Unavailable,
     Worker,
 )
+from mantlet.sandbox.preparation import Preparation, StillPreparing
 
 log = logging.getLogger("mantlet")
 
@@ -45,15 +46,8 @@ async def opened(
     name: str, spec: Spec, capacity: Capacity, *, require_limits: bool
 ) -> AsyncIterator["Pool"]:
     """A pool whose first worker is ready, which proves that the tier works. Or `Unavailable`."""
-    _check_inputs(spec)
-    tier = tiers.tier(name, spec)
-    await tier.prepare()
-    async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(tier.close)
-        announce_unenforced(f"the {name} sandbox", tier.unenforced, fatal=require_limits)
-        pool = Pool(name, tier, capacity)
-        stack.push_async_callback(pool.close)
-        await pool.open()
+    async with contextlib.aclosing(Pool(name, spec, capacity, require_limits)) as pool:
+        await pool.preparation.result()
         yield pool
 
 
@@ -84,9 +78,13 @@ def _check_inputs(spec: Spec) -> None:
 class Pool:
     """Every worker is in one place: starting, ready, taken by a job, or being discarded."""
 
-    def __init__(self, name: str, tier: Tier, capacity: Capacity) -> None:
+    def __init__(self, name: str, spec: Spec, capacity: Capacity, require_limits: bool) -> None:
+        _check_inputs(spec)
         self.name = name
-        self.tier = tier
+        self.tier = tiers.tier(name, spec)
+        self.preparation = Preparation(f"the {name} sandbox", self._prepare)
+        self._require_limits = require_limits
+        self._is_prepared = False
         self._capacity = capacity
         self._slots = asyncio.Semaphore(capacity.running)
         self._admitted = 0
@@ -107,17 +105,23 @@ class Pool:
         """Whether every worker is ready, and nothing is going on in the background."""
         return len(self._ready) >= self._capacity.workers and not self._discarding
 
-    async def open(self) -> None:
-        try:
-            self._ready.append(await self.tier.start())
-        except SandboxFailed as failed:
-            raise Unavailable(f"the {self.name} sandbox does not work: {failed.detail}") from None
-        self._fill()
+    async def begin(self) -> None:
+        """Start preparing. Raise `Unavailable` for what shows early, and leave the rest to jobs."""
+        slow_work = self.tier.check()
+        # Only a container engine may have a way to share out the processor that we lack.
+        if self._require_limits and self.name != "container":
+            cgroups = await Cgroups.open()
+            await cgroups.close()
+            self._announce([limit for limit in cgroups.unenforced if limit == "cpu_cores"])
+        await self.preparation.begin(is_slow=bool(slow_work))
 
-    async def run(self, job: Job) -> Run:
+    async def run(self, job: Job, patience: float | None = None) -> Run:
+        """`patience` is how many seconds the job may wait for the tier to be prepared."""
         self._check(job)
         self._admitted += 1
         try:
+            if not self._is_prepared:
+                await self._until_prepared(patience)
             async with self._slots:
                 began = time.monotonic()
                 run = await self._run_on(await self._take(), job)
@@ -126,8 +130,9 @@ class Pool:
         finally:
             self._admitted -= 1
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         self._closed = True
+        await self.preparation.close()
         if self._pause:
             self._pause.cancel()
         while waiter := self._next_waiter():
@@ -141,6 +146,43 @@ class Pool:
             self._retire(self._taken.pop())
         if self._discarding:
             await asyncio.wait(self._discarding)
+        if self._is_prepared:
+            self._is_prepared = False
+            await self.tier.close()
+
+    async def _prepare(self) -> None:
+        await self.tier.prepare()
+        try:
+            self._announce(self.tier.unenforced)
+            self._ready.append(await self.tier.start())
+        except BaseException as error:
+            await self.tier.close()
+            if isinstance(error, SandboxFailed):
+                problem = f"the {self.name} sandbox does not work: {error.detail}"
+                raise Unavailable(problem) from None
+            raise
+        self._is_prepared = True
+        self._fill()
+
+    async def _until_prepared(self, patience: float | None) -> None:
+        try:
+            await self.preparation.result(patience)
+        except StillPreparing:
+            raise Refused(
+                "sandbox.preparing",
+                f"the {self.name} sandbox is still being prepared, which can take minutes the "
+                "first time. Nothing was run. Try again in a minute.",
+            ) from None
+        except (Unavailable, OSError) as error:
+            raise Refused(
+                "sandbox.unavailable",
+                f"the {self.name} sandbox could not be prepared, so nothing was run. Tell the "
+                "operator: Mantlet's log has the cause and the remedy.",
+                str(error),
+            ) from None
+
+    def _announce(self, unenforced: Sequence[str]) -> None:
+        announce_unenforced(f"the {self.name} sandbox", unenforced, fatal=self._require_limits)
 
     def _check(self, job: Job) -> None:
         if job.kind not in self.tier.kinds:

@@ -1,8 +1,6 @@
 """Finds out whether a tier starts on this host, by running one line of Python in it."""
 
 import asyncio
-import platform
-import sys
 from typing import Literal
 
 from msgspec import Struct
@@ -24,7 +22,7 @@ class Probe(Struct, frozen=True):
 async def probe(name: str, seconds: float, *, may_build: bool = False) -> Probe:
     """A first build takes minutes and fills the cache, so it needs `may_build`."""
     try:
-        if not may_build and (work := _slow_work(name)):
+        if not may_build and (work := tiers.tier(name, Spec()).check()):
             return Probe(name, "not tried", work)
         async with asyncio.timeout(seconds):
             unenforced = await _run_in(name)
@@ -52,19 +50,3 @@ async def _run_in(name: str) -> list[str]:
     if run.stdout.strip() != _ANSWER:
         raise SandboxFailed(f"Python ended with {run.exit_code}. {run.stderr[-300:]}")
     return tier.unenforced
-
-
-def _slow_work(name: str) -> str:
-    """What a start would have to do first. It raises `Unavailable` if a part is plainly missing."""
-    if name == "wasm":
-        from mantlet.sandbox.wasm.cache import is_built
-
-        if not is_built():
-            return "its first start builds Python, which takes a minute or two."
-    if name == "microvm" and sys.platform == "linux" and platform.machine() == "x86_64":
-        from mantlet.sandbox.microvm import host, kernel, monitors
-
-        host.program(monitors.MONITORS["qemu"].program, monitors.MONITORS["qemu"].package)
-        kernel.find(None)
-        return "it builds and boots a guest, which can take minutes."
-    return ""

@@ -75,7 +75,7 @@ class MicrovmTier(Tier):
         self._inputs: tuple[Disk, BinaryIO] | None = None
         self._renewing = asyncio.Lock()
 
-    async def prepare(self) -> None:
+    def check(self) -> str:
         if sys.platform != "linux" or platform.machine() != "x86_64":
             raise Unavailable("the microvm sandbox needs Linux on x86-64. Use another tier here.")
         options = _checked(self.spec.options)
@@ -83,6 +83,11 @@ class MicrovmTier(Tier):
         name = options.get("program", self._monitor.program)
         self._program = host.program(name, self._monitor.package)
         self._kernel = kernel.find(options.get("kernel"))
+        return "it builds and boots a guest, which can take minutes."
+
+    async def prepare(self) -> None:
+        self.check()
+        options = _checked(self.spec.options)
         try:
             self._machine = await asyncio.to_thread(self._build)
             for file in (self._machine.kernel, self._machine.initramfs, *self._machine.disks):

@@ -33,7 +33,6 @@ class Installer:
         self,
         name: str,
         recipe: Recipe,
-        bubblewrap: Bubblewrap,
         watch: Watch,
         on_decision: OnDecision,
         state: str,
@@ -41,7 +40,6 @@ class Installer:
     ) -> None:
         self._name = name
         self._recipe = recipe
-        self._bubblewrap = bubblewrap
         self._watch = watch
         self._on_decision = on_decision
         self._state = state
@@ -51,9 +49,9 @@ class Installer:
         identity = (wanted.requirements, registry.places, registry.settings, str(runtime))
         self._shelf = Shelf(wanted.name, (*identity, runtime.stat().st_size))
 
-    async def installed(self) -> Path:
+    async def installed(self, bubblewrap: Bubblewrap) -> Path:
         """The install's folder, which stays as it is until `close`."""
-        shelf = self._shelf
+        self._bubblewrap, shelf = bubblewrap, self._shelf
         async with shelf.locked():
             try:
                 install = shelf.current()

@@ -16,6 +16,7 @@ from mantlet.guards.url import UrlGuard
 from mantlet.sandbox.bubblewrap import Bubblewrap
 from mantlet.sandbox.cgroups import Cgroups
 from mantlet.sandbox.contract import Limits, Run, SandboxFailed, Unavailable
+from mantlet.sandbox.preparation import RETRY_SECONDS, Preparation, StillPreparing
 from mantlet.sandbox.servers.installing import Installer, InstallFailed
 from mantlet.sandbox.servers.launchers import wanted_by
 from mantlet.sandbox.servers.plan import Ground, Plan
@@ -34,7 +35,6 @@ _NO_LIMITS = {"memory_mb": 1 << 30, "processes": 1 << 21, "cpu_cores": os.cpu_co
 _DISK_MB = 256
 # What bubblewrap, the first process and the forwarder take.
 _OWN_MEMORY_MB, _OWN_PROCESSES = 24, 3
-_RETRY_SECONDS = 30
 
 
 class NotStarted(Exception):
@@ -55,6 +55,7 @@ class ServerSandbox:
         self._watch = Watch(note)
         self._stack.push_async_callback(self._watch.close)
         self._background = Background(expected=(NotStarted,))
+        self._trial = Preparation(f"the sandbox of {name}", Bubblewrap.find)
         self._socket: str | None = None
         self._plan: Plan | None = None
         self._failed_at = 0.0
@@ -62,9 +63,10 @@ class ServerSandbox:
     async def open(
         self, state: str, protected: Sequence[str], egress: UrlGuard | None, on_egress: OnDecision
     ) -> None:
-        """Raise `Unavailable` unless the server can be confined. An install goes on afterwards."""
+        """Raise `Unavailable` if the server cannot be confined. What is slow goes on afterwards."""
         try:
-            self._bubblewrap = await Bubblewrap.find()
+            Bubblewrap.check()
+            await self._trial.begin()
             await self._open_limits()
             self._ground = ground = Ground(self._settings, protected)
             state = os.path.realpath(state)  # noqa: ASYNC240
@@ -79,16 +81,18 @@ class ServerSandbox:
             return
         self._recipe = found
         self._installer = Installer(
-            self._name, found, self._bubblewrap, self._watch, on_egress, state, ground.protected
+            self._name, found, self._watch, on_egress, state, ground.protected
         )
         self._stack.callback(self._installer.close)
         self._installing = self._background.spawn(self._install())
 
     async def start(self, patience: float) -> Started:
         """Raise `NotStarted` if it fails, or if an install needs over `patience` seconds more."""
-        plan = self._plan or await self._installed(patience)
         try:
-            return await self._start(plan)
+            plan = self._plan or await self._installed(patience)
+            return await self._start(await self._trial.result(patience), plan)
+        except StillPreparing:
+            raise NotStarted("is waiting for its sandbox, which is still being prepared") from None
         except (OSError, Unavailable, SandboxFailed) as error:
             log.error("%s: %s", self._name, getattr(error, "detail", error))
             raise NotStarted("could not be started in its sandbox. The log says why") from None
@@ -96,6 +100,7 @@ class ServerSandbox:
     async def close(self) -> None:
         self._background.cancel()
         await self._background.wait()
+        await self._trial.close()
         await self._stack.aclose()
 
     async def _open_limits(self) -> None:
@@ -121,7 +126,7 @@ class ServerSandbox:
         return recipe(wanted, command[0], self._settings.env, ground.cwd, ground.roots)
 
     async def _installed(self, patience: float) -> Plan:
-        if self._installing.done() and time.monotonic() - self._failed_at > _RETRY_SECONDS:
+        if self._installing.done() and time.monotonic() - self._failed_at > RETRY_SECONDS:
             self._installing = self._background.spawn(self._install())
         # The install is everyone's, so it goes on when one caller stops waiting.
         installing = self._installing
@@ -132,7 +137,8 @@ class ServerSandbox:
 
     async def _install(self) -> Plan:
         try:
-            self._plan = await asyncio.to_thread(self._plan_in, await self._installer.installed())
+            install = await self._installer.installed(await self._trial.result())
+            self._plan = await asyncio.to_thread(self._plan_in, install)
         except (InstallFailed, CannotConfine, Unavailable, OSError) as error:
             self._failed_at = time.monotonic()
             log.error("%s could not be installed: %s", self._name, error)
@@ -144,10 +150,10 @@ class ServerSandbox:
         command = [str(self._recipe.program(install)), *self._recipe.wanted.arguments]
         return self._ground.plan(command, self._socket, install)
 
-    async def _start(self, plan: Plan) -> Started:
+    async def _start(self, bubblewrap: Bubblewrap, plan: Plan) -> Started:
         group = self._cgroups.create(self._limits, _OWN_MEMORY_MB, _OWN_PROCESSES)
         try:
-            confined = self._bubblewrap.start(
+            confined = bubblewrap.start(
                 plan.command,
                 view=plan.view,
                 writable=self._ground.roots,

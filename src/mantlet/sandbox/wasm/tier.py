@@ -16,7 +16,7 @@ from mantlet.sandbox.contract import (
     Tier,
     Unavailable,
 )
-from mantlet.sandbox.wasm.cache import compiled_python, program
+from mantlet.sandbox.wasm.cache import compiled_python, is_built, program
 from mantlet.sandbox.wasm.grants import Grants
 from mantlet.sandbox.worker import AgentWorker
 from mantlet.system.children import Child
@@ -61,6 +61,10 @@ class WasmWorker(AgentWorker):
 
 class WasmTier(Tier):
     kinds = frozenset({"python", "transform"})
+
+    def check(self) -> str:
+        _check(self.spec)
+        return "" if is_built() else "its first start builds Python, which takes a minute or two."
 
     async def prepare(self) -> None:
         _check(self.spec)
