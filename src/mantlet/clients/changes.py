@@ -9,12 +9,12 @@ from msgspec import Struct
 from mantlet.clients import masking, record, wrapping
 from mantlet.clients.editing import Document
 from mantlet.clients.entries import Entry, Wrapped
-from mantlet.clients.protection import Protection, Unprotected, choose
+from mantlet.clients.protection import Protection, Unprotected, choose, lacks_parser
 from mantlet.clients.reading import ClientConfig, failure, parse, read_bytes
 from mantlet.clients.record import Record, key_of
 from mantlet.clients.syntax import Path
 from mantlet.clients.writing import write_atomically
-from mantlet.config import profiles
+from mantlet.config import profiles, sql_parser
 from mantlet.model import SetupError
 
 Status = Literal["protected", "already protected", "repaired", "unprotected", "restored", "left"]
@@ -135,6 +135,12 @@ def _decided(entry: Entry, kept: Record, executable: str) -> Outcome:
     if not (is_ours or is_gone):
         kept.found_wrapped.add(key_of(entry.path))
     has_moved = (is_ours or is_gone) and entry.command != executable and entry.args[:1] == ("run",)
+    if lacks_parser(wrapped.command):
+        reason = (
+            f"it is behind Mantlet, which refuses its every query: {sql_parser.MISSING}. "
+            f"{sql_parser.TO_UNWRAP} {sql_parser.TO_GUARD}"
+        )
+        return Outcome(entry, "repaired" if has_moved else "unprotected", reason=reason)
     protection = Protection(
         profile=profiles.recognised(wrapped.command), roots=wrapped.roots, sandbox=wrapped.sandbox
     )

@@ -14,9 +14,10 @@ from mantlet.clients.entries import Entry, words_of
 from mantlet.clients.locations import Client
 from mantlet.clients.names import words_in
 from mantlet.clients.wrapping import headers_from_variables, variable_for
-from mantlet.config import profiles, servers
+from mantlet.config import profiles, servers, sql_parser
 from mantlet.config.command import HEADER, legal_name, remote
 from mantlet.config.mistakes import Mistake
+from mantlet.config.settings import ServerSettings
 from mantlet.pins.launch import rendered
 
 _HTTP_TYPES = re.compile(r"(?i)(streamable[-_]?)?http")
@@ -30,6 +31,9 @@ _SHELL = re.compile(r"^\w+=|(?:^|\s)(?:&&?|\|\|?|\d?>|<)|;\s|`|\$\(")
 _NEEDS_ROOTS = re.compile(
     r"(?:server-|mcp/)(?:filesystem|git)(?![\w-])|mcp_server_git\b|filesystem[/\\]dist[/\\]index"
 )
+# So are these, and their guards then need PostgreSQL's parser.
+_POSTGRES = re.compile(r"(?:(?:server-|mcp/)postgres|(?<![\w-])postgres[-_]mcp)(?![\w-])")
+_DATABASE = re.compile(r"postgres(?:ql)?://")
 # What stands for the open project, in clients that have one.
 _PROJECT = {
     Client.CURSOR: "${workspaceFolder}",
@@ -60,16 +64,21 @@ def choose(entry: Entry) -> Protection:
     named = ("--name", _name_of(entry))
     if entry.command is None:
         _check_remote(entry)
-        return Protection(options=named, gaps=(_UNGUARDED,))
+        return Protection(options=named, gaps=(_UNGUARDED, *_if_postgres(entry)))
     if len(words_of(entry.command)) > 1 and _SHELL.search(entry.command):
         raise Unprotected(
             'its command needs a shell. Write it as "sh" with the args "-c" and the line.'
         )
     command = entry.server_command
     profile = profiles.recognised(command)
+    if lacks_parser(command):
+        raise Unprotected(
+            f"{sql_parser.MISSING}, so Mantlet would refuse every query. It works as before, "
+            f"unchecked: give it a database role that can only read. {sql_parser.TO_GUARD}"
+        )
     roots, gaps = _roots(entry, command, profile)
     if profile is None and not roots:
-        gaps.append(_UNGUARDED)
+        gaps += (_UNGUARDED, *_if_postgres(entry))
     if obstacle := sandboxing.obstacle(entry, profile, roots):
         gaps.append(f"no sandbox: {obstacle}")
     options = (*named, *(word for root in roots for word in ("--root", root)))
@@ -80,6 +89,25 @@ def choose(entry: Entry) -> Protection:
         sandbox=not obstacle,
         gaps=tuple(gaps),
     )
+
+
+def lacks_parser(command: Sequence[str]) -> bool:
+    """Whether `mantlet run` would give this server an SQL guard that cannot work on this host."""
+    if profile := profiles.recognised(command):
+        return sql_parser.is_missing_for(profiles.apply(ServerSettings(profile=profile)))
+    # In a connection string, the same words are only the name of a host or a database.
+    words = (word for line in command for word in line.split() if not _DATABASE.search(word))
+    return any(map(_POSTGRES.search, words)) and sql_parser.is_missing()
+
+
+def _if_postgres(entry: Entry) -> Iterator[str]:
+    """A guess, which is too weak to leave a server unprotected for."""
+    written = " ".join((entry.name, entry.url or "", *entry.server_command))
+    if "postgres" in written.lower() and sql_parser.is_missing():
+        yield (
+            f"if a PostgreSQL profile does, every query is refused: {sql_parser.MISSING}. "
+            "`mantlet init --undo` then goes back"
+        )
 
 
 def _name_of(entry: Entry) -> str:

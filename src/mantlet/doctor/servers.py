@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
-from mantlet.config import sandbox
-from mantlet.config.profiles import launch_of
+from msgspec.structs import replace
+
+from mantlet.clients.protection import lacks_parser
+from mantlet.config import profiles, sandbox, sql_parser
 from mantlet.doctor.findings import Finding
-from mantlet.doctor.guarded import Guarded, listed_by
+from mantlet.doctor.guarded import Guarded, Listed, listed_by, lookalike
 from mantlet.doctor.tools import check_tools
 from mantlet.doctor.versions import ENGINES
 from mantlet.sandbox.probing import Probe
@@ -16,7 +18,27 @@ async def check_server(server: Guarded) -> list[Finding]:
     if server.settings.builtin is None:  # ours keep their guards and labels
         listed = await listed_by(server)
         findings += [listed] if isinstance(listed, Finding) else check_tools(server, listed)
+        if _lacks_parser(server, None if isinstance(listed, Finding) else listed):
+            untrue = ("mode.enforce", "tools.guarded")
+            return [_no_parser(server), *(found for found in findings if found.check not in untrue)]
     return findings
+
+
+def _lacks_parser(server: Guarded, listed: Listed | None) -> bool:
+    settings = profiles.apply(server.settings, listed.server_info_name if listed else None)
+    if settings.profile is None and not (listed and listed.server_info_name is not None):
+        if lacks_parser(settings.command):
+            return True
+        settings = profiles.apply(replace(settings, profile=listed and lookalike(listed.tools)))
+    return sql_parser.is_missing_for(settings)
+
+
+def _no_parser(server: Guarded) -> Finding:
+    is_enforced = (server.settings.mode or server.config.settings.mode) != "report"
+    effect = "Every query is refused" if is_enforced else "No query is checked"
+    way_out = 'To use it with no SQL guard, set profile = "none" in its table.'
+    fix = f"{way_out if server.config.file else sql_parser.TO_UNWRAP} {sql_parser.TO_GUARD}"
+    return Finding("fix", "sql.unavailable", f"{effect}: {sql_parser.MISSING}.", fix)
 
 
 def _check_mode(server: Guarded) -> Iterator[Finding]:
@@ -48,12 +70,12 @@ def check_sandbox(server: Guarded, probes: Mapping[str, Probe]) -> Iterator[Find
         probe = probes[tier]
         # A probe has none of the server's options, such as a kernel's path.
         if probe.status == "unavailable" and not settings.sandbox_options:
-            message = f"Its {tier} sandbox does not start here, so neither will Mantlet."
+            message = f"Its {tier} sandbox does not start here, so it cannot run."
             yield Finding("fix", "sandbox.broken", message, _sentence(probe.detail))
         else:
             untried = "" if probe.status == "starts" else ", which was not seen to start"
             yield Finding("ok", "sandbox.on", f"It is set to the {tier} sandbox{untried}.")
-    is_contained = launch_of(settings.command).label in ENGINES
+    is_contained = profiles.launch_of(settings.command).label in ENGINES
     if not (settings.url or settings.builtin or settings.sandbox or is_contained):
         yield _unconfined(server, probes["namespace"])
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from mantlet.app import expectations
 from mantlet.app.toml_text import toml, toml_key
-from mantlet.config import Config
+from mantlet.config import Config, sql_parser
 from mantlet.learn import cedar, narrowing, quoting
 from mantlet.learn.present import Present
 from mantlet.learn.setting import Setting
@@ -127,6 +127,8 @@ class Drafter:
                 yield f"The server {name} was not used by any allowed call. Consider removing it."
             if (server.mode or settings.mode) == "report":
                 yield f'The server {name} is in report mode. To refuse calls, set mode = "enforce".'
+            if sql_parser.is_missing_for(server):
+                yield f"The tables of {name} are not narrowed: {sql_parser.MISSING}."
 
     def _failed_tests(self, policy: Policy) -> list[str]:
         config = self._start.config

@@ -12,7 +12,7 @@ from msgspec.structs import fields, replace
 from tomlkit.exceptions import TOMLKitError
 
 from mantlet.app.toml_text import toml
-from mantlet.config import guards, profiles
+from mantlet.config import guards, profiles, sql_parser
 from mantlet.config.settings import (
     Argument,
     PlainArgument,
@@ -101,7 +101,8 @@ def _ids(used: Used, *types: str) -> list[str]:
 def _narrowed(argument: Argument, server: ServerSettings, used: Used) -> Json:
     changes: Json = {}
     match argument:
-        case SqlArgument():
+        # A config that spells out a guard with no parser does not load.
+        case SqlArgument() if not (sql_parser.is_needed_by(argument) and sql_parser.is_missing()):
             changes["allow_tables"] = tuple(_tables(argument, used))
             if not any(it[:2] == ("Table", "write") for it in used):
                 changes["mode"] = "read"
