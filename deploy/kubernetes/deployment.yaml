@@ -56,6 +56,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
+            # Pins follow this path. Give another config in the same database another path.
             - {name: config, mountPath: /etc/mantlet, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:

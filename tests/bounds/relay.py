@@ -137,8 +137,7 @@ async def about_a_request(count):
 
 @row("Undelivered notifications about no request", "relay.news:_QUEUED")
 async def about_nothing(count):
-    pinning = SimpleNamespace(silences=lambda _: False)
-    news, slot = News(SimpleNamespace(pinning=pinning, on_change=[]), None, None), mock.Mock()
+    news, slot = News(SimpleNamespace(on_change=[]), None, None), mock.Mock()
     with contextlib.closing(news):
         for _ in range(count):
             news.noticed(slot, NOTE)

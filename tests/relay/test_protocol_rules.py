@@ -113,7 +113,6 @@ async def test_news_that_was_being_checked_does_not_follow_a_cancellation():
         return params
 
     pipeline = MagicMock(release=release)
-    pipeline.pinning.silences.return_value = False
     news, heard = News(pipeline, Mock(), lambda *_: True), asyncio.Queue()
     gone, kept = (Listener(Mock(), lambda _, n=n: heard.put_nowait(n), {"tools"}) for n in "ab")
     news.add(gone)

@@ -7,7 +7,7 @@ from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute
 from mantlet.config.settings import Settings
-from mantlet.pins import scope_of
+from mantlet.pins import Place, place_of
 
 
 def settings_named(file: str | None) -> Settings:
@@ -17,9 +17,9 @@ def settings_named(file: str | None) -> Settings:
         return decode(tables, Settings)
 
 
-def scope_named(file: str | None) -> str | None:
+def scope_named(file: str | None) -> Place | None:
     """Whose pins are meant, which the file's place decides. `None` is everyone's."""
     if file is None:
         return None
     path = absolute(os.path.expanduser(file), os.getcwd())
-    return scope_of(Config(settings=Settings(), file=path, state="", protected=()))
+    return place_of(Config(settings=Settings(), file=path, state="", protected=()))

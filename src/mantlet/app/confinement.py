@@ -1,11 +1,12 @@
 """What holds a stdio server in: the egress proxy alone, or a sandbox with that as its way out."""
 
+import asyncio
 import contextlib
 import logging
 import os
 import sys
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from mantlet.pipeline import Pipeline
 from mantlet.relay.links import Link, LinkFactory, Receiver, ServerFailure
 from mantlet.relay.links.deferred import DeferredLink
 from mantlet.relay.links.process import ProcessLink
+from mantlet.system.background import Background
 
 if TYPE_CHECKING:
     from mantlet.egress import EgressDecision
@@ -46,13 +48,28 @@ async def sandboxed(
     sandbox = ServerSandbox(name, settings, note)
     stack.push_async_callback(sandbox.close)
     egress = None if settings.egress == () else _egress_guard(settings)
-    await sandbox.open(_folder(config), config.protected, egress, _recorder(name, pipeline))
+    opening = partial(
+        sandbox.open, _folder(config), config.protected, egress, _recorder(name, pipeline)
+    )
+    # Opening begins the install, so for a changed command it waits for the first start.
+    is_put_off = await pipeline.pinning.withholds(name)
+    if not is_put_off:
+        await opening()
+    background = Background(expected=(SetupError,))
+    stack.push_async_callback(background.wait)
+    stack.callback(background.cancel)
+    opened_late = cache(lambda: background.spawn(opening()))
 
     async def connect(receiver: Receiver) -> Link:
         try:
+            if is_put_off:
+                await asyncio.shield(opened_late())
             started = await sandbox.start(_PATIENCE * settings.start_seconds)
         except NotStarted as failure:
             raise ServerFailure(name, str(failure)) from None
+        except SetupError as error:
+            log.error("%s Mend that, and restart Mantlet.", error)
+            raise ServerFailure(name, "cannot be sandboxed. The log says why") from None
         return ProcessLink(
             receiver, name=name, child=started.child, limit=limit, clean_up=started.clean_up
         )

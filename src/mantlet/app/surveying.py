@@ -2,21 +2,27 @@
 
 import asyncio
 import contextlib
+import shlex
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet.app.links import link_to
+from mantlet.audit import AuditLog
 from mantlet.config import Config
 from mantlet.config.settings import Settings
 from mantlet.model import Json, Refused
+from mantlet.pins import place_of, review, rows, scopes
+from mantlet.pins.launch import launches, pinned_servers
 from mantlet.pipeline import opened
 from mantlet.relay import catalog
 from mantlet.relay.greeting import server_info
 from mantlet.relay.links import ServerFailure
 from mantlet.relay.slot import Live, Server, Slot
+from mantlet.store import is_unmade, open_store
 from mantlet.wire import jsonrpc, revisions
 from mantlet.wire.jsonrpc import Notification, Request, Response, RpcError, objects_at
 
@@ -34,19 +40,28 @@ class Offer(Struct, frozen=True):
 
 async def survey(config: Config) -> tuple[list[Offer], list[ServerFailure]]:
     """What the servers offer, unfiltered, and why the others could not be read."""
+    return await _survey(config, aside_from=None)
+
+
+async def _survey(
+    config: Config, aside_from: Config | None
+) -> tuple[list[Offer], list[ServerFailure]]:
     unpinned = {name: replace(it, pin=False) for name, it in config.settings.servers.items()}
-    config = replace(config, settings=replace(config.settings, servers=unpinned, pins=None))
+    bare = replace(config, settings=replace(config.settings, servers=unpinned, pins=None))
     async with contextlib.AsyncExitStack() as stack:
-        pipeline, _ = await stack.enter_async_context(opened(config))
+        pipeline, _ = await stack.enter_async_context(opened(bare))
+        withheld = await _relaunched(aside_from or config)
         slots = []
         for name, settings in unpinned.items():
-            server = Server(name, settings, await link_to(name, config, pipeline, stack))
+            if name in withheld:
+                continue
+            server = Server(name, settings, await link_to(name, bare, pipeline, stack))
             stateless = bool(server.stateless)
             slots.append(Slot(server, _NoClient(), stateless=stateless, private=True, owner=None))
             stack.push_async_callback(slots[-1].close)
         results = await asyncio.gather(*map(_offers, slots))
     offers = [offer for it in results if isinstance(it, list) for offer in it]
-    return offers, [it for it in results if isinstance(it, ServerFailure)]
+    return offers, [*withheld.values(), *(it for it in results if isinstance(it, ServerFailure))]
 
 
 async def survey_aside(config: Config) -> tuple[list[Offer], list[ServerFailure]]:
@@ -55,7 +70,32 @@ async def survey_aside(config: Config) -> tuple[list[Offer], list[ServerFailure]
     settings = Settings(servers=servers, limits=config.settings.limits)
     with tempfile.TemporaryDirectory(prefix="mantlet-") as state:
         protected = (*config.protected, state)
-        return await survey(replace(config, settings=settings, state=state, protected=protected))
+        aside = replace(config, settings=settings, state=state, protected=protected)
+        return await _survey(aside, aside_from=config)
+
+
+async def _relaunched(config: Config) -> dict[str, ServerFailure]:
+    """The servers whose launch command or URL has changed. The change is put up for review."""
+    servers = pinned_servers(config)
+    if config.file is None or not servers or is_unmade(config.state):
+        return {}
+    option = shlex.join(("-c", config.file))
+    cause = (
+        "was not started: its launch command or URL has changed since it was pinned. Review it "
+        f"with `mantlet pins diff {option}` and `mantlet pins accept {option}`"
+    )
+    failures = {}
+    with contextlib.closing(open_store(config.state, create=False)) as store:
+        audit = await AuditLog.open(store)
+        scope = await store.read(partial(scopes.find, place=place_of(config)))
+        launched = launches(config, audit.digest)
+        for name in servers:
+            shelf = rows.Shelf(scope, name, "command")
+            offer = review.Offer(shelf, {"": launched[name]}, whole=True)
+            is_pinned = await store.read(partial(rows.has_baseline, shelf=shelf))
+            if is_pinned and await review.Reviewer(store, audit, launched).withheld(offer):
+                failures[name] = ServerFailure(name, cause)
+    return failures
 
 
 async def _offers(slot: Slot) -> list[Offer] | ServerFailure:
@@ -104,6 +144,9 @@ class _NoClient:
 
     async def needs_whole(self, slot: Slot, method: str) -> bool:
         return False
+
+    async def withholds(self, slot: Slot) -> bool:
+        return False  # no slot is made for such a server
 
     async def asked(self, slot: Slot, request: Request) -> Response:
         if request.method != "roots/list":

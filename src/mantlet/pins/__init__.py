@@ -3,5 +3,6 @@
 from mantlet.pins.entry import Entry, Kind
 from mantlet.pins.launch import scope_of
 from mantlet.pins.ledger import Pins
+from mantlet.pins.place import Place, place_of
 
-__all__ = ["Entry", "Kind", "Pins", "scope_of"]
+__all__ = ["Entry", "Kind", "Pins", "Place", "place_of", "scope_of"]

@@ -29,13 +29,18 @@ _SECRETS = tuple(
 
 
 def scope_of(config: Config) -> str:
-    """The config file's real path, or the wrapped command or URL."""
+    """The config file's real path, or the wrapped command or URL. See `scopes` for links."""
     if config.file is not None:
         return os.path.realpath(config.file)
     server = next(iter(config.settings.servers.values()))
     if server.url is not None:
         return _address(server.url)
     return shlex.join(rendered([_anchored(word, server.cwd or "") for word in server.command]))
+
+
+def pinned_servers(config: Config) -> list[str]:
+    servers = config.settings.servers
+    return [name for name, server in servers.items() if server.pin and not server.builtin]
 
 
 def launches(config: Config, digest: Callable[[object], str]) -> dict[str, Json]:

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from mantlet.audit import AuditLog
 from mantlet.model import Json, SetupError
-from mantlet.pins import rows
+from mantlet.pins import rows, scopes
 from mantlet.pins.entry import Entry, Kind, digest_of
+from mantlet.pins.place import Place
 from mantlet.pins.rows import Row, Shelf
 from mantlet.store import Store, Transaction
 
@@ -21,10 +22,11 @@ class Pins:
         self._store = store
         self._audit = audit
 
-    async def entries(self, scope: str | None) -> list[Entry]:
-        """Of one scope, or of all."""
+    async def entries(self, of: Place | str | None) -> list[Entry]:
+        """Of one config's place, of one scope, or of all."""
 
         def read(tx: Transaction) -> list[tuple[Shelf, dict[str, Row]]]:
+            scope = scopes.find(tx, of) if isinstance(of, Place) else of
             return [(it, rows.read(tx, it)) for it in rows.shelves(tx) if scope in (None, it.scope)]
 
         found = await self._store.read(read)

@@ -11,8 +11,8 @@ from typing import Self, cast
 from mantlet.audit import AuditLog
 from mantlet.config import Config
 from mantlet.model import Call, Json, Refused
-from mantlet.pins import Entry, Kind, Pins, rows, scope_of, shadowing
-from mantlet.pins.launch import launches
+from mantlet.pins import Entry, Kind, Pins, place_of, rows, scopes, shadowing
+from mantlet.pins.launch import launches, pinned_servers
 from mantlet.pins.review import Offer, Reviewer
 from mantlet.pins.rows import Shelf
 from mantlet.store import Store, StoreError
@@ -41,18 +41,17 @@ _EVERY_SECONDS = 0.5
 
 
 class Pinning:
-    def __init__(self, config: Config, store: Store, audit: AuditLog) -> None:
-        servers = config.settings.servers
-        self._servers = [name for name, it in servers.items() if it.pin and not it.builtin]
+    def __init__(self, config: Config, store: Store, audit: AuditLog, scope: str) -> None:
+        self._servers = pinned_servers(config)
         self._store = store
-        self._scope = scope_of(config) if self._servers else ""
+        self._scope = scope
         self._launches = launches(config, audit.digest) if self._servers else {}
         self._reviewer = Reviewer(store, audit, self._launches)
         option = f" -c {shlex.quote(config.file)}" if config.file else ""
         commands = f"`mantlet pins diff{option}` and `mantlet pins accept{option}`"
         self._remedy = f"A person can review it with {commands}"
         self._relaunched: set[str] = set()
-        """The servers whose launch command has changed."""
+        """The servers whose launch command has changed. They are not started."""
         self._passed: dict[tuple[str, Kind, str], Json] = {}
         """The very objects that were found to match their pins."""
         self._baselines: set[Shelf] = set()
@@ -63,7 +62,10 @@ class Pinning:
 
     @classmethod
     async def open(cls, config: Config, store: Store, audit: AuditLog) -> Self:
-        self = cls(config, store, audit)
+        scope = ""
+        if pinned_servers(config):
+            scope = await store.write(partial(scopes.claim, place=place_of(config)))
+        self = cls(config, store, audit, scope)
         path = config.settings.pins
         if path is not None and not os.path.exists(path):  # noqa: ASYNC240 - once, at the start
             log.warning("%s does not exist, so servers are trusted on first use.", path)
@@ -76,15 +78,18 @@ class Pinning:
                     await Pins(store, audit).seed(self._scope, server, given)
         self._revision = await store.read(partial(rows.revision, scope=self._scope))
         for server in self._servers:
+            # What is wrapped is its own scope, so it differs only by the folder that it is in.
+            if not config.file and await self._has_baseline(Shelf(scope, server, "command")):
+                continue
             if await self._review(server, "command", {"": self._launches[server]}, whole=True):
                 self._relaunched.add(server)
         return self
 
     async def check(self, call: Call) -> None:
         server, definition = call.server, call.definition
-        # Greetings and lists go ahead and come back empty, so that a client stays connected.
+        # The relay answers greetings and lists with nothing, so that a client stays connected.
         is_emptied = call.method in _GREETINGS or call.method in revisions.LISTS
-        if server in self._relaunched and not is_emptied and await self._still_relaunched(server):
+        if server in self._relaunched and not is_emptied and await self.withholds(server):
             raise self._refusal("pin.changed", f"the launch command or URL of {server}")
         kind = _USES.get(call.method)
         if kind is None or definition is None or server not in self._servers:
@@ -105,12 +110,9 @@ class Pinning:
             return message
         if method in _GREETINGS:
             return await self._greeting(server, message)
-        if method not in revisions.LISTS:
+        if (kind := _LISTS.get(method)) is None:
             return message
-        member, kind = revisions.LISTS[method][1], _LISTS.get(method)
-        relaunched = await self._still_relaunched(server)
-        if kind is None:
-            return {member: []} if relaunched else message
+        member = revisions.LISTS[method][1]
         offered: dict[str, Json] = {}
         for item in objects_at(message, member):
             if type(item.get("name")) is str:
@@ -119,8 +121,6 @@ class Pinning:
         if not whole and await self.is_first_use(server, method):
             return {**message, member: []}  # the relay reads all pages, and then asks again
         withheld = await self._review(server, kind, offered, whole=whole)
-        if relaunched:
-            return {member: []}
         return {**message, member: [it for name, it in offered.items() if name not in withheld]}
 
     async def catalogued(self, server: str, method: str, definitions: list[Json]) -> None:
@@ -135,10 +135,6 @@ class Pinning:
             return False
         return not await self._has_baseline(Shelf(self._scope, server, kind))
 
-    def silences(self, server: str) -> bool:
-        """Whether nothing that the server says may reach a client."""
-        return server in self._relaunched
-
     def watch(self, changed: Callable[[], None]) -> None:
         if self._servers:
             self._background.spawn(self._watch(changed))
@@ -150,8 +146,7 @@ class Pinning:
     async def _greeting(self, server: str, greeting: Json) -> Json:
         text = greeting.get("instructions")
         offered = {"": {"description": text}} if text else {}
-        relaunched = await self._still_relaunched(server)
-        if await self._review(server, "instructions", offered, whole=True) or relaunched:
+        if await self._review(server, "instructions", offered, whole=True):
             return {key: value for key, value in greeting.items() if key != "instructions"}
         return greeting
 
@@ -159,8 +154,8 @@ class Pinning:
         self, server: str, kind: Kind, offered: dict[str, Json], *, whole: bool
     ) -> dict[str, Entry]:
         shelf, revision = Shelf(self._scope, server, kind), self._revision
-        if server in self._relaunched and not await self._has_baseline(shelf):
-            return {}  # its callers pass nothing on, and such a server must earn no trust
+        if server in self._relaunched:
+            return {}  # the relay has answered in its place, which says nothing about it
         withheld = await self._reviewer.withheld(Offer(shelf, offered, whole))
         for name, definition in offered.items():
             if name in withheld or revision != self._revision:
@@ -178,7 +173,8 @@ class Pinning:
             self._baselines.add(shelf)
         return shelf in self._baselines
 
-    async def _still_relaunched(self, server: str) -> bool:
+    async def withholds(self, server: str) -> bool:
+        """Whether the server's launch command or URL still waits for a person."""
         if server in self._relaunched:
             offer = Offer(Shelf(self._scope, server, "command"), {"": self._launches[server]}, True)
             if not await self._reviewer.withheld(offer):

@@ -7,13 +7,12 @@ from mantlet.relay.client import Exchange
 from mantlet.relay.connection import OUR_INFO
 from mantlet.relay.courier import Courier
 from mantlet.relay.fleet import Fleet
+from mantlet.relay.links.stand_in import PROMISED
 from mantlet.relay.slot import Live
 from mantlet.wire import revisions, translate
 from mantlet.wire.jsonrpc import object_at, with_meta
 
 _OF_ONE_GENERATION = ("protocolVersion", "serverInfo", "supportedVersions", "ttlMs", "cacheScope")
-# What we promise for a server that is not up yet. A session cannot add capabilities later.
-_PROMISED: Json = {name: {"listChanged": True} for name in revisions.LIST_CHANGES.values()}
 
 
 def server_info(greeting: Json) -> Json:
@@ -36,7 +35,7 @@ async def greet(exchange: Exchange, fleet: Fleet, courier: Courier) -> Json:
         return {**greeting, "capabilities": translate.capabilities_for(client.revision, offered)}
 
     answers = await fleet.each(client, greeting_of)
-    unknown = {"capabilities": {"tools": _PROMISED["tools"]} if fleet.only else _PROMISED}
+    unknown = {"capabilities": {"tools": PROMISED["tools"]} if fleet.only else PROMISED}
     greetings = {name: g if isinstance(g, dict) else unknown for name, g in answers.items()}
     greeting = greetings[fleet.only.name] if fleet.only else _merged(greetings)
     info = server_info(greeting) or OUR_INFO

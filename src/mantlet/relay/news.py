@@ -78,8 +78,14 @@ class News:
         except StoreError as error:
             raise as_refusal(error) from None
 
+    async def withholds(self, slot: Slot) -> bool:
+        try:
+            return await self._pipeline.pinning.withholds(slot.server.name)
+        except StoreError:
+            return True  # every call fails meanwhile, and says why
+
     def noticed(self, slot: Slot, notification: Notification) -> None:
-        if not self._queue.full() and not self._pipeline.pinning.silences(slot.server.name):
+        if not self._queue.full():
             self._queue.put_nowait((slot, notification))
 
     async def asked(self, slot: Slot, request: Request) -> Response:
@@ -91,8 +97,7 @@ class News:
                 return Response(None, {"roots": roots})
             log.warning("%s: its %s was refused. %s", slot.server.name, request.method, _WHOSE)
             raise RpcError.of(jsonrpc.INTERNAL_ERROR, _WHOSE)
-        silenced = self._pipeline.pinning.silences(slot.server.name)
-        if silenced or not session.can_answer(request.method, request.params):
+        if not session.can_answer(request.method, request.params):
             raise cannot_answer(request.method)
         call = self._call(slot, session.caller, request.method, request.params)
         try:

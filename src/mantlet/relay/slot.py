@@ -13,7 +13,8 @@ from mantlet.relay.catalog import SEPARATOR, Catalog
 from mantlet.relay.client import Session
 from mantlet.relay.connection import Connection
 from mantlet.relay.feeds import Feeds, Topic
-from mantlet.relay.links import LinkFactory, ServerFailure
+from mantlet.relay.links import LinkFactory, ServerFailure, stand_in
+from mantlet.relay.links.local import LocalLink
 from mantlet.relay.links.task_ids import PrefixedTasks
 from mantlet.relay.opening import open_connection
 from mantlet.system.background import Background
@@ -42,6 +43,9 @@ class Host(Protocol):
 
     async def needs_whole(self, slot: "Slot", method: str) -> bool: ...
 
+    async def withholds(self, slot: "Slot") -> bool:
+        """Whether the server may not be started or contacted yet."""
+
 
 class Server:
     """A configured server."""
@@ -68,8 +72,10 @@ class Server:
 class Live:
     """A connection, with what lasts only as long as it does."""
 
-    def __init__(self, slot: "Slot", connection: Connection) -> None:
+    def __init__(self, slot: "Slot", connection: Connection, *, stands_in: bool = False) -> None:
         self.slot = slot
+        self.stands_in = stands_in
+        """Whether we answer in the place of a server that is withheld."""
         self.server = slot.server
         self.connection = connection
         self.catalog = Catalog(connection, self.server.prefix, self.server.timeout, slot.catalogued)
@@ -111,6 +117,10 @@ class Slot:
     async def open(self, caller: Caller | None = None) -> Live:
         self.caller = caller or self.caller
         self.used = time.monotonic()
+        live = self.live
+        if live and live.stands_in and not await self._host.withholds(self) and self.live is live:
+            self.live = None
+            self._stopping.spawn(live.close())
         if self.live is not None:
             return self.live
         if self._closed:
@@ -184,7 +194,11 @@ class Slot:
 
     async def _open(self, *, stateless: bool) -> Live:
         server, settings = self.server, self.server.settings
-        live = Live(self, Connection(server.name, server.connect, self, private=self.private))
+        connect = server.connect
+        if withheld := await self._host.withholds(self):
+            connect = partial(LocalLink, name=server.name, handle=stand_in.answer)
+        connection = Connection(server.name, connect, self, private=self.private)
+        live = Live(self, connection, stands_in=withheld)
         try:
             await open_connection(
                 live.connection,
@@ -193,8 +207,9 @@ class Slot:
                 only=settings.protocol,
                 timeout=settings.start_seconds,
             )
-            self._host.greeted(self, live.connection.greeting)
-            await live.feeds.open(list(self.topics))
+            if not withheld:
+                self._host.greeted(self, live.connection.greeting)
+                await live.feeds.open(list(self.topics))
             if live.connection.closed:
                 raise ServerFailure(server.name, "stopped as soon as it had started")
         except BaseException:
