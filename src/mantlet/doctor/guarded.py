@@ -14,7 +14,7 @@ from mantlet.config import Config, profiles
 from mantlet.config.settings import ServerSettings
 from mantlet.doctor.findings import Finding
 from mantlet.model import Json, SetupError
-from mantlet.pins import rows, scope_of
+from mantlet.pins import place_of, rows, scopes
 from mantlet.store import StoreError, is_unmade, open_store
 
 
@@ -91,9 +91,10 @@ async def _pinned(server: Guarded) -> list[Json] | None:
     is_foreign_url = "://" in state and state != configs.state_location(None)
     if not server.settings.pin or is_unmade(state) or (is_foreign_url and not server.is_asked_for):
         return None
-    shelf = rows.Shelf(scope_of(server.config), server.name, "tool")
+    place = place_of(server.config)
     with contextlib.closing(open_store(state, create=False)) as store:
-        found = await store.read(lambda tx: rows.read(tx, shelf))
+        scope = await store.read(lambda tx: scopes.find(tx, place))
+        found = await store.read(lambda tx: rows.read(tx, rows.Shelf(scope, server.name, "tool")))
     return [rows.parsed(it.offered or it.pinned) or {} for it in found.values()] or None
 
 
