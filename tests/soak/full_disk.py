@@ -8,9 +8,12 @@ import itertools
 import os
 import sys
 from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
 
 from tests.soak.evidence import Evidence
 from tests.support.clients import StdioClient, rule_of
+from tests.support.processes import serving
 
 REFUSALS = 50
 MARKERS = (f"call-{number}" for number in itertools.count())
@@ -45,6 +48,14 @@ def check_nothing_is_forwarded(client, evidence):
     assert evidence.received() == before
 
 
+def readiness(url):
+    try:
+        with build_opener(ProxyHandler({})).open(url.replace("/mcp", "/readyz")) as answer:
+            return answer.status
+    except HTTPError as error:
+        return error.code
+
+
 def main(folder, disk, rounds):
     evidence, ballast = Evidence(folder, disk / "state"), disk / "ballast"
     for _ in range(rounds):
@@ -63,6 +74,12 @@ def main(folder, disk, rounds):
     with StdioClient(["-c", evidence.config]) as client:
         client.open()
         assert is_served(client)
+    with serving(evidence.config) as server:
+        assert readiness(server) == 200
+        fill(ballast)
+        assert readiness(server) == 503
+        ballast.unlink()
+        assert readiness(server) == 200
     print(
         f"The disk was full {2 * rounds} times: {len(evidence.check())} records verify, and hold "
         f"all {len(evidence.received())} calls that the server received."

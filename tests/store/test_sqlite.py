@@ -53,7 +53,7 @@ async def test_a_write_that_waits_for_the_disk_does_so_off_the_loop(folder, fsyn
 
 def test_the_state_is_private(store, folder):
     assert mode(folder) == 0o700
-    assert [mode(path) for path in folder.iterdir()] == [0o600] * 3
+    assert [mode(path) for path in folder.iterdir()] == [0o600] * 4
 
 
 @pytest.mark.parametrize(("other", "expected"), [([], 0o700), (["notes.md"], 0o755)])

@@ -1,6 +1,7 @@
 """Builds a gateway from a config."""
 
 import contextlib
+import logging
 from collections.abc import AsyncIterator
 
 from msgspec import Struct
@@ -22,8 +23,9 @@ class App(Struct, frozen=True):
 
     async def is_ready(self) -> bool:
         try:
-            await self.store.write(lambda tx: tx.execute("SELECT 1"))
-        except StoreError:
+            await self.store.probe()
+        except StoreError as error:
+            logging.getLogger("mantlet").warning("not ready: %s", error)
             return False
         return True
 

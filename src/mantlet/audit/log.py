@@ -14,6 +14,7 @@ import msgspec
 from mantlet.audit.record import ENVELOPE, START, VERSION, Head, seal
 from mantlet.model import Json
 from mantlet.store import Store, StoreError, Transaction
+from mantlet.store.contract import check_reached
 from mantlet.wire.strict import canonical
 
 _HEAD = "SELECT seq, hash FROM audit WHERE chain = ? ORDER BY seq DESC LIMIT 1"
@@ -82,6 +83,8 @@ def append_record(
 ) -> tuple[Json, bytes]:
     """Store the next record of `chain`. Returns it without its hash, and its line."""
     last, prev = tx.memory.get(("audit", chain)) or head_of(tx, chain)
+    if last < tx.reached.get(chain, 0):
+        check_reached(tx)
     record = {
         **fields,
         "v": VERSION,
@@ -96,6 +99,7 @@ def append_record(
     digest, line = seal(record)
     tx.execute(_APPEND, (chain, last + 1, digest, line.decode()))
     tx.memory["audit", chain] = last + 1, digest
+    tx.reached[chain] = last + 1
     return record, line
 
 

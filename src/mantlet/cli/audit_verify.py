@@ -87,6 +87,7 @@ def _examine(args: argparse.Namespace) -> tuple[dict[str, Chain], list[str], boo
         elif store is not None:
             lines = progress.counted(stack.enter_context(closing(lines_of(store))))
             read_into(verifier, lines, lambda: stack.enter_context(closing(lines_of(store))))
+            asyncio.run(store.examine())  # what is left of a damaged log can be a sound chain
     if keys is None:
         notes.append("signatures were not checked, only hashes. Give --key or -c to check them")
     return verifier.chains, notes, keys is not None

@@ -18,6 +18,7 @@ from mantlet.doctor.findings import Finding, Subject
 from mantlet.doctor.guarded import Guarded
 from mantlet.doctor.secrets import check_secrets
 from mantlet.doctor.servers import check_sandbox, check_server, check_tier
+from mantlet.doctor.state import check_states
 from mantlet.doctor.versions import check_versions
 from mantlet.model import SetupError
 from mantlet.sandbox.probing import probe
@@ -65,6 +66,7 @@ class Examination:
                 waiting.remove(label)
                 on_wait(waiting)
 
+        states = await check_states(server for _, server in self._guarded.values())
         seconds = _BUILD_SECONDS if all_tiers else _PROBE_SECONDS
         async with asyncio.TaskGroup() as group:
             probing = {
@@ -80,7 +82,7 @@ class Examination:
             subject.findings.extend((*task.result(), *check_sandbox(server, probes)))
         if not self._subjects:
             self._add(None, None, [_NO_CLIENTS])
-        self._add(None, None, list(map(check_tier, probes.values())))
+        self._add(None, None, [*states, *map(check_tier, probes.values())])
         return [_without_secrets(it) for it in self._subjects if it.findings]
 
     def _add(self, file: str | None, server: str | None, findings: list[Finding]) -> Subject:

@@ -10,6 +10,7 @@ from mantlet.anomaly import Anomalies
 from mantlet.approvals import Approvals
 from mantlet.audit import AuditLog
 from mantlet.audit.keeping import kept
+from mantlet.audit.signers import compare_keys
 from mantlet.config import Config
 from mantlet.config.dlp import DlpSettings
 from mantlet.config.secrets import held_secrets
@@ -47,6 +48,7 @@ async def opened(config: Config) -> AsyncIterator[tuple[Pipeline, Store]]:
         detector.prepare(frozenset().union(*(it.private_kinds for it in judge.servers.values())))
         try:
             audit = await AuditLog.open(store)
+            await compare_keys(settings.audit.key_file, store)
             if settings.audit.s3 is not None:
                 from mantlet.audit.shipping import shipped
 

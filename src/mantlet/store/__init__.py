@@ -1,11 +1,14 @@
 """State that outlives a process and is shared by every gateway that names it."""
 
+import logging
 from pathlib import Path
 
 from mantlet.model import SetupError
 from mantlet.store.contract import CancelledLate, Change, Store, StoreError, Transaction
 from mantlet.store.sqlite import SqliteStore
-from mantlet.store.sqlite_file import NAME
+from mantlet.store.sqlite_copy import SqliteCopy, is_read_only
+from mantlet.store.sqlite_file import NAME, noted_damage
+from mantlet.store.stopping import unstoppable
 
 __all__ = [
     "CancelledLate",
@@ -20,16 +23,28 @@ __all__ = [
 
 def is_unmade(location: str) -> bool:
     """Whether this is a folder that no gateway has used yet. A URL has to be opened to tell."""
-    return "://" not in location and not Path(location, NAME).exists()
+    path = Path(location, NAME)
+    return "://" not in location and not path.exists() and noted_damage(path) is None
 
 
 def open_store(location: str, *, create: bool = True, fsync: bool = False) -> Store:
     """Open the state in a folder or at a URL, or raise `SetupError`. Blocks: call it at start.
 
     With `fsync`, a commit to a folder waits for the disk. One to PostgreSQL always does.
+    Without `create`, a folder that is read-only or has lost records is opened for reading.
     """
+    unstoppable.install()
     if "://" not in location:
-        return SqliteStore(Path(location).absolute(), create=create, fsync=fsync)
+        path = Path(location, NAME).absolute()
+        damage = noted_damage(path)
+        if create and damage:
+            raise SetupError(damage)
+        if create or not (damage or is_read_only(path)):
+            return SqliteStore(path.parent, create=create, fsync=fsync)
+        copy = SqliteCopy(path, damage)
+        if damage:
+            logging.getLogger("mantlet").warning("%s", damage)
+        return copy
     if not location.startswith(("postgresql://", "postgres://")):
         # The URL is not repeated, since it may hold a password.
         raise SetupError("the state is neither a folder nor a postgresql:// URL. Correct `state`.")

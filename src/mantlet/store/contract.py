@@ -6,12 +6,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Protocol, TypeVar
 
+from mantlet.model import SetupError
+
 T = TypeVar("T")
 Row = tuple[Any, ...]
 
 
 class StoreError(Exception):
     """The state could not be read or written. The message names the cause."""
+
+
+class NoState(SetupError):
+    """No gateway has run with this folder or database."""
+
+
+class RolledBack(StoreError):
+    """The state lacks a record that this process has committed."""
 
 
 class CancelledLate(asyncio.CancelledError):
@@ -38,12 +48,24 @@ class Transaction(Protocol):
     """Saves reading a row again. Whoever keeps a row here must keep it as it is in the database."""
     at_commit: dict[object, Callable[[], object]]
     """Statements that are put off until the end, so that a row changed often is written once."""
+    reached: dict[str, int]
+    """By chain, the last audit record that this store has committed. It outlives `memory`."""
 
     def execute(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         """Run one statement and return its rows. Use portable SQL, with `?` marks."""
 
 
 Change = Callable[[Transaction], None]
+
+
+def check_reached(tx: Transaction) -> None:
+    """Raise `RolledBack` if the state has gone back in time."""
+    for chain, seq in tx.reached.items():
+        if not tx.execute("SELECT 1 FROM audit WHERE chain = ? AND seq >= ? LIMIT 1", (chain, seq)):
+            raise RolledBack(
+                f"the state no longer has audit record {seq} of chain {chain!r}, which this "
+                "process wrote: it was put back to an earlier time, as by restoring a backup."
+            )
 
 
 class Store(ABC):
@@ -81,6 +103,14 @@ class Store(ABC):
     async def look_up(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         """One query, ahead of a write that depends on it. A store may make this quick."""
         return await self.read(lambda tx: tx.execute(sql, params))
+
+    async def probe(self) -> None:
+        """Raise `StoreError` if a call could not be recorded now. It leaves nothing behind."""
+        await self.write(check_reached)
+
+    async def examine(self) -> None:
+        """Raise `StoreError` if the state is damaged. This may read all of it."""
+        await self.look_up("SELECT 1 FROM audit, audit_checkpoints, secrets, callers WHERE 1 = 0")
 
     @abstractmethod
     async def scrub(self, *tables: str) -> bool:

@@ -11,15 +11,19 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 
-from mantlet.store.contract import Row, Store, T, Transaction
+from mantlet.store.contract import RolledBack, Row, Store, StoreError, T, Transaction, check_reached
 from mantlet.store.postgres_connection import Conflict, Connection
 from mantlet.store.postgres_lane import Lane
 from mantlet.store.postgres_schema import prepare
+from mantlet.store.stopping import unstoppable
 
 _WRITE = "BEGIN ISOLATION LEVEL SERIALIZABLE READ WRITE"
 # However long its reader thinks, it holds up no writer.
 _READ = """BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
     SET LOCAL idle_in_transaction_session_timeout = 0"""
+_PROBE = """INSERT INTO audit (chain, seq, hash, record)
+    SELECT ?, -n, '', repeat('x', 1500) FROM generate_series(1, ?::int) n"""
+_PROBE_ROWS = 64
 _READERS = 2
 _RETRY_SECONDS = 4.0
 _FAIR_TRIES = 4
@@ -32,9 +36,40 @@ class PostgresStore(Store):
         self.replica = f"{host}-{secrets.token_hex(6)}"
         self._writer = Lane(url, "mantlet-write", 1)
         self._readers = Lane(url, "mantlet-read", _READERS)
+        self._reached: dict[str, int] = {}
+        self._has_failed = False
 
     async def write(self, fn: Callable[[Transaction], T]) -> T:
-        return await self._writer.run(lambda connection: _write(connection, fn))
+        def tracked(tx: Transaction) -> tuple[T, dict[str, int]]:
+            tx.reached = self._reached.copy()
+            return fn(tx), tx.reached
+
+        def work(connection: Connection) -> T:
+            value, self._reached = _write(connection, tracked)
+            return value
+
+        try:
+            return await self._writer.run(work)
+        except RolledBack as error:
+            raise StoreError(
+                f"{error} A failover can do the same. Records, labels and denials may be lost. "
+                "Review `mantlet callers` and `mantlet approvals`, then restart every replica."
+            ) from None
+        except StoreError:
+            self._has_failed = True
+            raise
+
+    async def probe(self) -> None:
+        # One row may still fit into a page on a full disk, so after a failure ask for several.
+        rows, self._has_failed = _PROBE_ROWS if self._has_failed else 1, False
+
+        def write_and_undo(tx: Transaction) -> None:
+            check_reached(tx)
+            tx.execute("SAVEPOINT probe")
+            tx.execute(_PROBE, (self.replica, rows))
+            tx.execute("ROLLBACK TO probe")
+
+        await self.write(write_and_undo)
 
     async def read(self, fn: Callable[[Transaction], T]) -> T:
         return await self._readers.run(lambda connection: connection.transact(_READ, fn))
@@ -57,7 +92,8 @@ def _write(connection: Connection, fn: Callable[[Transaction], T]) -> T:
     deadline, begin, tries = time.monotonic() + _RETRY_SECONDS, _WRITE, itertools.count(1)
     while True:
         try:
-            return connection.transact(begin, fn)
+            with unstoppable:
+                return connection.transact(begin, fn)
         except Conflict as conflict:
             if time.monotonic() > deadline:
                 raise

@@ -1,7 +1,9 @@
 """One connection to PostgreSQL. It blocks, never for long, and its errors quote no secret."""
 
 import itertools
+import os
 import re
+import socket
 import time
 from collections.abc import Callable, Generator, Sequence
 from functools import lru_cache
@@ -9,13 +11,23 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 
 from mantlet.store.contract import Row, StoreError, T, Transaction
+from mantlet.system.text import printable
 
 ANSWER_SECONDS = 4.0
 """How long the server may take over one statement before we hang up."""
 
-_DEFAULTS = {"application_name": "mantlet", "connect_timeout": "3"}
+# Of another role's sessions, only the name and the process id are shown.
+_HOLDERS = """SELECT pid, application_name, host(client_addr) FROM pg_stat_activity a
+    WHERE datname = current_database() AND pid <> pg_backend_pid()
+    AND coalesce(xact_start < now() - interval '1s', true)
+    AND backend_type IS DISTINCT FROM 'autovacuum worker' AND pg_blocking_pids(pid) = '{}'
+    AND EXISTS (SELECT FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
+        WHERE l.pid = a.pid AND granted AND mode <> 'AccessShareLock' AND mode <> 'SIReadLock'
+        AND c.relnamespace::regnamespace::text = quote_ident(current_schema()))
+    ORDER BY xact_start LIMIT 3"""
 # The server gives up before we do, and frees the locks of a replica that has frozen or vanished.
 # A scan of a small table would conflict with every write to it, where an index would not.
 _SESSION = """
@@ -59,6 +71,10 @@ class Conflict(StoreError):
         """Where the row is that both wanted to change, if that was the cause."""
 
 
+class _TimedOut(StoreError):
+    pass
+
+
 class _Silence(psycopg.OperationalError):
     pass
 
@@ -88,7 +104,9 @@ def _until(deadline: float, steps: Generator[Any, Any, T]) -> Generator[Any, Any
 class Connection:
     def __init__(self, url: str, patience: float | None = None) -> None:
         try:
-            options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+            name = f"mantlet {os.getpid()}@{socket.gethostname()}"[:63]
+            options: dict[str, Any] = {"application_name": name, "connect_timeout": "3"}
+            options |= conninfo_to_dict(url)
             options["client_encoding"] = "UTF8"
             self._db = _Impatient.connect(
                 autocommit=True,
@@ -128,8 +146,10 @@ class Connection:
             # If `fn` caught a failure, COMMIT would roll back and report success.
             if tx.failure:
                 raise tx.failure
-        except BaseException:
+        except BaseException as error:
             self._roll_back()
+            if isinstance(error, _TimedOut):
+                raise StoreError(f"{error}{self._holders()}") from None
             if isinstance(tx.failure, Conflict | Unreachable):
                 raise tx.failure from None
             raise
@@ -153,10 +173,27 @@ class Connection:
             over_a_row = error.diag.source_file == "nodeModifyTable.c"
             written = _WRITTEN.match(sql)
             raise Conflict(written[1] if written and over_a_row else None) from None
+        except (psycopg.errors.QueryCanceled, psycopg.errors.LockNotAvailable) as error:
+            said = f"cannot use the state in PostgreSQL: {_cause(error)}."
+            if sql != _HOLDERS and self._db.info.transaction_status == TransactionStatus.IDLE:
+                raise StoreError(said + self._holders()) from None
+            raise _TimedOut(said) from None
         except (psycopg.Error, UnicodeError) as error:
             if self.closed:
                 raise Dropped("the connection to the state in PostgreSQL was lost.") from None
             raise StoreError(f"cannot use the state in PostgreSQL: {_cause(error)}.") from None
+
+    def _holders(self) -> str:
+        """Who has long held a lock on our tables. Never their query, which may quote a secret."""
+        try:
+            return "".join(
+                f" Server process {pid} holds a lock, for {printable(name or 'an unnamed client')}"
+                f"{f' at {address}' if address else ''}: let it finish, or run "
+                f"`SELECT pg_terminate_backend({pid})`."
+                for pid, name, address in self.run(_HOLDERS)
+            )
+        except StoreError:
+            return ""
 
     def _roll_back(self) -> None:
         try:
@@ -172,6 +209,7 @@ class _Transaction:
         self.ended = False
         self.memory: dict[object, Any] = {}
         self.at_commit: dict[object, Callable[[], object]] = {}
+        self.reached: dict[str, int] = {}
 
     def execute(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         if self.ended or self.failure:

@@ -4,9 +4,10 @@ import re
 from contextlib import closing
 
 from mantlet.model import SetupError
-from mantlet.store.contract import StoreError, Transaction
+from mantlet.store.contract import NoState, StoreError, Transaction
 from mantlet.store.postgres_connection import Connection
 from mantlet.store.schema import MIGRATIONS
+from mantlet.store.stopping import unstoppable
 
 _LOCK = int.from_bytes(b"MNTL")
 _MIGRATION_SECONDS = 300
@@ -24,12 +25,12 @@ def prepare(url: str, *, create: bool) -> None:
         with closing(Connection(url)) as connection:
             version = connection.transact("BEGIN READ ONLY", _version)
         if version == 0 and not create:
-            raise SetupError(
+            raise NoState(
                 "there is no state in that PostgreSQL database: no gateway has run with it. Give "
                 "the same -c FILE or MANTLET_STATE as the gateway has."
             )
         if version < len(MIGRATIONS):
-            with closing(Connection(url, _MIGRATION_SECONDS)) as connection:
+            with unstoppable, closing(Connection(url, _MIGRATION_SECONDS)) as connection:
                 connection.transact(_BEGIN, _upgrade)
     except StoreError as error:
         raise SetupError(

@@ -6,6 +6,7 @@ writes, if each is to wait for the disk.
 """
 
 import asyncio
+import shutil
 import sqlite3
 import threading
 import time
@@ -17,18 +18,39 @@ from pathlib import Path
 from typing import Any
 
 from mantlet.store.batches import Batches
-from mantlet.store.contract import Change, Row, Store, StoreError, T, Transaction
-from mantlet.store.sqlite_file import PATIENCE_SECONDS, WAL_BYTES, Database, is_busy, pause
+from mantlet.store.contract import (
+    Change,
+    RolledBack,
+    Row,
+    Store,
+    StoreError,
+    T,
+    Transaction,
+    check_reached,
+)
+from mantlet.store.sqlite_file import (
+    PATIENCE_SECONDS,
+    RESTORE,
+    WAL_BYTES,
+    Database,
+    is_busy,
+    is_corrupt,
+    pause,
+)
+from mantlet.store.sqlite_locks import why_locked
 from mantlet.store.sqlite_wal import Checkpointer
+from mantlet.store.stopping import unstoppable
 
 _REMEMBERED_ROWS = 4096
+_ROOM_BYTES = 256 << 10
+"""With less than this free, the disk counts as full."""
 
 
 class _Busy(StoreError):
     """Somebody else has the lock. Nothing was changed."""
 
 
-class _Connection:
+class Connection:
     """Runs transactions, and turns every failure of SQLite's into a `StoreError`."""
 
     def __init__(self, db: sqlite3.Connection, path: Path, begin: str) -> None:
@@ -40,8 +62,10 @@ class _Connection:
         self._version = 0
         self.memory: dict[object, Any] = {}
         self.at_commit: dict[object, Callable[[], object]] = {}
+        self.reached: dict[str, int] = {}
 
     def transact(self, fn: Callable[[Transaction], T], *, remembering: bool = False) -> T:
+        reached = self.reached.copy()
         try:
             self.run(self._begin)
             self._open = True
@@ -54,7 +78,7 @@ class _Connection:
                 statement()
             self.execute("COMMIT")
         except BaseException:
-            remembering = False
+            remembering, self.reached = False, reached
             with suppress(sqlite3.Error):
                 self._db.rollback()
             raise
@@ -64,6 +88,11 @@ class _Connection:
             if not remembering:
                 self.memory = {}
         return value
+
+    def examine(self, tx: Transaction) -> None:
+        [(verdict,)] = tx.execute("PRAGMA quick_check(1)")
+        if verdict != "ok":
+            raise StoreError(f"{self._path} is damaged: {verdict.splitlines()[-1]}. {RESTORE}")
 
     def check_memory(self) -> None:
         """SQLite counts the commits of every connection but this one."""
@@ -83,6 +112,8 @@ class _Connection:
         except (sqlite3.Error, UnicodeEncodeError, OverflowError) as error:
             if isinstance(error, sqlite3.Error) and is_busy(error):
                 raise _Busy from None
+            if is_corrupt(error):
+                raise StoreError(f"{self._path} is damaged: {error}. {RESTORE}") from error
             raise StoreError(f"cannot use the state in {self._path}: {error}.") from error
 
 
@@ -91,8 +122,8 @@ class SqliteStore(Store):
 
     def __init__(self, folder: Path, *, create: bool, fsync: bool = False) -> None:
         self._database = database = Database(folder, create=create)
-        self._writer = _Connection(database.writer, database.path, "BEGIN IMMEDIATE")
-        self._reader = _Connection(database.reader, database.path, "BEGIN")
+        self._writer = Connection(database.writer, database.path, "BEGIN IMMEDIATE")
+        self._reader = Connection(database.reader, database.path, "BEGIN")
         self._turn = threading.Lock()  # to write: the loop's or the checkpointer's
         self._checkpointer = Checkpointer(database, self._turn)
         self._queue = asyncio.Lock()
@@ -127,7 +158,7 @@ class SqliteStore(Store):
             return None
         try:
             self._writer.check_memory()
-        except _Busy:
+        except StoreError:
             return None
         return self._writer.memory.get(key)
 
@@ -143,8 +174,24 @@ class SqliteStore(Store):
         # The writer has the pages in its cache, and the write will notice a replaced file.
         try:
             return self._writer.run(sql, params)
-        except _Busy:
+        except StoreError:  # a read waits for a lock, and names a harmed file
             return await super().look_up(sql, params)
+
+    async def probe(self) -> None:
+        def write_for_real(tx: Transaction) -> None:
+            check_reached(tx)
+            # As many pages as a call's record changes.
+            tx.execute("INSERT INTO secrets VALUES ('probe', hex(zeroblob(8192)))")
+            tx.execute("DELETE FROM secrets WHERE name = 'probe'")
+
+        await self.write(write_for_real)
+        with suppress(OSError):
+            disk = shutil.disk_usage(self._database.path.parent)
+            if disk.free < _ROOM_BYTES < disk.total:
+                raise StoreError(f"the disk of {self._database.path} is full. Make room.")
+
+    async def examine(self) -> None:
+        await self.read(self._reader.examine)
 
     async def scrub(self, *tables: str) -> bool:
         self._check()
@@ -156,6 +203,8 @@ class SqliteStore(Store):
             raise StoreError(f"cannot use the state in {self._database.path}: {error}.") from error
 
     def close(self) -> None:
+        if self._closed:
+            return
         if self._syncer is not None:
             self._syncer.shutdown()
         self._closed = True
@@ -170,16 +219,22 @@ class SqliteStore(Store):
     def _write(self, fn: Callable[[Transaction], T], *, remembering: bool = False) -> T:
         if self._check() > WAL_BYTES:
             self._checkpointer.wake()
-        if not self._turn.acquire(blocking=False):
-            raise _Busy
-        try:
-            return self._writer.transact(fn, remembering=remembering)
-        finally:
-            self._turn.release()
+        with unstoppable:
+            if not self._turn.acquire(blocking=False):
+                raise _Busy
+            try:
+                value = self._writer.transact(fn, remembering=remembering)
+            except RolledBack as error:
+                raise self._database.lost(str(error)) from None
+            finally:
+                self._turn.release()
+        self._database.after_commit()
+        return value
 
     async def _read(self, fn: Callable[[Transaction], T]) -> T:
         self._check()
-        return self._reader.transact(fn)
+        with unstoppable:  # a stopped reader would keep the log from starting over
+            return self._reader.transact(fn)
 
     def _check(self) -> int:
         if self._closed:
@@ -198,8 +253,5 @@ class SqliteStore(Store):
                 with suppress(_Busy):
                     return await attempt(fn)
                 if time.monotonic() >= deadline:
-                    raise StoreError(
-                        f"{self._database.path} has been locked for {PATIENCE_SECONDS:g} seconds. "
-                        "End the program that holds a transaction open on it."
-                    )
+                    raise StoreError(why_locked(self._database.path, PATIENCE_SECONDS))
                 await asyncio.sleep(pause())

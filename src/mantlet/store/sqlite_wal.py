@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 
 from mantlet.store.contract import StoreError
 from mantlet.store.sqlite_file import APPLICATION_ID, WAL_BYTES, Database, connect, is_busy, pause
+from mantlet.store.stopping import unstoppable
 
 _TRIES = 50
 _REST_SECONDS = 0.25
@@ -43,7 +44,7 @@ class Checkpointer:
 
     def scrub(self, tables: Sequence[str]) -> bool:
         """Rewrite `tables`, then cut off the log with its earlier copies of their pages. Blocks."""
-        with closing(connect(self._database.path)) as db:
+        with unstoppable, closing(connect(self._database.path)) as db:
             db.execute("PRAGMA temp_store = MEMORY")
             db.execute("PRAGMA cache_size = -65536")
             db.execute("PRAGMA busy_timeout = 250")
@@ -73,14 +74,18 @@ class Checkpointer:
         return not self._is_due() or self._checkpoint("RESTART", lambda: not self._is_due())
 
     def _checkpoint(self, mode: str, needless: Callable[[], bool]) -> bool:
-        with closing(connect(self._database.path)) as db:
-            # Most pages are copied here, while writers go on.
-            db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-            for _ in range(_TRIES):
-                if needless() or self._restart(db, mode):
-                    return True
-                self._stopped.wait(pause())
-        return False
+        self._database.check()
+        try:
+            with unstoppable, closing(connect(self._database.path)) as db:
+                # Most pages are copied here, while writers go on.
+                db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+                for _ in range(_TRIES):
+                    if needless() or self._restart(db, mode):
+                        return True
+                    self._stopped.wait(pause())
+            return False
+        finally:
+            self._database.check()  # takes note of the database as it now is
 
     def _restart(self, db: sqlite3.Connection, mode: str) -> bool:
         # The log starts over only once all of it is copied, which under steady writes means making
