@@ -94,6 +94,7 @@ async def store(state):
             await store.scrub()
             if step:
                 shell(state, step)
+        os.utime(state, (1e9, 1e9))  # as if it had long been running
         await append(store, 10)
         yield store
 

@@ -7,6 +7,7 @@ see https://sqlite.org/walformat.html. Windows lets nobody delete them, and they
 import os
 import struct
 import sys
+import time
 import zlib
 from typing import Any
 
@@ -20,6 +21,7 @@ SUFFIXES = ("", "-wal", "-shm")
 # database, and frames that a checkpoint has set out to copy.
 _INDEX = struct.Struct("=14xHIIII8s56xI28xI4x")
 _FRAME = struct.Struct(">8x8sII")
+_TICK_NS, _TRUST_NS = 20_000_000, 1_000_000_000
 _SAMPLE_BYTES = 256 << 10  # the root page of every table lies in here
 
 
@@ -35,12 +37,13 @@ class Disturbed(StoreError):
 class Watch:
     def __init__(self, path: str, folder: Folder, *, is_gateway: bool) -> None:
         self._paths = [path + suffix for suffix in SUFFIXES]
-        self._folder = folder
+        self._folder, self._folder_path = folder, os.path.dirname(path)
+        self._listing = 0, 0, 0  # the folder's inode and time, and when its files were compared
         self._is_gateway = is_gateway
         self._files = [os.stat(name).st_ino for name in self._paths]
         self._main, self._index = borrowed(path), borrowed(self._paths[2])
         self._wal = os.open(self._paths[1], os.O_RDONLY)  # SQLite takes no lock on this one
-        self._frame = b"", 0, b""  # the last one that was checked: salt, offset and header
+        self._frame = 0, (b"", 0, 0)  # the last one that was seen: where, its salt and checksum
         self._stamp: tuple[object, ...] = ()
         self._seen: list[Any] | None = None
         self._index_bytes = 0
@@ -56,47 +59,51 @@ class Watch:
 
     def check(self) -> int:
         """Return the size of the write-ahead log, or raise `Disturbed`. Every commit calls this."""
-        main_path, wal_path, index_path = self._paths
+        # No file comes or goes without changing its folder's time, and one look costs less than
+        # three. That time is not trusted while it is fresh, nor for long: it may be coarse.
+        inode, changed, compared = self._listing
+        now = time.time_ns()
         try:
-            main, wal, index = os.stat(main_path), os.stat(wal_path), os.stat(index_path)
-            is_same = [main.st_ino, wal.st_ino, index.st_ino] == self._files
+            folder = os.stat(self._folder_path)
         except (FileNotFoundError, NotADirectoryError):
-            is_same = False
-        if not is_same:
-            compare_files(main_path, self._files)
-            raise StoreError(f"{main_path} was moved for a moment. Try again.")
-        if index.st_size < self._index_bytes:  # it is mapped, so SQLite would crash
-            raise Disturbed("-shm", "cut short")
-        self._index_bytes = index.st_size
-        self.check_contents(main)
-        return wal.st_size
-
-    def check_contents(self, main: os.stat_result | None = None) -> None:
-        """Look into the files that we hold, wherever they now are."""
-        if sys.platform == "win32" or self._main is None or self._index is None:
-            return
-        for _ in range(5):
-            index = os.pread(self._index, _INDEX.size, 0)
-            if len(index) < _INDEX.size:
+            raise Disturbed("", "deleted or replaced", is_moved=True) from None
+        if not (
+            folder.st_mtime_ns == changed
+            and folder.st_ino == inode
+            and changed + _TICK_NS < compared <= now < compared + _TRUST_NS
+        ):
+            compare_files(self._paths[0], self._files)
+            if (size := os.path.getsize(self._paths[2])) < self._index_bytes:
                 raise Disturbed("-shm", "cut short")
-            if index[:48] != index[48:96]:  # a commit is rewriting its two copies
-                continue
-            page, frames, _, sum1, sum2, salt, copied, begun = _INDEX.unpack(index)
-            self.is_at_rest = copied == frames
-            try:
-                if frames:
-                    self._check_wal(32 + (frames - 1) * (page + 24), page, (salt, sum1, sum2))
-                main = main or os.fstat(self._main)
+            self._index_bytes, self._listing = size, (folder.st_ino, folder.st_mtime_ns, now)
+        return self.check_contents()
+
+    def check_contents(self) -> int:
+        """`check`, for what is inside the files that we hold, wherever they now are."""
+        if sys.platform != "win32" and self._main is not None and self._index is not None:
+            for _ in range(5):
+                index = os.pread(self._index, _INDEX.size, 0)
+                if len(index) < _INDEX.size:  # it is mapped, so SQLite would crash
+                    raise Disturbed("-shm", "cut short")
+                if index[:48] != index[48:96]:  # a commit is rewriting its two copies
+                    continue
+                page, frames, _, sum1, sum2, salt, copied, begun = _INDEX.unpack(index)
+                self.is_at_rest = copied == frames
+                size, main = os.lseek(self._wal, 0, os.SEEK_END), os.fstat(self._main)
                 stamp = main.st_mtime_ns, main.st_size, salt, copied, begun
-                if stamp != self._stamp:
-                    self._check_main(self._main, self._index, index)
-                    self._stamp = stamp
-            except Disturbed:
-                # Without the lock, a finding holds only if nobody has written meanwhile.
-                if os.pread(self._index, _INDEX.size, 0) == index:
-                    raise
-            else:
-                return
+                try:
+                    if frames:
+                        end = 32 + frames * (24 + page)
+                        self._check_wal(size >= end, end - page - 24, (salt, sum1, sum2))
+                    if stamp != self._stamp:
+                        self._check_main(self._main, self._index, index)
+                        self._stamp = stamp
+                    return size
+                except Disturbed:
+                    # Without the lock, a finding holds only if nobody has written meanwhile.
+                    if os.pread(self._index, _INDEX.size, 0) == index:
+                        raise
+        return os.lseek(self._wal, 0, os.SEEK_END)
 
     def holds(self, suffix: str) -> bool:
         """Whether the file of this name is still the one that we opened."""
@@ -107,19 +114,22 @@ class Watch:
         self._main = self._index = None
         os.close(self._wal)
 
-    def _check_wal(self, offset: int, page: int, expected: tuple[bytes, int, int]) -> None:
-        frame = os.pread(self._wal, 24 + page, offset)
-        # A cut during a commit leaves a hole before a sound last frame, so look back as well.
-        salt, before, header = self._frame
-        if salt != expected[0]:
-            before, header = 16, expected[0]  # the log's own header
+    def _check_wal(self, is_long_enough: bool, offset: int, last: tuple[bytes, int, int]) -> None:
+        # A cut during a commit leaves a hole before a sound last frame, so read the one that was
+        # last a check ago.
+        before, expected = self._frame
+        is_new = expected[0] != last[0]
+        if is_new:
+            before, expected = offset, last
+        frame = os.pread(self._wal, _FRAME.size, before)
         if (
-            len(frame) < 24 + page
-            or _FRAME.unpack_from(frame) != expected
-            or os.pread(self._wal, len(header), before) != header
+            not is_long_enough
+            or len(frame) < _FRAME.size
+            or _FRAME.unpack(frame) != expected
+            or (is_new and os.pread(self._wal, 8, 16) != last[0])
         ):
             raise Disturbed("-wal", "cut short or written over")
-        self._frame = expected[0], offset, frame[:24]
+        self._frame = offset, last
 
     def _check_main(self, main: int, index_file: int, index: bytes) -> None:
         """Only a checkpoint may change the database, and every checkpoint shows in the index."""

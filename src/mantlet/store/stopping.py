@@ -32,8 +32,12 @@ class _Unstoppable:
                         signal.signal(number, self._withdraw if go_on else self._ask)
 
     def __enter__(self) -> None:
-        with self._door:
-            self._inside.append(threading.get_ident())
+        thread = threading.get_ident()
+        self._inside.append(thread)
+        if self._is_stopping:  # wait outside until the process goes on
+            self._inside.remove(thread)
+            with self._door:
+                self._inside.append(thread)
 
     def __exit__(self, *_: object) -> None:
         self._inside.remove(threading.get_ident())
@@ -53,9 +57,9 @@ class _Unstoppable:
         number, deadline = asked
         if threading.get_ident() in self._inside and time.monotonic() < deadline:
             return  # the end of the block comes back here
-        self._is_stopping = True
         try:
             with self._door:
+                self._is_stopping = True
                 while self._asked and self._inside and time.monotonic() < deadline:
                     time.sleep(0.001)
                 handler = signal.signal(number, signal.SIG_DFL)
