@@ -3,10 +3,8 @@
 import asyncio
 import contextlib
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
-from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +14,7 @@ from mantlet.config.dlp import ApprovalSettings
 from mantlet.config.settings import Settings
 from mantlet.model import Call, Caller, Finding, Refused, Resource
 from mantlet.store import StoreError, open_store
+from tests.support.machine import Machine
 
 ADDRESS = "buyer@example.com"
 
@@ -44,13 +43,6 @@ async def opened(folder, seconds=100):
 async def approvals(state_folder):
     async with opened(state_folder) as approvals:
         yield approvals
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    clock = SimpleNamespace(now=time.time())
-    monkeypatch.setattr(ledger, "time", SimpleNamespace(time=lambda: clock.now))
-    return clock
 
 
 async def consume(approvals, id):
@@ -119,17 +111,18 @@ async def test_a_decision_that_cannot_be_audited_is_not_made(approvals):
     assert (await approvals.find(id)).status == "pending"
 
 
-async def test_approving_starts_the_expiry_afresh(approvals, clock):
+async def test_approving_starts_the_expiry_afresh(approvals, monkeypatch):
+    machine = Machine(monkeypatch)
     ids = [(await approvals.request(held(), digest)).id for digest in "abc"]
-    clock.now += 90
+    machine.wait(90)
     for id in ids[:2]:
         await approvals.decide(id, True, by="operator")
-    clock.now += 90
+    machine.wait(90)
     assert await consume(approvals, ids[0])
     for id in (ids[2], "unknown"):
         with pytest.raises(Refused, match="expired"):
             await approvals.decide(id, True, by="operator")
-    clock.now += 11
+    machine.wait(11)
     assert not await consume(approvals, ids[1])
     assert (await approvals.request(held(), "b")).status == "pending"
 

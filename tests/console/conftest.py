@@ -44,6 +44,10 @@ class Visitor:
     async def fields(self, path, name, count=None):
         return re.findall(f'name="{name}" value="([^"]*)"', await self.read(path))[:count]
 
+    async def form(self, path):
+        """The hidden fields of a page that has one card, as they are now."""
+        return dict(re.findall(r'hidden" name="([^"]*)" value="([^"]*)"', await self.read(path)))
+
     async def submit(self, path, **form):
         """The page that a change leads to."""
         response = await self.send("POST", path, {"csrf": self.csrf, **form})

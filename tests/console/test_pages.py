@@ -184,12 +184,15 @@ async def test_a_caller_with_an_odd_name_is_suspended_restored_and_reset(visit, 
     caller = Caller("local:u:<i>\n\u202e", "u", "<i>\n\u202e")
     await store.write(lambda tx: standing.change(tx, caller, label))
     visitor = await visit()
-    [key] = await visitor.fields("callers", "caller")
-    page = await visitor.submit("callers", caller=key, change="suspend")
+
+    async def press(change):
+        return await visitor.submit("callers", **await visitor.form("callers"), change=change)
+
+    page = await press("suspend")
     assert ("&lt;i&gt;\\n\\u202e" in page, "<i>" in page, "\u202e" in page) == (True, False, False)
     assert 'value="restore"' in page
-    assert "from crm/read" in await visitor.submit("callers", caller=key, change="restore")
-    assert "from crm/read" not in await visitor.submit("callers", caller=key, change="reset")
+    assert "from crm/read" in await press("restore")
+    assert "from crm/read" not in await press("reset")
     assert "no such caller" in await visitor.submit("callers", caller="u", change="suspend")
     assert [it["action"] for it in await reader.latest(store, 9)] == ["suspend", "restore", "reset"]
 

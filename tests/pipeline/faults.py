@@ -107,6 +107,7 @@ CALL_FAULTS = [
     Row("self.judge.heed"),
     Row("self.standings.check_flow"),
     Row("flow:Flow.check"),
+    Row("self.standings.check_denials"),
     Row("self.holding.settle", "held"),
     Row("approvals:Approvals.request", "held"),
     Row("approvals:Approvals.decide", "held"),

@@ -6,6 +6,7 @@ It is stored twice a call, so every part is bounded. None holds an argument's va
 from msgspec import Struct
 
 from mantlet.model import Json
+from mantlet.system.clock import Jump
 
 
 class Walk(Struct, array_like=True):
@@ -50,6 +51,14 @@ class Baseline(Struct, omit_defaults=True):
     """The risky tools whose first use was stopped."""
     suspended: str = ""
     """Why, if it is."""
+    episodes: int = 0
+    """Counts its alerts and suspensions, so that a person can end just those that they saw."""
+
+    def move(self, jump: Jump) -> None:
+        """Follow a jump of the clock."""
+        self.at += round(jump.restrictions)
+        for signal in self.signals.values():
+            signal.until += jump.restrictions
 
     def forget_evidence(self) -> None:
         self.refusals, self.walks = 0, {}

@@ -134,6 +134,7 @@ class Anomalies:
             if response == "suspend" and not baseline.suspended:
                 baseline.suspended, starts = f"anomaly.{name}: {why}", True
             if starts:
+                baseline.episodes += 1
                 alerts.append({"rule": f"anomaly.{name}", "message": why, "action": response})
                 self._log(call, name, f"{call.caller.id} (anomaly.{name}, {response}): {why}")
         return alerts

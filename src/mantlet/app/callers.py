@@ -15,17 +15,23 @@ _COLUMNS = "SELECT id, subject, client, seen FROM callers"
 _SHOWN = 10
 
 
+class Changed(Exception):
+    """The caller is no longer as the person saw it, so nothing was done."""
+
+
 class Callers:
+    """A change that is given `shown`, from `described`, raises `Changed` if that is out of date."""
+
     def __init__(self, store: Store, audit: AuditLog, settings: Settings) -> None:
         self._store = store
         self._audit = audit
         self._settings = settings
 
-    async def described(self) -> list[Json]:
-        """Every caller, the latest first."""
+    async def described(self, *, with_shown: bool = False) -> list[Json]:
+        """Every caller, the latest first. `shown` says, by action, what that would act on."""
 
         def read(tx: Transaction) -> list[Json]:
-            now, entries = time.time(), []
+            entries = []
             for id, subject, client, seen in tx.execute(f"{_COLUMNS} ORDER BY seen DESC, id"):
                 standing = load(tx, id)
                 entries.append(
@@ -34,31 +40,47 @@ class Callers:
                         "subject": subject,
                         "client": client,
                         "last_seen": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seen)),
-                        **flow.describe(standing.flow, self._settings, now),
-                        **anomaly.describe(standing.baseline, now),
+                        **flow.describe(standing.flow, self._settings, standing.now),
+                        **anomaly.describe(standing.baseline, standing.now),
+                        **({"shown": self._shown(standing)} if with_shown else {}),
                     }
                 )
             return entries
 
         return await self._store.read(read)
 
-    async def suspend(self, name: str, by: str) -> Caller:
+    async def suspend(self, name: str, by: str, shown: str | None = None) -> Caller:
         def edit(standing: Standing) -> None:
             standing.baseline.suspended = f"by {by}"
+            standing.baseline.episodes += 1
 
-        return await self._change(name, "suspend", by, edit)
+        return await self._change(name, "suspend", by, shown, edit)
 
-    async def restore(self, name: str, by: str) -> Caller:
-        return await self._change(name, "restore", by, lambda it: anomaly.restore(it.baseline))
+    async def restore(self, name: str, by: str, shown: str | None = None) -> Caller:
+        return await self._change(
+            name, "restore", by, shown, lambda it: anomaly.restore(it.baseline)
+        )
 
-    async def reset(self, name: str, by: str) -> Caller:
-        return await self._change(name, "reset", by, lambda it: flow.reset(it.flow))
+    async def reset(self, name: str, by: str, shown: str | None = None) -> Caller:
+        return await self._change(name, "reset", by, shown, lambda it: flow.reset(it.flow))
+
+    def _shown(self, standing: Standing) -> dict[str, str]:
+        baseline, labels = standing.baseline, standing.flow
+        alerts = sorted(name for name, it in baseline.signals.items() if it.until > standing.now)
+        facts = {
+            "suspend": baseline.suspended,
+            "restore": [baseline.suspended, baseline.episodes, alerts],
+            "reset": [labels.read, str(float(labels.marked))],
+        }
+        return {action: self._audit.digest(it) for action, it in facts.items()}
 
     async def _change(
-        self, name: str, action: str, by: str, edit: Callable[[Standing], object]
+        self, name: str, action: str, by: str, shown: str | None, edit: Callable[[Standing], object]
     ) -> Caller:
         def write(tx: Transaction) -> Caller:
             caller, seen = _find(tx, name)
+            if shown is not None and shown != self._shown(load(tx, caller.id))[action]:
+                raise Changed
             change(tx, caller, edit)
             # The caller itself has not been seen again.
             tx.execute("UPDATE callers SET seen = ? WHERE id = ?", (seen, caller.id))

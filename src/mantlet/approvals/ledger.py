@@ -3,24 +3,26 @@
     pending -> approved -> used
             -> denied
 
-Each step is one conditional statement, so of two that race exactly one takes it. A row stays until
-it expires, whatever its status, so that a late answer cannot meet a new call under an old id.
+Each step is one transaction, so of two that race exactly one takes it. A row stays until it
+expires, whatever its status, so that a late answer cannot meet a new call under an old id.
 """
 
 import asyncio
 import contextlib
 import os
-import time
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
+from mantlet.approvals.about import About
 from mantlet.approvals.approval import Approval, Status
+from mantlet.approvals.denials import call_digests
 from mantlet.approvals.details import Details, seal, unseal
 from mantlet.audit import AuditLog
 from mantlet.config.settings import Settings
 from mantlet.model import Call, Json, Refused
 from mantlet.store import Store, StoreError, Transaction
 from mantlet.system.background import Background
+from mantlet.system.clock import boot
 from mantlet.wire import strict
 
 MAX_PENDING = 32
@@ -45,22 +47,15 @@ class _Row(NamedTuple):
 
 
 _SELECT = (
-    "SELECT id, caller, digest, status, expires, lifetime, about, sealed FROM approvals "
-    "WHERE expires > ? AND "
+    "SELECT id, caller, digest, status, expires, lifetime, about, sealed FROM approvals WHERE "
 )
 _INSERT = (
     "INSERT INTO approvals (id, caller, digest, status, expires, lifetime, about, sealed) "
     "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, digest) DO NOTHING RETURNING id"
 )
 _COUNT = "SELECT count(*) FROM approvals WHERE caller = ? AND status = 'pending'"
-_DECIDE = (
-    "UPDATE approvals SET status = ?, expires = ? + lifetime, sealed = NULL "
-    "WHERE id = ? AND status = 'pending' AND expires > ? RETURNING about"
-)
-_CONSUME = (
-    "UPDATE approvals SET digest = NULL "
-    "WHERE id = ? AND status = 'approved' AND digest IS NOT NULL AND expires > ? RETURNING id"
-)
+_DECIDE = "UPDATE approvals SET status = ?, expires = ?, about = ?, sealed = NULL WHERE id = ?"
+_UNUSED = "id = ? AND status = 'approved' AND digest IS NOT NULL"
 _OF_CALL = "caller = ? AND digest = ?"
 
 
@@ -95,7 +90,7 @@ class Approvals:
             taken = tx.execute("SELECT 1 FROM approvals WHERE id = ?", (call.id,))
             row = new if taken else new._replace(id=call.id)
             if not tx.execute(_INSERT, row):  # another process was first
-                return _Row(*tx.execute(_SELECT + _OF_CALL, (0, *key))[0])
+                return _Row(*tx.execute(_SELECT + _OF_CALL, key)[0])
             if tx.execute(_COUNT, (row.caller,))[0][0] > MAX_PENDING:
                 raise Refused(
                     "limit.approvals",
@@ -111,6 +106,12 @@ class Approvals:
         rows = await self._store.read(lambda tx: _live(tx, _OF_CALL, call.caller.id, digest))
         return next((row.id for row in rows if row.status == "approved"), None)
 
+    async def is_of(self, call: Call, id: str) -> bool:
+        """Whether that id is of this very call, for whatever reasons it was held."""
+        rows = await self._store.read(lambda tx: _live(tx, "caller = ?", call.caller.id))
+        own = set(call_digests(call, self._audit.digest))
+        return any(it.id == id and own.intersection(About.parse(it.about).calls) for it in rows)
+
     async def decide(
         self,
         id: str,
@@ -124,20 +125,26 @@ class Approvals:
         `together_with` runs only if this is that decision. It takes the caller's id, and returns
         more fields for the audit record.
         """
-        status = "approved" if approve else "denied"
+        status: Status = "approved" if approve else "denied"
 
         def settle(tx: Transaction) -> _Row:
-            now = _now()
-            for (about,) in tx.execute(_DECIDE, (status, now, id, now)):
-                more = together_with(tx, _find(tx, id).caller) if together_with else {}
-                self._record(tx, about, {"id": id, "status": status, "by": by, **more})
-            return _find(tx, id)
+            row = _find(tx, id)
+            if row.status != "pending":
+                return row
+            about = About.parse(row.about)
+            expires = int(about.clock.at * 1000) + row.lifetime
+            tx.execute(_DECIDE, (status, expires, row.about, id))
+            more = together_with(tx, row.caller) if together_with else {}
+            self._record(tx, row.about, {"id": id, "status": status, "by": by, **more})
+            return row._replace(status=status, expires=expires, sealed=None)
 
         return await self._opened(await self._store.write(settle))
 
     def consume_in(self, tx: Transaction, id: str) -> bool:
         """Use an approval up. True exactly once."""
-        return bool(tx.execute(_CONSUME, (id, _now())))
+        if is_unused := bool(_live(tx, _UNUSED, id)):
+            tx.execute("UPDATE approvals SET digest = NULL WHERE id = ?", (id,))
+        return is_unused
 
     async def renew(self, call: Call, digest: str) -> None:
         """Approve the next round of an approved call, unless a person has denied that round."""
@@ -165,8 +172,7 @@ class Approvals:
 
     async def sweep(self) -> None:
         """Delete what has expired. It takes no lock unless there is something."""
-        due = "SELECT 1 FROM approvals WHERE expires <= ? LIMIT 1"
-        if await self._store.read(lambda tx: tx.execute(due, (_now(),))):
+        if await self._store.read(_due):
             await self._store.write(_sweep)
 
     async def _keep_sweeping(self) -> None:
@@ -176,21 +182,22 @@ class Approvals:
             await asyncio.sleep(min(max(self._seconds, 0.1), _SWEEP_SECONDS))
 
     def _row(self, call: Call, digest: str, status: Status) -> _Row:
-        about = {
-            "caller": {"subject": call.caller.subject, "client": call.caller.client},
-            "server": call.server,
-            "method": call.method,
-            "rules": sorted({hold.rule for hold in call.holds}),
-        }
-        if call.method == "tools/call":  # any other name may be a URI, with a private value in it
-            about["tool"] = call.name
+        about = About(
+            {"subject": call.caller.subject, "client": call.caller.client},
+            call.server,
+            call.method,
+            sorted({hold.rule for hold in call.holds}),
+            # Any other name may be a URI, with a private value in it.
+            call.name if call.method == "tools/call" else None,
+            call_digests(call, self._audit.digest),
+        )
+        about.clock.read()
         lifetime = max(1, round(self._seconds * 1000))
-        times = _now() + lifetime, lifetime
-        text = strict.dumps(about).decode()
-        return _Row(os.urandom(8).hex(), call.caller.id, digest, status, *times, text, None)
+        times = int(about.clock.at * 1000) + lifetime, lifetime
+        return _Row(os.urandom(8).hex(), call.caller.id, digest, status, *times, about.text(), None)
 
     def _record(self, tx: Transaction, about: str, fields: Json) -> None:
-        self._audit.append_in(tx, "approval", strict.loads(about.encode()) | fields)
+        self._audit.append_in(tx, "approval", About.parse(about).for_the_log() | fields)
 
     async def _opened(self, row: _Row) -> Approval:
         details = None if row.sealed is None else unseal(await self._key(), row.sealed, row.binding)
@@ -200,12 +207,14 @@ class Approvals:
         return await self._store.secret("approvals.details")
 
 
-def _now() -> int:
-    return int(time.time() * 1000)
-
-
 def _live(tx: Transaction, condition: str, *params: str) -> list[_Row]:
-    return [_Row(*row) for row in tx.execute(_SELECT + condition, (_now(), *params))]
+    """The rows that have not expired, with their times by the clock as it is now."""
+    rows = []
+    for row in map(_Row._make, tx.execute(_SELECT + condition, params)):
+        about = About.parse(row.about)
+        if (expires := about.corrected(row.expires, row.status)) > about.clock.at * 1000:
+            rows.append(row._replace(expires=expires, about=about.text()))
+    return rows
 
 
 def _find(tx: Transaction, id: str) -> _Row:
@@ -217,5 +226,22 @@ def _find(tx: Transaction, id: str) -> _Row:
     )
 
 
+def _due(tx: Transaction) -> list[tuple[str, int, About]]:
+    """The rows that have expired, and those whose clock has jumped or is new to this machine."""
+    due = []
+    for id, status, stored, text in tx.execute("SELECT id, status, expires, about FROM approvals"):
+        about = About.parse(text)
+        is_new = boot() not in about.clock.starts
+        expires = about.corrected(stored, status)
+        if is_new or expires != stored or expires <= about.clock.at * 1000:
+            due.append((id, expires, about))
+    return due
+
+
 def _sweep(tx: Transaction) -> None:
-    tx.execute("DELETE FROM approvals WHERE expires <= ?", (_now(),))
+    for id, expires, about in _due(tx):
+        if expires <= about.clock.at * 1000:
+            tx.execute("DELETE FROM approvals WHERE id = ?", (id,))
+        else:
+            change = "UPDATE approvals SET expires = ?, about = ? WHERE id = ?"
+            tx.execute(change, (expires, about.text(), id))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from mantlet.audit import checkpoints
 from mantlet.audit.log import AuditLog
@@ -95,12 +95,13 @@ class _Keeper:
 
 
 async def _retain(store: Store, signer: Signer, age: timedelta, shipping: bool) -> None:
-    from mantlet.audit.retention import prune
+    from mantlet.audit.retention import old_before, prune
 
     await asyncio.to_thread(signer.public)
     while True:
         try:
-            await prune(store, signer, datetime.now(UTC) - age, shipping=shipping)
+            before = await store.write(lambda tx: old_before(tx, age))
+            await prune(store, signer, before, shipping=shipping)
         except (StoreError, SetupError) as error:
             log.warning("cannot prune the audit log: %s", error)
         await asyncio.sleep(_PRUNE_SECONDS)

@@ -5,15 +5,18 @@ oldest records first, so the log verifies wherever this is interrupted.
 """
 
 import asyncio
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
+
+from msgspec import Struct
 
 from mantlet.audit import checkpoints
 from mantlet.audit.record import CHECKPOINT, Head, heads_in
 from mantlet.audit.signing import Signer, signed_by
 from mantlet.audit.verify import Tampered, parse
 from mantlet.model import Json
-from mantlet.store import Store, StoreError, Transaction
+from mantlet.store import Store, StoreError, Transaction, notes
+from mantlet.system.clock import Clock, boot, wall
 
 _BATCH = 200
 _PAUSE_SECONDS = 0.005  # lets calls, and other processes, have the lock between batches
@@ -21,11 +24,53 @@ _FIRST = "SELECT MIN(seq) FROM audit WHERE chain = ?"
 _STATEMENTS = """SELECT c.chain, c.seq, a.record FROM audit_checkpoints c
 JOIN audit a ON a.chain = c.chain AND a.seq = c.seq WHERE c.prunes = 1 ORDER BY c.chain, c.seq"""
 _REPEATED = "UPDATE audit_checkpoints SET prunes = 0 WHERE chain = ? AND seq = ?"
+_FIRST_YOUNG = "SELECT MIN(seq) FROM audit_checkpoints WHERE chain = ? AND time > ? AND time <= ?"
+_AGEING = "audit.ageing.1"
+_BELIEVED_SECONDS = 7200
+_BELIEVED_PART = 0.1
+"""A gap across a restart is believed up to this part of the retention, or the seconds above."""
+_DOUBTS = 32
+
+
+class _Ageing(Struct):
+    clock: Clock
+    doubts: list[tuple[float, float]] = []
+    """Time that may not have passed: when all before it is old even without it, and how much."""
+
+
+def old_before(tx: Transaction, age: timedelta) -> datetime:
+    """The time up to which records are surely `age` old. A leap of the clock ages nothing."""
+    seconds = age.total_seconds()
+    ageing = notes.read(tx, _AGEING, _Ageing) or _Ageing(Clock(_last_signed(tx)))
+    clock = ageing.clock
+    then, is_measured = clock.at, boot() in clock.starts
+    leap = jump.restrictions if (jump := clock.read()) else 0
+    believed = max(_BELIEVED_SECONDS, seconds * _BELIEVED_PART)
+    if then and not is_measured and clock.at - then > believed:
+        leap = clock.at - then
+    doubts = [(until + leap, size) for until, size in ageing.doubts if until + leap > clock.at]
+    if leap > 0:
+        merged = doubts.pop()[1] if len(doubts) >= _DOUBTS else 0
+        doubts.append((clock.at + seconds, leap + merged))
+    notes.write(tx, _AGEING, _Ageing(clock, doubts))
+    return datetime.fromtimestamp(max(0, clock.at - seconds - sum(it for _, it in doubts)), UTC)
+
+
+def _last_signed(tx: Transaction) -> float:
+    [(time,)] = tx.execute("SELECT MAX(time) FROM audit_checkpoints")
+    try:
+        return datetime.fromisoformat(time).timestamp()
+    except (TypeError, ValueError):
+        return 0
+
+
+def _text(time: datetime) -> str:
+    return time.astimezone(UTC).replace(tzinfo=None).isoformat(timespec="microseconds") + "Z"
 
 
 async def prune(store: Store, signer: Signer, before: datetime, *, shipping: bool) -> int:
     """Remove what precedes each chain's last checkpoint up to `before`. Returns how many."""
-    time = before.astimezone(UTC).replace(tzinfo=None).isoformat(timespec="microseconds") + "Z"
+    time = _text(before)
     cuts = await store.write(lambda tx: _declare(tx, store.replica, signer, time, shipping))
     total = 0
     for chain, last in cuts.items():
@@ -48,11 +93,14 @@ def _declare(
         for chain, last in heads_in(record, "pruned").items():
             declared[chain] = max(last, declared.get(chain, last))
 
-    cuts = dict(declared)
+    cuts, now = dict(declared), _text(datetime.fromtimestamp(wall(), UTC))
     heads = checkpoints.heads(tx)
     for chain, head in heads.items():
         limit = _shipped(tx, chain) if shipping else head.seq
-        found = _genuine(checkpoints.newest(tx, chain, limit, time), signer)
+        # What follows a young checkpoint is young too, even if a clock that was behind dated it.
+        [(young,)] = tx.execute(_FIRST_YOUNG, (chain, time, now))
+        newest = min(limit, young) if type(young) is int else limit
+        found = _genuine(checkpoints.newest(tx, chain, newest, time), signer)
         if found and found["chain"] == chain and found["time"] <= time:
             done = cuts[chain].seq if chain in cuts else 0
             if done < found["seq"] - 1 < limit:

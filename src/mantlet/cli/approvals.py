@@ -125,8 +125,10 @@ def _approve(args: argparse.Namespace) -> int:
 
 
 def _approve_for(args: argparse.Namespace, approval: Approval) -> int:
-    decided = _with_state(args, lambda it: it.approve_for(approval, args.seconds, by=_by()))
-    if decided.status != "approved":
+    decided = _find(args)  # somebody else may have decided while the question stood
+    if was_pending := decided.status == "pending":
+        decided = _with_state(args, lambda it: it.approve_for(approval, args.seconds, by=_by()))
+    if not was_pending or decided.status != "approved":
         say(f"Nothing changed: the call {approval.id} was already {decided.status}.")
         return 1
     say(f"Approved. Its caller may send to the same place for {args.seconds} seconds.")

@@ -7,9 +7,10 @@ knowing the path, and the path is worth nothing without the cookie.
 
 import hmac
 import secrets
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+
+from mantlet.system.clock import Deadline
 
 LINK_MINUTES = 10
 SESSION_HOURS = 12
@@ -25,7 +26,7 @@ def same(given: str, secret: str) -> bool:
 
 @dataclass(repr=False)
 class Session:
-    expires: float
+    expires: Deadline
     name: str = field(default_factory=lambda: secrets.token_hex(16))
     """Of its path, and of its cookie, which no other server can then shadow."""
     cookie: str = field(default_factory=_secret)
@@ -42,26 +43,26 @@ class Access:
     def __init__(self, port: int) -> None:
         default = "" if port == 80 else f":{port}"
         self.hosts = (f"127.0.0.1{default}", f"localhost{default}")
-        self._token, self._expires = "", 0.0
+        self._token, self._expires = "", Deadline(0)
         self._sessions: dict[str, Session] = {}
 
     def new_link(self) -> str:
         """It ends the one before."""
-        self._token, self._expires = _secret(), time.time() + LINK_MINUTES * 60
+        self._token, self._expires = _secret(), Deadline(LINK_MINUTES * 60)
         return f"http://{self.hosts[0]}/?token={self._token}"
 
     def sign_in(self, link: str) -> Session | None:
         """Use up the link, which may be given whole or as its token."""
-        if time.time() >= self._expires or not same(link.strip().rpartition("=")[2], self._token):
+        if self._expires.has_passed() or not same(link.strip().rpartition("=")[2], self._token):
             return None
-        self._expires = 0.0
-        session = Session(time.time() + SESSION_HOURS * 3600)
+        self._token, self._expires = _secret(), Deadline(0)
+        session = Session(Deadline(SESSION_HOURS * 3600))
         self._sessions[session.name] = session
         return session
 
     def session(self, name: str, cookies: Mapping[str, str]) -> Session | None:
         session = self._sessions.get(name)
-        if session is None or time.time() >= session.expires:
+        if session is None or session.expires.has_passed():
             return None
         return session if same(cookies.get(name, ""), session.cookie) else None
 

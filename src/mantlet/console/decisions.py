@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from mantlet.app.callers import Callers
+from mantlet.app.callers import Callers, Changed
 from mantlet.console.gate import FORM
 from mantlet.console.rendering import done, page, stamp
 from mantlet.console.state import STATE, Opened
@@ -74,9 +74,8 @@ async def accept(request: web.Request) -> web.Response:
 
 async def callers(request: web.Request) -> web.Response:
     opened = await request.app[STATE].opened()
-    return await page(
-        request, "callers", callers=await opened.callers.described() if opened else []
-    )
+    entries = await opened.callers.described(with_shown=True) if opened else []
+    return await page(request, "callers", callers=entries)
 
 
 async def change_caller(request: web.Request) -> web.Response:
@@ -88,7 +87,11 @@ async def change_caller(request: web.Request) -> web.Response:
     ids = [it["id"] for it in await known.described() if stamp(it["id"]) == form.get("caller")]
     if not ids:
         return done(request, "callers", "Nothing changed: there is no such caller.", changed=False)
-    caller = await change(known, ids[0], request.app[STATE].by)
+    try:
+        caller = await change(known, ids[0], request.app[STATE].by, form.get(form["change"], ""))
+    except Changed:
+        text = "Nothing was done: that caller has changed since it was shown. Look again."
+        return done(request, "callers", text, changed=False)
     return done(request, "callers", text.format(caller.id))
 
 

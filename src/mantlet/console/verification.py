@@ -41,10 +41,10 @@ class Verification:
     async def keep_verifying(self) -> None:
         while True:
             self._asked.clear()
-            self._is_running, started = True, time.time()
+            self._is_running, started, began = True, time.time(), time.monotonic()
             self.verdict = Verdict(*await self._verify(), started)
             self._is_running = False
-            pause = max(_PAUSE_SECONDS, _PAUSE_FACTOR * (time.time() - started))
+            pause = max(_PAUSE_SECONDS, _PAUSE_FACTOR * (time.monotonic() - began))
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._asked.wait(), pause)
 

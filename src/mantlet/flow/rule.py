@@ -50,7 +50,7 @@ class Flow:
         """A refused call counts, or retrying would outlast the labels. A client's ping does not."""
         if state.read:
             if now - state.active >= self._idle:
-                state.read, state.active = {}, 0
+                state.read, state.active, state.marked = {}, 0, 0
             elif call.method not in _UNATTENDED:
                 state.active = now
         if state.approved and max(state.approved.values()) <= now:
@@ -59,6 +59,7 @@ class Flow:
     def mark(self, state: FlowState, call: Call, labels: frozenset[str], now: float) -> None:
         """Nothing expires here: a caller that waits for a slow answer is not idle."""
         if labels:
+            state.marked = now
             source = tool_of(call.origin or call)[:_SOURCE_CHARACTERS]
             for label in labels:
                 sources = state.read.setdefault(label, [])

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from mantlet.config.settings import Settings
 from mantlet.model import Json
+from mantlet.system.clock import Jump
 
 MAX_APPROVED = 16
 """Destinations of one caller. Beyond that, the first to expire is dropped."""
@@ -21,6 +22,13 @@ class FlowState(Struct, omit_defaults=True):
     approved: dict[str, float] = {}
     """When each approval ends, by its destination's digest: a destination may be private."""
     salt: str = ""
+    marked: float = 0
+    """Differs after every answer with a label, so that a person can clear just what they saw."""
+
+    def move(self, jump: Jump) -> None:
+        """Follow a jump of the clock."""
+        self.active += jump.restrictions if self.active else 0
+        self.approved = {key: until + jump.permissions for key, until in self.approved.items()}
 
 
 def approve(state: FlowState, destinations: Iterable[str], seconds: float, now: float) -> None:
@@ -38,6 +46,7 @@ def is_approved(state: FlowState, destination: str, now: float) -> bool:
 def reset(state: FlowState) -> None:
     """Forget the labels, and the destinations that were approved in the light of them."""
     state.read, state.active, state.approved, state.salt = {}, 0, {}, ""
+    state.marked = 0
 
 
 def describe(state: FlowState, settings: Settings, now: float) -> Json:

@@ -10,6 +10,7 @@ from mantlet.limits.loops import Recent
 from mantlet.limits.quotas import RATE, TOOL_RATE, Plan, Plans, Quota
 from mantlet.limits.window import Window
 from mantlet.model import Answer, Call, Refused
+from mantlet.system.clock import Jump
 from mantlet.wire import revisions
 
 Place = tuple[str, str]
@@ -28,6 +29,13 @@ class Usage(Struct):
     windows: dict[str, Window] = {}
     """By the key of a quota."""
     recent: Recent = field(default_factory=Recent)
+
+    def move(self, jump: Jump) -> None:
+        """Follow a jump of the clock."""
+        by, recent = round(jump.restrictions * 1000), self.recent
+        for used in (*self.windows.values(), *recent.repeats.values()):
+            used[::2] = [at + by for at in used[::2]]
+        recent.results = {key: (result, at + by) for key, (result, at) in recent.results.items()}
 
 
 class Limiter:

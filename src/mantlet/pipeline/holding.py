@@ -1,10 +1,9 @@
 """Lets a held call pass once, when a person has approved that very call."""
 
-import time
 from typing import NamedTuple
 
 from mantlet import flow
-from mantlet.approvals import Approval, Approvals
+from mantlet.approvals import Approval, Approvals, denials
 from mantlet.audit import AuditLog
 from mantlet.model import Call, Caller, Held, Json, Refused
 from mantlet.pipeline import standing
@@ -12,7 +11,6 @@ from mantlet.store import Transaction
 
 A_WHILE_MINUTES = 30
 """What the form at the client offers."""
-_OF_ONE_ROUND = ("_meta", "requestState", "inputResponses")
 
 
 class Verdict(NamedTuple):
@@ -52,7 +50,11 @@ class Holding:
         self._audit = audit
 
     async def settle(self, call: Call) -> None:
-        """Return if the call has its approval, which `consume_in` must then use up."""
+        """Return if the call needs no approval, or has one, which `consume_in` must then use up."""
+        if call.verdict and not call.verdict[1]:
+            await self._decline(call, call.verdict)
+        if not call.holds:
+            return
         continuing = "requestState" in call.params
         if call.destinations and all(it.rule != flow.RULE for it in call.holds):
             # Approving its destinations has taken away one of the reasons that the person saw.
@@ -64,11 +66,20 @@ class Holding:
         if approval.status == "pending" and call.verdict and call.verdict[0] == approval.id:
             approval = await self.decide(call, approval, call.verdict, in_flight=True)
         if approval.status == "denied":
-            raise Refused("policy.approval_denied", "a person has declined it. Do not repeat it.")
+            raise denials.declined()
         if approval.status != "approved":
             call.id = approval.id  # one id for `explain` and `approvals`, however often it is tried
             raise Pending(call, approval)
         call.approval = approval.id
+
+    async def _decline(self, call: Call, verdict: tuple[str, bool]) -> None:
+        """The person's no counts even if the reasons have changed since the question was put."""
+        if await self.approvals.is_of(call, verdict[0]):
+            approval = await self.decide(call, await self.approvals.find(verdict[0]), verdict)
+            if approval.status == "denied":
+                raise denials.declined()
+        elif not call.holds:  # the question has expired
+            raise denials.declined()
 
     async def decide(
         self, call: Call, approval: Approval, verdict: tuple[str, bool], *, in_flight: bool = False
@@ -90,9 +101,9 @@ class Holding:
         destinations = call.destinations
 
         def allow(tx: Transaction, caller_id: str) -> Json:
-            caller, now = Caller(caller_id, call.subject, call.client), time.time()
+            caller = Caller(caller_id, call.subject, call.client)
             standing.change(
-                tx, caller, lambda it: flow.approve(it.flow, destinations, seconds, now)
+                tx, caller, lambda it: flow.approve(it.flow, destinations, seconds, it.now)
             )
             # The repeated call will not be held, and must not leave an approval over for later.
             if not in_flight and all(it.rule == flow.RULE for it in call.reasons):
@@ -116,11 +127,5 @@ class Holding:
             await self.approvals.renew(call, digest)
 
     def _digest(self, call: Call, *other_rules: str, continuing: bool) -> str:
-        """Of all that the person was shown: the values, what they touch, and why it matters."""
-        touched = [
-            (it.kind, it.name, it.action) for it in call.resources[: call.recorded[0] or None]
-        ]
-        reasons = sorted({*other_rules, *(hold.rule for hold in call.holds)})
-        params = {key: it for key, it in call.params.items() if it and key not in _OF_ONE_ROUND}
-        about = call.server, call.method, call.name, params
-        return self._audit.digest([*about, touched, reasons, continuing])
+        rules = [*other_rules, *(hold.rule for hold in call.holds)]
+        return denials.shown_digest(call, self._audit.digest, rules, continuing=continuing)

@@ -67,8 +67,9 @@ class Pipeline:
                 self.judge.heed(call, partial(self.standings.check_flow, standing))
             except Held as held:
                 call.holds.append(held.finding)
+            self.standings.check_denials(standing, call)
             # Only what nothing has denied gets this far, so an approval overrides no denial.
-            if call.holds:
+            if call.holds or call.verdict:
                 await self.holding.settle(call)
             consume = partial(self.holding.consume_in, call=call) if call.holds else None
             await self._recorder.allowed(call, together_with=consume)

@@ -26,6 +26,7 @@ from mantlet.dlp.vault.keys import Keys
 from mantlet.dlp.vault.kv import TIMEOUT_SECONDS, Kv
 from mantlet.dlp.vault.ledger import Ledger, Record
 from mantlet.model import Json, Refused
+from mantlet.system.clock import SKEW_SECONDS, Clock
 
 SHARDS = 32
 """Enough that a full shard of short values stays under Vault's usual 1 MiB for a secret."""
@@ -40,6 +41,7 @@ class _Shard(msgspec.Struct):
     notes: dict[str, int] = {}
     claimed_until: int = 0
     """Deletion has no check-and-set, so whoever means to delete first keeps the writers out."""
+    clock: Clock = msgspec.field(default_factory=Clock)
 
 
 class HashicorpVault(Vault):
@@ -93,7 +95,10 @@ class HashicorpVault(Vault):
         folder = f"callers/{(await self._keys()).of_caller(caller_id)}/"
 
         def look(path: str) -> dict[str, Entry]:
-            return Ledger(self._read(path)[1].records).resolve(tokens, contract.now())
+            shard = self._read(path)[1]
+            ledger = Ledger(shard.records, clock=shard.clock)
+            ledger.follow_clock()
+            return ledger.resolve(tokens, contract.now())
 
         names = await self._run(self._kv.names, folder)
         parts = await _all(self._run(look, folder + name) for name in names)
@@ -133,12 +138,15 @@ class HashicorpVault(Vault):
     async def _change(self, path: str, change: Callable[[Ledger], T]) -> T:
         def attempt() -> list[T]:
             version, shard = self._read(path)
-            if shard.claimed_until > contract.now():
+            if _is_claimed(shard):
                 return []
-            ledger = Ledger(shard.records, shard.notes)
+            ledger = Ledger(shard.records, shard.notes, shard.clock)
+            ledger.follow_clock()
             ledger.drop_expired(contract.now())
             outcome = change(ledger)
-            stored = self._write(path, _Shard(ledger.records, ledger.notes), version)
+            stored = self._write(
+                path, _Shard(ledger.records, ledger.notes, 0, ledger.clock), version
+            )
             return [outcome] if stored else []
 
         async with self._turns.setdefault(path, asyncio.Lock()):
@@ -163,12 +171,13 @@ class HashicorpVault(Vault):
 
     def _erase(self, path: str) -> None:
         version, shard = self._read(path)
-        if shard.claimed_until > (now := contract.now()):
+        if _is_claimed(shard):
             return
-        ledger = Ledger(shard.records, shard.notes)
-        if ledger.drop_expired(now) and ledger:
+        ledger = Ledger(shard.records, shard.notes, shard.clock)
+        has_jumped, now = ledger.follow_clock(), contract.now()
+        if (ledger.drop_expired(now) or has_jumped) and ledger:
             # If this loses, the winner has dropped them: every writer does.
-            self._write(path, _Shard(ledger.records, ledger.notes), version)
+            self._write(path, _Shard(ledger.records, ledger.notes, 0, ledger.clock), version)
         if not ledger and self._write(path, _Shard({}, {}, now + _CLAIM_MILLISECONDS), version):
             self._kv.destroy(path)
         else:
@@ -180,6 +189,11 @@ class HashicorpVault(Vault):
 
     def _write(self, path: str, shard: _Shard, version: int) -> bool:
         return self._kv.write(path, _wrapped(shard), version)
+
+
+def _is_claimed(shard: _Shard) -> bool:
+    """A claim that was made while the clock was ahead does not keep the writers out."""
+    return 0 < shard.claimed_until - contract.now() <= _CLAIM_MILLISECONDS + SKEW_SECONDS * 1000
 
 
 def _path(caller: str, digest: str) -> str:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from mantlet.dlp.tokens import Value, mint
 from mantlet.dlp.vault.contract import Entry, full
+from mantlet.system.clock import Clock
 
 
 class Record(Struct, array_like=True):
@@ -19,16 +20,29 @@ class Ledger:
     """Each change is made whole or not at all."""
 
     def __init__(
-        self, records: dict[str, Record] | None = None, notes: dict[str, int] | None = None
+        self,
+        records: dict[str, Record] | None = None,
+        notes: dict[str, int] | None = None,
+        clock: Clock | None = None,
     ) -> None:
         self.records = records or {}
         """By token."""
         self.notes = notes or {}
         """When each note of a supplied value expires."""
+        self.clock = clock or Clock()
         self._tokens = {record.value: token for token, record in self.records.items()}
 
     def __bool__(self) -> bool:
         return bool(self.records or self.notes)
+
+    def follow_clock(self) -> bool:
+        """Call this before each use. Returns whether the clock has jumped."""
+        if jump := self.clock.read():
+            by = round(jump.permissions * 1000)
+            for record in self.records.values():
+                record.expires += by
+            self.notes = {note: expires + by for note, expires in self.notes.items()}
+        return jump is not None
 
     def tokenize(
         self,

@@ -24,7 +24,7 @@ class MemoryVault(Vault):
             len(values), lambda: {it: self._keys.note_for(caller, it) for it in values}
         )
         origin = self._keys.of_source(caller, source)
-        return self._ledgers[caller].tokenize(
+        return self._ledger(caller).tokenize(
             notes, server, origin, now=contract.now(), ttl=self._ttl, limit=contract.LIMIT
         )
 
@@ -34,14 +34,14 @@ class MemoryVault(Vault):
             len(fingerprints),
             lambda: {self._keys.of_fingerprint(caller, it) for it in fingerprints},
         )
-        self._ledgers[caller].note(notes, now=contract.now(), ttl=self._ttl, limit=contract.LIMIT)
+        self._ledger(caller).note(notes, now=contract.now(), ttl=self._ttl, limit=contract.LIMIT)
 
     async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, Entry]:
-        ledger = self._ledgers.get(self._keys.of_caller(caller_id))
-        return ledger.resolve(tokens, contract.now()) if ledger else {}
+        return self._ledger(self._keys.of_caller(caller_id)).resolve(tokens, contract.now())
 
     async def erase_expired(self) -> None:
         for caller, ledger in list(self._ledgers.items()):
+            ledger.follow_clock()
             ledger.drop_expired(contract.now())
             if not ledger:
                 del self._ledgers[caller]
@@ -49,3 +49,7 @@ class MemoryVault(Vault):
     async def close(self) -> None:
         await super().close()
         self._ledgers.clear()
+
+    def _ledger(self, caller: str) -> Ledger:
+        self._ledgers[caller].follow_clock()
+        return self._ledgers[caller]

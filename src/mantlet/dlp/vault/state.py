@@ -11,12 +11,14 @@ from mantlet.dlp.tokens import PLACEHOLDER, Value, mint
 from mantlet.dlp.vault import contract
 from mantlet.dlp.vault.contract import Entry, Vault, off_loop
 from mantlet.dlp.vault.keys import Keys
-from mantlet.store import Store, Transaction
+from mantlet.store import Store, Transaction, notes
 from mantlet.store.contract import Row
+from mantlet.system.clock import SKEW_SECONDS, Clock
 
 _PARAMETERS = 999
 """The most that every build of SQLite takes in one statement."""
 _TABLES = "vault_values", "vault_supplied"
+_CLOCK = "vault.clock.1"
 
 # Whoever inserts first decides the token and the source. The others only renew the row.
 _KEEP = """INSERT INTO vault_values (id, token, sealed, caller, source, servers, expires) VALUES {}
@@ -76,7 +78,7 @@ class StateVault(Vault):
 
     async def note_supplied(self, caller_id: str, fingerprints: Collection[str]) -> None:
         caller = self._keys.of_caller(caller_id)
-        notes = await off_loop(
+        ids = await off_loop(
             len(fingerprints),
             lambda: sorted({self._keys.of_fingerprint(caller, it) for it in fingerprints}),
         )
@@ -84,7 +86,7 @@ class StateVault(Vault):
         def keep(tx: Transaction) -> None:
             now = contract.now()
             _delete_expired(tx, now)
-            _for_rows(tx, _NOTE, [(note, caller, now + self._ttl) for note in notes])
+            _for_rows(tx, _NOTE, [(note, caller, now + self._ttl) for note in ids])
             _check_room(tx, "vault_supplied", caller)
 
         await self._store.write(keep)
@@ -95,7 +97,7 @@ class StateVault(Vault):
         mine = "caller || '' = ? AND expires > ?"
         query = f"token, sealed, servers FROM vault_values WHERE {mine} AND token"
         wanted = [token for token in tokens if PLACEHOLDER.fullmatch(token)]
-        rows = await self._store.read(lambda tx: _among(tx, query, wanted, caller, contract.now()))
+        rows = await self._store.read(lambda tx: _among(tx, query, wanted, caller, _stored_now(tx)))
 
         def entry(token: str, sealed: str, servers: str) -> Entry:
             names = frozenset(map(unquote, servers[1:-1].split("><")))
@@ -104,7 +106,7 @@ class StateVault(Vault):
         return await off_loop(len(rows), lambda: {row[0]: entry(*row) for row in rows})
 
     async def erase_expired(self) -> None:
-        if await self._store.read(lambda tx: _any_expired(tx, contract.now())):
+        if await self._store.read(lambda tx: _any_expired(tx, _stored_now(tx))):
             await self._store.write(lambda tx: _delete_expired(tx, contract.now()))
         due = await self._store.read(lambda tx: tx.execute("SELECT id FROM vault_unscrubbed"))
         if not due:
@@ -125,11 +127,28 @@ class StateVault(Vault):
         return [offers[id_] for id_ in sorted(offers)]
 
 
+def _stored_now(tx: Transaction) -> int:
+    """The time to compare the rows with, until a write has moved them after a jump of the clock."""
+    jump = (notes.read(tx, _CLOCK, Clock) or Clock()).read()
+    return contract.now() - (round(jump.permissions * 1000) if jump else 0)
+
+
+def _follow_clock(tx: Transaction) -> None:
+    clock = notes.read(tx, _CLOCK, Clock) or Clock()
+    at, starts = clock.at, clock.starts
+    if (jump := clock.read()) and (by := round(jump.permissions * 1000)):
+        for table in _TABLES:
+            tx.execute(f"UPDATE {table} SET expires = expires + ?", (by,))
+    if clock.starts != starts or clock.at > at + SKEW_SECONDS:  # seldom, as all replicas share it
+        notes.write(tx, _CLOCK, clock)
+
+
 def _any_expired(tx: Transaction, now: int) -> bool:
     return any(tx.execute(f"SELECT 1 FROM {t} WHERE expires <= ? LIMIT 1", (now,)) for t in _TABLES)
 
 
 def _delete_expired(tx: Transaction, now: int) -> None:
+    _follow_clock(tx)
     if _any_expired(tx, now):
         for table in _TABLES:
             tx.execute(f"DELETE FROM {table} WHERE expires <= ?", (now,))
