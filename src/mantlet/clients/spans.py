@@ -11,7 +11,7 @@ from mantlet.clients.syntax import JSON_COMMENT, JSON_STRING, Path, Syntax
 
 Span = tuple[int, int]
 
-_TOML_LINE_STRING = r""""(?:[^"\\]++|\\.)*+"|'[^']*+'"""
+_TOML_LINE_STRING = r""""(?:[^"\\]++|\\.|)*+"|'[^']*+'"""
 _STRING = {
     "json": JSON_STRING,
     "toml": rf'''"""(?:[^\\]|\\.)*?"{{3,5}}|\'\'\'.*?'{{3,5}}|{_TOML_LINE_STRING}''',
@@ -31,7 +31,7 @@ def _each(pattern: str) -> dict[str, re.Pattern[str]]:
     }
 
 
-GAP = _each(r"(?:\s++|COMMENT)*+")
+GAP = _each(r"(?:\s++|COMMENT|)*+")
 _SCALAR = _each(f"STRING|{_BARE}")
 _PARTS = _each(r"STRING|(?P<comment>COMMENT)|(?P<opens>[\[{])|(?P<closes>[\]}])")
 

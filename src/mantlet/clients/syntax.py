@@ -9,7 +9,7 @@ Syntax = Literal["json", "toml"]
 Path = tuple[str | int, ...]
 
 # An unclosed string or comment runs to the end, so that no text is scanned twice.
-JSON_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+JSON_STRING = r'"(?:[^"\\]++|\\.|)*+"?'
 JSON_COMMENT = r"//[^\r\n]*+|/\*.*?(?:\*/|\Z)"
 _COMMENTS = re.compile(rf"({JSON_STRING})|{JSON_COMMENT}", re.DOTALL)
 _LAST_COMMAS = re.compile(rf"({JSON_STRING}|[\[{{]\s*+,)|,(?=\s*+[\]}}])", re.DOTALL)

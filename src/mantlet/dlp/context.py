@@ -24,7 +24,7 @@ _CODE_OR_PROSE = re.compile(rb"^\s|[,;] |[()#]")
 _TITLE = re.compile(rb"[\w\x80-\xff #./()*`-]{0,64}")
 _MARK = re.compile(rb"[\t|,;]")
 _CELLS = {
-    mark: re.compile(rb'%b(?: *"((?:[^"]|"")*+)"|([^%b]*))' % (re.escape(mark), mark))
+    mark: re.compile(rb'%b(?: *"((?:[^"]|""|)*+)"|([^%b]*))' % (re.escape(mark), mark))
     for mark in (b"\t", b"|", b",", b";")
 }
 

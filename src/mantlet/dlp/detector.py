@@ -27,10 +27,10 @@ _HINTS = 3
 _MARKS = f'{tokens.MARK}|"blob"'
 """A token, or text that cannot be judged until it is decoded."""
 _JSON_OPENS = re.compile(rb'\s*(?:\{\s*"|\[\s*["{\[]|")')
-_STRING = re.compile(rb'(?s)"(?:[^"\\]|\\.?)*+"?')
+_STRING = re.compile(rb'(?s)"(?:[^"\\]|\\.?|)*+"?')
 _VERSION_RANGE = re.compile(rb"(?:[~^]|[<>]=?)?\d{1,3}\.\d{1,3}\.\d{1,3}")
 """A lock file lists packages such as `auth-token` with their versions."""
-_BETWEEN_QUOTES = re.compile(rb'(?s)((?:[^"\\]|\\.?)*+)"?')
+_BETWEEN_QUOTES = re.compile(rb'(?s)((?:[^"\\]|\\.?|)*+)"?')
 
 
 class _Plan:

@@ -19,7 +19,7 @@ Piece = str | Value
 
 SHORTEST_NUMBER = 10**6
 """A smaller number is private only if its field's name says so."""
-_JSON_STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]+|\\.)*+"|(-?\d[\d.eE+-]*)')
+_JSON_STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]+|\\.|)*+"|(-?\d[\d.eE+-]*)')
 _JSON_ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.")
 _OPENS_JSON = re.compile(r"\s*[{\[]")
 _check_syntax = msgspec.json.Decoder(msgspec.Raw).decode

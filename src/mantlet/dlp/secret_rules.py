@@ -35,13 +35,14 @@ _NOT_A_VALUE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _LONGEST_PLACEHOLDER = 200
-_WORDS = re.compile(r"[-_.:/@$]*[A-Za-z]++(?:[-_.:/]++[A-Za-z]++)*+[-_.:/]*")
+_WORDS = re.compile(r"[-_.:/@$]*[A-Za-z]++(?:[-_.:/]++[A-Za-z]++|)*+[-_.:/]*")
 _NAME_OF_A_SECRET = re.compile(r"pass(?:word|wd|phrase)|secret|token|key|credential", re.IGNORECASE)
 _ONLY_IN_CODE = re.compile(r"[(\[]|(?:Private|Secret|Signing)Key$")
+_MEMBER = r"(?:\??\.|::|->)[A-Za-z_#][A-Za-z_]*+\d?+"
 _EXPRESSION = re.compile(
-    r"[-!*&(\[{]*+(?:[A-Za-z_$][\w$]*+(?:\??\.|::|->))*+"
+    r"[-!*&(\[{]*+(?:[A-Za-z_$][\w$]*+(?:\??\.|::|->)|)*+"
     r"(?:[A-Za-z_$][\w$]*+(?:[(\[<](?:.*[)\]>])?!?[,;]?|[,;)]+:?|[(\[][\"'].*)|[(\[{|>][-+]?)"
-    r"|[A-Za-z_$][\w$]*+(?:(?:\??\.|::|->)[A-Za-z_#][A-Za-z_]*+\d?)++\W*"
+    rf"|[A-Za-z_$][\w$]*+{_MEMBER}(?:{_MEMBER}|)*+\W*"
 )
 
 

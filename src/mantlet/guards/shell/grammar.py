@@ -22,7 +22,7 @@ _NODES = frozenset(
         *("|", "|&", "&&", "||", ";", '"', "$", "=="),
     }
 )
-_BETWEEN_LEAVES = re.compile(rb"(?:[ \t\n]|\\[ \n])*+")
+_BETWEEN_LEAVES = re.compile(rb"(?:[ \t\n]|\\[ \n]|)*+")
 
 
 def confirm(text: str) -> None:

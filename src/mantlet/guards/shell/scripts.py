@@ -6,18 +6,18 @@ from collections.abc import Callable
 
 def _sed_pattern(delimiter: str) -> str:
     """A delimiter inside brackets ends nothing, and a backslash there escapes nothing."""
-    brackets = r"\[\^?+\]?+(?:\[:[a-z]++:\]|\[(?![:.=])|[^\[\]\n])*+\]"
-    return rf"(?:{brackets}|\\[^\n]|(?!{delimiter})[^\\\[\n])*+{delimiter}"
+    brackets = r"\[\^?+\]?+(?:\[:[a-z]++:\]|\[(?![:.=])|[^\[\]\n]|)*+\]"
+    return rf"(?:{brackets}|\\[^\n]|(?!{delimiter})[^\\\[\n]|)*+{delimiter}"
 
 
 def _sed_text(delimiter: str) -> str:
-    return rf"(?:\\[^\n]|(?!{delimiter})[^\\\n])*+{delimiter}"
+    return rf"(?:\\[^\n]|(?!{delimiter})[^\\\n]|)*+{delimiter}"
 
 
 _ADDRESS = rf"(?:[0-9]++(?:~[0-9]++)?|\$|/{_sed_pattern('/')}[IM]*+)"
 _SED_COMMAND = re.compile(
     rf"""[ \t\n;]*+
-    (?:{_ADDRESS}(?:[ ]*+,[ ]*+(?:{_ADDRESS}|[+~][0-9]++))?+)?+ [ ]*+ (?:![ ]*+)?+
+    (?>{_ADDRESS}(?>[ ]*+,[ ]*+(?:{_ADDRESS}|[+~][0-9]++)|)|) [ ]*+ (?>![ ]*+|)
     (?: \{{
       | [aic]\\?+[^\\\n]++(?=\n|\Z)
       | [:btT][ ]*+[A-Za-z0-9_]*+(?=[;\n]|\Z)

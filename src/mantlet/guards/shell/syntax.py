@@ -17,7 +17,7 @@ PIPES = ("|", "|&")
 _CONTINUING = (*PIPES, "&&", "||")
 
 # A continued line must touch a blank, or it could join two tokens into one.
-_SKIPPED = re.compile(r"(?:[ \t]++(?:\\\n)*+|\\\n(?=[ \t]))++")
+_SKIPPED = re.compile(r"(?>(?:[ \t]++(?:\\\n|)*+|\\\n(?=[ \t]))+)")
 _COMMENT = re.compile(r"#[^\n]*+")
 _JOINER = re.compile(r"&&|\|[|&]?|;(?![;&])|\n")
 _REDIRECTION = re.compile(r"[0-9]*+[<>](?!\()[<>&|]*+|&>>?")
@@ -48,7 +48,7 @@ _OBSTACLES = (
     (r"['\"]|\\?\Z", "shell.syntax", "an unfinished quote or escape"),
 )
 """What may stand where reading stops. These only choose the message."""
-_LITERAL_IN_DOUBLE = re.compile(r'"(?:[^"\\`$]|\\[^\n]|\$(?=["|/) ]))*+')
+_LITERAL_IN_DOUBLE = re.compile(r'"(?:[^"\\`$]|\\[^\n]|\$(?=["|/) ])|)*+')
 
 
 class Redirection(NamedTuple):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from mantlet.guards.shell.rules import refusal
 
 _PART = re.compile(
-    r"""(?P<bare>(?:[^\s|&;()<>'"\\`$]|\$(?=[ \t\n|&;<>]|\Z))++)
+    r"""(?P<bare>(?>(?:[^\s|&;()<>'"\\`$]++|\$(?=[ \t\n|&;<>]|\Z))+))
       | '(?P<single>[^']*+)'
-      | "(?P<double>(?:[^"\\`$]|\\[^\n]|\$(?=["|/) ]|\\[^\n]))*+)"
+      | "(?P<double>(?:[^"\\`$]|\\[^\n]|\$(?=["|/) ]|\\[^\n])|)*+)"
       | \\(?P<escaped>[^\n])""",
     re.VERBOSE,
 )
@@ -18,9 +18,9 @@ _ESCAPE_IN_DOUBLE = re.compile(r'\\([$`"\\])')
 QUOTED = "\0"
 """Stands for quoted text in a word's shape. No command holds one."""
 
-_SIMPLE_BRACES = re.compile(r"\{(?:(?!\.\.)[^{}])++\}")
+_SIMPLE_BRACES = re.compile(r"\{(?!\})(?:(?!\.\.)[^{}]|)*+\}")
 _TILDE = re.compile(r"~|[^=]++=(?:.*[=:])?~")
-_SIMPLE_BRACKETS = re.compile(r"\[!?(?:[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9]|[A-Za-z0-9_.])++\]")
+_SIMPLE_BRACKETS = re.compile(r"\[!?(?>(?:[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9]|[A-Za-z0-9_.])+)\]")
 
 
 class Word(NamedTuple):

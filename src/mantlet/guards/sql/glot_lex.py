@@ -20,18 +20,18 @@ MAX_PARENTHESES = 25
 
 _LETTER = r"A-Za-z_\x80-\U0010ffff"
 _PART = rf"[{_LETTER}0-9$]"
-_NUMBER = r"0x[0-9a-fA-F]++|(?:[0-9]++(?:\.[0-9]*+)?+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?+"
-_BLOCK = r"(?:[^*/]|\*(?!/)|/(?!\*))*+\*/"
+_NUMBER = r"0x[0-9a-fA-F]++|(?:[0-9]++(?>\.[0-9]*+|)|\.[0-9]++)(?>[eE][-+]?[0-9]++|)"
+_BLOCK = r"(?:[^*/]|\*(?!/)|/(?!\*)|)*+\*/"
 _LINE = r"[^\r\n\x85\u2028\u2029]*+(?=\r?\n|\Z)"
 _OPERATORS = r"->>|->|<<|>>|<=|>=|<>|!=|\|\||-(?!-)|/(?!\*)|[(),;.+*%&|~<>=]"
 
 
 def _quoted(mark: str) -> str:
-    return f"{mark}[^{mark}]*+(?:{mark}{mark}[^{mark}]*+)*+{mark}"
+    return f"{mark}[^{mark}]*+(?:{mark}{mark}[^{mark}]*+|)*+{mark}"
 
 
 def _escaped(mark: str) -> str:
-    return rf"{mark}(?:[^{mark}\\]++|\\.|{mark}{mark})*+{mark}"
+    return rf"{mark}(?:[^{mark}\\]++|\\.|{mark}{mark}|)*+{mark}"
 
 
 def _scanner(kinds: dict[str, str]) -> re.Pattern[str]:

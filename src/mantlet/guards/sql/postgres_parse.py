@@ -25,20 +25,20 @@ _NUMBER = (
     r"0[xXoObB][0-9A-Fa-f_]++"
     r"|(?:[0-9][0-9_]*+(?:\.(?:[0-9][0-9_]*+)?)?|\.[0-9][0-9_]*+)(?:[eE][+-]?[0-9][0-9_]*+)?"
 )
-_PLAIN = r"'(?:[^']++|'')*+'"
-_ESCAPED = r"'(?:[^'\\]++|''|\\.)*+'"
+_PLAIN = r"'(?:[^']++|''|)*+'"
+_ESCAPED = r"'(?:[^'\\]++|''|\\.|)*+'"
 # A string goes on, under the same rules, in another that follows a line break.
-_GAP = r"(?:[ \t\f\v]|--[^\n\r]*+)*+[\n\r](?:[ \t\n\r\f\v]|--[^\n\r]*+)*+"
+_GAP = r"(?:[ \t\f\v]|--[^\n\r]*+|)*+[\n\r](?:[ \t\n\r\f\v]|--[^\n\r]*+|)*+"
 
 
 def _lexer(string: str) -> re.Pattern[str]:
     return re.compile(
         rf"""[ \t\n\r\f\v]*+(?:
           (?P<literal>{_NUMBER}|\$[0-9]++
-            |[eE]{_ESCAPED}(?:{_GAP}{_ESCAPED})*+
-            |(?:[bBxX]|[uU]&){_PLAIN}(?:{_GAP}{_PLAIN})*+)
-        | (?P<word>(?![eE]')[{_LETTER}][{_LETTER}0-9$]*+|"(?:[^"]++|"")*+")
-        | (?P<string>{string}(?:{_GAP}{string})*+)
+            |[eE]{_ESCAPED}(?:{_GAP}{_ESCAPED}|)*+
+            |(?:[bBxX]|[uU]&){_PLAIN}(?:{_GAP}{_PLAIN}|)*+)
+        | (?P<word>(?![eE]')[{_LETTER}][{_LETTER}0-9$]*+|"(?:[^"]++|""|)*+")
+        | (?P<string>{string}(?:{_GAP}{string}|)*+)
         | (?P<dollars>\$(?:[{_LETTER}][{_LETTER}0-9]*+)?\$)
         | (?P<comment>--[^\n\r]*+|/\*)
         | (?P<broken>[eE]?'|["$])
