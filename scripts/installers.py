@@ -20,6 +20,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 TOOLS = ROOT / ".tools"
 REQUIREMENTS = ROOT / "requirements"
+DEBIAN_PYTHON = "/usr/bin/python3"
 
 
 class Unavailable(Exception):
@@ -31,6 +32,7 @@ class Python:
     """A virtual environment that holds `requirements/NAME.txt`. Nothing is ever pruned from it."""
 
     name: str
+    interpreter = sys.executable
 
     @property
     def folder(self):
@@ -55,7 +57,12 @@ class Python:
             return
         with stamp.renewing(f"the Python environment {self.name}"):
             if not (shutil.which(python) and shutil.which(self.program("pip"))):
-                run(sys.executable, "-m", "venv", self.folder)
+                if not can_make_environments(self.interpreter):
+                    raise Unavailable(
+                        f"{self.interpreter} cannot make a virtual environment. On Debian and "
+                        "Ubuntu, run `sudo apt-get update && sudo apt-get install python3-venv`"
+                    )
+                run(self.interpreter, "-m", "venv", self.folder)
             run(python, "-m", "pip", "install", "--disable-pip-version-check", *arguments)
 
 
@@ -76,6 +83,30 @@ class Development(Python):
 
     def ensure(self):
         self._install(["-r", self.pins, "-e", ROOT], self.pins, ROOT / "pyproject.toml")
+
+
+@dataclass(frozen=True)
+class OnDebianPython(Python):
+    """What `development` holds, on Debian's own Python."""
+
+    development: Development
+    interpreter = DEBIAN_PYTHON
+
+    def is_wanted(self):
+        """Whether this system has such a Python, Mantlet supports it, and `.venv` is on another."""
+        in_use = self.development.program("python").resolve()
+        if not shutil.which("apt-get") or in_use == Path(self.interpreter).resolve():
+            return False
+        too_old = "import sys; assert sys.version_info < (3, 11)"
+        return not succeeds(self.interpreter, "-c", too_old)
+
+    def ensure(self):
+        if not self.is_wanted():
+            return
+        DebianVenv(python=self.interpreter).ensure()
+        if self.is_wanted():  # one that was only now installed may be too old
+            pins = self.development.pins
+            self._install(["--no-compile", "-r", pins, "-e", ROOT], pins, ROOT / "pyproject.toml")
 
 
 @dataclass(frozen=True)
@@ -159,8 +190,11 @@ class Debian:
     name: str
     packages: tuple[str, ...]
 
+    def is_installed(self):
+        return bool(shutil.which(self.name))
+
     def ensure(self):
-        if shutil.which(self.name):
+        if self.is_installed():
             return
         wanted = " ".join(self.packages)
         if not shutil.which("apt-get"):
@@ -168,13 +202,25 @@ class Debian:
         apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
         if os.geteuid() != 0:
             apt = ["sudo", "-n", *apt]
-            try:
-                run("sudo", "-n", "true")
-            except Unavailable:
-                raise Unavailable(f"it takes root: run `sudo apt-get install {wanted}`") from None
+            if not succeeds("sudo", "-n", "true"):
+                command = f"apt-get update && apt-get install {wanted}"
+                raise Unavailable(f"it takes root. As root, run `{command}`")
         say(f"Installing {wanted} with apt-get")
         run(*apt, "update")
         run(*apt, "install", "-y", "--no-install-recommends", *self.packages)
+
+
+@dataclass(frozen=True)
+class DebianVenv(Debian):
+    """What `python` needs to make environments, which Debian packages separately."""
+
+    name: str = "python3-venv"
+    packages: tuple[str, ...] = ("python3-venv",)
+    python: str = sys.executable
+
+    def is_installed(self):
+        is_debians = Path(self.python).resolve() == Path(DEBIAN_PYTHON).resolve()
+        return not is_debians or can_make_environments(self.python)
 
 
 @dataclass(frozen=True)
@@ -252,6 +298,18 @@ def run(*argv, cwd=None, env=None):
         last_lines = "\n".join(done.stdout.splitlines()[-20:])
         raise Unavailable(f"`{' '.join(words)}` failed:\n{last_lines}")
     return done.stdout
+
+
+def succeeds(*argv):
+    try:
+        run(*argv)
+    except Unavailable:
+        return False
+    return True
+
+
+def can_make_environments(python):
+    return succeeds(python, "-c", "import ensurepip, venv; ensurepip.version()")
 
 
 def ensure_or_exit(*installers):

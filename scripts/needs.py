@@ -4,16 +4,20 @@ from installers import (
     ROOT,
     Conda,
     Debian,
+    DebianVenv,
     Development,
     GuestKernel,
     Npm,
+    OnDebianPython,
     Python,
     Serving,
     WithSpacyModels,
 )
 
 SERVING = Serving("serve")
+VENV_MODULE = DebianVenv()
 DEVELOPMENT = Development("dev")
+ON_DEBIAN_PYTHON = OnDebianPython("debian", DEVELOPMENT)
 
 NODE = Conda("node", ("nodejs=22",))
 NPM_PROGRAMS = Npm("programs", ROOT / "tests" / "node", NODE)
@@ -34,6 +38,7 @@ FOR_SLOW_TESTS = (
     Python("servers"),
     Python("servers-2025"),
     Python("pandas"),
+    ON_DEBIAN_PYTHON,
     PRESIDIO,
     Conda("seaweedfs", ("seaweedfs",)),
     Conda("vault", ("vault",)),
