@@ -247,4 +247,4 @@ def test_many_resources_and_fresh_tokens_cost_few_evaluations(monkeypatch):
     for text in "ab":
         caller = Caller("1", "u", token=Token(text, 0))
         policy.authorize(Call(caller, "s", "tools/call", "t", {}, resources=resources))
-    assert len(asked) == 4
+    assert len(asked) == 6  # a file is also judged in its two folded spellings

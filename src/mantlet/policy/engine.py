@@ -3,16 +3,18 @@
 import hashlib
 import os
 from collections.abc import Mapping
+from functools import cached_property
 from types import MappingProxyType
 from typing import Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mantlet.config import Config
 from mantlet.config.records import RecordSettings
 from mantlet.config.text import read_text
 from mantlet.model import Call, Caller, Finding, Held, Json, Outcome, Refused, Resource
-from mantlet.policy import rules
+from mantlet.policy import folding, rules, unmatched
 from mantlet.policy.entities import Asker
 from mantlet.policy.evaluator import CACHED_ANSWERS, CACHED_LENGTH, Answer, Evaluator
 from mantlet.policy.methods import Offer, offered, subject_of
@@ -57,6 +59,7 @@ class Policy:
         self._rules = rules.parse(text, file, records)
         self._questions = Questions(self._rules, dict(records))
         self._evaluator = Evaluator(self._rules)
+        self._records = records
         self._allowed_tools: dict[tuple[Asker, Resource], Verdict] = {}
         best_case = self._rules.best_case
         self._at_best = (
@@ -77,6 +80,10 @@ class Policy:
     def mentions(self, kind: str) -> set[str]:
         """The ids that the rules spell out for one entity type, such as "Tool"."""
         return {name for found, name in self._rules.entities if found == kind}
+
+    def warnings(self, config: Config, offers: unmatched.Offers) -> list[str]:
+        """The names in the rules that match nothing, each with its line and likely spelling."""
+        return unmatched.warnings(self._rules, self._file, config, offers)
 
     def authorize(self, call: Call, *, approved: bool = False, shallow: bool = False) -> None:
         """Adds the permitting rules to `call.permits`, or raises `Refused` or `Held`.
@@ -177,9 +184,33 @@ class Policy:
                     permits += answer.rules
                 elif it.needs_permit or answer.effect != "not_permitted":
                     return answer, it.within
+            if resource.kind == "file" and (found := self._respelt(asker, resource, shallow)):
+                return found
         except ValueError as error:
             return Answer("error", cause=str(error)), False
         return Answer("permitted", permits), False
+
+    def _respelt(self, asker: Asker, file: Resource, shallow: bool) -> tuple[Answer, bool] | None:
+        """A `forbid` that the path meets in another spelling, which its file system takes for it.
+
+        No permit is asked, so none grows. The disk is probed only once such a `forbid` is found.
+        """
+        for way, questions, evaluator in self._folded:
+            for question in questions.about(file, None, shallow):
+                answer = evaluator.ask(asker, file.action, question.entity, question.family)
+                if answer.effect != "not_permitted":
+                    if way.applies_to(file.name):
+                        return answer, question.within
+                    break
+        return None
+
+    @cached_property
+    def _folded(self) -> list[tuple[folding.Folding, Questions, Evaluator]]:
+        return [
+            (way, Questions(folded, self._records, way.fold), Evaluator(folded))
+            for way in (folding.CASE, folding.FORM)
+            if (folded := rules.folded(self._rules, way))
+        ]
 
     def _detail(self, answer: Answer) -> str:
         if answer.effect == "forbidden":

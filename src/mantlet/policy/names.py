@@ -67,6 +67,11 @@ def patterns_in(trees: Json) -> tuple[Pattern, ...] | None:
     return tuple(sorted({pattern for test in tests for pattern in test}))
 
 
+def compares_name(node: Json) -> list[Pattern]:
+    """The patterns of a node that is a test of the name. Empty for any other node."""
+    return _test(node) or []
+
+
 def worst_case(trees: Json, family: Family) -> Json:
     """The rules with each test of a name settled against the caller, if any member would be."""
     settled = {}

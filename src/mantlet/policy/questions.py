@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from mantlet.config.records import RecordSettings
@@ -26,7 +26,10 @@ class Question(NamedTuple):
 
 
 class Questions:
-    def __init__(self, rules: Rules, records: Mapping[str, RecordSettings]) -> None:
+    def __init__(
+        self, rules: Rules, records: Mapping[str, RecordSettings], fold: Callable[[str], str] = str
+    ) -> None:
+        self._fold = fold
         self._records = records
         self._reads_uris = rules.patterns != () or any(it[0] == "Resource" for it in rules.entities)
         self._columns: dict[str, list[str]] = defaultdict(list)
@@ -53,7 +56,7 @@ class Questions:
             case "column":
                 yield from self._column(name)
             case "file":
-                yield Question(entities.file(name))
+                yield Question(entities.file(self._fold(name)))
                 if not (shallow and resource.action == "read"):
                     yield from self._contents(name)
             case "record":
@@ -81,12 +84,12 @@ class Questions:
 
     def _contents(self, path: str) -> Iterator[Question]:
         """A tool that is given a folder may search, copy or move all that is in it."""
-        for kind, name in self._below.get(path, ()):
+        for kind, name in self._below.get(self._fold(path), ()):
             yield Question(entities.file(name), within=True)
             if kind == "Folder":
                 yield _any_file_in(name)
         if os.path.isdir(path):
-            yield _any_file_in(path)
+            yield _any_file_in(self._fold(path))
 
     def _record(self, name: str, attributes: Json | None) -> Entity:
         kind, _, own = name.partition("/")

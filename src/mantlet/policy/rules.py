@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping
 import cedarpy
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mantlet.config.records import RecordSettings
 from mantlet.config.text import printable
 from mantlet.model import Json, SetupError
 from mantlet.policy import entities, history, schema
+from mantlet.policy.folding import Folding
 from mantlet.policy.names import Pattern, nodes, patterns_in
 
 _STRING_OR_COMMENT = r'"(?:\\.|[^"\\])*"|//[^\n]*'
@@ -39,6 +41,15 @@ _REMEDIES = (
 )
 
 
+class Mention(Struct, frozen=True):
+    """An entity that a rule spells out."""
+
+    rule: str
+    kind: str
+    written: str
+    id: str
+
+
 class Rules(Struct, frozen=True):
     parsed: cedarpy.PolicySet
     names: dict[str, str]
@@ -48,6 +59,7 @@ class Rules(Struct, frozen=True):
     """Each rule in Cedar's JSON form."""
     entities: frozenset[entities.Uid]
     """Every entity that a rule spells out."""
+    mentions: tuple[Mention, ...]
     patterns: tuple[Pattern, ...] | None
     """All that the rules compare a name with, or None if they also use it in another way."""
     reads_context: bool
@@ -85,6 +97,19 @@ def compiled(trees: Json) -> cedarpy.PolicySet:
     return cedarpy.PolicySet.from_json_str(msgspec.json.encode(whole).decode())
 
 
+def folded(rules: Rules, folding: Folding) -> Rules | None:
+    """The rules for paths that `folding` has folded. `None` if no `forbid` looks at a path."""
+    forbids = {rule: tree for rule, tree in rules.trees.items() if tree["effect"] == "forbid"}
+    paths = [mention for mention in rules.mentions if mention.kind in ("File", "Folder")]
+    if patterns_in(forbids) == () and not any(path.rule in forbids for path in paths):
+        return None
+    trees = folding.of_rules(forbids)
+    named = frozenset((path.kind, folding.fold(path.id)) for path in paths)
+    return replace(
+        rules, parsed=compiled(trees), trees=trees, entities=named, patterns=patterns_in(trees)
+    )
+
+
 def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
     # Cedar numbers the rules in the order of the text.
     statements = {f"policy{n}": statement for n, statement in enumerate(statements_in(text))}
@@ -117,17 +142,17 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
         if name:
             ids[name] = rule
     places = {rule: f"{os.path.basename(file)}:{s.line}" for rule, s in statements.items()}
-    spelt = [
-        node
-        for node in nodes(trees)
-        if isinstance(node.get("type"), str) and isinstance(node.get("id"), str)
-    ]
-    written = [node["id"] for node in spelt]
-    for node in spelt:
-        node["id"] = entities.canonical(node["type"], node["id"], os.path.dirname(file))
+    mentions = []
+    for rule, tree in trees.items():
+        for node in nodes(tree):
+            if isinstance(kind := node.get("type"), str) and isinstance(
+                name := node.get("id"), str
+            ):
+                node["id"] = entities.canonical(kind, name, os.path.dirname(file))
+                mentions.append(Mention(rule, kind, name, node["id"]))
     try:
         # Cedar's JSON reader takes less nesting than its parser, so it is used only if need be.
-        if written != [node["id"] for node in spelt]:
+        if any(mention.written != mention.id for mention in mentions):
             parsed = compiled(trees)
         best_case = compiled(history.best_case(trees)) if history.is_read_in(trees) else None
     except ValueError as error:
@@ -138,7 +163,8 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
         names=places | {rule: name for name, rule in ids.items()},
         lines={rule: statement.line for rule, statement in statements.items()},
         trees=trees,
-        entities=frozenset((node["type"], node["id"]) for node in spelt),
+        entities=frozenset((mention.kind, mention.id) for mention in mentions),
+        mentions=tuple(mentions),
         patterns=patterns_in(trees),
         reads_context=any(node.get("Var") == "context" for node in nodes(trees)),
         best_case=best_case,
