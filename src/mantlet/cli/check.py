@@ -19,6 +19,7 @@ from msgspec.structs import asdict
 
 from mantlet.cli.styling import say_json, say_lines
 from mantlet.config import Config, load, sandbox
+from mantlet.config.arguments import BUILT_IN
 from mantlet.config.profiles import ANY_TOOL
 from mantlet.config.settings import (
     Argument,
@@ -77,6 +78,7 @@ def _listing(config: Config, policy: list[str]) -> Json:
             "sandbox": sandbox.tiers_of(server) if server.builtin == "code" else server.sandbox,
             "guards": {tool: it.args for tool, it in server.tools.items() if it.args},
             "filters": {tool: it.filter.type for tool, it in server.tools.items() if it.filter},
+            "resources": {uri: entry.args for uri, entry in server.resources.items() if entry.args},
             "warnings": _warnings(_server(server, settings)),
         }
         for name, server in settings.servers.items()
@@ -110,15 +112,12 @@ def _policy(config: Config) -> Iterator[str]:
         yield _tests(settings.policy_tests, config, policy)
     if not policy.rule_count:
         yield "warning: the policy has no rules, so it denies every tool call."
-    # A misspelt name is valid Cedar, and a `forbid` that holds one forbids nothing.
-    for kind in ("Server", "Tool"):
-        for name in sorted(policy.mentions(kind)):
-            server, slash, _ = name.partition("/")
-            if server not in settings.servers or bool(slash) != (kind == "Tool"):
-                yield (
-                    f'warning: {kind}::"{name}" matches nothing in this config. '
-                    'Write Server::"SERVER" or Tool::"SERVER/TOOL".'
-                )
+    offers = {
+        (name, "Tool"): BUILT_IN[server.builtin]
+        for name, server in settings.servers.items()
+        if server.builtin
+    }
+    yield from (f"warning: {warning}" for warning in policy.warnings(config, offers))
 
 
 def _tests(file: str, config: Config, policy: "Policy") -> str:
@@ -152,6 +151,11 @@ def _server(server: ServerSettings, settings: Settings) -> Iterator[str]:
     for tool, entry in server.tools.items():
         if entry.filter:
             yield f"filtered results: {tool}, by {entry.filter.type} records"
+    for template, resource in server.resources.items():
+        for name, guard in resource.args.items():
+            yield f"guarded resource: {template} ({name}): {_guard(guard)}"
+    if server.uses_records and not (server.resources or server.builtin):
+        yield "guarded resources: none, so no record rule covers a resource that it may offer"
     guards = [guard for arguments in guarded.values() for guard in arguments.values()]
     if not server.roots and any(isinstance(guard, PathArgument) for guard in guards):
         yield 'warning: with no roots, every path is refused. Add roots = ["FOLDER"].'

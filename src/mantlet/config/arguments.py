@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from mantlet.config import guards, profiles
+from mantlet.config import guards, profiles, templates
 from mantlet.config.expansion import existing, expand
 from mantlet.config.mistakes import Key, Mistake, unknown
 from mantlet.config.settings import (
@@ -18,7 +18,7 @@ from mantlet.config.settings import (
 )
 from mantlet.model import Refused
 
-_BUILT_IN: dict[str, dict[str, dict[str, str]]] = {
+BUILT_IN: dict[str, dict[str, dict[str, str]]] = {
     "files": {"read_project_file": {"path": "path"}, "list_directory": {"path": "path"}},
     "sql": {"query": {"sql": "sql"}, "list_tables": {}, "describe_table": {}},
     "fetch": {"fetch": {"url": "url"}},
@@ -32,7 +32,7 @@ def check_guards(written: ServerSettings, server: ServerSettings, key: Key) -> N
     if server.egress is not None:
         _build(UrlArgument(), server, (*key, "egress"))
     for tool, settings in written.tools.items():
-        known = _BUILT_IN.get(str(server.builtin), {tool: {}})
+        known = BUILT_IN.get(str(server.builtin), {tool: {}})
         if tool not in (*known, profiles.ANY_TOOL):
             raise unknown((*key, "tools", tool), "tool", tool, known)
         for name, argument in settings.args.items():
@@ -46,12 +46,24 @@ def check_guards(written: ServerSettings, server: ServerSettings, key: Key) -> N
                     here, 'a path guard needs roots. Add roots = ["FOLDER"] to the server.'
                 )
             _build(argument, server, here)
+    for template, resource in written.resources.items():
+        try:
+            variables = templates.parsed(template).variables
+        except ValueError as error:
+            raise Mistake((*key, "resources", template), str(error)) from None
+        for name, argument in resource.args.items():
+            here = (*key, "resources", template, "args", name)
+            if name not in variables:
+                raise unknown(here, "variable", name, variables)
+            if argument.restore:
+                raise Mistake((*here, "restore"), "applies only to a tool's argument. Remove it.")
+            _build(argument, server, here)
 
 
 def _check_built_in(
     server: ServerSettings, tool: str, name: str, argument: Argument, key: Key
 ) -> None:
-    tools = _BUILT_IN[str(server.builtin)]
+    tools = BUILT_IN[str(server.builtin)]
     kept = tools.get(tool, {name: it for args in tools.values() for name, it in args.items()})
     if not kept:
         raise Mistake(key, "no argument of this tool takes a guard. Remove it.")

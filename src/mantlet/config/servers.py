@@ -31,6 +31,7 @@ _APPLIES_TO = {
     "protocol": ("command", "url"),
     "shared": ("command", "url"),
     "methods": ("command", "url"),
+    "resources": ("command", "url"),
     "start_seconds": ("command", "url"),
     "egress": ("command", "fetch"),
     "oauth": ("url",),

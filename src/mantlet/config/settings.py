@@ -9,6 +9,7 @@ from mantlet.config.credentials import OAuthSettings
 from mantlet.config.dlp import Action, ApprovalSettings, DlpSettings
 from mantlet.config.flow import FlowSettings
 from mantlet.config.limits import Limits, ToolLimits
+from mantlet.config.mistakes import unknown
 from mantlet.config.records import FilterSettings, RecordSettings
 from mantlet.config.sandbox import SandboxKeys, TierName
 from mantlet.config.section import Count, Seconds, Section
@@ -85,6 +86,13 @@ class ToolSettings(Section, frozen=True, kw_only=True):
     """For a tool of the `code` server: a tier of its own."""
 
 
+class ResourceSettings(Section, frozen=True, kw_only=True):
+    labels: tuple[Literal["untrusted", "private"], ...] = ()
+    """For flow control: what the caller has read with such a resource."""
+    args: dict[str, NameArgument | RecordArgument] = {}
+    """By the name of a variable in the template."""
+
+
 class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
     # Exactly one of these three says what the server is.
     command: tuple[str, ...] = ()
@@ -122,6 +130,8 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
     start_seconds: Seconds = 60
     tools: dict[str, ToolSettings] = {}
     """By tool name. "*" stands for any tool whose schema has the argument."""
+    resources: dict[str, ResourceSettings] = {}
+    """By URI template. Once one has a guard, each URI of its scheme must fit one of these."""
 
     hints: ClassVar[dict[str, str]] = {
         "command": 'No shell splits it, so list each word: ["npx", "-y", "PACKAGE"].',
@@ -130,6 +140,15 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
         "state": "Move it to the top of the file, above the first [header].",
         "policy": "Move it to the top of the file, above the first [header].",
     }
+
+    @property
+    def uses_records(self) -> bool:
+        """Whether a guard or a filter of this server names a kind of record."""
+        entries: list[ToolSettings | ResourceSettings]
+        entries = [*self.tools.values(), *self.resources.values()]
+        return any(tool.filter for tool in self.tools.values()) or any(
+            isinstance(guard, RecordArgument) for entry in entries for guard in entry.args.values()
+        )
 
 
 class HttpSettings(Section, frozen=True, kw_only=True):
@@ -161,3 +180,11 @@ class Settings(Section, frozen=True, kw_only=True):
     servers: dict[str, ServerSettings] = {}
 
     hints: ClassVar[dict[str, str]] = {"mcpServers": "Give each server a [servers.NAME] table."}
+
+    def __post_init__(self) -> None:
+        for name, server in self.servers.items():
+            for template, resource in server.resources.items():
+                for variable, guard in resource.args.items():
+                    if isinstance(guard, RecordArgument) and guard.type not in self.records:
+                        key = ("servers", name, "resources", template, "args", variable, "type")
+                        raise unknown(key, "kind of record", guard.type, self.records)

@@ -10,6 +10,7 @@ from mantlet.config import Config
 from mantlet.config.settings import Mode
 from mantlet.model import Call, Held, Refused, Resource
 from mantlet.pipeline.arguments import GuardedArgument
+from mantlet.pipeline.coverage import Coverage
 from mantlet.pipeline.servers import ServerRules, ToolRules
 from mantlet.wire import strict
 
@@ -29,6 +30,7 @@ class Judge:
         self.servers = {name: ServerRules(name, config) for name in config.settings.servers}
         self.policy = policy
         """Replaced when its file changes."""
+        self.coverage = Coverage(config)
         self._records = records
 
     def mode(self, call: Call) -> Mode:
@@ -44,6 +46,8 @@ class Judge:
                 self.heed(call, tool.check_schema)
         elif call.method == "prompts/get" and (arguments := server.prompt(call)):
             await self._guard(call, arguments)
+        else:
+            self.heed(call, server.resources.check)
         if self._records is not None:
             await self.look_up(call, call.resources)
         self.authorize(call, approved=approved)

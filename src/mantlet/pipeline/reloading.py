@@ -21,6 +21,8 @@ async def watch_policy(
     settings: Settings, judge: Judge, audit: AuditLog, changed: Callable[[], None]
 ) -> None:
     path = str(settings.policy)
+    if judge.policy is not None:
+        judge.coverage.check_policy(judge.policy)
     taken: object = None
     previous: object = None
     while True:
@@ -53,6 +55,7 @@ async def _reload(
     await audit.append("policy", {"status": "loaded", "policy": policy.version, "previous": old})
     judge.policy = policy
     log.info("policy version %s is in force", policy.version)
+    judge.coverage.check_policy(policy, is_new=True)
     return True
 
 

@@ -6,16 +6,19 @@ from msgspec.structs import replace
 
 from mantlet.config import Config, profiles
 from mantlet.config.records import FilterSettings
+from mantlet.config.settings import ToolSettings
 from mantlet.flow import Addressing
 from mantlet.guards.schema import SchemaGuard
 from mantlet.model import Call, Json, Refused
 from mantlet.pipeline.arguments import GuardedArgument
 from mantlet.pipeline.guarding import guarded_arguments
+from mantlet.pipeline.resources import ResourceRules
 from mantlet.wire.jsonrpc import object_at, objects_at
 
 log = logging.getLogger("mantlet")
 
 _COMPILED_TOOLS = 10_000
+_ALL_LABELS = frozenset({"untrusted", "private", "outward"})
 
 
 class _Destinations(GuardedArgument):
@@ -58,6 +61,7 @@ class ServerRules:
         self._name = name
         self._unlisted = profiles.own_tools(self._settings)
         self.mode = self._settings.mode or config.settings.mode
+        self.resources = ResourceRules(self._settings.resources)
         self._choose_actions()
 
     def _choose_actions(self) -> None:
@@ -74,8 +78,17 @@ class ServerRules:
         """A prompt named like a tool has that tool's labels."""
         named = call.method in ("tools/call", "prompts/get")
         labels = profiles.labels_of(self._settings, call.name if named else profiles.ANY_TOOL)
-        if labels is None and self._settings.trusted and call.method == "tools/call":
-            return _annotated(object_at(call.definition or {}, "annotations"))
+        if call.method == "tools/call":
+            hints = (
+                object_at(call.definition or {}, "annotations") if self._settings.trusted else {}
+            )
+            if profiles.is_unknown(self._settings, call.name):
+                stated = type(hints.get("openWorldHint")) is bool
+                return (_annotated(hints) if stated else _ALL_LABELS).union(labels or ())
+            if labels is None:
+                return _annotated(hints)
+        elif call.method == "resources/read":
+            return frozenset(labels or ()).union(self.resources.labels(call.name))
         return frozenset(labels or ())
 
     def restorable(self, call: Call) -> dict[str, tuple[str, ...]]:
@@ -90,6 +103,7 @@ class ServerRules:
             return
         self._settings = profiles.apply(self._settings, server_info_name)
         self._tools.clear()
+        self.resources = ResourceRules(self._settings.resources)
         self._choose_actions()
         if self._settings.profile is None and self._settings.roots and self._config.file is None:
             self._settings = profiles.apply(replace(self._settings, profile="paths"))
@@ -142,7 +156,12 @@ class ServerRules:
         configured = profiles.arguments_of(self._settings, name, object_at(schema, "properties"))
         arguments = guarded_arguments(configured, schema, self._settings, self._config.protected)
         if is_outward:
-            arguments.append(_Destinations(Addressing(self._settings, name, schema)))
+            settings, own = self._settings, self._settings.tools.get(name, ToolSettings())
+            if own.destinations is None and profiles.is_unknown(settings, name):
+                # It may send elsewhere than the profile's usual arguments say.
+                tools = {**settings.tools, name: replace(own, destinations=())}
+                settings = replace(settings, tools=tools)
+            arguments.append(_Destinations(Addressing(settings, name, schema)))
         return ToolRules(definition, arguments)
 
 

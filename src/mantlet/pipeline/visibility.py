@@ -1,5 +1,6 @@
 """What a caller can never use is not listed, and does not describe itself when it is refused."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from mantlet.model import Call, Json, Refused
@@ -40,7 +41,19 @@ def listed(judge: Judge, call: Call, page: Json) -> Json:
         judge.servers[call.server].note_listed(page)
     _, member, key = revisions.LISTS[call.method]
     items = objects_at(page, member)
-    return {**page, member: [it for it in items if not _is_hidden(judge, call, kind, it.get(key))]}
+    if kind != "resource" and judge.policy is not None:
+        names, is_last = (str(item.get(key)) for item in items), page.get("nextCursor") is None
+        judge.coverage.note_listed(judge.policy, call.server, kind, names, is_last=is_last)
+    shown = [item for item in items if not _is_hidden(judge, call, kind, item.get(key))]
+    if kind == "resource":
+        note_resources(judge, call, (str(item.get(key)) for item in shown))
+    return {**page, member: shown}
+
+
+def note_resources(judge: Judge, call: Call, uris: Iterable[str]) -> None:
+    """The caller may read these, so the operator is told if record rules pass them by."""
+    covers = judge.servers[call.server].resources.covers
+    judge.coverage.note_uncovered(call.server, (uri for uri in uris if not covers(uri)))
 
 
 def _is_hidden(judge: Judge, call: Call, kind: Kind, name: object) -> bool:

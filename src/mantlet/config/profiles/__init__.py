@@ -17,8 +17,10 @@ from mantlet.config.section import Section
 from mantlet.config.settings import (
     Argument,
     Label,
+    NameArgument,
     PathArgument,
     PlainArgument,
+    ResourceSettings,
     ServerSettings,
     ToolSettings,
     UrlArgument,
@@ -30,6 +32,7 @@ __all__ = [
     "arguments_of",
     "dlp_of",
     "egress_of",
+    "is_unknown",
     "labels_of",
     "launch_of",
     "named",
@@ -41,6 +44,14 @@ __all__ = [
 ANY_TOOL = "*"
 NONE = "none"
 Entry = Argument | PlainArgument
+
+_UNLABELLED = {
+    "filesystem": "list_allowed_directories",
+    "git": "git_checkout git_commit git_create_branch git_init git_reset",
+    "postgres-mcp": "analyze_db_health analyze_query_indexes explain_query get_object_details "
+    "list_objects list_schemas",
+}
+"""By profile, the tools that it knows although its file has no entry for them."""
 
 
 class Profile(Section, frozen=True, kw_only=True):
@@ -58,6 +69,7 @@ class Profile(Section, frozen=True, kw_only=True):
     sandbox_would_lack: str = "more than a sandbox is known to give"
     """What the server needs beyond its roots and its URL guard's hosts. Empty if nothing."""
     tools: dict[str, ToolSettings] = field(default_factory=dict)
+    resources: dict[str, ResourceSettings] = field(default_factory=dict)
 
     def starts(self, launch: Launch) -> bool:
         return launch.package in self.packages or launch.label in self.executables
@@ -106,7 +118,17 @@ def apply(server: ServerSettings, server_info_name: str | None = None) -> Server
     }
     for tool, own in server.tools.items():
         tools[tool] = _over(tools.get(tool, ToolSettings()), own)
-    return replace(server, profile=name, roots=roots, tools=tools)
+    resources = dict(profile.resources)
+    # To lift a rule for a tool's argument is to lift it for the variable of that name.
+    names = {key: guard for key, guard in general.items() if isinstance(guard, NameArgument)}
+    for template, entry in resources.items():
+        args = {key: names.get(key, guard) for key, guard in entry.args.items()}
+        resources[template] = replace(entry, args=args)
+    for template, added in server.resources.items():
+        entry = resources.get(template, added)
+        labels = added.labels or entry.labels
+        resources[template] = ResourceSettings(labels=labels, args=entry.args | added.args)
+    return replace(server, profile=name, roots=roots, tools=tools, resources=resources)
 
 
 def arguments_of(
@@ -131,6 +153,19 @@ def own_tools(server: ServerSettings) -> set[str]:
 def dlp_of(server: ServerSettings) -> dict[str, Action]:
     profile = _shipped().get(server.profile or NONE)
     return profile.dlp if profile else {}
+
+
+def is_unknown(server: ServerSettings, tool: str) -> bool:
+    """Whether the profile labels tools but does not know this one, nor has the user labelled it."""
+    profile = _shipped().get(server.profile or NONE)
+    return (
+        profile is not None
+        and server.builtin is None
+        and tool not in profile.tools
+        and tool not in _UNLABELLED.get(str(server.profile), "").split()
+        and server.tools.get(tool, ToolSettings()).labels is None
+        and any(entry.labels for entry in profile.tools.values())
+    )
 
 
 def labels_of(server: ServerSettings, tool: str) -> tuple[Label, ...] | None:
