@@ -88,3 +88,33 @@ async def test_the_paths_of_a_list_share_a_budget_that_ends_with_the_call(
     guards = {name: {"guard": "path", "access": "read"}}
     found = [await verdict(guards, listing(count), roots=[str(root)]) for count in (2, 3, 2)]
     assert found == ["allowed", "path.invalid", "allowed"]
+
+
+PATH = {"guard": "path", "access": "read"}
+SQL = {"guard": "sql", "dialect": "sqlite"}
+SHELL = {"guard": "shell", "allow": ["echo", "cat"]}
+
+
+@pytest.mark.parametrize(
+    ("guard", "value", "most", "rule"),
+    [
+        (PATH, "x", 1000, "path.invalid"),
+        (PATH, ["x"] * 100, 10, "path.invalid"),
+        (SQL, "SELECT 1", 100, "sql.too_large"),
+        (SQL, f"SELECT '{'x' * 100_000}'", 2, "sql.too_large"),
+        (SQL, f"SELECT {','.join(f'c{n}' for n in range(400))} FROM t", 50, "sql.too_large"),
+        (SHELL, "echo; cat x", 32, "shell.too_large"),
+        (SHELL, "echo " + "x" * 8000, 2, "shell.too_large"),
+        (SHELL, "cat " + " ".join(map(str, range(900))), 2, "shell.too_large"),
+    ],
+    ids=lambda it: str(it)[:20],
+)
+async def test_a_limit_counts_all_the_values_of_an_argument(
+    verdict, tmp_path, guard, value, most, rule
+):
+    (root := tmp_path / "root").mkdir()
+    for count, expected in ((most, "allowed"), (most + 1, rule)):
+        nested = {"a": [{"b": value}] * count}
+        assert await verdict({"a.b": guard}, nested, roots=[str(root)]) == expected
+        if guard is PATH and value == "x":
+            assert await verdict({"a": guard}, {"a": ["x"] * count}, roots=[str(root)]) == expected

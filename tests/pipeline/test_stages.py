@@ -95,7 +95,7 @@ def test_refused(client, tool, arguments, rule):
         ("add", {"a": 9, "more": 1}, {"a": 9, "more": 1}),
         ("ahead", {"a": "y"}, {"a": "y"}),
         ("read", {"path": "logs/a.log"}, {"path": "ROOT/logs/a.log"}),
-        ("read", {"path": ["a", "./b"]}, {"path": ["ROOT/a", "ROOT/b"]}),
+        ("read", {"path": ["a", "./b"]}, {"path": ["ROOT/a", "ROOT/./b"]}),
         ("read", {"path": '["x"]'}, {"path": 'ROOT/["x"]'}),
         ("optional", {}, {}),
         ("optional", {"path": ".env"}, {"path": "ROOT/.env"}),

@@ -16,14 +16,17 @@ from mantlet.config.settings import (
 )
 
 if TYPE_CHECKING:
-    from mantlet.guards import PathJail, ShellGuard, SqlGuard, UrlGuard
+    from mantlet.guards import ShellGuard, SqlGuard, UrlGuard
     from mantlet.guards.name import NameGuard
+    from mantlet.guards.path_forward import ForwardingJail
 
 
-def path(argument: PathArgument, server: ServerSettings, protected: Sequence[str]) -> "PathJail":
-    from mantlet.guards.path import PathJail
+def path(
+    argument: PathArgument, server: ServerSettings, protected: Sequence[str]
+) -> "ForwardingJail":
+    from mantlet.guards.path_forward import ForwardingJail
 
-    return PathJail(server.roots, protected=protected, lift=argument.lift)
+    return ForwardingJail(server.roots, protected=protected, lift=argument.lift)
 
 
 def name(argument: NameArgument) -> "NameGuard":

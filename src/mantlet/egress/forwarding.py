@@ -29,7 +29,11 @@ async def forward(request: h11.Request, target: Target, client: Channel, server:
     """Send what was checked, serialised again. A redirect goes back to the client unfollowed."""
     headers = [(b"Host", target.authority.encode()), *_end_to_end(request)]
     headers.append((b"Connection", b"close"))
-    await server.send(h11.Request(method=request.method, target=target.path, headers=headers))
+    # Only the host was judged, so the rest stays as it was spelt if it is plain where that starts.
+    origin = f"{target.scheme}://{target.authority}".encode()
+    is_plain = request.target.startswith(origin + b"/")
+    path = request.target[len(origin) :].partition(b"#")[0] if is_plain else target.path
+    await server.send(h11.Request(method=request.method, target=path, headers=headers))
     # Both at once: a server may answer before it has the body, and a client may wait for a 100.
     async with asyncio.TaskGroup() as directions:
         upload = directions.create_task(_upload(client, server))

@@ -124,11 +124,16 @@ class PathJail:
         return Listing(entries, truncated=len(names) > _MAX_SCANNED)
 
     def _check(self, text: str, access: Access) -> Resource:
+        return Resource("file", self._target(text, access).path, access)
+
+    def _target(self, text: str, access: Access) -> Target:
         target = self._admit(text, access)
         path_steps.count(target.walked)
+        if access == "write":
+            path_steps.note_written(target.aliases)
         if "path.ambiguous" not in self._lifted and self._is_ambiguous(text, target, access):
             raise refusal("path.ambiguous", text)
-        return Resource("file", target.path, access)
+        return target
 
     def _admit(self, text: str, access: Access) -> Target:
         # 1. Where does it lead? Whatever lies outside gets one answer, before any other rule.
@@ -163,21 +168,27 @@ class PathJail:
         return target
 
     def _resolve(self, text: str) -> Target:
-        if text == "~" or text.startswith(("~/", "~" + os.sep)):
-            text = os.path.expanduser(text)
         try:
-            return resolve(os.path.join(self._roots[0], text), self._is_known)
+            return resolve(self._absolute(text), self._is_known)
         except Unresolvable as error:
             if self._root_of(error.at) is None:
                 raise self._outside(text) from None
             rule = "path.invalid" if error.code == errno.ENAMETOOLONG else "path.unresolvable"
             raise refusal(rule, error.at) from None
 
+    def _absolute(self, text: str) -> str:
+        if text == "~" or text.startswith(("~/", "~" + os.sep)):
+            text = os.path.expanduser(text)
+        return os.path.join(self._roots[0], text)
+
     def _is_ambiguous(self, text: str, target: Target, access: Access) -> bool:
         if target.info is None and (rules.NOT_PLAIN.search(text) or text[-1].isspace()):
             return True
-        root = self._root_of(target.path) or ""
-        rest = target.path[len(root) :]
+        return self._can_be_misread(target.path, access)
+
+    def _can_be_misread(self, path: str, access: Access) -> bool:
+        root = self._root_of(path) or ""
+        rest = path[len(root) :]
         try:
             for reading in {reread(rest) for reread in rules.REREADINGS} - {rest}:
                 self._admit(_text(root + reading), access)

@@ -29,6 +29,10 @@ class Target(NamedTuple):
     """Every existing step of `path`, the last included."""
     walked: int
     """How many steps it took to get there, with those in links."""
+    links: tuple[str, ...] = ()
+    """Where each link that was followed lies."""
+    respelt: bool = False
+    """A missing name was taken for one that looks the same."""
 
 
 class Unresolvable(Exception):
@@ -57,6 +61,8 @@ def resolve(path: str, known: Callable[[str], bool] = lambda _: True) -> Target:
     here, walked = "", len(pending) - 1
     steps: list[os.stat_result | None] = []
     aliases: list[str] = []
+    links: tuple[str, ...] = ()
+    respelt = False
     listings: dict[str, list[str]] = {}
     while pending:
         name = pending.pop()
@@ -73,6 +79,7 @@ def resolve(path: str, known: Callable[[str], bool] = lambda _: True) -> Target:
             link = os.readlink(step) if info and stat.S_ISLNK(info.st_mode) else None
         except OSError as error:
             raise Unresolvable(here or "/", error.errno) from None
+        respelt = respelt or step != f"{here}/{name}"
         if link is None:
             here = step
             steps.append(info)
@@ -80,12 +87,14 @@ def resolve(path: str, known: Callable[[str], bool] = lambda _: True) -> Target:
         if len(aliases) == MAX_LINKS:
             raise Unresolvable(step, errno.ELOOP)
         aliases.append(os.path.normpath("/".join([step, *reversed(pending)])))
+        links += (step,)
         pending += reversed(link.split("/"))
         walked += link.count("/") + 1
         if link.startswith("/"):
             here, steps = "", []
     info = steps[-1] if steps else os.lstat("/")
-    return Target(here or "/", info, aliases, [step for step in steps if step], walked)
+    passed = [step for step in steps if step]
+    return Target(here or "/", info, aliases, passed, walked, links, respelt)
 
 
 def _look_up(

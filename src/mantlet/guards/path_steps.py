@@ -1,4 +1,4 @@
-"""One budget for all the paths of a list, however many checks they are spread over."""
+"""What adds up over the values of one argument, however many checks they are spread over."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,13 +8,14 @@ from mantlet.model import Refused
 
 MAX_STEPS = 100_000
 
-_taken: ContextVar[int | None] = ContextVar("path_steps", default=None)
+_taken: ContextVar[dict[str, int] | None] = ContextVar("taken", default=None)
+_aliases: ContextVar[list[str] | None] = ContextVar("aliases", default=None)
 
 
 @contextmanager
 def counted_together() -> Iterator[None]:
     """A list within a list draws on the outer one's budget."""
-    outermost = _taken.set(0) if _taken.get() is None else None
+    outermost = _taken.set({}) if _taken.get() is None else None
     try:
         yield
     finally:
@@ -22,11 +23,31 @@ def counted_together() -> Iterator[None]:
             _taken.reset(outermost)
 
 
-def count(steps: int) -> None:
+def add_up(rule: str, what: str, amount: int, limit: int) -> None:
+    """Outside a list this does nothing: each guard bounds a single value itself."""
     if (taken := _taken.get()) is not None:
-        _taken.set(taken + steps)
-        if taken + steps > MAX_STEPS:
+        taken[what] = taken.get(what, 0) + amount
+        if taken[what] > limit:
             raise Refused(
-                "path.invalid",
-                f"the paths have more than {MAX_STEPS} steps together. Send fewer at a time.",
+                rule, f"the list has more than {limit} {what} in all. Send fewer at a time."
             )
+
+
+def count(steps: int) -> None:
+    add_up("path.invalid", "steps in its paths", steps, MAX_STEPS)
+
+
+@contextmanager
+def other_names_written() -> Iterator[list[str]]:
+    """Gathers the names that lead through links to a written file. A resource has only the real."""
+    aliases: list[str] = []
+    token = _aliases.set(aliases)
+    try:
+        yield aliases
+    finally:
+        _aliases.reset(token)
+
+
+def note_written(aliases: list[str]) -> None:
+    if aliases and (noted := _aliases.get()) is not None:
+        noted += aliases

@@ -1,10 +1,10 @@
 """Finds a guarded argument in a call, and puts the checked value in its place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from mantlet.guards.path_steps import counted_together
-from mantlet.model import Call, Json, Refused, Resource
+from mantlet.guards.path_steps import counted_together, other_names_written
+from mantlet.model import Call, Finding, Json, Refused, Resource
 from mantlet.pipeline.shape import check_spelling
 from mantlet.wire.jsonrpc import object_at
 
@@ -12,21 +12,31 @@ Checked = tuple[Any, list[Resource]]
 """What to forward in an argument's place, and what that touches."""
 Guard = Callable[[Any, Json], Checked]
 """Takes an argument and the object that it stands in. It may raise `Refused`."""
+Hold = Callable[[str, list[Resource], Sequence[str]], Finding | None]
+"""Takes a tool's name, what an argument touches, and the other names of the files written."""
 
 
 class GuardedArgument:
-    def __init__(self, name: str, schema: Json, guard: Guard, *, optional: bool) -> None:
+    def __init__(
+        self, name: str, schema: Json, guard: Guard, *, optional: bool, hold: Hold | None = None
+    ) -> None:
         self._name = name
         # A dot reaches into an object, unless the tool really has an argument of that name.
         self._keys = [name] if name in object_at(schema, "properties") else name.split(".")
         self._schema = schema
         self._guard = guard
         self._optional = optional
+        self._hold = hold
 
     def check(self, call: Call) -> None:
-        # Copies are edited, so the client's request stays as it was sent.
-        arguments = self._within(call.arguments, self._keys, self._schema, call.resources)
+        known = len(call.resources)
+        with other_names_written() as aliases:
+            # Copies are edited, so the client's request stays as it was sent.
+            arguments = self._within(call.arguments, self._keys, self._schema, call.resources)
         call.params = {**call.params, "arguments": arguments}
+        found = self._hold and self._hold(call.name, call.resources[known:], aliases)
+        if found and all(hold.rule != found.rule for hold in call.holds):
+            call.holds.append(found)
 
     def _within(self, parent: Any, keys: list[str], schema: Json, found: list[Resource]) -> Any:
         if type(parent) is list:

@@ -1,7 +1,8 @@
 """Fits each kind of guard to the one shape that the pipeline calls."""
 
-import os
+import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -18,14 +19,16 @@ from mantlet.config.settings import (
     SqlArgument,
     UrlArgument,
 )
-from mantlet.guards.path_steps import counted_together
+from mantlet.guards import client_files, path_rules
+from mantlet.guards.path_steps import add_up, counted_together
 from mantlet.guards.record import record
-from mantlet.model import Json, Refused
-from mantlet.pipeline.arguments import Checked, Guard, GuardedArgument
+from mantlet.model import Json, Refused, Resource
+from mantlet.pipeline.arguments import Checked, Guard, GuardedArgument, Hold
 from mantlet.pipeline.shape import check_spelling
 
 _MORE_WORDS = ("args", "argv")
 """Where a tool that takes a command may take the rest of it."""
+_AFTER_HOST = re.compile(r"(?:/[\w.~%!$&'()*+,;=:@/?#\[\]-]*)?", re.ASCII)
 
 
 def guarded_arguments(
@@ -41,15 +44,39 @@ def guarded_arguments(
         if isinstance(argument, PathArgument | ShellArgument) and (name := argument.cwd_argument):
             folder = configured.get(name, PathArgument(access="read", optional=True))
             roots = guards.shell_roots(server) if isinstance(argument, ShellArgument) else ()
-            guard = _guard(folder, replace(server, roots=roots or server.roots), protected)
+            within = replace(server, roots=roots or server.roots)
+            guard = _guard(folder, within, protected, is_start=True)
             if name not in configured and _only_runs_commands(name, configured):
                 guard = _unreported(guard)
             folders[name] = GuardedArgument(name, schema, guard, optional=folder.optional)
+    # A tool that needs two paths may well put the one in the other's place.
+    has_two = (
+        sum(
+            isinstance(it, PathArgument) and not it.optional
+            for name, it in configured.items()
+            if name not in folders
+        )
+        > 1
+    )
     return [*folders.values()] + [
-        GuardedArgument(name, schema, _guard(it, server, protected), optional=it.optional)
+        GuardedArgument(
+            name,
+            schema,
+            _guard(it, server, protected),
+            optional=it.optional,
+            hold=_hold(it, server, has_two),
+        )
         for name, it in configured.items()
         if name not in folders
     ]
+
+
+def _hold(argument: Argument, server: ServerSettings, may_move: bool) -> Hold | None:
+    if isinstance(argument, ShellArgument):
+        return partial(client_files.hold, guards.shell_roots(server), False)
+    if isinstance(argument, PathArgument) and "write" in argument.access:
+        return partial(client_files.hold, server.roots, may_move and argument.access == "write")
+    return None
 
 
 def _only_runs_commands(folder: str, arguments: Mapping[str, Argument]) -> bool:
@@ -65,10 +92,12 @@ def _unreported(guard: Guard) -> Guard:
     return lambda value, beside: (guard(value, beside)[0], [])
 
 
-def _guard(argument: Argument, server: ServerSettings, protected: Sequence[str]) -> Guard:
+def _guard(
+    argument: Argument, server: ServerSettings, protected: Sequence[str], is_start: bool = False
+) -> Guard:
     match argument:
         case PathArgument():
-            return _each(_path(argument, server, protected))
+            return _each(_path(argument, server, protected, is_start))
         case NameArgument():
             check_name = guards.name(argument).check
             return _each(lambda name, _: (name, check_name(name)))
@@ -79,11 +108,12 @@ def _guard(argument: Argument, server: ServerSettings, protected: Sequence[str])
         case RecordArgument():
             return _each(lambda value, _: (value, [record(argument.type, value, argument.access)]))
         case UrlArgument():
-            inspect = guards.url(argument, server).inspect
-            return _each(lambda url, _: inspect(url))
+            return _each(_url(argument, server))
 
 
-def _path(argument: PathArgument, server: ServerSettings, protected: Sequence[str]) -> Guard:
+def _path(
+    argument: PathArgument, server: ServerSettings, protected: Sequence[str], is_start: bool
+) -> Guard:
     if not server.roots:
         return _refusing(
             "path.no_roots",
@@ -91,31 +121,41 @@ def _path(argument: PathArgument, server: ServerSettings, protected: Sequence[st
             "or with `roots` in the config.",
         )
     jail = guards.path(argument, server, protected)
+    forward_in = jail.forward_to_git if server.profile == "git" else jail.forward_in
 
     def guard(path: Any, beside: Json) -> Checked:
-        folder = beside.get(argument.cwd_argument)
-        if type(folder) is str and type(path) is str and path:
-            path = os.path.join(folder, path)
-        # Work inside a folder leaves the folder in place, even one that holds our own files.
-        [file] = jail.check([path], "write" if argument.access == "write" else "read")
-        return file.name, [replace(file, action="write" if "write" in argument.access else "read")]
+        add_up("path.invalid", "paths", 1, path_rules.MAX_PATHS)
+        if is_start:
+            path, files = jail.forward_start(path, argument.access)
+        elif type(folder := beside.get(argument.cwd_argument)) is str:
+            path, files = forward_in(folder, path, argument.access)
+        else:
+            path, files = jail.forward(path, argument.access)
+        return path, [
+            Resource("file", it, "write" if "write" in argument.access else "read") for it in files
+        ]
 
     return guard
 
 
 def _shell(argument: ShellArgument, server: ServerSettings, protected: Sequence[str]) -> Guard:
+    from mantlet.guards.shell import rules
+
     check = guards.shell(argument, server, protected).check
 
     def guard(command: Any, beside: Json) -> Checked:
         check_spelling(beside, _MORE_WORDS)
         cwd = beside.get(argument.cwd_argument) or server.cwd
         more = [word for name in _MORE_WORDS for word in _listed(beside.get(name) or [])]
-        if not more:
-            return command, check(command, cwd=cwd)
-        # We cannot tell whether the server passes these on as words or joins them for a shell.
         words = [*_listed(command), *more]
-        found = check(words, cwd=cwd) + check(" ".join(words), cwd=cwd)
-        return command, list(dict.fromkeys(found))
+        found = check(words if more else command, cwd=cwd)
+        if more:  # the server may pass these on as words, or join them for a shell
+            found = list(dict.fromkeys(found + check(" ".join(words), cwd=cwd)))
+        programs = sum(it.kind == "program" for it in found)
+        add_up("shell.too_large", "bytes", len("".join(words).encode()), rules.MAX_BYTES)
+        add_up("shell.too_large", "programs", programs or 1, rules.MAX_COMMANDS)
+        add_up("shell.too_large", "paths", len(found) - programs, rules.MAX_PATHS)
+        return command, found
 
     return guard
 
@@ -129,7 +169,30 @@ def _sql(argument: SqlArgument) -> Guard:
         check = guards.sql(argument).check
     except ValueError as error:  # a profile's guard, whose parser this platform lacks
         return _refusing("sql.unavailable", str(error))
-    return lambda text, _: (text, check(text))
+    from mantlet.guards.sql import rules
+
+    def guard(text: Any, beside: Json) -> Checked:
+        found = check(text)
+        columns = sum(it.kind == "column" for it in found)
+        add_up("sql.too_large", "bytes", len(text.encode()), rules.MAX_BYTES)
+        add_up("sql.too_large", "queries", 1, rules.MAX_STATEMENTS)
+        add_up("sql.too_large", "columns", columns, rules.MAX_RESOURCES)
+        return text, found
+
+    return guard
+
+
+def _url(argument: UrlArgument, server: ServerSettings) -> Guard:
+    inspect = guards.url(argument, server).inspect
+
+    def guard(url: Any, beside: Json) -> Checked:
+        normal, found = inspect(url)
+        # Where no parser could find another host in it, the caller's spelling goes on.
+        origin = "/".join(normal.split("/", 3)[:3])
+        is_plain = url.startswith(origin) and _AFTER_HOST.fullmatch(url, len(origin))
+        return url if is_plain else normal, found
+
+    return guard
 
 
 def _refusing(rule: str, message: str) -> Guard:

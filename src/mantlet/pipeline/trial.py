@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from mantlet.config import Config
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Call, Held, Json, Refused
 from mantlet.pipeline import shape, visibility
 from mantlet.pipeline.opening import judging
 
@@ -29,4 +29,6 @@ async def trial(
             await judge.check(call, approved=approved, schema=call.definition is not None)
         except Refused as refused:
             return refused
+    if call.holds and not approved:
+        return Held(call.holds[0].rule, call.holds[0].message, call.holds[0].detail)
     return None
