@@ -40,12 +40,16 @@ def short(jail, forwarded):
         ("far/../a", "read", "R/far/../a", ["sub/a", "a"]),
         ("s 1", "read", "R/s\u202f1", ["s\u202f1"]),
         ("s 1", "write", "R/s 1", ["s\u202f1", "s 1"]),
-        ("../door", "write", "R", ["."]),
-        ("../door/latest", "write", "R/latest", ["a", "latest"]),
+        ("../door", "write", "R/../door", ["."]),
     ],
 )
 def test_the_spelling_goes_on(jail, path, use, sent, files):
     assert short(jail, jail.forward(path, use)) == (sent, files)
+
+
+def test_a_root_is_sent_by_its_real_path(jail, tmp_path):
+    forwarded = jail.forward(f"{tmp_path}/door/latest", "write")
+    assert short(jail, forwarded) == ("R/latest", ["a", "latest"])
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self"), reason="needs /proc")
