@@ -11,11 +11,10 @@ from unittest import mock
 
 from mantlet.relay.fronts import http_connections, http_log
 from mantlet.relay.fronts.http_errors import HttpError
-from mantlet.relay.fronts.http_request import Http
-from mantlet.wire import http
 from tests.bounds.gateways import accepted, over_http
 from tests.bounds.messages import MESSAGE_BYTES, ping
 from tests.bounds.rows import Row, row
+from tests.support import http_reading
 from tests.support.clients import HANDSHAKE, PREFIX, STATELESS
 
 FEW = {"MAX_CONNECTIONS": 64}
@@ -127,10 +126,10 @@ async def body(size):
         return " 200 " in await visitor.send("user", "POST", ping(size), Mcp_Session_Id=session)
 
 
-@row("Bytes of a request's target and headers", "wire.http:MAX_HEAD_BYTES")
+@row("Bytes of a request's target and headers", "relay.fronts.http_connections:MAX_HEAD_BYTES")
 def headers(size):
     pad = b"x" * (size - len("/a: \r\n"))
-    return http.END in http.Requests().feed(b"GET / HTTP/1.1\r\na: %b\r\n\r\n" % pad)
+    return any(http_reading.read([b"GET / HTTP/1.1\r\na: %b\r\n\r\n" % pad]))
 
 
 @row("Refusals on stderr in a minute", "relay.fronts.http_log:LINES_A_MINUTE")
@@ -142,13 +141,11 @@ def logged_refusals(count):
 
 def is_kept_after(seconds, unsent):
     """One sweep at a made-up time, of a connection with a stand-in for its socket."""
-    transport = mock.Mock(get_write_buffer_size=lambda: unsent, get_extra_info=lambda _: None)
     with mock.patch.object(http_connections, "time", monotonic=lambda: 0):
-        connection = http_connections.Connections(1, None).accept()
-    connection.connection_made(transport)
+        connection = http_reading.Reading(unsent)
     connection.check_clock(0)
     connection.check_clock(seconds - 0.5)
-    return not transport.abort.called
+    return not connection.transport.abort.called
 
 
 @row("Seconds for a request's headers", "relay.fronts.http_connections:HEADER_SECONDS")
@@ -166,16 +163,18 @@ def unread(seconds):
 
 @row("Seconds for its body", "relay.fronts.http_request:BODY_SECONDS")
 async def slow_body(seconds):
-    [head] = http.Requests().feed(b"POST / HTTP/1.1\r\nContent-Length: 1\r\n\r\n")
-    loop, request = asyncio.get_running_loop(), Http(head, mock.Mock())
+    connection = http_reading.Reading()
+    connection.has_ended = True  # so that the request is not taken as answered
+    connection.data_received(b"POST / HTTP/1.1\r\nContent-Length: 1\r\n\r\n")
+    loop, request = asyncio.get_running_loop(), connection.http()
     reading = asyncio.create_task(request.read_body(1, to_the_end=False))
     with mock.patch.object(loop, "time", return_value=loop.time()) as clock:
         await asyncio.sleep(0)
         clock.return_value += seconds - 0.5
         for _ in range(2):  # a timer that is due runs on the second turn
             await asyncio.sleep(0)
-        request.end_body()
+        connection.data_received(b"x")
         try:
-            return await reading == b""
+            return await reading == b"x"
         except HttpError as failure:
             return accepted({"error": failure.error.error})

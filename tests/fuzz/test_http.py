@@ -4,8 +4,8 @@ from urllib.parse import unquote
 
 import h11
 
-from mantlet.wire import http
 from tests.fuzz.generators import cut, mutated, seeds, some
+from tests.support import http_reading
 
 FIELDS = [b"Connection: Upgrade\r\nUpgrade: h2c", b"Connection: close", b"Connection: keep-alive"]
 FIELDS += [b"A: b", b"a:\t c ", b"Empty:", b"Upgrade: a", b"Expect: 100-continue", b"B: \xe9\xa0"]
@@ -32,17 +32,8 @@ def request(rng):
 
 def ours(pieces):
     """The whole requests, up to the first that is malformed or ends the connection."""
-    parser, found = http.Requests(), []
-    for event in (it for piece in pieces for it in parser.feed(piece)):
-        if isinstance(event, http.Head):
-            head, body = event, b""
-        elif isinstance(event, bytes):
-            body += event
-        elif event is http.END:
-            found.append((head.method, head.path, comparable(head.fields), body))
-        if isinstance(event, http.Malformed) or (event is http.END and not head.keep_alive):
-            break
-    return found
+    found = filter(None, http_reading.read(pieces))
+    return [(method, path, comparable(fields), body) for method, path, fields, body in found]
 
 
 def comparable(fields):

@@ -1,9 +1,13 @@
 """The Streamable HTTP endpoint, as raw clients of both generations meet it."""
 
 import contextlib
+import gzip
+import http.client
 import json
 import socket
 import sqlite3
+import subprocess
+import sys
 
 import pytest
 
@@ -28,8 +32,8 @@ CANCELLED = "notifications/cancelled"
 def served(tmp_path_factory):
     folder = tmp_path_factory.mktemp("front")
     server = scripted("handshake", "--journal", folder / "journal", "--tools", json.dumps([ROUTED]))
-    http = {"allowed_origins": [PAGE], "allowed_hosts": ["mcp.example.com"]}
-    config = write_config(folder, {"one": server}, http=http, limits={"message_bytes": LIMIT})
+    lists = {"allowed_origins": [PAGE], "allowed_hosts": ["mcp.example.com"]}
+    config = write_config(folder, {"one": server}, http=lists, limits={"message_bytes": LIMIT})
     with announced([*MANTLET, "serve", "-c", config, "--port", "0"]) as gateway:
         gateway.journal = folder / "journal"
         yield gateway
@@ -396,3 +400,61 @@ def test_accept_is_read_as_media_ranges(session, accept, streams):
     work = {"name": "work", "_meta": {"progressToken": 1}}
     _, fields, _ = post(session, {"Accept": accept}, **work)
     assert (fields["Content-Type"] == "text/event-stream") == streams
+
+
+def raw_call(client, tool, version="1.1", fields=None, **arguments):
+    """The bytes of a stateless call."""
+    meta = {PREFIX + "protocolVersion": STATELESS, PREFIX + "clientCapabilities": {}}
+    params = {"name": tool, "arguments": arguments, "_meta": meta}
+    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    body = json.dumps(message)
+    usual = {"Host": "localhost", "Content-Length": len(body), **client.headers}
+    lines = {**usual, **client.mirrored(message), **(fields or {})}.items()
+    head = "".join(f"{name}: {value}\r\n" for name, value in lines)
+    return f"POST /mcp HTTP/{version}\r\n{head}\r\n{body}".encode()
+
+
+def connect(client):
+    return socket.create_connection((client.url.hostname, client.url.port), 30)
+
+
+@pytest.mark.parametrize("pause", [0, 1])
+@pytest.mark.parametrize("version", ["1.1", "1.0"])
+def test_a_client_that_closes_its_sending_half_gets_its_answer(stateless, version, pause):
+    with connect(stateless) as connection:
+        connection.sendall(raw_call(stateless, "work", version, tag="t", steps=1, pause=pause))
+        connection.shutdown(socket.SHUT_WR)
+        response = http.client.HTTPResponse(connection)
+        response.begin()
+        reply = json.loads(response.read().rpartition(b"data: ")[2])
+        assert (response.status, text_of(reply["result"]), connection.recv(1)) == (200, "t", b"")
+        assert version == "1.1" or not response.chunked
+
+
+def test_hanging_up_cancels_a_call_that_has_sent_nothing_yet(served, stateless):
+    calls, before = len(journal(served.journal)), len(journal(served.journal, CANCELLED))
+    with connect(stateless) as connection:
+        connection.sendall(raw_call(stateless, "raw", line=""))
+        [call] = eventually(lambda: journal(served.journal)[calls:])
+    [notice] = eventually(lambda: journal(served.journal, CANCELLED)[before:])
+    assert notice["params"] == {"requestId": call["id"]}
+
+
+def test_a_compressed_body_is_told_to_come_plain(client):
+    status, fields, body = client.exchange(
+        "POST", gzip.compress(call_with(b"{}")), {"Content-Encoding": "gzip"}
+    )
+    assert (status, rule_of(json.loads(body))) == (415, "wire.content_type")
+    assert fields["Accept-Encoding"] == "identity"
+    assert post(client, {"Content-Encoding": "Identity"})[0] == 200
+
+
+@pytest.mark.parametrize(("size", "status"), [(LIMIT, b"100"), (LIMIT + 1, b"413")])
+def test_a_body_that_is_too_large_is_not_asked_for(stateless, size, status):
+    request = raw_call(stateless, "echo", fields={"Content-Length": size, "Expect": "100-continue"})
+    assert send_raw(stateless, request.partition(b"{")[0]).split()[1] == status
+
+
+def test_only_serving_loads_uvicorn():
+    code = "import sys, mantlet.cli as c; c.parser_for(c.COMMANDS); print('uvicorn' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

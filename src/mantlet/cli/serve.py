@@ -18,7 +18,6 @@ from mantlet.cli.lifecycle import announce, run_until_stopped
 from mantlet.cli.listening import listen
 from mantlet.identity.bearer import Authenticator
 from mantlet.model import SetupError
-from mantlet.relay.fronts.http import HttpFront
 from mantlet.relay.fronts.origin import is_loopback
 from mantlet.system.text import printable
 
@@ -57,6 +56,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _serve(loaded: config.Config, listener: socket.socket) -> None:
+    from mantlet.relay.fronts.http import HttpFront  # completion loads this module, but no uvicorn
+
     async with contextlib.AsyncExitStack() as stack:
         running = await stack.enter_async_context(app.running(loaded, one_client=False))
         auth = None

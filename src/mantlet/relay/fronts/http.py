@@ -9,12 +9,12 @@ from mantlet.config.settings import Settings
 from mantlet.identity.bearer import Authenticator
 from mantlet.model import Refused
 from mantlet.relay.fronts.http_auth import authenticate
-from mantlet.relay.fronts.http_connections import Connection, Connections
+from mantlet.relay.fronts.http_connections import Connections
 from mantlet.relay.fronts.http_errors import ClientLeft, HttpError
 from mantlet.relay.fronts.http_log import log
 from mantlet.relay.fronts.http_mcp import McpEndpoint
 from mantlet.relay.fronts.http_metrics import metrics
-from mantlet.relay.fronts.http_request import Http
+from mantlet.relay.fronts.http_request import Event, Http, Receive, Send
 from mantlet.relay.fronts.http_room import Room, claim_descriptors
 from mantlet.relay.fronts.origin import OriginCheck, served_hosts
 from mantlet.relay.gateway import Gateway
@@ -34,7 +34,7 @@ class HttpFront:
         is_ready: Callable[[], Awaitable[bool]],
     ) -> None:
         self._room = Room(claim_descriptors(), many_subjects=auth is not None)
-        self._connections = Connections(self._room.connections, self._handle)
+        self._connections = Connections(self._room.connections, self._app)
         self._endpoint = McpEndpoint(gateway, settings.limits.message_bytes, self._room)
         self._origins = OriginCheck(served_hosts(settings), settings.http.allowed_origins)
         self._auth = auth
@@ -63,24 +63,26 @@ class HttpFront:
             await connections.hang_up()  # on those who neither finish a request nor read an answer
             watching.cancel()
 
-    async def _handle(self, http: Http, connection: Connection) -> None:
+    async def _app(self, scope: Event, receive: Receive, send: Send) -> None:
+        """The ASGI app."""
+        http = Http(scope, receive, send)
         try:
             try:
-                await self._route(http, connection)
+                await self._route(http)
             except HttpError as failure:
                 http.fail(failure)
-        except ClientLeft:
+        except (ClientLeft, asyncio.CancelledError):  # uvicorn would log either as a fault
             pass
         except Exception:
             log.exception("an HTTP request failed")
             failed = RpcError.of(jsonrpc.INTERNAL_ERROR, "Mantlet failed; its log says why.")
             http.response_headers = {"connection": "close"}
             http.fail(HttpError(500, failed))
-        finally:
-            if not http.is_over:  # nobody will answer it now, and no clock is running
-                connection.transport.abort()
+        await http.flush()
+        if not http.is_over:  # nobody will answer it now, and no clock is running
+            http.connection.abort()
 
-    async def _route(self, http: Http, connection: Connection) -> None:
+    async def _route(self, http: Http) -> None:
         http.check_headers()
         # Probes and scrapers come by the machine's own address, with no token.
         if http.path in ("/healthz", "/readyz"):
@@ -100,7 +102,7 @@ class HttpFront:
         if self._allow_page(http) and http.method == "OPTIONS":
             http.respond(204)
         elif document is None:
-            await self._admit(http, connection)
+            await self._admit(http)
         elif http.method in ("GET", "HEAD"):
             http.respond(200, document)
         else:
@@ -112,14 +114,15 @@ class HttpFront:
             return b"stopping\n"
         return None if await self._is_ready() else b"the state store is unavailable\n"
 
-    async def _admit(self, http: Http, connection: Connection) -> None:
+    async def _admit(self, http: Http) -> None:
         """The only way to the endpoint."""
         identify = await authenticate(self._auth, http)
-        subject = identify("").subject
+        subject, connection = identify("").subject, http.connection
         self._room.requests.take(subject)
         self._connections.hold(connection)
         try:
             await self._endpoint.handle(http, identify)
+            await http.flush()
             # Until a response has been read it takes memory, and its connection is not spare.
             if connection.catching_up is not None:
                 await connection.catching_up.wait()

@@ -26,7 +26,8 @@ async def authenticate(auth: Authenticator | None, http: Http) -> Identify:
         return partial(named, await auth.authenticate(http.method, http.headers))
     except Challenge as challenge:
         cause = challenge.detail or challenge.message
-        log.info("refused a request from %s (%s): %.300s", http.wire.peer, challenge.rule, cause)
+        peer = http.connection.peer
+        log.info("refused a request from %s (%s): %.300s", peer, challenge.rule, cause)
         raise HttpError.refusing(challenge.status, challenge, headers=challenge.headers) from None
 
 

@@ -19,6 +19,9 @@ async def read_message(
     if kind != "application/json":
         refused = Refused("wire.content_type", "its Content-Type must be application/json.")
         raise HttpError.refusing(415, refused)
+    if http.headers.get("content-encoding", "").lower() not in ("", "identity"):
+        refused = Refused("wire.content_type", "it has a Content-Encoding. Send it uncompressed.")
+        raise HttpError.refusing(415, refused, headers={"accept-encoding": "identity"})
     try:
         # A running call may be waiting for this very message, whose id may come last.
         body = await http.read_body(limit, to_the_end=bool(found and found.running))

@@ -159,7 +159,8 @@ class McpEndpoint:
 
         def send(message: Message) -> None:
             # A question must find a way even if this response has ended or cannot stream.
-            if isinstance(message, Request) and not reply.can_carry_more:
+            may_be_lost = not reply.can_carry_more or http.connection.is_half_closed
+            if isinstance(message, Request) and may_be_lost:
                 found.send(message)
             else:
                 reply.put(message)

@@ -24,9 +24,8 @@ class Reply:
     def put(self, message: Message) -> None:
         http = self._http
         if not isinstance(message, Response):
-            behind = (
-                self.can_carry_more and http.wire.transport.get_write_buffer_size() > self._limit
-            )
+            transport = http.connection.transport
+            behind = self.can_carry_more and transport.get_write_buffer_size() > self._limit
             if self.can_carry_more and not (behind and isinstance(message, Notification)):
                 http.stream(framing.event(jsonrpc.encode(message)))
         elif http.is_streaming:

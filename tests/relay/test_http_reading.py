@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mantlet.wire import http
+from mantlet.relay.fronts.http_connections import MAX_HEAD_BYTES
+from tests.support import http_reading
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 CUTS = st.lists(st.integers(0, 400), max_size=6)
@@ -18,17 +19,8 @@ OFFER = [("Connection", "Upgrade"), ("Upgrade", "h2c")]
 
 def read(data, cuts=()):
     """Each whole request as its method, path, fields and body; `None` for what is malformed."""
-    parser, found = http.Requests(), []
-    for start, end in itertools.pairwise([0, *sorted(cuts), None]):
-        for event in parser.feed(data[start:end]):
-            if isinstance(event, http.Head):
-                head, body = event, b""
-            elif isinstance(event, bytes):
-                body += event
-            else:
-                is_end = event is http.END
-                found.append((head.method, head.path, head.fields, body) if is_end else None)
-    return found
+    stretches = itertools.pairwise([0, *sorted(cuts), None])
+    return http_reading.read(data[start:end] for start, end in stretches)
 
 
 @st.composite
@@ -81,9 +73,9 @@ def test_a_damaged_request_that_both_parsers_accept_has_one_body(sent, at, junk,
         POST + b"Folded: a\r\n b\r\n\r\n",
         POST + b"Name : a\r\n\r\n",
         POST + b"Bare: a\nb: c\r\n\r\n",
-        POST + b"Long: " + b"a" * http.MAX_HEAD_BYTES,
-        POST + b"a: b\r\n" * (http.MAX_HEAD_BYTES // 6) + b"\r\n",
-        b"GET /" + b"a" * http.MAX_HEAD_BYTES + b" HTTP/1.1\r\n\r\n",
+        POST + b"Long: " + b"a" * MAX_HEAD_BYTES,
+        POST + b"a: b\r\n" * (MAX_HEAD_BYTES // 6) + b"\r\n",
+        b"GET /" + b"a" * MAX_HEAD_BYTES + b" HTTP/1.1\r\n\r\n",
         b"POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
         b"CONNECT a:1 HTTP/1.1\r\n\r\n",
         b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
@@ -98,11 +90,11 @@ def test_what_is_ambiguous_or_too_large_ends_the_stream(data):
 
 def test_trailers_have_a_bound():
     start = CHUNKED + b"0\r\n"
-    assert read(start + b"a: b\r\n" * http.MAX_HEAD_BYTES, [len(start)]) == [None]
+    assert read(start + b"a: b\r\n" * MAX_HEAD_BYTES, [len(start)]) == [None]
 
 
 def test_a_head_just_under_the_bound_is_read():
-    value = "a" * (http.MAX_HEAD_BYTES - 100)
+    value = "a" * (MAX_HEAD_BYTES - 100)
     assert read(POST + f"Long: {value}\r\n\r\n".encode(), [70_000])[0][2]["long"] == value
 
 
@@ -112,7 +104,14 @@ def test_a_whole_url_as_the_target_names_the_host():
 
 
 @pytest.mark.parametrize("value", ["a\r\nb: c", "a\nb", "a\rb"])
-def test_a_response_header_cannot_hold_a_line_break(value):
-    assert http.response_head(200, {"name": "a"}).endswith(b"GMT\r\nname: a\r\n\r\n")
+async def test_a_response_header_cannot_hold_a_line_break(value):
+    reading, written = http_reading.Reading(), []
+    reading.data_received(CHUNKED)
+    http, reading.write = reading.http(), written.append
+    http.response_headers = {"name": value}
     with pytest.raises(ValueError, match="line break"):
-        http.response_head(200, {"name": value})
+        http.respond(204)
+    http.response_headers = {"name": "a"}
+    http.respond(204)
+    await http.flush()
+    assert b"".join(written) == b"HTTP/1.1 204 No Content\r\nname: a\r\n\r\n"
