@@ -99,6 +99,7 @@ def test_an_entry_that_was_wrapped_before_is_told_the_way_out(host):
         client.open()
         refusal = client.call("query", sql="SELECT 1")
     assert rule_of(refusal) == "sql.unavailable"
+    assert "mantlet init --undo" in str(refusal)
     listed = host.init()["db"]
     assert listed["status"] == "unprotected"
     assert "mantlet init --undo" in listed["reason"]

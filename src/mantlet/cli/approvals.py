@@ -15,7 +15,7 @@ import asyncio
 import re
 import sys
 from collections.abc import Callable, Coroutine
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 from mantlet.approvals import Approval, Approvals
@@ -28,7 +28,7 @@ from mantlet.config.settings import Settings
 from mantlet.identity.local import local_caller
 from mantlet.model import Json, Refused, SetupError
 from mantlet.pipeline.holding import Holding, can_last
-from mantlet.store import is_unmade, open_store
+from mantlet.store import StoreError, is_unmade, open_store
 from mantlet.system.text import printable
 
 T = TypeVar("T")
@@ -164,7 +164,8 @@ def _with_state(args: argparse.Namespace, use: Callable[[Holding], Coroutine[Any
             # An approval carries its own lifetime, so no setting is needed to decide it.
             audit = await AuditLog.open(store)
             approvals = Approvals(store, audit, Settings())
-            await approvals.sweep()
+            with suppress(StoreError):  # a read-only copy can still be read
+                await approvals.sweep()
             return await use(Holding(approvals, audit))
 
     return asyncio.run(work())

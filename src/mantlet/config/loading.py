@@ -177,6 +177,11 @@ def _check_together(settings: Settings) -> None:
             if server.shared:
                 raise Mistake(key, "each caller has its own token. Remove shared = true.")
         dlp.check_kinds(settings.dlp, server.dlp, ("servers", name, "dlp"))
+        for template, resource in server.resources.items():
+            for variable, check in resource.args.items():
+                if isinstance(check, RecordArgument) and check.type not in settings.records:
+                    key = ("servers", name, "resources", template, "args", variable, "type")
+                    raise unknown(key, "kind of record", check.type, settings.records)
         for tool, entry in server.tools.items():
             named: dict[Key, str] = {("filter",): entry.filter.type} if entry.filter else {}
             for argument, guard in entry.args.items():

@@ -9,7 +9,6 @@ from mantlet.config.credentials import OAuthSettings
 from mantlet.config.dlp import Action, ApprovalSettings, DlpSettings
 from mantlet.config.flow import FlowSettings
 from mantlet.config.limits import Limits, ToolLimits
-from mantlet.config.mistakes import unknown
 from mantlet.config.records import FilterSettings, RecordSettings
 from mantlet.config.sandbox import SandboxKeys, TierName
 from mantlet.config.section import Count, Seconds, Section
@@ -180,11 +179,3 @@ class Settings(Section, frozen=True, kw_only=True):
     servers: dict[str, ServerSettings] = {}
 
     hints: ClassVar[dict[str, str]] = {"mcpServers": "Give each server a [servers.NAME] table."}
-
-    def __post_init__(self) -> None:
-        for name, server in self.servers.items():
-            for template, resource in server.resources.items():
-                for variable, guard in resource.args.items():
-                    if isinstance(guard, RecordArgument) and guard.type not in self.records:
-                        key = ("servers", name, "resources", template, "args", variable, "type")
-                        raise unknown(key, "kind of record", guard.type, self.records)

@@ -113,6 +113,8 @@ def _check_labels(
 
     if bare := [name for name, tool in tools.items() if not is_decided(name, tool)]:
         message = f"Flow control is blind to tools with no labels: {some_of(bare)}."
+        if all(profiles.is_unknown(settings, name) for name in bare):
+            message = f"Its profile does not know these, so they have every label: {some_of(bare)}."
         fix = "keep the labels that are true of each tool, or write [] for none:"
         lines = [
             f'tools.{toml_key(it)}.labels = ["untrusted", "private", "outward"]' for it in bare

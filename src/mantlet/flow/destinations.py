@@ -30,7 +30,7 @@ _DOMAIN = r"[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)*"
 _ADDRESS = rf"[A-Za-z0-9._+'-]+@{_DOMAIN}"
 _DISPLAY_NAME = r"""(?:"[\w .,'()-]*" *|\w[\w .'-]*)?"""
 _MAILBOX = re.compile(rf" *(?:({_ADDRESS})|{_DISPLAY_NAME}<({_ADDRESS})>) *(?:[,;] *|\Z)")
-_URL = re.compile(rf"https?://({_DOMAIN})(?::[0-9]+)?(?:/[A-Za-z0-9._~%/?&=+#-]*)?")
+_URL = re.compile(rf"https?://({_DOMAIN})(?::[0-9]+)?(?:/[A-Za-z0-9._~%/?&=+#'-]*)?")
 _SEGMENT = re.compile(r"(?!\.+\Z)[A-Za-z0-9._-]+")
 _SEPARATOR = re.compile(r"[@/:]")
 _SCHEMA_DEPTH = 4

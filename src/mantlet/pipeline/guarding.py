@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mantlet.config import guards
+from mantlet.config import guards, sql_parser
 from mantlet.config.settings import (
     Argument,
     NameArgument,
@@ -168,7 +168,8 @@ def _sql(argument: SqlArgument) -> Guard:
     try:
         check = guards.sql(argument).check
     except ValueError as error:  # a profile's guard, whose parser this platform lacks
-        return _refusing("sql.unavailable", str(error))
+        way_out = f'{sql_parser.TO_UNWRAP} In a config, set profile = "none".'
+        return _refusing("sql.unavailable", f"{error} {way_out}")
     from mantlet.guards.sql import rules
 
     def guard(text: Any, beside: Json) -> Checked:
