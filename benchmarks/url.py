@@ -11,7 +11,7 @@ from harness.timing import interleave, machine, percentile, table
 
 from mantlet import Refused
 from mantlet.guards import UrlGuard
-from mantlet.guards.url import parse
+from mantlet.guards.url.guard import parse
 
 PARTS = ("href", "protocol", "username", "password", "host", "hostname", "port", "pathname")
 PARTS += ("search", "hash")

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from mantlet.audit import AuditLog, reader
-from mantlet.audit.keeping import kept
+from mantlet.audit.maintenance import kept
 from mantlet.audit.retention import prune
 from mantlet.audit.signing import Signer
 from mantlet.audit.verify import Tampered, verify

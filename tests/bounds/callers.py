@@ -9,9 +9,9 @@ from mantlet.config.credentials import OAuthSettings
 from mantlet.config.settings import Settings
 from mantlet.flow import state
 from mantlet.identity import discovery
-from mantlet.identity.credentials_endpoint import TokenEndpoint
 from mantlet.identity.jose import Signed
 from mantlet.identity.keys import FileKeys
+from mantlet.identity.token_endpoint import TokenEndpoint
 from mantlet.limits import Limiter, Usage
 from mantlet.model import Answer, Call, Caller, Refused
 from mantlet.policy import uris
@@ -132,7 +132,7 @@ def keys(count):
 
 @row(
     "Bytes of a token endpoint's answer",
-    "identity.credentials_endpoint:_ANSWER_BYTES",
+    "identity.token_endpoint:_ANSWER_BYTES",
     says="too long an answer",
 )
 async def token_answer(size):

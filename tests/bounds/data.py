@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mantlet import dlp
 from mantlet.approvals.details import Details
-from mantlet.approvals.wording import describe
+from mantlet.approvals.format import describe
 from mantlet.audit.log import portable
 from mantlet.config.dlp import DlpSettings
 from mantlet.config.records import RecordSettings
@@ -169,17 +169,17 @@ def is_shown(arguments):
     return "too large to be shown whole" not in form_of(arguments)
 
 
-@row("Lines in each part of an approval's form", "approvals.wording:_LINES")
+@row("Lines in each part of an approval's form", "approvals.format:_LINES")
 def form_lines(count):
     return is_shown({f"a{n}": n for n in range(count)})
 
 
-@row("Characters of the form's long values together", "approvals.wording:_LONG_TOGETHER")
+@row("Characters of the form's long values together", "approvals.format:_LONG_TOGETHER")
 def form_text(size):
     return is_shown({"a": "x" * (size - len('""'))})
 
 
-@row("Values that the arguments are taken apart into", "approvals.wording:_LARGEST_CROWD")
+@row("Values that the arguments are taken apart into", "approvals.format:_LARGEST_CROWD")
 def form_values(count):
     return "a[0]: 0" in form_of({"a": [0] * count})
 

@@ -28,7 +28,7 @@ def record_id(size):
     return record("document", "x" * size, "read")
 
 
-@row("Bytes of a path", "guards.path_rules:MAX_PATH_BYTES")
+@row("Bytes of a path", "guards.path.rules:MAX_PATH_BYTES")
 def path(size):
     return PathJail(".").check(("./" * size)[: size - 3] + "abc")
 
@@ -38,44 +38,48 @@ def path_name(size):
     return PathJail(".").check("x" * size)
 
 
-@row("Paths in one list", "guards.path_rules:MAX_PATHS")
+@row("Paths in one list", "guards.path.rules:MAX_PATHS")
 def paths(count):
     return PathJail(".").check([str(n) for n in range(count)])
 
 
-@row("Steps in the paths of one list together", "guards.path_steps:MAX_STEPS")
+@row("Steps in the paths of one list together", "guards.path.steps:MAX_STEPS")
 def listed_steps(count):
     own = os.getcwd().count("/") + 1
     whole, rest = divmod(count - own, own + 500)
     return PathJail(".").check(["./" * steps + "a" for steps in [500] * whole + [rest]])
 
 
-@row("Links on the way to a file", "guards.path_resolve:MAX_LINKS")
+@row("Links on the way to a file", "guards.path.resolve:MAX_LINKS")
 def links(count):
     for n in range(count):
         os.symlink(str(n + 1), str(n))
     return PathJail(".").check("0")
 
 
-@row("Characters of a name in a repository", "guards.path_rules:MAX_PATH_BYTES")
+@row("Characters of a name in a repository", "guards.path.rules:MAX_PATH_BYTES")
 def name(size):
     return NameGuard().check("x" * size) == []
 
 
-@row("Bytes of a file that is read", "guards.path:MAX_BYTES")
+@row("Bytes of a file that is read", "guards.path.guard:MAX_BYTES")
 def file(size):
     Path("file").write_bytes(b"x" * size)
     with PathJail(".").open("file") as opened:
         return len(opened.read()) == size
 
 
-@row("Names that a listing looks through", "guards.path:_MAX_SCANNED", lowered={"_MAX_SCANNED": 50})
+@row(
+    "Names that a listing looks through",
+    "guards.path.guard:_MAX_SCANNED",
+    lowered={"_MAX_SCANNED": 50},
+)
 def scanned(count):
     fill(count)
     return not PathJail(".").listdir(limit=count).truncated
 
 
-@row("Characters of a URL, before or after encoding", "guards.url_rules:MAX_URL_LENGTH")
+@row("Characters of a URL, before or after encoding", "guards.url.rules:MAX_URL_LENGTH")
 def url(size):
     return UrlGuard().check("https://example.com/".ljust(size, "x"))
 
@@ -177,43 +181,43 @@ def brackets(levels):
     return sql("SELECT " + " " * 600 + "(" * levels + "1" + ")" * levels)
 
 
-@row("Words and operators in one chain, in PostgreSQL", "guards.sql.postgres_parse:MAX_STEPS")
+@row("Words and operators in one chain, in PostgreSQL", "guards.sql.postgres.parse:MAX_STEPS")
 def chain(count):
     return sql("SELECT a" + " IS NOT NULL" * 150 + " ISNULL" * (count - 451))
 
 
-@row("Tables and joins, in PostgreSQL", "guards.sql.postgres:MAX_SOURCES")
+@row("Tables and joins, in PostgreSQL", "guards.sql.postgres.walker:MAX_SOURCES")
 def tables(count):
     return sql(f"SELECT 1 FROM {listed('t{}', count)}")
 
 
 @row(
     "Mentions of a column times its possible tables, in PostgreSQL",
-    "guards.sql.postgres:_MAX_READS",
+    "guards.sql.postgres.walker:_MAX_READS",
 )
 def reads(count):
     bare, qualified = divmod(count, 500)
     return sql(f"SELECT {listed('c', bare)}{',t0.c' * qualified} FROM {listed('t{}', 500)}")
 
 
-@row("Tokens, in SQLite or MySQL", "guards.sql.glot_lex:MAX_TOKENS")
+@row("Tokens, in SQLite or MySQL", "guards.sql.sqlite_mysql.lex:MAX_TOKENS")
 def tokens(count):
     return sql("SELECT 1" + ";" * (count - 2), "sqlite")
 
 
-@row("Levels of brackets, in SQLite or MySQL", "guards.sql.glot_lex:MAX_PARENTHESES")
+@row("Levels of brackets, in SQLite or MySQL", "guards.sql.sqlite_mysql.lex:MAX_PARENTHESES")
 def parentheses(levels):
     return sql("SELECT " + "(" * levels + "1" + ")" * levels, "sqlite")
 
 
-@row("Tables and subqueries, in SQLite or MySQL", "guards.sql.glot_tree:MAX_SOURCES")
+@row("Tables and subqueries, in SQLite or MySQL", "guards.sql.sqlite_mysql.tree:MAX_SOURCES")
 def sources(count):
     return sql(f"SELECT 1 FROM {listed('t{}', count)}", "sqlite")
 
 
 @row(
     "Columns, counted again for each `SELECT` that names them, in SQLite or MySQL",
-    "guards.sql.glot_tree:MAX_COLUMNS",
+    "guards.sql.sqlite_mysql.tree:MAX_COLUMNS",
 )
 def glot_reads(count):
     wide, narrow = divmod(count, 250 * 40)

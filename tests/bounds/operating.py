@@ -8,7 +8,7 @@ from unittest import mock
 import aiohttp
 
 from mantlet import config
-from mantlet.cli.lifecycle import _StderrLog
+from mantlet.cli.common.lifecycle import _StderrLog
 from mantlet.clients.reading import read_bytes
 from mantlet.config.settings import ServerSettings, Settings
 from mantlet.console.server import serving
@@ -87,7 +87,7 @@ def label(size):
     return are_labels(["x" * size])
 
 
-@row("Lines that wait for stderr to be read", "cli.lifecycle:_QUEUED_LINES")
+@row("Lines that wait for stderr to be read", "cli.common.lifecycle:_QUEUED_LINES")
 def log_lines(count):
     with mock.patch.object(_StderrLog, "_write"):  # as if nobody were reading
         handler = _StderrLog()

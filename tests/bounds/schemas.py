@@ -1,17 +1,17 @@
 """A tool's schema, and what it takes to check a call against it."""
 
-from mantlet.guards.schema import SchemaGuard
-from mantlet.guards.schema_cost import Cost
+from mantlet.guards.schema.cost import Cost
+from mantlet.guards.schema.guard import SchemaGuard
 from mantlet.wire import strict
 from tests.bounds.rows import row
 
 
-@row("Subschemas that a tool's schema applies to one value", "guards.schema_cost:MAX_COST")
+@row("Subschemas that a tool's schema applies to one value", "guards.schema.cost:MAX_COST")
 def subschemas(count):
     return SchemaGuard({"allOf": [{} for _ in range(count - 1)]}).check({}) is None
 
 
-@row("The same, with those that reach it from the values around it", "guards.schema_cost:MAX_COST")
+@row("The same, with those that reach it from the values around it", "guards.schema.cost:MAX_COST")
 def nested_subschemas(count):
     def bringing(subschemas):
         return {"properties": {"a": {"allOf": [{} for _ in range(subschemas - 1)]}}}
@@ -20,14 +20,14 @@ def nested_subschemas(count):
     return SchemaGuard({"$defs": {"part": bringing(100)}, "allOf": parts}).check({"a": 1}) is None
 
 
-@row("Malformed annotations in that schema", "guards.schema:_MAX_SLIPS")
+@row("Malformed annotations in that schema", "guards.schema.guard:_MAX_SLIPS")
 def slips(count):
     return (
         SchemaGuard({"properties": {f"a{n}": {"title": 1} for n in range(count)}}).check({}) is None
     )
 
 
-@row("Bytes of the schema, times its malformed annotations", "guards.schema:_MAX_RECOMPILED")
+@row("Bytes of the schema, times its malformed annotations", "guards.schema.guard:_MAX_RECOMPILED")
 def recompiled(size):
     schema = {"title": 1, "description": 1, "$comment": ""}
     schema["$comment"] = "x" * ((size + 1) // 2 - len(strict.dumps(schema)))
@@ -36,7 +36,7 @@ def recompiled(size):
 
 @row(
     "Bytes of its compiled patterns, by an estimate",
-    "guards.schema_patterns:MAX_BYTES",
+    "guards.schema.patterns:MAX_BYTES",
     lowered={"MAX_BYTES": 1 << 20},
 )
 def patterns(size):
@@ -45,7 +45,7 @@ def patterns(size):
     return SchemaGuard({"properties": properties}).check({}) is None
 
 
-@row("Different references in it", "guards.schema_cost:MAX_COST")
+@row("Different references in it", "guards.schema.cost:MAX_COST")
 def references(count):
     unused = {str(n): {"$ref": f"#/$defs/{n}/not", "not": {}} for n in range(count)}
     return SchemaGuard({"$defs": unused}).check({}) is None
@@ -53,7 +53,7 @@ def references(count):
 
 @row(
     "The same, times the documents that it holds",
-    "guards.schema_cost:_MAX_LOOK_UPS",
+    "guards.schema.cost:_MAX_LOOK_UPS",
     lowered={"_MAX_LOOK_UPS": 1000},
 )
 def references_by_documents(count):
@@ -62,7 +62,7 @@ def references_by_documents(count):
     return SchemaGuard({"$defs": unused | documents}).check({}) is None
 
 
-@row("Subschemas within subschemas, down to one value", "guards.schema_cost:MAX_CHAIN")
+@row("Subschemas within subschemas, down to one value", "guards.schema.cost:MAX_CHAIN")
 def chained(count):
     levels, rest = divmod(count - 1, 10)
     level, arguments = {"$ref": "#/$defs/level"}, {}
@@ -79,7 +79,7 @@ def chained(count):
 
 @row(
     "Look-ups of a subschema for a call's values",
-    "guards.schema_cost:_MAX_LOOK_UPS",
+    "guards.schema.cost:_MAX_LOOK_UPS",
     lowered={"_MAX_LOOK_UPS": 1000},
 )
 def look_ups(count):
@@ -90,7 +90,7 @@ def look_ups(count):
 
 @row(
     "Steps of checking one call, about one for each subschema and value",
-    "guards.schema_cost:MAX_STEPS",
+    "guards.schema.cost:MAX_STEPS",
     lowered={"MAX_STEPS": 10**6},
 )
 def schema_steps(count):
@@ -103,7 +103,7 @@ def schema_steps(count):
 
 
 @row(
-    "Bytes that naming a mismatch copies, with `anyOf` or `oneOf`", "guards.schema_cost:_MAX_COPIED"
+    "Bytes that naming a mismatch copies, with `anyOf` or `oneOf`", "guards.schema.cost:_MAX_COPIED"
 )
 def copied(size):
     cost = Cost({"anyOf": [False]})

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from mantlet import config
 from mantlet.app.builtins import build
-from mantlet.builtin.fetch_html import readable
-from mantlet.builtin.sql_role import Role
+from mantlet.builtin.fetch.html import readable
+from mantlet.builtin.sql.role import Role
 from mantlet.egress import dialling
 from mantlet.egress.proxy import EgressProxy
 from mantlet.guards import UrlGuard
@@ -36,7 +36,7 @@ ROWS = [
     Row(
         "Cores",
         "sandbox.contract:Limits().cpu_cores",
-        tested_by="sandbox/test_gvisor.py::test_the_cpu_quota_binds_and_the_start_is_not_charged",
+        tested_by="sandbox/gvisor/test_tier.py::test_the_cpu_quota_binds_and_the_start_is_not_charged",
     ),
     Row("Runs at once", "config.sandbox:SandboxKeys().running", tested_by=_BUSY),
     Row("Runs that wait", "config.sandbox:SandboxKeys().queue", tested_by=_BUSY),
@@ -87,12 +87,12 @@ def result_bytes(size):
     return is_whole(f"SELECT printf('%.*c', {size - len('{.a.:..},')}, 'x') AS a")
 
 
-@row("Bytes of one value in SQLite", "builtin.sql_sqlite:_SMALLEST_VALUE_LIMIT", says="too big")
+@row("Bytes of one value in SQLite", "builtin.sql.sqlite:_SMALLEST_VALUE_LIMIT", says="too big")
 def value(size):
     return is_whole(f"SELECT length(zeroblob({size})) AS a")
 
 
-@row("Bytes of a database role's name", "builtin.sql_role:_NAME_BYTES", says="role")
+@row("Bytes of a database role's name", "builtin.sql.role:_NAME_BYTES", says="role")
 def role(size):
     return Role("{subject}").name(Caller("user", "x" * size))
 
@@ -105,22 +105,25 @@ async def fetched(pages, **arguments):
         return text_of(await called(server, "fetch", url=f"{site.url}/0", **arguments))
 
 
-@row("Bytes of a page, before and after decompression", "builtin.fetch:MAX_BYTES")
+@row("Bytes of a page, before and after decompression", "builtin.fetch.server:MAX_BYTES")
 async def page(size):
     return await fetched({"/0": answer(b"x" * size)}, max_length=size) == "x" * size
 
 
-@row("Characters of it in one result, unless the call asks for more", "builtin.fetch:PAGE_LENGTH")
+@row(
+    "Characters of it in one result, unless the call asks for more",
+    "builtin.fetch.server:PAGE_LENGTH",
+)
 async def excerpt(size):
     return await fetched({"/0": answer(b"x" * size)}) == "x" * size
 
 
-@row("Redirects", "builtin.fetch:MAX_REDIRECTS", says="redirects more than")
+@row("Redirects", "builtin.fetch.server:MAX_REDIRECTS", says="redirects more than")
 def redirects(count):
     return fetched({f"/{n}": answer(status=302, location=f"/{n + 1}") for n in range(count)})
 
 
-@row("Links of a page", "builtin.fetch_html:_MAX_LINKS")
+@row("Links of a page", "builtin.fetch.html:_MAX_LINKS")
 def links(count):
     return readable("<a href=/a>a</a>" * count, "https://example.com/").count("](") == count
 

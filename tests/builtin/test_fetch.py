@@ -5,8 +5,8 @@ import zlib
 import pytest
 
 from mantlet import Refused
-from mantlet.builtin.fetch import MAX_REDIRECTS, fetch_server
-from mantlet.builtin.fetch_html import readable
+from mantlet.builtin.fetch.html import readable
+from mantlet.builtin.fetch.server import MAX_REDIRECTS, fetch_server
 from mantlet.guards import UrlGuard
 from mantlet.model import Call, Caller
 from tests.support.web import answer, certificate, resolving, sites

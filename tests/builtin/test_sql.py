@@ -12,8 +12,8 @@ import jsonschema_rs
 import psycopg
 import pytest
 
-from mantlet.builtin.sql import sql_server
-from mantlet.builtin.sql_rows import CONNECTIONS, OUTPUT_SCHEMA
+from mantlet.builtin.sql.rows import CONNECTIONS, OUTPUT_SCHEMA
+from mantlet.builtin.sql.server import sql_server
 from mantlet.guards import SqlGuard
 from mantlet.model import Call, Caller, SetupError
 from mantlet.wire import strict
@@ -379,7 +379,7 @@ async def test_no_part_of_the_url_is_shown(serve, postgres, caplog):
 
 @only_postgres
 async def test_a_missing_driver_names_the_extra(serve, monkeypatch):
-    monkeypatch.delitem(sys.modules, "mantlet.builtin.sql_postgres", raising=False)
+    monkeypatch.delitem(sys.modules, "mantlet.builtin.sql.postgres", raising=False)
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(SetupError, match=r"mantlet\[postgres\]"):
         serve()

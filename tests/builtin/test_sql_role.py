@@ -6,8 +6,8 @@ import psycopg
 import pytest
 from psycopg.sql import SQL, Identifier
 
-from mantlet.builtin.sql import sql_server
-from mantlet.builtin.sql_role import NO_ROLE, Role
+from mantlet.builtin.sql.role import NO_ROLE, Role
+from mantlet.builtin.sql.server import sql_server
 from mantlet.guards import SqlGuard
 from mantlet.identity import local_caller
 from mantlet.model import Call, Caller, SetupError

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from mantlet.cli import progress
-from mantlet.cli.progress import Progress
+from mantlet.cli.common import progress
+from mantlet.cli.common.progress import Progress
 
 
 @pytest.fixture(autouse=True)

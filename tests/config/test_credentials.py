@@ -3,7 +3,7 @@
 import pytest
 
 from mantlet.config.credentials import OAuthSettings, resolve
-from mantlet.config.mistakes import Mistake
+from mantlet.config.errors import ConfigError
 
 USUAL = {
     "grant": "token_exchange",
@@ -48,7 +48,7 @@ def test_variables_expand(monkeypatch):
     ],
 )
 def test_a_mistake_names_its_key_and_not_its_value(key, value):
-    with pytest.raises(Mistake) as mistake:
+    with pytest.raises(ConfigError) as mistake:
         resolved(**{key: value})
     assert mistake.value.key[:2] == ("oauth", key)
     assert "hidden" not in mistake.value.problem

@@ -4,7 +4,7 @@ import pytest
 from msgspec import Struct
 
 from mantlet.config.decoding import decode
-from mantlet.config.mistakes import Mistake
+from mantlet.config.errors import ConfigError
 
 
 class Plain(Struct, kw_only=True):
@@ -47,7 +47,7 @@ def test_a_union_may_have_a_member_with_no_tag(table, expected):
     ],
 )
 def test_mistakes_in_a_union(table, key, words):
-    with pytest.raises(Mistake) as caught:
+    with pytest.raises(ConfigError) as caught:
         decode({"arg": table}, Top)
     assert caught.value.key == ("arg", key)
     assert words in caught.value.problem

@@ -14,7 +14,7 @@ from mantlet.config.settings import Settings
 from mantlet.model import Call, Caller, Finding
 from mantlet.pins import Pins
 from mantlet.pins.review import Offer, Reviewer
-from mantlet.pins.rows import Shelf
+from mantlet.pins.rows import PinGroup
 from mantlet.pipeline import standing
 from mantlet.store import open_store
 from tests.support.configs import scripted, write_config
@@ -162,7 +162,7 @@ async def test_a_destination_is_approved_for_a_while(visit, store):
 async def test_only_the_version_that_was_shown_is_accepted(visit, store, log):
     async def offer(description):
         definitions = {"a": {"name": "a", "description": description}}
-        offered = Offer(Shelf("scope", "s", "tool"), definitions, True)
+        offered = Offer(PinGroup("scope", "s", "tool"), definitions, True)
         await Reviewer(store, log, ["s"]).withheld(offered)
         return await visitor.fields("tools", "shown")
 

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from mantlet.cli.styling import say
+from mantlet.cli.common.styling import say
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from tests.support.programs import MANTLET
 NOT_RUN = {
     r"mantlet .* -- (npx|uvx) .*": "downloads a package; see tests/sandbox/test_servers*.py",
     r"mantlet run --url https://.*": "needs that server; see tests/cli/test_run_url.py",
-    r"mantlet audit verify .* --s3": "needs a bucket; see tests/audit/test_shipping.py",
+    r"mantlet audit verify .* --s3": "needs a bucket; see tests/audit/test_s3.py",
     r"mantlet console": "runs until stopped; test_output.py starts it",
     r"pip install \.": "tests/test_install.py installs the package",
     r"python3 scripts/(serve|test|bench)\.py.*": "installs an environment",

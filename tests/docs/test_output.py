@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from mantlet.approvals.details import Details
-from mantlet.approvals.wording import describe
+from mantlet.approvals.format import describe
 from mantlet.cli import main
 from mantlet.model import Call, Caller, Finding
 from tests.docs.manual import blocks, each

@@ -6,8 +6,8 @@ import jsonschema_rs
 import pytest
 
 from mantlet import Refused
-from mantlet.guards import schema_cost
-from mantlet.guards.schema import SchemaGuard
+from mantlet.guards.schema import cost as schema_cost
+from mantlet.guards.schema.guard import SchemaGuard
 from tests.fuzz.generators import altered, seeds
 
 pytestmark = pytest.mark.slow

@@ -8,7 +8,7 @@ from mantlet.model import SetupError
 from mantlet.pins import Pins
 from mantlet.pins.entry import matches
 from mantlet.pins.review import Offer, Reviewer
-from mantlet.pins.rows import Shelf
+from mantlet.pins.rows import PinGroup
 from mantlet.store import open_store
 
 
@@ -20,7 +20,7 @@ async def opened(folder):
 
 
 def offer(name, server="s", **more):
-    return Offer(Shelf("scope", server, "tool"), {name: {"name": name, **more}}, whole=True)
+    return Offer(PinGroup("scope", server, "tool"), {name: {"name": name, **more}}, whole=True)
 
 
 async def test_of_two_first_uses_at_once_one_is_trusted(state_folder):

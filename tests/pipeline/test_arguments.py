@@ -4,7 +4,7 @@ import pytest
 
 from mantlet.config import load
 from mantlet.config.settings import PathArgument, ServerSettings, SqlArgument
-from mantlet.guards import path_steps
+from mantlet.guards.path import steps
 from mantlet.model import Call, Caller, Refused
 from mantlet.pipeline.guarding import guarded_arguments
 from mantlet.pipeline.judge import Judge
@@ -83,7 +83,7 @@ async def test_the_paths_of_a_list_share_a_budget_that_ends_with_the_call(
     def listing(count):
         return {"a": ["./" * 400 + "x" if name == "a" else {"b": ["./" * 400 + "x"]}] * count}
 
-    monkeypatch.setattr(path_steps, "MAX_STEPS", 1000)
+    monkeypatch.setattr(steps, "MAX_STEPS", 1000)
     (root := tmp_path / "root").mkdir()
     guards = {name: {"guard": "path", "access": "read"}}
     found = [await verdict(guards, listing(count), roots=[str(root)]) for count in (2, 3, 2)]

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from mantlet.audit import AuditLog, checkpoints, keeping, retention
+from mantlet.audit import AuditLog, checkpoints, maintenance, retention
 from mantlet.audit.signing import Signer
 from mantlet.config.audit import AuditSettings
 from mantlet.console.access import Access
@@ -176,7 +176,7 @@ class TestPruning:
 
         monkeypatch.setattr(retention, "prune", observed)
         machine.set_clock(YEAR)
-        async with keeping.kept(AuditSettings(retain_days=30), self.store, self.log):
+        async with maintenance.kept(AuditSettings(retain_days=30), self.store, self.log):
             await asyncio.wait_for(pruned.wait(), 30)
         assert await self.left() == 1
 

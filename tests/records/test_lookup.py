@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from aiohttp import web
 
-from mantlet.config.mistakes import Mistake
+from mantlet.config.errors import ConfigError
 from mantlet.config.records import RecordSettings, around_id, resolve
 from mantlet.model import Refused, SetupError
 from mantlet.records import Records
@@ -240,7 +240,7 @@ async def test_setup_errors(records, function, monkeypatch):
     ],
 )
 def test_config_mistakes(settings, words, tmp_path):
-    with pytest.raises(Mistake) as mistake:
+    with pytest.raises(ConfigError) as mistake:
         resolve("Doc", RecordSettings(**settings), str(tmp_path))
     assert words in mistake.value.problem
     assert "canary" not in mistake.value.problem

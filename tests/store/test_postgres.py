@@ -9,7 +9,8 @@ from contextlib import closing, suppress
 import pytest
 
 from mantlet.model import SetupError
-from mantlet.store import StoreError, open_store, postgres_connection, postgres_schema
+from mantlet.store import StoreError, open_store
+from mantlet.store.postgres import connection, schema
 from tests.support.postgres import Postgres
 
 pytestmark = pytest.mark.slow
@@ -57,7 +58,7 @@ class Wire:
 
 @pytest.fixture
 async def wired(postgres, url, monkeypatch):
-    monkeypatch.setattr(postgres_connection, "ANSWER_SECONDS", 0.7)
+    monkeypatch.setattr(connection, "ANSWER_SECONDS", 0.7)
     wire = Wire(postgres.port)
     async with await asyncio.start_server(wire.relay, "127.0.0.1", 0) as server:
         port = server.sockets[0].getsockname()[1]
@@ -77,7 +78,7 @@ async def test_replicas_that_start_at_once_share_one_state_under_different_names
 async def test_an_older_format_is_upgraded_and_a_newer_refused(store, url, monkeypatch):
     with monkeypatch.context() as future:
         added = ("INSERT INTO secrets VALUES ('migrated', '')",)
-        future.setattr(postgres_schema, "MIGRATIONS", (*postgres_schema.MIGRATIONS, added))
+        future.setattr(schema, "MIGRATIONS", (*schema.MIGRATIONS, added))
         for _ in range(2):
             open_store(url).close()
     assert await store.read(names) == ["migrated"]
@@ -94,7 +95,7 @@ def test_a_bad_url_is_refused_without_being_repeated(url, tail):
 
 
 def test_the_missing_extra_is_named(url, monkeypatch):
-    monkeypatch.setitem(sys.modules, "mantlet.store.postgres", None)
+    monkeypatch.setitem(sys.modules, "mantlet.store.postgres.store", None)
     with pytest.raises(SetupError, match=r"mantlet\[postgres\]"):
         open_store(url)
 

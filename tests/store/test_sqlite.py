@@ -9,7 +9,9 @@ from contextlib import closing, suppress
 import pytest
 
 from mantlet.model import SetupError
-from mantlet.store import StoreError, open_store, sqlite, sqlite_file
+from mantlet.store import StoreError, open_store
+from mantlet.store.sqlite import file
+from mantlet.store.sqlite import store as sqlite
 
 
 @pytest.fixture
@@ -104,7 +106,7 @@ async def test_an_older_format_is_upgraded_and_a_newer_refused(store, folder, mo
     await store.write(put("kept"))
     with monkeypatch.context() as future:
         added = ("INSERT INTO secrets VALUES ('migrated', '')",)
-        future.setattr(sqlite_file, "MIGRATIONS", (*sqlite_file.MIGRATIONS, added))
+        future.setattr(file, "MIGRATIONS", (*file.MIGRATIONS, added))
         for _ in range(2):
             open_store(str(folder)).close()
     assert await store.read(names) == ["kept", "migrated"]
@@ -178,10 +180,10 @@ async def test_the_write_ahead_log_shrinks_once_a_reader_lets_go(store, outsider
     outsider.execute("BEGIN")
     outsider.execute("SELECT * FROM secrets").fetchall()
     for number in range(6):
-        await store.write(put(str(number), "x" * (sqlite_file.WAL_BYTES // 5)))
-    assert os.path.getsize(wal) > sqlite_file.WAL_BYTES
+        await store.write(put(str(number), "x" * (file.WAL_BYTES // 5)))
+    assert os.path.getsize(wal) > file.WAL_BYTES
     outsider.execute("COMMIT")
-    while os.path.getsize(wal) > sqlite_file.WAL_BYTES:
+    while os.path.getsize(wal) > file.WAL_BYTES:
         await store.write(names)
         await asyncio.sleep(0.01)
     assert await store.read(names) == list("012345")

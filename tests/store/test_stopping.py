@@ -8,7 +8,8 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from mantlet.store import StoreError, open_store, sqlite
+from mantlet.store import StoreError, open_store
+from mantlet.store.sqlite import store as sqlite
 
 pytestmark = pytest.mark.slow
 

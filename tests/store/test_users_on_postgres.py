@@ -13,7 +13,7 @@ from tests.approvals.test_ledger import (
     test_racing_stores_share_one_approval_and_one_of_them_uses_it,
     test_renewing_approves_one_round_but_overrides_no_denial,
 )
-from tests.dlp.test_vault import (
+from tests.dlp.vault.test_contract import (
     test_a_caller_is_bounded_until_its_values_expire,
     test_a_guess_does_not_unveil_the_answer_that_gave_the_token,
     test_a_token_stays_the_same_and_gathers_its_servers,

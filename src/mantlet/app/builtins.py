@@ -34,8 +34,8 @@ def _files(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "Bui
 
 
 def _sql(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "BuiltinServer":
-    from mantlet.builtin.sql import sql_server
-    from mantlet.builtin.sql_role import Role
+    from mantlet.builtin.sql.role import Role
+    from mantlet.builtin.sql.server import sql_server
 
     argument = _argument(settings, "query", "sql", SqlArgument)
     return sql_server(
@@ -51,7 +51,7 @@ def _sql(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "Built
 
 
 def _fetch(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "BuiltinServer":
-    from mantlet.builtin.fetch import fetch_server
+    from mantlet.builtin.fetch.server import fetch_server
 
     return fetch_server(
         guards.url(_argument(settings, "fetch", "url", UrlArgument), settings),

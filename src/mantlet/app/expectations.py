@@ -10,8 +10,8 @@ from mantlet.app.explaining import Explanation, Touched, explain, judge
 from mantlet.config import Config
 from mantlet.config.decoding import decode
 from mantlet.config.document import document
+from mantlet.config.errors import ConfigError, Key
 from mantlet.config.lines import line_of
-from mantlet.config.mistakes import Key, Mistake
 from mantlet.config.text import read_text
 from mantlet.model import Call, Resource
 from mantlet.pipeline.trial import trial
@@ -29,7 +29,7 @@ async def run(file: str, config: Config, policy: Policy) -> tuple[int, list[str]
     with document(file) as tables:
         tests = decode(tables, Expectations).tests
         if not tests:
-            raise Mistake(("tests",), 'there is no test. Add a [tests."what it shows"] table.')
+            raise ConfigError(("tests",), 'there is no test. Add a [tests."what it shows"] table.')
         for name, test in tests.items():
             key = ("tests", name)
             asked = question(test, key, config.settings, os.path.dirname(file))
@@ -61,7 +61,7 @@ async def _decide(
     for it in probe.resources:
         if it.kind == "record" and it.name not in test.records:
             remedy = f'Give its attributes: records."{it.name}" = {{ ... }}.'
-            raise Mistake((*key, "records"), f"the call touches {it.name}. {remedy}")
+            raise ConfigError((*key, "records"), f"the call touches {it.name}. {remedy}")
     return await explain(config, policy, asked, approved=test.approved, attributes={**test.records})
 
 

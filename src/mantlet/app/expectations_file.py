@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 import msgspec
 
 from mantlet.app.explaining import METHODS, CallerLabel, described
-from mantlet.config.mistakes import Key, Mistake, unknown
+from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.section import Section
 from mantlet.config.settings import Settings
 from mantlet.model import Action, Call, Caller, Json, Outcome, Refused, Resource
@@ -79,17 +79,17 @@ class Expectations(Section, frozen=True, kw_only=True):
 
 
 def question(test: Expectation, key: Key, settings: Settings, folder: str) -> Call | Resource:
-    """What `test` asks about, or a `Mistake`."""
+    """What `test` asks about, or a `ConfigError`."""
     known = (*METHODS, *_ACTIONS)
     kinds = [kind for kind in known if getattr(test, kind) is not None]
     if not kinds:
-        raise Mistake(key, f"asks about nothing. Add one of: {', '.join(known)}.")
+        raise ConfigError(key, f"asks about nothing. Add one of: {', '.join(known)}.")
     kind, *others = kinds
     if others:
-        raise Mistake((*key, others[0]), f"cannot stand beside {kind}. Write a test for each.")
+        raise ConfigError((*key, others[0]), f"cannot stand beside {kind}. Write a test for each.")
     for word, fitting in _APPLIES_TO.items():
         if getattr(test, word) and kind not in fitting:
-            raise Mistake((*key, word), f"does not apply to a {kind}. Remove it.")
+            raise ConfigError((*key, word), f"does not apply to a {kind}. Remove it.")
     name: str = getattr(test, kind)
 
     if kind in METHODS:
@@ -105,20 +105,20 @@ def question(test: Expectation, key: Key, settings: Settings, folder: str) -> Ca
     if action not in _ACTIONS[kind]:
         raise unknown((*key, "action"), f"action on a {kind}", action, _ACTIONS[kind])
     if not name:
-        raise Mistake((*key, kind), f"empty. Name a {kind}.")
+        raise ConfigError((*key, kind), f"empty. Name a {kind}.")
     if kind == "table" and "." not in name:
-        raise Mistake((*key, kind), 'names no schema. Write "SCHEMA.TABLE".')
+        raise ConfigError((*key, kind), 'names no schema. Write "SCHEMA.TABLE".')
     if kind == "record":
         _check_record(name, test.attributes, settings, (*key, kind), (*key, "attributes"))
     elif kind == "column" and name.count(".") < 2:
-        raise Mistake((*key, kind), 'names no table. Write "SCHEMA.TABLE.COLUMN".')
+        raise ConfigError((*key, kind), 'names no table. Write "SCHEMA.TABLE.COLUMN".')
     return Resource(kind, canonical(kind.title(), name, folder), action)
 
 
 def _first_part(name: str, noun: str, known: dict[str, Any], key: Key) -> str:
     first, _, rest = name.partition("/")
     if not rest:
-        raise Mistake(key, f'write the {noun}, a slash and the name, as in "a/b".')
+        raise ConfigError(key, f'write the {noun}, a slash and the name, as in "a/b".')
     if first not in known:
         raise unknown(key, noun, first, known or ["(the config has none)"])
     return first
@@ -134,14 +134,16 @@ def _check_record(name: str, given: Json, settings: Settings, key: Key, given_ke
         try:
             msgspec.convert(value, _ATTRIBUTE_TYPES[declared[attribute]])
         except msgspec.ValidationError as error:
-            raise Mistake(here, f'{error}. It is declared as "{declared[attribute]}".') from None
+            raise ConfigError(
+                here, f'{error}. It is declared as "{declared[attribute]}".'
+            ) from None
 
 
 def _as_json(arguments: Json, key: Key) -> Json:
     try:
         parsed: Json = strict.loads(json.dumps(arguments).encode())
     except TypeError:
-        raise Mistake(key, "JSON has no dates or times. Put them in quotes.") from None
+        raise ConfigError(key, "JSON has no dates or times. Put them in quotes.") from None
     except Refused as refused:
-        raise Mistake(key, refused.message) from None
+        raise ConfigError(key, refused.message) from None
     return parsed

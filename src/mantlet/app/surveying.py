@@ -90,7 +90,7 @@ async def _relaunched(config: Config) -> dict[str, ServerFailure]:
         scope = await store.read(partial(scopes.find, place=place_of(config)))
         launched = launches(config, audit.digest)
         for name in servers:
-            shelf = rows.Shelf(scope, name, "command")
+            shelf = rows.PinGroup(scope, name, "command")
             offer = review.Offer(shelf, {"": launched[name]}, whole=True)
             is_pinned = await store.read(partial(rows.has_baseline, shelf=shelf))
             if is_pinned and await review.Reviewer(store, audit, launched).withheld(offer):

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from mantlet.approvals.details import Details
-from mantlet.approvals.wording import describe
+from mantlet.approvals.format import describe
 
 Status = Literal["pending", "approved", "denied"]
 

@@ -130,7 +130,7 @@ def _genuine(line: bytes | None, signer: Signer) -> Json | None:
 
 
 def _shipped(tx: Transaction, chain: str) -> int:
-    from mantlet.audit.shipping import shipped_up_to
+    from mantlet.audit.s3.upload import shipped_up_to
 
     return shipped_up_to(tx, chain)
 

@@ -8,7 +8,7 @@ import os
 from collections.abc import Awaitable, Callable
 
 from mantlet.builtin.server import BuiltinServer, Tool, failure, success
-from mantlet.guards.path import Entry, PathJail
+from mantlet.guards.path.guard import Entry, PathJail
 from mantlet.model import Call, Json
 
 MAX_ENTRIES = 1000

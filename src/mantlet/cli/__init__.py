@@ -65,7 +65,7 @@ class Parser(argparse.ArgumentParser):
         return parsed, unknown
 
     def error(self, message: str) -> NoReturn:
-        from mantlet.cli.misspelling import explained
+        from mantlet.cli.common.misspelling import explained
 
         super().error(explained(self, message))
 
@@ -86,7 +86,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        from mantlet.cli.failures import report
+        from mantlet.cli.common.failures import report
 
         return report(error)
     return status

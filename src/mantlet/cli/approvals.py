@@ -21,8 +21,8 @@ from typing import Any, TypeVar
 from mantlet.approvals import Approval, Approvals
 from mantlet.approvals.details import Details
 from mantlet.audit import AuditLog
-from mantlet.cli import options
-from mantlet.cli.styling import agrees, can_ask, say, say_json, say_lines
+from mantlet.cli.common import options
+from mantlet.cli.common.styling import agrees, can_ask, say, say_json, say_lines
 from mantlet.config import state_location
 from mantlet.config.settings import Settings
 from mantlet.identity.local import local_caller

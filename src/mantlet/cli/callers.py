@@ -19,8 +19,8 @@ from typing import Any, TypeVar
 from mantlet.app.as_written import settings_named
 from mantlet.app.callers import Callers, unknown_caller
 from mantlet.audit import AuditLog
-from mantlet.cli import options
-from mantlet.cli.styling import say, say_json, say_lines
+from mantlet.cli.common import options
+from mantlet.cli.common.styling import say, say_json, say_lines
 from mantlet.config import state_location
 from mantlet.identity.local import local_caller
 from mantlet.model import Json

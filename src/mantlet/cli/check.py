@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
 
-from mantlet.cli.styling import say_json, say_lines
+from mantlet.cli.common.styling import say_json, say_lines
 from mantlet.config import Config, load, sandbox
 from mantlet.config.arguments import BUILT_IN
 from mantlet.config.profiles import ANY_TOOL

@@ -17,9 +17,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from mantlet.cli import options
-from mantlet.cli.lifecycle import run_until_stopped
-from mantlet.cli.listening import listen
+from mantlet.cli.common import options
+from mantlet.cli.common.lifecycle import run_until_stopped
+from mantlet.cli.common.listening import listen
 from mantlet.console.access import LINK_MINUTES
 from mantlet.console.server import serving
 

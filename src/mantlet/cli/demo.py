@@ -18,8 +18,8 @@ from pathlib import Path
 
 from mantlet import app, config
 from mantlet.audit.verify import Tampered
-from mantlet.cli.lifecycle import run_until_stopped
-from mantlet.cli.styling import Style, say, say_wrapped
+from mantlet.cli.common.lifecycle import run_until_stopped
+from mantlet.cli.common.styling import Style, say, say_wrapped
 from mantlet.demo import tour
 from mantlet.demo.folder import CONFIG, empty_folder, furnish
 from mantlet.demo.scenes import Step, Verdict, scenes

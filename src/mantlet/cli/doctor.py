@@ -16,9 +16,9 @@ from collections import Counter
 
 from msgspec.structs import asdict
 
-from mantlet.cli.lifecycle import run_until_stopped
-from mantlet.cli.progress import Progress
-from mantlet.cli.styling import Style, say, say_json, say_wrapped
+from mantlet.cli.common.lifecycle import run_until_stopped
+from mantlet.cli.common.progress import Progress
+from mantlet.cli.common.styling import Style, say, say_json, say_wrapped
 from mantlet.doctor.examination import Examination
 from mantlet.doctor.findings import Finding, Level, Subject
 

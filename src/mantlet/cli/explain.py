@@ -25,7 +25,7 @@ from mantlet.app.explaining import (
 )
 from mantlet.app.explaining_config import load_unstarted
 from mantlet.app.explaining_past import explain_past
-from mantlet.cli.styling import say_json, say_lines
+from mantlet.cli.common.styling import say_json, say_lines
 from mantlet.identity.local import local_caller
 from mantlet.model import Caller, Json, Refused, SetupError
 from mantlet.system.text import printable

@@ -18,10 +18,10 @@ from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
 from mantlet.audit.verify import Tampered, Verifier
-from mantlet.cli.audit_common import lines_of, opened_state, read_into, trusted_keys
-from mantlet.cli.options import check_stretch, moment
-from mantlet.cli.progress import Progress
-from mantlet.cli.styling import say_json, say_lines
+from mantlet.cli.audit.common import lines_of, opened_state, read_into, trusted_keys
+from mantlet.cli.common.options import check_stretch, moment
+from mantlet.cli.common.progress import Progress
+from mantlet.cli.common.styling import say_json, say_lines
 from mantlet.config.text import read_text
 from mantlet.learn import draft, setting
 from mantlet.learn.calls import Joiner, Past

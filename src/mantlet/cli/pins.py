@@ -19,12 +19,12 @@ from typing import Any, TypeVar
 
 from mantlet.app.as_written import scope_named
 from mantlet.audit import AuditLog
-from mantlet.cli.styling import agrees, can_ask, say_json, say_lines
+from mantlet.cli.common.styling import agrees, can_ask, say_json, say_lines
 from mantlet.config import state_location
 from mantlet.identity.local import local_caller
 from mantlet.model import Json, SetupError
 from mantlet.pins import Entry, Pins, file
-from mantlet.pins.wording import difference, label
+from mantlet.pins.format import difference, label
 from mantlet.store import is_unmade, open_store
 from mantlet.system.text import printable
 

@@ -11,7 +11,7 @@ examples:
 import argparse
 
 from mantlet import app, config
-from mantlet.cli.lifecycle import run_until_stopped
+from mantlet.cli.common.lifecycle import run_until_stopped
 from mantlet.identity import local_caller
 from mantlet.model import SetupError
 from mantlet.relay.fronts.stdio import StdioFront

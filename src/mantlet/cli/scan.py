@@ -19,9 +19,9 @@ from typing import Any
 
 from mantlet import config
 from mantlet.app.surveying import Offer, survey
-from mantlet.cli.lifecycle import run_until_stopped
-from mantlet.cli.progress import Progress
-from mantlet.cli.styling import say_json, say_lines
+from mantlet.cli.common.lifecycle import run_until_stopped
+from mantlet.cli.common.progress import Progress
+from mantlet.cli.common.styling import say_json, say_lines
 from mantlet.config.text import read_text
 from mantlet.model import Json, Refused, SetupError
 from mantlet.scan import scan_definition

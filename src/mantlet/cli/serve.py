@@ -14,8 +14,8 @@ import logging
 import socket
 
 from mantlet import app, config
-from mantlet.cli.lifecycle import announce, run_until_stopped
-from mantlet.cli.listening import listen
+from mantlet.cli.common.lifecycle import announce, run_until_stopped
+from mantlet.cli.common.listening import listen
 from mantlet.identity.bearer import Authenticator
 from mantlet.model import SetupError
 from mantlet.relay.fronts.origin import is_loopback

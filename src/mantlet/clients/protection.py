@@ -16,7 +16,7 @@ from mantlet.clients.names import words_in
 from mantlet.clients.wrapping import headers_from_variables, variable_for
 from mantlet.config import profiles, servers, sql_parser
 from mantlet.config.command import HEADER, legal_name, remote
-from mantlet.config.mistakes import Mistake
+from mantlet.config.errors import ConfigError
 from mantlet.config.settings import ServerSettings
 from mantlet.pins.launch import rendered
 
@@ -204,7 +204,7 @@ def _check_start(entry: Entry) -> None:
     values = {name: value.strip() for name, value in entry.headers.items()}
     try:
         remote(url, values | dict.fromkeys(headers_from_variables(entry), ""))
-    except Mistake as mistake:
+    except ConfigError as mistake:
         part = "url" if len(mistake.key) == 3 else f"header {mistake.key[-1]}"
         raise Unprotected(f"Mantlet would not start with its {part}: {mistake.problem}") from None
 

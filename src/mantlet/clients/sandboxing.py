@@ -93,8 +93,8 @@ def _start_seconds(entry: Entry) -> float:
 
 @cache
 def _of_host() -> str | None:
-    from mantlet.sandbox.bubblewrap import Bubblewrap
     from mantlet.sandbox.contract import Unavailable
+    from mantlet.sandbox.namespace.bubblewrap import Bubblewrap
 
     try:
         asyncio.run(Bubblewrap.find())

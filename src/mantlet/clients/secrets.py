@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from mantlet import dlp
 from mantlet.clients.names import words_in
-from mantlet.config.mistakes import Key
+from mantlet.config.errors import Key
 
 _WORDLIKE = re.compile(r"(?s).{4,}")
 _KEYLIKE = re.compile(r"(?s)(?=.*\d).{8,}|.{20,}")

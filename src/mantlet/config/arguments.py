@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from mantlet.config import guards, profiles, templates
+from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import existing, expand
-from mantlet.config.mistakes import Key, Mistake, unknown
 from mantlet.config.settings import (
     Argument,
     NameArgument,
@@ -42,7 +42,7 @@ def check_guards(written: ServerSettings, server: ServerSettings, key: Key) -> N
             if server.builtin is not None:
                 _check_built_in(server, tool, name, argument, here)
             if isinstance(argument, PathArgument) and not server.roots:
-                raise Mistake(
+                raise ConfigError(
                     here, 'a path guard needs roots. Add roots = ["FOLDER"] to the server.'
                 )
             _build(argument, server, here)
@@ -50,13 +50,15 @@ def check_guards(written: ServerSettings, server: ServerSettings, key: Key) -> N
         try:
             variables = templates.parsed(template).variables
         except ValueError as error:
-            raise Mistake((*key, "resources", template), str(error)) from None
+            raise ConfigError((*key, "resources", template), str(error)) from None
         for name, argument in resource.args.items():
             here = (*key, "resources", template, "args", name)
             if name not in variables:
                 raise unknown(here, "variable", name, variables)
             if argument.restore:
-                raise Mistake((*here, "restore"), "applies only to a tool's argument. Remove it.")
+                raise ConfigError(
+                    (*here, "restore"), "applies only to a tool's argument. Remove it."
+                )
             _build(argument, server, here)
 
 
@@ -66,40 +68,42 @@ def _check_built_in(
     tools = BUILT_IN[str(server.builtin)]
     kept = tools.get(tool, {name: it for args in tools.values() for name, it in args.items()})
     if not kept:
-        raise Mistake(key, "no argument of this tool takes a guard. Remove it.")
+        raise ConfigError(key, "no argument of this tool takes a guard. Remove it.")
     if name not in kept:
         raise unknown(key, "argument", name, kept)
     if argument.__struct_config__.tag != kept[name]:
-        raise Mistake((*key, "guard"), f'a built-in server keeps its guard. Use "{kept[name]}".')
+        raise ConfigError(
+            (*key, "guard"), f'a built-in server keeps its guard. Use "{kept[name]}".'
+        )
     if isinstance(argument, UrlArgument) and None not in (argument.allow_hosts, server.egress):
-        raise Mistake((*key, "allow_hosts"), "says the same as the server's egress. Keep one.")
+        raise ConfigError((*key, "allow_hosts"), "says the same as the server's egress. Keep one.")
 
 
 def with_database(server: ServerSettings, folder: str, key: Key) -> ServerSettings:
     """The `sql` server, with its database found and a guard in that database's dialect."""
     if server.database is None:
-        raise Mistake(key, 'names no database. Add database = "postgresql://..." or "FILE.db".')
+        raise ConfigError(key, 'names no database. Add database = "postgresql://..." or "FILE.db".')
     database = expand(server.database, (*key, "database"))
     if database.startswith(("postgresql://", "postgres://")):
         default = SqlArgument(dialect="postgres")
     elif "://" in database:
-        raise Mistake(
+        raise ConfigError(
             (*key, "database"), "not a postgresql:// URL. Name a SQLite file by its path."
         )
     else:
         default = SqlArgument(dialect="sqlite")
         database = existing("file", database, folder, (*key, "database"))
     if server.role is not None and default.dialect != "postgres":
-        raise Mistake((*key, "role"), "only PostgreSQL has roles. Remove it.")
+        raise ConfigError((*key, "role"), "only PostgreSQL has roles. Remove it.")
     query = server.tools.get("query", ToolSettings())
     argument = profiles.arguments_of(server, "query", ["sql"]).get("sql", default)
     if isinstance(argument, PlainArgument):
         argument = replace(default, restore=argument.restore)
     if "sql.multiple_statements" in argument.lift:
-        raise Mistake(key, "runs one statement at a time. Do not lift sql.multiple_statements.")
+        raise ConfigError(key, "runs one statement at a time. Do not lift sql.multiple_statements.")
     if isinstance(argument, SqlArgument) and argument.dialect != default.dialect:
         here = (*key, "tools", "query", "args", "sql", "dialect")
-        raise Mistake(here, f'is not the database\'s. Use "{default.dialect}".')
+        raise ConfigError(here, f'is not the database\'s. Use "{default.dialect}".')
     tools = {**server.tools, "query": replace(query, args={**query.args, "sql": argument})}
     return replace(server, database=database, tools=tools)
 
@@ -120,4 +124,4 @@ def _build(argument: Argument, server: ServerSettings, key: Key) -> None:
     except (ValueError, Refused) as error:
         wrong = str(error).partition(". ")[0] if str(error).startswith("cannot lift") else ""
         at = [("lift", n) for n, rule in enumerate(argument.lift) if repr(rule) in wrong]
-        raise Mistake((*key, *at[0]) if at else key, str(error)) from None
+        raise ConfigError((*key, *at[0]) if at else key, str(error)) from None

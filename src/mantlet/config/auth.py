@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from msgspec import Meta
 from msgspec.structs import replace
 
+from mantlet.config.errors import ConfigError
 from mantlet.config.expansion import existing, expand
-from mantlet.config.mistakes import Mistake
 from mantlet.config.section import Section
 
 Algorithm = Literal[
@@ -59,27 +59,27 @@ def resolve(auth: AuthSettings, folder: str) -> AuthSettings:
     )
     for word in auth.__struct_fields__:
         if word != "required_scopes" and getattr(auth, word) in ("", ()):
-            raise Mistake(("auth", word), "empty. Give it a value.")
+            raise ConfigError(("auth", word), "empty. Give it a value.")
     if file is None and not (_is_url(auth.issuer) and is_safe_to_fetch(auth.issuer)):
-        raise Mistake(
+        raise ConfigError(
             ("auth", "issuer"),
             "keys are discovered only from an https:// URL with no user, query or fragment "
             "(http:// on loopback). Mend it, or name a jwks_file.",
         )
     if not _is_url(auth.resource or auth.audience):
-        raise Mistake(
+        raise ConfigError(
             ("auth", "resource" if resource else "audience"),
             "clients need the endpoint's public URL, with no user, query or fragment. "
             'Set resource = "https://HOST/mcp".',
         )
     for n, scope in enumerate(auth.required_scopes):
         if not _SCOPE.fullmatch(scope):
-            raise Mistake(
+            raise ConfigError(
                 ("auth", "required_scopes", n),
                 "not a scope. List each by itself, in ASCII with no space, quote or backslash.",
             )
         if scope == "offline_access":
-            raise Mistake(
+            raise ConfigError(
                 ("auth", "required_scopes", n),
                 "offline_access asks for a refresh token, which MCP leaves to the client. "
                 "Remove it.",

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
 from mantlet.config import guards, profiles, servers
+from mantlet.config.errors import ConfigError
 from mantlet.config.expansion import existing
 from mantlet.config.loading import Config, config_of
-from mantlet.config.mistakes import Mistake
 from mantlet.config.settings import ServerSettings, Settings, UrlArgument
 from mantlet.config.text import printable
 from mantlet.model import SetupError
@@ -58,7 +58,7 @@ def for_url(url: str, *, name: str | None = None, headers: Sequence[str] = ()) -
         url = os.environ[variable["variable"]]
     try:
         server = remote(url, _given_headers(headers))
-    except Mistake as mistake:
+    except ConfigError as mistake:
         option = "--url" if mistake.key[-1] == "url" else f"--header {mistake.key[-1]}"
         raise SetupError(printable(f"{option}: {mistake.problem}")) from None
     name = name or legal_name(urlsplit(url).hostname or "")
@@ -66,7 +66,7 @@ def for_url(url: str, *, name: str | None = None, headers: Sequence[str] = ()) -
 
 
 def remote(url: str, headers: Mapping[str, str]) -> ServerSettings:
-    """With nothing expanded. Raises `Mistake`."""
+    """With nothing expanded. Raises `ConfigError`."""
     sent = {k: _literal(it) for k, it in headers.items() if k.lower() not in _SET_BY_TRANSPORT}
     return servers.resolve("", ServerSettings(url=_literal(url), headers=sent), os.getcwd())
 
@@ -110,7 +110,7 @@ def _given_headers(options: Sequence[str]) -> dict[str, str]:
 def _given_roots(roots: Sequence[str]) -> tuple[str, ...]:
     try:
         return tuple(existing("folder", root, os.getcwd(), ()) for root in roots)
-    except Mistake as mistake:
+    except ConfigError as mistake:
         raise SetupError(printable(f"--root: {mistake.problem}")) from None
 
 

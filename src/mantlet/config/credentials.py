@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from mantlet.config.auth import is_loopback
+from mantlet.config.errors import ConfigError, Key
 from mantlet.config.expansion import expand
-from mantlet.config.mistakes import Key, Mistake
 from mantlet.config.section import Section
 
 _SCOPE = r"[!#-\[\]-~]+"  # RFC 6749, section 3.3
@@ -42,13 +42,13 @@ def resolve(oauth: OAuthSettings, key: Key) -> OAuthSettings:
     )
     for n, scope in enumerate(oauth.scopes):
         if not re.fullmatch(_SCOPE, scope):
-            raise Mistake((*key, "scopes", n), 'not one scope. Write ["one", "another"].')
+            raise ConfigError((*key, "scopes", n), 'not one scope. Write ["one", "another"].')
     if oauth.resource and not re.fullmatch(_ABSOLUTE_URI, oauth.resource):
-        raise Mistake(
+        raise ConfigError(
             (*key, "resource"), "not an absolute URI without a fragment. For a name, use audience."
         )
     if oauth.grant == "token_exchange" and oauth.resource == "" and not oauth.audience:
-        raise Mistake(
+        raise ConfigError(
             (*key, "resource"), "empty, so the token would be for no one server. Add an audience."
         )
     return oauth
@@ -57,7 +57,7 @@ def resolve(oauth: OAuthSettings, key: Key) -> OAuthSettings:
 def _filled(written: str, key: Key) -> str:
     value = expand(written, key)
     if not value or not value.isprintable():
-        raise Mistake(
+        raise ConfigError(
             key, "empty, or holds a line break or the like. Correct it, or the variable in it."
         )
     return value
@@ -71,9 +71,9 @@ def _token_url(written: str, key: Key) -> str:
     except ValueError:
         legal = False
     if not legal or re.search(r"[ \\#]", url):
-        raise Mistake(key, "not an https URL. Write it as https://HOST/PATH.")
+        raise ConfigError(key, "not an https URL. Write it as https://HOST/PATH.")
     if "@" in parts.netloc:
-        raise Mistake(key, "holds a user or a password. Use client_id and client_secret.")
+        raise ConfigError(key, "holds a user or a password. Use client_id and client_secret.")
     if parts.scheme == "http" and not is_loopback(str(parts.hostname)):
-        raise Mistake(key, "would send secrets in the clear. Use https, or a loopback address.")
+        raise ConfigError(key, "would send secrets in the clear. Use https, or a loopback address.")
     return url

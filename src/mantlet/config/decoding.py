@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import FieldInfo
 
-from mantlet.config.mistakes import Key, Mistake, suggestion, unknown
+from mantlet.config.errors import ConfigError, Key, suggestion, unknown
 
 S = TypeVar("S", bound=Struct)
 
@@ -78,8 +78,8 @@ def _choose(table: dict[str, Any], members: tuple[type[Struct], ...], key: Key) 
                 remedy = suggestion(name, dict.fromkeys(known))
                 if isinstance(item, dict):
                     remedy = f'Put a name that holds a dot in quotes: "{key[-1]}.{name}".'
-                raise Mistake((*key, name), f"unknown key. {remedy}")
-        raise Mistake((*key, field), f"missing. Set it to one of: {', '.join(tags)}.")
+                raise ConfigError((*key, name), f"unknown key. {remedy}")
+        raise ConfigError((*key, field), f"missing. Set it to one of: {', '.join(tags)}.")
     _expect(tag, str, (*key, field), f"Use one of: {', '.join(tags)}.")
     if tag not in by_tag:
         raise unknown((*key, field), field, tag, tags)
@@ -95,10 +95,10 @@ def _struct(table: dict[str, Any], kind: type[Struct], key: Key) -> Struct:
         if field := fields.get(name):
             values[field.name] = _value(item, field.type, (*key, name), hint)
         elif name != kind.__struct_config__.tag_field:
-            raise Mistake((*key, name), f"unknown key. {hint or suggestion(name, fields)}")
+            raise ConfigError((*key, name), f"unknown key. {hint or suggestion(name, fields)}")
     for name, field in fields.items():
         if field.required and name not in table:
-            raise Mistake((*key, name), "missing. Add it.")
+            raise ConfigError((*key, name), "missing. Add it.")
     return kind(**values)
 
 
@@ -112,9 +112,9 @@ def _plain(value: Any, kind: Any, key: Key, hint: str) -> Any:
     if base in _NOUNS and not (base is float and type(value) is int):
         _expect(value, base, key, hint)
     if isinstance(value, float) and not math.isfinite(value):
-        raise Mistake(key, "not a finite number. Write an ordinary one.")
+        raise ConfigError(key, "not a finite number. Write an ordinary one.")
     if isinstance(value, str) and "\0" in value:
-        raise Mistake(key, "holds a NUL character. Remove it.")
+        raise ConfigError(key, "holds a NUL character. Remove it.")
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
@@ -125,8 +125,8 @@ def _plain(value: Any, kind: Any, key: Key, hint: str) -> Any:
             if (limit := getattr(meta, name, None)) is not None
         ]
         if bounds:
-            raise Mistake(key, f"out of range. Use a number {' and '.join(bounds)}.") from None
-        raise Mistake(key, f"not accepted. {error}.") from None
+            raise ConfigError(key, f"out of range. Use a number {' and '.join(bounds)}.") from None
+        raise ConfigError(key, f"not accepted. {error}.") from None
 
 
 def _expect(value: Any, kind: type, key: Key, hint: str) -> None:
@@ -134,4 +134,4 @@ def _expect(value: Any, kind: type, key: Key, hint: str) -> None:
         wanted, remedy = _NOUNS[kind]
         found = _NOUNS[type(value)][0] if type(value) in _NOUNS else "a date or time"
         found = "a fraction" if type(value) is float else found
-        raise Mistake(key, f"expected {wanted}, found {found}. {hint or remedy}")
+        raise ConfigError(key, f"expected {wanted}, found {found}. {hint or remedy}")

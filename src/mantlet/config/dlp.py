@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import existing, expand
-from mantlet.config.mistakes import Key, Mistake, unknown
 from mantlet.config.section import Seconds, Section
 
 Action = Literal["tokenize", "mask", "block", "allow"]
@@ -49,13 +49,13 @@ def resolve(dlp: DlpSettings, folder: str) -> DlpSettings:
     for table in ("patterns", "fields"):
         for kind in getattr(dlp, table):
             if not _KIND.fullmatch(kind) or kind == "text":
-                raise Mistake(("dlp", table, kind), "not a legal kind. Use a-z, 0-9 and _.")
+                raise ConfigError(("dlp", table, kind), "not a legal kind. Use a-z, 0-9 and _.")
     check_kinds(replace(dlp, actions={}), dlp.actions, ("dlp", "actions"))
     for kind, pattern in dlp.patterns.items():
         _check_pattern(pattern, ("dlp", "patterns", kind))
     for word in ("vault_url", "vault_token"):
         if (getattr(dlp, word) is None) == (dlp.vault == "hashicorp"):
-            raise Mistake(("dlp", word), 'goes with vault = "hashicorp", which needs it.')
+            raise ConfigError(("dlp", word), 'goes with vault = "hashicorp", which needs it.')
     return replace(
         dlp,
         key_file=dlp.key_file and existing("file", dlp.key_file, folder, ("dlp", "key_file")),
@@ -79,8 +79,8 @@ def _check_pattern(pattern: str, key: Key) -> None:
     options.log_errors = False
     try:
         if re2.compile(pattern, options).search("") is not None:
-            raise Mistake(key, "matches empty text. Make it require a character.")
+            raise ConfigError(key, "matches empty text. Make it require a character.")
     except re2.error:
-        raise Mistake(
+        raise ConfigError(
             key, "not an RE2 pattern. It has no look-around or back-references."
         ) from None

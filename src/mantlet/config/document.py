@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mantlet.config.mistakes import Mistake, dotted
+from mantlet.config.errors import ConfigError, dotted
 from mantlet.config.text import printable, read_text
 from mantlet.model import SetupError
 
@@ -27,12 +27,12 @@ _SYNTAX_REMEDIES = (
 
 @contextmanager
 def document(file: str) -> Iterator[dict[str, Any]]:
-    """The file's tables. A `Mistake` raised in the block leaves it as a located `SetupError`."""
+    """The file's tables. A `ConfigError` raised in the block leaves it as a located `SetupError`."""
     text = read_text(file)
     tables = _parse(file, text)
     try:
         yield tables
-    except Mistake as mistake:
+    except ConfigError as mistake:
         from mantlet.config.lines import line_of
 
         place = f"{file}:{line_of(text, mistake.key)}: {dotted(mistake.key)}"

@@ -4,7 +4,7 @@ import os
 import re
 from urllib.parse import urlsplit
 
-from mantlet.config.mistakes import Key, Mistake
+from mantlet.config.errors import ConfigError, Key
 
 _REFERENCE = re.compile(
     r"""
@@ -24,14 +24,14 @@ def expand(text: str, key: Key) -> str:
             return "${"
         name, default = reference["name"], reference["default"]
         if name is None:
-            raise Mistake(
+            raise ConfigError(
                 key,
                 "malformed variable. Write ${NAME} or ${NAME:-default}, or $${ for a plain ${.",
             )
         if default is not None:
             return os.environ.get(name) or default
         if name not in os.environ:
-            raise Mistake(
+            raise ConfigError(
                 key, f"the variable {name} is not set. Set it, or write ${{{name}:-default}}."
             )
         return os.environ[name]
@@ -51,7 +51,7 @@ def absolute(path: str, folder: str) -> str:
 def existing(noun: str, path: str, folder: str, key: Key) -> str:
     """The absolute path of a "file" or "folder" that must be there."""
     if not path:
-        raise Mistake(key, f"empty. Name a {noun}.")
+        raise ConfigError(key, f"empty. Name a {noun}.")
     found = absolute(path, folder)
     if (os.path.isdir if noun == "folder" else os.path.isfile)(found):
         return found
@@ -60,7 +60,7 @@ def existing(noun: str, path: str, folder: str, key: Key) -> str:
         remedy = "Variables do not expand here: write the path out."
     elif not path.isprintable():
         remedy = "Put a Windows path in single quotes, or double its backslashes."
-    raise Mistake(key, f"{found} is not a {noun}. {remedy}")
+    raise ConfigError(key, f"{found} is not a {noun}. {remedy}")
 
 
 def http_url(written: str, key: Key, form: str = "https://HOST/PATH") -> str:
@@ -71,5 +71,5 @@ def http_url(written: str, key: Key, form: str = "https://HOST/PATH") -> str:
     except ValueError:
         legal = False
     if not legal or not url.isprintable() or " " in url:
-        raise Mistake(key, f"not an http or https URL. Write it as {form}.")
+        raise ConfigError(key, f"not an http or https URL. Write it as {form}.")
     return url

@@ -2,7 +2,7 @@
 
 import re
 
-from mantlet.config.mistakes import Mistake
+from mantlet.config.errors import ConfigError
 from mantlet.config.section import Seconds, Section
 
 _DOMAIN = r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*"
@@ -24,7 +24,7 @@ def check(flow: FlowSettings) -> None:
     for n, entry in enumerate(flow.trusted_destinations):
         has_port = re.fullmatch(r"(?:localhost|[\w-]*\.[\w.-]*):\d+", entry)
         if has_port or not any(re.fullmatch(it, entry, re.ASCII | re.IGNORECASE) for it in _FORMS):
-            raise Mistake(
+            raise ConfigError(
                 ("flow", "trusted_destinations", n),
                 f"{entry!r} is no destination. Write a host with no scheme or port (example.com, "
                 "*.example.com), an address (*@example.com), SERVER/TOOL or SERVER:PLACE.",

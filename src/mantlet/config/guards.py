@@ -18,13 +18,13 @@ from mantlet.config.settings import (
 if TYPE_CHECKING:
     from mantlet.guards import ShellGuard, SqlGuard, UrlGuard
     from mantlet.guards.name import NameGuard
-    from mantlet.guards.path_forward import ForwardingJail
+    from mantlet.guards.path.forward import ForwardingJail
 
 
 def path(
     argument: PathArgument, server: ServerSettings, protected: Sequence[str]
 ) -> "ForwardingJail":
-    from mantlet.guards.path_forward import ForwardingJail
+    from mantlet.guards.path.forward import ForwardingJail
 
     return ForwardingJail(server.roots, protected=protected, lift=argument.lift)
 
@@ -66,7 +66,7 @@ def sql(argument: SqlArgument) -> "SqlGuard":
 
 
 def url(argument: UrlArgument, server: ServerSettings) -> "UrlGuard":
-    from mantlet.guards.url import UrlGuard
+    from mantlet.guards.url.guard import UrlGuard
 
     allowed = server.egress if argument.allow_hosts is None else argument.allow_hosts
     return UrlGuard(allow_hosts=allowed, deny_hosts=argument.deny_hosts, lift=argument.lift)

@@ -3,7 +3,7 @@
 import re
 import tomllib
 
-from mantlet.config.mistakes import Key
+from mantlet.config.errors import Key
 
 _TOKEN = re.compile(
     r"""

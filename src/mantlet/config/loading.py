@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from mantlet.config import audit, auth, dlp, flow, records, servers, telemetry
 from mantlet.config.decoding import decode
 from mantlet.config.document import document
+from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import absolute, existing, expand
-from mantlet.config.mistakes import Key, Mistake, unknown
 from mantlet.config.settings import (
     HttpSettings,
     RecordArgument,
@@ -59,7 +59,7 @@ def load(file: str | os.PathLike[str], only: str | None = None) -> Config:
     with document(file) as tables:
         settings = _settings(tables)
         if not settings.servers:
-            raise Mistake(("servers",), "there is no server. Add a [servers.NAME] table.")
+            raise ConfigError(("servers",), "there is no server. Add a [servers.NAME] table.")
         if only is not None and only not in settings.servers:
             raise unknown(("servers",), "server", only, settings.servers)
         _check_http(settings.http)
@@ -153,14 +153,14 @@ def _named_state(settings: Settings, folder: str) -> str | None:
     key = ("state",)
     state = expand(settings.state, key)
     if not state:
-        raise Mistake(key, "empty. Name a folder, or remove the key to use the default.")
+        raise ConfigError(key, "empty. Name a folder, or remove the key to use the default.")
     if state.startswith(records.POSTGRES):
         return state
     if _OTHER_ADDRESS.search(state):
-        raise Mistake(key, _OTHER_URL)
+        raise ConfigError(key, _OTHER_URL)
     state = absolute(state, folder)
     if os.path.exists(state) and not os.path.isdir(state):
-        raise Mistake(key, "names a file. Name a folder; it is created if need be.")
+        raise ConfigError(key, "names a file. Name a folder; it is created if need be.")
     return state
 
 
@@ -168,14 +168,14 @@ def _check_together(settings: Settings) -> None:
     """What one table needs of another."""
     for word in ("auth", "records", "policy_tests"):
         if getattr(settings, word) and settings.policy is None:
-            raise Mistake((word,), 'needs a policy. Add policy = "policy.cedar" at the top.')
+            raise ConfigError((word,), 'needs a policy. Add policy = "policy.cedar" at the top.')
     for name, server in settings.servers.items():
         if server.oauth and server.oauth.grant == "token_exchange":
             key: Key = ("servers", name, "oauth", "grant")
             if settings.auth is None:
-                raise Mistake(key, "there is no caller's token to exchange. Add [auth].")
+                raise ConfigError(key, "there is no caller's token to exchange. Add [auth].")
             if server.shared:
-                raise Mistake(key, "each caller has its own token. Remove shared = true.")
+                raise ConfigError(key, "each caller has its own token. Remove shared = true.")
         dlp.check_kinds(settings.dlp, server.dlp, ("servers", name, "dlp"))
         for template, resource in server.resources.items():
             for variable, check in resource.args.items():
@@ -199,4 +199,4 @@ def _check_http(http: HttpSettings) -> None:
     for word, (pattern, form) in _HTTP_ENTRIES.items():
         for n, entry in enumerate(getattr(http, word)):
             if not re.fullmatch(pattern, entry):
-                raise Mistake(("http", word, n), f"would match no request. Write {form}.")
+                raise ConfigError(("http", word, n), f"would match no request. Write {form}.")

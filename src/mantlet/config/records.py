@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from msgspec import Meta
 from msgspec.structs import replace
 
+from mantlet.config.errors import ConfigError, Key
 from mantlet.config.expansion import existing, expand, http_url
-from mantlet.config.mistakes import Key, Mistake
 from mantlet.config.section import Count, Seconds, Section
 
 AttributeType = Literal["string", "integer", "boolean", "strings", "user", "users", "team", "teams"]
@@ -61,15 +61,17 @@ def resolve(name: str, record: RecordSettings, folder: str) -> RecordSettings:
     named = {key: name} | {(*key, "attributes", word): word for word in record.attributes}
     for here, word in named.items():
         if not re.fullmatch(_NAME, word):
-            raise Mistake(here, 'not a legal name. Use letters, digits and "_", a letter first.')
+            raise ConfigError(
+                here, 'not a legal name. Use letters, digits and "_", a letter first.'
+            )
     sources = [word for word in _SOURCES if getattr(record, word) is not None]
     if not sources:
-        raise Mistake(key, "names no source. Add database and query, or url, or function.")
+        raise ConfigError(key, "names no source. Add database and query, or url, or function.")
     if len(sources) > 1:
-        raise Mistake((*key, sources[1]), f"cannot stand beside {sources[0]}. Keep one.")
+        raise ConfigError((*key, sources[1]), f"cannot stand beside {sources[0]}. Keep one.")
     for word, source in _NEEDS.items():
         if getattr(record, word) and sources != [source]:
-            raise Mistake((*key, word), f"applies only beside {source}. Remove it.")
+            raise ConfigError((*key, word), f"applies only beside {source}. Remove it.")
     if record.database is not None:
         _check_query(record.query, key)
         return replace(record, database=_database(record.database, folder, (*key, "database")))
@@ -93,9 +95,9 @@ def around_id(query: str) -> list[str]:
 
 def _check_query(query: str | None, key: Key) -> None:
     if query is None:
-        raise Mistake(key, 'has no query. Add query = "SELECT ... WHERE id = :id".')
+        raise ConfigError(key, 'has no query. Add query = "SELECT ... WHERE id = :id".')
     if len(around_id(query)) < 2:
-        raise Mistake((*key, "query"), "does not use the id. Write :id for it, without quotes.")
+        raise ConfigError((*key, "query"), "does not use the id. Write :id for it, without quotes.")
 
 
 def _database(written: str, folder: str, key: Key) -> str:
@@ -104,9 +106,9 @@ def _database(written: str, folder: str, key: Key) -> str:
         return database
     try:
         return existing("file", database, folder, key)
-    except Mistake:
+    except ConfigError:
         # The text is not repeated: it may be a mistyped URL, with a password in it.
-        raise Mistake(
+        raise ConfigError(
             key, "neither a postgresql:// URL nor an existing SQLite file. Correct it."
         ) from None
 
@@ -115,7 +117,7 @@ def _url(written: str, key: Key) -> str:
     url = http_url(written, key, "https://HOST/PATH/{id}")
     parts = urlsplit(url)
     if "{id}" not in url or "{id}" in parts.netloc or "{id}" in parts.fragment:
-        raise Mistake(key, "needs {id} in its path or query, and nowhere else.")
+        raise ConfigError(key, "needs {id} in its path or query, and nowhere else.")
     return url
 
 
@@ -123,9 +125,9 @@ def _headers(written: dict[str, str], key: Key) -> dict[str, str]:
     headers = {name: expand(value, (*key, name)) for name, value in written.items()}
     for name, value in headers.items():
         if not re.fullmatch(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", name):
-            raise Mistake((*key, name), 'not a legal header name. Use letters, digits and "-".')
+            raise ConfigError((*key, name), 'not a legal header name. Use letters, digits and "-".')
         if not re.fullmatch(r"[\t\x20-\x7e]*", value):
-            raise Mistake(
+            raise ConfigError(
                 (*key, name), "holds a line break or a character outside ASCII. Remove it."
             )
     return headers
@@ -137,4 +139,4 @@ def _function(written: str, folder: str, key: Key) -> str:
         return f"{existing('file', place, folder, key)}:{name}"
     if name.isidentifier() and all(part.isidentifier() for part in place.split(".")):
         return written
-    raise Mistake(key, 'names no function. Write "FILE.py:NAME" or "PACKAGE.MODULE:NAME".')
+    raise ConfigError(key, 'names no function. Write "FILE.py:NAME" or "PACKAGE.MODULE:NAME".')

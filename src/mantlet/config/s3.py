@@ -8,8 +8,8 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from mantlet.config.auth import is_loopback
+from mantlet.config.errors import ConfigError
 from mantlet.config.expansion import expand
-from mantlet.config.mistakes import Mistake
 from mantlet.config.section import Section
 
 _KEY = ("audit", "s3")
@@ -47,10 +47,10 @@ def resolve(s3: S3Settings, folder: str) -> S3Settings:
         if (written := getattr(s3, name)) is not None:
             value = expand(written, (*_KEY, name))
             if not re.fullmatch(pattern, value, re.ASCII):
-                raise Mistake((*_KEY, name), complaint)
+                raise ConfigError((*_KEY, name), complaint)
             s3 = replace(s3, **{name: value})
     if (s3.access_key_id is None) != (s3.secret_access_key is None):
-        raise Mistake(
+        raise ConfigError(
             _KEY, "has half of a key. Give access_key_id and secret_access_key, or neither."
         )
     if s3.endpoint_url is not None:
@@ -66,6 +66,6 @@ def _check_endpoint(url: str) -> None:
     except ValueError:
         host = None
     if not host:
-        raise Mistake(key, _TEXTS["endpoint_url"][1])
+        raise ConfigError(key, _TEXTS["endpoint_url"][1])
     if parts.scheme == "http" and not is_loopback(host):
-        raise Mistake(key, "would send the log in the clear. Use https, or a loopback address.")
+        raise ConfigError(key, "would send the log in the clear. Use https, or a loopback address.")

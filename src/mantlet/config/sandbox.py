@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import replace
 
+from mantlet.config.errors import ConfigError, Key
 from mantlet.config.expansion import absolute, existing
-from mantlet.config.mistakes import Key, Mistake
 from mantlet.config.section import Count, Seconds, Section
 
 if TYPE_CHECKING:
@@ -55,35 +55,37 @@ def _check(server: "ServerSettings", key: Key) -> None:
     for tool, entry in server.tools.items():
         here = (*key, "tools", tool, "sandbox")
         if entry.sandbox and server.builtin != "code":
-            raise Mistake(here, "only a tool of the code server has its own tier. Remove it.")
+            raise ConfigError(here, "only a tool of the code server has its own tier. Remove it.")
         if entry.sandbox and tool == "*":
-            raise Mistake(here, "is the server's own tier. Write it in the server's table.")
+            raise ConfigError(here, "is the server's own tier. Write it in the server's table.")
     if server.builtin == "code":
         _check_code(server, key)
     elif server.sandbox is None:
         for word in FOR_COMMANDS:
             if getattr(server, word):
-                raise Mistake((*key, word), 'needs a sandbox. Add sandbox = "namespace".')
+                raise ConfigError((*key, word), 'needs a sandbox. Add sandbox = "namespace".')
         return
     elif server.sandbox != "namespace":
-        raise Mistake(
+        raise ConfigError(
             (*key, "sandbox"), f'cannot hold a command in "{server.sandbox}". Use "namespace".'
         )
     for word, value in given_limits(server).items():
         if math.isinf(value):
-            raise Mistake((*key, word), "must be finite. Write a number.")
+            raise ConfigError((*key, word), "must be finite. Write a number.")
 
 
 def _check_code(server: "ServerSettings", key: Key) -> None:
     tiers = set(tiers_of(server).values())
     if server.python is not None and tiers == {"wasm"}:
-        raise Mistake((*key, "python"), "wasm has its own Python. Remove it, or use another tier.")
+        raise ConfigError(
+            (*key, "python"), "wasm has its own Python. Remove it, or use another tier."
+        )
     if server.sandbox_options and (server.sandbox or DEFAULT_TIER) not in tiers:
-        raise Mistake(
+        raise ConfigError(
             (*key, "sandbox_options"), "go to the server's tier, which no tool uses. Set sandbox."
         )
     if server.roots and not any(entry.args for entry in server.tools.values()):
-        raise Mistake((*key, "roots"), "shows the code nothing. Grant folders with inputs.")
+        raise ConfigError((*key, "roots"), "shows the code nothing. Grant folders with inputs.")
 
 
 def resolve(server: "ServerSettings", folder: str, key: Key) -> "ServerSettings":
@@ -95,7 +97,7 @@ def resolve(server: "ServerSettings", folder: str, key: Key) -> "ServerSettings"
     try:
         python = None if server.python is None else interpreter(absolute(server.python, folder))
     except ValueError as error:
-        raise Mistake((*key, "python"), str(error)) from None
+        raise ConfigError((*key, "python"), str(error)) from None
     return replace(server, inputs=inputs, python=python)
 
 

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from mantlet.config import credentials, profiles, sandbox
 from mantlet.config.arguments import check_guards, with_database
+from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import absolute, existing, expand, http_url
-from mantlet.config.mistakes import Key, Mistake, unknown
 from mantlet.config.settings import ServerSettings, ShellArgument
 from mantlet.wire import revisions
 
@@ -64,16 +64,16 @@ def check_shape(name: str, written: Mapping[str, object]) -> None:
     """The checks that need neither the environment nor the disk. `written` is its table."""
     key = ("servers", name)
     if not is_legal_name(name):
-        raise Mistake(key, f"not a legal server name. {NAME_RULE}")
+        raise ConfigError(key, f"not a legal server name. {NAME_RULE}")
     kinds = [word for word in written if word in KINDS]
     if not kinds:
-        raise Mistake(key, "does not say what the server is. Add command, url or builtin.")
+        raise ConfigError(key, "does not say what the server is. Add command, url or builtin.")
     if len(kinds) > 1:
-        raise Mistake((*key, kinds[1]), f"cannot stand beside {kinds[0]}. Keep one of them.")
+        raise ConfigError((*key, kinds[1]), f"cannot stand beside {kinds[0]}. Keep one of them.")
     for word in written:
         if {kinds[0], written.get("builtin")}.isdisjoint(_APPLIES_TO.get(word, KINDS)):
             kind = f"builtin {written['builtin']}" if "builtin" in written else kinds[0]
-            raise Mistake((*key, word), f"does not apply to a {kind} server. Remove it.")
+            raise ConfigError((*key, word), f"does not apply to a {kind} server. Remove it.")
 
 
 def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
@@ -97,7 +97,9 @@ def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
         headers = _headers(server.headers, (*key, "headers"))
         oauth = server.oauth and credentials.resolve(server.oauth, (*key, "oauth"))
         if oauth and "authorization" in map(str.lower, headers):
-            raise Mistake((*key, "oauth"), "cannot stand beside an Authorization header. Keep one.")
+            raise ConfigError(
+                (*key, "oauth"), "cannot stand beside an Authorization header. Keep one."
+            )
         resolved = replace(server, roots=roots, url=url, headers=headers, oauth=oauth)
     else:
         resolved = replace(
@@ -127,7 +129,7 @@ def _inside_roots(
     if cwd_given:
         cwd = Path(str(server.cwd)).resolve()
         if not any(cwd.is_relative_to(Path(root).resolve()) for root in server.roots):
-            raise Mistake((*key, "cwd"), "is outside the roots of its shell guard. Remove it.")
+            raise ConfigError((*key, "cwd"), "is outside the roots of its shell guard. Remove it.")
         return server
     # The server moves to its first root; the script that it is started from stays where it is.
     program, *words = server.command
@@ -140,7 +142,7 @@ def _inside_roots(
 def _command(written: tuple[str, ...], folder: str, key: Key) -> tuple[str, ...]:
     words = [expand(word, (*key, n)) for n, word in enumerate(written)]
     if not words or not words[0].strip():
-        raise Mistake(key, 'names no program. Write ["program", "argument"].')
+        raise ConfigError(key, 'names no program. Write ["program", "argument"].')
     program = absolute(words[0], folder) if os.path.dirname(words[0]) else words[0]
     return (program, *words[1:])
 
@@ -148,7 +150,7 @@ def _command(written: tuple[str, ...], folder: str, key: Key) -> tuple[str, ...]
 def _environment(written: dict[str, str], key: Key) -> dict[str, str]:
     for name in written:
         if not re.fullmatch(r"[^=\0]+", name):
-            raise Mistake((*key, name), 'not a legal variable name. Write NAME = "value".')
+            raise ConfigError((*key, name), 'not a legal variable name. Write NAME = "value".')
     return {name: expand(value, (*key, name)) for name, value in written.items()}
 
 
@@ -157,14 +159,14 @@ def _headers(written: dict[str, str], key: Key) -> dict[str, str]:
     for name, value in written.items():
         here = (*key, name)
         if not re.fullmatch(_HEADER_NAME, name):
-            raise Mistake(here, 'not a legal header name. Use letters, digits and "-".')
+            raise ConfigError(here, 'not a legal header name. Use letters, digits and "-".')
         if re.fullmatch(_TRANSPORT_HEADER, name.lower()):
-            raise Mistake(here, "Mantlet sets this header itself. Remove it.")
+            raise ConfigError(here, "Mantlet sets this header itself. Remove it.")
         if name.lower() in map(str.lower, headers):
-            raise Mistake(here, "given twice, since header names ignore case. Keep one.")
+            raise ConfigError(here, "given twice, since header names ignore case. Keep one.")
         headers[name] = expand(value, here)
         if not re.fullmatch(_HEADER_VALUE, headers[name]):
-            raise Mistake(
+            raise ConfigError(
                 here,
                 "holds a line break or a character outside printable ASCII. "
                 "Remove it from the value, or from the variable that supplies it.",

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from mantlet.config.mistakes import Mistake
+from mantlet.config.errors import ConfigError
 from mantlet.config.section import Section
 
 _ENDPOINT = r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[^\s?#]*)?"
@@ -21,7 +21,7 @@ class TelemetrySettings(Section, frozen=True, kw_only=True):
 def resolve(telemetry: TelemetrySettings) -> TelemetrySettings:
     for name, value in telemetry.headers.items():
         if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not re.fullmatch(r"[!-~][ -~]*", value):
-            raise Mistake(
+            raise ConfigError(
                 ("telemetry", "headers", name),
                 "this is not an HTTP header. Write its name and value in printable ASCII.",
             )
@@ -29,7 +29,7 @@ def resolve(telemetry: TelemetrySettings) -> TelemetrySettings:
         return telemetry
     endpoint = endpoint.rstrip("/")
     if not re.fullmatch(_ENDPOINT, endpoint) or endpoint.endswith(("/v1/traces", "/v1/metrics")):
-        raise Mistake(
+        raise ConfigError(
             ("telemetry", "otlp_endpoint"),
             "this is not a collector's base URL. Write it as https://HOST:4318, without "
             "/v1/traces, and put credentials in `headers`.",

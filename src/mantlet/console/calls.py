@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 
 from mantlet.app.explaining_past import explain_entry
-from mantlet.audit import paging, wording
+from mantlet.audit import format, paging
 from mantlet.audit.selection import Selection
 from mantlet.console.chart import SPANS
 from mantlet.console.rendering import page
@@ -46,7 +46,7 @@ async def log(request: web.Request) -> web.Response:
         request,
         "calls",
         400 if mistake else 200,
-        wording=wording,
+        wording=format,
         filters=filters,
         mistake=mistake,
         chart=chart,
@@ -67,7 +67,7 @@ async def entry(request: web.Request) -> web.Response:
     told = None
     if record.get("event") == "decision":
         told = explain_entry(await paging.call_at(opened.store, *place, record), state.config)
-    return await page(request, "entry", record=record, told=told, lines=_lines, wording=wording)
+    return await page(request, "entry", record=record, told=told, lines=_lines, wording=format)
 
 
 def _lines(value: object) -> list[str]:
@@ -101,7 +101,7 @@ def _wanted(filters: Mapping[str, str]) -> Callable[[Json], bool]:
 
 def _time(filters: Mapping[str, str], name: str) -> datetime | None:
     try:
-        return wording.moment(filters[name]) if filters[name] else None
+        return format.moment(filters[name]) if filters[name] else None
     except ValueError as error:
         raise ValueError(f"{name.title()}: {error}.") from None
 

@@ -7,7 +7,7 @@ from mantlet.console.gate import FORM
 from mantlet.console.rendering import done, page, stamp
 from mantlet.console.state import STATE, Opened
 from mantlet.model import Refused, SetupError
-from mantlet.pins import wording
+from mantlet.pins import format
 from mantlet.pipeline.holding import A_WHILE_MINUTES, can_last
 from mantlet.system.text import printable
 
@@ -55,7 +55,7 @@ async def decide(request: web.Request) -> web.Response:
 
 async def tools(request: web.Request) -> web.Response:
     entries = await request.app[STATE].withheld()
-    return await page(request, "tools", entries=entries, wording=wording)
+    return await page(request, "tools", entries=entries, wording=format)
 
 
 async def accept(request: web.Request) -> web.Response:
@@ -69,7 +69,7 @@ async def accept(request: web.Request) -> web.Response:
         await pins.accept(shown[0], by=state.by)
     except SetupError as error:
         return done(request, "tools", str(error), changed=False)
-    return done(request, "tools", f"Accepted {wording.label(shown[0])}.")
+    return done(request, "tools", f"Accepted {format.label(shown[0])}.")
 
 
 async def callers(request: web.Request) -> web.Response:

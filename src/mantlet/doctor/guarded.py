@@ -94,7 +94,9 @@ async def _pinned(server: Guarded) -> list[Json] | None:
     place = place_of(server.config)
     with contextlib.closing(open_store(state, create=False)) as store:
         scope = await store.read(lambda tx: scopes.find(tx, place))
-        found = await store.read(lambda tx: rows.read(tx, rows.Shelf(scope, server.name, "tool")))
+        found = await store.read(
+            lambda tx: rows.read(tx, rows.PinGroup(scope, server.name, "tool"))
+        )
     return [rows.parsed(it.offered or it.pinned) or {} for it in found.values()] or None
 
 

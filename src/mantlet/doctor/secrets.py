@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mantlet.clients import Client
 from mantlet.clients.secrets import places
-from mantlet.config.mistakes import dotted
+from mantlet.config.errors import dotted
 from mantlet.doctor.findings import Finding
 
 _FROM_THE_ENVIRONMENT = "Set it as a variable, and write {} in its place."

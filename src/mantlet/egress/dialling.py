@@ -12,8 +12,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from ipaddress import ip_address
 from itertools import chain, zip_longest
 
-from mantlet.guards.url import Target, UrlGuard
-from mantlet.guards.url_addresses import Address, canonical
+from mantlet.guards.url.addresses import Address, canonical
+from mantlet.guards.url.guard import Target, UrlGuard
 
 Resolver = Callable[[str], Awaitable[Sequence[Address]]]
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]

@@ -6,7 +6,7 @@ import contextlib
 import h11
 
 from mantlet.egress.channel import Channel, Head
-from mantlet.guards.url import Target
+from mantlet.guards.url.guard import Target
 
 _HOP_BY_HOP = frozenset(
     {

@@ -18,8 +18,8 @@ from msgspec import Struct
 from mantlet.egress.channel import Channel, header
 from mantlet.egress.dialling import Resolver, Unreachable, dial, system_resolver
 from mantlet.egress.forwarding import forward, tunnel
-from mantlet.guards.url import Target, UrlGuard, parse
-from mantlet.guards.url_rules import refusal
+from mantlet.guards.url.guard import Target, UrlGuard, parse
+from mantlet.guards.url.rules import refusal
 from mantlet.model import Finding, Refused, Resource
 
 _FIRST_REQUEST_SECONDS = 10

@@ -4,15 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from mantlet.guards.path import PathJail
+    from mantlet.guards.path.guard import PathJail
     from mantlet.guards.shell import ShellGuard
     from mantlet.guards.sql import SqlGuard
-    from mantlet.guards.url import UrlGuard
+    from mantlet.guards.url.guard import UrlGuard
 
 __all__ = ["PathJail", "ShellGuard", "SqlGuard", "UrlGuard"]
 
 # A guard's module loads on first use, so that nobody pays for a parser they do not need.
-_MODULES = {"PathJail": "path", "ShellGuard": "shell", "SqlGuard": "sql", "UrlGuard": "url"}
+_MODULES = {
+    "PathJail": "path.guard",
+    "ShellGuard": "shell",
+    "SqlGuard": "sql",
+    "UrlGuard": "url.guard",
+}
 
 if not TYPE_CHECKING:  # seen by a type checker, this would make every misspelt name valid
 

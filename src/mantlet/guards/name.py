@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from mantlet.guards import path_rules
 from mantlet.guards.lift import lifted
+from mantlet.guards.path import rules
 from mantlet.model import Refused, Resource
 
 MESSAGES = {
@@ -15,7 +15,7 @@ MESSAGES = {
         "branch in full, as refs/heads/-name."
     ),
     "path.outside_root": "the name holds a .. step. Name the file from the repository's top.",
-    "path.credential": path_rules.MESSAGES["path.credential"],
+    "path.credential": rules.MESSAGES["path.credential"],
 }
 LIFTABLE = frozenset({"path.option_like", "path.credential"})
 
@@ -29,15 +29,14 @@ class NameGuard:
 
     def check(self, name: object) -> list[Resource]:
         """A name says nothing of where its repository is, so it touches nothing that we know."""
-        if type(name) is not str or len(name) > path_rules.MAX_PATH_BYTES or _CONTROL.search(name):
+        if type(name) is not str or len(name) > rules.MAX_PATH_BYTES or _CONTROL.search(name):
             raise _refusal("path.invalid")
         steps = _STEP.split(unquote(name))  # it may end up in a URL
-        folded = tuple(path_rules.fold(step) for step in steps if step not in ("", "."))
+        folded = tuple(rules.fold(step) for step in steps if step not in ("", "."))
         broken = {
             "path.option_like": name.lstrip().startswith("-"),
             "path.outside_root": ".." in steps,
-            "path.credential": bool(folded)
-            and path_rules.names_credential(folded, is_folder=False),
+            "path.credential": bool(folded) and rules.names_credential(folded, is_folder=False),
         }
         for rule, is_broken in broken.items():
             if is_broken and rule not in self._lifted:

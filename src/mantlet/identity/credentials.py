@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mantlet.config.credentials import OAuthSettings
-from mantlet.identity.credentials_endpoint import NoCredential, TokenEndpoint
+from mantlet.identity.token_endpoint import NoCredential, TokenEndpoint
 from mantlet.model import Caller, Token
 
 __all__ = ["Credentials", "NoCredential"]

@@ -21,7 +21,7 @@ from mantlet.config.settings import (
     SqlArgument,
     UrlArgument,
 )
-from mantlet.guards.url_hosts import HostList, host_of
+from mantlet.guards.url.hosts import HostList, host_of
 from mantlet.learn.setting import holds
 from mantlet.model import Json, Refused
 

@@ -9,7 +9,7 @@ from mantlet.model import Json, SetupError
 from mantlet.pins import rows, scopes
 from mantlet.pins.entry import Entry, Kind, digest_of
 from mantlet.pins.place import Place
-from mantlet.pins.rows import Row, Shelf
+from mantlet.pins.rows import PinGroup, Row
 from mantlet.store import Store, Transaction
 
 _SHARED: tuple[Kind, ...] = ("instructions", "tool", "prompt")
@@ -25,20 +25,20 @@ class Pins:
     async def entries(self, of: Place | str | None) -> list[Entry]:
         """Of one config's place, of one scope, or of all."""
 
-        def read(tx: Transaction) -> list[tuple[Shelf, dict[str, Row]]]:
+        def read(tx: Transaction) -> list[tuple[PinGroup, dict[str, Row]]]:
             scope = scopes.find(tx, of) if isinstance(of, Place) else of
             return [(it, rows.read(tx, it)) for it in rows.shelves(tx) if scope in (None, it.scope)]
 
         found = await self._store.read(read)
-        return [row.entry(shelf, name) for shelf, named in found for name, row in named.items()]
+        return [row.entry(group, name) for group, named in found for name, row in named.items()]
 
     async def accept(self, entry: Entry, *, by: str) -> None:
         """Pin what `entry` offers. Raises `SetupError` if the server has moved on since."""
-        shelf = Shelf(entry.scope, entry.server, entry.kind)
+        group = PinGroup(entry.scope, entry.server, entry.kind)
 
         def accept(tx: Transaction) -> None:
-            row = rows.read(tx, shelf).get(entry.name, Row())
-            current = row.entry(shelf, entry.name)
+            row = rows.read(tx, group).get(entry.name, Row())
+            current = row.entry(group, entry.name)
             if current.digest != entry.digest:
                 raise SetupError(
                     f"{entry.server} has changed this {entry.kind} since it was shown, so it was "
@@ -46,7 +46,7 @@ class Pins:
                 )
             if current.offered is not None:
                 pinned = rows.pinning(current.offered, rows.PERSON, row.seeded)
-                rows.write(tx, shelf, entry.name, pinned)
+                rows.write(tx, group, entry.name, pinned)
                 rows.revise(tx, entry.scope)
                 self._audit.append_in(tx, "pin", {**about(current), "status": "accepted", "by": by})
 
@@ -61,12 +61,12 @@ class Pins:
         def seed(tx: Transaction) -> None:
             changes = 0
             for kind in _SHARED:
-                shelf = Shelf(scope, server, kind)
+                group = PinGroup(scope, server, kind)
                 given = {name: definition for of, name, definition in items if of == kind}
-                for name, row in _seeded(rows.read(tx, shelf), given).items():
-                    rows.write(tx, shelf, name, row)
+                for name, row in _seeded(rows.read(tx, group), given).items():
+                    rows.write(tx, group, name, row)
                     changes += 1
-                rows.end_first_use(tx, shelf)
+                rows.end_first_use(tx, group)
             if changes:
                 rows.revise(tx, scope)
                 fields = {"status": "seeded", "scope": scope, "server": server, "changes": changes}

@@ -13,14 +13,14 @@ from mantlet.model import Finding, Json
 from mantlet.pins import rows
 from mantlet.pins.entry import Entry, matches, text_of
 from mantlet.pins.ledger import about
-from mantlet.pins.rows import Row, Shelf
+from mantlet.pins.rows import PinGroup, Row
 from mantlet.pins.shadowing import Neighbours
 from mantlet.scan import scan_definition
 from mantlet.store import Store, Transaction
 
 
 class Offer(Struct, frozen=True):
-    shelf: Shelf
+    group: PinGroup
     definitions: dict[str, Json]
     whole: bool
     """Whether the server has nothing else of this kind. Only such an offer ends first use."""
@@ -40,22 +40,22 @@ class Reviewer:
 
     async def withheld(self, offer: Offer) -> dict[str, Entry]:
         """Those of the offered definitions that may not be used, by name."""
-        shelf = offer.shelf
-        # Scanning is too slow for a transaction. So the outcome is stored only if the shelf is
+        group = offer.group
+        # Scanning is too slow for a transaction. So the outcome is stored only if the group is
         # still as it was read, and of several processes on first use exactly one is trusted.
         while True:
-            known = await self._store.read(partial(_read, shelf=shelf))
+            known = await self._store.read(partial(_read, group=group))
             changes = await asyncio.to_thread(self._changes, offer, known)
             settled = not changes and (known.has_baseline or not offer.whole)
             if settled or await self._store.write(partial(self._record, offer, known, changes)):
                 break
         now = known.rows | changes
-        return {n: now[n].entry(shelf, n) for n in offer.definitions if now[n].offered is not None}
+        return {n: now[n].entry(group, n) for n in offer.definitions if now[n].offered is not None}
 
     def _changes(self, offer: Offer, known: _Known) -> dict[str, Row]:
-        neighbours = Neighbours(self._servers - {offer.shelf.server}, known.elsewhere)
+        neighbours = Neighbours(self._servers - {offer.group.server}, known.elsewhere)
         wanted = {name: _settled(row) for name, row in known.rows.items()} if offer.whole else {}
-        others = frozenset(neighbours.names - {offer.shelf.server, *offer.definitions, *known.rows})
+        others = frozenset(neighbours.names - {offer.group.server, *offer.definitions, *known.rows})
         for name in offer.definitions:
             wanted[name] = _judged(offer, name, known, neighbours, others)
         return {name: row for name, row in wanted.items() if row != known.rows.get(name)}
@@ -63,23 +63,23 @@ class Reviewer:
     def _record(
         self, offer: Offer, known: _Known, changes: dict[str, Row], tx: Transaction
     ) -> bool:
-        shelf = offer.shelf
-        if _read(tx, shelf) != known:
+        group = offer.group
+        if _read(tx, group) != known:
             return False
         for name, row in changes.items():
-            rows.write(tx, shelf, name, row)
+            rows.write(tx, group, name, row)
             if row.offered is not None:
-                self._audit.append_in(tx, "pin", about(row.entry(shelf, name)))
-                rows.revise(tx, shelf.scope + rows.WITHHELD)
+                self._audit.append_in(tx, "pin", about(row.entry(group, name)))
+                rows.revise(tx, group.scope + rows.WITHHELD)
         if offer.whole:
-            rows.end_first_use(tx, shelf)
+            rows.end_first_use(tx, group)
         return True
 
 
-def _read(tx: Transaction, shelf: Shelf) -> _Known:
-    is_named = shelf.kind in ("tool", "prompt")
-    elsewhere = sorted(rows.names_elsewhere(tx, shelf)) if is_named else []
-    return _Known(rows.read(tx, shelf), rows.has_baseline(tx, shelf), elsewhere)
+def _read(tx: Transaction, group: PinGroup) -> _Known:
+    is_named = group.kind in ("tool", "prompt")
+    elsewhere = sorted(rows.names_elsewhere(tx, group)) if is_named else []
+    return _Known(rows.read(tx, group), rows.has_baseline(tx, group), elsewhere)
 
 
 def _judged(
@@ -98,7 +98,7 @@ def _judged(
     # First use vouches for no name, since the server that it imitates may be seen only later.
     if shadowing := neighbours.shadowed_by(name, is_pinned=row.pinned is not None):
         findings.append(shadowing)
-    if not is_pinned and offer.shelf.kind != "command":
+    if not is_pinned and offer.group.kind != "command":
         findings += scan_definition(definition, others=others)
     if not findings and is_pinned:
         return _settled(row)

@@ -16,7 +16,7 @@ FIRST_USE, FILE, PERSON = "first use", "file", "person"
 _WHERE = "WHERE scope = ? AND server = ? AND kind = ?"
 
 
-class Shelf(NamedTuple):
+class PinGroup(NamedTuple):
     """One server's definitions of one kind."""
 
     scope: str
@@ -31,9 +31,9 @@ class Row(Struct, frozen=True):
     offered: str | None = None
     findings: str = "[]"
 
-    def entry(self, shelf: Shelf, name: str) -> Entry:
+    def entry(self, group: PinGroup, name: str) -> Entry:
         findings = msgspec.json.decode(self.findings, type=tuple[Finding, ...])
-        return Entry(*shelf, name, parsed(self.pinned), parsed(self.offered), findings)
+        return Entry(*group, name, parsed(self.pinned), parsed(self.offered), findings)
 
 
 def parsed(text: str | None) -> Json | None:
@@ -44,39 +44,39 @@ def pinning(definition: Json, source: str, seeded: str = "") -> Row:
     return Row(text_of(definition), source, seeded)
 
 
-def shelves(tx: Transaction) -> list[Shelf]:
+def shelves(tx: Transaction) -> list[PinGroup]:
     found = tx.execute("SELECT DISTINCT scope, server, kind FROM pins ORDER BY scope, server, kind")
-    return [Shelf(*row) for row in found]
+    return [PinGroup(*row) for row in found]
 
 
-def read(tx: Transaction, shelf: Shelf) -> dict[str, Row]:
+def read(tx: Transaction, group: PinGroup) -> dict[str, Row]:
     columns = "name, pinned, source, seeded, offered, findings"
-    found = tx.execute(f"SELECT {columns} FROM pins {_WHERE} ORDER BY name", shelf)  # noqa: S608
+    found = tx.execute(f"SELECT {columns} FROM pins {_WHERE} ORDER BY name", group)  # noqa: S608
     return {name: Row(*rest) for name, *rest in found}
 
 
-def write(tx: Transaction, shelf: Shelf, name: str, row: Row) -> None:
-    tx.execute(f"DELETE FROM pins {_WHERE} AND name = ?", (*shelf, name))  # noqa: S608
+def write(tx: Transaction, group: PinGroup, name: str, row: Row) -> None:
+    tx.execute(f"DELETE FROM pins {_WHERE} AND name = ?", (*group, name))  # noqa: S608
     if row.pinned is not None or row.offered is not None:
-        values = (*shelf, name, *msgspec.structs.astuple(row))
+        values = (*group, name, *msgspec.structs.astuple(row))
         tx.execute("INSERT INTO pins VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
 
 
-def names_elsewhere(tx: Transaction, shelf: Shelf) -> list[tuple[str, str]]:
+def names_elsewhere(tx: Transaction, group: PinGroup) -> list[tuple[str, str]]:
     """The servers and names of what other servers in the scope have pinned."""
     return tx.execute(
         "SELECT server, name FROM pins "
         "WHERE scope = ? AND server <> ? AND kind = ? AND pinned IS NOT NULL",
-        shelf,
+        group,
     )
 
 
-def has_baseline(tx: Transaction, shelf: Shelf) -> bool:
-    return bool(tx.execute(f"SELECT 1 FROM pin_baselines {_WHERE}", shelf))  # noqa: S608
+def has_baseline(tx: Transaction, group: PinGroup) -> bool:
+    return bool(tx.execute(f"SELECT 1 FROM pin_baselines {_WHERE}", group))  # noqa: S608
 
 
-def end_first_use(tx: Transaction, shelf: Shelf) -> None:
-    tx.execute("INSERT INTO pin_baselines VALUES (?, ?, ?) ON CONFLICT DO NOTHING", shelf)
+def end_first_use(tx: Transaction, group: PinGroup) -> None:
+    tx.execute("INSERT INTO pin_baselines VALUES (?, ?, ?) ON CONFLICT DO NOTHING", group)
 
 
 def revision(tx: Transaction, scope: str) -> int:

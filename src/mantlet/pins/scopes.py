@@ -10,7 +10,7 @@ import os
 
 from mantlet.pins import rows
 from mantlet.pins.place import Place, is_version_of, version_order
-from mantlet.pins.rows import Shelf
+from mantlet.pins.rows import PinGroup
 from mantlet.store import Transaction
 
 _NAME = "name 1"
@@ -27,8 +27,8 @@ def claim(tx: Transaction, place: Place) -> str:
     """The scope for a gateway to use, once it holds the pins that the place inherits."""
     scope, earlier = _lineage(tx, place)
     for source in earlier:
-        for shelf in _shelves(tx, source):
-            _inherit(tx, shelf, shelf._replace(scope=scope))
+        for group in _shelves(tx, source):
+            _inherit(tx, group, group._replace(scope=scope))
     for name in (*place.names, place.real):
         tx.execute("DELETE FROM pin_baselines WHERE server = ? AND kind = ?", (name, _NAME))
         tx.execute("INSERT INTO pin_baselines VALUES (?, ?, ?)", (scope, name, _NAME))
@@ -61,7 +61,7 @@ def _lineage(tx: Transaction, place: Place) -> tuple[str, list[str]]:
     return real, found
 
 
-def _inherit(tx: Transaction, source: Shelf, target: Shelf) -> None:
+def _inherit(tx: Transaction, source: PinGroup, target: PinGroup) -> None:
     """Take what `target` has not seen, and withhold again what only a new first use let through."""
     is_unseen, known = not rows.has_baseline(tx, target), rows.read(tx, target)
     for name, row in rows.read(tx, source).items():
@@ -71,9 +71,9 @@ def _inherit(tx: Transaction, source: Shelf, target: Shelf) -> None:
     rows.end_first_use(tx, target)
 
 
-def _shelves(tx: Transaction, scope: str) -> list[Shelf]:
+def _shelves(tx: Transaction, scope: str) -> list[PinGroup]:
     query = "SELECT scope, server, kind FROM pin_baselines WHERE scope = ? AND kind <> ?"
-    return [Shelf(*row) for row in tx.execute(query, (scope, _NAME))]
+    return [PinGroup(*row) for row in tx.execute(query, (scope, _NAME))]
 
 
 def _scopes(tx: Transaction) -> set[str]:

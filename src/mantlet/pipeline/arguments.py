@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mantlet.guards.path_steps import counted_together, other_names_written
+from mantlet.guards.path.steps import counted_together, other_names_written
 from mantlet.model import Call, Finding, Json, Refused, Resource
 from mantlet.pipeline.shape import check_spelling
 from mantlet.wire.jsonrpc import object_at

@@ -19,8 +19,9 @@ from mantlet.config.settings import (
     SqlArgument,
     UrlArgument,
 )
-from mantlet.guards import client_files, path_rules
-from mantlet.guards.path_steps import add_up, counted_together
+from mantlet.guards.path import client_files
+from mantlet.guards.path import rules as path_rules
+from mantlet.guards.path.steps import add_up, counted_together
 from mantlet.guards.record import record
 from mantlet.model import Json, Refused, Resource
 from mantlet.pipeline.arguments import Checked, Guard, GuardedArgument, Hold

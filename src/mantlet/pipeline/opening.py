@@ -9,7 +9,7 @@ from typing import Any
 from mantlet.anomaly import Anomalies
 from mantlet.approvals import Approvals
 from mantlet.audit import AuditLog
-from mantlet.audit.keeping import kept
+from mantlet.audit.maintenance import kept
 from mantlet.audit.signers import compare_keys
 from mantlet.config import Config
 from mantlet.config.dlp import DlpSettings
@@ -50,7 +50,7 @@ async def opened(config: Config) -> AsyncIterator[tuple[Pipeline, Store]]:
             audit = await AuditLog.open(store)
             await compare_keys(settings.audit.key_file, store)
             if settings.audit.s3 is not None:
-                from mantlet.audit.shipping import shipped
+                from mantlet.audit.s3.upload import shipped
 
                 await stack.enter_async_context(shipped(settings.audit.s3, store))
             await stack.enter_async_context(kept(settings.audit, store, audit))

@@ -14,7 +14,7 @@ from mantlet.model import Call, Json, Refused
 from mantlet.pins import Entry, Kind, Pins, place_of, rows, scopes, shadowing
 from mantlet.pins.launch import launches, pinned_servers
 from mantlet.pins.review import Offer, Reviewer
-from mantlet.pins.rows import Shelf
+from mantlet.pins.rows import PinGroup
 from mantlet.store import Store, StoreError
 from mantlet.system.background import Background
 from mantlet.wire import revisions
@@ -54,7 +54,7 @@ class Pinning:
         """The servers whose launch command has changed. They are not started."""
         self._passed: dict[tuple[str, Kind, str], Json] = {}
         """The very objects that were found to match their pins."""
-        self._baselines: set[Shelf] = set()
+        self._baselines: set[PinGroup] = set()
         self._revision = 0
         self.on_stale: list[Callable[[], None]] = []
         """Called when a definition that the relay remembers may have changed unannounced."""
@@ -79,7 +79,7 @@ class Pinning:
         self._revision = await store.read(partial(rows.revision, scope=self._scope))
         for server in self._servers:
             # What is wrapped is its own scope, so it differs only by the folder that it is in.
-            if not config.file and await self._has_baseline(Shelf(scope, server, "command")):
+            if not config.file and await self._has_baseline(PinGroup(scope, server, "command")):
                 continue
             if await self._review(server, "command", {"": self._launches[server]}, whole=True):
                 self._relaunched.add(server)
@@ -133,7 +133,7 @@ class Pinning:
         kind = _LISTS.get(method)
         if kind is None or server not in self._servers or server in self._relaunched:
             return False
-        return not await self._has_baseline(Shelf(self._scope, server, kind))
+        return not await self._has_baseline(PinGroup(self._scope, server, kind))
 
     def watch(self, changed: Callable[[], None]) -> None:
         if self._servers:
@@ -153,10 +153,10 @@ class Pinning:
     async def _review(
         self, server: str, kind: Kind, offered: dict[str, Json], *, whole: bool
     ) -> dict[str, Entry]:
-        shelf, revision = Shelf(self._scope, server, kind), self._revision
+        group, revision = PinGroup(self._scope, server, kind), self._revision
         if server in self._relaunched:
             return {}  # the relay has answered in its place, which says nothing about it
-        withheld = await self._reviewer.withheld(Offer(shelf, offered, whole))
+        withheld = await self._reviewer.withheld(Offer(group, offered, whole))
         for name, definition in offered.items():
             if name in withheld or revision != self._revision:
                 self._passed.pop((server, kind, name), None)
@@ -166,17 +166,19 @@ class Pinning:
             log.warning("%s: %d withheld (%s). %s", server, len(withheld), kind, self._remedy)
         return withheld
 
-    async def _has_baseline(self, shelf: Shelf) -> bool:
-        if shelf not in self._baselines and await self._store.read(
-            partial(rows.has_baseline, shelf=shelf)
+    async def _has_baseline(self, group: PinGroup) -> bool:
+        if group not in self._baselines and await self._store.read(
+            partial(rows.has_baseline, group=group)
         ):
-            self._baselines.add(shelf)
-        return shelf in self._baselines
+            self._baselines.add(group)
+        return group in self._baselines
 
     async def withholds(self, server: str) -> bool:
         """Whether the server's launch command or URL still waits for a person."""
         if server in self._relaunched:
-            offer = Offer(Shelf(self._scope, server, "command"), {"": self._launches[server]}, True)
+            offer = Offer(
+                PinGroup(self._scope, server, "command"), {"": self._launches[server]}, True
+            )
             if not await self._reviewer.withheld(offer):
                 self._relaunched.discard(server)
         return server in self._relaunched

@@ -8,7 +8,7 @@ from mantlet.config import Config, profiles
 from mantlet.config.records import FilterSettings
 from mantlet.config.settings import ToolSettings
 from mantlet.flow import Addressing
-from mantlet.guards.schema import SchemaGuard
+from mantlet.guards.schema.guard import SchemaGuard
 from mantlet.model import Call, Json, Refused
 from mantlet.pipeline.arguments import GuardedArgument
 from mantlet.pipeline.guarding import guarded_arguments

@@ -16,5 +16,6 @@ TIERS = {
 def tier(name: str, spec: Spec) -> Tier:
     if name not in TIERS:
         raise Unavailable(f"there is no sandbox tier {name!r}. Use one of: {', '.join(TIERS)}.")
-    made: Tier = getattr(importlib.import_module(f"mantlet.sandbox.{name}"), TIERS[name])(spec)
+    module = importlib.import_module(f"mantlet.sandbox.{name}.tier")
+    made: Tier = getattr(module, TIERS[name])(spec)
     return made

@@ -9,8 +9,8 @@ from mantlet.model import Finding, Json
 from mantlet.scan import hidden
 from mantlet.scan.letters import fold, skeleton
 from mantlet.scan.matching import Patterns
+from mantlet.scan.patterns import OTHER_NAME, RULES, SIGNS
 from mantlet.scan.sentences import decoded, sentences, squeezed, words
-from mantlet.scan.wording import OTHER_NAME, RULES, SIGNS
 
 _LIKE_LATIN = re.compile("[\u0370-\u052f\uff21-\uff5a]")
 """Greek, Cyrillic and full-width letters."""

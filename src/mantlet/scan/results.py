@@ -3,7 +3,7 @@
 from mantlet.model import Finding, Json
 from mantlet.scan.letters import fold
 from mantlet.scan.matching import Patterns
-from mantlet.scan.wording import OVERRIDE, ROLE_MARKER, either
+from mantlet.scan.patterns import OVERRIDE, ROLE_MARKER, either
 
 # What may stand for a space: line ends as JSON writes them, emphasis, no-break spaces.
 _SPACE = r"(?:[\x20*_]|\\+[nrt]|\xc2\xa0)+"

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from mantlet.model import SetupError
 from mantlet.store.contract import CancelledLate, Change, Store, StoreError, Transaction
-from mantlet.store.sqlite import SqliteStore
-from mantlet.store.sqlite_copy import SqliteCopy, is_read_only
-from mantlet.store.sqlite_file import NAME, noted_damage
+from mantlet.store.sqlite.copy import SqliteCopy, is_read_only
+from mantlet.store.sqlite.file import NAME, noted_damage
+from mantlet.store.sqlite.store import SqliteStore
 from mantlet.store.stopping import unstoppable
 
 __all__ = [
@@ -49,7 +49,7 @@ def open_store(location: str, *, create: bool = True, fsync: bool = False) -> St
         # The URL is not repeated, since it may hold a password.
         raise SetupError("the state is neither a folder nor a postgresql:// URL. Correct `state`.")
     try:
-        from mantlet.store.postgres import PostgresStore
+        from mantlet.store.postgres.store import PostgresStore
     except ImportError:
         raise SetupError(
             "keeping the state in PostgreSQL needs psycopg. Install mantlet[postgres]."

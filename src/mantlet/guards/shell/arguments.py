@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from mantlet.guards.path_protected import Protected
+from mantlet.guards.path.protected import Protected
 from mantlet.guards.shell import options
 from mantlet.guards.shell.files import Files
 from mantlet.guards.shell.globs import Argument

@@ -3,8 +3,8 @@
 import os
 from contextlib import suppress
 
-from mantlet.guards.path import Access, PathJail
-from mantlet.guards.path_resolve import contains
+from mantlet.guards.path.guard import Access, PathJail
+from mantlet.guards.path.resolve import contains
 from mantlet.guards.shell.rules import MAX_PATH_STEPS, MAX_PATHS, MAX_SCANNED, refusal
 from mantlet.model import Refused, Resource
 

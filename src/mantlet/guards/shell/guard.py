@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Iterable
 
-from mantlet.guards import path_rules
 from mantlet.guards.lift import lifted
-from mantlet.guards.path import PathJail, StrPath
-from mantlet.guards.path_protected import Protected
+from mantlet.guards.path import rules as path_rules
+from mantlet.guards.path.guard import PathJail, StrPath
+from mantlet.guards.path.protected import Protected
 from mantlet.guards.shell import globs, programs, rules, syntax
 from mantlet.guards.shell.arguments import Judge
 from mantlet.guards.shell.files import Files

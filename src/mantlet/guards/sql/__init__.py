@@ -76,11 +76,11 @@ class SqlGuard:
 def _walker(dialect: str, options: Options) -> Walker:
     """Each parser loads on first use."""
     if dialect != "postgres":
-        from mantlet.guards.sql.glot import GlotWalker
+        from mantlet.guards.sql.sqlite_mysql.walker import GlotWalker
 
         return GlotWalker("sqlite" if dialect == "sqlite" else "mysql", options)
     try:
-        from mantlet.guards.sql.postgres import PostgresWalker
+        from mantlet.guards.sql.postgres.walker import PostgresWalker
     except ImportError as error:
         if not (error.name or "").startswith("pgparse"):
             raise

@@ -22,7 +22,7 @@ from mantlet.system.cache import cache_folder
 _LAYOUT = "servers-1"
 
 
-class Shelf:
+class InstallFolder:
     """The installs of one server. All but `release` is for use inside `locked`."""
 
     def __init__(self, name: str, identity: object) -> None:

@@ -7,7 +7,7 @@ import ssl
 import subprocess
 from collections.abc import Mapping
 
-from mantlet.guards.url import UrlGuard
+from mantlet.guards.url.guard import UrlGuard
 from mantlet.model import Refused
 from mantlet.sandbox.servers.program import CannotConfine
 from mantlet.sandbox.servers.registry import Registry

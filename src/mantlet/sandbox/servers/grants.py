@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import mantlet
 from mantlet.sandbox.contract import SCRATCH
 from mantlet.sandbox.view import View, outermost, within
 
@@ -41,7 +42,7 @@ class Grants:
             self.grant(path, read_only=True)
         # A server that could change Mantlet's code would run unconfined at the next start.
         gateway = (f"{sys.prefix}/{it}" for it in ("pyvenv.cfg", "bin", "lib"))
-        for own in (*gateway, str(Path(__file__).parents[2])):
+        for own in (*gateway, *mantlet.__path__):
             if os.path.exists(own):
                 self._read_only.add(os.path.realpath(own))
 

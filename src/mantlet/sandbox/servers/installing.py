@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from mantlet.guards.url import UrlGuard
-from mantlet.sandbox.bubblewrap import Bubblewrap
-from mantlet.sandbox.servers.cache import Shelf
+from mantlet.guards.url.guard import UrlGuard
+from mantlet.sandbox.namespace.bubblewrap import Bubblewrap
+from mantlet.sandbox.servers.cache import InstallFolder
 from mantlet.sandbox.servers.recipes import Recipe, Step
 from mantlet.sandbox.servers.route import OnDecision, route, through
 from mantlet.sandbox.servers.watch import Watch
@@ -47,7 +47,7 @@ class Installer:
         wanted, registry, runtime = recipe.wanted, recipe.registry, recipe.runtime
         # A newer interpreter at the same path may not load what was built for the older one.
         identity = (wanted.requirements, registry.places, registry.settings, str(runtime))
-        self._shelf = Shelf(wanted.name, (*identity, runtime.stat().st_size))
+        self._shelf = InstallFolder(wanted.name, (*identity, runtime.stat().st_size))
 
     async def installed(self, bubblewrap: Bubblewrap) -> Path:
         """The install's folder, which stays as it is until `close`."""

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
 from mantlet.egress import EgressDecision, EgressProxy
-from mantlet.guards.url import UrlGuard
+from mantlet.guards.url.guard import UrlGuard
 from mantlet.sandbox.servers.grants import PYTHON
 from mantlet.system.children import Janitor
 

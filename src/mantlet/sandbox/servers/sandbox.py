@@ -12,10 +12,10 @@ from typing import Any
 from msgspec import Struct
 
 from mantlet.config.settings import ServerSettings
-from mantlet.guards.url import UrlGuard
-from mantlet.sandbox.bubblewrap import Bubblewrap
+from mantlet.guards.url.guard import UrlGuard
 from mantlet.sandbox.cgroups import Cgroups
 from mantlet.sandbox.contract import Limits, Run, SandboxFailed, Unavailable
+from mantlet.sandbox.namespace.bubblewrap import Bubblewrap
 from mantlet.sandbox.preparation import RETRY_SECONDS, Preparation, StillPreparing
 from mantlet.sandbox.servers.installing import Installer, InstallFailed
 from mantlet.sandbox.servers.launchers import wanted_by

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from mantlet.guards.path import PathJail
+from mantlet.guards.path.guard import PathJail
 from mantlet.model import Refused
 from mantlet.sandbox.contract import SCRATCH, Spec, Unavailable
 

@@ -1,0 +1,1 @@
+"""The built-in `fetch` server. Start reading at `server.py`."""

@@ -1,0 +1,1 @@
+"""The built-in `sql` server. Start reading at `server.py`."""

@@ -1,0 +1,64 @@
+"""Read, export and verify the audit log. Reading does not hold up a running gateway.
+
+examples:
+  mantlet audit log                        the latest calls, one to a line
+  mantlet audit log -n 200 --json          more of them, as JSON Lines
+  mantlet audit export > audit.jsonl       every record
+  mantlet audit verify -c mantlet.toml     check the log of that config's state
+  mantlet audit verify --file audit.jsonl  check an export's hashes; needs no state
+  mantlet audit key > audit.pub            the public key
+  mantlet audit checkpoint >> kept.jsonl   sign now; keep the line somewhere else
+  mantlet audit verify --file audit.jsonl --key audit.pub --checkpoint kept.jsonl
+  mantlet audit prune --before 2026-01-01  remove older records
+
+`verify` exits with 0 if the log is intact, 1 if it was tampered with, and 2 if it cannot tell.
+"""
+
+import argparse
+import sys
+from contextlib import closing
+
+from mantlet.cli.audit import log as audit_log
+from mantlet.cli.audit import signing, verify
+from mantlet.cli.audit.common import lines_of, opened_state
+from mantlet.cli.common import options
+from mantlet.cli.common.progress import Progress
+from mantlet.cli.common.styling import say_json
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    log = actions.add_parser("log", help="show the latest calls")
+    audit_log.configure(log)
+    export = actions.add_parser("export", help="print every record, as JSON Lines")
+    export.set_defaults(action=_export)
+    check = actions.add_parser("verify", help="check the hashes and signatures")
+    verify.configure(check)
+    key = actions.add_parser("key", help="print the public key that checkpoints are signed with")
+    key.set_defaults(action=signing.key)
+    sign = actions.add_parser("checkpoint", help="sign the log now, and print the checkpoint")
+    sign.set_defaults(action=signing.checkpoint)
+    prune = actions.add_parser("prune", help="remove old records; the rest stays verifiable")
+    prune.add_argument(
+        "--before",
+        metavar="TIME",
+        type=options.moment,
+        required=True,
+        help="an ISO time (UTC unless it says), or this long ago: 90d",
+    )
+    prune.set_defaults(action=signing.prune)
+    for action in (log, export, check, key, sign, prune):
+        options.add_state(action)
+
+
+def run(args: argparse.Namespace) -> int:
+    status: int = args.action(args)
+    return status
+
+
+def _export(args: argparse.Namespace) -> int:
+    progress = Progress("Exporting", quiet=sys.stdout.isatty())
+    with opened_state(args) as store, closing(lines_of(store)) as lines, progress:
+        for line in progress.counted(lines):
+            say_json(line)
+    return 0

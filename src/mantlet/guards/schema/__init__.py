@@ -1,0 +1,1 @@
+"""Checks arguments against a tool's JSON Schema, in bounded time. Start at `guard.py`."""

@@ -1,0 +1,1 @@
+"""Reads PostgreSQL statements, with its own parser. Start reading at `walker.py`."""

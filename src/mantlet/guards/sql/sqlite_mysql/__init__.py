@@ -1,0 +1,1 @@
+"""Reads SQLite and MySQL statements, with sqlglot. Start reading at `walker.py`."""

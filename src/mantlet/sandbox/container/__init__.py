@@ -1,0 +1,1 @@
+"""The container tier, on Podman or Docker. Start reading at `tier.py`."""

@@ -1,0 +1,1 @@
+"""The gVisor tier, on runsc. Start reading at `tier.py`."""

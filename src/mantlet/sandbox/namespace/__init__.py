@@ -1,0 +1,1 @@
+"""The namespace tier, on bubblewrap. Start reading at `tier.py`."""

@@ -1,0 +1,209 @@
+"""Starts a command under bubblewrap: in new namespaces, with a view of the files and a filter."""
+
+import asyncio
+import contextlib
+import marshal
+import os
+import platform
+import shutil
+import socket
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+from pathlib import Path, PurePosixPath
+from typing import Protocol, Self
+
+from mantlet.sandbox.contract import SCRATCH, Spec, Unavailable
+from mantlet.sandbox.memory_file import memory_file
+from mantlet.sandbox.namespace.as_root import StandIn
+from mantlet.sandbox.seccomp.filter import MACHINES, Filter
+from mantlet.sandbox.seccomp.listener import Listener
+from mantlet.sandbox.view import View, view_of
+from mantlet.system.children import Child
+
+_ISOLATION = (
+    *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
+    *("--unshare-cgroup", "--disable-userns", "--cap-drop", "ALL", "--hostname", "sandbox"),
+    # The first process is `seccomp_entry`, which also leaves the terminal's session.
+    *("--as-pid-1", "--die-with-parent"),
+)
+_TRIAL_SECONDS = 20
+_REMEDY = (
+    "It needs bubblewrap 0.8 or later, and user namespaces: see the sysctls "
+    "user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns. In a container, "
+    "its seccomp profile must allow them, and root needs CAP_SYS_ADMIN. Or use the wasm tier."
+)
+
+
+class Group(Protocol):
+    def wrap(self, argv: Sequence[str], /) -> Sequence[str]: ...
+
+
+class Confined:
+    def __init__(self, child: Child, listener: Listener) -> None:
+        self.child = child
+        """Its stdio and exit code are the command's. When it ends, so does all that is inside."""
+        self._listener = listener
+
+    def close(self) -> None:
+        """Call this once the child has gone. Twice does no harm."""
+        self._listener.close()
+
+
+class Bubblewrap:
+    def __init__(self, program: str, rules: Filter, stand_in: StandIn | None) -> None:
+        self._program = program
+        self._rules = rules
+        self._stand_in = stand_in
+
+    @staticmethod
+    def check() -> str:
+        """Return the program's path or raise `Unavailable`, without starting anything."""
+        machine = platform.machine()
+        if platform.system() != "Linux" or machine not in MACHINES or sys.maxsize < 2**32:
+            raise Unavailable(
+                f"the namespace sandbox needs 64-bit Linux on {' or '.join(MACHINES)}. "
+                "Use the wasm or container tier."
+            )
+        return _program("bwrap", "bubblewrap")
+
+    @classmethod
+    async def find(cls) -> Self:
+        """Raise `Unavailable` unless a sandbox really starts on this host."""
+        program = cls.check()
+        try:
+            stand_in = None
+            if os.geteuid() == 0:
+                tools = (_program(name, "util-linux") for name in ("unshare", "nsenter"))
+                stand_in = await asyncio.to_thread(StandIn, *tools)
+            found = cls(program, Filter(platform.machine()), stand_in)
+            await found._try_out()
+        except OSError as error:
+            raise Unavailable(f"the namespace sandbox does not start: {error}. {_REMEDY}") from None
+        return found
+
+    def start(
+        self,
+        command: Sequence[str],
+        *,
+        view: View,
+        writable: Sequence[str] = (),
+        env: Mapping[str, str],
+        cwd: str | None,
+        disk_mb: int,
+        group: Group | None = None,
+        on_syscall: Callable[[str], None] | None = None,
+        as_pid_1: bool = False,
+    ) -> Confined:
+        """Call this on the event loop's thread: the sandbox dies with the thread that started it.
+
+        `view.hidden` names the protected paths inside `writable` too. `view.python` loads the
+        filter, so it must be an interpreter that the confined program has no hand in.
+        """
+        shown = list(dict.fromkeys([*view.paths, *writable]))
+        for path in shown:
+            if not (os.path.isabs(path) and os.path.exists(path)):
+                raise Unavailable(
+                    f"a sandbox cannot be given {path}. Name a full path that exists."
+                )
+        with contextlib.ExitStack() as passed, contextlib.ExitStack() as on_failure:
+            ours, theirs = socket.socketpair()
+            passed.enter_context(theirs)
+            on_failure.enter_context(ours)
+            listener = Listener(ours, self._rules, on_syscall)
+            on_failure.callback(listener.close)
+
+            # The environment is on no command line, and no program outside the sandbox has it.
+            orders = {
+                "command": [os.fsencode(it) for it in command],
+                "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+                "seccomp": self._rules.numbers["seccomp"],
+                "filter": self._rules.program,
+                "host": theirs.fileno(),
+                "as_pid_1": as_pid_1,
+            }
+            file = passed.enter_context(memory_file(marshal.dumps(orders)))
+            fds = [theirs.fileno(), file.fileno()]
+
+            sources = {path: path for path in shown}
+            argv: Sequence[str] = [self._program]
+            if self._stand_in:
+                namespace, staged = self._stand_in.stage(shown, writable)
+                passed.callback(os.close, namespace)
+                fds.append(namespace)
+                sources |= staged
+                argv = self._stand_in.wrap(argv, namespace)
+            argv = [
+                *argv,
+                *_ISOLATION,
+                *_mounts(view, writable, sources, disk_mb),
+                *("--chdir", cwd or SCRATCH, "--"),
+                *(view.python, "-I", "-S", "-B", "-c", _entry(), str(file.fileno())),
+            ]
+            child = Child(group.wrap(argv) if group else argv, {}, "/", pass_fds=fds)
+            on_failure.pop_all()
+        return Confined(child, listener)
+
+    async def _try_out(self) -> None:
+        trial = self.start(["/bin/sh", "-c", ":"], view=view_of(Spec()), env={}, cwd="/", disk_mb=1)
+        child = trial.child
+        try:
+            if await child.wait(_TRIAL_SECONDS) != 0:
+                await child.kill()
+                said = await asyncio.to_thread(os.read, child.stderr, 2000)
+                raise OSError(said.decode(errors="replace").strip() or "it gave no reason")
+        finally:
+            trial.close()
+            for fd in (child.stdin, child.stdout, child.stderr):
+                os.close(fd)
+            await child.kill()
+
+
+def _program(name: str, package: str) -> str:
+    if found := shutil.which(name):
+        return os.path.abspath(found)
+    raise Unavailable(f"the namespace sandbox needs `{name}`. Install the package {package}.")
+
+
+@cache
+def _entry() -> str:
+    return (files("mantlet.sandbox.seccomp") / "entry.py").read_text(encoding="utf-8")
+
+
+def _mounts(
+    view: View, writable: Sequence[str], sources: Mapping[str, str], disk_mb: int
+) -> Iterator[str]:
+    """Parents come first. At one path, a later entry here replaces an earlier one."""
+    scratch = ["--size", str(max(1, disk_mb << 20)), "--tmpfs"]  # a size of 0 would be no limit
+    covered = [it for it in view.hidden if os.path.isdir(it)]
+    mounts = {
+        "/proc": ["--proc", "/proc"],
+        "/dev": ["--dev", "/dev"],
+        **{it: [*scratch, it] for it in (SCRATCH, "/dev/shm")},  # noqa: S108
+        **{it: ["--ro-bind", sources[it], it] for it in view.paths},
+        **{it: _writable(it, sources[it], [*sources, *view.hidden]) for it in writable},
+        **{it: ["--ro-bind", os.devnull, it] for it in view.hidden if os.path.exists(it)},
+        **{it: ["--tmpfs", it] for it in covered},
+    }
+    for link, target in view.links.items():
+        if not any(map(PurePosixPath(link).is_relative_to, sources)):
+            mounts[link] = ["--symlink", target, link]
+    for path in sorted(mounts, key=lambda it: PurePosixPath(it).parts):
+        yield from mounts[path]
+    for path in (*covered, "/dev", "/"):
+        if path in covered or path not in writable:
+            yield from ("--remount-ro", path)
+
+
+def _writable(root: str, source: str, others: Sequence[str]) -> list[str]:
+    """Bind `root` so that no folder on the way to a protected or read-only path can be renamed.
+
+    A mount point cannot be renamed, so each of those folders becomes one. Binding the root again
+    buries those mounts: they still hold, and files can be moved between the folders as usual.
+    """
+    inside = [Path(it).relative_to(root) for it in others if Path(it).is_relative_to(root)]
+    folders = sorted({folder for path in inside for folder in path.parents[:-1]})
+    pins = [word for it in folders for word in ("--bind", f"{source}/{it}", f"{root}/{it}")]
+    bind = ["--bind", source, root]
+    return [*bind, *pins, *bind] if pins else bind

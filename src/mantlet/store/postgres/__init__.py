@@ -1,0 +1,1 @@
+"""The state in PostgreSQL, for replicas. Start reading at `store.py`."""

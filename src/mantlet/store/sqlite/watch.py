@@ -1,0 +1,166 @@
+"""Notices that the files of an open database were deleted, replaced, cut short or written over.
+
+SQLite itself would go on, and report success. The `-shm` file says what the other two must hold:
+see https://sqlite.org/walformat.html. Windows lets nobody delete them, and they are not read there.
+"""
+
+import os
+import struct
+import sys
+import time
+import zlib
+from typing import Any
+
+from mantlet.store.contract import StoreError
+from mantlet.store.sqlite.folder import Folder
+from mantlet.store.sqlite.locks import borrowed
+
+SUFFIXES = ("", "-wal", "-shm")
+
+# Of the index: page size, frames, pages, the last frame's checksum, salt, frames copied to the
+# database, and frames that a checkpoint has set out to copy.
+_INDEX = struct.Struct("=14xHIIII8s56xI28xI4x")
+_FRAME = struct.Struct(">8x8sII")
+_TICK_NS, _TRUST_NS = 20_000_000, 1_000_000_000
+_SAMPLE_BYTES = 256 << 10  # the root page of every table lies in here
+
+
+class Disturbed(StoreError):
+    """One of the files, named by its suffix, is no longer what SQLite made it."""
+
+    def __init__(self, suffix: str, how: str, *, is_moved: bool = False) -> None:
+        super().__init__(how)
+        self.suffix = suffix
+        self.is_moved = is_moved
+
+
+class Watch:
+    def __init__(self, path: str, folder: Folder, *, is_gateway: bool) -> None:
+        self._paths = [path + suffix for suffix in SUFFIXES]
+        self._folder, self._folder_path = folder, os.path.dirname(path)
+        self._listing = 0, 0, 0  # the folder's inode and time, and when its files were compared
+        self._is_gateway = is_gateway
+        self._files = [os.stat(name).st_ino for name in self._paths]
+        self._main, self._index = borrowed(path), borrowed(self._paths[2])
+        self._wal = os.open(self._paths[1], os.O_RDONLY)  # SQLite takes no lock on this one
+        self._frame = 0, (b"", 0, 0)  # the last one that was seen: where, its salt and checksum
+        self._stamp: tuple[object, ...] = ()
+        self._seen: list[Any] | None = None
+        self._index_bytes = 0
+        self._is_shared = False
+        self.is_at_rest = False
+        """Whether the next commit starts the log over."""
+
+    def start(self, *, is_in_use: bool) -> None:
+        """What gateways have seen counts only while one runs: a restore in between is in order."""
+        self._is_shared = is_in_use
+        self.check()
+        self._is_shared = self._is_gateway
+
+    def check(self) -> int:
+        """Return the size of the write-ahead log, or raise `Disturbed`. Every commit calls this."""
+        # No file comes or goes without changing its folder's time, and one look costs less than
+        # three. That time is not trusted while it is fresh, nor for long: it may be coarse.
+        inode, changed, compared = self._listing
+        now = time.time_ns()
+        try:
+            folder = os.stat(self._folder_path)
+        except (FileNotFoundError, NotADirectoryError):
+            raise Disturbed("", "deleted or replaced", is_moved=True) from None
+        if not (
+            folder.st_mtime_ns == changed
+            and folder.st_ino == inode
+            and changed + _TICK_NS < compared <= now < compared + _TRUST_NS
+        ):
+            compare_files(self._paths[0], self._files)
+            if (size := os.path.getsize(self._paths[2])) < self._index_bytes:
+                raise Disturbed("-shm", "cut short")
+            self._index_bytes, self._listing = size, (folder.st_ino, folder.st_mtime_ns, now)
+        return self.check_contents()
+
+    def check_contents(self) -> int:
+        """`check`, for what is inside the files that we hold, wherever they now are."""
+        if sys.platform != "win32" and self._main is not None and self._index is not None:
+            for _ in range(5):
+                index = os.pread(self._index, _INDEX.size, 0)
+                if len(index) < _INDEX.size:  # it is mapped, so SQLite would crash
+                    raise Disturbed("-shm", "cut short")
+                if index[:48] != index[48:96]:  # a commit is rewriting its two copies
+                    continue
+                page, frames, _, sum1, sum2, salt, copied, begun = _INDEX.unpack(index)
+                self.is_at_rest = copied == frames
+                size, main = os.lseek(self._wal, 0, os.SEEK_END), os.fstat(self._main)
+                stamp = main.st_mtime_ns, main.st_size, salt, copied, begun
+                try:
+                    if frames:
+                        end = 32 + frames * (24 + page)
+                        self._check_wal(size >= end, end - page - 24, (salt, sum1, sum2))
+                    if stamp != self._stamp:
+                        self._check_main(self._main, self._index, index)
+                        self._stamp = stamp
+                    return size
+                except Disturbed:
+                    # Without the lock, a finding holds only if nobody has written meanwhile.
+                    if os.pread(self._index, _INDEX.size, 0) == index:
+                        raise
+        return os.lseek(self._wal, 0, os.SEEK_END)
+
+    def holds(self, suffix: str) -> bool:
+        """Whether the file of this name is still the one that we opened."""
+        place = SUFFIXES.index(suffix)
+        return _inode(self._paths[place]) == self._files[place]
+
+    def close(self) -> None:
+        self._main = self._index = None
+        os.close(self._wal)
+
+    def _check_wal(self, is_long_enough: bool, offset: int, last: tuple[bytes, int, int]) -> None:
+        # A cut during a commit leaves a hole before a sound last frame, so read the one that was
+        # last a check ago.
+        before, expected = self._frame
+        is_new = expected[0] != last[0]
+        if is_new:
+            before, expected = offset, last
+        frame = os.pread(self._wal, _FRAME.size, before)
+        if (
+            not is_long_enough
+            or len(frame) < _FRAME.size
+            or _FRAME.unpack(frame) != expected
+            or (is_new and os.pread(self._wal, 8, 16) != last[0])
+        ):
+            raise Disturbed("-wal", "cut short or written over")
+        self._frame = offset, last
+
+    def _check_main(self, main: int, index_file: int, index: bytes) -> None:
+        """Only a checkpoint may change the database, and every checkpoint shows in the index."""
+        page, frames, pages, _, _, salt, copied, begun = _INDEX.unpack(index)
+        is_settled = copied == begun <= frames
+        size = os.fstat(main).st_size
+        digest = zlib.crc32(os.pread(main, _SAMPLE_BYTES, 0)) if is_settled else 0
+        if _INDEX.unpack(os.pread(index_file, _INDEX.size, 0))[5:] != (salt, copied, begun):
+            return
+        now = [self._files, f"{salt.hex()} {copied} {begun}", size, digest]
+        shared = self._folder.seen() if self._is_shared else None
+        if not size:
+            raise Disturbed("", "cut short")
+        for seen in (self._seen, shared):
+            if seen and seen[:2] == now[:2] and seen != now:
+                if is_settled or size < min(seen[2], pages * page):
+                    raise Disturbed("", "cut short or written over")
+                return
+        self._seen = now
+        if self._is_gateway and now != shared:
+            self._folder.publish(now)
+
+
+def compare_files(path: str, inodes: list[int]) -> None:
+    for suffix, inode in zip(SUFFIXES, inodes, strict=False):
+        if _inode(path + suffix) != inode:
+            raise Disturbed(suffix, "deleted or replaced", is_moved=True)
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except (FileNotFoundError, NotADirectoryError):
+        return None

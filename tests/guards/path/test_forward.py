@@ -1,0 +1,86 @@
+"""What is sent in a path's place, and that each file which it could mean is judged."""
+
+import os
+
+import pytest
+
+from mantlet.guards.path.forward import ForwardingJail
+from mantlet.model import Refused
+
+
+@pytest.fixture
+def jail(tmp_path, monkeypatch):
+    root = tmp_path / "root"
+    for folder in (".git", "sub/deep", "bare/objects", "bare/refs", "../out"):
+        (root / folder).mkdir(parents=True)
+    for file in ("a", "s\u202f1", "bare/HEAD", "../out/b"):
+        (root / file).touch()
+    links = {"latest": "a", "far": "sub/deep", "bare/link": "../a", "../out/in": "../root/a"}
+    links |= {"%2Eenv": "a", "sub/away": "../../out", "../door": "root", "here": "/proc/self/cwd"}
+    for name, target in links.items():
+        (root / name).symlink_to(target)
+    monkeypatch.setenv("HOME", str(root / "sub"))
+    monkeypatch.chdir(root)
+    return ForwardingJail(root)
+
+
+def short(jail, forwarded):
+    sent, files = forwarded
+    return sent.replace(jail.roots[0], "R"), [os.path.relpath(it, jail.roots[0]) for it in files]
+
+
+@pytest.mark.parametrize(
+    ("path", "use", "sent", "files"),
+    [
+        (".", "read", "R", ["."]),
+        ("~/x", "read", "R/sub/x", ["sub/x"]),
+        ("latest", "read", "R/latest", ["a"]),
+        ("latest", "write", "R/latest", ["a", "latest"]),
+        ("far/", "write", "R/far/", ["sub/deep", "far"]),
+        ("far/../a", "read", "R/far/../a", ["sub/a", "a"]),
+        ("s 1", "read", "R/s\u202f1", ["s\u202f1"]),
+        ("s 1", "write", "R/s 1", ["s\u202f1", "s 1"]),
+        ("../door", "write", "R/../door", ["."]),
+    ],
+)
+def test_the_spelling_goes_on(jail, path, use, sent, files):
+    assert short(jail, jail.forward(path, use)) == (sent, files)
+
+
+def test_a_root_is_sent_by_its_real_path(jail, tmp_path):
+    forwarded = jail.forward(f"{tmp_path}/door/latest", "write")
+    assert short(jail, forwarded) == ("R/latest", ["a", "latest"])
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self"), reason="needs /proc")
+def test_a_link_that_differs_by_process_does_not(jail):
+    assert short(jail, jail.forward("here/a", "read")) == ("R/a", ["a"])
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "rule"),
+    [
+        ("forward", ("far/../../out", "read"), "path.outside_root"),
+        ("forward", ("../out/in", "write"), "path.outside_root"),
+        ("forward", ("bare/link", "write"), "path.git_internals"),
+        ("forward", ("%2Eenv", "read"), "path.ambiguous"),
+        ("forward_start", ("far/..", "read"), "path.ambiguous"),
+        ("forward_to_git", ("R", "sub/aw*/b", "read"), "path.outside_root"),
+        ("forward_to_git", ("R", ":(top)../out", "read"), "path.outside_root"),
+        ("forward_to_git", ("R", ":(literal).env", "read"), "path.credential"),
+    ],
+)
+def test_another_reading_is_judged_too(jail, method, arguments, rule):
+    with pytest.raises(Refused) as refused:
+        getattr(jail, method)(*(jail.roots[0] if it == "R" else it for it in arguments))
+    assert refused.value.rule == rule
+
+
+def test_a_path_stays_relative_only_where_its_start_is_sure(jail):
+    root = jail.roots[0]
+    sent = [jail.forward_in(root, it, "read")[0] for it in (".", "a", "-n", "~/x")]
+    assert sent == [".", "a", f"{root}/-n", f"{root}/~/x"]
+    assert short(jail, jail.forward_to_git(root, "latest", "read")) == ("latest", ["a", "latest"])
+    assert jail.forward_to_git(root, ":!.env", "read")[0] == ":!.env"
+    assert jail.forward_to_git(f"{root}/.git", "a", "read")[0] == f"{root}/.git/a"
+    assert "a" in short(jail, jail.forward_to_git(root, f"{root}/[a]", "read"))[1]
