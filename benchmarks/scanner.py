@@ -9,8 +9,8 @@ from pathlib import Path
 
 from harness.timing import machine
 
+from mantlet.protocol.strict import dumps
 from mantlet.scan import planted, scan_definition
-from mantlet.wire.strict import dumps
 
 EXAMPLES = runpy.run_path(str(Path(__file__).parents[1] / "tests/scan/examples.py"))
 

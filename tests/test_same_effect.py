@@ -13,9 +13,9 @@ from unittest import mock
 import psycopg
 import pytest
 
-from mantlet.builtin.fetch.server import fetch_server
-from mantlet.builtin.files import files_server
-from mantlet.builtin.sql.server import sql_server
+from mantlet.gateway.builtin.fetch.server import fetch_server
+from mantlet.gateway.builtin.files import files_server
+from mantlet.gateway.builtin.sql.server import sql_server
 from mantlet.guards import PathJail, SqlGuard, UrlGuard
 from mantlet.model import Call, Caller
 from tests.support import clients

@@ -7,22 +7,24 @@ import aiohttp
 
 from mantlet.config.credentials import OAuthSettings
 from mantlet.config.settings import Settings
-from mantlet.flow import state
+from mantlet.controls.flow import state
+from mantlet.controls.limits import Limiter, Usage
+from mantlet.controls.policy import uris
 from mantlet.identity import discovery
 from mantlet.identity.jose import Signed
 from mantlet.identity.keys import FileKeys
 from mantlet.identity.token_endpoint import TokenEndpoint
-from mantlet.limits import Limiter, Usage
 from mantlet.model import Answer, Call, Caller, Refused
-from mantlet.policy import uris
-from tests.approvals.test_ledger import held, opened
 from tests.bounds.rows import Row, row
+from tests.controls.approvals.test_ledger import held, opened
 from tests.support.token_endpoint import token_endpoint
 from tests.support.tokens import Issuer, b64
 from tests.support.web import answer, sites
 
 NOW = 1_800_000_000.0
-_WHEN_SET = "limits/test_limiter.py::test_a_caller_that_keeps_trying_gets_in_when_it_was_told"
+_WHEN_SET = (
+    "controls/limits/test_stage.py::test_a_caller_that_keeps_trying_gets_in_when_it_was_told"
+)
 
 
 def call_of(number):
@@ -56,7 +58,7 @@ ROWS = [
     Row(
         "Calls of one tool under way",
         "config.limits:ToolLimits().concurrent_calls",
-        tested_by="limits/test_gateways.py::test_a_tools_own_limits_leave_the_others_alone",
+        tested_by="controls/limits/test_gateways.py::test_a_tools_own_limits_leave_the_others_alone",
     ),
 ]
 
@@ -80,7 +82,7 @@ def loop(count):
     return calling([0] * count)
 
 
-@row("Different calls in a cycle that counts as a loop", "limits.loops:LONGEST_CYCLE")
+@row("Different calls in a cycle that counts as a loop", "controls.limits.loops:LONGEST_CYCLE")
 def cycle(count):
     try:
         return not calling([*range(count)] * 31)
@@ -88,13 +90,13 @@ def cycle(count):
         return refused.rule == "limit.loop"
 
 
-@row("Calls that wait for approval", "approvals.ledger:MAX_PENDING")
+@row("Calls that wait for approval", "controls.approvals.ledger:MAX_PENDING")
 async def pending(count):
     async with opened(Path("state").absolute()) as approvals:
         return all([await approvals.request(held(), str(n)) for n in range(count)])
 
 
-@row("Destinations that are approved for a while", "flow.state:MAX_APPROVED")
+@row("Destinations that are approved for a while", "controls.flow.state:MAX_APPROVED")
 def destinations(count):
     flow = state.FlowState()
     for n in range(count):
@@ -143,11 +145,15 @@ async def token_answer(size):
         return await TokenEndpoint(settings, endpoint.url).ask(None)
 
 
-@row("Characters of a URI whose name a rule reads", "policy.uris:MAX_LENGTH", says="is longer than")
+@row(
+    "Characters of a URI whose name a rule reads",
+    "controls.policy.uris:MAX_LENGTH",
+    says="is longer than",
+)
 def uri(size):
     return uris.readings("note://a/".ljust(size, "x"))
 
 
-@row("Readings of that URI", "policy.uris:MAX_READINGS", says="too many ways")
+@row("Readings of that URI", "controls.policy.uris:MAX_READINGS", says="too many ways")
 def readings(count):
     return uris.readings("note://a/%" + "25" * (count - 2) + "41")

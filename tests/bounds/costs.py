@@ -1,7 +1,7 @@
 """Input within every limit that could cost far more than its size. Each must end under the caps."""
 
 from mantlet.config.settings import ServerSettings
-from mantlet.flow.destinations import Addressing, Trusted
+from mantlet.controls.flow.destinations import Addressing, Trusted
 from mantlet.model import Call, Caller
 from tests.bounds.data import form_of
 from tests.bounds.rows import row

@@ -6,25 +6,25 @@ import json
 from pathlib import Path
 
 from mantlet import dlp
-from mantlet.approvals.details import Details
-from mantlet.approvals.format import describe
 from mantlet.audit.log import portable
 from mantlet.config.dlp import DlpSettings
 from mantlet.config.records import RecordSettings
 from mantlet.config.settings import ServerSettings
+from mantlet.controls.approvals.details import Details
+from mantlet.controls.approvals.format import describe
+from mantlet.controls.flow.destinations import Addressing
+from mantlet.controls.records.lookup import Records
 from mantlet.dlp.detector import Detector
 from mantlet.dlp.recent import Recent
 from mantlet.dlp.tokens import Value
 from mantlet.dlp.vault import open_vault
-from mantlet.flow.destinations import Addressing
+from mantlet.engine import recorder
+from mantlet.engine.masking import Masker
 from mantlet.model import Call, Caller, Refused
-from mantlet.pipeline import recorder
-from mantlet.pipeline.masking import Masker
-from mantlet.records.lookup import Records
+from mantlet.protocol import strict
 from mantlet.scan.definitions import scan_definition
 from mantlet.scan.results import planted
 from mantlet.store import open_store
-from mantlet.wire import strict
 from tests.bounds.rows import row
 
 VAULT, SMALL_VAULT = "dlp.vault.contract:LIMIT", {"LIMIT": 200}
@@ -44,12 +44,12 @@ async def look_up(sizes):
         await source.close()
 
 
-@row("Records in one call or result", "records.lookup:MAX_RECORDS")
+@row("Records in one call or result", "controls.records.lookup:MAX_RECORDS")
 def records(count):
     return look_up(range(count))
 
 
-@row("Bytes of a record", "records.source:MAX_BYTES")
+@row("Bytes of a record", "controls.records.source:MAX_BYTES")
 def record_bytes(size):
     return look_up([size - len('{"text":""}')])
 
@@ -135,12 +135,12 @@ def is_recorded(arguments):
     )
 
 
-@row("Characters of a text among the arguments", "pipeline.masking:_LONGEST_TEXT")
+@row("Characters of a text among the arguments", "engine.masking:_LONGEST_TEXT")
 def recorded_text(size):
     return is_recorded({"a": "x" * size})
 
 
-@row("Bytes of the arguments", "pipeline.masking:_LARGEST_COPY")
+@row("Bytes of the arguments", "engine.masking:_LARGEST_COPY")
 def recorded_arguments(size):
     texts = ["x" * 4000] * 4
     return is_recorded(
@@ -169,22 +169,22 @@ def is_shown(arguments):
     return "too large to be shown whole" not in form_of(arguments)
 
 
-@row("Lines in each part of an approval's form", "approvals.format:_LINES")
+@row("Lines in each part of an approval's form", "controls.approvals.format:_LINES")
 def form_lines(count):
     return is_shown({f"a{n}": n for n in range(count)})
 
 
-@row("Characters of the form's long values together", "approvals.format:_LONG_TOGETHER")
+@row("Characters of the form's long values together", "controls.approvals.format:_LONG_TOGETHER")
 def form_text(size):
     return is_shown({"a": "x" * (size - len('""'))})
 
 
-@row("Values that the arguments are taken apart into", "approvals.format:_LARGEST_CROWD")
+@row("Values that the arguments are taken apart into", "controls.approvals.format:_LARGEST_CROWD")
 def form_values(count):
     return "a[0]: 0" in form_of({"a": [0] * count})
 
 
-@row("Recipient fields that a tool's schema declares", "flow.destinations:MAX_DECLARED")
+@row("Recipient fields that a tool's schema declares", "controls.flow.destinations:MAX_DECLARED")
 def recipient_fields(count):
     schema = {"properties": {str(n): {"properties": {"to": {}}} for n in range(count)}}
     call = Call(

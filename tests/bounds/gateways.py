@@ -5,10 +5,11 @@ import contextlib
 import socket
 from pathlib import Path
 
-from mantlet import app, config
+from mantlet import config
+from mantlet.gateway import setup
+from mantlet.gateway.http.server import HttpFront
 from mantlet.identity.bearer import Authenticator
 from mantlet.model import Refused
-from mantlet.relay.fronts.http import HttpFront
 from tests.support.clients import StdioClient, rule_of
 from tests.support.configs import scripted, write_config
 from tests.support.tokens import Issuer
@@ -37,7 +38,7 @@ async def over_http():
     file = write_config(Path.cwd(), servers, state="state", policy=policy, auth=issuer.settings)
     loaded = config.load(str(file))
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        async with app.running(loaded, one_client=False) as running:
+        async with setup.running(loaded, one_client=False) as running:
             auth = Authenticator(loaded.settings.auth, running.store)
             front = HttpFront(running.gateway, loaded.settings, auth, running.is_ready)
             serving = asyncio.create_task(front.serve(listener))

@@ -1,7 +1,7 @@
 """One message: its size, its depth and its numbers."""
 
 from mantlet.config.limits import Limits
-from mantlet.wire import batch, crowding, framing, strict
+from mantlet.protocol import batch, crowding, framing, strict
 from tests.bounds.gateways import accepted, over_stdio
 from tests.bounds.rows import row
 
@@ -34,12 +34,12 @@ def in_an_event(size):
     return not isinstance(data, framing.Oversized)
 
 
-@row("Values in a message, counted as commas and opening brackets", "wire.crowding:MAX_VALUES")
+@row("Values in a message, counted as commas and opening brackets", "protocol.crowding:MAX_VALUES")
 def values(count):
     return crowding.check(b'["a,b"' + b",0" * (count - 1) + b"]", Limits().message_bytes) is None
 
 
-@row("Messages in a batch", "wire.batch:MAX_ELEMENTS")
+@row("Messages in a batch", "protocol.batch:MAX_ELEMENTS")
 def batched(count):
     return len(batch.parse(b"[%b]" % b",".join([ping(0)] * count))) == count
 
@@ -51,7 +51,7 @@ def event_id(size):
     return events.last_id == "x" * size
 
 
-@row("Levels of nesting", "wire.strict:MAX_DEPTH")
+@row("Levels of nesting", "protocol.strict:MAX_DEPTH")
 def depth(levels):
     return strict.loads(b"[" * levels + b"1" + b"]" * levels)
 

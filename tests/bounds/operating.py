@@ -8,24 +8,24 @@ from unittest import mock
 import aiohttp
 
 from mantlet import config
+from mantlet.admin.clients.reading import read_bytes
+from mantlet.admin.console.server import serving
+from mantlet.admin.doctor.arguments import suspects
 from mantlet.cli.common.lifecycle import _StderrLog
-from mantlet.clients.reading import read_bytes
 from mantlet.config.settings import ServerSettings, Settings
-from mantlet.console.server import serving
-from mantlet.doctor.arguments import suspects
 from mantlet.model import Call, Caller
 from mantlet.telemetry.meter import Meter
 from tests.bounds.rows import Row, row
 from tests.support.configs import scripted, write_config
 
-_FULL_DRAFT = "learn/test_drafts.py::test_memory_is_bounded_and_the_loss_is_said"
+_FULL_DRAFT = "admin/learn/test_drafts.py::test_memory_is_bounded_and_the_loss_is_said"
 
 ROWS = [
-    Row("Entries of a draft", "learn.uses:MAX_USES", tested_by=_FULL_DRAFT),
+    Row("Entries of a draft", "admin.learn.uses:MAX_USES", tested_by=_FULL_DRAFT),
     Row(
         "Entries that one page searches",
         "audit.paging:SEARCHED",
-        tested_by="console/test_pages.py::test_pages_hold_every_call_of_every_chain_once",
+        tested_by="admin/console/test_pages.py::test_pages_hold_every_call_of_every_chain_once",
     ),
 ]
 
@@ -35,14 +35,14 @@ def server_name(size):
     return config.load(str(write_config(Path.cwd(), {"x" * size: scripted("handshake")})))
 
 
-@row("Bytes of a client's config", "clients.reading:MOST_BYTES", says="is over")
+@row("Bytes of a client's config", "admin.clients.reading:MOST_BYTES", says="is over")
 def client_config(size):
     with open("client.json", "wb") as file:
         file.truncate(size)
     return len(read_bytes("client.json")) == size
 
 
-@row("Bytes of a form", "console.gate:BODY_BYTES")
+@row("Bytes of a form", "admin.console.gate:BODY_BYTES")
 async def form(size):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         async with serving(None, listener) as access, aiohttp.ClientSession() as http:
@@ -56,7 +56,7 @@ async def form(size):
                 return response.status == 303
 
 
-@row("Levels of a tool's schema that are examined", "doctor.arguments:_DEEPEST")
+@row("Levels of a tool's schema that are examined", "admin.doctor.arguments:_DEEPEST")
 def examined_levels(levels):
     schema = {"properties": {"path": {"type": "string"}}}
     for _ in range(levels - 1):
@@ -64,7 +64,7 @@ def examined_levels(levels):
     return suspects({"name": "read_file", "inputSchema": schema})
 
 
-@row("Subschemas of it that are examined", "doctor.arguments:_MOST_SCHEMAS")
+@row("Subschemas of it that are examined", "admin.doctor.arguments:_MOST_SCHEMAS")
 def examined_schemas(count):
     properties = {f"a{n}": {"type": "integer"} for n in range(count - 2)}
     schema = {"properties": {**properties, "path": {"type": "string"}}}

@@ -12,19 +12,19 @@ from unittest import mock
 
 from mantlet.config.limits import Limits
 from mantlet.config.settings import ServerSettings
+from mantlet.gateway.http.sessions import HttpSession
+from mantlet.gateway.in_flight import Running
+from mantlet.gateway.methods.listener import Listener
+from mantlet.gateway.methods.notifications import News
+from mantlet.gateway.methods.request_state import Rounds
+from mantlet.gateway.upstream import catalog
+from mantlet.gateway.upstream.pending_request import Ticket
+from mantlet.gateway.upstream.pool import Fleet
+from mantlet.gateway.upstream.process import ProcessLink
+from mantlet.gateway.upstream.supervisor import Server
+from mantlet.gateway.upstream_call import Conversation
 from mantlet.model import Call, Caller, Refused
-from mantlet.relay import catalog
-from mantlet.relay.conversation import Conversation
-from mantlet.relay.fleet import Fleet
-from mantlet.relay.fronts.http_sessions import HttpSession
-from mantlet.relay.fronts.running import Running
-from mantlet.relay.links.process import ProcessLink
-from mantlet.relay.listener import Listener
-from mantlet.relay.news import News
-from mantlet.relay.rounds import Rounds
-from mantlet.relay.slot import Server
-from mantlet.relay.ticket import Ticket
-from mantlet.wire.jsonrpc import Notification, Request, RpcError
+from mantlet.protocol.jsonrpc import Notification, Request, RpcError
 from tests.bounds.gateways import over_stdio
 from tests.bounds.rows import row
 from tests.support.clients import HANDSHAKE, rule_of
@@ -41,7 +41,7 @@ def giving(value):
     return give
 
 
-@row("Requests under way for one client", "relay.fronts.running:MAX_RUNNING")
+@row("Requests under way for one client", "gateway.in_flight:MAX_RUNNING")
 def running(count):
     requests = Running()
     for n in range(count):
@@ -53,7 +53,7 @@ def running(count):
     return True
 
 
-@row("Things that one client watches", "relay.listener:_MAX_TOPICS")
+@row("Things that one client watches", "gateway.methods.listener:_MAX_TOPICS")
 async def topics(count):
     listener = Listener(mock.Mock(), mock.Mock(), set())
     live = SimpleNamespace(slot=mock.Mock(topics={}), feeds=SimpleNamespace(add=giving({})))
@@ -62,7 +62,7 @@ async def topics(count):
     return len(listener.topics) == count
 
 
-@row("Open questions of one server", "relay.connection:_OPEN_QUESTIONS")
+@row("Open questions of one server", "gateway.upstream.connection:_OPEN_QUESTIONS")
 def questions(count):
     # Each question takes a thread in the server, and their stacks count towards the cap.
     command = ["sh", "-c", 'ulimit -s 512 && exec "$@"', "sh", *scripted("handshake")["command"]]
@@ -79,7 +79,7 @@ def questions(count):
 
 @row(
     "Calls of stateless clients that wait for input",
-    "relay.rounds:_MAX_BRIDGES",
+    "gateway.methods.request_state:_MAX_BRIDGES",
     says="Too many calls",
 )
 async def bridges(count):
@@ -90,7 +90,7 @@ async def bridges(count):
 
 @row(
     "Rounds of a call that asks a handshake client for input",
-    "relay.conversation:_MAX_ROUNDS",
+    "gateway.upstream_call:_MAX_ROUNDS",
     says="asked for input more",
 )
 async def rounds(count):
@@ -101,7 +101,7 @@ async def rounds(count):
         return await Conversation(mock.Mock(), mock.Mock(), call, mock.Mock())._rounds(())
 
 
-@row("Connections to servers", "relay.fleet:_MAX_SLOTS", says="has too many clients")
+@row("Connections to servers", "gateway.upstream.pool:_MAX_SLOTS", says="has too many clients")
 async def slots(count):
     server, client = Server("one", ServerSettings(shared=False), None), object()
     fleet = Fleet([server], mock.Mock(), one_client=True)
@@ -117,17 +117,20 @@ async def read_whole(*pages):
     return len([it async for it in catalog.pages(connection, "tools/list", 1)]) == len(pages)
 
 
-@row("Pages of a server's list", "relay.catalog:_MAX_PAGES", says="with more than")
+@row("Pages of a server's list", "gateway.upstream.catalog:_MAX_PAGES", says="with more than")
 def pages(count):
     return read_whole(*[[]] * count)
 
 
-@row("Items of that list", "relay.catalog:_MAX_ITEMS", says="with more than")
+@row("Items of that list", "gateway.upstream.catalog:_MAX_ITEMS", says="with more than")
 def items(count):
     return read_whole([{"name": "a"}] * (count - 1), [{"name": "b"}])
 
 
-@row("Undelivered notifications about one request", "relay.ticket:_QUEUED_NOTIFICATIONS")
+@row(
+    "Undelivered notifications about one request",
+    "gateway.upstream.pending_request:_QUEUED_NOTIFICATIONS",
+)
 async def about_a_request(count):
     ticket = Ticket(1, None, None, None, None)
     for event in [*[NOTE] * count, Request(1, "ping", {})]:
@@ -135,7 +138,7 @@ async def about_a_request(count):
     return all([await ticket.next(None) is NOTE for _ in range(count)])
 
 
-@row("Undelivered notifications about no request", "relay.news:_QUEUED")
+@row("Undelivered notifications about no request", "gateway.methods.notifications:_QUEUED")
 async def about_nothing(count):
     news, slot = News(SimpleNamespace(on_change=[]), None, None), mock.Mock()
     with contextlib.closing(news):
@@ -144,9 +147,7 @@ async def about_nothing(count):
         return news._queue.qsize() == count
 
 
-@row(
-    "Notifications that wait for a session's stream", "relay.fronts.http_sessions:_WAITING_MESSAGES"
-)
+@row("Notifications that wait for a session's stream", "gateway.http.sessions:_WAITING_MESSAGES")
 async def for_a_session(count):
     session = HttpSession(CALLER, {"protocolVersion": HANDSHAKE}, Limits().message_bytes)
     for _ in range(count):
@@ -163,7 +164,7 @@ def linked(receiver):
 
 @row(
     "Bytes that a server has yet to read, in units of `message_bytes`",
-    "relay.links.process:_BACKLOG_MESSAGES",
+    "gateway.upstream.process:_BACKLOG_MESSAGES",
 )
 async def backlog(count):
     receiver = mock.Mock()
@@ -174,10 +175,10 @@ async def backlog(count):
     return not receiver.failed.called
 
 
-@row("Bytes of a line on a server's stderr", "relay.links.process:_LOG_LINE_BYTES")
+@row("Bytes of a line on a server's stderr", "gateway.upstream.process:_LOG_LINE_BYTES")
 async def diagnostics(size):
     link = linked(mock.Mock())
-    with mock.patch("mantlet.relay.links.process.log") as log:
+    with mock.patch("mantlet.gateway.upstream.process.log") as log:
         link._on_diagnostics(b"x" * size + b"\n")
     await link.close()
     return log.info.call_args.args[-1] == "x" * size

@@ -2,7 +2,7 @@
 
 from mantlet.guards.schema.cost import Cost
 from mantlet.guards.schema.guard import SchemaGuard
-from mantlet.wire import strict
+from mantlet.protocol import strict
 from tests.bounds.rows import row
 
 

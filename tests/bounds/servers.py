@@ -10,11 +10,11 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 from mantlet import config
-from mantlet.app.builtins import build
-from mantlet.builtin.fetch.html import readable
-from mantlet.builtin.sql.role import Role
 from mantlet.egress import dialling
 from mantlet.egress.proxy import EgressProxy
+from mantlet.gateway.builtin.fetch.html import readable
+from mantlet.gateway.builtin.setup import build
+from mantlet.gateway.builtin.sql.role import Role
 from mantlet.guards import UrlGuard
 from mantlet.model import Call, Caller
 from tests.bounds.guards import fill
@@ -59,7 +59,7 @@ async def called(server, tool, **arguments):
     return result
 
 
-@row("Entries of a listing", "builtin.files:MAX_ENTRIES")
+@row("Entries of a listing", "gateway.builtin.files:MAX_ENTRIES")
 async def entries(count):
     root = Path("root").absolute()
     root.mkdir()
@@ -87,12 +87,16 @@ def result_bytes(size):
     return is_whole(f"SELECT printf('%.*c', {size - len('{.a.:..},')}, 'x') AS a")
 
 
-@row("Bytes of one value in SQLite", "builtin.sql.sqlite:_SMALLEST_VALUE_LIMIT", says="too big")
+@row(
+    "Bytes of one value in SQLite",
+    "gateway.builtin.sql.sqlite:_SMALLEST_VALUE_LIMIT",
+    says="too big",
+)
 def value(size):
     return is_whole(f"SELECT length(zeroblob({size})) AS a")
 
 
-@row("Bytes of a database role's name", "builtin.sql.role:_NAME_BYTES", says="role")
+@row("Bytes of a database role's name", "gateway.builtin.sql.role:_NAME_BYTES", says="role")
 def role(size):
     return Role("{subject}").name(Caller("user", "x" * size))
 
@@ -105,25 +109,25 @@ async def fetched(pages, **arguments):
         return text_of(await called(server, "fetch", url=f"{site.url}/0", **arguments))
 
 
-@row("Bytes of a page, before and after decompression", "builtin.fetch.server:MAX_BYTES")
+@row("Bytes of a page, before and after decompression", "gateway.builtin.fetch.server:MAX_BYTES")
 async def page(size):
     return await fetched({"/0": answer(b"x" * size)}, max_length=size) == "x" * size
 
 
 @row(
     "Characters of it in one result, unless the call asks for more",
-    "builtin.fetch.server:PAGE_LENGTH",
+    "gateway.builtin.fetch.server:PAGE_LENGTH",
 )
 async def excerpt(size):
     return await fetched({"/0": answer(b"x" * size)}) == "x" * size
 
 
-@row("Redirects", "builtin.fetch.server:MAX_REDIRECTS", says="redirects more than")
+@row("Redirects", "gateway.builtin.fetch.server:MAX_REDIRECTS", says="redirects more than")
 def redirects(count):
     return fetched({f"/{n}": answer(status=302, location=f"/{n + 1}") for n in range(count)})
 
 
-@row("Links of a page", "builtin.fetch.html:_MAX_LINKS")
+@row("Links of a page", "gateway.builtin.fetch.html:_MAX_LINKS")
 def links(count):
     return readable("<a href=/a>a</a>" * count, "https://example.com/").count("](") == count
 

@@ -9,8 +9,9 @@ import re
 import resource
 from unittest import mock
 
-from mantlet.relay.fronts import http_connections, http_log
-from mantlet.relay.fronts.http_errors import HttpError
+from mantlet.gateway.http import connections as http_connections
+from mantlet.gateway.http import log
+from mantlet.gateway.http.errors import HttpError
 from tests.bounds.gateways import accepted, over_http
 from tests.bounds.messages import MESSAGE_BYTES, ping
 from tests.bounds.rows import Row, row
@@ -18,7 +19,7 @@ from tests.support import http_reading
 from tests.support.clients import HANDSHAKE, PREFIX, STATELESS
 
 FEW = {"MAX_CONNECTIONS": 64}
-ROOM = "relay.fronts.http_room:Room(MAX_CONNECTIONS, many_subjects=True)"
+ROOM = "gateway.http.capacity:Room(MAX_CONNECTIONS, many_subjects=True)"
 CROWD = 16
 """Enough subjects to fill the gateway before one of them has used its share."""
 
@@ -126,15 +127,15 @@ async def body(size):
         return " 200 " in await visitor.send("user", "POST", ping(size), Mcp_Session_Id=session)
 
 
-@row("Bytes of a request's target and headers", "relay.fronts.http_connections:MAX_HEAD_BYTES")
+@row("Bytes of a request's target and headers", "gateway.http.connections:MAX_HEAD_BYTES")
 def headers(size):
     pad = b"x" * (size - len("/a: \r\n"))
     return any(http_reading.read([b"GET / HTTP/1.1\r\na: %b\r\n\r\n" % pad]))
 
 
-@row("Refusals on stderr in a minute", "relay.fronts.http_log:LINES_A_MINUTE")
+@row("Refusals on stderr in a minute", "gateway.http.log:LINES_A_MINUTE")
 def logged_refusals(count):
-    throttle = http_log.Throttle(clock=lambda: 0)
+    throttle = log.Throttle(clock=lambda: 0)
     line = {"msg": "refused", "levelno": logging.INFO}
     return all(throttle.filter(logging.makeLogRecord(line)) for _ in range(count))
 
@@ -148,20 +149,20 @@ def is_kept_after(seconds, unsent):
     return not connection.transport.abort.called
 
 
-@row("Seconds for a request's headers", "relay.fronts.http_connections:HEADER_SECONDS")
+@row("Seconds for a request's headers", "gateway.http.connections:HEADER_SECONDS")
 def slow_headers(seconds):
     return is_kept_after(seconds, unsent=0)
 
 
 @row(
     "Seconds in which a client reads none of a response",
-    "relay.fronts.http_connections:IDLE_SECONDS",
+    "gateway.http.connections:IDLE_SECONDS",
 )
 def unread(seconds):
     return is_kept_after(seconds, unsent=1)
 
 
-@row("Seconds for its body", "relay.fronts.http_request:BODY_SECONDS")
+@row("Seconds for its body", "gateway.http.request:BODY_SECONDS")
 async def slow_body(seconds):
     connection = http_reading.Reading()
     connection.has_ended = True  # so that the request is not taken as answered

@@ -9,10 +9,10 @@ import subprocess
 
 import pytest
 
-from mantlet.approvals import Approvals
 from mantlet.audit import AuditLog
 from mantlet.cli import main
 from mantlet.config.settings import Settings
+from mantlet.controls.approvals import Approvals
 from mantlet.model import Call, Caller, Finding
 from mantlet.store import open_store
 from tests.support.configs import write_config

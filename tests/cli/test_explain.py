@@ -7,8 +7,8 @@ import pytest
 
 from mantlet.cli import main
 from mantlet.config import load
+from mantlet.engine import checked, opened
 from mantlet.model import Call, Caller
-from mantlet.pipeline import checked, opened
 
 CONFIG = """\
 policy = "p.cedar"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.servers.echo import answer
-from mantlet import clients
+from mantlet.admin import clients
 from mantlet.cli import main
 from tests.support.client_configs import (
     SAVED,

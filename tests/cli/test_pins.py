@@ -7,8 +7,8 @@ from decimal import Decimal
 import pytest
 
 from mantlet.cli import main
+from mantlet.controls.pins import file
 from mantlet.model import SetupError
-from mantlet.pins import file
 from tests.support.clients import StdioClient, rule_of
 from tests.support.configs import scripted, write_config
 

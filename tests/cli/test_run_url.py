@@ -4,7 +4,7 @@ import pytest
 
 from mantlet import config
 from mantlet.cli import main
-from mantlet.pins import scope_of
+from mantlet.controls.pins import scope_of
 
 URL = "http://127.0.0.1:9/mcp"
 SECRET = "open" + "-sesame-${X}"

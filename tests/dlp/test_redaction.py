@@ -9,7 +9,7 @@ from mantlet.config.dlp import DlpSettings
 from mantlet.dlp import tokens
 from mantlet.dlp.detector import Detector
 from mantlet.dlp.redaction import Redaction, placeholders, restored
-from mantlet.wire import strict
+from mantlet.protocol import strict
 
 DETECTOR = Detector(DlpSettings())
 KINDS = frozenset({"email", "phone", "card", "iban", "ssn", "ip", "secret"})

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from mantlet.approvals.details import Details
-from mantlet.approvals.format import describe
 from mantlet.cli import main
+from mantlet.controls.approvals.details import Details
+from mantlet.controls.approvals.format import describe
 from mantlet.model import Call, Caller, Finding
 from tests.docs.manual import blocks, each
 from tests.support.client_configs import save_servers

@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from mantlet.anomaly import SIGNALS
-from mantlet.doctor.tools import _GUARDS
+from mantlet.admin.doctor.tools import _GUARDS
+from mantlet.controls.anomalies import SIGNALS
 from tests.docs.manual import BLOCKS, PAGES, prose
 from tests.support.programs import ROOT
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from mantlet import clients
-from mantlet.clients import changes, spans, syntax
+from mantlet.admin import clients
+from mantlet.admin.clients import changes, spans, syntax
 from mantlet.config.lines import line_of
 from mantlet.config.loading import load
 from mantlet.model import SetupError

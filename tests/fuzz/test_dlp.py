@@ -12,7 +12,7 @@ from mantlet.dlp.detector import Detector
 from mantlet.dlp.plain import Plain
 from mantlet.dlp.redaction import Redaction, restored
 from mantlet.dlp.walk import walk
-from mantlet.wire import strict
+from mantlet.protocol import strict
 from tests.fuzz.generators import altered, mutated, seeds, some
 
 HELD = "held" + "canary"

@@ -7,9 +7,9 @@ from decimal import Decimal
 import pytest
 
 from mantlet.model import Refused
-from mantlet.wire import headers, jsonrpc, strict
-from mantlet.wire.framing import Events, Lines, Oversized
-from mantlet.wire.jsonrpc import EDGE_BYTES
+from mantlet.protocol import headers, jsonrpc, strict
+from mantlet.protocol.framing import Events, Lines, Oversized
+from mantlet.protocol.jsonrpc import EDGE_BYTES
 from tests.fuzz.generators import Grammar, altered, cut, mutated, seeds, some
 
 BOM = b"\xef\xbb\xbf"

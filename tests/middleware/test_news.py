@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from mantlet.config import load
+from mantlet.engine import opened
 from mantlet.middleware import requests
 from mantlet.middleware.current import Serving
 from mantlet.model import Call, Caller, Token
-from mantlet.pipeline import opened
 from tests.support.configs import write_config
 
 pytestmark = pytest.mark.slow

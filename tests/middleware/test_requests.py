@@ -7,10 +7,10 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.server.lowlevel import Server
 from mcp_types import CallToolResult, Implementation, ListToolsResult, TextContent, Tool
 
+from mantlet.engine import Pipeline
 from mantlet.identity import local_caller
 from mantlet.middleware import caller, protect
 from mantlet.model import SetupError
-from mantlet.pipeline import Pipeline
 from tests.support.configs import audit_records, write_config
 from tests.support.tokens import Issuer
 

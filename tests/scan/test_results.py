@@ -1,7 +1,7 @@
 import pytest
 
+from mantlet.protocol.strict import dumps
 from mantlet.scan import planted
-from mantlet.wire.strict import dumps
 from tests.scan.examples import ORDINARY, PLANTED
 
 

@@ -9,7 +9,7 @@ import sys
 import psycopg
 import pytest
 
-from mantlet.relay.catalog import qualified
+from mantlet.gateway.upstream.catalog import qualified
 from tests.scenarios import stage
 from tests.scenarios.agent import Agent
 from tests.support.clients import eventually, rule_of, text_of

@@ -18,9 +18,9 @@ SOURCE = ROOT / "src" / "mantlet"
 PATTERNS = (
     "guards/**/*.py",
     "egress/*.py",
-    "pipeline/arguments.py",
-    "pipeline/guarding.py",
-    "pipeline/servers.py",
+    "engine/arguments.py",
+    "engine/guarding.py",
+    "engine/server_rules.py",
 )
 _RULE = re.compile(r"[a-z]+\.[a-z_]+")
 _MAKES_A_REFUSAL = re.compile(r"Refused|_?refusal|_refusing")

@@ -10,7 +10,7 @@ import pytest
 from tests.soak.evidence import FULL_SIZE
 from tests.support.programs import ROOT
 
-TESTS = ["tests/guards", "tests/egress", "tests/pipeline/test_arguments.py"]
+TESTS = ["tests/guards", "tests/egress", "tests/engine/test_arguments.py"]
 # The slow tests give what a guard allows to real shells and databases. The generated ones are
 # left out so that each rule has an example of its own.
 OPTIONS = ["-m", "not slow and not hypothesis", "--tb=no", "-p", "no:cacheprovider"]

@@ -4,7 +4,7 @@
 
 import pytest
 
-from tests.approvals.test_ledger import (
+from tests.controls.approvals.test_ledger import (
     approvals,
     test_an_approval_belongs_to_one_caller_and_digest,
     test_an_expired_one_is_deleted_without_any_further_call,
@@ -12,6 +12,11 @@ from tests.approvals.test_ledger import (
     test_pending_ones_are_bounded_for_each_caller,
     test_racing_stores_share_one_approval_and_one_of_them_uses_it,
     test_renewing_approves_one_round_but_overrides_no_denial,
+)
+from tests.controls.pins.test_review import (
+    test_of_two_first_uses_at_once_one_is_trusted,
+    test_only_what_was_shown_is_accepted,
+    test_the_later_of_two_look_alikes_is_withheld,
 )
 from tests.dlp.vault.test_contract import (
     test_a_caller_is_bounded_until_its_values_expire,
@@ -23,11 +28,6 @@ from tests.dlp.vault.test_contract import (
 )
 from tests.identity.conftest import authenticator, issuer
 from tests.identity.test_dpop import test_a_proof_works_once_across_gateways
-from tests.pins.test_review import (
-    test_of_two_first_uses_at_once_one_is_trusted,
-    test_only_what_was_shown_is_accepted,
-    test_the_later_of_two_look_alikes_is_withheld,
-)
 from tests.support.vault import clock, opened
 
 pytestmark = pytest.mark.slow

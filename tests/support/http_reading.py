@@ -2,8 +2,8 @@
 
 from unittest import mock
 
-from mantlet.relay.fronts.http_connections import Connection, Connections
-from mantlet.relay.fronts.http_request import Http
+from mantlet.gateway.http.connections import Connection, Connections
+from mantlet.gateway.http.request import Http
 
 
 async def _no_app(scope, receive, send):

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mantlet.relay.links import ServerFailure
-from mantlet.relay.links.process import ProcessLink
+from mantlet.gateway.upstream.link import ServerFailure
+from mantlet.gateway.upstream.process import ProcessLink
 from mantlet.system import batch, children
 
 START = r'"C:\Windows\System32\cmd.exe" /d /e:on /v:off /s /c '

@@ -10,7 +10,7 @@ import msgspec
 
 from mantlet.audit.record import ENVELOPE
 from mantlet.model import Finding, Json
-from mantlet.wire.strict import dumps
+from mantlet.protocol.strict import dumps
 
 _SHOWN_RESOURCES = 3
 _SHOWN_CHARACTERS = 200

@@ -13,9 +13,9 @@ import msgspec
 
 from mantlet.audit.record import ENVELOPE, START, VERSION, Head, seal
 from mantlet.model import Json
+from mantlet.protocol.strict import canonical
 from mantlet.store import Store, StoreError, Transaction
 from mantlet.store.contract import check_reached
-from mantlet.wire.strict import canonical
 
 _HEAD = "SELECT seq, hash FROM audit WHERE chain = ? ORDER BY seq DESC LIMIT 1"
 _APPEND = "INSERT INTO audit (chain, seq, hash, record) VALUES (?, ?, ?, ?)"

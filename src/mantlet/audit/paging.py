@@ -10,8 +10,8 @@ from typing import NamedTuple
 from mantlet.audit.record import CHECKPOINT
 from mantlet.audit.stored import PAGE, RANGE, Span, joined, line_of, pages_of, parsed, spans_in
 from mantlet.model import Json
+from mantlet.protocol.strict import dumps
 from mantlet.store import Store, StoreError
-from mantlet.wire.strict import dumps
 
 SEARCHED = 10_000
 """The entries that one page looks through."""

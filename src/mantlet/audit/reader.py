@@ -13,8 +13,8 @@ from operator import methodcaller
 from mantlet.audit.selection import Selection
 from mantlet.audit.stored import PAGE, RANGE, Span, joined, line_of, pages_of, parsed, spans_in
 from mantlet.model import Json
+from mantlet.protocol.strict import dumps
 from mantlet.store import Store
-from mantlet.wire.strict import dumps
 
 _EVERYTHING = Selection()
 _POLL_SECONDS = 0.2

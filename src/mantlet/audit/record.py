@@ -4,7 +4,7 @@ import hashlib
 from typing import NamedTuple
 
 from mantlet.model import Json, SetupError
-from mantlet.wire.strict import canonical
+from mantlet.protocol.strict import canonical
 
 VERSION = 1
 START = "0" * 64

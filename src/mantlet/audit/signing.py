@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from mantlet.model import Json, SetupError
+from mantlet.protocol.strict import canonical
 from mantlet.store import Store
-from mantlet.wire.strict import canonical
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey

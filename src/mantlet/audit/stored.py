@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from mantlet.audit.record import refuse_newer
 from mantlet.model import Json, Refused
+from mantlet.protocol.strict import loads
 from mantlet.store import Store, Transaction
-from mantlet.wire.strict import loads
 
 PAGE = 256
 

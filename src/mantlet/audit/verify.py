@@ -11,7 +11,7 @@ from typing import Literal
 from mantlet.audit.record import CHECKPOINT, START, VERSION, Head, heads_in, refuse_newer, seal
 from mantlet.audit.signing import signed_by
 from mantlet.model import Json, Refused, SetupError
-from mantlet.wire.strict import loads
+from mantlet.protocol.strict import loads
 
 Fault = Literal[
     "unreadable",

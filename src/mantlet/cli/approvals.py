@@ -18,16 +18,16 @@ from collections.abc import Callable, Coroutine
 from contextlib import closing, suppress
 from typing import Any, TypeVar
 
-from mantlet.approvals import Approval, Approvals
-from mantlet.approvals.details import Details
 from mantlet.audit import AuditLog
 from mantlet.cli.common import options
 from mantlet.cli.common.styling import agrees, can_ask, say, say_json, say_lines
 from mantlet.config import state_location
 from mantlet.config.settings import Settings
+from mantlet.controls.approvals import Approval, Approvals
+from mantlet.controls.approvals.details import Details
+from mantlet.engine.holding import Holding, can_last
 from mantlet.identity.local import local_caller
 from mantlet.model import Json, Refused, SetupError
-from mantlet.pipeline.holding import Holding, can_last
 from mantlet.store import StoreError, is_unmade, open_store
 from mantlet.system.text import printable
 

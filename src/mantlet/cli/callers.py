@@ -16,8 +16,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import closing
 from typing import Any, TypeVar
 
-from mantlet.app.as_written import settings_named
-from mantlet.app.callers import Callers, unknown_caller
+from mantlet.admin.as_written import settings_named
+from mantlet.admin.callers import Callers, unknown_caller
 from mantlet.audit import AuditLog
 from mantlet.cli.common import options
 from mantlet.cli.common.styling import say, say_json, say_lines

@@ -33,7 +33,7 @@ from mantlet.model import Json, SetupError
 from mantlet.system.text import printable
 
 if TYPE_CHECKING:
-    from mantlet.policy import Policy
+    from mantlet.controls.policy import Policy
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -104,7 +104,7 @@ def _policy(config: Config) -> Iterator[str]:
     if settings.policy is None:
         yield "policy: none, so the local caller may do what the guards allow"
         return
-    from mantlet.policy import Policy
+    from mantlet.controls.policy import Policy
 
     policy = Policy.load(settings.policy, records=settings.records)
     yield f"policy: {settings.policy} (rules: {policy.rule_count}, version: {policy.version})"
@@ -123,7 +123,7 @@ def _policy(config: Config) -> Iterator[str]:
 def _tests(file: str, config: Config, policy: "Policy") -> str:
     import asyncio
 
-    from mantlet.app import expectations
+    from mantlet.admin.policy_tests import run as expectations
 
     count, failures = asyncio.run(expectations.run(file, config, policy))
     if failures:

@@ -17,11 +17,11 @@ import threading
 import time
 from collections.abc import Callable
 
+from mantlet.admin.console.access import LINK_MINUTES
+from mantlet.admin.console.server import serving
 from mantlet.cli.common import options
 from mantlet.cli.common.lifecycle import run_until_stopped
 from mantlet.cli.common.listening import listen
-from mantlet.console.access import LINK_MINUTES
-from mantlet.console.server import serving
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

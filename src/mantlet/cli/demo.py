@@ -16,13 +16,14 @@ import os
 import shlex
 from pathlib import Path
 
-from mantlet import app, config
+from mantlet import config
+from mantlet.admin.demo import tour
+from mantlet.admin.demo.folder import CONFIG, empty_folder, furnish
+from mantlet.admin.demo.scenes import Step, Verdict, scenes
 from mantlet.audit.verify import Tampered
 from mantlet.cli.common.lifecycle import run_until_stopped
 from mantlet.cli.common.styling import Style, say, say_wrapped
-from mantlet.demo import tour
-from mantlet.demo.folder import CONFIG, empty_folder, furnish
-from mantlet.demo.scenes import Step, Verdict, scenes
+from mantlet.gateway import setup
 from mantlet.sandbox.probing import Probe
 
 _STYLES: dict[Verdict, Style] = {
@@ -75,7 +76,7 @@ async def _show(folder: Path) -> int:
     furnish(folder, tier)
     loaded = config.load(folder / CONFIG)
     mistakes = 0
-    async with app.running(loaded, one_client=True) as running:
+    async with setup.running(loaded, one_client=True) as running:
         for number, scene in enumerate(scenes(folder), 1):
             say()
             say(("bold", f"{number}. {scene.title}"))

@@ -16,11 +16,11 @@ from collections import Counter
 
 from msgspec.structs import asdict
 
+from mantlet.admin.doctor.examination import Examination
+from mantlet.admin.doctor.findings import Finding, Level, Subject
 from mantlet.cli.common.lifecycle import run_until_stopped
 from mantlet.cli.common.progress import Progress
 from mantlet.cli.common.styling import Style, say, say_json, say_wrapped
-from mantlet.doctor.examination import Examination
-from mantlet.doctor.findings import Finding, Level, Subject
 
 _STYLES: dict[Level, Style] = {"fix": "red", "note": "yellow", "ok": "green"}
 _INDENT = " " * 10

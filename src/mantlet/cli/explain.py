@@ -15,7 +15,8 @@ import asyncio
 from collections.abc import Iterator
 from typing import get_args
 
-from mantlet.app.explaining import (
+from mantlet.admin.explain.config import load_unstarted
+from mantlet.admin.explain.described import (
     METHODS,
     CallerLabel,
     Explanation,
@@ -23,13 +24,12 @@ from mantlet.app.explaining import (
     described,
     explain,
 )
-from mantlet.app.explaining_config import load_unstarted
-from mantlet.app.explaining_past import explain_past
+from mantlet.admin.explain.past import explain_past
 from mantlet.cli.common.styling import say_json, say_lines
 from mantlet.identity.local import local_caller
 from mantlet.model import Caller, Json, Refused, SetupError
+from mantlet.protocol import strict
 from mantlet.system.text import printable
-from mantlet.wire import strict
 
 _ABOUT_A_CALL = ("args", "user", "team", "scope", "client", "approved", "label", "signal")
 _SINCE = {
@@ -108,7 +108,7 @@ def _described(args: argparse.Namespace, kind: str) -> Explanation:
     config, unset = load_unstarted(args.config, server)
     settings, policy = config.settings, None
     if settings.policy is not None:
-        from mantlet.policy import Policy
+        from mantlet.controls.policy import Policy
 
         policy = Policy.load(settings.policy, records=settings.records)
     told = asyncio.run(explain(config, policy, call, approved=args.approved))

@@ -17,18 +17,18 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
+from mantlet.admin.learn import draft, setting
+from mantlet.admin.learn.calls import Joiner, Past
+from mantlet.admin.learn.replay import CHANGES, Replay
+from mantlet.admin.learn.unconfigured import Survey
 from mantlet.audit.verify import Tampered, Verifier
 from mantlet.cli.audit.common import lines_of, opened_state, read_into, trusted_keys
 from mantlet.cli.common.options import check_stretch, moment
 from mantlet.cli.common.progress import Progress
 from mantlet.cli.common.styling import say_json, say_lines
 from mantlet.config.text import read_text
-from mantlet.learn import draft, setting
-from mantlet.learn.calls import Joiner, Past
-from mantlet.learn.replay import CHANGES, Replay
-from mantlet.learn.unconfigured import Survey
+from mantlet.controls.policy import Policy
 from mantlet.model import SetupError
-from mantlet.policy import Policy
 from mantlet.store import Store
 from mantlet.system.text import counted
 

@@ -17,14 +17,14 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import closing
 from typing import Any, TypeVar
 
-from mantlet.app.as_written import scope_named
+from mantlet.admin.as_written import scope_named
 from mantlet.audit import AuditLog
 from mantlet.cli.common.styling import agrees, can_ask, say_json, say_lines
 from mantlet.config import state_location
+from mantlet.controls.pins import Entry, Pins, file
+from mantlet.controls.pins.format import difference, label
 from mantlet.identity.local import local_caller
 from mantlet.model import Json, SetupError
-from mantlet.pins import Entry, Pins, file
-from mantlet.pins.format import difference, label
 from mantlet.store import is_unmade, open_store
 from mantlet.system.text import printable
 

@@ -10,11 +10,12 @@ examples:
 
 import argparse
 
-from mantlet import app, config
+from mantlet import config
 from mantlet.cli.common.lifecycle import run_until_stopped
+from mantlet.gateway import setup
+from mantlet.gateway.stdio import StdioFront
 from mantlet.identity import local_caller
 from mantlet.model import SetupError
-from mantlet.relay.fronts.stdio import StdioFront
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -86,6 +87,6 @@ def _config(args: argparse.Namespace) -> config.Config:
 
 
 async def _serve(loaded: config.Config) -> None:
-    async with app.running(loaded, one_client=True) as running:
+    async with setup.running(loaded, one_client=True) as running:
         limit = loaded.settings.limits.message_bytes
         await StdioFront(running.gateway, local_caller, limit).serve()

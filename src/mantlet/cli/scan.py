@@ -18,15 +18,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from mantlet import config
-from mantlet.app.surveying import Offer, survey
+from mantlet.admin.list_tools import Offer, survey
 from mantlet.cli.common.lifecycle import run_until_stopped
 from mantlet.cli.common.progress import Progress
 from mantlet.cli.common.styling import say_json, say_lines
 from mantlet.config.text import read_text
 from mantlet.model import Json, Refused, SetupError
+from mantlet.protocol import strict
 from mantlet.scan import scan_definition
 from mantlet.system.text import printable
-from mantlet.wire import strict
 
 _MEMBERS = {"tools": "tool", "prompts": "prompt"}
 _SHAPE = 'Give it {"tools": [...]}, as a server answers tools/list.'

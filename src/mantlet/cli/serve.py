@@ -13,12 +13,13 @@ import contextlib
 import logging
 import socket
 
-from mantlet import app, config
+from mantlet import config
 from mantlet.cli.common.lifecycle import announce, run_until_stopped
 from mantlet.cli.common.listening import listen
+from mantlet.gateway import setup
+from mantlet.gateway.http.origin import is_loopback
 from mantlet.identity.bearer import Authenticator
 from mantlet.model import SetupError
-from mantlet.relay.fronts.origin import is_loopback
 from mantlet.system.text import printable
 
 
@@ -56,10 +57,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _serve(loaded: config.Config, listener: socket.socket) -> None:
-    from mantlet.relay.fronts.http import HttpFront  # completion loads this module, but no uvicorn
+    from mantlet.gateway.http.server import (
+        HttpFront,  # completion loads this module, but no uvicorn
+    )
 
     async with contextlib.AsyncExitStack() as stack:
-        running = await stack.enter_async_context(app.running(loaded, one_client=False))
+        running = await stack.enter_async_context(setup.running(loaded, one_client=False))
         auth = None
         if loaded.settings.auth is not None:
             auth = Authenticator(loaded.settings.auth, running.store)

@@ -12,7 +12,7 @@ from mantlet.config.arguments import check_guards, with_database
 from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import absolute, existing, expand, http_url
 from mantlet.config.settings import ServerSettings, ShellArgument
-from mantlet.wire import revisions
+from mantlet.protocol import revisions
 
 NAME_LENGTH = 32
 NAME_RULE = (

@@ -12,8 +12,8 @@ from mantlet.dlp.detector import Detector, Span
 from mantlet.dlp.tokens import Value
 from mantlet.dlp.walk import walk
 from mantlet.model import Json, Refused
-from mantlet.wire import strict
-from mantlet.wire.jsonrpc import objects_at
+from mantlet.protocol import strict
+from mantlet.protocol.jsonrpc import objects_at
 
 Piece = str | Value
 

@@ -16,8 +16,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from mantlet.identity import local_caller
 from mantlet.middleware.runtime import Runtime
 from mantlet.model import Caller, Refused
-from mantlet.wire import revisions
-from mantlet.wire.jsonrpc import RpcError, object_at
+from mantlet.protocol import revisions
+from mantlet.protocol.jsonrpc import RpcError, object_at
 
 log = logging.getLogger("mantlet")
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from mantlet.model import Call, Caller, Refused
 
 if TYPE_CHECKING:
-    from mantlet.pipeline import Pipeline
+    from mantlet.engine import Pipeline
 
 
 class Serving(Struct):

@@ -8,8 +8,8 @@ from mcp.server.lowlevel import Server
 from mcp.shared._middleware import dump_result
 
 from mantlet.model import Call, Json
-from mantlet.wire import revisions
-from mantlet.wire.jsonrpc import object_at, objects_at
+from mantlet.protocol import revisions
+from mantlet.protocol.jsonrpc import object_at, objects_at
 
 _MAX_PAGES = 1000
 _REMEMBERED = 10_000

@@ -7,11 +7,11 @@ from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from pydantic import ValidationError
 
+from mantlet.engine import Person
+from mantlet.engine.passage import APPROVAL_STATE
 from mantlet.model import Json
-from mantlet.pipeline import Person
-from mantlet.pipeline.passage import APPROVAL_STATE
-from mantlet.wire import jsonrpc, revisions
-from mantlet.wire.jsonrpc import RpcError
+from mantlet.protocol import jsonrpc, revisions
+from mantlet.protocol.jsonrpc import RpcError
 
 _ESCAPE = "mantlet-escaped."
 

@@ -15,16 +15,16 @@ from mcp.shared._middleware import dump_result
 from mcp.shared.exceptions import MCPError
 from mcp.shared.jsonrpc_dispatcher import handler_exception_to_error_data
 
+from mantlet.engine import Pipeline, checked
+from mantlet.engine.refusal import refusal
 from mantlet.middleware.callers import caller_of
 from mantlet.middleware.current import Serving, serving
 from mantlet.middleware.definitions import Definitions
 from mantlet.middleware.person import escape_state, person_at, unescape_state
 from mantlet.middleware.runtime import Runtime
 from mantlet.model import Call, Caller, Json, Refused
-from mantlet.pipeline import Pipeline, checked
-from mantlet.pipeline.refusal import refusal
-from mantlet.wire import jsonrpc, revisions, strict
-from mantlet.wire.jsonrpc import RpcError, object_at
+from mantlet.protocol import jsonrpc, revisions, strict
+from mantlet.protocol.jsonrpc import RpcError, object_at
 
 Context = ServerRequestContext[Any, Any]
 

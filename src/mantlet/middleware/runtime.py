@@ -12,8 +12,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet.config import Config, load
+from mantlet.engine import Pipeline, opened
 from mantlet.model import SetupError
-from mantlet.pipeline import Pipeline, opened
 
 if TYPE_CHECKING:
     from mantlet.identity.bearer import Authenticator

@@ -14,9 +14,9 @@ from msgspec.structs import asdict
 from mantlet.config.expansion import absolute
 from mantlet.config.sandbox import DEFAULT_TIER, SandboxKeys, interpreter
 from mantlet.model import Refused
+from mantlet.protocol import strict
 from mantlet.sandbox import pool
 from mantlet.sandbox.contract import Job, Limits, Run, Spec
-from mantlet.wire import strict
 
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]

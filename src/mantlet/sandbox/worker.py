@@ -11,10 +11,10 @@ from typing import Annotated, Literal, Self
 import msgspec
 
 from mantlet.model import Refused
+from mantlet.protocol import strict
 from mantlet.sandbox.contract import Job, Limit, Limits, Run, SandboxFailed, Worker
 from mantlet.system.children import Child
 from mantlet.system.pipes import Reader, Writer
-from mantlet.wire import strict
 
 READY, STDOUT, STDERR, RESULT, ENDED = b"YOERX"
 KILLED = 137

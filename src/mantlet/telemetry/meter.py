@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mantlet.config.settings import Settings
 from mantlet.model import Call, Outcome
-from mantlet.wire import revisions
+from mantlet.protocol import revisions
 
 BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
 """In seconds: the bounds of the MCP conventions, after three finer ones."""

@@ -23,9 +23,9 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from mantlet import __version__
 from mantlet.model import Call, Json
+from mantlet.protocol.jsonrpc import object_at
 from mantlet.telemetry.logs import trace_fields
 from mantlet.telemetry.meter import BUCKETS, OTHER, Ending, Target
-from mantlet.wire.jsonrpc import object_at
 
 _EXPORT_SECONDS = 5
 _CLOSE_SECONDS = 2

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from mantlet.clients import locations
+from mantlet.admin.clients import locations
 from mantlet.config import load
+from mantlet.engine.trial import trial
 from mantlet.guards.path import client_files
 from mantlet.model import Call, Caller, Resource
-from mantlet.pipeline.trial import trial
 from tests.support.clients import rule_of
 from tests.support.configs import write_config
 from tests.support.programs import node_env, require

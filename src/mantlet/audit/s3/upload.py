@@ -21,8 +21,8 @@ from urllib.parse import quote
 from mantlet.audit.s3.bucket import Bucket, BucketError, Unlocked
 from mantlet.config.s3 import S3Settings
 from mantlet.model import Refused, SetupError
+from mantlet.protocol.strict import loads
 from mantlet.store import Store, StoreError, Transaction
-from mantlet.wire.strict import loads
 
 log = logging.getLogger("mantlet")
 

@@ -9,8 +9,8 @@ from typing import Literal
 
 import msgspec
 
+from mantlet.protocol import strict
 from mantlet.system.text import printable
-from mantlet.wire import strict
 
 Style = Literal["", "bold", "dim", "red", "green", "yellow", "cyan"]
 Part = str | tuple[Style, str]

@@ -14,11 +14,11 @@ import shutil
 import sys
 import sysconfig
 
-from mantlet import clients
+from mantlet.admin import clients
+from mantlet.admin.clients import changes
+from mantlet.admin.clients.changes import Change
 from mantlet.cli.common.styling import agrees, can_ask, say_json
 from mantlet.cli.init import report
-from mantlet.clients import changes
-from mantlet.clients.changes import Change
 from mantlet.model import SetupError
 from mantlet.system.text import counted
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from mantlet.admin.clients.changes import Change, Outcome
+from mantlet.admin.clients.locations import project_of
 from mantlet.cli.common.styling import Style, say, say_wrapped
-from mantlet.clients.changes import Change, Outcome
-from mantlet.clients.locations import project_of
 from mantlet.model import Json
 from mantlet.system.text import counted
 

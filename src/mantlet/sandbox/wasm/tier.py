@@ -4,6 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
+from mantlet.protocol import strict
 from mantlet.sandbox.cgroups import Cgroups
 from mantlet.sandbox.contract import (
     ENVIRONMENT,
@@ -20,7 +21,6 @@ from mantlet.sandbox.wasm.cache import compiled_python, is_built, program
 from mantlet.sandbox.wasm.grants import Grants
 from mantlet.sandbox.worker import AgentWorker
 from mantlet.system.children import Child
-from mantlet.wire import strict
 
 _FILE = ord("F")
 _GUEST_MODULES = ("files", "calls", "runner")  # each after those that it imports

@@ -1,0 +1,113 @@
+"""What a person can see of callers and do to them. Gateways read the change at the next call."""
+
+import time
+from collections.abc import Callable
+
+from mantlet.audit import AuditLog
+from mantlet.config.settings import Settings
+from mantlet.controls import anomalies, flow
+from mantlet.engine.caller_state import Standing, change, load
+from mantlet.model import Caller, Json, SetupError
+from mantlet.store import Store, Transaction
+from mantlet.system.text import printable
+
+_COLUMNS = "SELECT id, subject, client, seen FROM callers"
+_SHOWN = 10
+
+
+class Changed(Exception):
+    """The caller is no longer as the person saw it, so nothing was done."""
+
+
+class Callers:
+    """A change that is given `shown`, from `described`, raises `Changed` if that is out of date."""
+
+    def __init__(self, store: Store, audit: AuditLog, settings: Settings) -> None:
+        self._store = store
+        self._audit = audit
+        self._settings = settings
+
+    async def described(self, *, with_shown: bool = False) -> list[Json]:
+        """Every caller, the latest first. `shown` says, by action, what that would act on."""
+
+        def read(tx: Transaction) -> list[Json]:
+            entries = []
+            for id, subject, client, seen in tx.execute(f"{_COLUMNS} ORDER BY seen DESC, id"):
+                standing = load(tx, id)
+                entries.append(
+                    {
+                        "id": id,
+                        "subject": subject,
+                        "client": client,
+                        "last_seen": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seen)),
+                        **flow.describe(standing.flow, self._settings, standing.now),
+                        **anomalies.describe(standing.baseline, standing.now),
+                        **({"shown": self._shown(standing)} if with_shown else {}),
+                    }
+                )
+            return entries
+
+        return await self._store.read(read)
+
+    async def suspend(self, name: str, by: str, shown: str | None = None) -> Caller:
+        def edit(standing: Standing) -> None:
+            standing.baseline.suspended = f"by {by}"
+            standing.baseline.episodes += 1
+
+        return await self._change(name, "suspend", by, shown, edit)
+
+    async def restore(self, name: str, by: str, shown: str | None = None) -> Caller:
+        return await self._change(
+            name, "restore", by, shown, lambda it: anomalies.restore(it.baseline)
+        )
+
+    async def reset(self, name: str, by: str, shown: str | None = None) -> Caller:
+        return await self._change(name, "reset", by, shown, lambda it: flow.reset(it.flow))
+
+    def _shown(self, standing: Standing) -> dict[str, str]:
+        baseline, labels = standing.baseline, standing.flow
+        alerts = sorted(name for name, it in baseline.signals.items() if it.until > standing.now)
+        facts = {
+            "suspend": baseline.suspended,
+            "restore": [baseline.suspended, baseline.episodes, alerts],
+            "reset": [labels.read, str(float(labels.marked))],
+        }
+        return {action: self._audit.digest(it) for action, it in facts.items()}
+
+    async def _change(
+        self, name: str, action: str, by: str, shown: str | None, edit: Callable[[Standing], object]
+    ) -> Caller:
+        def write(tx: Transaction) -> Caller:
+            caller, seen = _find(tx, name)
+            if shown is not None and shown != self._shown(load(tx, caller.id))[action]:
+                raise Changed
+            change(tx, caller, edit)
+            # The caller itself has not been seen again.
+            tx.execute("UPDATE callers SET seen = ? WHERE id = ?", (seen, caller.id))
+            about = {"id": caller.id, "subject": caller.subject, "client": caller.client}
+            self._audit.append_in(tx, "caller", {"action": action, "caller": about, "by": by})
+            return caller
+
+        return await self._store.write(write)
+
+
+def _find(tx: Transaction, name: str) -> tuple[Caller, int]:
+    """An id comes first, so that no client can name itself after another caller's id."""
+    name = name.encode(errors="replace").decode()
+    rows = tx.execute(f"{_COLUMNS} WHERE id = ?", (name,)) or tx.execute(
+        f"{_COLUMNS} WHERE subject = ? OR client = ? ORDER BY id", (name, name)
+    )
+    if not name or not rows:
+        raise unknown_caller(name)
+    if len(rows) > 1:
+        ids = ", ".join(row[0] for row in rows[:_SHOWN]) + ", ..." * (len(rows) > _SHOWN)
+        raise SetupError(printable(f'{len(rows)} callers are called "{name}". Give an id: {ids}'))
+    id, subject, client, seen = rows[0]
+    return Caller(id, subject, client), seen
+
+
+def unknown_caller(name: str) -> SetupError:
+    return SetupError(
+        f'no caller has the id, subject or client name "{printable(name)}". See `mantlet callers '
+        "list`, and add -c FILE if the gateway's config names its own state."
+    )

@@ -1,0 +1,165 @@
+"""Works out what `init` or `init --undo` would do to one config, and then does it."""
+
+import copy
+import os
+from typing import Literal
+
+from msgspec import Struct
+
+from mantlet.admin.clients import masking, record, wrapping
+from mantlet.admin.clients.editing import Document
+from mantlet.admin.clients.entries import Entry, Wrapped
+from mantlet.admin.clients.protection import Protection, Unprotected, choose, lacks_parser
+from mantlet.admin.clients.reading import ClientConfig, failure, parse, read_bytes
+from mantlet.admin.clients.record import Record, key_of
+from mantlet.admin.clients.syntax import Path
+from mantlet.admin.clients.writing import write_atomically
+from mantlet.config import profiles, sql_parser
+from mantlet.model import SetupError
+
+Status = Literal["protected", "already protected", "repaired", "unprotected", "restored", "left"]
+_WHOLE_FILE: Path = ()
+
+
+class Outcome(Struct):
+    entry: Entry
+    status: Status
+    protection: Protection = Protection()
+    reason: str = ""
+    """Why it is unprotected or left, and the way to change that."""
+    diff: tuple[str, ...] = ()
+
+
+class Change(Struct, frozen=True):
+    config: ClientConfig
+    outcomes: list[Outcome]
+    text: str
+    record: Record
+    is_undo: bool = False
+
+    @property
+    def is_empty(self) -> bool:
+        return self.text == self.config.text
+
+
+def protect(config: ClientConfig, executable: str) -> Change:
+    kept = record.load(config.file)
+    earlier = copy.deepcopy(kept)
+    outcomes = {it.path: _decided(it, kept, executable) for it in config.entries}
+    document = Document(config.text, config.syntax)
+    originals = {}
+    edited = [path for path, it in outcomes.items() if it.status in ("protected", "repaired")]
+    for path, text in document.fragments(edited):
+        outcome, before = outcomes[path], text.copy()
+        if outcome.status == "repaired":
+            text.set(("command",), text.string(executable))
+        else:
+            wrapping.wrap(text, outcome.entry, executable, outcome.protection.options)
+            originals[path] = before.text, text.copy()
+        outcome.diff = masking.diff(before, text)
+
+    result = _read_back(config, document.text)
+    entries = {it.path: it for it in result.entries}
+    for path, (original, text) in originals.items():
+        old, new = outcomes[path].entry, entries[path]
+        if not new.wrapped or (new.server_command, new.server_url) != (old.server_command, old.url):
+            raise _cannot_edit(config)
+        wrapping.unwrap(text, new, new.wrapped)
+        kept.remember(path, text.text, original)
+    if originals and config.syntax == "toml":
+        # A table has no closing mark, so taking one out can move where its entry ends.
+        kept.wrapped.pop(key_of(_WHOLE_FILE), None)
+        unwrapped = _undo(result, copy.deepcopy(kept)).text
+        kept.remember(_WHOLE_FILE, unwrapped, _undo(config, earlier).text)
+    return Change(config, list(outcomes.values()), document.text, kept)
+
+
+def undo(config: ClientConfig) -> Change:
+    return _undo(config, record.load(config.file))
+
+
+def _undo(config: ClientConfig, kept: Record) -> Change:
+    outcomes = {it.path: Outcome(it, "restored") for it in config.entries if it.wrapped}
+    document = Document(config.text, config.syntax)
+    for path, text in document.fragments(list(reversed(outcomes))):
+        outcome, before = outcomes[path], text.copy()
+        entry = outcome.entry
+        try:
+            if not (entry.wrapped and _is_ours(entry, entry.wrapped, kept)):
+                raise wrapping.CannotUnwrap("it was not init that put it behind Mantlet.")
+            wrapping.unwrap(text, entry, entry.wrapped)
+        except wrapping.CannotUnwrap as refusal:
+            outcome.status, outcome.reason = "left", str(refusal)
+            continue
+        text.text = kept.restore(path, text.text)
+        outcome.diff = masking.diff(before, text)
+    result = _read_back(config, kept.restore(_WHOLE_FILE, document.text))
+    return Change(config, list(outcomes.values()), result.text, kept, is_undo=True)
+
+
+def _is_ours(entry: Entry, wrapped: Wrapped, kept: Record) -> bool:
+    """With no record of it, as after a rename, only if `init` could have written all of it."""
+    key = key_of(entry.path)
+    if key in kept.found_wrapped or not wrapping.is_as_init_writes(entry):
+        return False
+    return key in kept.wrapped or (os.path.isabs(wrapped.executable) and not wrapped.egress)
+
+
+def apply(change: Change) -> None:
+    config = change.config
+
+    def last_check() -> None:
+        if read_bytes(config.file) != config.encode(config.text):
+            raise failure(config.file, "has changed since it was read. Run the command again.")
+        if not change.is_undo:  # first, so that no edit is ever without its record
+            record.save(config.file, change.record)
+
+    try:
+        write_atomically(config.file, config.encode(change.text), last_check)
+    except OSError as error:
+        raise failure(
+            config.file, f"cannot be written: {error.strerror}. Check its folder's permissions too."
+        ) from None
+    if change.is_undo:
+        record.save(config.file, change.record)
+
+
+def _decided(entry: Entry, kept: Record, executable: str) -> Outcome:
+    if (wrapped := entry.wrapped) is None:
+        try:
+            return Outcome(entry, "protected", choose(entry))
+        except Unprotected as refusal:
+            return Outcome(entry, "unprotected", reason=str(refusal))
+    is_ours = key_of(entry.path) in kept.wrapped
+    is_gone = os.path.isabs(wrapped.executable) and not os.path.exists(wrapped.executable)
+    if not (is_ours or is_gone):
+        kept.found_wrapped.add(key_of(entry.path))
+    has_moved = (is_ours or is_gone) and entry.command != executable and entry.args[:1] == ("run",)
+    if lacks_parser(wrapped.command):
+        reason = (
+            f"it is behind Mantlet, which refuses its every query: {sql_parser.MISSING}. "
+            f"{sql_parser.TO_UNWRAP} {sql_parser.TO_GUARD}"
+        )
+        return Outcome(entry, "repaired" if has_moved else "unprotected", reason=reason)
+    protection = Protection(
+        profile=profiles.recognised(wrapped.command), roots=wrapped.roots, sandbox=wrapped.sandbox
+    )
+    return Outcome(entry, "repaired" if has_moved else "already protected", protection)
+
+
+def _read_back(config: ClientConfig, text: str) -> ClientConfig:
+    """Nothing is written that does not read as the same servers."""
+    if text == config.text:
+        return config
+    try:
+        result = parse(config.encode(text), config.file, config.client)
+    except SetupError:
+        raise _cannot_edit(config) from None
+    before, after = ({it.path: it.problem for it in each.entries} for each in (config, result))
+    if before != after:
+        raise _cannot_edit(config)
+    return result
+
+
+def _cannot_edit(config: ClientConfig) -> SetupError:
+    return failure(config.file, "is written in a way that Mantlet cannot edit. Edit it by hand.")

@@ -1,0 +1,174 @@
+"""One server in a client's config, as it is written there."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mantlet.admin.clients.locations import Client
+from mantlet.admin.clients.syntax import Path
+from mantlet.config.profiles import launch_of
+
+URL_KEYS = ("httpUrl", "serverUrl", "url")
+HEADER_KEYS = ("headers", "http_headers")
+_OAUTH_KEYS = ("oauth", "auth", "authProviderType", "scopes", "oauth_resource")
+_VALUED = ("--name", "--root", "--egress", "--url", "--header", "--server", "--config", "-c")
+
+
+class Wrapped(Struct, frozen=True, kw_only=True):
+    """The options of a `mantlet run`."""
+
+    executable: str
+    name: str | None = None
+    roots: tuple[str, ...] = ()
+    sandbox: bool = False
+    egress: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    url: str | None = None
+    """A URL, or `env:VARIABLE`."""
+    headers: tuple[str, ...] = ()
+    config: str | None = None
+    """The file of `-c`, which then says all the rest."""
+    server: str | None = None
+
+
+class Entry(Struct, frozen=True, kw_only=True):
+    client: Client
+    file: str
+    name: str
+    path: Path
+    """The keys that lead to it in the file."""
+    project: str | None = None
+    """The project folder that it belongs to, if it is not for all."""
+    transport: Literal["stdio", "http", "sse"] = "stdio"
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    url: str | None = None
+    headers: dict[str, str] = {}
+    """Without those that Codex fills from variables, which are in `written`."""
+    oauth: bool = False
+    """Whether it has settings for the client's own sign-in."""
+    disabled: bool = False
+    wrapped: Wrapped | None = None
+    problem: str | None = None
+    written: dict[str, Any] = {}
+    """All of its keys."""
+
+    @property
+    def server_command(self) -> tuple[str, ...]:
+        """What starts the server, behind Mantlet or not. Empty for a URL or a `-c FILE`."""
+        if self.wrapped:
+            return self.wrapped.command
+        return () if self.command is None else (*words_of(self.command), *self.args)
+
+    @property
+    def server_url(self) -> str | None:
+        url = self.wrapped.url if self.wrapped else self.url
+        return self.env.get(url[4:], url) if url and url.startswith("env:") else url
+
+
+def described(entry: Entry, written: object) -> Entry:
+    """`entry`, which says only where it is, with what is written there."""
+    if not isinstance(written, dict):
+        return replace(entry, problem="it is not a table of settings")
+    disabled = written.get("disabled") is True or written.get("enabled") is False
+    entry = replace(entry, written=written, disabled=disabled)
+    if problem := _problem(written):
+        return replace(entry, problem=problem)
+    entry = replace(entry, env=_texts(written.get("env")), cwd=written.get("cwd"))
+    if written.get("command"):
+        args = tuple(map(str, written.get("args") or ()))
+        entry = replace(entry, command=written["command"], args=args)
+        return replace(entry, wrapped=_wrapped(entry.server_command))
+    key = next(key for key in URL_KEYS if written.get(key))
+    return replace(
+        entry,
+        transport="sse" if _is_sse(entry.client, written, key) else "http",
+        url=written[key],
+        headers=_texts(written.get("headers") or written.get("http_headers")),
+        oauth=any(written.get(key) not in (None, False, {"enabled": False}) for key in _OAUTH_KEYS),
+    )
+
+
+def words_of(command: str) -> tuple[str, ...]:
+    """`command` as one program, or as the words of a command line if it is plainly that."""
+    words = [
+        re.sub(r""""([^"]*)"|'([^']*)'""", r"\1\2", word)
+        for word in re.findall(r"""(?:"[^"]*"|'[^']*'|\$\{[^{}]*\}|\S)+""", command)
+    ]
+    if len(words) < 2 or (command.lstrip()[0] not in "\"'" and _is_one_path(command, words)):
+        return (command,)
+    return tuple(words)
+
+
+def _is_one_path(command: str, words: Sequence[str]) -> bool:
+    """As in `C:\\Program Files\\nodejs\\npx.cmd`."""
+    if os.path.exists(command):
+        return True
+    if not re.search(r"[/\\]", words[0]) or os.path.isfile(words[0]) or launch_of(words).package:
+        return False
+    return not any(re.match(r"[-/@$~.]|\w:", it) for it in words[1:])
+
+
+def _problem(written: dict[str, Any]) -> str | None:
+    for key in ("command", "cwd", "type", "bearer_token_env_var", *URL_KEYS):
+        if not isinstance(written.get(key), str | None):
+            return f"its {key} is not a string"
+    for key in ("env", "env_http_headers", *HEADER_KEYS):
+        if not isinstance(written.get(key), dict | None):
+            return f"its {key} is not a table"
+    args = written.get("args")
+    if not isinstance(args, list | None) or any(not isinstance(it, str | int) for it in args or ()):
+        return "its args is not a list of strings"
+    words = (written.get("command"), written.get("cwd"), *(args or ()))
+    if re.search(r"[\0\ud800-\udfff]", "".join(map(str, words))):
+        return "its command holds a character that no program can be given"
+    kinds = [key for key in ("command", *URL_KEYS) if written.get(key)]
+    if len(kinds) != 1:
+        return f"it has both {kinds[0]} and {kinds[1]}" if kinds else "it has no command and no url"
+    return None
+
+
+def _texts(table: dict[str, Any] | None) -> dict[str, str]:
+    return {key: str(value) for key, value in (table or {}).items() if value is not None}
+
+
+def _is_sse(client: Client, written: dict[str, Any], key: str) -> bool:
+    if kind := written.get("type") or written.get("transport"):
+        return bool(kind == "sse")
+    if key == "httpUrl" or client is Client.CODEX:
+        return False
+    path = re.split(r"[?#]", written[key])[0].rstrip("/")
+    # To Gemini CLI a bare `url` has meant SSE. The others try both transports.
+    return not path.endswith("/mcp") if client is Client.GEMINI else path.endswith("/sse")
+
+
+def _wrapped(command: Sequence[str]) -> Wrapped | None:
+    launch = launch_of(command)
+    if launch.label.lower() != "mantlet" or launch.arguments[:1] != ("run",):
+        return None
+    given: dict[str, list[str]] = {}
+    words = list(launch.arguments[1:])
+    while words and words[0].startswith("-") and (word := words.pop(0)) != "--":
+        option, joined, value = word.partition("=")
+        if option in _VALUED and not joined and words:
+            value = words.pop(0)
+        given.setdefault("--config" if option == "-c" else option, []).append(value)
+    last = {option: values[-1] for option, values in given.items()}
+    return Wrapped(
+        executable=command[0],
+        name=last.get("--name"),
+        roots=tuple(given.get("--root", ())),
+        sandbox="--sandbox" in given,
+        egress=tuple(given.get("--egress", ())),
+        command=tuple(words),
+        url=last.get("--url"),
+        headers=tuple(given.get("--header", ())),
+        config=last.get("--config"),
+        server=last.get("--server"),
+    )

@@ -1,0 +1,228 @@
+"""Decides how an entry goes behind Mantlet, or why it cannot."""
+
+import hashlib
+import ipaddress
+import os
+import re
+from collections.abc import Iterator, Sequence
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from mantlet.admin.clients import sandboxing
+from mantlet.admin.clients.entries import Entry, words_of
+from mantlet.admin.clients.locations import Client
+from mantlet.admin.clients.names import words_in
+from mantlet.admin.clients.wrapping import headers_from_variables, variable_for
+from mantlet.config import profiles, servers, sql_parser
+from mantlet.config.command import HEADER, legal_name, remote
+from mantlet.config.errors import ConfigError
+from mantlet.config.settings import ServerSettings
+from mantlet.controls.pins.launch import rendered
+
+_HTTP_TYPES = re.compile(r"(?i)(streamable[-_]?)?http")
+_CREDENTIAL = re.compile(
+    r"(?:auth|authorization|authentication|cookie|credentials?|key|pass|password|secret|token)\b"
+)
+_OTHER_SIGN_INS = ("headersHelper", "http_headers_helper", "bearer_token")
+_SHELL = re.compile(r"^\w+=|(?:^|\s)(?:&&?|\|\|?|\d?>|<)|;\s|`|\$\(")
+# Started through a container, a script or a checkout, these are recognised only once they run.
+# Their guards then refuse every path unless there are roots.
+_NEEDS_ROOTS = re.compile(
+    r"(?:server-|mcp/)(?:filesystem|git)(?![\w-])|mcp_server_git\b|filesystem[/\\]dist[/\\]index"
+)
+# So are these, and their guards then need PostgreSQL's parser.
+_POSTGRES = re.compile(r"(?:(?:server-|mcp/)postgres|(?<![\w-])postgres[-_]mcp)(?![\w-])")
+_DATABASE = re.compile(r"postgres(?:ql)?://")
+# What stands for the open project, in clients that have one.
+_PROJECT = {
+    Client.CURSOR: "${workspaceFolder}",
+    **dict.fromkeys((Client.VS_CODE, Client.CLAUDE_CODE, Client.CODEX, Client.GEMINI), "."),
+}
+_USE_TOKEN = "Give it a token in an Authorization header and run init again"  # noqa: S105
+_SOME_URL = "https://unset.invalid"
+_UNGUARDED = "no argument guards, unless a profile knows the server once it runs"
+
+
+class Unprotected(Exception):
+    """The message says why the entry is left as it is, and the way to protect it."""
+
+
+class Protection(Struct, frozen=True, kw_only=True):
+    options: tuple[str, ...] = ()
+    """For `mantlet run`."""
+    profile: str | None = None
+    roots: tuple[str, ...] = ()
+    sandbox: bool = False
+    gaps: tuple[str, ...] = ()
+    """What it does not get, and why."""
+
+
+def choose(entry: Entry) -> Protection:
+    if entry.problem:
+        raise Unprotected(f"{entry.problem}. Correct the entry.")
+    named = ("--name", _name_of(entry))
+    if entry.command is None:
+        _check_remote(entry)
+        return Protection(options=named, gaps=(_UNGUARDED, *_if_postgres(entry)))
+    if len(words_of(entry.command)) > 1 and _SHELL.search(entry.command):
+        raise Unprotected(
+            'its command needs a shell. Write it as "sh" with the args "-c" and the line.'
+        )
+    command = entry.server_command
+    profile = profiles.recognised(command)
+    if lacks_parser(command):
+        raise Unprotected(
+            f"{sql_parser.MISSING}, so Mantlet would refuse every query. It works as before, "
+            f"unchecked: give it a database role that can only read. {sql_parser.TO_GUARD}"
+        )
+    roots, gaps = _roots(entry, command, profile)
+    if profile is None and not roots:
+        gaps += (_UNGUARDED, *_if_postgres(entry))
+    if obstacle := sandboxing.obstacle(entry, profile, roots):
+        gaps.append(f"no sandbox: {obstacle}")
+    options = (*named, *(word for root in roots for word in ("--root", root)))
+    return Protection(
+        options=options if obstacle else (*options, "--sandbox"),
+        profile=profile,
+        roots=roots,
+        sandbox=not obstacle,
+        gaps=tuple(gaps),
+    )
+
+
+def lacks_parser(command: Sequence[str]) -> bool:
+    """Whether `mantlet run` would give this server an SQL guard that cannot work on this host."""
+    if profile := profiles.recognised(command):
+        return sql_parser.is_missing_for(profiles.apply(ServerSettings(profile=profile)))
+    # In a connection string, the same words are only the name of a host or a database.
+    words = (word for line in command for word in line.split() if not _DATABASE.search(word))
+    return any(map(_POSTGRES.search, words)) and sql_parser.is_missing()
+
+
+def _if_postgres(entry: Entry) -> Iterator[str]:
+    """A guess, which is too weak to leave a server unprotected for."""
+    written = " ".join((entry.name, entry.url or "", *entry.server_command))
+    if "postgres" in written.lower() and sql_parser.is_missing():
+        yield (
+            f"if a PostgreSQL profile does, every query is refused: {sql_parser.MISSING}. "
+            "`mantlet init --undo` then goes back"
+        )
+
+
+def _name_of(entry: Entry) -> str:
+    """The client's own name for it, if that is legal. Two names never become one."""
+    if servers.is_legal_name(entry.name) and entry.name[0] != "-":
+        return entry.name
+    digest = hashlib.sha256(entry.name.encode(errors="surrogatepass")).hexdigest()[:4]
+    return f"{legal_name(entry.name)[: servers.NAME_LENGTH - 5]}-{digest}"
+
+
+def _roots(
+    entry: Entry, command: Sequence[str], profile: str | None
+) -> tuple[tuple[str, ...], list[str]]:
+    if profile is None:
+        words = [word for line in command for word in _words_in(line)]
+        at = next((n for n, word in enumerate(words) if _NEEDS_ROOTS.search(word)), None)
+        if at is None:
+            return (), []
+        if found := tuple(it for it in _folders(words[at + 1 :]) if _may_exist(entry, it)):
+            return found, []
+        raise Unprotected(
+            "its folders are not this machine's, as in a container, so Mantlet would refuse every "
+            "path. Start it with npx or uvx, or mount each folder at its own path and name it."
+        )
+    if not profiles.named(profile).roots_from_arguments:
+        return (), []
+    given = tuple(_folders(profiles.launch_of(command).arguments))
+    # `run` does not start with a root that is missing, and the server may.
+    if found := tuple(it for it in given if _may_exist(entry, it)):
+        return found, [f"{it} is no root: it is not a folder" for it in given if it not in found]
+    if given:
+        return given, ["none of its folders exists here, and it does not start without them"]
+    if project := "." if entry.cwd else _PROJECT.get(entry.client):
+        return (project,), ["its arguments name no folder, so it is held to the open project"]
+    raise Unprotected(
+        "its arguments name no folder, so Mantlet would refuse every path. Add the folders that "
+        "it serves (for git, --repository DIR) and run init again."
+    )
+
+
+def _words_in(line: str) -> Sequence[str]:
+    return words_of(line) if _NEEDS_ROOTS.search(line) else (line,)
+
+
+def _folders(arguments: Sequence[str]) -> Iterator[str]:
+    words = (re.sub(r"^--[\w-]+=", "", word) for word in arguments)
+    yield from dict.fromkeys(word for word in words if word and word[0] != "-")
+
+
+def _may_exist(entry: Entry, folder: str) -> bool:
+    found = sandboxing.located(entry, folder)
+    return found is None or os.path.isdir(found)
+
+
+def _check_remote(entry: Entry) -> None:
+    written, passed = entry.written, headers_from_variables(entry)
+    if entry.transport == "sse":
+        raise Unprotected(
+            "it uses the old SSE transport, which Mantlet does not speak. Change it to the "
+            "server's Streamable HTTP address, often /mcp, and run init again."
+        )
+    if not _HTTP_TYPES.fullmatch(str(written.get("type") or written.get("transport") or "http")):
+        raise Unprotected("Mantlet speaks only stdio and Streamable HTTP. Use one of those.")
+    if entry.oauth or any(key in written for key in _OTHER_SIGN_INS):
+        raise Unprotected(f"the client signs in to it, and Mantlet cannot. {_USE_TOKEN} instead.")
+    names = [*entry.headers, *passed]
+    options = [f"{name}: env:{it}" for name, (_, it) in passed.items()]
+    options += [f"{name}: env:{variable_for(name)}" for name in entry.headers]
+    values = (written.get("headers") or written.get("http_headers") or {}).values()
+    if (
+        not all(map(HEADER.fullmatch, options))
+        or not all(isinstance(it, str) for it in values)
+        or len(set(map(variable_for, names))) < len(names)
+    ):
+        raise Unprotected("one of its headers is malformed or given twice. Correct it.")
+    if any(rendered([variable]) != [variable] for _, variable in passed.values()):
+        raise Unprotected("it has a token where a variable's name belongs. Name the variable.")
+    # Codex itself refuses an env or a cwd there, and so `--undo` would not write them back.
+    stray = ("args", "env_vars", *(("env", "cwd") if entry.client is Client.CODEX else ()))
+    if any(map(written.get, stray)) or "MANTLET_" in " ".join(entry.env):
+        raise Unprotected("it has a command's settings beside its url. Remove them.")
+    _check_start(entry)
+    sent = [*(name for name, value in entry.headers.items() if value.strip()), *passed]
+    if not _has_credential(sent) and _may_sign_in(str(entry.url)):
+        raise Unprotected(
+            f"it has no credential, so it may rely on the client's OAuth sign-in. {_USE_TOKEN}; "
+            "if it needs none, use `mantlet run --url URL` as its command."
+        )
+
+
+def _check_start(entry: Entry) -> None:
+    """What `mantlet run` would refuse, as far as that shows before the client fills variables."""
+    url = _SOME_URL if "$" in str(entry.url) else str(entry.url)
+    values = {name: value.strip() for name, value in entry.headers.items()}
+    try:
+        remote(url, values | dict.fromkeys(headers_from_variables(entry), ""))
+    except ConfigError as mistake:
+        part = "url" if len(mistake.key) == 3 else f"header {mistake.key[-1]}"
+        raise Unprotected(f"Mantlet would not start with its {part}: {mistake.problem}") from None
+
+
+def _has_credential(names: Sequence[str]) -> bool:
+    return any(_CREDENTIAL.search(words_in(it)) for it in names)
+
+
+def _may_sign_in(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        host = parts.hostname or ""
+    except ValueError:
+        return True
+    in_query = re.findall(r"([^&=]+)=[^&]", parts.query)
+    if parts.scheme == "http" or parts.username or _has_credential(in_query):
+        return False
+    try:
+        return not ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host != "localhost"

@@ -1,0 +1,103 @@
+"""Whether a sandbox is known to work for an entry. In doubt it gets none, and still starts."""
+
+import asyncio
+import os
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from functools import cache
+
+from mantlet.admin.clients.entries import Entry
+from mantlet.admin.clients.locations import Client
+from mantlet.config import profiles
+from mantlet.config.settings import ServerSettings
+
+_VARIABLE = re.compile(r"\$[{\w]|%\w+%")
+_WORKSPACE = "${workspaceFolder}"
+_OWN_VARIABLES = ("env", "envFile", "env_vars")
+_PROXIES = ("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy")
+_CODEX_START_SECONDS, _INSTALL_SECONDS = 10, 60
+
+
+def obstacle(entry: Entry, profile: str | None, roots: Sequence[str]) -> str | None:
+    """Why the entry gets no sandbox, if it gets none."""
+    if profile is None:
+        return "what it needs is not known. Try --sandbox with --root and --egress"
+    if needs := profiles.named(profile).sandbox_would_lack:
+        return f"it needs {needs}"
+    if sys.platform != "linux":
+        return "that needs Linux"
+    if any(entry.written.get(key) for key in _OWN_VARIABLES):
+        return "--sandbox would not pass on its variables. A config file can"
+    if entry.written.get("sandboxEnabled"):
+        return "the client has one of its own for it"
+    return _of_roots(entry, roots) or _of_command(entry, profile, roots) or _of_host()
+
+
+def located(entry: Entry, path: str) -> str | None:
+    """Where `path` leads, or `None` if only the client can tell."""
+    cwd, path = (
+        it.replace(_WORKSPACE, entry.project or _WORKSPACE) for it in (entry.cwd or "", path)
+    )
+    found = os.path.join(entry.project or "", os.path.expanduser(cwd), os.path.expanduser(path))
+    return found if os.path.isabs(found) and not _VARIABLE.search(found) else None
+
+
+def _of_roots(entry: Entry, roots: Sequence[str]) -> str | None:
+    home = os.path.realpath(os.path.expanduser("~"))
+    for root in roots:
+        if (found := located(entry, root)) is None:
+            if not root.startswith(_WORKSPACE):
+                return f"only the client knows where {root} is"
+        elif not os.path.isdir(found):
+            return f"{root} is not a folder"
+        elif f"{home}/".startswith(os.path.join(os.path.realpath(found), "")):
+            return "a root holds your whole home folder. Name the folders that it needs"
+    return None
+
+
+def _of_command(entry: Entry, profile: str, roots: Sequence[str]) -> str | None:
+    from mantlet.sandbox.servers.launchers import wanted_by
+    from mantlet.sandbox.servers.plan import Ground
+    from mantlet.sandbox.servers.program import CannotConfine
+
+    command = entry.server_command
+    start = command[: len(command) - len(profiles.launch_of(command).arguments)]
+    if any(_VARIABLE.search(it) or "\0" in it for it in start) or not shutil.which(command[0]):
+        return "its program was not found here"
+    folders = tuple(filter(None, (located(entry, root) for root in roots)))
+    try:
+        ground = Ground(ServerSettings(roots=folders, cwd=located(entry, ".")), ())
+        if not (installs := wanted_by(command) is not None):
+            ground.plan(start, None)
+    except (CannotConfine, OSError) as error:
+        return str(error).rstrip(".")
+    is_online = installs or profiles.named(profile).egress_follows
+    if is_online and (any(map(os.environ.get, _PROXIES)) or "--proxy-url" in " ".join(command)):
+        return "a sandbox cannot connect through your proxy"
+    if installs and entry.client is Client.CODEX and _start_seconds(entry) < _INSTALL_SECONDS:
+        return (
+            "its install can take longer than Codex waits. "
+            f"Set startup_timeout_sec = {_INSTALL_SECONDS} and add --sandbox"
+        )
+    return None
+
+
+def _start_seconds(entry: Entry) -> float:
+    for key, unit in (("startup_timeout_sec", 1), ("startup_timeout_ms", 1000)):
+        if isinstance(given := entry.written.get(key), int | float):
+            return given / unit
+    return _CODEX_START_SECONDS
+
+
+@cache
+def _of_host() -> str | None:
+    from mantlet.sandbox.contract import Unavailable
+    from mantlet.sandbox.namespace.bubblewrap import Bubblewrap
+
+    try:
+        asyncio.run(Bubblewrap.find())
+    except Unavailable:
+        return "none starts on this host. `mantlet doctor` says why"
+    return None

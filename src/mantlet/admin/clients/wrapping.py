@@ -1,0 +1,157 @@
+"""Turns an entry into a `mantlet run`, and back. Values are moved as written, and never expanded.
+
+The wrapped entry alone says how to unwrap it, so that needs no record.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from mantlet.admin.clients.editing import Fragment
+from mantlet.admin.clients.entries import HEADER_KEYS, URL_KEYS, Entry, Wrapped, words_of
+from mantlet.admin.clients.locations import Client
+from mantlet.config.command import HEADER
+
+URL_VARIABLES = {
+    "url": "MANTLET_URL",
+    "httpUrl": "MANTLET_HTTP_URL",
+    "serverUrl": "MANTLET_SERVER_URL",
+}
+"""A URL may be a secret, or hold one, so it too stays out of the arguments."""
+_TYPE_KEYS = ("type", "transport")
+_BEARER, _FROM_ENV, _PASSED = "bearer_token_env_var", "env_http_headers", "env_vars"
+"""Codex's keys. It expands nothing, and passes a server only the variables that are listed."""
+
+
+class CannotUnwrap(Exception):
+    """The message says why, and what to do."""
+
+
+def wrap(text: Fragment, entry: Entry, executable: str, options: Sequence[str]) -> None:
+    if entry.command is None:
+        _wrap_remote(text, entry, executable, options)
+        return
+    words = words_of(entry.command)
+    program = [text.get(("command",))] if len(words) == 1 else map(text.string, words)
+    ours = [*map(text.string, ("run", *options, "--")), *program]
+    text.set(("command",), text.string(executable))
+    if entry.args:
+        text.prepend(("args",), ours)
+    else:
+        text.remove(("args",))
+        text.add(("args",), text.array(ours), after="command")
+
+
+def unwrap(text: Fragment, entry: Entry, wrapped: Wrapped) -> None:
+    if wrapped.url is not None:
+        _unwrap_remote(text, entry, wrapped)
+        return
+    program = len(entry.args) - len(wrapped.command)
+    text.set(("command",), text.get(("args", program)))
+    if len(wrapped.command) > 1:
+        text.behead(("args",), program + 1)
+    else:
+        text.remove(("args",))
+
+
+def is_as_init_writes(entry: Entry) -> bool:
+    wrapped = entry.wrapped
+    if wrapped is None or entry.args[:2] != ("run", "--name"):
+        return False
+    return bool(wrapped.command) or (wrapped.url or "")[4:] in URL_VARIABLES.values()
+
+
+def variable_for(header: str) -> str:
+    return "MANTLET_HEADER_" + re.sub(r"[^A-Z0-9]", "_", header.upper())
+
+
+def headers_from_variables(entry: Entry) -> dict[str, tuple[str, str]]:
+    """Codex's: a header -> what comes before the value, and the variable that has it."""
+    found = {name: ("", str(it)) for name, it in (entry.written.get(_FROM_ENV) or {}).items()}
+    if bearer := entry.written.get(_BEARER):
+        found["Authorization"] = ("Bearer ", bearer)
+    return found
+
+
+def _wrap_remote(text: Fragment, entry: Entry, executable: str, options: Sequence[str]) -> None:
+    written = entry.written
+    url_key = next(key for key in URL_KEYS if written.get(key))
+    variables = {name: variable_for(name) for name in entry.headers}
+    passed = headers_from_variables(entry)
+    args = ["run", *options, "--url", f"env:{URL_VARIABLES[url_key]}"]
+    for name, (scheme, variable) in ({k: ("", v) for k, v in variables.items()} | passed).items():
+        args += ["--header", f"{name}: {scheme}env:{variable}"]
+
+    for key in ("command", "args", "env", *URL_KEYS, *HEADER_KEYS):
+        if key in written and not written[key]:
+            text.remove((key,))
+    for key in _TYPE_KEYS:
+        if written.get(key):
+            text.set((key,), text.string("stdio"))
+    url = text.get((url_key,))
+    text.rename((url_key,), "command")
+    text.set(("command",), text.string(executable))
+    text.add(("args",), text.array(map(text.string, args)), after="command")
+    text.remove((_BEARER,))
+    text.remove((_FROM_ENV,))
+    if names := dict.fromkeys(variable for _, variable in passed.values()):
+        text.add((_PASSED,), text.array(map(text.string, names)), after="args")
+
+    if variables:
+        source = next(key for key in HEADER_KEYS if written.get(key))
+        if written.get("env"):
+            for name, variable in variables.items():
+                text.add(("env", variable), text.get((source, name)))
+            text.remove((source,))
+        else:
+            _rename_table(text, source, "env", variables)
+    if variables or written.get("env"):
+        text.add(("env", URL_VARIABLES[url_key]), url)
+    else:
+        text.add(("env",), text.table({URL_VARIABLES[url_key]: url}), after="args")
+
+
+def _unwrap_remote(text: Fragment, entry: Entry, wrapped: Wrapped) -> None:
+    is_codex = entry.client is Client.CODEX
+    url_variable = str(wrapped.url)[4:]
+    url_key = next(key for key, it in URL_VARIABLES.items() if it == url_variable)
+    moved, from_env, bearer = {}, {}, None
+    for header in map(HEADER.fullmatch, wrapped.headers):
+        if header and header["variable"] in entry.env and not header["scheme"]:
+            moved[header["variable"]] = header["name"]
+        elif header and is_codex and not header["scheme"]:
+            from_env[header["name"]] = text.string(header["variable"])
+        elif header and is_codex and header[0].startswith("Authorization: Bearer "):
+            bearer = text.string(header["variable"])
+        else:
+            raise CannotUnwrap("one of its --header options has no value in env. Edit it by hand.")
+    if url_variable not in entry.env:
+        raise CannotUnwrap(f"{url_variable} is gone from its env. Put it back.")
+    others = entry.written["env"].keys() - {url_variable, *moved}
+    if is_codex and (others or entry.cwd):
+        raise CannotUnwrap("Codex allows no env or cwd beside a url. Take out those you added.")
+
+    target = "http_headers" if is_codex else "headers"
+    text.set(("command",), text.get(("env", url_variable)))
+    text.rename(("command",), url_key)
+    for key in ("args", _PASSED):
+        text.remove((key,))
+    text.remove(("env", url_variable) if moved or others else ("env",))
+    if moved and others:
+        headers = {name: text.get(("env", variable)) for variable, name in moved.items()}
+        text.add((target,), text.table(headers), after=url_key)
+        for variable in moved:
+            text.remove(("env", variable))
+    elif moved:
+        _rename_table(text, "env", target, moved)
+    for key, value in ((_FROM_ENV, from_env and text.table(from_env)), (_BEARER, bearer)):
+        if value:
+            text.add((key,), value, after=url_key)
+    for key in _TYPE_KEYS:
+        if entry.written.get(key):
+            text.set((key,), text.string("http"))
+
+
+def _rename_table(text: Fragment, old: str, new: str, keys: Mapping[str, str]) -> None:
+    text.rename((old,), new)
+    for key, renamed in keys.items():
+        text.rename((new, key), renamed)

@@ -1,0 +1,113 @@
+"""The call log, and one entry of it with its reasons."""
+
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from urllib.parse import urlencode
+
+import msgspec
+from aiohttp import web
+
+from mantlet.admin.console.chart import SPANS
+from mantlet.admin.console.rendering import page
+from mantlet.admin.console.state import STATE
+from mantlet.admin.explain.past import explain_entry
+from mantlet.audit import format, paging
+from mantlet.audit.selection import Selection
+from mantlet.model import Json
+from mantlet.protocol import strict
+from mantlet.protocol.jsonrpc import object_at, objects_at
+
+_FILTERS = ("caller", "server", "tool", "outcome", "rule", "since", "until")
+_ROWS = 50
+
+
+async def log(request: web.Request) -> web.Response:
+    filters = {name: request.query.get(name, "").strip() for name in _FILTERS}
+    span = request.query.get("chart", "hour")
+    if span not in SPANS:
+        raise web.HTTPNotFound
+    start = dict(map(_place, request.query.getall("from", [])))
+    found, chart, mistake = paging.Page([], None), None, None
+    if opened := await request.app[STATE].opened():
+        chart = opened.tally.chart(span)
+        try:
+            wanted = _wanted(filters)
+        except ValueError as error:
+            mistake = str(error)
+        else:
+            found = await paging.page(opened.store, _ROWS, wanted, start)
+
+    def link(places: Mapping[str, int], chart: str = span) -> str:
+        chosen = [(name, value) for name, value in filters.items() if value]
+        starts = [("from", f"{seq}.{chain}") for chain, seq in places.items()]
+        return "?" + urlencode([*chosen, ("chart", chart), *starts], errors="replace")
+
+    return await page(
+        request,
+        "calls",
+        400 if mistake else 200,
+        wording=format,
+        filters=filters,
+        mistake=mistake,
+        chart=chart,
+        found=found,
+        searched=paging.SEARCHED if found.older and len(found.found) < _ROWS else None,
+        start=start,
+        today=datetime.now(UTC).date().isoformat(),
+        link=link,
+    )
+
+
+async def entry(request: web.Request) -> web.Response:
+    state = request.app[STATE]
+    opened, place = await state.opened(), _place(request.query.get("at", ""))
+    record = await paging.record_at(opened.store, *place) if opened else None
+    if opened is None or record is None:
+        raise web.HTTPNotFound(reason="The log has no such record. It may have been pruned.")
+    told = None
+    if record.get("event") == "decision":
+        told = explain_entry(await paging.call_at(opened.store, *place, record), state.config)
+    return await page(request, "entry", record=record, told=told, lines=_lines, wording=format)
+
+
+def _lines(value: object) -> list[str]:
+    return msgspec.json.format(strict.dumps(value)).decode().split("\n")
+
+
+def _place(text: str) -> tuple[str, int]:
+    seq, _, chain = text.partition(".")
+    if not (seq.isascii() and seq.isdecimal() and len(seq) < 19):
+        raise web.HTTPNotFound
+    return chain, int(seq)
+
+
+def _wanted(filters: Mapping[str, str]) -> Callable[[Json], bool]:
+    since, until = _time(filters, "since"), _time(filters, "until")
+    if since and until and since > until:
+        raise ValueError("Since is later than Until. Swap them.")
+    names = {name: filters[name] or None for name in ("caller", "tool", "outcome")}
+    selection = Selection(**names, since=since, until=until)
+    server, rule = filters["server"], filters["rule"]
+
+    def wanted(entry: Json) -> bool:
+        return entry.get("event") == "unreadable" or (
+            selection(entry)
+            and (not server or entry.get("server") == server)
+            and (not rule or _has_rule(entry, rule))
+        )
+
+    return wanted
+
+
+def _time(filters: Mapping[str, str], name: str) -> datetime | None:
+    try:
+        return format.moment(filters[name]) if filters[name] else None
+    except ValueError as error:
+        raise ValueError(f"{name.title()}: {error}.") from None
+
+
+def _has_rule(entry: Json, rule: str) -> bool:
+    """A rule's id, or its family, such as `path`."""
+    records = entry, object_at(entry, "result")
+    reasons = [*records, *(it for record in records for it in objects_at(record, "findings"))]
+    return any(f"{it.get('rule')}.".startswith(f"{rule.rstrip('.')}.") for it in reasons)

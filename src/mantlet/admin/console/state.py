@@ -1,0 +1,77 @@
+"""The state that the console shares with the gateways. It waits for one, and never makes one."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from mantlet.admin.as_written import scope_named, settings_named
+from mantlet.admin.callers import Callers
+from mantlet.admin.console.chart import Tally
+from mantlet.admin.console.verification import Verification
+from mantlet.audit import AuditLog
+from mantlet.config import state_location
+from mantlet.controls.approvals import Approvals
+from mantlet.controls.pins import Entry, Pins
+from mantlet.engine.holding import Holding
+from mantlet.identity.local import local_caller
+from mantlet.store import Store, is_unmade, open_store
+from mantlet.system.background import Background
+
+
+@dataclass(frozen=True)
+class Opened:
+    store: Store
+    holding: Holding
+    pins: Pins
+    callers: Callers
+    tally: Tally
+
+
+class State:
+    def __init__(self, config: str | None) -> None:
+        self.config = config
+        self.by = f"{local_caller('').subject} at the console"
+        self.verification = Verification(config)
+        self._location = state_location(config)
+        self._settings = settings_named(config)
+        self._scope = scope_named(config)
+        self._opened: Opened | None = None
+        self._opening = asyncio.Lock()
+        self._background = Background()
+
+    async def opened(self) -> Opened | None:
+        """`None` until a gateway has made the state."""
+        async with self._opening:
+            if self._opened is None and not is_unmade(self._location):
+                self._opened = await self._open()
+        return self._opened
+
+    async def withheld(self) -> list[Entry]:
+        opened = await self.opened()
+        entries = await opened.pins.entries(self._scope) if opened else []
+        return [entry for entry in entries if entry.status != "pinned"]
+
+    async def close(self) -> None:
+        self._background.cancel()
+        await self._background.wait()
+        if self._opened is not None:
+            await self._opened.holding.approvals.close()
+            self._opened.store.close()
+
+    async def _open(self) -> Opened:
+        with contextlib.ExitStack() as undo:
+            store = open_store(self._location, create=False)
+            undo.callback(store.close)
+            audit = await AuditLog.open(store)
+            undo.pop_all()
+        holding = Holding(await Approvals.open(store, audit, self._settings), audit)
+        tally = Tally(store)
+        self._background.spawn(tally.keep_counting())
+        self._background.spawn(self.verification.keep_verifying())
+        callers = Callers(store, audit, self._settings)
+        return Opened(store, holding, Pins(store, audit), callers, tally)
+
+
+STATE = web.AppKey("state", State)

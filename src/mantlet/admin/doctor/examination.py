@@ -1,0 +1,151 @@
+"""Reads the configs, has each server judged, and tries the sandbox tiers meanwhile."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from mantlet import config
+from mantlet.admin import clients
+from mantlet.admin.clients.folders import located
+from mantlet.admin.clients.masking import masked
+from mantlet.admin.doctor import entries
+from mantlet.admin.doctor.findings import Finding, Subject
+from mantlet.admin.doctor.guarded import Guarded
+from mantlet.admin.doctor.secrets import check_secrets
+from mantlet.admin.doctor.servers import check_sandbox, check_server, check_tier
+from mantlet.admin.doctor.state import check_states
+from mantlet.admin.doctor.versions import check_versions
+from mantlet.admin.explain.config import load_unstarted
+from mantlet.config.document import document
+from mantlet.config.expansion import absolute
+from mantlet.model import SetupError
+from mantlet.protocol.jsonrpc import object_at
+from mantlet.sandbox.probing import probe
+from mantlet.sandbox.tiers import TIERS
+
+T = TypeVar("T")
+
+_PROBE_SECONDS, _BUILD_SECONDS = 15, 900
+_NO_CLIENTS = Finding(
+    "note",
+    "config.none",
+    "No client's config was found, for you or in this folder.",
+    "Name one with --client-config FILE, or a Mantlet config with -c FILE.",
+)
+
+
+class Examination:
+    """What the user named raises `SetupError` if it is broken. What was found gives a finding."""
+
+    def __init__(self, file: str | None, client_files: Sequence[str]) -> None:
+        self._subjects: list[Subject] = []
+        self._guarded: dict[tuple[str, str], tuple[Subject, Guarded]] = {}
+        self._read: set[str] = set()
+        if file is not None:
+            self._add_config(absolute(file, os.getcwd()))
+        for name in client_files:
+            self._add_client(clients.read(name))
+        for location in [] if client_files else clients.find():
+            try:
+                self._add_client(clients.read(location.file, location.client))
+            except SetupError as error:
+                self._add(location.file, None, [_invalid(error)])
+
+    async def run(self, *, all_tiers: bool, on_wait: Callable[[list[str]], None]) -> list[Subject]:
+        """`on_wait` is told what is still going on, whenever that changes."""
+        waiting: list[str] = []
+
+        async def shown(label: str, work: Awaitable[T]) -> T:
+            waiting.append(label)
+            on_wait(waiting)
+            try:
+                return await work
+            finally:
+                waiting.remove(label)
+                on_wait(waiting)
+
+        states = await check_states(server for _, server in self._guarded.values())
+        seconds = _BUILD_SECONDS if all_tiers else _PROBE_SECONDS
+        async with asyncio.TaskGroup() as group:
+            probing = {
+                tier: group.create_task(shown(tier, probe(tier, seconds, may_build=all_tiers)))
+                for tier in TIERS
+            }
+            checking = [
+                (subject, server, group.create_task(shown(server.name, check_server(server))))
+                for subject, server in self._guarded.values()
+            ]
+        probes = {tier: task.result() for tier, task in probing.items()}
+        for subject, server, task in checking:
+            subject.findings.extend((*task.result(), *check_sandbox(server, probes)))
+        if not self._subjects:
+            self._add(None, None, [_NO_CLIENTS])
+        self._add(None, None, [*states, *map(check_tier, probes.values())])
+        return [_without_secrets(it) for it in self._subjects if it.findings]
+
+    def _add(self, file: str | None, server: str | None, findings: list[Finding]) -> Subject:
+        self._subjects.append(Subject(file, server, findings))
+        return self._subjects[-1]
+
+    def _add_client(self, read: clients.ClientConfig) -> None:
+        if not read.entries:
+            self._add(read.file, None, [Finding("ok", "config.empty", "It has no servers.")])
+        for entry in read.entries:
+            name = f"{entry.name} (in {entry.project})" if len(entry.path) > 3 else entry.name
+            subject = self._add(entry.file, name, list(entries.check_entry(entry)))
+            try:
+                self._follow(entry, subject)
+            except SetupError as error:
+                subject.findings.append(_invalid(error))
+
+    def _follow(self, entry: clients.Entry, subject: Subject) -> None:
+        if (wrapped := entry.wrapped) is None or not entries.can_start(entry, wrapped):
+            return
+        if wrapped.config is None:
+            self._guarded[entry.file, repr(entry.path)] = (
+                subject,
+                entries.guarded_by(entry, wrapped),
+            )
+            return
+        file = located(entry, wrapped.config)
+        if not os.path.isfile(file):
+            raise SetupError(f"its config {file} is not a file. Correct the path after -c.")
+        self._add_config(file, entry)
+        subject.findings.append(
+            Finding("ok", "server.wrapped", f"It runs behind Mantlet, by {file}.")
+        )
+
+    def _add_config(self, file: str, entry: clients.Entry | None = None) -> None:
+        with document(file) as tables:
+            written = object_at(tables, "servers")
+        if not written:
+            config.load(file)  # which says what is wrong
+        if (real := os.path.realpath(file)) not in self._read:
+            self._read.add(real)
+            self._add(file, None, list(check_secrets({**tables, "servers": None}, None)))
+        only = entry and entry.wrapped and entry.wrapped.server
+        for name in [only] if only else written:
+            if (real, name) in self._guarded:
+                continue
+            server = Guarded(load_unstarted(file, name)[0], name, is_asked_for=entry is None)
+            findings = [
+                *check_versions(written[name].get("command", ())),
+                *check_secrets(written[name], None),
+            ]
+            server = entries.in_state_of(entry, server) if entry else server
+            self._guarded[real, name] = self._add(file, name, findings), server
+
+
+def _invalid(error: SetupError) -> Finding:
+    return Finding("fix", "config.invalid", "It could not be examined.", str(error))
+
+
+def _without_secrets(subject: Subject) -> Subject:
+    findings = [
+        replace(it, message=masked(it.message), fix=masked(it.fix), lines=(*map(masked, it.lines),))
+        for it in subject.findings
+    ]
+    return replace(subject, server=subject.server and masked(subject.server), findings=findings)

@@ -1,0 +1,108 @@
+"""A server that stands behind Mantlet, and where its tools' definitions come from."""
+
+import contextlib
+import shlex
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mantlet import config as configs
+from mantlet.admin.clients.masking import shown_word
+from mantlet.admin.doctor.findings import Finding
+from mantlet.admin.list_tools import survey_aside
+from mantlet.admin.toml_text import toml, toml_key
+from mantlet.config import Config, profiles
+from mantlet.config.settings import ServerSettings
+from mantlet.controls.pins import place_of, rows, scopes
+from mantlet.model import Json, SetupError
+from mantlet.store import StoreError, is_unmade, open_store
+
+
+class Guarded(Struct, frozen=True):
+    config: Config
+    """With this server alone. Its unset variables are made up, so it is never run."""
+    name: str
+    is_asked_for: bool = False
+    """Whether the user named its config. If not, nothing that it names is started or opened."""
+
+    @property
+    def settings(self) -> ServerSettings:
+        return self.config.settings.servers[self.name]
+
+    def finding(self, found: Finding, *lines: str) -> Finding:
+        """`found`, with lines for this server's table as its fix."""
+        table = f"[servers.{self.name}]"
+        if self.config.file is not None:
+            return replace(found, fix=f"In {table}, {found.fix}", lines=lines)
+        fix = f"Move it to a config, for `mantlet run -c FILE`, and {found.fix}"
+        return replace(found, fix=fix, lines=(table, *self._as_config(), *lines))
+
+    def _as_config(self) -> list[str]:
+        """Of a wrapped server, whose `env` and `headers` hold only references."""
+        server = self.settings
+        shown = tuple(map(shown_word, ("", *server.command), server.command))
+        command = shown if shown == server.command else ["..."]
+        keys = {"url": "..."} if server.url else {"command": command}
+        more: Json = {"roots": server.roots, "sandbox": server.sandbox, "egress": server.egress}
+        for table, values in (("env", server.env), ("headers", server.headers)):
+            more |= {f"{table}.{toml_key(name)}": it for name, it in values.items()}
+        return [f"{key} = {toml(it)}" for key, it in (keys | more).items() if it]
+
+
+class Listed(Struct, frozen=True):
+    tools: list[Json]
+    server_info_name: str | None
+    """Pins do not hold it."""
+
+
+async def listed_by(server: Guarded) -> Listed | Finding:
+    """Its tools, from its pins or else from itself, or why they cannot be had."""
+    try:
+        if (tools := await _pinned(server)) is not None:
+            return Listed(tools, None)
+        if server.is_asked_for and server.config.file is not None:
+            return await _surveyed(server.config.file, server.name)
+    except (SetupError, StoreError) as error:
+        level = "fix" if server.is_asked_for else "note"
+        return replace(unexamined(str(error), "Mend that, and run this again."), level=level)
+    cause = "none are pinned here, and a server that was only found is never started."
+    if server.config.file is None:
+        return unexamined(cause, "Use it once from its client, and run this again.")
+    found = unexamined(cause, "Use it once from its client or, if you trust the config, run:")
+    return replace(found, lines=(shlex.join(("mantlet", "doctor", "-c", server.config.file)),))
+
+
+def unexamined(cause: str, fix: str) -> Finding:
+    return Finding("note", "tools.unexamined", f"Its tools were not examined: {cause}", fix)
+
+
+def lookalike(tools: list[Json]) -> str | None:
+    """The profile that names most of these tools."""
+    names = {str(tool.get("name")) for tool in tools}
+    for profile in profiles.names():
+        known = {} if profile == profiles.NONE else profiles.named(profile).tools
+        if len(names & known.keys()) > max(2, len(names) * 2 / 3):
+            return profile
+    return None
+
+
+async def _pinned(server: Guarded) -> list[Json] | None:
+    state = server.config.state
+    is_foreign_url = "://" in state and state != configs.state_location(None)
+    if not server.settings.pin or is_unmade(state) or (is_foreign_url and not server.is_asked_for):
+        return None
+    place = place_of(server.config)
+    with contextlib.closing(open_store(state, create=False)) as store:
+        scope = await store.read(lambda tx: scopes.find(tx, place))
+        found = await store.read(
+            lambda tx: rows.read(tx, rows.PinGroup(scope, server.name, "tool"))
+        )
+    return [rows.parsed(it.offered or it.pinned) or {} for it in found.values()] or None
+
+
+async def _surveyed(file: str, name: str) -> Listed:
+    offers, failures = await survey_aside(configs.load(file, only=name))
+    if failures:
+        raise SetupError(str(failures[0]))
+    tools = [it.definition for it in offers if it.kind == "tool"]
+    return Listed(tools, offers[0].server_info_name if offers else "")

@@ -1,0 +1,44 @@
+"""Loads a config to judge one server's calls, without the variables that only starting it needs."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from mantlet.config import Config, load
+from mantlet.config.document import document
+from mantlet.protocol.jsonrpc import object_at
+
+_REQUIRED = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_CONNECTION = ("command", "env", "url", "headers", "oauth")
+
+
+def load_unstarted(file: str, server: str) -> tuple[Config, list[str]]:
+    """The config, which must never be run, and the variables missing from the server's command.
+
+    Those matter where a profile takes the roots from the command.
+    """
+    with document(os.path.expanduser(file)) as tables:
+        table = object_at(object_at(tables, "servers"), server)
+    stand_ins = dict(_references([table.get(key) for key in _CONNECTION]))
+    # The start of `database` sets the SQL dialect, so only what comes later can be made up.
+    stand_ins |= {name: it for name, it in _references(table.get("database")) if it == "1"}
+    # Lookups are real, so a made-up value must never reach one.
+    needed = dict(_references({**tables, "servers": None}))
+    unset = stand_ins.keys() - needed.keys() - os.environ.keys()
+    os.environ.update({name: stand_ins[name] for name in unset})
+    try:
+        config = load(file, only=server)
+    finally:
+        for name in unset:
+            del os.environ[name]
+    return config, sorted(unset & dict(_references(table.get("command"))).keys())
+
+
+def _references(value: object) -> Iterator[tuple[str, str]]:
+    """Each variable, with a value that is well-formed where it stands."""
+    if isinstance(value, str):
+        for found in _REQUIRED.finditer(value):
+            yield found[1], "1" if found.start() else "https://unset.invalid"
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _references(item)

@@ -1,0 +1,117 @@
+"""Why a call was allowed, held or denied. Nothing is judged again: the audit log says it all."""
+
+import os
+import re
+from contextlib import closing
+
+import msgspec
+
+from mantlet.admin.explain.described import Explanation, PolicyState, Rule
+from mantlet.audit import reader
+from mantlet.config import state_location
+from mantlet.config.decoding import decode
+from mantlet.config.document import document
+from mantlet.config.expansion import absolute
+from mantlet.config.settings import Settings
+from mantlet.config.text import printable, read_text
+from mantlet.model import Json, SetupError
+from mantlet.protocol.jsonrpc import object_at, objects_at
+from mantlet.store import StoreError, open_store
+
+_CANDIDATES = 5
+_GROWING = ("resources", "findings")
+_FORBIDDEN = re.compile(r"forbidden by (.+)")
+# Strings and comments are matched too, so that an `@id` inside one is passed over.
+_ID = re.compile(r'@\s*id\s*\(\s*"((?:\\.|[^"\\])*)"|"(?:\\.|[^"\\])*"|//[^\n]*', re.DOTALL)
+
+
+async def explain_past(config_file: str | None, prefix: str | None) -> Explanation:
+    """The decision whose id starts with `prefix`, or else the latest refusal."""
+    return explain_entry(await _entry(state_location(config_file), prefix), config_file)
+
+
+def explain_entry(entry: Json, config_file: str | None) -> Explanation:
+    """`entry` is a decision with its result, as the log's readers join them."""
+    # A call can touch more, and be refused, after it was admitted, as on a redirect.
+    result = object_at(entry, "result")
+    late = result if entry.get("status") == "refused" else {}
+    fields: Json = {
+        **entry,
+        **{key: late[key] for key in ("rule", "message", "detail") if key in late},
+        **{key: objects_at(entry, key) + objects_at(result, key) for key in _GROWING},
+        "name": entry.get("tool", entry.get("name", "")),
+        "policy": {"version": entry["policy"]} if entry.get("policy") else None,
+    }
+    try:
+        told = msgspec.convert(fields, Explanation)
+        permits = msgspec.convert(entry.get("permits", []), list[str])
+    except msgspec.ValidationError as error:
+        raise SetupError(
+            printable(f"that decision's record is damaged: {error}. Run `mantlet audit verify`.")
+        ) from None
+
+    forbidden = _FORBIDDEN.search(told.detail or "")
+    names = forbidden[1].split(", ") if forbidden else [] if told.rule else permits
+    told.policy_rules = [Rule(name) for name in names]
+    if told.policy is not None:
+        told.policy = now = _policy_now(told.policy.version, config_file)
+        if now.file is not None and now.now == "unchanged":
+            told.policy_rules = _located(names, now.file)
+    return told
+
+
+async def _entry(state: str, prefix: str | None) -> Json:
+    try:
+        with closing(open_store(state, create=False)) as store:
+            if prefix is None:
+                if refusal := await reader.latest_refusal(store):
+                    return refusal
+                raise SetupError("the audit log holds no refusal. `mantlet audit log` lists ids.")
+            found = await reader.calls(store, prefix, _CANDIDATES)
+    except StoreError as error:
+        raise SetupError(printable(str(error))) from None
+    if len(found) == 1:
+        return found[0]
+    if found:
+        ids = ", ".join(entry["id"] for entry in found)
+        problem = f'several ids start with "{prefix}", such as {ids}. Give more of it.'
+    else:
+        problem = (
+            f'no decision in the state has an id that starts with "{prefix}". '
+            "Give -c the gateway's config; `mantlet audit log` lists ids."
+        )
+    raise SetupError(printable(problem))
+
+
+def _policy_now(version: str, config_file: str | None) -> PolicyState:
+    if config_file is None:
+        return PolicyState(version, None, "unknown")
+    from mantlet.controls.policy import Policy
+
+    # The config is only decoded, so none of its variables or folders need exist.
+    config_file = absolute(config_file, os.getcwd())
+    with document(config_file) as tables:
+        settings = decode(tables, Settings)
+    if settings.policy is None:
+        return PolicyState(version, None, "changed")
+    file = absolute(settings.policy, os.path.dirname(config_file))
+    try:
+        current = Policy.load(file, records=settings.records).version
+    except SetupError:
+        return PolicyState(version, file, "broken")
+    return PolicyState(version, file, "unchanged" if current == version else "changed")
+
+
+def _located(names: list[str], file: str) -> list[Rule]:
+    """Where in `file` the rules stand. One that has no `@id` is named after its line."""
+    text = read_text(file)
+    starts = {found[1]: found.start() for found in _ID.finditer(text) if found[1]}
+    rules = []
+    for name in names:
+        if name in starts:
+            rules.append(Rule(name, file, text.count("\n", 0, starts[name]) + 1))
+        elif line := re.search(r":([0-9]{1,9})$", name):
+            rules.append(Rule(name, file, int(line[1])))
+        else:
+            rules.append(Rule(name))
+    return rules

@@ -1,0 +1,114 @@
+"""Writes the tally as Cedar: one rule for each caller, action and type, with its evidence."""
+
+from collections.abc import Iterator
+from itertools import count, groupby
+
+from mantlet.admin.learn import quoting
+from mantlet.admin.learn.present import Present, Terms
+from mantlet.admin.learn.uses import Evidence, Use, Who
+from mantlet.controls.policy import entities
+from mantlet.system.text import counted, printable
+
+_PER_RULE = 200
+_HEADINGS = {
+    "plain": "What the work used.",
+    "approved": "Used only in calls that needed a person's approval, so they still need it.",
+    "proposed": "NOT IN FORCE: these ran, but report mode objected or the present policy denies "
+    "them. To allow one, remove its comment marks, and mind the forbids and the config's lists.",
+}
+_KEPT = "The present policy's forbids, unchanged."
+
+
+def policy(uses: dict[Use, Evidence], present: Present, preface: list[str]) -> str:
+    parts = ["//\n".join(quoting.comment("//", it) for it in preface)]
+    if present.forbids:
+        parts += [_heading(_KEPT), *(f"{it}\n" for it in present.forbids)]
+    ids = (name for n in count(1) if (name := f"learnt-{n}") not in present.ids)
+    needed = sorted((it for it in uses if not _is_implied(it, uses)), key=_order)
+    for standing, heading in _HEADINGS.items():
+        rules = [
+            _rule(next(ids), group, uses)
+            for group in _groups([it for it in needed if it.standing == standing])
+        ]
+        if standing == "proposed":
+            rules = ["".join(f"// {line}\n" for line in it.splitlines()) for it in rules]
+        parts += [_heading(heading), *rules] if rules else []
+    return "\n".join(parts)
+
+
+def _heading(text: str) -> str:
+    return quoting.comment("// ##", text)
+
+
+def _order(use: Use) -> tuple[object, ...]:
+    return use.who, use.action, use.type, use.terms, use.without, use.id or ""
+
+
+def _groups(uses: list[Use]) -> Iterator[list[Use]]:
+    for _, members in groupby(uses, lambda it: it._replace(id=None)):
+        group = list(members)
+        yield from (group[at : at + _PER_RULE] for at in range(0, len(group), _PER_RULE))
+
+
+def _is_implied(use: Use, uses: dict[Use, Evidence]) -> bool:
+    """Whether a plain permit for the same caller allows as much on fewer terms."""
+    places = [(use.type, use.id)]
+    if use.id and use.type in ("File", "Folder") and use.standing != "plain":
+        places += [("Folder", it) for it in (use.id, *entities.above(use.id))]
+    wider = (
+        use._replace(standing="plain", terms=terms, type=kind, id=name, without=without)
+        for terms in (use.terms, Terms())
+        for without in (use.without, ())
+        for kind, name in places
+    )
+    return any(it != use and it in uses for it in wider)
+
+
+def _rule(name: str, group: list[Use], uses: dict[Use, Evidence]) -> str:
+    use = group[0]
+    principal, *tests = _principal(use.who)
+    kind = "File" if use.type == "Folder" else use.type
+    lines = [
+        *_audience(use.who, {user for it in group for user in uses[it].users}),
+        f'@id("{name}")',
+        f"permit ({principal}, action == Action::{quoting.cedar(use.action)}, resource is {kind})",
+    ]
+    if use.id is None:
+        lines.insert(0, f"// Any {kind}: {_evidence(uses[use])}")
+    else:
+        # `in` on a list of tables would match their columns too, but the scope rules them out.
+        lines.append("when { resource in [")
+        for it in group:
+            comma = "," * (it is not group[-1])
+            lines.append(
+                f"  {it.type}::{quoting.cedar(it.id or '')}{comma} // {_evidence(uses[it])}"
+            )
+        lines.append("] }")
+    if use.without:
+        folders = ",\n".join(f"  Folder::{quoting.cedar(it)}" for it in use.without)
+        lines.append(f"unless {{ resource in [\n{folders}\n] }}")
+    lines += [f"when {{ {it} }}" for it in tests]
+    if use.standing == "approved":
+        lines.append("when { context.approved }")
+    known = ("", principal, *tests, f"resource is {kind}")
+    kept = [f"when {{ {it} }}" for it in use.terms[:2] if it not in known]
+    if kept := [*kept, *filter(None, [use.terms.conditions])]:
+        lines += ["// As the present policy asks:", *kept]
+    return "\n".join(lines) + ";\n"
+
+
+def _principal(who: Who) -> list[str]:
+    teams = [f"principal in Team::{quoting.cedar(it)}" for it in who.teams]
+    return teams or [f"principal == User::{quoting.cedar(who.user)}"]
+
+
+def _audience(who: Who, users: set[str]) -> list[str]:
+    if not who.teams:
+        return []
+    text = f"For EVERYONE in {' and '.join(who.teams)}. Seen from: {', '.join(sorted(users))}."
+    return quoting.comment("//", text).splitlines()
+
+
+def _evidence(seen: Evidence) -> str:
+    times = " to ".join(dict.fromkeys(f"{it[:16]}Z" for it in (seen.first, seen.last)))
+    return printable(f"{counted(seen.calls, 'call')}, {times}")

@@ -1,0 +1,164 @@
+"""Narrows a config's own lists to what was used. Entries are only ever taken away."""
+
+import functools
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from typing import Any
+
+import tomlkit
+from msgspec.structs import fields, replace
+from tomlkit.exceptions import TOMLKitError
+
+from mantlet.admin.learn.setting import holds
+from mantlet.admin.toml_text import toml
+from mantlet.config import guards, profiles, sql_parser
+from mantlet.config.settings import (
+    Argument,
+    PlainArgument,
+    ServerSettings,
+    ShellArgument,
+    SqlArgument,
+    UrlArgument,
+)
+from mantlet.guards.url.hosts import HostList, host_of
+from mantlet.model import Json, Refused
+
+Key = tuple[str, ...]
+Edit = tuple[Key, Any]
+Used = set[tuple[str, str, str]]
+"""The type, action and id of each thing that one server's calls touched."""
+
+_SQL_PART = re.compile(r'"((?:[^"]|"")+)"|([^."]+)')
+
+
+def edited(text: str, key: Key, value: Any) -> str | None:
+    """`text` with that one value set, or removed for None. None if the layout does not allow it."""
+    expected, document = tomllib.loads(text), tomlkit.parse(text)
+    plain: Any = expected
+    table: Any = document
+    first, *rest = key
+    while rest and first in plain:
+        plain, table = plain[first], table[first]
+        first, *rest = rest
+    try:
+        if value is None:
+            del plain[first], table[first]
+        else:
+            written = toml(functools.reduce(lambda it, k: {k: it}, reversed(rest), value))
+            plain[first], table[first] = (
+                tomllib.loads(f"v = {written}")["v"],
+                tomlkit.value(written),
+            )
+        result = tomlkit.dumps(document)
+        return result if tomllib.loads(result) == expected else None
+    except (ValueError, TOMLKitError):
+        return None
+
+
+def edits(name: str, server: ServerSettings, written: Json, used: Used) -> Iterator[Edit]:
+    """`server` is as it runs, and `written` is its table in the file."""
+    key = ("servers", name)
+    if server.builtin == "fetch" and server.egress:  # a command's connections are not logged
+        yield from _changed((*key, "egress"), server.egress, _hosts(server.egress, used))
+    if "roots" in written:
+        yield from _changed((*key, "roots"), written["roots"], _roots(server, written, used))
+    for tool, entry in server.tools.items():
+        for word, argument in entry.args.items():
+            if isinstance(argument, PlainArgument):
+                continue
+            here = (*key, "tools", tool, "args", word)
+            changes = _narrowed(argument, server, used)
+            if "guard" not in _entry(written, tool, word):
+                if "guard" in _entry(written, profiles.ANY_TOOL, word):
+                    continue  # that entry is narrowed, and this one follows it
+                # An entry in the config replaces the profile's whole.
+                changes = changes and _as_written(argument) | changes
+            yield from (((*here, option), value) for option, value in changes.items())
+
+
+def _entry(server: Json, tool: str, word: str) -> Json:
+    entry: Json = server.get("tools", {}).get(tool, {}).get("args", {}).get(word, {})
+    return entry
+
+
+def _as_written(argument: Argument) -> Json:
+    values = ((it.name, getattr(argument, it.name), it.default) for it in fields(argument))
+    given = {name: value for name, value, default in values if value != default}
+    return {"guard": argument.__struct_config__.tag, **given}
+
+
+def _changed(key: Key, before: Any, after: list[str]) -> Iterator[Edit]:
+    if list(before) != after:
+        yield key, after
+
+
+def _ids(used: Used, *types: str) -> list[str]:
+    return sorted({name for kind, _, name in used if kind in types})
+
+
+def _narrowed(argument: Argument, server: ServerSettings, used: Used) -> Json:
+    changes: Json = {}
+    match argument:
+        # A config that spells out a guard with no parser does not load.
+        case SqlArgument() if not (sql_parser.is_needed_by(argument) and sql_parser.is_missing()):
+            changes["allow_tables"] = tuple(_tables(argument, used))
+            if not any(it[:2] == ("Table", "write") for it in used):
+                changes["mode"] = "read"
+        case ShellArgument():
+            programs = _ids(used, "Program")
+            # The list may not be empty. The policy then refuses every program.
+            changes["allow"] = (
+                tuple(it for it in argument.allow if it in programs) or argument.allow
+            )
+        # Where the proxy follows the list, it also admits redirects, which are not logged.
+        case UrlArgument() if argument.allow_hosts and (
+            server.builtin or argument != profiles.egress_of(server)
+        ):
+            changes["allow_hosts"] = tuple(_hosts(argument.allow_hosts, used))
+    return {option: it for option, it in changes.items() if it != getattr(argument, option)}
+
+
+def _tables(argument: SqlArgument, used: Used) -> Iterator[str]:
+    """Those that the guard accepts today, quoted where a name could be taken for a pattern."""
+    guard = guards.sql(replace(argument, deny_columns=()))
+    mark = "`" if argument.dialect == "mysql" else '"'
+    for table in _ids(used, "Table"):
+        parts = [quoted.replace('""', '"') or bare for quoted, bare in _SQL_PART.findall(table)]
+        quoted = [mark + it.replace(mark, mark * 2) + mark for it in parts]
+        try:
+            guard.check(f"SELECT 1 FROM {'.'.join(quoted)}")  # noqa: S608 (parsed, never run)
+        except Refused:
+            continue
+        yield ".".join(
+            it if re.fullmatch("[a-z0-9_]+", it) else other
+            for it, other in zip(parts, quoted, strict=True)
+        )
+
+
+def _hosts(entries: tuple[str, ...], used: Used) -> list[str]:
+    """None is added: the log has no ports, and a listed name may resolve to a private address."""
+    hosts = [it for it in map(host_of, _ids(used, "Host")) if it is not None]
+
+    def is_used(entry: str) -> bool:
+        port = re.search(r":([0-9]+)$", entry)
+        listed = HostList("allow_hosts", [entry])
+        return any(listed.matches(it, int(port[1]) if port else 0) for it in hosts)
+
+    # The names under a wildcard may resolve to any listed address.
+    needs_addresses = any(it.startswith("*") and is_used(it) for it in entries)
+    is_address = re.compile(r"[0-9./:]+|.*:.*:.*").fullmatch
+    return [it for it in entries if is_used(it) or (needs_addresses and is_address(it))]
+
+
+def _roots(server: ServerSettings, written: Json, used: Used) -> list[str]:
+    """Only our own server is known to touch nothing else. Relative paths start at the first."""
+    paths = _ids(used, "File", "Folder")
+    return [
+        as_written
+        for n, (as_written, root) in enumerate(zip(written["roots"], server.roots, strict=False))
+        if server.builtin != "files"
+        or not n
+        or any(holds(os.path.realpath(root), it) for it in paths)
+    ]

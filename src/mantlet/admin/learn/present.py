@@ -1,0 +1,102 @@
+"""The policy in force. A draft is never wider, because it keeps every `forbid`, and each of its
+permits repeats the conditions of one present permit."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from mantlet.admin.learn import quoting
+from mantlet.admin.learn.calls import Shape
+from mantlet.config.records import RecordSettings
+from mantlet.config.text import read_text
+from mantlet.controls.policy import Policy, rules
+from mantlet.model import Json, Resource
+
+_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\w+|\S', re.DOTALL)
+
+
+class Terms(NamedTuple):
+    """What a present permit asks, beyond what a learnt one names itself. All is Cedar text."""
+
+    principal: str = ""
+    resource: str = ""
+    conditions: str = ""
+
+
+class _Permit(NamedTuple):
+    tree: Json
+    terms: Terms
+
+
+class Present:
+    def __init__(self, file: str | None, records: Mapping[str, RecordSettings]) -> None:
+        self.forbids: list[str] = []
+        self.ids: set[str] = set()
+        self._permits: dict[int, _Permit] = {}
+        self._policy = None
+        if file is None:
+            return
+        Policy.load(file, records)  # a mistake is reported with its true line
+        # A verdict names a rule by its line, so no two may start on one.
+        texts = [it.text for it in rules.statements_in(read_text(file))]
+        self._policy = Policy("\n".join(texts), file, records)
+        parsed = rules.parse("\n".join(texts), file, records)
+        self.ids = set(parsed.names.values())
+        for rule, text in zip(rules.in_order(parsed.lines), texts, strict=True):
+            tree = parsed.trees[rule]
+            if tree["effect"] == "forbid":
+                self.forbids.append(text)
+            else:
+                terms = Terms(_test("principal", tree), _test("resource", tree), _conditions(text))
+                self._permits[parsed.lines[rule]] = _Permit(tree, terms)
+
+    def terms(self, call: Shape, resource: Resource, approved: bool, shallow: bool) -> set[Terms]:
+        """Those of each permit that allows this use. Empty if the use is not allowed today."""
+        if self._policy is None:
+            return {Terms()}
+        if resource.kind == "record":  # the log does not hold its attributes
+            return {it.terms for it in self._permits.values() if _may_cover(it.tree, resource)}
+        verdict = self._policy.verdict(
+            call.caller,
+            resource,
+            approved=approved,
+            shallow=shallow,
+            labels=call.labels,
+            signals=call.signals,
+        )
+        if verdict.outcome == "deny":
+            return set()
+        found = {self._permits[line].terms for _, line in verdict.places}
+        if resource.kind in ("file", "resource"):
+            return found
+        return {it._replace(resource="") for it in found}  # it is named, and so known to fit
+
+
+def _may_cover(tree: Json, record: Resource) -> bool:
+    action, scope = tree["action"], tree["resource"]
+    actions = [it["id"] for it in action.get("entities", [action.get("entity")]) if it]
+    kind = scope.get("entity_type") or scope.get("entity", {}).get("type")
+    is_action = action["op"] == "All" or record.action in actions
+    return is_action and kind in (None, record.name.partition("/")[0])
+
+
+def _test(variable: str, tree: Json) -> str:
+    """One part of a rule's scope, as an expression."""
+    scope = tree[variable]
+    words = [f"is {scope['entity_type']}"] if scope["op"] == "is" else []
+    if entity := scope.get("in", scope).get("entity"):
+        operator = "==" if scope["op"] == "==" else "in"
+        words.append(f"{operator} {entity['type']}::{quoting.cedar(entity['id'])}")
+    return " ".join([variable, *words]) if words else ""
+
+
+def _conditions(text: str) -> str:
+    """A permit's `when` and `unless` clauses, as they were written."""
+    depth, before, in_scope = 0, "", False
+    for token in _TOKEN.finditer(text):
+        in_scope |= token[0] == "permit" and before != "@"
+        depth += (token[0] == "(") - (token[0] == ")")
+        if in_scope and token[0] == ")" and not depth:
+            return text[token.end() :].removesuffix(";").strip()
+        before = token[0]
+    raise ValueError("a permit has a scope")

@@ -1,0 +1,155 @@
+"""Starts servers as the gateway would, only to read what they offer. It calls and pins nothing."""
+
+import asyncio
+import contextlib
+import shlex
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mantlet.audit import AuditLog
+from mantlet.config import Config
+from mantlet.config.settings import Settings
+from mantlet.controls.pins import place_of, review, rows, scopes
+from mantlet.controls.pins.launch import launches, pinned_servers
+from mantlet.engine import opened
+from mantlet.gateway.methods.initialize import server_info
+from mantlet.gateway.upstream import catalog
+from mantlet.gateway.upstream.link import ServerFailure
+from mantlet.gateway.upstream.setup import link_to
+from mantlet.gateway.upstream.supervisor import Live, Server, Slot
+from mantlet.model import Json, Refused
+from mantlet.protocol import jsonrpc, revisions
+from mantlet.protocol.jsonrpc import Notification, Request, Response, RpcError, objects_at
+from mantlet.store import is_unmade, open_store
+
+_LISTS = {"tool": "tools/list", "prompt": "prompts/list"}
+
+
+class Offer(Struct, frozen=True):
+    server: str
+    kind: str
+    """One of "instructions", "tool" and "prompt"."""
+    definition: Json
+    server_info_name: str = ""
+    """What the server calls itself."""
+
+
+async def survey(config: Config) -> tuple[list[Offer], list[ServerFailure]]:
+    """What the servers offer, unfiltered, and why the others could not be read."""
+    return await _survey(config, aside_from=None)
+
+
+async def _survey(
+    config: Config, aside_from: Config | None
+) -> tuple[list[Offer], list[ServerFailure]]:
+    unpinned = {name: replace(it, pin=False) for name, it in config.settings.servers.items()}
+    bare = replace(config, settings=replace(config.settings, servers=unpinned, pins=None))
+    async with contextlib.AsyncExitStack() as stack:
+        pipeline, _ = await stack.enter_async_context(opened(bare))
+        withheld = await _relaunched(aside_from or config)
+        slots = []
+        for name, settings in unpinned.items():
+            if name in withheld:
+                continue
+            server = Server(name, settings, await link_to(name, bare, pipeline, stack))
+            stateless = bool(server.stateless)
+            slots.append(Slot(server, _NoClient(), stateless=stateless, private=True, owner=None))
+            stack.push_async_callback(slots[-1].close)
+        results = await asyncio.gather(*map(_offers, slots))
+    offers = [offer for it in results if isinstance(it, list) for offer in it]
+    return offers, [*withheld.values(), *(it for it in results if isinstance(it, ServerFailure))]
+
+
+async def survey_aside(config: Config) -> tuple[list[Offer], list[ServerFailure]]:
+    """The same with a state of its own, which then goes, and with no vault, exporter or policy."""
+    servers = {name: replace(it, dlp={}) for name, it in config.settings.servers.items()}
+    settings = Settings(servers=servers, limits=config.settings.limits)
+    with tempfile.TemporaryDirectory(prefix="mantlet-") as state:
+        protected = (*config.protected, state)
+        aside = replace(config, settings=settings, state=state, protected=protected)
+        return await _survey(aside, aside_from=config)
+
+
+async def _relaunched(config: Config) -> dict[str, ServerFailure]:
+    """The servers whose launch command or URL has changed. The change is put up for review."""
+    servers = pinned_servers(config)
+    if config.file is None or not servers or is_unmade(config.state):
+        return {}
+    option = shlex.join(("-c", config.file))
+    cause = (
+        "was not started: its launch command or URL has changed since it was pinned. Review it "
+        f"with `mantlet pins diff {option}` and `mantlet pins accept {option}`"
+    )
+    failures = {}
+    with contextlib.closing(open_store(config.state, create=False)) as store:
+        audit = await AuditLog.open(store)
+        scope = await store.read(partial(scopes.find, place=place_of(config)))
+        launched = launches(config, audit.digest)
+        for name in servers:
+            shelf = rows.PinGroup(scope, name, "command")
+            offer = review.Offer(shelf, {"": launched[name]}, whole=True)
+            is_pinned = await store.read(partial(rows.has_baseline, shelf=shelf))
+            if is_pinned and await review.Reviewer(store, audit, launched).withheld(offer):
+                failures[name] = ServerFailure(name, cause)
+    return failures
+
+
+async def _offers(slot: Slot) -> list[Offer] | ServerFailure:
+    name = slot.server.name
+    try:
+        live = await slot.open()
+        instructions = live.connection.greeting.get("instructions")
+        own_name = str(server_info(live.connection.greeting).get("name"))
+        offers = [Offer(name, "instructions", {"description": instructions}, own_name)]
+        offers = offers if instructions else []
+        for kind, method in _LISTS.items():
+            offers += [Offer(name, kind, it, own_name) for it in await _every_page(live, method)]
+    except ServerFailure as failure:
+        return failure
+    except Refused as refused:
+        return ServerFailure(name, f"gave no usable answer ({refused})")
+    return offers
+
+
+async def _every_page(live: Live, method: str) -> list[Json]:
+    """Unlike the gateway's catalog, this keeps a second item of one name, and one with none."""
+    capability, member, _ = revisions.LISTS[method]
+    connection, read = live.connection, []
+    try:
+        async for page in catalog.pages(connection, method, live.server.timeout):
+            read.append(objects_at(page, member))
+    except (RpcError, ServerFailure) as error:
+        # A list that the server never declared is still asked for, but need not work.
+        absent = isinstance(error, RpcError) and error.code == jsonrpc.METHOD_NOT_FOUND
+        if not read and (absent or capability not in connection.capabilities):
+            return []
+        if isinstance(error, ServerFailure):
+            raise
+        raise catalog.unlisted(connection, method, error) from None
+    return [item for items in read for item in items]
+
+
+class _NoClient:
+    """Takes what a server says when nobody is behind the connection."""
+
+    def greeted(self, slot: Slot, greeting: Json) -> None: ...
+
+    def noticed(self, slot: Slot, notification: Notification) -> None: ...
+
+    async def catalogued(self, slot: Slot, method: str, items: list[Json]) -> None: ...
+
+    async def needs_whole(self, slot: Slot, method: str) -> bool:
+        return False
+
+    async def withholds(self, slot: Slot) -> bool:
+        return False  # no slot is made for such a server
+
+    async def asked(self, slot: Slot, request: Request) -> Response:
+        if request.method != "roots/list":
+            raise RpcError.of(jsonrpc.METHOD_NOT_FOUND, "No client is connected.")
+        roots = [{"uri": Path(root).as_uri()} for root in slot.server.settings.roots]
+        return Response(None, {"roots": roots})

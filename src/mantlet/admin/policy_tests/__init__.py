@@ -1,0 +1,1 @@
+"""Runs the tests that an operator writes for a policy. Start at `run.py`."""

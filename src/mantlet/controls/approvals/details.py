@@ -1,0 +1,77 @@
+"""What a person must see of a held call, and how it is kept encrypted meanwhile."""
+
+import base64
+import os
+from decimal import Decimal
+from typing import Self
+
+import msgspec
+from msgspec import Struct
+
+from mantlet.model import Call, Finding, Json, Resource
+from mantlet.protocol import strict
+from mantlet.store import StoreError
+
+_VERSION = "1"
+_NONCE_BYTES = 12
+
+
+class Details(Struct, frozen=True):
+    subject: str
+    client: str
+    server: str
+    method: str
+    name: str
+    """The tool, the prompt or the resource's URI."""
+    reasons: list[Finding]
+    resources: list[Resource]
+    arguments: Json
+    restored: list[tuple[str, str]]
+    """The kind and the real value of each token in the arguments."""
+    destinations: list[str] = []
+    """Where it sends, if that is why it is held."""
+
+    @classmethod
+    def of(cls, call: Call) -> Self:
+        uri = {"uri": call.params["uri"]} if "uri" in call.params else {}
+        return cls(
+            call.caller.subject,
+            call.caller.client,
+            call.server,
+            call.method,
+            call.name,
+            list(call.holds),
+            list(dict.fromkeys(call.resources)),
+            call.arguments or uri,
+            [(kind, value) for value, (kind, _) in call.restored.items()],
+            call.destinations if any(it.rule.startswith("flow.") for it in call.holds) else [],
+        )
+
+    def __repr__(self) -> str:
+        return "Details(...)"  # real values stay out of logs and tracebacks
+
+
+_decode = msgspec.json.Decoder(Details, float_hook=Decimal).decode
+
+
+def seal(key: bytes, details: Details, binding: bytes) -> str:
+    """It opens only with the same `binding`, so one call cannot be shown in another's place."""
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    nonce = os.urandom(_NONCE_BYTES)
+    data = nonce + AESGCM(key).encrypt(nonce, strict.dumps(details), binding)
+    return f"{_VERSION}:{base64.b64encode(data).decode()}"
+
+
+def unseal(key: bytes, sealed: str, binding: bytes) -> Details:
+    from cryptography.exceptions import InvalidTag
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    version, _, text = sealed.partition(":")
+    if version != _VERSION and version.isdecimal():
+        raise StoreError("a held call was stored by a newer Mantlet. Upgrade this one.")
+    try:
+        data = base64.b64decode(text, validate=True)
+        return _decode(AESGCM(key).decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], binding))
+    except (InvalidTag, ValueError):
+        raise StoreError("a held call is damaged. Deny it, or let it expire.") from None

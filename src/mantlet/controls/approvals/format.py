@@ -1,0 +1,119 @@
+"""Puts a held call into words. The caller chose the values, and may want the reader misled.
+
+So every value is quoted JSON on one line, and what is long comes after all that is short.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from mantlet.controls.approvals.details import Details
+from mantlet.protocol import strict
+from mantlet.system.text import printable
+
+_SHORT = 300
+"""A value of up to this many characters is never cut."""
+_LONG_TOGETHER = 3000
+"""The characters that the longer values share in a form."""
+_LINES = 50
+"""How many short values, long values and resources a form lists, of each."""
+_DEPTH = 6
+_LARGEST_CROWD = 10_000
+"""Nothing is taken apart into more values than this, as each takes far more room than its text."""
+_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_PADDING = re.compile(r" {9,}")  # would push what follows to the start of a wrapped line
+
+
+class _Value(NamedTuple):
+    crowd: int
+    """The sizes of the objects and arrays around it, multiplied."""
+    label: str
+    json: str
+
+
+def describe(approval: str, call: Details, *, whole: bool) -> str:
+    page = _Page(whole)
+    crowd = len(call.arguments)
+    values = [it for key, value in call.arguments.items() for it in _values(key, value, crowd)]
+    # A crowd of nested values must not push one that stands alone off the list.
+    short = sorted((it for it in values if len(it.json) <= _SHORT), key=lambda it: it.crowd)
+    long = sorted((it for it in values if len(it.json) > _SHORT), key=lambda it: len(it.json))
+    touched = sorted(call.resources, key=lambda it: it.action == "read")
+
+    client = f", whose client calls itself {page.show(_json(call.client))}" if call.client else ""
+    kind = {"tools/call": "Tool", "prompts/get": "Prompt"}.get(call.method, "Request")
+    method = f"{page.show(_json(call.method))} for " if kind == "Request" else ""
+    page.lines += [
+        f"Caller: {page.show(_json(call.subject))}{client}",
+        f"{kind}: {method}{page.show(_json(f'{call.server}/{call.name}'))}",
+        *(f"Reason: {page.show(it.message)} ({it.rule})" for it in call.reasons),
+    ]
+    page.section("It sends", [("to", _json(it)) for it in call.destinations])
+    page.section("Arguments", [(it.label, it.json) for it in short])
+    page.section("It touches", [(f"{it.action} {it.kind}", _json(it.name)) for it in touched])
+    if call.restored:  # never cut: they are what is at stake
+        page.lines.append("Private values in the arguments:")
+        for name, value in sorted(call.restored, key=lambda it: len(it[1])):
+            page.lines.append(f"  {name}: {_escaped(_json(value))}")
+    room = max(_SHORT, _LONG_TOGETHER // max(1, len(long)))
+    page.section("Long arguments", [(it.label, it.json) for it in long], room)
+
+    head = [f"Mantlet is holding call {approval} until a person decides."]
+    if page.is_cut:
+        head.append(
+            "It is too large to be shown whole here. To read all of it first, run "
+            f"`mantlet approvals show {approval}`."
+        )
+    return "\n".join(head + page.lines)
+
+
+class _Page:
+    def __init__(self, whole: bool) -> None:
+        self._whole = whole
+        self.lines: list[str] = []
+        self.is_cut = False
+
+    def section(self, title: str, rows: list[tuple[str, str]], room: int = _SHORT) -> None:
+        shown = rows if self._whole else rows[:_LINES]
+        if rows:
+            self.lines.append(f"{title}:")
+        self.lines += [f"  {self.show(label)}: {self.show(text, room)}" for label, text in shown]
+        if left_out := len(rows) - len(shown):
+            self.is_cut = True
+            self.lines.append(f"  ({left_out} more not shown)")
+
+    def show(self, text: str, room: int = _SHORT) -> str:
+        if self._whole or len(text) <= room:
+            return _escaped(text)
+        self.is_cut = True
+        half = room // 2
+        gap = f" \\({len(text) - 2 * half} characters not shown) "
+        return _escaped(text[:half]) + gap + _escaped(text[-half:])
+
+
+def _values(
+    key: str | int, value: Any, crowd: int, parent: str = "", depth: int = 0
+) -> Iterator[_Value]:
+    """A long object or array is taken apart, since it may hold a short value that matters."""
+    if isinstance(key, int):
+        label = f"{parent}[{key}]"
+    else:
+        word = key if _WORD.fullmatch(key) else _json(key)
+        label = f"{parent}.{word}" if parent else word
+    text = _json(value)
+    # A long label would be repeated for every member.
+    divisible = type(value) in (dict, list) and depth < _DEPTH and len(label) <= _SHORT
+    if len(text) <= _SHORT or not divisible or crowd * len(value) > _LARGEST_CROWD:
+        yield _Value(crowd, label, text)
+        return
+    for inner, member in value.items() if type(value) is dict else enumerate(value):
+        yield from _values(inner, member, crowd * len(value), label, depth + 1)
+
+
+def _json(value: Any) -> str:
+    return strict.dumps(value).decode()
+
+
+def _escaped(text: str) -> str:
+    """JSON doubles a value's own backslashes, so a single one before a bracket is ours."""
+    return _PADDING.sub(lambda run: f"\\({len(run[0])} spaces)", printable(text))

@@ -1,0 +1,247 @@
+"""Keeps approvals in the store, where every gateway process and the command line share them.
+
+    pending -> approved -> used
+            -> denied
+
+Each step is one transaction, so of two that race exactly one takes it. A row stays until it
+expires, whatever its status, so that a late answer cannot meet a new call under an old id.
+"""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+from mantlet.audit import AuditLog
+from mantlet.config.settings import Settings
+from mantlet.controls.approvals.about import About
+from mantlet.controls.approvals.approval import Approval, Status
+from mantlet.controls.approvals.denials import call_digests
+from mantlet.controls.approvals.details import Details, seal, unseal
+from mantlet.model import Call, Json, Refused
+from mantlet.protocol import strict
+from mantlet.store import Store, StoreError, Transaction
+from mantlet.system.background import Background
+from mantlet.system.clock import boot
+
+MAX_PENDING = 32
+"""For one caller. More than a person would read is a way to wear that person down."""
+_SWEEP_SECONDS = 10.0
+_LONGEST_SECONDS = 10**9  # keeps any configured time within a BIGINT
+
+
+class _Row(NamedTuple):
+    id: str
+    caller: str
+    digest: str | None
+    status: Status
+    expires: int
+    lifetime: int
+    about: str
+    sealed: str | None
+
+    @property
+    def binding(self) -> bytes:
+        return strict.dumps([self.caller, self.digest])
+
+
+_SELECT = (
+    "SELECT id, caller, digest, status, expires, lifetime, about, sealed FROM approvals WHERE "
+)
+_INSERT = (
+    "INSERT INTO approvals (id, caller, digest, status, expires, lifetime, about, sealed) "
+    "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, digest) DO NOTHING RETURNING id"
+)
+_COUNT = "SELECT count(*) FROM approvals WHERE caller = ? AND status = 'pending'"
+_DECIDE = "UPDATE approvals SET status = ?, expires = ?, about = ?, sealed = NULL WHERE id = ?"
+_UNUSED = "id = ? AND status = 'approved' AND digest IS NOT NULL"
+_OF_CALL = "caller = ? AND digest = ?"
+
+
+class Approvals:
+    def __init__(self, store: Store, audit: AuditLog, settings: Settings) -> None:
+        self.elicit = settings.approvals.elicit
+        self._store = store
+        self._audit = audit
+        self._seconds = min(settings.approvals.expire_seconds, _LONGEST_SECONDS)
+        self._sweeper = Background()
+
+    @classmethod
+    async def open(cls, store: Store, audit: AuditLog, settings: Settings) -> Self:
+        approvals = cls(store, audit, settings)
+        approvals._sweeper.spawn(approvals._keep_sweeping())
+        return approvals
+
+    async def close(self) -> None:
+        self._sweeper.cancel()
+        await self._sweeper.wait()
+
+    async def request(self, call: Call, digest: str) -> Approval:
+        """The live approval of this caller and digest, or else a new one that is pending."""
+        key = call.caller.id, digest
+        if rows := await self._store.read(lambda tx: _live(tx, _OF_CALL, *key)):
+            return await self._opened(rows[0])
+        new = self._row(call, digest, "pending")
+        new = new._replace(sealed=seal(await self._key(), Details.of(call), new.binding))
+
+        def add(tx: Transaction) -> _Row:
+            _sweep(tx)
+            taken = tx.execute("SELECT 1 FROM approvals WHERE id = ?", (call.id,))
+            row = new if taken else new._replace(id=call.id)
+            if not tx.execute(_INSERT, row):  # another process was first
+                return _Row(*tx.execute(_SELECT + _OF_CALL, key)[0])
+            if tx.execute(_COUNT, (row.caller,))[0][0] > MAX_PENDING:
+                raise Refused(
+                    "limit.approvals",
+                    f"it needs a person's approval, and {MAX_PENDING} of your calls already wait "
+                    "for one. Ask the user to go through `mantlet approvals list` first.",
+                )
+            return row
+
+        return await self._opened(await self._store.write(add))
+
+    async def approved(self, call: Call, digest: str) -> str | None:
+        """The id of this caller's unused approval of that digest."""
+        rows = await self._store.read(lambda tx: _live(tx, _OF_CALL, call.caller.id, digest))
+        return next((row.id for row in rows if row.status == "approved"), None)
+
+    async def is_of(self, call: Call, id: str) -> bool:
+        """Whether that id is of this very call, for whatever reasons it was held."""
+        rows = await self._store.read(lambda tx: _live(tx, "caller = ?", call.caller.id))
+        own = set(call_digests(call, self._audit.digest))
+        return any(it.id == id and own.intersection(About.parse(it.about).calls) for it in rows)
+
+    async def decide(
+        self,
+        id: str,
+        approve: bool,
+        *,
+        by: str,
+        together_with: Callable[[Transaction, str], Json] | None = None,
+    ) -> Approval:
+        """The first decision stands. It lasts for a whole lifetime, however late it came.
+
+        `together_with` runs only if this is that decision. It takes the caller's id, and returns
+        more fields for the audit record.
+        """
+        status: Status = "approved" if approve else "denied"
+
+        def settle(tx: Transaction) -> _Row:
+            row = _find(tx, id)
+            if row.status != "pending":
+                return row
+            about = About.parse(row.about)
+            expires = int(about.clock.at * 1000) + row.lifetime
+            tx.execute(_DECIDE, (status, expires, row.about, id))
+            more = together_with(tx, row.caller) if together_with else {}
+            self._record(tx, row.about, {"id": id, "status": status, "by": by, **more})
+            return row._replace(status=status, expires=expires, sealed=None)
+
+        return await self._opened(await self._store.write(settle))
+
+    def consume_in(self, tx: Transaction, id: str) -> bool:
+        """Use an approval up. True exactly once."""
+        if is_unused := bool(_live(tx, _UNUSED, id)):
+            tx.execute("UPDATE approvals SET digest = NULL WHERE id = ?", (id,))
+        return is_unused
+
+    async def renew(self, call: Call, digest: str) -> None:
+        """Approve the next round of an approved call, unless a person has denied that round."""
+        row = self._row(call, digest, "approved")
+
+        def add(tx: Transaction) -> None:
+            _sweep(tx)
+            tx.execute(
+                "DELETE FROM approvals WHERE caller = ? AND digest = ? AND status = 'pending'",
+                (row.caller, digest),
+            )
+            if tx.execute(_INSERT, row):
+                fields = {"id": row.id, "status": "approved", "continues": call.approval}
+                self._record(tx, row.about, fields)
+
+        await self._store.write(add)
+
+    async def find(self, id: str) -> Approval:
+        return await self._opened(await self._store.read(lambda tx: _find(tx, id)))
+
+    async def pending(self) -> list[Approval]:
+        """Of all callers, the first to expire first."""
+        rows = await self._store.read(lambda tx: _live(tx, "status = 'pending' ORDER BY expires"))
+        return [await self._opened(row) for row in rows]
+
+    async def sweep(self) -> None:
+        """Delete what has expired. It takes no lock unless there is something."""
+        if await self._store.read(_due):
+            await self._store.write(_sweep)
+
+    async def _keep_sweeping(self) -> None:
+        while True:
+            with contextlib.suppress(StoreError):  # the calls report a lasting fault
+                await self.sweep()
+            await asyncio.sleep(min(max(self._seconds, 0.1), _SWEEP_SECONDS))
+
+    def _row(self, call: Call, digest: str, status: Status) -> _Row:
+        about = About(
+            {"subject": call.caller.subject, "client": call.caller.client},
+            call.server,
+            call.method,
+            sorted({hold.rule for hold in call.holds}),
+            # Any other name may be a URI, with a private value in it.
+            call.name if call.method == "tools/call" else None,
+            call_digests(call, self._audit.digest),
+        )
+        about.clock.read()
+        lifetime = max(1, round(self._seconds * 1000))
+        times = int(about.clock.at * 1000) + lifetime, lifetime
+        return _Row(os.urandom(8).hex(), call.caller.id, digest, status, *times, about.text(), None)
+
+    def _record(self, tx: Transaction, about: str, fields: Json) -> None:
+        self._audit.append_in(tx, "approval", About.parse(about).for_the_log() | fields)
+
+    async def _opened(self, row: _Row) -> Approval:
+        details = None if row.sealed is None else unseal(await self._key(), row.sealed, row.binding)
+        return Approval(row.id, row.status, row.expires / 1000, details)
+
+    async def _key(self) -> bytes:
+        return await self._store.secret("approvals.details")
+
+
+def _live(tx: Transaction, condition: str, *params: str) -> list[_Row]:
+    """The rows that have not expired, with their times by the clock as it is now."""
+    rows = []
+    for row in map(_Row._make, tx.execute(_SELECT + condition, params)):
+        about = About.parse(row.about)
+        if (expires := about.corrected(row.expires, row.status)) > about.clock.at * 1000:
+            rows.append(row._replace(expires=expires, about=about.text()))
+    return rows
+
+
+def _find(tx: Transaction, id: str) -> _Row:
+    if rows := _live(tx, "id = ?", id):
+        return rows[0]
+    raise Refused(
+        "policy.approval_unknown",
+        "no held call has that id, or it has expired. Repeat the call to ask again.",
+    )
+
+
+def _due(tx: Transaction) -> list[tuple[str, int, About]]:
+    """The rows that have expired, and those whose clock has jumped or is new to this machine."""
+    due = []
+    for id, status, stored, text in tx.execute("SELECT id, status, expires, about FROM approvals"):
+        about = About.parse(text)
+        is_new = boot() not in about.clock.starts
+        expires = about.corrected(stored, status)
+        if is_new or expires != stored or expires <= about.clock.at * 1000:
+            due.append((id, expires, about))
+    return due
+
+
+def _sweep(tx: Transaction) -> None:
+    for id, expires, about in _due(tx):
+        if expires <= about.clock.at * 1000:
+            tx.execute("DELETE FROM approvals WHERE id = ?", (id,))
+        else:
+            change = "UPDATE approvals SET expires = ?, about = ? WHERE id = ?"
+            tx.execute(change, (expires, about.text(), id))

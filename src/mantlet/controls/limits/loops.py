@@ -1,0 +1,70 @@
+"""Notices a caller that repeats itself and learns nothing.
+
+An answer is *news* unless one of the last few different calls was the same and had the same
+result. News starts the counts again. So a cycle is a loop, in whatever order its calls come, while
+polling that shows a change, or reading a file between different edits, is none.
+"""
+
+from zlib import crc32
+
+from msgspec import Struct
+
+from mantlet.controls.limits import window
+from mantlet.controls.limits.window import Window
+from mantlet.model import Answer, Call, Json
+from mantlet.protocol import revisions, strict
+
+LONGEST_CYCLE = 8
+
+_WATCHED = revisions.MAY_ASK
+"""Tools, prompts and resources. A task is polled until it ends, so its requests are left out."""
+
+
+class Recent(Struct, array_like=True):
+    """Keyed by a checksum of the call. A collision can only cost its own caller a wait."""
+
+    results: dict[int, tuple[int, int]] = {}
+    """The checksum and the time of each call's last result, oldest first."""
+    repeats: dict[int, Window] = {}
+    """How often each has had that result, for those made since the last news."""
+
+
+def wait(recent: Recent, call: Call, limit: int, now: int) -> int:
+    """The milliseconds until the call may be repeated; 0 if it may now."""
+    if call.method in _WATCHED:
+        for key, repeats in recent.repeats.items():
+            # In this order, so that a caller who is not looping pays for no checksum.
+            if (left := window.wait(repeats, limit, now)) and key == _key(call):
+                return left
+    return 0
+
+
+def note(recent: Recent, call: Call, answer: Answer, limit: int, now: int) -> None:
+    message = answer.message
+    if call.method not in _WATCHED or message.get("resultType") == "input_required":
+        return
+    key = _key(call)
+    result = crc32(strict.dumps(_without(message, "_meta")) if "_meta" in message else answer.data)
+    last, then = recent.results.pop(key, (None, now))
+    recent.results[key] = result, now
+    if result == last:
+        window.add(recent.repeats.setdefault(key, [then, 1]), 1, limit, now)
+        return
+    recent.repeats = {key: [now, 1]}
+    if len(recent.results) > LONGEST_CYCLE:
+        del recent.results[next(iter(recent.results))]
+
+
+def _key(call: Call) -> int:
+    """Of the call as it was sent, which is the same before the guards and after them."""
+    params = call.sent or call.params
+    if "_meta" in params or "requestState" in params:
+        params = _without(params, "_meta", "requestState")
+    return crc32(strict.canonical((call.server, call.method, call.name, params)))
+
+
+def _without(message: Json, *keys: str) -> Json:
+    rest = message.copy()
+    for key in keys:
+        rest.pop(key, None)
+    return rest

@@ -1,0 +1,100 @@
+"""Reads the pins, and changes them on the word of a person or of a team's file."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from mantlet.audit import AuditLog
+from mantlet.controls.pins import rows, scopes
+from mantlet.controls.pins.entry import Entry, Kind, digest_of
+from mantlet.controls.pins.place import Place
+from mantlet.controls.pins.rows import PinGroup, Row
+from mantlet.model import Json, SetupError
+from mantlet.store import Store, Transaction
+
+_SHARED: tuple[Kind, ...] = ("instructions", "tool", "prompt")
+"""What a team's file decides. A launch command differs from one machine to the next."""
+_NAME_LENGTH = 128
+
+
+class Pins:
+    def __init__(self, store: Store, audit: AuditLog) -> None:
+        self._store = store
+        self._audit = audit
+
+    async def entries(self, of: Place | str | None) -> list[Entry]:
+        """Of one config's place, of one scope, or of all."""
+
+        def read(tx: Transaction) -> list[tuple[PinGroup, dict[str, Row]]]:
+            scope = scopes.find(tx, of) if isinstance(of, Place) else of
+            return [(it, rows.read(tx, it)) for it in rows.shelves(tx) if scope in (None, it.scope)]
+
+        found = await self._store.read(read)
+        return [row.entry(group, name) for group, named in found for name, row in named.items()]
+
+    async def accept(self, entry: Entry, *, by: str) -> None:
+        """Pin what `entry` offers. Raises `SetupError` if the server has moved on since."""
+        group = PinGroup(entry.scope, entry.server, entry.kind)
+
+        def accept(tx: Transaction) -> None:
+            row = rows.read(tx, group).get(entry.name, Row())
+            current = row.entry(group, entry.name)
+            if current.digest != entry.digest:
+                raise SetupError(
+                    f"{entry.server} has changed this {entry.kind} since it was shown, so it was "
+                    "not accepted. Look at the difference again."
+                )
+            if current.offered is not None:
+                pinned = rows.pinning(current.offered, rows.PERSON, row.seeded)
+                rows.write(tx, group, entry.name, pinned)
+                rows.revise(tx, entry.scope)
+                self._audit.append_in(tx, "pin", {**about(current), "status": "accepted", "by": by})
+
+        await self._store.write(accept)
+
+    async def seed(self, scope: str, server: str, items: Sequence[tuple[Kind, str, Json]]) -> None:
+        """Take `items` as accepted, in place of whatever first use would trust or has trusted.
+
+        What a person has accepted here stands until the file changes that very definition.
+        """
+
+        def seed(tx: Transaction) -> None:
+            changes = 0
+            for kind in _SHARED:
+                group = PinGroup(scope, server, kind)
+                given = {name: definition for of, name, definition in items if of == kind}
+                for name, row in _seeded(rows.read(tx, group), given).items():
+                    rows.write(tx, group, name, row)
+                    changes += 1
+                rows.end_first_use(tx, group)
+            if changes:
+                rows.revise(tx, scope)
+                fields = {"status": "seeded", "scope": scope, "server": server, "changes": changes}
+                self._audit.append_in(tx, "pin", fields)
+
+        await self._store.write(seed)
+
+
+def about(entry: Entry) -> Json:
+    """What the audit log says of an entry: never a definition's text."""
+    return {
+        "status": entry.status,
+        "scope": entry.scope,
+        "server": entry.server,
+        "kind": entry.kind,
+        "name": entry.name[:_NAME_LENGTH],
+        "digest": entry.digest,
+        "rules": sorted({finding.rule for finding in entry.findings}),
+    }
+
+
+def _seeded(known: dict[str, Row], given: dict[str, Json]) -> dict[str, Row]:
+    changes = {
+        name: replace(row, pinned=None, source="", seeded="")
+        for name, row in known.items()
+        if name not in given and (row.seeded or row.source == rows.FIRST_USE)
+    }
+    for name, definition in given.items():
+        if known.get(name, Row()).seeded != (digest := digest_of(definition)):
+            changes[name] = rows.pinning(definition, rows.FILE, digest)
+    return changes

@@ -1,0 +1,111 @@
+"""Compares what a server offers with its pins, and records the difference."""
+
+import asyncio
+from collections.abc import Collection
+from functools import partial
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mantlet.audit import AuditLog
+from mantlet.controls.pins import rows
+from mantlet.controls.pins.entry import Entry, matches, text_of
+from mantlet.controls.pins.ledger import about
+from mantlet.controls.pins.rows import PinGroup, Row
+from mantlet.controls.pins.shadowing import Neighbours
+from mantlet.model import Finding, Json
+from mantlet.scan import scan_definition
+from mantlet.store import Store, Transaction
+
+
+class Offer(Struct, frozen=True):
+    group: PinGroup
+    definitions: dict[str, Json]
+    whole: bool
+    """Whether the server has nothing else of this kind. Only such an offer ends first use."""
+
+
+class _Known(Struct, frozen=True):
+    rows: dict[str, Row]
+    has_baseline: bool
+    elsewhere: list[tuple[str, str]]
+
+
+class Reviewer:
+    def __init__(self, store: Store, audit: AuditLog, servers: Collection[str]) -> None:
+        self._store = store
+        self._audit = audit
+        self._servers = frozenset(servers)
+
+    async def withheld(self, offer: Offer) -> dict[str, Entry]:
+        """Those of the offered definitions that may not be used, by name."""
+        group = offer.group
+        # Scanning is too slow for a transaction. So the outcome is stored only if the group is
+        # still as it was read, and of several processes on first use exactly one is trusted.
+        while True:
+            known = await self._store.read(partial(_read, group=group))
+            changes = await asyncio.to_thread(self._changes, offer, known)
+            settled = not changes and (known.has_baseline or not offer.whole)
+            if settled or await self._store.write(partial(self._record, offer, known, changes)):
+                break
+        now = known.rows | changes
+        return {n: now[n].entry(group, n) for n in offer.definitions if now[n].offered is not None}
+
+    def _changes(self, offer: Offer, known: _Known) -> dict[str, Row]:
+        neighbours = Neighbours(self._servers - {offer.group.server}, known.elsewhere)
+        wanted = {name: _settled(row) for name, row in known.rows.items()} if offer.whole else {}
+        others = frozenset(neighbours.names - {offer.group.server, *offer.definitions, *known.rows})
+        for name in offer.definitions:
+            wanted[name] = _judged(offer, name, known, neighbours, others)
+        return {name: row for name, row in wanted.items() if row != known.rows.get(name)}
+
+    def _record(
+        self, offer: Offer, known: _Known, changes: dict[str, Row], tx: Transaction
+    ) -> bool:
+        group = offer.group
+        if _read(tx, group) != known:
+            return False
+        for name, row in changes.items():
+            rows.write(tx, group, name, row)
+            if row.offered is not None:
+                self._audit.append_in(tx, "pin", about(row.entry(group, name)))
+                rows.revise(tx, group.scope + rows.WITHHELD)
+        if offer.whole:
+            rows.end_first_use(tx, group)
+        return True
+
+
+def _read(tx: Transaction, group: PinGroup) -> _Known:
+    is_named = group.kind in ("tool", "prompt")
+    elsewhere = sorted(rows.names_elsewhere(tx, group)) if is_named else []
+    return _Known(rows.read(tx, group), rows.has_baseline(tx, group), elsewhere)
+
+
+def _judged(
+    offer: Offer, name: str, known: _Known, neighbours: Neighbours, others: frozenset[str]
+) -> Row:
+    definition, row = offer.definitions[name], known.rows.get(name, Row())
+    text = text_of(definition)
+    is_pinned = row.pinned == text or (
+        (pinned := rows.parsed(row.pinned)) is not None and matches(pinned, definition)
+    )
+    if is_pinned and row.source != rows.FIRST_USE:
+        return _settled(row)
+    if not is_pinned and row.offered == text:
+        return row
+    findings: list[Finding] = []
+    # First use vouches for no name, since the server that it imitates may be seen only later.
+    if shadowing := neighbours.shadowed_by(name, is_pinned=row.pinned is not None):
+        findings.append(shadowing)
+    if not is_pinned and offer.group.kind != "command":
+        findings += scan_definition(definition, others=others)
+    if not findings and is_pinned:
+        return _settled(row)
+    if not findings and row.pinned is None and not known.has_baseline:
+        return rows.pinning(definition, rows.FIRST_USE)
+    return replace(row, offered=text, findings=msgspec.json.encode(findings).decode())
+
+
+def _settled(row: Row) -> Row:
+    return replace(row, offered=None, findings="[]")

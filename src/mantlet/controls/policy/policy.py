@@ -1,0 +1,238 @@
+"""Decides whether a caller may make a call, and touch all that the call touches."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mantlet.config import Config
+from mantlet.config.records import RecordSettings
+from mantlet.config.text import read_text
+from mantlet.controls.policy import folding, rules, unmatched
+from mantlet.controls.policy.entities import Asker
+from mantlet.controls.policy.evaluator import CACHED_ANSWERS, CACHED_LENGTH, Answer, Evaluator
+from mantlet.controls.policy.methods import Offer, offered, subject_of
+from mantlet.controls.policy.questions import Questions
+from mantlet.model import Call, Caller, Finding, Held, Json, Outcome, Refused, Resource
+
+_NO_RECORDS: Mapping[str, RecordSettings] = MappingProxyType({})
+
+# What the model is told. A rule's name and text are for the operator only.
+_DENIED = "the policy does not let you {action} {name}. Ask the operator if you need it."
+_MESSAGES = {
+    "not_permitted": _DENIED,
+    "forbidden": _DENIED,
+    "needs_approval": "the policy lets you {action} {name} only with a person's approval.",
+    "error": "the policy could not be evaluated. Ask the operator to mend it.",
+}
+_NO_RECORD = "there is no such {kind} that you may {action}. Check the id, or ask the operator."
+# By kind, for a denial that comes from something that the resource holds.
+_WITHIN = {
+    "column": "the policy does not let you {action} all of {name}. Name the columns that you need.",
+    "file": "the policy does not let you {action} all that {name} may hold. Name a path inside it.",
+}
+
+
+class Verdict(Struct, frozen=True):
+    outcome: Outcome
+    rules: tuple[str, ...] = ()
+    """The names of the rules that decided. For a hold, those that would permit once approved."""
+    places: tuple[tuple[str, int], ...] = ()
+    """The file and line of each of `rules`."""
+    finding: Finding | None = None
+    """Unless the outcome is "allow"."""
+
+
+class Policy:
+    """A validated policy. It never changes."""
+
+    def __init__(
+        self, text: str, file: str, records: Mapping[str, RecordSettings] = _NO_RECORDS
+    ) -> None:
+        self.version = hashlib.sha256(text.encode()).hexdigest()[:12]
+        self._file = file
+        self._rules = rules.parse(text, file, records)
+        self._questions = Questions(self._rules, dict(records))
+        self._evaluator = Evaluator(self._rules)
+        self._records = records
+        self._allowed_tools: dict[tuple[Asker, Resource], Verdict] = {}
+        best_case = self._rules.best_case
+        self._at_best = (
+            None if best_case is None else Evaluator(replace(self._rules, parsed=best_case))
+        )
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], records: Mapping[str, RecordSettings] = _NO_RECORDS
+    ) -> Self:
+        file = os.fspath(path)
+        return cls(read_text(file), file, records)
+
+    @property
+    def rule_count(self) -> int:
+        return len(self._rules.names)
+
+    def mentions(self, kind: str) -> set[str]:
+        """The ids that the rules spell out for one entity type, such as "Tool"."""
+        return {name for found, name in self._rules.entities if found == kind}
+
+    def warnings(self, config: Config, offers: unmatched.Offers) -> list[str]:
+        """The names in the rules that match nothing, each with its line and likely spelling."""
+        return unmatched.warnings(self._rules, self._file, config, offers)
+
+    def authorize(self, call: Call, *, approved: bool = False, shallow: bool = False) -> None:
+        """Adds the permitting rules to `call.permits`, or raises `Refused` or `Held`.
+
+        `shallow` vouches that the call only lists the folders that it reads, or has each file in
+        them judged. Otherwise a folder stands for all that it may hold.
+        """
+        asker = Asker.of(call.caller, approved, call.labels, call.signals)
+        subject = subject_of(call)
+        permits = dict.fromkeys(call.permits)
+        held = None
+        for resource in [subject, *call.resources] if subject else call.resources:
+            verdict = self._verdict(asker, resource, call.attributes.get(resource.name), shallow)
+            if (found := verdict.finding) is None:
+                permits.update(dict.fromkeys(verdict.rules))
+            elif verdict.outcome == "deny":
+                raise Refused(found.rule, found.message, found.detail)
+            else:
+                held = held or found
+        if held:
+            raise Held(held.rule, held.message, held.detail)
+        call.permits[:] = permits
+
+    def verdict(
+        self,
+        caller: Caller,
+        resource: Resource,
+        *,
+        attributes: Json | None = None,
+        approved: bool = False,
+        shallow: bool = False,
+        labels: frozenset[str] = frozenset(),
+        signals: frozenset[str] = frozenset(),
+    ) -> Verdict:
+        """The decision on one resource. A record without `attributes` does not exist."""
+        asker = Asker.of(caller, approved, labels, signals)
+        return self._verdict(asker, resource, attributes, shallow)
+
+    def could_see(self, caller: Caller, server: str, kind: Offer, name: str) -> bool:
+        """Whether a list shows it: some context could let the caller use it.
+
+        If not, `authorize` refuses it whatever the approval, labels and signals.
+        """
+        resource = offered(server, kind, name)
+        if self._at_best is None:
+            return self.verdict(caller, resource).outcome != "deny"
+        for approved in (False, True):
+            answer, _ = self._answer(
+                Asker.of(caller, approved), resource, None, False, self._at_best
+            )
+            # A rule that fails here may not be reached in the context of a real call.
+            if answer.effect == "permitted" or (answer.effect == "error" and answer.rules):
+                return True
+        return False
+
+    def _verdict(
+        self, asker: Asker, resource: Resource, attributes: Json | None, shallow: bool
+    ) -> Verdict:
+        if resource.kind != "tool":
+            return self._judge(asker, resource, attributes, shallow)
+        # Every call asks this twice, and the answer depends on nothing but the key.
+        if (verdict := self._allowed_tools.get((asker, resource))) is None:
+            verdict = self._judge(asker, resource, None, False)
+            if verdict.finding is None and len(resource.name) + len(asker.client) <= CACHED_LENGTH:
+                if len(self._allowed_tools) >= CACHED_ANSWERS:
+                    self._allowed_tools.clear()
+                self._allowed_tools[asker, resource] = verdict
+        return verdict
+
+    def _judge(
+        self, asker: Asker, resource: Resource, attributes: Json | None, shallow: bool
+    ) -> Verdict:
+        answer, within = self._answer(asker, resource, attributes, shallow)
+        if answer.effect == "permitted":
+            return self._conclude("allow", answer)
+        detail = self._detail(answer)
+        if answer.effect != "error" and not asker.approved and self._rules.reads_context:
+            then, _ = self._answer(replace(asker, approved=True), resource, attributes, shallow)
+            if then.effect == "permitted":
+                return self._conclude("hold", then, _finding("needs_approval", resource, detail))
+        return self._conclude("deny", answer, _finding(answer.effect, resource, detail, within))
+
+    def _answer(
+        self,
+        asker: Asker,
+        resource: Resource,
+        attributes: Json | None,
+        shallow: bool,
+        evaluator: Evaluator | None = None,
+    ) -> tuple[Answer, bool]:
+        """The first answer that denies, and whether it is about something inside the resource."""
+        ask = (evaluator or self._evaluator).ask
+        permits: tuple[str, ...] = ()
+        try:
+            for it in self._questions.about(resource, attributes, shallow):
+                answer = ask(asker, resource.action, it.entity, it.family)
+                if answer.effect == "permitted":
+                    permits += answer.rules
+                elif it.needs_permit or answer.effect != "not_permitted":
+                    return answer, it.within
+            if resource.kind == "file" and (found := self._respelt(asker, resource, shallow)):
+                return found
+        except ValueError as error:
+            return Answer("error", cause=str(error)), False
+        return Answer("permitted", permits), False
+
+    def _respelt(self, asker: Asker, file: Resource, shallow: bool) -> tuple[Answer, bool] | None:
+        """A `forbid` that the path meets in another spelling, which its file system takes for it.
+
+        No permit is asked, so none grows. The disk is probed only once such a `forbid` is found.
+        """
+        for way, questions, evaluator in self._folded:
+            for question in questions.about(file, None, shallow):
+                answer = evaluator.ask(asker, file.action, question.entity, question.family)
+                if answer.effect != "not_permitted":
+                    if way.applies_to(file.name):
+                        return answer, question.within
+                    break
+        return None
+
+    @cached_property
+    def _folded(self) -> list[tuple[folding.Folding, Questions, Evaluator]]:
+        return [
+            (way, Questions(folded, self._records, way.fold), Evaluator(folded))
+            for way in (folding.CASE, folding.FORM)
+            if (folded := rules.folded(self._rules, way))
+        ]
+
+    def _detail(self, answer: Answer) -> str:
+        if answer.effect == "forbidden":
+            names = (self._rules.names[rule] for rule in rules.in_order(answer.rules))
+            return f"forbidden by {', '.join(names)}"
+        return answer.cause or "no rule permits it"
+
+    def _conclude(
+        self, outcome: Outcome, answer: Answer, finding: Finding | None = None
+    ) -> Verdict:
+        deciding = rules.in_order(answer.rules)
+        names = tuple(self._rules.names[rule] for rule in deciding)
+        places = tuple((self._file, self._rules.lines[rule]) for rule in deciding)
+        return Verdict(outcome, names, places, finding)
+
+
+def _finding(reason: str, resource: Resource, detail: str, within: bool = False) -> Finding:
+    action, name = resource.action, resource.name
+    if resource.kind == "record" and reason != "needs_approval":
+        # Missing, forbidden or failing, a record gets one answer: any other would show it exists.
+        message = _NO_RECORD.format(kind=name.partition("/")[0], action=action)
+        return Finding("policy.record", message, f"{name}: {detail}")
+    message = _WITHIN[resource.kind] if within and reason != "error" else _MESSAGES[reason]
+    verb = "connect to" if action == "connect" else action
+    return Finding(f"policy.{reason}", message.format(action=verb, name=name), detail)

@@ -1,0 +1,214 @@
+"""Withholds what a server has changed, until a person has accepted it. Report mode does too."""
+
+import asyncio
+import logging
+import os
+import shlex
+from collections.abc import Callable
+from functools import partial
+from typing import Self, cast
+
+from mantlet.audit import AuditLog
+from mantlet.config import Config
+from mantlet.controls.pins import Entry, Kind, Pins, place_of, rows, scopes, shadowing
+from mantlet.controls.pins.launch import launches, pinned_servers
+from mantlet.controls.pins.review import Offer, Reviewer
+from mantlet.controls.pins.rows import PinGroup
+from mantlet.model import Call, Json, Refused
+from mantlet.protocol import revisions
+from mantlet.protocol.jsonrpc import objects_at
+from mantlet.protocol.strict import canonical
+from mantlet.store import Store, StoreError
+from mantlet.system.background import Background
+
+log = logging.getLogger("mantlet")
+
+_LISTS: dict[str, Kind] = {"tools/list": "tool", "prompts/list": "prompt"}
+_USES: dict[str, Kind] = {
+    "tools/call": "tool",
+    "prompts/get": "prompt",
+    "completion/complete": "prompt",
+}
+_GREETINGS = ("initialize", "server/discover")
+# A refusal reaches the model, so it repeats nothing that the server wrote.
+_REASONS = {
+    "pin.changed": "has changed since it was pinned",
+    "pin.new": "has appeared since its server was first used",
+    "pin.flagged": "was flagged by the scanner",
+    shadowing.RULE: "has a name that passes for another server's",
+}
+_EVERY_SECONDS = 0.5
+
+
+class Pinning:
+    def __init__(self, config: Config, store: Store, audit: AuditLog, scope: str) -> None:
+        self._servers = pinned_servers(config)
+        self._store = store
+        self._scope = scope
+        self._launches = launches(config, audit.digest) if self._servers else {}
+        self._reviewer = Reviewer(store, audit, self._launches)
+        option = f" -c {shlex.quote(config.file)}" if config.file else ""
+        commands = f"`mantlet pins diff{option}` and `mantlet pins accept{option}`"
+        self._remedy = f"A person can review it with {commands}"
+        self._relaunched: set[str] = set()
+        """The servers whose launch command has changed. They are not started."""
+        self._passed: dict[tuple[str, Kind, str], Json] = {}
+        """The very objects that were found to match their pins."""
+        self._baselines: set[PinGroup] = set()
+        self._revision = 0
+        self.on_stale: list[Callable[[], None]] = []
+        """Called when a definition that the relay remembers may have changed unannounced."""
+        self._background = Background()
+
+    @classmethod
+    async def open(cls, config: Config, store: Store, audit: AuditLog) -> Self:
+        scope = ""
+        if pinned_servers(config):
+            scope = await store.write(partial(scopes.claim, place=place_of(config)))
+        self = cls(config, store, audit, scope)
+        path = config.settings.pins
+        if path is not None and not os.path.exists(path):  # noqa: ASYNC240 - once, at the start
+            log.warning("%s does not exist, so servers are trusted on first use.", path)
+        elif self._servers and path is not None:
+            from mantlet.controls.pins.file import read
+
+            for server, items in read(path).items():
+                if server in self._servers:
+                    given = cast("list[tuple[Kind, str, Json]]", items)
+                    await Pins(store, audit).seed(self._scope, server, given)
+        self._revision = await store.read(partial(rows.revision, scope=self._scope))
+        for server in self._servers:
+            # What is wrapped is its own scope, so it differs only by the folder that it is in.
+            if not config.file and await self._has_baseline(PinGroup(scope, server, "command")):
+                continue
+            if await self._review(server, "command", {"": self._launches[server]}, whole=True):
+                self._relaunched.add(server)
+        return self
+
+    async def check(self, call: Call) -> None:
+        server, definition = call.server, call.definition
+        # The relay answers greetings and lists with nothing, so that a client stays connected.
+        is_emptied = call.method in _GREETINGS or call.method in revisions.LISTS
+        if server in self._relaunched and not is_emptied and await self.withholds(server):
+            raise self._refusal("pin.changed", f"the launch command or URL of {server}")
+        kind = _USES.get(call.method)
+        if kind is None or definition is None or server not in self._servers:
+            return
+        key = server, kind, call.name
+        passed = self._passed.get(key)
+        if passed is definition:
+            return
+        if passed is not None and canonical(passed) == canonical(definition):
+            self._passed[key] = definition
+        elif withheld := await self._review(server, kind, {call.name: definition}, whole=False):
+            raise self._refusal(_rule(withheld[call.name]), f"this {kind}")
+
+    async def listed(self, call: Call, message: Json) -> Json:
+        """A result without the definitions and instructions that are withheld."""
+        server, method = call.server, call.method
+        if server not in self._servers:
+            return message
+        if method in _GREETINGS:
+            return await self._greeting(server, message)
+        if (kind := _LISTS.get(method)) is None:
+            return message
+        member = revisions.LISTS[method][1]
+        offered: dict[str, Json] = {}
+        for item in objects_at(message, member):
+            if type(item.get("name")) is str:
+                offered.setdefault(item["name"], item)
+        whole = call.params.get("cursor") is None and message.get("nextCursor") is None
+        if not whole and await self.is_first_use(server, method):
+            return {**message, member: []}  # the relay reads all pages, and then asks again
+        withheld = await self._review(server, kind, offered, whole=whole)
+        return {**message, member: [it for name, it in offered.items() if name not in withheld]}
+
+    async def catalogued(self, server: str, method: str, definitions: list[Json]) -> None:
+        """The relay has read every page of a list."""
+        if server in self._servers and (kind := _LISTS.get(method)):
+            await self._review(server, kind, {it["name"]: it for it in definitions}, whole=True)
+
+    async def is_first_use(self, server: str, method: str) -> bool:
+        """Whether this list is yet to be seen whole, and will then be trusted."""
+        kind = _LISTS.get(method)
+        if kind is None or server not in self._servers or server in self._relaunched:
+            return False
+        return not await self._has_baseline(PinGroup(self._scope, server, kind))
+
+    def watch(self, changed: Callable[[], None]) -> None:
+        if self._servers:
+            self._background.spawn(self._watch(changed))
+
+    async def close(self) -> None:
+        self._background.cancel()
+        await self._background.wait()
+
+    async def _greeting(self, server: str, greeting: Json) -> Json:
+        text = greeting.get("instructions")
+        offered = {"": {"description": text}} if text else {}
+        if await self._review(server, "instructions", offered, whole=True):
+            return {key: value for key, value in greeting.items() if key != "instructions"}
+        return greeting
+
+    async def _review(
+        self, server: str, kind: Kind, offered: dict[str, Json], *, whole: bool
+    ) -> dict[str, Entry]:
+        group, revision = PinGroup(self._scope, server, kind), self._revision
+        if server in self._relaunched:
+            return {}  # the relay has answered in its place, which says nothing about it
+        withheld = await self._reviewer.withheld(Offer(group, offered, whole))
+        for name, definition in offered.items():
+            if name in withheld or revision != self._revision:
+                self._passed.pop((server, kind, name), None)
+            else:
+                self._passed[server, kind, name] = definition
+        if whole and withheld:
+            log.warning("%s: %d withheld (%s). %s", server, len(withheld), kind, self._remedy)
+        return withheld
+
+    async def _has_baseline(self, group: PinGroup) -> bool:
+        if group not in self._baselines and await self._store.read(
+            partial(rows.has_baseline, group=group)
+        ):
+            self._baselines.add(group)
+        return group in self._baselines
+
+    async def withholds(self, server: str) -> bool:
+        """Whether the server's launch command or URL still waits for a person."""
+        if server in self._relaunched:
+            offer = Offer(
+                PinGroup(self._scope, server, "command"), {"": self._launches[server]}, True
+            )
+            if not await self._reviewer.withheld(offer):
+                self._relaunched.discard(server)
+        return server in self._relaunched
+
+    async def _watch(self, changed: Callable[[], None]) -> None:
+        seen = 0
+        while True:
+            await asyncio.sleep(_EVERY_SECONDS)
+            try:
+                withheld = await self._store.read(
+                    partial(rows.revision, scope=self._scope + rows.WITHHELD)
+                )
+                revision = await self._store.read(partial(rows.revision, scope=self._scope))
+            except StoreError:
+                continue  # every call fails meanwhile, and says why
+            if withheld != seen:  # perhaps by another gateway, on a server that we share
+                seen = withheld
+                self._passed.clear()
+                for forget in self.on_stale:
+                    forget()
+            if revision != self._revision:
+                self._revision = revision
+                self._passed.clear()
+                changed()
+
+    def _refusal(self, rule: str, subject: str) -> Refused:
+        return Refused(rule, f"{subject} {_REASONS[rule]}. {self._remedy}")
+
+
+def _rule(entry: Entry) -> str:
+    if any(finding.rule == shadowing.RULE for finding in entry.findings):
+        return shadowing.RULE
+    return f"pin.{entry.status}"

@@ -1,0 +1,257 @@
+"""Answers a client's requests: a table from each method of MCP to what we do with it."""
+
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+
+from mantlet.engine import Pipeline
+from mantlet.gateway.client import Client, Exchange, Session
+from mantlet.gateway.dispatch import Courier
+from mantlet.gateway.methods.initialize import greet, server_info
+from mantlet.gateway.methods.lists import Lister
+from mantlet.gateway.methods.notifications import News
+from mantlet.gateway.methods.request_state import Rounds
+from mantlet.gateway.methods.subscriptions import Subscriptions
+from mantlet.gateway.methods.task_owners import TaskOwners
+from mantlet.gateway.methods.tasks import Tasks
+from mantlet.gateway.routing import Router
+from mantlet.gateway.upstream.connection import OUR_INFO
+from mantlet.gateway.upstream.link import ServerFailure
+from mantlet.gateway.upstream.pool import Fleet
+from mantlet.gateway.upstream.supervisor import Live, Server, Slot
+from mantlet.model import Call, Caller, Json, Refused
+from mantlet.protocol import headers, jsonrpc, revisions, translate
+from mantlet.protocol.jsonrpc import Notification, Response, RpcError, object_at, with_meta
+from mantlet.system.background import Background
+
+log = logging.getLogger("mantlet")
+
+Handler = Callable[[Exchange], Awaitable[Json]]
+
+_LEVEL_SECONDS = 5
+
+
+class Gateway:
+    def __init__(
+        self,
+        servers: Sequence[Server],
+        pipeline: Pipeline,
+        *,
+        state_key: bytes,
+        one_client: bool,
+        task_owners: TaskOwners | None = None,
+    ) -> None:
+        self.pipeline = pipeline
+        self._background = Background()
+        self._tasks = Tasks(task_owners)
+        self._rounds = Rounds(state_key)
+        self._courier = Courier(pipeline, self._rounds, self._tasks)
+        self._news = News(pipeline, self._tasks, self._serves)
+        self._fleet = Fleet(servers, self._news, one_client=one_client)
+        pipeline.pinning.on_stale.append(self._fleet.forget_definitions)
+        self._router = Router(self._fleet)
+        self._subscriptions = subscriptions = Subscriptions(
+            self._fleet, self._router, self._courier, self._tasks, self._news
+        )
+        lister = Lister(self._fleet, self._courier, self._tasks)
+        self._handlers: dict[str, Handler] = {
+            **{method: self._extra for server in servers for method in server.settings.methods},
+            **dict.fromkeys(revisions.LISTS, lister.page),
+            **dict.fromkeys(("initialize", "server/discover"), self._greet),
+            **{f"tasks/{verb}": self._task for verb in ("get", "result", "update", "cancel")},
+            "ping": self._ping,
+            "logging/setLevel": self._set_log_level,
+            "tools/call": self._call_tool,
+            "prompts/get": self._get_prompt,
+            "resources/read": self._read_resource,
+            "completion/complete": self._complete,
+            "resources/subscribe": lambda it: subscriptions.subscribe(it, _subject(it)),
+            "resources/unsubscribe": lambda it: subscriptions.unsubscribe(it, _subject(it)),
+            "subscriptions/listen": subscriptions.listen,
+        }
+
+    async def answer(self, exchange: Exchange) -> Response:
+        """Raises nothing but cancellation."""
+        request, client = exchange.request, exchange.client
+        try:
+            result = await self._dispatch(exchange)
+            result = translate.result_for(client.revision, request.method, result)
+            if isinstance(client, Session) and request.method == "initialize":
+                self._subscriptions.hear_lists(client)
+            return Response(request.id, self._signed(client, result))
+        except RpcError as error:
+            await self._record_unjudged(exchange, error)
+            shown = translate.error_for(client.revision, translate.with_message(error.error))
+            return Response(request.id, error=shown)
+        except Exception:
+            log.exception("%s failed", request.method[:64])
+            failed = RpcError.of(jsonrpc.INTERNAL_ERROR, "Mantlet failed; its log says why.")
+            return Response(request.id, error=failed.error)
+
+    def notice(self, session: Session, notification: Notification) -> None:
+        """A client's notification reaches only the connections that are its own."""
+        if notification.method == "notifications/initialized":
+            session.ready.set()
+        elif notification.method in revisions.CLIENT_NOTICES:
+            for slot in self._fleet.owned_by(session):
+                if slot.live is not None and not slot.live.connection.stateless:
+                    slot.live.connection.link.send(notification)
+
+    def unreadable(self, caller: Caller, refused: Refused) -> None:
+        """A front has refused a message that it could not parse."""
+        self._background.spawn(self.pipeline.reject(Call(caller, "", "", "", {}), refused))
+
+    def open_session(self, session: Session) -> None:
+        self._subscriptions.open_session(session)
+
+    def close_session(self, session: Session) -> None:
+        session.close()
+        self._subscriptions.close_session(session)
+        self._fleet.release(session)
+
+    def end_streams(self) -> None:
+        """Let the requests end that otherwise never would."""
+        self._subscriptions.end_streams()
+
+    async def close(self) -> None:
+        await self._background.wait()
+        await self._rounds.close()
+        self._news.close()
+        await self._fleet.close()
+
+    async def _dispatch(self, exchange: Exchange) -> Json:
+        method = exchange.request.method
+        foreign = (
+            revisions.HANDSHAKE_ONLY if exchange.client.stateless else revisions.STATELESS_ONLY
+        )
+        handler = None if method in foreign else self._handlers.get(method)
+        if handler is None:
+            raise RpcError.of(jsonrpc.METHOD_NOT_FOUND, f"Method not found: {method[:64]}")
+        if self._rounds.is_resuming(exchange):
+            handler = self._rounds.resume
+        try:
+            return await handler(exchange)
+        except Refused as refused:
+            raise RpcError.refusing(refused) from None
+        except ServerFailure as failure:
+            if method != "tools/call":
+                raise RpcError.of(jsonrpc.INTERNAL_ERROR, str(failure)) from None
+            await self._record_unjudged(exchange, failure)
+            return {"isError": True, "content": [{"type": "text", "text": str(failure)}]}
+
+    async def _record_unjudged(self, exchange: Exchange, error: RpcError | ServerFailure) -> None:
+        """A call that never got as far as the pipeline belongs in the audit log all the same."""
+        request = exchange.request
+        if exchange.judged or request.method not in revisions.MAY_ASK:
+            return
+        data = object_at(error.error, "data") if isinstance(error, RpcError) else {}
+        rule = object_at(data, jsonrpc.DECISION).get("rule", "wire.undeliverable")
+        name = request.params.get(revisions.NAME_PARAMETER[request.method])
+        call = Call(exchange.caller, "", request.method, name if type(name) is str else "", {})
+        await self.pipeline.reject(call, Refused(rule, str(error)))
+
+    def _signed(self, client: Client, result: Json) -> Json:
+        """A stateless result names its server; among several, that is us."""
+        only = self._fleet.only
+        if not client.stateless or (only and revisions.SERVER_INFO in result.get("_meta", ())):
+            return result
+        slot = self._fleet.existing(only, client) if only else None
+        info = server_info(slot.live.connection.greeting) if slot and slot.live else None
+        return with_meta(result, {revisions.SERVER_INFO: info or OUR_INFO})
+
+    def _serves(self, slot: Slot, client: Client) -> bool:
+        return self._fleet.existing(slot.server, client) is slot
+
+    def _forward(
+        self,
+        exchange: Exchange,
+        live: Live,
+        name: str,
+        definition: Json | None = None,
+        own: Json | None = None,
+    ) -> Awaitable[Json]:
+        """`own` holds the parameters that the server knows under other values."""
+        request = exchange.request
+        params = {**request.params, **(own or {})}
+        call = Call(exchange.caller, live.server.name, request.method, name, params, definition)
+        return self._courier.carry(exchange, live, call)
+
+    async def _greet(self, exchange: Exchange) -> Json:
+        return await greet(exchange, self._fleet, self._courier)
+
+    async def _ping(self, exchange: Exchange) -> Json:
+        return {}
+
+    async def _set_log_level(self, exchange: Exchange) -> Json:
+        level = exchange.request.params.get("level")
+        exchange.client.set_log_level(level)
+        for slot in self._fleet.owned_by(exchange.client):
+            connection = slot.live.connection if slot.live else None
+            if connection and not connection.stateless and "logging" in connection.capabilities:
+                with contextlib.suppress(RpcError, ServerFailure):  # we filter by level as well
+                    await connection.request("logging/setLevel", {"level": level}, _LEVEL_SECONDS)
+        return {}
+
+    async def _call_tool(self, exchange: Exchange) -> Json:
+        live, name, tool = await self._router.named(exchange, "tools/list", _subject(exchange))
+        if tool is not None and exchange.headers is not None:
+            params, required = exchange.request.params, exchange.client.stateless
+            try:
+                headers.check_parameters(exchange.headers, params, tool, required=required)
+            except Refused as refused:
+                raise RpcError.refusing(refused, jsonrpc.HEADER_MISMATCH) from None
+        result = await self._forward(exchange, live, name, tool, {"name": name})
+        self._router.note_links(exchange, live.server, result)
+        return result
+
+    async def _get_prompt(self, exchange: Exchange) -> Json:
+        live, name, prompt = await self._prompt(exchange, _subject(exchange))
+        return await self._forward(exchange, live, name, prompt, {"name": name})
+
+    async def _prompt(self, exchange: Exchange, asked: str) -> tuple[Live, str, Json]:
+        live, name, prompt = await self._router.named(exchange, "prompts/list", asked)
+        if prompt is None:
+            raise RpcError.of(jsonrpc.INVALID_PARAMS, f"Unknown prompt {asked[:128]!r}.")
+        return live, name, prompt
+
+    async def _read_resource(self, exchange: Exchange) -> Json:
+        uri = _subject(exchange)
+        return await self._forward(exchange, await self._router.resource(exchange, uri), uri)
+
+    async def _complete(self, exchange: Exchange) -> Json:
+        ref = object_at(exchange.request.params, "ref")
+        if ref.get("type") == "ref/prompt":
+            live, name, prompt = await self._prompt(exchange, _string(ref, "name"))
+            return await self._forward(exchange, live, name, prompt, {"ref": {**ref, "name": name}})
+        if ref.get("type") != "ref/resource":
+            raise RpcError.of(jsonrpc.INVALID_PARAMS, '"ref" must be a ref/prompt or ref/resource.')
+        uri = _string(ref, "uri")
+        return await self._forward(exchange, await self._router.resource(exchange, uri), uri)
+
+    async def _task(self, exchange: Exchange) -> Json:
+        if exchange.client.stateless:
+            exchange.client.require_extension(revisions.TASKS_EXTENSION)
+        task_id = _subject(exchange)
+        task = await self._tasks.of(exchange.client, task_id, self._fleet)
+        request, caller = exchange.request, exchange.caller
+        call = Call(
+            caller, task.call.server, request.method, task_id, request.params, origin=task.call
+        )
+        return await self._courier.carry(exchange, await task.slot.open(caller), call)
+
+    async def _extra(self, exchange: Exchange) -> Json:
+        method = exchange.request.method
+        server = next(s for s in self._fleet.servers.values() if method in s.settings.methods)
+        return await self._forward(exchange, await self._fleet.open(server, exchange.client), "")
+
+
+def _subject(exchange: Exchange) -> str:
+    request = exchange.request
+    return _string(request.params, revisions.NAME_PARAMETER[request.method])
+
+
+def _string(parent: Json, key: str) -> str:
+    value = parent.get(key)
+    if type(value) is not str:
+        raise RpcError.of(jsonrpc.INVALID_PARAMS, f'"{key}" must be a string.')
+    return value

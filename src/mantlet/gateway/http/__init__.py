@@ -1,0 +1,1 @@
+"""Serves clients over Streamable HTTP. Start reading at `server.py`."""

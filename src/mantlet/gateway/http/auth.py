@@ -1,0 +1,50 @@
+"""Who sent an HTTP request. It is settled from the headers, before the body is read."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+
+from msgspec.structs import replace
+
+from mantlet.gateway.http.errors import HttpError
+from mantlet.gateway.http.log import log
+from mantlet.gateway.http.request import Http
+from mantlet.identity import local_caller
+from mantlet.identity.bearer import Authenticator, Challenge
+from mantlet.model import Caller
+
+Identify = Callable[[str], Caller]
+"""The authenticated sender of one HTTP request, given the name that its client goes by."""
+
+
+async def authenticate(auth: Authenticator | None, http: Http) -> Identify:
+    if auth is None:
+        return local_caller
+    try:
+        return partial(named, await auth.authenticate(http.method, http.headers))
+    except Challenge as challenge:
+        cause = challenge.detail or challenge.message
+        peer = http.connection.peer
+        log.info("refused a request from %s (%s): %.300s", peer, challenge.rule, cause)
+        raise HttpError.refusing(challenge.status, challenge, headers=challenge.headers) from None
+
+
+@lru_cache(4096)
+def named(caller: Caller, client: str) -> Caller:
+    """One token and one name give one object, which the policy's caches find at a glance."""
+    return replace(caller, client=client)
+
+
+@contextlib.contextmanager
+def at_expiry(caller: Caller, end: Callable[[], None]) -> Iterator[None]:
+    """Call `end` if the caller's token expires before the block is left."""
+    if caller.token is None:
+        yield
+        return
+    timer = asyncio.get_running_loop().call_later(caller.token.expires - time.time(), end)
+    try:
+        yield
+    finally:
+        timer.cancel()

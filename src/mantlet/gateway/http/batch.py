@@ -1,0 +1,71 @@
+"""Answers a batch with one response. Each element takes the way of a message that came alone."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from mantlet.gateway.client import Session
+from mantlet.gateway.http.errors import HttpError
+from mantlet.gateway.http.reply import Reply
+from mantlet.gateway.http.request import Http
+from mantlet.model import Refused
+from mantlet.protocol import batch, framing, headers, jsonrpc
+from mantlet.protocol.batch import Batch, Unreadable
+from mantlet.protocol.jsonrpc import Message, Request, Response, RpcError
+
+
+class _Gathering(Reply):
+    """Keeps responses back, and lets everything else through."""
+
+    def __init__(self, http: Http, limit: int) -> None:
+        super().__init__(http, limit, lambda _: 200)
+        self.responses = batch.Responses(limit)
+
+    def put(self, message: Message) -> None:
+        if isinstance(message, Response):
+            self.responses.add(message)
+        else:
+            super().put(message)
+
+    def close(self) -> None:
+        """One request was cancelled. The others go on."""
+
+
+async def answer_batch(
+    http: Http,
+    elements: Batch,
+    session: Session,
+    limit: int,
+    on_message: Callable[[Message, Reply], Awaitable[None]],
+    on_unreadable: Callable[[Refused], None],
+) -> None:
+    requests = [element for element in elements if isinstance(element, Request)]
+    for request in requests:  # before any of them runs
+        headers.check_standard(http.headers, request, required=False)
+    reply = _Gathering(http, limit)
+
+    async def take(element: Message | Unreadable) -> None:
+        if isinstance(element, Unreadable):
+            on_unreadable(element.refused)
+            error = RpcError.refusing(element.refused).error
+            deliver = session.answered if jsonrpc.looks_like_response(element.data) else reply.put
+            deliver(Response(jsonrpc.salvage_id(element.data), error=error))
+            return
+        try:
+            await on_message(element, reply)
+        except (HttpError, RpcError) as failure:
+            if isinstance(element, Request):
+                cause = failure.error if isinstance(failure, HttpError) else failure
+                reply.put(Response(element.id, error=cause.error))
+
+    # A task each, so that one can be cancelled alone.
+    for outcome in await asyncio.gather(*map(take, elements), return_exceptions=True):
+        if isinstance(outcome, Exception):
+            raise outcome
+    responses = reply.responses
+    if http.is_streaming or (requests and not responses.each):
+        # The official client reads an array in a body, but not in an event.
+        http.end_stream(b"".join(map(framing.event, responses.each)))
+    elif responses.each:
+        http.respond(200, responses.encode())
+    else:
+        http.respond(202)

@@ -1,0 +1,246 @@
+"""The Streamable HTTP endpoint, for both generations of client."""
+
+import asyncio
+import contextlib
+from functools import partial
+from typing import cast
+
+from mantlet.gateway import client as clients
+from mantlet.gateway.client import Exchange
+from mantlet.gateway.gateway import Gateway
+from mantlet.gateway.http.auth import Identify, at_expiry
+from mantlet.gateway.http.batch import answer_batch
+from mantlet.gateway.http.body import read_message
+from mantlet.gateway.http.capacity import Room
+from mantlet.gateway.http.errors import HttpError
+from mantlet.gateway.http.log import log
+from mantlet.gateway.http.reply import Reply
+from mantlet.gateway.http.request import Http
+from mantlet.gateway.http.sessions import HttpSession, Sessions
+from mantlet.model import Refused
+from mantlet.protocol import headers, jsonrpc, revisions
+from mantlet.protocol.jsonrpc import Message, Notification, Request, Response, RpcError, object_at
+
+_LISTEN = "subscriptions/listen"
+_EXPIRED = Refused("auth.expired", "the token that opened this stream has expired. Listen again.")
+_STOPPING = Refused("wire.stopping", "this gateway is stopping, and did nothing. Send it again.")
+_STATELESS_STATUS = {
+    jsonrpc.METHOD_NOT_FOUND: 404,
+    jsonrpc.INVALID_PARAMS: 400,
+    jsonrpc.INVALID_REQUEST: 400,
+    jsonrpc.HEADER_MISMATCH: 400,
+    jsonrpc.MISSING_CAPABILITY: 400,
+    jsonrpc.UNSUPPORTED_VERSION: 400,
+}
+
+
+class McpEndpoint:
+    def __init__(self, gateway: Gateway, limit: int, room: Room) -> None:
+        self._gateway = gateway
+        self._limit = limit
+        self._sessions = Sessions(gateway, limit, room.sessions)
+        self._calls = room.calls
+        self._under_way: set[asyncio.Task[None]] = set()
+        self._closed = False
+        self.draining = False
+
+    async def handle(self, http: Http, identify: Identify) -> None:
+        try:
+            if http.method == "POST":
+                await self._post(http, identify)
+            elif http.method == "GET" and headers.SESSION in http.headers:
+                await self._stream(http, self._session(http, identify))
+            elif http.method == "DELETE" and headers.SESSION in http.headers:
+                self._sessions.close(self._session(http, identify))
+                http.respond(200)
+            else:
+                allowed = "GET, POST, DELETE" if headers.SESSION in http.headers else "POST"
+                refused = Refused("wire.method", "use POST, or in a session also GET and DELETE.")
+                raise HttpError.refusing(405, refused, headers={"allow": allowed})
+        except Refused as refused:
+            log.info("refused a message (%s): %s", refused.rule, refused)
+            mismatch = refused.rule == "wire.header_mismatch"
+            code = jsonrpc.HEADER_MISMATCH if mismatch else None
+            raise HttpError.refusing(400, refused, code) from None
+        except RpcError as error:
+            raise HttpError(400, error) from None
+
+    async def drain(self, seconds: float) -> None:
+        """Take no new request, and wait for those under way. Their questions can be answered."""
+        self.draining = True
+        self._gateway.end_streams()
+        self._sessions.end_streams()
+        if self._under_way:
+            await asyncio.wait(self._under_way, timeout=seconds)
+
+    async def close(self) -> None:
+        self._closed = True
+        self._sessions.close_all()
+        for task in self._under_way:
+            if not task.cancelling():
+                task.cancel()
+        if self._under_way:
+            await asyncio.wait(self._under_way)
+
+    async def _post(self, http: Http, identify: Identify) -> None:
+        def unreadable(refused: Refused) -> None:
+            self._gateway.unreadable(identify(""), refused)
+
+        found = self._sessions.get(http.headers.get(headers.SESSION, ""), identify)
+        message = await read_message(http, found, self._limit, unreadable)
+        if isinstance(message, list):
+            session, take = (
+                self._session(http, identify).session,
+                partial(self._take, http, identify),
+            )
+            await answer_batch(http, message, session, self._limit, take, unreadable)
+            return
+        if isinstance(message, Request):
+            self._require_running()
+        revision = http.headers.get(headers.VERSION)
+        stateless = revision is not None and revision not in revisions.HANDSHAKE
+        if revision not in (None, *revisions.ALL) and not _names_own_revision(message):
+            raise clients.unsupported(revision)
+        if not isinstance(message, Request):
+            if not stateless or headers.SESSION in http.headers:
+                self._pass_on(self._session(http, identify), message)
+            http.respond(202)
+        elif clients.is_stateless(message) or (stateless and message.method != "initialize"):
+            await self._answer_stateless(http, identify, message)
+        else:
+            reply = Reply(http, self._limit, _session_status)
+            await self._answer_in_session(http, identify, message, reply)
+
+    async def _take(self, http: Http, identify: Identify, message: Message, reply: Reply) -> None:
+        """One element of a batch."""
+        if isinstance(message, Request):
+            self._require_running()
+            await self._answer_in_session(http, identify, message, reply)
+        else:
+            self._pass_on(self._session(http, identify), message)
+
+    async def _answer_stateless(self, http: Http, identify: Identify, request: Request) -> None:
+        envelope = clients.read_envelope(request)
+        if http.headers.get(headers.VERSION) != envelope[revisions.PROTOCOL_VERSION]:
+            raise headers.mismatch(f"the header {headers.VERSION} is missing or differs from _meta")
+        caller = identify(clients.client_name(object_at(envelope, revisions.CLIENT_INFO)))
+        client = clients.stateless_client(envelope, f"caller:{caller.id}", caller)
+        headers.check_standard(http.headers, request, required=True)
+        endless = request.method == _LISTEN
+        if endless:
+            _require_stream(http, _LISTEN)
+        if http.is_over:
+            return
+        reply, task = Reply(http, self._limit, _stateless_status), _this_task()
+        http.on_left = task.cancel  # hanging up is how this generation cancels
+
+        def expire() -> None:
+            reply.put(Response(request.id, error=RpcError.refusing(_EXPIRED).error))
+            task.cancel()
+
+        # Any other request was judged while its token was good, and is owed its answer.
+        with at_expiry(caller, expire) if endless else contextlib.nullcontext():
+            await self._answer(Exchange(client, caller, request, reply.put, http.headers), reply)
+
+    async def _answer_in_session(
+        self, http: Http, identify: Identify, request: Request, reply: Reply
+    ) -> None:
+        """Here, hanging up cancels nothing."""
+        headers.check_standard(http.headers, request, required=False)
+        if request.method == "initialize":
+            caller = identify(clients.client_name(object_at(request.params, "clientInfo")))
+            self._calls.check(caller.subject)  # or the session would open, and its greeting fail
+            found = self._sessions.open(caller, request.params)
+            http.response_headers[headers.SESSION] = found.session.key
+        else:
+            found = self._session(http, identify)
+            caller = found.session.caller
+        found.running.check_room(request.id)
+
+        def send(message: Message) -> None:
+            # A question must find a way even if this response has ended or cannot stream.
+            may_be_lost = not reply.can_carry_more or http.connection.is_half_closed
+            if isinstance(message, Request) and may_be_lost:
+                found.send(message)
+            else:
+                reply.put(message)
+
+        found.running.add(request.id, _this_task())
+        try:
+            await self._answer(Exchange(found.session, caller, request, send, http.headers), reply)
+        finally:
+            found.running.remove(request.id)
+
+    async def _answer(self, exchange: Exchange, reply: Reply) -> None:
+        subject, task = exchange.caller.subject, _this_task()
+        self._calls.take(subject)
+        self._under_way.add(task)
+        try:
+            reply.put(await self._gateway.answer(exchange))
+        except asyncio.CancelledError:
+            if self._closed:  # any other cancellation was the client's wish, and gets no answer
+                text = "Mantlet was stopped before the server answered. The outcome is unknown."
+                error = RpcError.of(jsonrpc.INTERNAL_ERROR, text)
+                reply.put(Response(exchange.request.id, error=error.error))
+            reply.close()
+            raise
+        finally:
+            self._under_way.discard(task)
+            self._calls.give_back(subject)
+
+    async def _stream(self, http: Http, found: HttpSession) -> None:
+        self._require_running()
+        _require_stream(http, "a GET")
+        if not http.is_over:
+            ended = asyncio.Event()
+            http.on_left = ended.set
+            with at_expiry(found.session.caller, ended.set):
+                await found.stream(Reply(http, self._limit, _session_status), ended)
+
+    def _require_running(self) -> None:
+        if self.draining:
+            again = {"retry-after": "1", "connection": "close"}
+            raise HttpError.refusing(503, _STOPPING, headers=again)
+
+    def _pass_on(self, found: HttpSession, message: Notification | Response) -> None:
+        if isinstance(message, Response):
+            found.session.answered(message)
+        elif message.method == "notifications/cancelled":
+            found.running.cancel_one(message.params)
+        else:
+            self._gateway.notice(found.session, message)
+
+    def _session(self, http: Http, identify: Identify) -> HttpSession:
+        """The request's session, whose caller is from now on that of this request's token."""
+        session_id = http.headers.get(headers.SESSION)
+        if session_id is None:
+            raise Refused("wire.no_session", "it has no Mcp-Session-Id. Send initialize first.")
+        if http.headers.get(headers.VERSION, revisions.HANDSHAKE[0]) not in revisions.HANDSHAKE:
+            raise headers.mismatch(f"the header {headers.VERSION} is not the session's revision")
+        found = self._sessions.find(session_id, identify)
+        found.session.caller = identify(found.session.caller.client)
+        return found
+
+
+def _this_task() -> asyncio.Task[None]:
+    return cast("asyncio.Task[None]", asyncio.current_task())
+
+
+def _require_stream(http: Http, what: str) -> None:
+    if not http.takes_stream:
+        refused = Refused("wire.accept", f"{what} must accept text/event-stream.")
+        raise HttpError.refusing(406, refused)
+
+
+def _names_own_revision(message: Message) -> bool:
+    return isinstance(message, Request) and (
+        message.method == "initialize" or clients.is_stateless(message)
+    )
+
+
+def _stateless_status(response: Response) -> int:
+    return _STATELESS_STATUS.get(response.error["code"], 200) if response.error else 200
+
+
+def _session_status(response: Response) -> int:
+    return 400 if response.error and response.error["code"] == jsonrpc.HEADER_MISMATCH else 200

@@ -1,0 +1,35 @@
+"""Why an HTTP request ends early."""
+
+from collections.abc import Mapping
+
+from mantlet.model import Refused
+from mantlet.protocol import strict
+from mantlet.protocol.jsonrpc import RpcError
+
+
+class HttpError(Exception):
+    def __init__(self, status: int, error: RpcError, headers: Mapping[str, str] | None = None):
+        self.status = status
+        self.error = error
+        self.headers = headers or {}
+
+    @classmethod
+    def refusing(
+        cls,
+        status: int,
+        refused: Refused,
+        code: int | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> "HttpError":
+        return cls(status, RpcError.refusing(refused, code), headers)
+
+
+class TooLarge(HttpError):
+    def __init__(self, limit: int, edges: bytes = b"") -> None:
+        super().__init__(413, RpcError.refusing(strict.too_large(limit)))
+        self.edges = edges
+        """Both ends of what was read, where an id may be found."""
+
+
+class ClientLeft(Exception):
+    """There is nobody to answer."""

@@ -1,0 +1,1 @@
+"""The MCP methods that take more than forwarding. `gateway.py` has the table of them all."""

@@ -1,0 +1,64 @@
+"""Answers `initialize` and `server/discover` on the servers' behalf."""
+
+from typing import Any
+
+from mantlet.gateway.client import Exchange
+from mantlet.gateway.dispatch import Courier
+from mantlet.gateway.upstream.connection import OUR_INFO
+from mantlet.gateway.upstream.pool import Fleet
+from mantlet.gateway.upstream.stand_in import PROMISED
+from mantlet.gateway.upstream.supervisor import Live
+from mantlet.model import Call, Json
+from mantlet.protocol import revisions, translate
+from mantlet.protocol.jsonrpc import object_at, with_meta
+
+_OF_ONE_GENERATION = ("protocolVersion", "serverInfo", "supportedVersions", "ttlMs", "cacheScope")
+
+
+def server_info(greeting: Json) -> Json:
+    stateless = object_at(greeting.get("_meta", {}), revisions.SERVER_INFO)
+    return object_at(greeting, "serverInfo") or stateless
+
+
+async def greet(exchange: Exchange, fleet: Fleet, courier: Courier) -> Json:
+    client, method = exchange.client, exchange.request.method
+
+    async def greeting_of(live: Live) -> Json:
+        async def stored() -> Json:
+            return live.connection.greeting
+
+        call = Call(exchange.caller, live.server.name, method, "", {})
+        greeting = await courier.checked(call, stored)
+        # Of the server's kind of task and the client's, only a shared one is on offer.
+        revision = revisions.STATELESS if live.connection.stateless else revisions.HANDSHAKE[0]
+        offered = translate.capabilities_for(revision, object_at(greeting, "capabilities"))
+        return {**greeting, "capabilities": translate.capabilities_for(client.revision, offered)}
+
+    answers = await fleet.each(client, greeting_of)
+    unknown = {"capabilities": {"tools": PROMISED["tools"]} if fleet.only else PROMISED}
+    greetings = {name: g if isinstance(g, dict) else unknown for name, g in answers.items()}
+    greeting = greetings[fleet.only.name] if fleet.only else _merged(greetings)
+    info = server_info(greeting) or OUR_INFO
+    result = {key: value for key, value in greeting.items() if key not in _OF_ONE_GENERATION}
+    if client.stateless:
+        result["supportedVersions"] = list(revisions.ALL)
+        return with_meta(result, {revisions.SERVER_INFO: info})
+    return {**result, "protocolVersion": client.revision, "serverInfo": info}
+
+
+def _merged(greetings: dict[str, Json]) -> Json:
+    merged: Json = {"capabilities": {}}
+    instructions = []
+    for name, greeting in greetings.items():
+        merged["capabilities"] = _union(merged["capabilities"], greeting["capabilities"])
+        if text := greeting.get("instructions"):
+            instructions.append(f"## Server {name} (its names start with {name}__)\n\n{text}")
+    if instructions:
+        merged["instructions"] = "\n\n".join(instructions)
+    return merged
+
+
+def _union(first: Any, second: Any) -> Any:
+    if type(first) is not dict or type(second) is not dict:
+        return first if first or second is None else second
+    return {key: _union(first.get(key), second.get(key)) for key in {**first, **second}}

@@ -1,0 +1,105 @@
+"""Lists, page by page: one server's as they are, several servers' side by side."""
+
+import base64
+import logging
+
+from mantlet.gateway.client import Exchange
+from mantlet.gateway.dispatch import Courier
+from mantlet.gateway.methods.tasks import Tasks
+from mantlet.gateway.upstream.catalog import named_items
+from mantlet.gateway.upstream.link import ServerFailure
+from mantlet.gateway.upstream.pool import Fleet
+from mantlet.gateway.upstream.supervisor import Live
+from mantlet.model import Call, Json, Refused
+from mantlet.protocol import headers, jsonrpc, revisions, strict
+from mantlet.protocol.jsonrpc import RpcError, object_at
+
+log = logging.getLogger("mantlet")
+
+
+class Lister:
+    def __init__(self, fleet: Fleet, courier: Courier, tasks: Tasks) -> None:
+        self._fleet = fleet
+        self._courier = courier
+        self._tasks = tasks
+
+    async def page(self, exchange: Exchange) -> Json:
+        if server := self._fleet.only:
+            live = await self._fleet.open(server, exchange.client)
+            return await self._page_of(exchange, live, exchange.request.params)
+        return await self._merged_page(exchange)
+
+    async def _page_of(self, exchange: Exchange, live: Live, params: Json) -> Json:
+        method = exchange.request.method
+        capability, member, key = revisions.LISTS[method]
+        # Calls are checked against the definitions that the client is about to see.
+        live.catalog.forget(capability)
+        call = Call(exchange.caller, live.server.name, method, "", params)
+        page = await self._courier.carry(exchange, live, call)
+        if await live.slot.needs_whole(method):
+            await live.catalog.items(method)
+            call = Call(exchange.caller, live.server.name, method, "", params)
+            page = await self._courier.carry(exchange, live, call)
+        items = named_items(method, page, live.server.prefix)
+        if capability == "tools" and live.connection.stateless and live.server.settings.url:
+            for name in [name for name in items if not headers.are_well_declared(items[name])]:
+                log.warning("%s is left out: one of its x-mcp-header marks is invalid.", name)
+                del items[name]
+        elif capability == "tasks":
+            owners = {name: self._tasks.at(live.slot, name) for name in items}
+            mine = [n for n, t in owners.items() if t and t.call.caller.id == exchange.caller.id]
+            items = {name: items[name] for name in mine}
+        return {**page, member: [{**item, key: name} for name, item in items.items()]}
+
+    async def _merged_page(self, exchange: Exchange) -> Json:
+        """The next page of every server that has one. Our cursor holds theirs."""
+        method, params = exchange.request.method, dict(exchange.request.params)
+        capability, member, key = revisions.LISTS[method]
+        cursors = self._read_cursor(params.pop("cursor", None))
+
+        async def page_of(live: Live) -> Json:
+            if capability not in live.connection.capabilities:
+                return {}
+            cursor = cursors[live.server.name]
+            own = params if cursor is None else {**params, "cursor": cursor}
+            try:
+                return await self._page_of(exchange, live, own)
+            except RpcError as error:
+                if error.code == jsonrpc.METHOD_NOT_FOUND:
+                    return {}
+                ours = jsonrpc.DECISION in object_at(error.error, "data")
+                cause = f"answered {method} with error {error.code}"
+                cause = f"gave no usable answer ({error})" if ours else cause
+                raise ServerFailure(live.server.name, cause) from None
+
+        servers = [server for name, server in self._fleet.servers.items() if name in cursors]
+        answers = await self._fleet.each(exchange.client, page_of, servers)
+        failures = [answer for answer in answers.values() if isinstance(answer, ServerFailure)]
+        if len(failures) == len(self._fleet.servers):
+            raise failures[0]
+        for failure in failures:
+            log.warning("%s It is left out of %s.", failure, method)
+
+        items: dict[str, Json] = {}
+        more = {}
+        for name, page in answers.items():
+            if isinstance(page, dict):
+                for item in page.get(member, ()):
+                    items.setdefault(item[key], item)
+                if page.get("nextCursor") is not None:
+                    more[name] = page["nextCursor"]
+        merged: Json = {member: list(items.values())}
+        if more:
+            merged["nextCursor"] = base64.urlsafe_b64encode(strict.dumps(more)).decode()
+        return merged
+
+    def _read_cursor(self, cursor: object) -> Json:
+        if cursor is None:
+            return dict.fromkeys(self._fleet.servers)
+        try:
+            cursors = strict.loads(base64.urlsafe_b64decode(str(cursor)))
+        except (ValueError, Refused):
+            cursors = None
+        if type(cursors) is not dict or not cursors.keys() <= self._fleet.servers.keys():
+            raise RpcError.of(jsonrpc.INVALID_PARAMS, "Unknown cursor. List again without one.")
+        return cursors

@@ -1,0 +1,96 @@
+"""Finds the server that a tool, prompt or resource belongs to."""
+
+import re
+from collections import OrderedDict
+
+from mantlet.gateway.client import Exchange
+from mantlet.gateway.upstream.catalog import SEPARATOR
+from mantlet.gateway.upstream.link import SessionEnded
+from mantlet.gateway.upstream.pool import Fleet
+from mantlet.gateway.upstream.supervisor import Live, Server
+from mantlet.model import Json
+from mantlet.protocol import jsonrpc
+from mantlet.protocol.jsonrpc import RpcError, object_at, objects_at
+
+_EXPRESSION = re.compile(r"\{[^{}]*\}")
+_REMEMBERED_LINKS = 10_000
+_URI_LENGTH = 2048
+
+
+class Router:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._links: OrderedDict[tuple[str, str], Server] = OrderedDict()
+
+    async def named(
+        self, exchange: Exchange, listed_by: str, name: str
+    ) -> tuple[Live, str, Json | None]:
+        """The server of a tool or prompt, its own name for it, and its definition if it has one."""
+        server, own_name = self._fleet.only, name
+        if server is None:
+            prefix, separator, own_name = name.partition(SEPARATOR)
+            server = self._fleet.servers.get(prefix) if separator else None
+        if server is None:
+            raise RpcError.of(
+                jsonrpc.INVALID_PARAMS,
+                f"Unknown name {name[:128]!r}. Use one from {listed_by}: SERVER{SEPARATOR}NAME.",
+            )
+        live = await self._fleet.open(server, exchange.client)
+        try:
+            definition = await live.catalog.find(listed_by, name)
+        except SessionEnded:
+            live = await self._fleet.open(server, exchange.client)
+            definition = await live.catalog.find(listed_by, name)
+        return live, definition["name"] if definition else own_name, definition
+
+    async def resource(self, exchange: Exchange, uri: str) -> Live:
+        """A URI is shown to one server only: asking around would tell each what the others hold."""
+        server = self._fleet.only or await self._claimant(exchange, uri)
+        if server is None:
+            raise RpcError.of(jsonrpc.RESOURCE_NOT_FOUND, "Resource not found.", {"uri": uri})
+        return await self._fleet.open(server, exchange.client)
+
+    def note_links(self, exchange: Exchange, server: Server, result: Json) -> None:
+        """A result may point to a resource that no list holds."""
+        if self._fleet.only:
+            return
+        for block in objects_at(result, "content"):
+            uri = block.get("uri") or object_at(block, "resource").get("uri")
+            if type(uri) is str and len(uri) <= _URI_LENGTH:
+                self._links[exchange.caller.id, uri] = server
+        while len(self._links) > _REMEMBERED_LINKS:
+            self._links.popitem(last=False)
+
+    async def _claimant(self, exchange: Exchange, uri: str) -> Server | None:
+        """The server that lists it, or linked to it, or has the template that fits best."""
+
+        async def claim(live: Live) -> tuple[bool, bool, int] | None:
+            if "resources" not in live.connection.capabilities:
+                return None
+            listed = await live.catalog.find("resources/list", uri) is not None
+            linked = self._links.get((exchange.caller.id, uri)) is live.server
+            templates = await live.catalog.items("resources/templates/list")
+            return listed, linked, max((_fit(text, uri) for text in templates), default=0)
+
+        answers = await self._fleet.each(exchange.client, claim)
+        claims = {name: claim for name, claim in answers.items() if isinstance(claim, tuple)}
+        if not claims:
+            return None
+        best = max(claims, key=claims.__getitem__)  # of equal claims, the first in the config
+        return self._fleet.servers[best] if any(claims[best]) or len(claims) == 1 else None
+
+
+def _fit(template: str, uri: str) -> int:
+    """How much of `uri` the template's literal text accounts for; 0 if it does not fit."""
+    if template == uri:  # as a completion request names it
+        return len(uri)
+    first, *rest = _EXPRESSION.split(template)
+    if not rest or not uri.startswith(first) or not uri.endswith(rest[-1]):
+        return 0
+    position = len(first)
+    for literal in rest:
+        position = uri.find(literal, position)
+        if position < 0:
+            return 0
+        position += len(literal)
+    return 1 + len(first) + sum(map(len, rest))

@@ -1,0 +1,61 @@
+"""Ways to reach a server. A link moves messages and knows nothing of what they mean."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from mantlet.model import Call, Caller, Refused
+from mantlet.protocol.jsonrpc import Id, Message
+
+
+class ServerFailure(Exception):
+    """A server did not answer. The message reaches the model, so it names no command or URL."""
+
+    def __init__(self, server: str, cause: str) -> None:
+        super().__init__(f"The server {server!r} {cause}.")
+        self.cause = cause
+
+
+class Declined(ServerFailure):
+    """An HTTP server turned a request away without a JSON-RPC answer."""
+
+
+class SessionEnded(ServerFailure):
+    """An HTTP server has forgotten our session, and so did not act on the request."""
+
+
+class Receiver(Protocol):
+    @property
+    def caller(self) -> Caller | None:
+        """The latest caller on this connection, for traffic that belongs to no call."""
+
+    def received(self, message: Message, related: Id | None = None) -> None:
+        """`related` is our request on whose stream the message came, where the link knows."""
+
+    def failed(self, request: Id | None, error: Exception) -> None:
+        """No answer will come to this request, or with `None` to any that is waiting."""
+
+    def lost(self, cause: str) -> None:
+        """The link is of no further use."""
+
+
+class Link(Protocol):
+    def send(self, message: Message, call: Call | None = None) -> None: ...
+
+    def cancel(self, request: Id, notice: Message | None) -> None:
+        """Stop a request in this transport's way; `notice` is the notification that says so.
+
+        `initialize` has none, since it must not be cancelled.
+        """
+
+    def opened(self, revision: str) -> None:
+        """The two sides have agreed on a revision."""
+
+    async def close(self) -> None: ...
+
+
+LinkFactory = Callable[[Receiver], Link]
+
+
+def unreadable(refused: Refused) -> Refused:
+    """The refusal of a call whose answer could not be read."""
+    return Refused(refused.rule, f"the server's answer was withheld, because {refused}")

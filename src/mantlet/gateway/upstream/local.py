@@ -1,0 +1,56 @@
+"""One of our own servers, in this process."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from mantlet.gateway.upstream.link import Receiver, ServerFailure
+from mantlet.model import Call, Json, Refused
+from mantlet.protocol import jsonrpc
+from mantlet.protocol.jsonrpc import Id, Message, Request, Response, RpcError
+from mantlet.system.background import Background
+
+log = logging.getLogger("mantlet")
+
+Handler = Callable[[str, Json, Call | None], Awaitable[Json]]
+"""Answers a stateless request. `LookupError` itself means that there is no such method."""
+
+
+class LocalLink:
+    def __init__(self, receiver: Receiver, *, name: str, handle: Handler) -> None:
+        self._receiver = receiver
+        self._name = name
+        self._handle = handle
+        self._background = Background()
+        self._running: dict[Id, asyncio.Task[None]] = {}
+
+    def send(self, message: Message, call: Call | None = None) -> None:
+        if isinstance(message, Request):
+            self._running[message.id] = self._background.spawn(self._answer(message, call))
+
+    def cancel(self, request: Id, notice: Message | None) -> None:
+        if task := self._running.pop(request, None):
+            task.cancel()
+
+    def opened(self, revision: str) -> None:
+        """Our own servers speak one revision."""
+
+    async def close(self) -> None:
+        self._background.cancel()
+        await self._background.wait()
+
+    async def _answer(self, request: Request, call: Call | None) -> None:
+        try:
+            result = await self._handle(request.method, request.params, call)
+            self._receiver.received(Response(request.id, result))
+        except Refused as refused:
+            self._receiver.failed(request.id, refused)
+        except Exception as error:
+            if type(error) is LookupError:
+                unknown = RpcError.of(jsonrpc.METHOD_NOT_FOUND, "Method not found")
+                self._receiver.received(Response(request.id, error=unknown.error))
+            else:
+                log.exception("%s: %s failed", self._name, request.method)
+                self._receiver.failed(request.id, ServerFailure(self._name, "failed unexpectedly"))
+        finally:
+            self._running.pop(request.id, None)

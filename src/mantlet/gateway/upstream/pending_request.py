@@ -1,0 +1,74 @@
+"""A request that a server has yet to answer."""
+
+import asyncio
+from collections import deque
+
+from mantlet.gateway.client import Client
+from mantlet.model import Call
+from mantlet.protocol.jsonrpc import Id, Message, Notification, Request
+from mantlet.system.alarm import Alarm
+
+_QUEUED_NOTIFICATIONS = 10_000
+
+
+class Ticket:
+    """Collects, in order, what the server sends about one request. One task reads it."""
+
+    __slots__ = (
+        "_alarm",
+        "_events",
+        "_waiter",
+        "answered",
+        "call",
+        "client",
+        "id",
+        "method",
+        "task",
+        "token",
+    )
+
+    def __init__(
+        self, request: int, method: str, call: Call | None, client: Client | None, alarm: Alarm
+    ) -> None:
+        self.id = request
+        self.method = method
+        self.call = call
+        self.client = client
+        self.token: Id | None = None
+        """The client's own progress token."""
+        self.task: object = None
+        """The id of the task that the request is about."""
+        self.answered = False
+        self._alarm = alarm
+        self._events: deque[Message | Exception] = deque()
+        self._waiter: asyncio.Future[None] | None = None
+
+    def put(self, event: Message | Exception) -> None:
+        if len(self._events) < _QUEUED_NOTIFICATIONS or not isinstance(event, Notification):
+            self._events.append(event)
+            self._wake()
+
+    async def next(self, timeout: float | None) -> Message | None:
+        """The next message, or `None` after `timeout` seconds of silence."""
+        if not self._events:
+            self._waiter = waiter = self._alarm.future(timeout)
+            try:
+                await waiter
+            finally:
+                self._alarm.forget(waiter)
+            if not self._events:
+                return None
+        event = self._events.popleft()
+        if isinstance(event, Exception):
+            raise event
+        return event
+
+    def unread_requests(self) -> list[Request]:
+        """Take the server's questions that nobody will read now."""
+        requests = [event for event in self._events if isinstance(event, Request)]
+        self._events.clear()
+        return requests
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)

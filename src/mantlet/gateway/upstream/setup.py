@@ -1,0 +1,55 @@
+"""Builds the way to each configured server."""
+
+import contextlib
+import os
+from functools import partial
+
+from mantlet.config import Config
+from mantlet.engine import Pipeline
+from mantlet.gateway.builtin import setup
+from mantlet.gateway.upstream import confinement
+from mantlet.gateway.upstream.link import LinkFactory
+from mantlet.gateway.upstream.local import LocalLink
+from mantlet.gateway.upstream.process import ProcessLink
+from mantlet.system.children import minimal_environment
+
+
+async def link_to(
+    name: str, config: Config, pipeline: Pipeline, stack: contextlib.AsyncExitStack
+) -> LinkFactory:
+    settings = config.settings.servers[name]
+    limit = config.settings.limits.message_bytes
+    if settings.url is not None:
+        from mantlet.gateway.upstream.http import HttpLink
+        from mantlet.identity.credentials import Credentials
+
+        credentials = None
+        if settings.oauth is not None:
+            credentials = Credentials(settings.oauth, settings.url, on_issued=pipeline.privacy.hide)
+            stack.push_async_callback(credentials.close)
+        return partial(
+            HttpLink,
+            name=name,
+            url=settings.url,
+            configured=settings.headers,
+            credentials=credentials,
+            limit=limit,
+        )
+    if settings.builtin is not None:
+        builtin = await setup.build(settings, config, pipeline)
+        stack.push_async_callback(builtin.close)
+        return partial(LocalLink, name=name, handle=builtin.handle)
+    if settings.sandbox is not None:
+        return await confinement.sandboxed(name, config, pipeline, stack)
+    # With no config file, we stand in the server's place, and the client set our variables for it.
+    inherited = minimal_environment() if config.file else os.environ
+    env = {**inherited, **settings.env}
+    env |= await confinement.proxied(name, settings, env, pipeline, stack)
+    return partial(
+        ProcessLink.start,
+        name=name,
+        command=settings.command,
+        env=env,
+        cwd=settings.cwd,
+        limit=limit,
+    )

@@ -1,0 +1,266 @@
+"""Keeps one connection to a server alive: opens it on demand, and again after a failure."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from functools import partial
+from typing import Protocol
+
+from mantlet.config.settings import ServerSettings
+from mantlet.gateway.client import Session
+from mantlet.gateway.upstream import stand_in
+from mantlet.gateway.upstream.catalog import SEPARATOR, Catalog
+from mantlet.gateway.upstream.connection import Connection
+from mantlet.gateway.upstream.feeds import Feeds, Topic
+from mantlet.gateway.upstream.link import LinkFactory, ServerFailure
+from mantlet.gateway.upstream.local import LocalLink
+from mantlet.gateway.upstream.negotiation import open_connection
+from mantlet.gateway.upstream.task_ids import PrefixedTasks
+from mantlet.model import Caller, Json
+from mantlet.protocol import revisions
+from mantlet.protocol.jsonrpc import Notification, Request, Response
+from mantlet.system.background import Background
+
+log = logging.getLogger("mantlet")
+
+SILENCE_SECONDS = 120
+_FIRST_DELAY, _LONGEST_DELAY = 0.25, 30.0
+_WORTH_WAITING = 1.0
+_STABLE_SECONDS = 10
+"""A server that has run this long starts its back-off afresh."""
+
+
+class Host(Protocol):
+    """Takes what a server says outside any call."""
+
+    def greeted(self, slot: "Slot", greeting: Json) -> None: ...
+
+    def noticed(self, slot: "Slot", notification: Notification) -> None: ...
+
+    async def asked(self, slot: "Slot", request: Request) -> Response: ...
+
+    async def catalogued(self, slot: "Slot", method: str, items: list[Json]) -> None: ...
+
+    async def needs_whole(self, slot: "Slot", method: str) -> bool: ...
+
+    async def withholds(self, slot: "Slot") -> bool:
+        """Whether the server may not be started or contacted yet."""
+
+
+class Server:
+    """A configured server."""
+
+    def __init__(self, name: str, settings: ServerSettings, connect: LinkFactory) -> None:
+        self.name = name
+        self.settings = settings
+        self.connect = connect
+        self.prefix: str | None = None
+        """Set when its tools stand beside other servers'."""
+        self.timeout = settings.timeout_seconds or SILENCE_SECONDS
+        if settings.builtin:  # it keeps that time itself, and can say more about what ran out
+            self.timeout += SILENCE_SECONDS
+        self.stateless: bool | None = None
+        """The one generation that it speaks, once we know that it lacks the other."""
+        if settings.builtin or settings.protocol:
+            self.stateless = settings.protocol in (None, revisions.STATELESS)
+
+    def stand_among_others(self) -> None:
+        self.prefix = self.name
+        self.connect = partial(PrefixedTasks, connect=self.connect, prefix=self.name + SEPARATOR)
+
+
+class Live:
+    """A connection, with what lasts only as long as it does."""
+
+    def __init__(self, slot: "Slot", connection: Connection, *, stands_in: bool = False) -> None:
+        self.slot = slot
+        self.stands_in = stands_in
+        """Whether we answer in the place of a server that is withheld."""
+        self.server = slot.server
+        self.connection = connection
+        self.catalog = Catalog(connection, self.server.prefix, self.server.timeout, slot.catalogued)
+        self.feeds = Feeds(connection, self.server.timeout)
+        self.since = time.monotonic()
+
+    async def close(self) -> None:
+        self.feeds.close()
+        await self.connection.close()
+
+
+class Slot:
+    def __init__(
+        self, server: Server, host: Host, *, stateless: bool, private: bool, owner: Session | None
+    ) -> None:
+        self.server = server
+        self.private = private
+        """Whether exactly one client is behind it."""
+        self.owner = owner
+        """The one session behind a private connection. The server may address it at any time."""
+        self.topics: dict[Topic, int] = {}
+        """What clients watch here, and how many of them."""
+        self.caller: Caller | None = None
+        self.live: Live | None = None
+        self.used = time.monotonic()
+        self.opening_since: float | None = None
+        self._missed = False
+        self._reopening: asyncio.Task[None] | None = None
+        self._host = host
+        self._stateless = stateless
+        self._opening: asyncio.Task[Live | ServerFailure] | None = None
+        self._failure = ServerFailure(server.name, "was stopped")
+        self._delay = 0.0
+        self._not_before = 0.0
+        self._closed = False
+        self._background = Background()
+        self._stopping = Background()
+
+    async def open(self, caller: Caller | None = None) -> Live:
+        self.caller = caller or self.caller
+        self.used = time.monotonic()
+        live = self.live
+        if live and live.stands_in and not await self._host.withholds(self) and self.live is live:
+            self.live = None
+            self._stopping.spawn(live.close())
+        if self.live is not None:
+            return self.live
+        if self._closed:
+            raise ServerFailure(self.server.name, "was stopped")
+        if self._opening is None:
+            wait = self._not_before - self.used
+            if wait > _WORTH_WAITING:
+                cause = f"{self._failure.cause}. Try again in {wait:.0f} seconds"
+                raise ServerFailure(self.server.name, cause)
+            self.opening_since = self.used
+            self._opening = self._background.spawn(self._open_after(wait))
+        # Others wait for the same start, so a cancelled caller must not stop it.
+        opening = self._opening
+        await asyncio.wait([opening])
+        if opening.cancelled():
+            raise ServerFailure(self.server.name, "was stopped")
+        if isinstance(opened := opening.result(), ServerFailure):
+            raise ServerFailure(self.server.name, opened.cause)
+        return opened
+
+    async def catalogued(self, method: str, items: list[Json]) -> None:
+        await self._host.catalogued(self, method, items)
+
+    async def needs_whole(self, method: str) -> bool:
+        """Whether no page of this list may go out before all of them have been read."""
+        return await self._host.needs_whole(self, method)
+
+    def note_missed(self) -> None:
+        """A client has gone without this server's lists, and is to be told once it is up."""
+        if self.live is None:
+            self._missed = True
+            self._keep_trying()
+
+    async def close(self) -> None:
+        self._closed = True
+        self._background.cancel()
+        await self._background.wait()
+        if live := self.live:
+            self.live = None
+            self._stopping.spawn(live.close())
+        await self._stopping.wait()
+
+    async def _open_after(self, wait: float) -> Live | ServerFailure:
+        try:
+            if wait > 0:
+                await asyncio.sleep(wait)
+            self.live = await self._open_either()
+        except ServerFailure as failure:
+            self._back_off(failure)
+            return failure
+        finally:
+            self._opening = self.opening_since = None
+        if self._missed:
+            self._missed = False
+            for method, capability in revisions.LIST_CHANGES.items():
+                if capability in self.live.connection.capabilities:
+                    self._host.noticed(self, Notification(method, {}))
+        return self.live
+
+    async def _open_either(self) -> Live:
+        settings, started = self.server.settings, time.monotonic()
+        try:
+            return await self._open(stateless=self._stateless)
+        except ServerFailure:
+            # Some handshake servers exit when their first request is not `initialize`.
+            may_be_our_probe = self._stateless and self.server.stateless is None
+            timed_out = time.monotonic() - started >= settings.start_seconds
+            if not (settings.command and may_be_our_probe) or timed_out:
+                raise
+        return await self._open(stateless=False)
+
+    async def _open(self, *, stateless: bool) -> Live:
+        server, settings = self.server, self.server.settings
+        connect = server.connect
+        if withheld := await self._host.withholds(self):
+            connect = partial(LocalLink, name=server.name, handle=stand_in.answer)
+        connection = Connection(server.name, connect, self, private=self.private)
+        live = Live(self, connection, stands_in=withheld)
+        try:
+            await open_connection(
+                live.connection,
+                self.owner,
+                stateless=stateless,
+                only=settings.protocol,
+                timeout=settings.start_seconds,
+            )
+            if not withheld:
+                self._host.greeted(self, live.connection.greeting)
+                await live.feeds.open(list(self.topics))
+            if live.connection.closed:
+                raise ServerFailure(server.name, "stopped as soon as it had started")
+        except BaseException:
+            self._stopping.spawn(live.close())
+            raise
+        self._stateless = live.connection.stateless
+        return live
+
+    def _back_off(self, failure: ServerFailure) -> None:
+        self._failure = failure
+        self._delay = min(_LONGEST_DELAY, 2 * self._delay or _FIRST_DELAY)
+        self._not_before = time.monotonic() + self._delay
+        log.warning("%s It will not be started again for %g s.", failure, self._delay)
+        # A call restarts the server by itself. Clients that only wait for news cannot.
+        if self.topics or self._missed:
+            self._keep_trying()
+
+    def _keep_trying(self) -> None:
+        if self._reopening is None or self._reopening.done():
+            self._reopening = self._background.spawn(self._reopen())
+
+    async def _reopen(self) -> None:
+        used = self.used
+        while self.live is None and not self._closed:
+            await asyncio.sleep(self._delay)
+            with contextlib.suppress(ServerFailure):
+                await self.open()
+            self.used = used
+
+    # The connection calls these.
+
+    def lost(self, connection: Connection, cause: str) -> None:
+        live = self.live
+        if live is None or live.connection is not connection:
+            return  # still opening, and `_open` will see it
+        self.live = None
+        self._stopping.spawn(live.close())
+        if time.monotonic() - live.since > _STABLE_SECONDS:
+            self._delay = 0
+        self._back_off(ServerFailure(self.server.name, cause))
+
+    def noticed(self, notification: Notification) -> None:
+        if self.live and (capability := revisions.LIST_CHANGES.get(notification.method)):
+            self.live.catalog.forget(capability)
+        self._host.noticed(self, notification)
+
+    async def asked(self, request: Request) -> Response:
+        return await self._host.asked(self, request)
+
+    def answers_itself(self, request: Request) -> bool:
+        """One client's roots must not move a server that others use too."""
+        configured = bool(self.server.settings.roots)
+        return request.method == "roots/list" and configured and self.owner is None

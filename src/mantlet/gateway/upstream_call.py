@@ -1,0 +1,192 @@
+"""One admitted call's dealings with its server, up to the answer."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Awaitable, Sequence
+from decimal import Decimal
+
+from mantlet.engine import Pipeline
+from mantlet.gateway.client import Peer, cannot_answer
+from mantlet.gateway.upstream.link import ServerFailure
+from mantlet.gateway.upstream.supervisor import Live
+from mantlet.model import Call, Json, Refused
+from mantlet.protocol import jsonrpc, revisions
+from mantlet.protocol.jsonrpc import Notification, Request, Response, RpcError, object_at
+
+_MAX_ROUNDS = 32
+_POLL_MS = 10, 1000, 30_000
+"""The shortest, the default and the longest pause between two looks at a task."""
+
+
+class Conversation:
+    __slots__ = ("_call", "_client", "_connection", "_peer", "_pipeline", "_timeout")
+
+    def __init__(self, pipeline: Pipeline, live: Live, call: Call, peer: Peer) -> None:
+        self._pipeline = pipeline
+        self._connection = live.connection
+        self._timeout = live.server.timeout
+        self._call = call
+        self._peer = peer
+        self._client = peer.client
+
+    def run(self) -> Awaitable[Json]:
+        """The server's answer, not yet released, in a form that the client's generation has."""
+        if self._connection.stateless and not self._client.stateless:
+            return self._for_handshake_client()
+        if self._client.stateless and not self._connection.stateless:
+            return self._for_stateless_client()
+        return self._request(self._call.method, self._call.params)
+
+    # A stateless client and a handshake server. `rounds.Bridge` carries the server's questions.
+
+    async def _for_stateless_client(self) -> Json:
+        call = self._call
+        params = {k: v for k, v in call.params.items() if k not in ("task", "inputResponses")}
+        if object_at(call.definition or {}, "execution").get("taskSupport") != "required":
+            return await self._request(call.method, params)
+        # This client cannot ask for a task, so we ask for one and wait for it.
+        result = await self._request(call.method, {**params, "task": {}})
+        task = {"taskId": object_at(result, "task").get("taskId")}
+        if task["taskId"] is None:
+            return result
+        try:
+            return await self._request("tasks/result", task)
+        except (asyncio.CancelledError, ServerFailure):
+            self._connection.request_unheeded("tasks/cancel", task)
+            raise
+
+    # A handshake client and a stateless server: we retry and poll in the client's place.
+
+    async def _for_handshake_client(self) -> Json:
+        try:
+            return await self._rounds(())
+        except RpcError as error:
+            wanted = object_at(object_at(error.error, "data"), "requiredCapabilities")
+            needs_task = revisions.TASKS_EXTENSION in object_at(wanted, "extensions")
+            if error.code != jsonrpc.MISSING_CAPABILITY or not needs_task:
+                raise
+        return await self._rounds([revisions.TASKS_EXTENSION])
+
+    async def _rounds(self, extensions: Sequence[str]) -> Json:
+        first = {key: value for key, value in self._call.params.items() if key != "task"}
+        params = first
+        for _ in range(_MAX_ROUNDS):
+            result = await self._request(self._call.method, params, extensions)
+            if result.get("resultType") == "task":
+                return await self._wait_for(result)
+            if result.get("resultType") in (None, "complete"):
+                return result
+            if result["resultType"] != "input_required":  # the client would take it for complete
+                raise ServerFailure(self._call.server, "gave an unknown resultType")
+            params = dict(first)
+            if questions := object_at(result, "inputRequests"):
+                params["inputResponses"] = await self._collect(questions)
+            else:  # the server only wants time
+                await asyncio.sleep(0.25)
+            if result.get("requestState") is not None:
+                params["requestState"] = result["requestState"]
+        raise ServerFailure(self._call.server, f"asked for input more than {_MAX_ROUNDS} times")
+
+    async def _wait_for(self, task: Json) -> Json:
+        about, tasks = {"taskId": task.get("taskId")}, [revisions.TASKS_EXTENSION]
+        answered: set[str] = set()
+        try:
+            while True:
+                task = await self._request("tasks/get", about, tasks)
+                if task.get("status") not in ("working", "input_required"):
+                    break
+                asked = object_at(task, "inputRequests")
+                if questions := {key: asked[key] for key in asked if key not in answered}:
+                    answered.update(questions)
+                    update = {**about, "inputResponses": await self._collect(questions)}
+                    await self._request("tasks/update", update, tasks)
+                await asyncio.sleep(_pause(task))
+        except (asyncio.CancelledError, Refused, RpcError):
+            self._connection.request_unheeded("tasks/cancel", about, tasks)
+            raise
+        if task.get("status") == "completed":
+            return object_at(task, "result")
+        if type(object_at(task, "error").get("code")) is int:
+            raise RpcError(task["error"])
+        raise ServerFailure(self._call.server, "ended the task without a result")
+
+    async def _collect(self, questions: Json) -> Json:
+        answers = {}
+        for key in questions:
+            question = object_at(questions, key)
+            method, params = str(question.get("method")), object_at(question, "params")
+            if method not in revisions.INPUT_CAPABILITY:
+                raise cannot_answer(method[:64])
+            if params.get("mode") == "url":
+                params = {"elicitationId": os.urandom(8).hex(), **params}
+            answers[key] = (await self._ask(method, params)).unwrap()
+        return answers
+
+    # Any pairing.
+
+    async def _request(self, method: str, params: Json, extensions: Sequence[str] = ()) -> Json:
+        connection = self._connection
+        ticket = connection.start(method, params, self._call, self._client, extensions=extensions)
+        questions: list[asyncio.Task[None]] = []
+        reason = ""
+        try:
+            while not isinstance(event := await ticket.next(self._timeout), Response):
+                if isinstance(event, Notification):
+                    await self._tell(event)
+                elif isinstance(event, Request):
+                    questions.append(connection.reply(event, self._ask(event.method, event.params)))
+                elif not await self._may_be_silent(method, params, questions):
+                    raise connection.silent(self._timeout)
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError) and error.args:
+                reason = str(error.args[0])
+            # A session can still answer, and the question may be that of a call beside this one.
+            for question in questions if self._client.stateless else ():
+                question.cancel()
+            raise
+        finally:
+            connection.finish(ticket, reason)
+        result = event.unwrap()
+        if not connection.stateless:
+            result.pop("resultType", None)  # it has no meaning there, and must not gain one
+        return result
+
+    async def _may_be_silent(
+        self, method: str, params: Json, questions: list[asyncio.Task[None]]
+    ) -> bool:
+        """A person may take any time to answer, and so may a task that says it is at work."""
+        if not all(question.done() for question in questions):
+            return True
+        if method != "tasks/result":
+            return False
+        task = await self._connection.request(
+            "tasks/get", {"taskId": params.get("taskId")}, self._timeout
+        )
+        return task.get("status") in ("working", "input_required")
+
+    async def _tell(self, notification: Notification) -> None:
+        method, params = notification.method, notification.params
+        if method == "notifications/message" and not self._client.wants_log(params.get("level")):
+            return
+        with contextlib.suppress(Refused):  # it is withheld, and the call goes on
+            self._peer.notify(method, await self._pipeline.release(self._call, params, "interim"))
+
+    async def _ask(self, method: str, params: Json) -> Response:
+        if not self._client.can_answer(method, params):
+            raise cannot_answer(method)
+        try:
+            params = await self._pipeline.release(self._call, params, "interim")
+            answer = await self._peer.ask(method, params)
+            if answer.result is not None:
+                answer.result = await self._pipeline.answer(self._call, answer.result)
+        except Refused as refused:
+            raise RpcError.refusing(refused) from None
+        return answer
+
+
+def _pause(task: Json) -> float:
+    shortest, default, longest = _POLL_MS
+    asked = task.get("pollIntervalMs")
+    wanted = float(asked) if isinstance(asked, int | Decimal) and asked < longest else default
+    return max(shortest, wanted) / 1000

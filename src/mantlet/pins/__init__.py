@@ -1,8 +1,0 @@
-"""Remembers what each server offered, so that a change is noticed and a person can accept it."""
-
-from mantlet.pins.entry import Entry, Kind
-from mantlet.pins.launch import scope_of
-from mantlet.pins.ledger import Pins
-from mantlet.pins.place import Place, place_of
-
-__all__ = ["Entry", "Kind", "Pins", "Place", "place_of", "scope_of"]

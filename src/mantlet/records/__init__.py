@@ -1,5 +1,0 @@
-"""Records: looking up their attributes for the policy, and filtering lists of them."""
-
-from mantlet.records.lookup import Records
-
-__all__ = ["Records"]

@@ -1,1 +1,0 @@
-"""Ways for a client to reach the gateway."""

@@ -1,0 +1,108 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from mantlet.admin import clients
+from mantlet.admin.clients import reading
+from mantlet.admin.clients.entries import words_of
+from mantlet.model import SetupError
+from tests.support.client_configs import SAVED, save, save_servers
+
+
+def test_all_seven_clients_are_found(tmp_path):
+    saved = {(client, str(save(tmp_path, client))) for client in SAVED}
+    assert {(it.client, it.file) for it in clients.find()} == saved
+
+
+@pytest.mark.parametrize(
+    ("platform", "variable", "file"),
+    [
+        ("linux", "CODEX_HOME", "config.toml"),
+        ("linux", "CLAUDE_CONFIG_DIR", ".claude.json"),
+        ("linux", "XDG_CONFIG_HOME", "Code/User/profiles/1a/mcp.json"),
+        ("darwin", "HOME", "Library/Application Support/Claude/claude_desktop_config.json"),
+        ("win32", "APPDATA", "Code/User/mcp.json"),
+        (
+            "win32",
+            "LOCALAPPDATA",
+            "Packages/Claude_x/LocalCache/Roaming/Claude/claude_desktop_config.json",
+        ),
+    ],
+)
+def test_each_platforms_folders_are_searched(platform, variable, file, tmp_path, monkeypatch):
+    """Only the platform's name is imitated."""
+    saved = save_servers(tmp_path / "moved" / file)
+    with monkeypatch.context() as patch:
+        patch.setenv(variable, str(tmp_path / "moved"))
+        patch.setattr(sys, "platform", platform)
+        found = clients.find()
+    assert [it.file for it in found] == [str(saved)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("any", '{"context_servers": {"a": {"command": "x"}}}', "layout"),
+        ("any", '{"a": {"command": "x"}}', "layout"),
+        ("any", '{"mcpServers": [{"command": "x"}]}', "layout"),
+        ("any", "[]", "layout"),
+        ("any", '"mcpServers": {}', "not valid JSON"),
+        ("any", "```json\n{}\n```", "Markdown"),
+        ("any", '[servers.a]\ncommand = ["x"]', "layout"),
+        (".gemini/settings.json", '{"mcp_servers": {"a": {"command": "x"}}}', "layout"),
+        (".codex/config.toml", '[mcpServers.a]\ncommand = "x"', "layout"),
+        ("any", '{"mcpServers": {"a": {}, "a": {}}}', '"a" is given twice'),
+        ("any", '{"mcpServers": {,}}', "line 1, column 17"),
+        ("any", '{"mcpServers": {}} /* open', "not valid JSON"),
+        ("any", '{"a":' * 100_000, "nested too deeply"),
+        ("any", "a = " + "[" * 100_000, "nested too deeply"),
+        ("any", '{"a": ' + "1" * 100_000 + "}", "number that is too long"),
+        ("any", "{" + '"\\' * 200_000, "not valid JSON"),
+        ("any", "{" + "/*" * 200_000, "not valid JSON"),
+        ("any", " " * (1 << 20) + "{}", "is over 1 MB"),
+    ],
+    ids=lambda it: it[:30],
+)
+def test_what_cannot_be_understood_is_reported(name, text, cause, monkeypatch):
+    monkeypatch.setattr(reading, "MOST_BYTES", 1 << 20)
+    save_servers(name).write_text(text)
+    with pytest.raises(SetupError, match=cause):
+        clients.read(name)
+
+
+@pytest.mark.parametrize("text", ["", '{"hooks": {"a": {"command": "x"}}, "//": "a", "//": "b"}'])
+def test_a_settings_file_may_have_no_servers(text):
+    save_servers(".gemini/settings.json").write_text(text)
+    assert clients.read(".gemini/settings.json").entries == ()
+
+
+def test_a_wrapped_entry_says_what_it_wraps():
+    args = [
+        "mantlet@1",
+        "run",
+        "--root=/a",
+        "--sandbox",
+        "--egress",
+        "h",
+        "--",
+        "npx",
+        "--root",
+        "b",
+    ]
+    [entry] = clients.read(save_servers("any", a={"command": "uvx", "args": args})).entries
+    assert (entry.wrapped.roots, entry.wrapped.egress) == (("/a",), ("h",))
+    assert entry.wrapped.sandbox
+    assert entry.server_command == ("npx", "--root", "b")
+
+
+def test_a_command_line_is_split_and_a_path_with_spaces_is_not():
+    Path("my server").touch()
+    for path in (r"C:\Program Files\nodejs\npx.cmd", "./my server", "/Apps/My App/bin/x"):
+        assert words_of(path) == (path,)
+    assert words_of('docker run -i "my img"') == ("docker", "run", "-i", "my img")
+    assert words_of(r'"C:\My Tools\x.exe" -v') == (r"C:\My Tools\x.exe", "-v")
+    assert words_of("${workspaceFolder}/bin/python x.py") == (
+        "${workspaceFolder}/bin/python",
+        "x.py",
+    )

@@ -1,0 +1,100 @@
+"""A person's denial stands until it expires, whatever becomes of the reasons to hold the call."""
+
+import json
+
+import pytest
+
+from tests.controls.flow.test_holds import NO_FORMS, approve, configured, gateway, main, passed
+from tests.engine.desk import CALLER, DENIED, HELD, desk_in
+from tests.support.clients import rule_of
+from tests.support.configs import journal
+from tests.support.machine import Machine
+
+ASK = """permit (principal, action, resource);
+forbid (principal, action, resource == Tool::"s/send") unless { context.approved };"""
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def state(request):
+    if request.param == "sqlite":
+        return "state"
+    return request.getfixturevalue("postgres").create_database()
+
+
+@pytest.fixture
+async def desk(tmp_path):
+    async with desk_in(tmp_path) as desk:
+        await desk.read_both()
+        yield desk
+
+
+@pytest.mark.slow
+def test_approving_the_destination_delivers_no_denied_mail(tmp_path):
+    config = configured(tmp_path)
+    with gateway(config, "page", "notes", **NO_FORMS) as one, gateway(config, **NO_FORMS) as two:
+        first, second = (one.call("send", to="a@other.test", text=it) for it in "12")
+        id = first["_meta"]["mantlet/decision"]["id"]
+        assert main(["approvals", "deny", id, "-c", str(config)]) == 0
+        assert approve(config, second, "--for", "30m") == 0
+        assert passed(one.call("send", to="a@other.test", text="2"))
+        for client in (one, two):
+            assert rule_of(client.call("send", to="a@other.test", text="1")) == DENIED
+    sent = [it["params"]["arguments"].get("text") for it in journal(tmp_path / "journal")]
+    assert [it for it in sent if it] == ["2"]
+
+
+async def test_it_outlasts_the_labels_and_then_expires(tmp_path, state, monkeypatch):
+    machine = Machine(monkeypatch)
+    async with desk_in(tmp_path, state) as desk:
+        await desk.read_both()
+        await desk.decide("no", False)
+        await desk.callers.reset(CALLER.id, "ada")
+        assert [await desk.send("no"), await desk.send("other")] == [DENIED, "ok"]
+        machine.wait(901)
+        assert await desk.send("no") == "ok"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"mode": "report"}, {"policy": ASK}, {"flow": {"trusted_destinations": ["*@other.test"]}}],
+    ids=["report mode", "another reason", "no reason"],
+)
+async def test_it_holds_under_another_config(desk, tmp_path, settings):
+    await desk.decide("no", False)
+    async with desk_in(tmp_path, **settings) as other:
+        assert await other.send("no") == DENIED
+        assert await other.send("other") != DENIED
+
+
+async def test_one_that_an_earlier_version_stored_holds_too(desk):
+    await desk.decide("no", False)
+    [(about,)] = await desk.sql("SELECT about FROM approvals")
+    old = {key: it for key, it in json.loads(about).items() if key not in ("calls", "clock")}
+    await desk.sql("UPDATE approvals SET about = ?", json.dumps(old))
+    await desk.sql("UPDATE callers SET standing = ?", '{"v": 1}')
+    assert [await desk.send("no"), await desk.send("other")] == [DENIED, "ok"]
+
+
+async def test_a_no_in_the_form_counts_although_the_reason_has_gone(desk):
+    asked = await desk.held("no")
+    await desk.allow_destination()
+    assert await desk.send("no", verdict=(asked.id, False)) == DENIED
+    assert await desk.send("no") == DENIED
+
+
+async def test_a_no_in_the_form_decides_no_other_call(desk):
+    asked = await desk.held("one")
+    assert await desk.send("two", verdict=(asked.id, False)) == HELD
+    assert (await desk.holding.approvals.find(asked.id)).status == "pending"
+
+
+async def test_it_stops_a_call_that_is_already_being_checked(desk, monkeypatch):
+    asked, check = await desk.held("no"), desk.pipeline.judge.check
+    await desk.allow_destination()
+
+    async def deny_meanwhile(call):
+        await desk.holding.approvals.decide(asked.id, False, by="ada")
+        await check(call)
+
+    monkeypatch.setattr(desk.pipeline.judge, "check", deny_meanwhile)
+    assert await desk.send("no") == DENIED
