@@ -14,7 +14,7 @@ from needs import DEVELOPMENT, FOR_SLOW_TESTS, ON_DEBIAN_PYTHON, VENV_MODULE
 
 # Debian 12 stays on Python 3.11.2, whose regular expressions have faults that later ones lack.
 GUARDS_AND_DETECTION = [
-    f"tests/{name}" for name in ("guards", "dlp", "scan", "clients", "test_patterns.py")
+    f"tests/{name}" for name in ("guards", "dlp", "scan", "admin/clients", "test_patterns.py")
 ]
 
 

@@ -15,14 +15,14 @@ from mantlet.config.settings import ServerSettings
 from mantlet.gateway.http.sessions import HttpSession
 from mantlet.gateway.in_flight import Running
 from mantlet.gateway.methods.listener import Listener
-from mantlet.gateway.methods.notifications import News
+from mantlet.gateway.methods.notifications import Notifications
 from mantlet.gateway.methods.request_state import Rounds
 from mantlet.gateway.upstream import catalog
-from mantlet.gateway.upstream.pending_request import Ticket
-from mantlet.gateway.upstream.pool import Fleet
+from mantlet.gateway.upstream.pending_request import PendingRequest
+from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.process import ProcessLink
 from mantlet.gateway.upstream.supervisor import Server
-from mantlet.gateway.upstream_call import Conversation
+from mantlet.gateway.upstream_call import UpstreamCall
 from mantlet.model import Call, Caller, Refused
 from mantlet.protocol.jsonrpc import Notification, Request, RpcError
 from tests.bounds.gateways import over_stdio
@@ -56,7 +56,7 @@ def running(count):
 @row("Things that one client watches", "gateway.methods.listener:_MAX_TOPICS")
 async def topics(count):
     listener = Listener(mock.Mock(), mock.Mock(), set())
-    live = SimpleNamespace(slot=mock.Mock(topics={}), feeds=SimpleNamespace(add=giving({})))
+    live = SimpleNamespace(supervisor=mock.Mock(topics={}), feeds=SimpleNamespace(add=giving({})))
     for n in range(count):
         await listener.watch(live, ("resource", str(n)))
     return len(listener.topics) == count
@@ -97,15 +97,15 @@ async def rounds(count):
     asking = {"resultType": "input_required", "inputRequests": {"q": {}}}
     answers = mock.AsyncMock(side_effect=[*[asking] * (count - 1), {"content": []}])
     call = Call(CALLER, "one", "tools/call", "question", {})
-    with mock.patch.multiple(Conversation, _request=answers, _collect=giving({})):
-        return await Conversation(mock.Mock(), mock.Mock(), call, mock.Mock())._rounds(())
+    with mock.patch.multiple(UpstreamCall, _request=answers, _collect=giving({})):
+        return await UpstreamCall(mock.Mock(), mock.Mock(), call, mock.Mock())._rounds(())
 
 
 @row("Connections to servers", "gateway.upstream.pool:_MAX_SLOTS", says="has too many clients")
-async def slots(count):
+async def supervisors(count):
     server, client = Server("one", ServerSettings(shared=False), None), object()
-    fleet = Fleet([server], mock.Mock(), one_client=True)
-    return all(fleet._add(("one", str(n), True), server, client) for n in range(count))
+    pool = ServerPool([server], mock.Mock(), one_client=True)
+    return all(pool._add(("one", str(n), True), server, client) for n in range(count))
 
 
 async def read_whole(*pages):
@@ -132,19 +132,22 @@ def items(count):
     "gateway.upstream.pending_request:_QUEUED_NOTIFICATIONS",
 )
 async def about_a_request(count):
-    ticket = Ticket(1, None, None, None, None)
+    pending = PendingRequest(1, None, None, None, None)
     for event in [*[NOTE] * count, Request(1, "ping", {})]:
-        ticket.put(event)
-    return all([await ticket.next(None) is NOTE for _ in range(count)])
+        pending.put(event)
+    return all([await pending.next(None) is NOTE for _ in range(count)])
 
 
 @row("Undelivered notifications about no request", "gateway.methods.notifications:_QUEUED")
 async def about_nothing(count):
-    news, slot = News(SimpleNamespace(on_change=[]), None, None), mock.Mock()
-    with contextlib.closing(news):
+    notifications, supervisor = (
+        Notifications(SimpleNamespace(on_change=[]), None, None),
+        mock.Mock(),
+    )
+    with contextlib.closing(notifications):
         for _ in range(count):
-            news.noticed(slot, NOTE)
-        return news._queue.qsize() == count
+            notifications.noticed(supervisor, NOTE)
+        return notifications._queue.qsize() == count
 
 
 @row("Notifications that wait for a session's stream", "gateway.http.sessions:_WAITING_MESSAGES")

@@ -47,8 +47,8 @@ async def called(server, tool, **arguments):
     """The server is built from a config, so that it has the limits that a user gets."""
     Path("own").mkdir()
     loaded = config.load(str(write_config(Path("own").absolute(), {"one": server}, state="state")))
-    pipeline = SimpleNamespace(permits=lambda *_: True, extend=lambda *_: None)
-    built = await build(loaded.settings.servers["one"], loaded, pipeline)
+    engine = SimpleNamespace(permits=lambda *_: True, extend=lambda *_: None)
+    built = await build(loaded.settings.servers["one"], loaded, engine)
     call = Call(Caller("user", "user"), "one", "tools/call", tool, {"arguments": arguments})
     try:
         result = await built.handle("tools/call", call.params, call)

@@ -1,4 +1,4 @@
-"""A pipeline in this process, with the controls that a person has over it."""
+"""An engine in this process, with the controls that a person has over it."""
 
 import contextlib
 
@@ -15,9 +15,9 @@ LABELS = {"page": ["untrusted"], "notes": ["private"], "send": ["outward"]}
 
 
 class Desk:
-    def __init__(self, pipeline, store, callers):
-        self.pipeline, self.store, self.callers = pipeline, store, callers
-        self.holding = pipeline.holding
+    def __init__(self, engine, store, callers):
+        self.engine, self.store, self.callers = engine, store, callers
+        self.holding = engine.holding
 
     async def call(self, tool, verdict=None, **arguments):
         """The rule that stops it, or "ok"."""
@@ -25,8 +25,8 @@ class Desk:
         params = {"name": tool, "arguments": arguments}
         self.last = call = Call(CALLER, "s", "tools/call", tool, params, listed, verdict=verdict)
         try:
-            await self.pipeline.admit(call)
-            await self.pipeline.release(call, {"content": []})
+            await self.engine.admit(call)
+            await self.engine.release(call, {"content": []})
         except Refused as refused:
             return refused.rule
         return "ok"
@@ -55,5 +55,5 @@ class Desk:
 async def desk_in(folder, state="state", **settings):
     server = scripted("handshake", tools={k: {"labels": v} for k, v in LABELS.items()})
     config = load(write_config(folder, {"s": server}, state=state, **settings))
-    async with opened(config) as (pipeline, store):
-        yield Desk(pipeline, store, Callers(store, await AuditLog.open(store), config.settings))
+    async with opened(config) as (engine, store):
+        yield Desk(engine, store, Callers(store, await AuditLog.open(store), config.settings))

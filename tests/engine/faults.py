@@ -6,7 +6,7 @@ from mantlet.store import StoreError
 
 FAILED = "policy.check_failed"
 INTERNAL = -32603
-RELEASE = "Pipeline.release"
+RELEASE = "Engine.release"
 THREAD = "_WorkItem.run"
 
 
@@ -69,7 +69,7 @@ NO_LOG = {"error": StoreError, "rule": "policy.audit_unavailable", "audited": Fa
 UNRECORDED = {"rule": INTERNAL, "audited": False}
 
 CALL_FAULTS = [
-    # Before the pipeline, there is not yet a call to record.
+    # Before the engine, there is not yet a call to record.
     Row("gateway.http.origin:OriginCheck.check", **UNRECORDED),
     Row("identity.bearer:Authenticator.authenticate", **UNRECORDED),
     Row("gateway.http.request:Http.read_body", **UNRECORDED),
@@ -93,7 +93,7 @@ CALL_FAULTS = [
     Row("self.privacy.check_no_secret_leaves", "outward"),
     Row("self.judge.check"),
     Row("guards.schema.guard:SchemaGuard.check"),
-    Row("guards.path.guard:PathJail.check", "path"),
+    Row("guards.path.guard:PathJail._target", "path"),
     Row("guards.name:NameGuard.check", "name"),
     Row("guards.name:NameGuard.check", "long name", THREAD),
     Row("guards.shell:ShellGuard.check", "shell"),
@@ -165,7 +165,7 @@ LIST_FAULTS = [
     Row("visibility.listed", "list"),
     Row("engine.privacy:Privacy._with_loose_schemas", "list"),
 ]
-INTERIM = {"progress": "Conversation._tell", "question": "Conversation._ask"}
+INTERIM = {"progress": "UpstreamCall._tell", "question": "UpstreamCall._ask"}
 INTERIM_FAULTS = [
     Row(target, request, under)
     for request, under in INTERIM.items()

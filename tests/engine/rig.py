@@ -82,8 +82,8 @@ class Rig:
         built = await stack.enter_async_context(setup.running(config, one_client=False))
         auth = Authenticator(config.settings.auth, built.store)
         stack.push_async_callback(auth.close)
-        self.pipeline = built.pipeline
-        self.pipeline.standings.flow._idle = 0  # labels lapse at once, so each test earns its own
+        self.engine = built.engine
+        self.engine.standings.flow._idle = 0  # labels lapse at once, so each test earns its own
         return HttpFront(built.gateway, config.settings, auth, built.is_ready)
 
     def ask(self, method, params):
@@ -117,17 +117,17 @@ class Rig:
 
     @contextlib.contextmanager
     def replacing(self, target, wrap):
-        """`target` is `module:name`, or a name as `pipeline.py` writes it."""
+        """`target` is `module:name`, or a name as `engine.py` writes it."""
         if ":" in target:
             module, _, dotted = target.partition(":")
             owner = pkgutil.resolve_name(f"mantlet.{module}")
         elif target.startswith("self."):
-            owner, dotted = self.pipeline, target.removeprefix("self.")
+            owner, dotted = self.engine, target.removeprefix("self.")
         else:
             owner, dotted = importlib.import_module("mantlet.engine.engine"), target
         *path, name = dotted.split(".")
         owner = functools.reduce(getattr, path, owner)
-        built = self.pipeline.judge.servers["one"]._tools  # they keep their guards' methods
+        built = self.engine.judge.servers["one"]._tools  # they keep their guards' methods
         built.clear()
         with mock.patch.object(owner, name, wrap(getattr(owner, name))):
             yield

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from mantlet.engine import Pipeline
+from mantlet.engine import Engine
 from tests.engine.faults import (
     CALL_FAULTS,
     CROWD_FAULTS,
@@ -65,7 +65,7 @@ class Attempt:
         assert request == "list" or next_tag in f"{self.next}{self.next_heard}"
         # The server reads in order, so it has by now written down whatever came before.
         self.was_forwarded = self.tag in rig.received()
-        assert rig.pipeline.standings.limiter.under_way == 0
+        assert rig.engine.standings.limiter.under_way == 0
 
 
 def new_tag():
@@ -117,7 +117,7 @@ def test_an_interim_message_is_withheld(rig, row):
 
 
 def test_the_answer_to_a_question_is_withheld_from_the_server(rig):
-    attempt = Attempt(rig, Row("self.privacy.inward", "question", "Pipeline.answer"))
+    attempt = Attempt(rig, Row("self.privacy.inward", "question", "Engine.answer"))
     told = attempt.reply["result"]["structuredContent"]
     assert "result" not in told
     assert rule_of(told) == FAILED
@@ -168,8 +168,8 @@ def test_a_fault_in_a_shared_commit_denies_only_its_own_call(rig, target, gate, 
 @pytest.mark.parametrize(
     ("function", "rows"),
     [
-        (Pipeline.admit, CALL_FAULTS),
-        (Pipeline.release, RESULT_FAULTS + LIST_FAULTS + INTERIM_FAULTS),
+        (Engine.admit, CALL_FAULTS),
+        (Engine.release, RESULT_FAULTS + LIST_FAULTS + INTERIM_FAULTS),
     ],
     ids=["admit", "release"],
 )

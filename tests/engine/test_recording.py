@@ -44,7 +44,7 @@ async def test_a_call_is_cancelled_at_each_of_its_waits(tmp_path, monkeypatch, w
 
     async def cancelled_at(step):
         """The cancellation comes while the call waits for the `step`th time."""
-        task, waits = asyncio.create_task(checked(built.pipeline, call, forward)), []
+        task, waits = asyncio.create_task(checked(built.engine, call, forward)), []
         while not task.done() and len(waits) < step:
             await asyncio.sleep(0)
             if task._fut_waiter is not None and task._fut_waiter not in waits:
@@ -64,7 +64,7 @@ async def test_a_call_is_cancelled_at_each_of_its_waits(tmp_path, monkeypatch, w
         monkeypatch.setattr("mantlet.engine.privacy.asyncio", mock.Mock(to_thread=to_thread))
     forwarded, stories = [], set()
     async with gateway(tmp_path, audit={"fsync": wait == "the disk"}) as built:
-        built.pipeline.standings.limiter.under_way += wait == "a crowd"
+        built.engine.standings.limiter.under_way += wait == "a crowd"
         for step in itertools.count(1):
             call = new_call()
             if not await cancelled_at(step):
@@ -79,6 +79,6 @@ async def test_a_call_is_cancelled_at_each_of_its_waits(tmp_path, monkeypatch, w
 
 async def test_a_small_number_that_a_pattern_finds_is_masked_in_the_record(tmp_path):
     async with gateway(tmp_path, dlp={"patterns": {"staff": r"\b7\d{4}\b"}}) as built:
-        await built.pipeline.admit(call := new_call(who=71234, count=5))
+        await built.engine.admit(call := new_call(who=71234, count=5))
         [record] = await records_of(built.store, call)
     assert record["arguments"] == {"who": "<REDACTED_STAFF_MASKED>", "count": 5}

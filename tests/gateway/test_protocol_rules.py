@@ -13,7 +13,7 @@ from mantlet.gateway.http.capacity import Quota
 from mantlet.gateway.http.sessions import Sessions
 from mantlet.gateway.in_flight import Running
 from mantlet.gateway.methods.listener import Listener
-from mantlet.gateway.methods.notifications import News
+from mantlet.gateway.methods.notifications import Notifications
 from mantlet.gateway.upstream.connection import Connection
 from mantlet.model import Caller
 from mantlet.protocol import headers, revisions, translate
@@ -109,17 +109,17 @@ async def test_a_session_gives_back_the_quota_that_it_took():
 
 async def test_news_that_was_being_checked_does_not_follow_a_cancellation():
     async def release(call, params, kind):
-        news.remove(gone)
+        notifications.remove(gone)
         return params
 
-    pipeline = MagicMock(release=release)
-    news, heard = News(pipeline, Mock(), lambda *_: True), asyncio.Queue()
+    engine = MagicMock(release=release)
+    notifications, heard = Notifications(engine, Mock(), lambda *_: True), asyncio.Queue()
     gone, kept = (Listener(Mock(), lambda _, n=n: heard.put_nowait(n), {"tools"}) for n in "ab")
-    news.add(gone)
-    news.add(kept)
-    news.noticed(Mock(), Notification("notifications/tools/list_changed", {}))
+    notifications.add(gone)
+    notifications.add(kept)
+    notifications.noticed(Mock(), Notification("notifications/tools/list_changed", {}))
     assert (await heard.get(), heard.empty()) == ("b", True)
-    news.close()
+    notifications.close()
 
 
 @pytest.mark.parametrize(("kinds", "valid"), [(["string", "null"], True), (["number"], False)])

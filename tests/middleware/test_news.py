@@ -33,9 +33,9 @@ async def test_an_update(tmp_path, monkeypatch, uri, seconds, delivered):
         sent.append(message)
 
     config = load(write_config(tmp_path, {"one": {"command": ["x"]}}, policy=POLICY))
-    async with opened(config) as (pipeline, _):
+    async with opened(config) as (engine, _):
         await requests._interim(
-            Serving(None, pipeline, Call(caller, "one", "subscriptions/listen", "", {})),
+            Serving(None, engine, Call(caller, "one", "subscriptions/listen", "", {})),
             message,
             send,
         )

@@ -7,7 +7,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.server.lowlevel import Server
 from mcp_types import CallToolResult, Implementation, ListToolsResult, TextContent, Tool
 
-from mantlet.engine import Pipeline
+from mantlet.engine import Engine
 from mantlet.identity import local_caller
 from mantlet.middleware import caller, protect
 from mantlet.model import SetupError
@@ -113,7 +113,7 @@ async def test_an_oversized_request_is_refused(server, configure):
     indirect=["server"],
 )
 async def test_progress_passes_the_pipeline(protected, mode, monkeypatch):
-    release, heard = Pipeline.release, []
+    release, heard = Engine.release, []
 
     async def marking(self, call, message, part="result"):
         message = await release(self, call, message, part)
@@ -122,7 +122,7 @@ async def test_progress_passes_the_pipeline(protected, mode, monkeypatch):
     async def progress(done, total, message):
         heard.append(message)
 
-    monkeypatch.setattr(Pipeline, "release", marking)
+    monkeypatch.setattr(Engine, "release", marking)
     async with connect(protected, mode) as client:
         await client.call_tool("work", progress_callback=progress)
     assert heard == ["released"]

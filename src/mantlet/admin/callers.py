@@ -6,7 +6,7 @@ from collections.abc import Callable
 from mantlet.audit import AuditLog
 from mantlet.config.settings import Settings
 from mantlet.controls import anomalies, flow
-from mantlet.engine.caller_state import Standing, change, load
+from mantlet.engine.caller_state import CallerState, change, load
 from mantlet.model import Caller, Json, SetupError
 from mantlet.store import Store, Transaction
 from mantlet.system.text import printable
@@ -50,7 +50,7 @@ class Callers:
         return await self._store.read(read)
 
     async def suspend(self, name: str, by: str, shown: str | None = None) -> Caller:
-        def edit(standing: Standing) -> None:
+        def edit(standing: CallerState) -> None:
             standing.baseline.suspended = f"by {by}"
             standing.baseline.episodes += 1
 
@@ -64,7 +64,7 @@ class Callers:
     async def reset(self, name: str, by: str, shown: str | None = None) -> Caller:
         return await self._change(name, "reset", by, shown, lambda it: flow.reset(it.flow))
 
-    def _shown(self, standing: Standing) -> dict[str, str]:
+    def _shown(self, standing: CallerState) -> dict[str, str]:
         baseline, labels = standing.baseline, standing.flow
         alerts = sorted(name for name, it in baseline.signals.items() if it.until > standing.now)
         facts = {
@@ -75,7 +75,12 @@ class Callers:
         return {action: self._audit.digest(it) for action, it in facts.items()}
 
     async def _change(
-        self, name: str, action: str, by: str, shown: str | None, edit: Callable[[Standing], object]
+        self,
+        name: str,
+        action: str,
+        by: str,
+        shown: str | None,
+        edit: Callable[[CallerState], object],
     ) -> Caller:
         def write(tx: Transaction) -> Caller:
             caller, seen = _find(tx, name)

@@ -20,7 +20,7 @@ from mantlet.gateway.methods.initialize import server_info
 from mantlet.gateway.upstream import catalog
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.setup import link_to
-from mantlet.gateway.upstream.supervisor import Live, Server, Slot
+from mantlet.gateway.upstream.supervisor import Live, Server, Supervisor
 from mantlet.model import Json, Refused
 from mantlet.protocol import jsonrpc, revisions
 from mantlet.protocol.jsonrpc import Notification, Request, Response, RpcError, objects_at
@@ -49,17 +49,19 @@ async def _survey(
     unpinned = {name: replace(it, pin=False) for name, it in config.settings.servers.items()}
     bare = replace(config, settings=replace(config.settings, servers=unpinned, pins=None))
     async with contextlib.AsyncExitStack() as stack:
-        pipeline, _ = await stack.enter_async_context(opened(bare))
+        engine, _ = await stack.enter_async_context(opened(bare))
         withheld = await _relaunched(aside_from or config)
-        slots = []
+        supervisors = []
         for name, settings in unpinned.items():
             if name in withheld:
                 continue
-            server = Server(name, settings, await link_to(name, bare, pipeline, stack))
+            server = Server(name, settings, await link_to(name, bare, engine, stack))
             stateless = bool(server.stateless)
-            slots.append(Slot(server, _NoClient(), stateless=stateless, private=True, owner=None))
-            stack.push_async_callback(slots[-1].close)
-        results = await asyncio.gather(*map(_offers, slots))
+            supervisors.append(
+                Supervisor(server, _NoClient(), stateless=stateless, private=True, owner=None)
+            )
+            stack.push_async_callback(supervisors[-1].close)
+        results = await asyncio.gather(*map(_offers, supervisors))
     offers = [offer for it in results if isinstance(it, list) for offer in it]
     return offers, [*withheld.values(), *(it for it in results if isinstance(it, ServerFailure))]
 
@@ -90,18 +92,18 @@ async def _relaunched(config: Config) -> dict[str, ServerFailure]:
         scope = await store.read(partial(scopes.find, place=place_of(config)))
         launched = launches(config, audit.digest)
         for name in servers:
-            shelf = rows.PinGroup(scope, name, "command")
-            offer = review.Offer(shelf, {"": launched[name]}, whole=True)
-            is_pinned = await store.read(partial(rows.has_baseline, shelf=shelf))
+            group = rows.PinGroup(scope, name, "command")
+            offer = review.Offer(group, {"": launched[name]}, whole=True)
+            is_pinned = await store.read(partial(rows.has_baseline, group=group))
             if is_pinned and await review.Reviewer(store, audit, launched).withheld(offer):
                 failures[name] = ServerFailure(name, cause)
     return failures
 
 
-async def _offers(slot: Slot) -> list[Offer] | ServerFailure:
-    name = slot.server.name
+async def _offers(supervisor: Supervisor) -> list[Offer] | ServerFailure:
+    name = supervisor.server.name
     try:
-        live = await slot.open()
+        live = await supervisor.open()
         instructions = live.connection.greeting.get("instructions")
         own_name = str(server_info(live.connection.greeting).get("name"))
         offers = [Offer(name, "instructions", {"description": instructions}, own_name)]
@@ -136,20 +138,20 @@ async def _every_page(live: Live, method: str) -> list[Json]:
 class _NoClient:
     """Takes what a server says when nobody is behind the connection."""
 
-    def greeted(self, slot: Slot, greeting: Json) -> None: ...
+    def greeted(self, supervisor: Supervisor, greeting: Json) -> None: ...
 
-    def noticed(self, slot: Slot, notification: Notification) -> None: ...
+    def noticed(self, supervisor: Supervisor, notification: Notification) -> None: ...
 
-    async def catalogued(self, slot: Slot, method: str, items: list[Json]) -> None: ...
+    async def catalogued(self, supervisor: Supervisor, method: str, items: list[Json]) -> None: ...
 
-    async def needs_whole(self, slot: Slot, method: str) -> bool:
+    async def needs_whole(self, supervisor: Supervisor, method: str) -> bool:
         return False
 
-    async def withholds(self, slot: Slot) -> bool:
-        return False  # no slot is made for such a server
+    async def withholds(self, supervisor: Supervisor) -> bool:
+        return False  # no supervisor is made for such a server
 
-    async def asked(self, slot: Slot, request: Request) -> Response:
+    async def asked(self, supervisor: Supervisor, request: Request) -> Response:
         if request.method != "roots/list":
             raise RpcError.of(jsonrpc.METHOD_NOT_FOUND, "No client is connected.")
-        roots = [{"uri": Path(root).as_uri()} for root in slot.server.settings.roots]
+        roots = [{"uri": Path(root).as_uri()} for root in supervisor.server.settings.roots]
         return Response(None, {"roots": roots})

@@ -27,7 +27,7 @@ _SYNTAX_REMEDIES = (
 
 @contextmanager
 def document(file: str) -> Iterator[dict[str, Any]]:
-    """The file's tables. A `ConfigError` raised in the block leaves it as a located `SetupError`."""
+    """The file's tables. A `ConfigError` in the block leaves it as a located `SetupError`."""
     text = read_text(file)
     tables = _parse(file, text)
     try:

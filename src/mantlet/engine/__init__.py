@@ -1,7 +1,7 @@
-"""The checks on every call and result, in order. Start reading at `pipeline.py`."""
+"""The checks on every call and result, in order. Start reading at `engine.py`."""
 
-from mantlet.engine.engine import Pipeline
+from mantlet.engine.engine import Engine
 from mantlet.engine.passage import Person, checked
 from mantlet.engine.setup import opened
 
-__all__ = ["Person", "Pipeline", "checked", "opened"]
+__all__ = ["Engine", "Person", "checked", "opened"]

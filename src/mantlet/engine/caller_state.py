@@ -1,6 +1,6 @@
 """What we remember of each caller, across all of its servers and all gateway processes.
 
-The controls themselves do no I/O. They read a caller's `Standing` before a call, and change it in
+The controls themselves do no I/O. They read a `CallerState` before a call, and change it in
 the transactions that write the call's two audit records.
 """
 
@@ -30,7 +30,7 @@ _WRITE = """INSERT INTO callers (id, subject, client, seen, standing) VALUES (?,
     ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, standing = excluded.standing"""
 
 
-class Standing(msgspec.Struct):
+class CallerState(msgspec.Struct):
     v: int = VERSION
     usage: Usage = msgspec.field(default_factory=Usage)
     flow: FlowState = msgspec.field(default_factory=FlowState)
@@ -45,28 +45,28 @@ class Standing(msgspec.Struct):
         return self.clock.at
 
 
-_decode = msgspec.json.Decoder(Standing).decode
+_decode = msgspec.json.Decoder(CallerState).decode
 _encode = msgspec.json.Encoder().encode
 
 
-def load(tx: Transaction, caller_id: str) -> Standing:
-    standing: Standing | None = tx.memory.get(("callers", caller_id))
+def load(tx: Transaction, caller_id: str) -> CallerState:
+    standing: CallerState | None = tx.memory.get(("callers", caller_id))
     return _current(standing) if standing else _parsed(tx.execute(_READ, (caller_id, caller_id)))
 
 
-def _parsed(rows: list[Row]) -> Standing:
+def _parsed(rows: list[Row]) -> CallerState:
     try:
         standing = next((_decode(text) for text, digest, _ in rows if digest is None), None)
     except msgspec.DecodeError:
         raise StoreError(_UNREADABLE) from None
-    standing = _current(standing or Standing())
+    standing = _current(standing or CallerState())
     if standing.v > VERSION:
         raise StoreError(_UNREADABLE)
     standing.denied = [about.denial(*row) for row in rows if row[1] is not None]
     return standing
 
 
-def _current(standing: Standing) -> Standing:
+def _current(standing: CallerState) -> CallerState:
     if jump := standing.clock.read():
         standing.usage.move(jump)
         standing.flow.move(jump)
@@ -76,7 +76,7 @@ def _current(standing: Standing) -> Standing:
     return standing
 
 
-def change(tx: Transaction, caller: Caller, edit: Callable[[Standing], T]) -> T:
+def change(tx: Transaction, caller: Caller, edit: Callable[[CallerState], T]) -> T:
     standing = load(tx, caller.id)
     value = edit(standing)
     _write(tx, caller, standing)
@@ -84,19 +84,19 @@ def change(tx: Transaction, caller: Caller, edit: Callable[[Standing], T]) -> T:
     return value
 
 
-def _save(tx: Transaction, caller: Caller, standing: Standing) -> None:
+def _save(tx: Transaction, caller: Caller, standing: CallerState) -> None:
     tx.memory["callers", caller.id] = standing
     tx.at_commit["callers", caller.id] = lambda: _write(tx, caller, standing)
 
 
-def _write(tx: Transaction, caller: Caller, standing: Standing) -> None:
+def _write(tx: Transaction, caller: Caller, standing: CallerState) -> None:
     fields = msgspec.structs.asdict(standing)
     del fields["denied"]
     text = _encode(fields).decode()
     tx.execute(_WRITE, (caller.id, caller.subject, caller.client, int(standing.now), text))
 
 
-class Standings:
+class CallerStates:
     def __init__(
         self, store: Store, audit: AuditLog, limiter: Limiter, flow: Flow, anomalies: Anomalies
     ) -> None:
@@ -106,10 +106,10 @@ class Standings:
         self._audit = audit
         self._anomalies = anomalies
 
-    async def before(self, call: Call) -> Standing:
+    async def before(self, call: Call) -> CallerState:
         """Refuse a caller that is over a limit or suspended, before any work is done for it."""
         id = call.caller.id
-        kept: Standing | None = self._store.recall(("callers", id))
+        kept: CallerState | None = self._store.recall(("callers", id))
         standing = _current(kept) if kept else _parsed(await self._store.look_up(_READ, (id, id)))
         now = standing.now
         call.labels = self.flow.labels(standing.flow, now)
@@ -117,10 +117,10 @@ class Standings:
         self.limiter.check(standing.usage, call, now)
         return standing
 
-    def check_flow(self, standing: Standing, call: Call) -> None:
+    def check_flow(self, standing: CallerState, call: Call) -> None:
         self.flow.check(standing.flow, call, standing.now)
 
-    def check_denials(self, standing: Standing, call: Call) -> None:
+    def check_denials(self, standing: CallerState, call: Call) -> None:
         """Refuse what a person has denied, in any mode. It does no I/O, and changes nothing."""
         if standing.denied:
             denials.check(standing.denied, call, self._audit.digest, standing.now)
@@ -149,7 +149,7 @@ class Standings:
     async def mark(self, call: Call, labels: frozenset[str]) -> None:
         """For a message that has no audit record to be committed with."""
 
-        def edit(standing: Standing) -> None:
+        def edit(standing: CallerState) -> None:
             self.flow.mark(standing.flow, call, labels, standing.now)
 
         await self._store.write(lambda tx: change(tx, call.caller, edit))

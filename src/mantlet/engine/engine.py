@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from mantlet.engine import reading, shape, visibility
-from mantlet.engine.caller_state import Standings
+from mantlet.engine.caller_state import CallerStates
 from mantlet.engine.filtering import filter_records
 from mantlet.engine.holding import Holding
 from mantlet.engine.judge import Judge
@@ -23,14 +23,14 @@ Part = Literal["result", "error", "interim"]
 """`interim` is whatever a server says before or beside an answer: progress, logs, questions."""
 
 
-class Pipeline:
+class Engine:
     def __init__(
         self,
         judge: Judge,
         privacy: Privacy,
         holding: Holding,
         pinning: Pinning,
-        standings: Standings,
+        standings: CallerStates,
         recorder: Recorder,
         telemetry: Telemetry,
     ) -> None:

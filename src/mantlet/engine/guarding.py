@@ -1,4 +1,4 @@
-"""Fits each kind of guard to the one shape that the pipeline calls."""
+"""Fits each kind of guard to the one shape that the engine calls."""
 
 import re
 from collections.abc import Mapping, Sequence

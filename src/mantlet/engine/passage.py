@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 
-from mantlet.engine.engine import Pipeline
+from mantlet.engine.engine import Engine
 from mantlet.engine.holding import A_WHILE_MINUTES, ForAWhile, Pending, Verdict, can_last
 from mantlet.engine.refusal import refusal
 from mantlet.model import Call, Json, Refused
@@ -45,7 +45,7 @@ FindPerson = Callable[[], Person | None]
 
 
 async def checked(
-    pipeline: Pipeline,
+    engine: Engine,
     call: Call,
     forward: Callable[[], Awaitable[Json]],
     person: FindPerson | None = None,
@@ -54,13 +54,13 @@ async def checked(
 
     `forward` sends `call.params`, and raises `RpcError` for the server's own error.
     """
-    meter, tracing = pipeline.telemetry.meter, pipeline.telemetry.tracing
+    meter, tracing = engine.telemetry.meter, engine.telemetry.tracing
     target, ending = meter.begin(call), _FAILED
     span = None if tracing is None else tracing.begin(call, target)
     code = None
     try:
         sending = forward if span is None else span.around(forward)
-        result = await _through(pipeline, call, sending, person)
+        result = await _through(engine, call, sending, person)
         ending = _ending_of(call, result)
         return result
     except RpcError as error:
@@ -93,43 +93,43 @@ def _unsettled(call: Call) -> Ending:
 
 
 async def _through(
-    pipeline: Pipeline, call: Call, forward: Callable[[], Awaitable[Json]], find: FindPerson | None
+    engine: Engine, call: Call, forward: Callable[[], Awaitable[Json]], find: FindPerson | None
 ) -> Json:
-    limiter = pipeline.standings.limiter
+    limiter = engine.standings.limiter
     try:
         places = limiter.enter(call)
     except Exception as error:  # as a rule, too many at once
-        return refusal(call, await pipeline.deny(call, error))
+        return refusal(call, await engine.deny(call, error))
     try:
-        is_answer = "requestState" in call.params and _take_answer(call, _person(pipeline, find))
+        is_answer = "requestState" in call.params and _take_answer(call, _person(engine, find))
         try:
-            await pipeline.admit(call)
+            await engine.admit(call)
         except Pending as pending:
-            if is_answer or (person := _person(pipeline, find)) is None:
+            if is_answer or (person := _person(engine, find)) is None:
                 raise
-            if question := await _admit_by_asking(pipeline, call, pending, person):
+            if question := await _admit_by_asking(engine, call, pending, person):
                 return question
         try:
             result = await forward()
         except RpcError as error:
-            raise RpcError(await pipeline.release(call, error.error, "error")) from None
+            raise RpcError(await engine.release(call, error.error, "error")) from None
         except Refused as refused:
-            raise await pipeline.withhold(call, refused) from None
+            raise await engine.withhold(call, refused) from None
         except Exception as error:
-            await pipeline.end(call, "failed", error)
+            await engine.end(call, "failed", error)
             raise
-        return await pipeline.release(call, result)
+        return await engine.release(call, result)
     except Refused as refused:
         return refusal(call, refused)
     except asyncio.CancelledError:
-        await pipeline.end(call, "cancelled")
+        await engine.end(call, "cancelled")
         raise
     finally:
         limiter.leave(places)
 
 
-def _person(pipeline: Pipeline, find: FindPerson | None) -> Person | None:
-    return find() if find is not None and pipeline.holding.approvals.elicit else None
+def _person(engine: Engine, find: FindPerson | None) -> Person | None:
+    return find() if find is not None and engine.holding.approvals.elicit else None
 
 
 def _take_answer(call: Call, person: Person | None) -> bool:
@@ -147,7 +147,7 @@ def _take_answer(call: Call, person: Person | None) -> bool:
 
 
 async def _admit_by_asking(
-    pipeline: Pipeline, call: Call, pending: Pending, person: Person
+    engine: Engine, call: Call, pending: Pending, person: Person
 ) -> Json | None:
     """Admit a held call if the person agrees. A stateless client gets a question back."""
     fields = _ONCE | _A_WHILE if can_last(pending.approval) else _ONCE
@@ -160,25 +160,25 @@ async def _admit_by_asking(
         state = APPROVAL_STATE + pending.approval.id
         return {"resultType": "input_required", "inputRequests": asking, "requestState": state}
     # The client may give up on the call first. The answer then counts for its retry.
-    asked = _questions.spawn(_ask(pipeline, call, pending, person.elicit(params)))
+    asked = _questions.spawn(_ask(engine, call, pending, person.elicit(params)))
     try:
         is_decided = await asyncio.shield(asked)
     except Exception as error:
-        raise await pipeline.deny(call, error) from None
+        raise await engine.deny(call, error) from None
     if not is_decided:
         raise pending
     call.start_again()
-    await pipeline.admit(call)
+    await engine.admit(call)
     return None
 
 
-async def _ask(pipeline: Pipeline, call: Call, pending: Pending, answer: Awaitable[Json]) -> bool:
+async def _ask(engine: Engine, call: Call, pending: Pending, answer: Awaitable[Json]) -> bool:
     """Whether the person has decided."""
     with contextlib.suppress(RpcError, Refused, TimeoutError):
         async with asyncio.timeout(pending.approval.seconds_left):
             verdict = _verdict(pending.approval.id, await answer)
         if verdict is not None:
-            await pipeline.holding.decide(call, pending.approval, verdict)
+            await engine.holding.decide(call, pending.approval, verdict)
             return True
     return False
 

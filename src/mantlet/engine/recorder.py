@@ -9,7 +9,7 @@ from typing import Literal
 
 from mantlet.audit.log import AuditLog, portable
 from mantlet.audit.record import NAME_LENGTH
-from mantlet.engine.caller_state import Standings
+from mantlet.engine.caller_state import CallerStates
 from mantlet.engine.judge import Judge
 from mantlet.engine.masking import Masker
 from mantlet.engine.refusal import outcome_of
@@ -32,7 +32,7 @@ class Unrecorded(Refused):
 
 class Recorder:
     def __init__(
-        self, audit: AuditLog, judge: Judge, masker: Masker, store: Store, standings: Standings
+        self, audit: AuditLog, judge: Judge, masker: Masker, store: Store, standings: CallerStates
     ) -> None:
         self._standings = standings
         self._masker = masker

@@ -1,4 +1,4 @@
-"""Sets a pipeline up from a config, for the gateway and the middleware alike."""
+"""Sets a engine up from a config, for the gateway and the middleware alike."""
 
 import asyncio
 import contextlib
@@ -19,8 +19,8 @@ from mantlet.controls.limits import Limiter
 from mantlet.dlp.detector import Detector
 from mantlet.dlp.recent import Recent
 from mantlet.dlp.vault import open_vault
-from mantlet.engine.caller_state import Standings
-from mantlet.engine.engine import Pipeline
+from mantlet.engine.caller_state import CallerStates
+from mantlet.engine.engine import Engine
 from mantlet.engine.holding import Holding
 from mantlet.engine.judge import Judge
 from mantlet.engine.masking import Masker
@@ -33,8 +33,8 @@ from mantlet.telemetry import Telemetry, logs
 
 
 @contextlib.asynccontextmanager
-async def opened(config: Config) -> AsyncIterator[tuple[Pipeline, Store]]:
-    """The pipeline, and the store that it keeps its state in."""
+async def opened(config: Config) -> AsyncIterator[tuple[Engine, Store]]:
+    """The engine, and the store that it keeps its state in."""
     async with contextlib.AsyncExitStack() as stack:
         logs.choose_format(config.settings.telemetry.log_format)
         telemetry = Telemetry(config.settings)
@@ -66,8 +66,10 @@ async def opened(config: Config) -> AsyncIterator[tuple[Pipeline, Store]]:
         masker = Masker(detector, _never_logged(judge, settings.dlp), recent)
         logging.getLogger("mantlet").addFilter(masker)
         stack.callback(logging.getLogger("mantlet").removeFilter, masker)
-        standings = Standings(store, audit, Limiter(settings), Flow(settings), Anomalies(settings))
-        pipeline = Pipeline(
+        standings = CallerStates(
+            store, audit, Limiter(settings), Flow(settings), Anomalies(settings)
+        )
+        engine = Engine(
             judge,
             Privacy(judge, detector, vault, recent),
             Holding(approvals, audit),
@@ -76,13 +78,13 @@ async def opened(config: Config) -> AsyncIterator[tuple[Pipeline, Store]]:
             Recorder(audit, judge, masker, store, standings),
             telemetry,
         )
-        pinning.watch(pipeline.announce_change)
+        pinning.watch(engine.announce_change)
         if judge.policy is not None:
             from mantlet.engine.reloading import watch_policy
 
-            watching = watch_policy(config.settings, judge, audit, pipeline.announce_change)
+            watching = watch_policy(config.settings, judge, audit, engine.announce_change)
             await stack.enter_async_context(_beside(watching))
-        yield pipeline, store
+        yield engine, store
 
 
 @contextlib.asynccontextmanager

@@ -150,7 +150,7 @@ class Exchange:
         self.send = send
         self.headers = headers
         self.judged = False
-        """Whether it has reached the pipeline."""
+        """Whether it has reached the engine."""
 
     def notify(self, method: str, params: Json) -> None:
         self.send(Notification(method, params))

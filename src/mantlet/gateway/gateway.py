@@ -4,12 +4,12 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 
-from mantlet.engine import Pipeline
+from mantlet.engine import Engine
 from mantlet.gateway.client import Client, Exchange, Session
-from mantlet.gateway.dispatch import Courier
+from mantlet.gateway.dispatch import Dispatcher
 from mantlet.gateway.methods.initialize import greet, server_info
 from mantlet.gateway.methods.lists import Lister
-from mantlet.gateway.methods.notifications import News
+from mantlet.gateway.methods.notifications import Notifications
 from mantlet.gateway.methods.request_state import Rounds
 from mantlet.gateway.methods.subscriptions import Subscriptions
 from mantlet.gateway.methods.task_owners import TaskOwners
@@ -17,8 +17,8 @@ from mantlet.gateway.methods.tasks import Tasks
 from mantlet.gateway.routing import Router
 from mantlet.gateway.upstream.connection import OUR_INFO
 from mantlet.gateway.upstream.link import ServerFailure
-from mantlet.gateway.upstream.pool import Fleet
-from mantlet.gateway.upstream.supervisor import Live, Server, Slot
+from mantlet.gateway.upstream.pool import ServerPool
+from mantlet.gateway.upstream.supervisor import Live, Server, Supervisor
 from mantlet.model import Call, Caller, Json, Refused
 from mantlet.protocol import headers, jsonrpc, revisions, translate
 from mantlet.protocol.jsonrpc import Notification, Response, RpcError, object_at, with_meta
@@ -35,25 +35,25 @@ class Gateway:
     def __init__(
         self,
         servers: Sequence[Server],
-        pipeline: Pipeline,
+        engine: Engine,
         *,
         state_key: bytes,
         one_client: bool,
         task_owners: TaskOwners | None = None,
     ) -> None:
-        self.pipeline = pipeline
+        self.engine = engine
         self._background = Background()
         self._tasks = Tasks(task_owners)
         self._rounds = Rounds(state_key)
-        self._courier = Courier(pipeline, self._rounds, self._tasks)
-        self._news = News(pipeline, self._tasks, self._serves)
-        self._fleet = Fleet(servers, self._news, one_client=one_client)
-        pipeline.pinning.on_stale.append(self._fleet.forget_definitions)
-        self._router = Router(self._fleet)
+        self._dispatcher = Dispatcher(engine, self._rounds, self._tasks)
+        self._notifications = Notifications(engine, self._tasks, self._serves)
+        self._pool = ServerPool(servers, self._notifications, one_client=one_client)
+        engine.pinning.on_stale.append(self._pool.forget_definitions)
+        self._router = Router(self._pool)
         self._subscriptions = subscriptions = Subscriptions(
-            self._fleet, self._router, self._courier, self._tasks, self._news
+            self._pool, self._router, self._dispatcher, self._tasks, self._notifications
         )
-        lister = Lister(self._fleet, self._courier, self._tasks)
+        lister = Lister(self._pool, self._dispatcher, self._tasks)
         self._handlers: dict[str, Handler] = {
             **{method: self._extra for server in servers for method in server.settings.methods},
             **dict.fromkeys(revisions.LISTS, lister.page),
@@ -93,13 +93,13 @@ class Gateway:
         if notification.method == "notifications/initialized":
             session.ready.set()
         elif notification.method in revisions.CLIENT_NOTICES:
-            for slot in self._fleet.owned_by(session):
-                if slot.live is not None and not slot.live.connection.stateless:
-                    slot.live.connection.link.send(notification)
+            for supervisor in self._pool.owned_by(session):
+                if supervisor.live is not None and not supervisor.live.connection.stateless:
+                    supervisor.live.connection.link.send(notification)
 
     def unreadable(self, caller: Caller, refused: Refused) -> None:
         """A front has refused a message that it could not parse."""
-        self._background.spawn(self.pipeline.reject(Call(caller, "", "", "", {}), refused))
+        self._background.spawn(self.engine.reject(Call(caller, "", "", "", {}), refused))
 
     def open_session(self, session: Session) -> None:
         self._subscriptions.open_session(session)
@@ -107,7 +107,7 @@ class Gateway:
     def close_session(self, session: Session) -> None:
         session.close()
         self._subscriptions.close_session(session)
-        self._fleet.release(session)
+        self._pool.release(session)
 
     def end_streams(self) -> None:
         """Let the requests end that otherwise never would."""
@@ -116,8 +116,8 @@ class Gateway:
     async def close(self) -> None:
         await self._background.wait()
         await self._rounds.close()
-        self._news.close()
-        await self._fleet.close()
+        self._notifications.close()
+        await self._pool.close()
 
     async def _dispatch(self, exchange: Exchange) -> Json:
         method = exchange.request.method
@@ -140,7 +140,7 @@ class Gateway:
             return {"isError": True, "content": [{"type": "text", "text": str(failure)}]}
 
     async def _record_unjudged(self, exchange: Exchange, error: RpcError | ServerFailure) -> None:
-        """A call that never got as far as the pipeline belongs in the audit log all the same."""
+        """A call that never got as far as the engine belongs in the audit log all the same."""
         request = exchange.request
         if exchange.judged or request.method not in revisions.MAY_ASK:
             return
@@ -148,19 +148,23 @@ class Gateway:
         rule = object_at(data, jsonrpc.DECISION).get("rule", "wire.undeliverable")
         name = request.params.get(revisions.NAME_PARAMETER[request.method])
         call = Call(exchange.caller, "", request.method, name if type(name) is str else "", {})
-        await self.pipeline.reject(call, Refused(rule, str(error)))
+        await self.engine.reject(call, Refused(rule, str(error)))
 
     def _signed(self, client: Client, result: Json) -> Json:
         """A stateless result names its server; among several, that is us."""
-        only = self._fleet.only
+        only = self._pool.only
         if not client.stateless or (only and revisions.SERVER_INFO in result.get("_meta", ())):
             return result
-        slot = self._fleet.existing(only, client) if only else None
-        info = server_info(slot.live.connection.greeting) if slot and slot.live else None
+        supervisor = self._pool.existing(only, client) if only else None
+        info = (
+            server_info(supervisor.live.connection.greeting)
+            if supervisor and supervisor.live
+            else None
+        )
         return with_meta(result, {revisions.SERVER_INFO: info or OUR_INFO})
 
-    def _serves(self, slot: Slot, client: Client) -> bool:
-        return self._fleet.existing(slot.server, client) is slot
+    def _serves(self, supervisor: Supervisor, client: Client) -> bool:
+        return self._pool.existing(supervisor.server, client) is supervisor
 
     def _forward(
         self,
@@ -174,10 +178,10 @@ class Gateway:
         request = exchange.request
         params = {**request.params, **(own or {})}
         call = Call(exchange.caller, live.server.name, request.method, name, params, definition)
-        return self._courier.carry(exchange, live, call)
+        return self._dispatcher.carry(exchange, live, call)
 
     async def _greet(self, exchange: Exchange) -> Json:
-        return await greet(exchange, self._fleet, self._courier)
+        return await greet(exchange, self._pool, self._dispatcher)
 
     async def _ping(self, exchange: Exchange) -> Json:
         return {}
@@ -185,8 +189,8 @@ class Gateway:
     async def _set_log_level(self, exchange: Exchange) -> Json:
         level = exchange.request.params.get("level")
         exchange.client.set_log_level(level)
-        for slot in self._fleet.owned_by(exchange.client):
-            connection = slot.live.connection if slot.live else None
+        for supervisor in self._pool.owned_by(exchange.client):
+            connection = supervisor.live.connection if supervisor.live else None
             if connection and not connection.stateless and "logging" in connection.capabilities:
                 with contextlib.suppress(RpcError, ServerFailure):  # we filter by level as well
                     await connection.request("logging/setLevel", {"level": level}, _LEVEL_SECONDS)
@@ -232,17 +236,17 @@ class Gateway:
         if exchange.client.stateless:
             exchange.client.require_extension(revisions.TASKS_EXTENSION)
         task_id = _subject(exchange)
-        task = await self._tasks.of(exchange.client, task_id, self._fleet)
+        task = await self._tasks.of(exchange.client, task_id, self._pool)
         request, caller = exchange.request, exchange.caller
         call = Call(
             caller, task.call.server, request.method, task_id, request.params, origin=task.call
         )
-        return await self._courier.carry(exchange, await task.slot.open(caller), call)
+        return await self._dispatcher.carry(exchange, await task.supervisor.open(caller), call)
 
     async def _extra(self, exchange: Exchange) -> Json:
         method = exchange.request.method
-        server = next(s for s in self._fleet.servers.values() if method in s.settings.methods)
-        return await self._forward(exchange, await self._fleet.open(server, exchange.client), "")
+        server = next(s for s in self._pool.servers.values() if method in s.settings.methods)
+        return await self._forward(exchange, await self._pool.open(server, exchange.client), "")
 
 
 def _subject(exchange: Exchange) -> str:

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from mantlet.gateway.client import Exchange
 from mantlet.gateway.upstream.catalog import SEPARATOR
 from mantlet.gateway.upstream.link import SessionEnded
-from mantlet.gateway.upstream.pool import Fleet
+from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Live, Server
 from mantlet.model import Json
 from mantlet.protocol import jsonrpc
@@ -18,41 +18,41 @@ _URI_LENGTH = 2048
 
 
 class Router:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, pool: ServerPool) -> None:
+        self._pool = pool
         self._links: OrderedDict[tuple[str, str], Server] = OrderedDict()
 
     async def named(
         self, exchange: Exchange, listed_by: str, name: str
     ) -> tuple[Live, str, Json | None]:
         """The server of a tool or prompt, its own name for it, and its definition if it has one."""
-        server, own_name = self._fleet.only, name
+        server, own_name = self._pool.only, name
         if server is None:
             prefix, separator, own_name = name.partition(SEPARATOR)
-            server = self._fleet.servers.get(prefix) if separator else None
+            server = self._pool.servers.get(prefix) if separator else None
         if server is None:
             raise RpcError.of(
                 jsonrpc.INVALID_PARAMS,
                 f"Unknown name {name[:128]!r}. Use one from {listed_by}: SERVER{SEPARATOR}NAME.",
             )
-        live = await self._fleet.open(server, exchange.client)
+        live = await self._pool.open(server, exchange.client)
         try:
             definition = await live.catalog.find(listed_by, name)
         except SessionEnded:
-            live = await self._fleet.open(server, exchange.client)
+            live = await self._pool.open(server, exchange.client)
             definition = await live.catalog.find(listed_by, name)
         return live, definition["name"] if definition else own_name, definition
 
     async def resource(self, exchange: Exchange, uri: str) -> Live:
         """A URI is shown to one server only: asking around would tell each what the others hold."""
-        server = self._fleet.only or await self._claimant(exchange, uri)
+        server = self._pool.only or await self._claimant(exchange, uri)
         if server is None:
             raise RpcError.of(jsonrpc.RESOURCE_NOT_FOUND, "Resource not found.", {"uri": uri})
-        return await self._fleet.open(server, exchange.client)
+        return await self._pool.open(server, exchange.client)
 
     def note_links(self, exchange: Exchange, server: Server, result: Json) -> None:
         """A result may point to a resource that no list holds."""
-        if self._fleet.only:
+        if self._pool.only:
             return
         for block in objects_at(result, "content"):
             uri = block.get("uri") or object_at(block, "resource").get("uri")
@@ -72,12 +72,12 @@ class Router:
             templates = await live.catalog.items("resources/templates/list")
             return listed, linked, max((_fit(text, uri) for text in templates), default=0)
 
-        answers = await self._fleet.each(exchange.client, claim)
+        answers = await self._pool.each(exchange.client, claim)
         claims = {name: claim for name, claim in answers.items() if isinstance(claim, tuple)}
         if not claims:
             return None
         best = max(claims, key=claims.__getitem__)  # of equal claims, the first in the config
-        return self._fleet.servers[best] if any(claims[best]) or len(claims) == 1 else None
+        return self._pool.servers[best] if any(claims[best]) or len(claims) == 1 else None
 
 
 def _fit(template: str, uri: str) -> int:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from msgspec import Struct
 
 from mantlet.config import Config
-from mantlet.engine import Pipeline, opened
+from mantlet.engine import Engine, opened
 from mantlet.gateway.gateway import Gateway
 from mantlet.gateway.methods.task_owners import TaskOwners
 from mantlet.gateway.upstream.setup import link_to
@@ -18,7 +18,7 @@ from mantlet.store import Store, StoreError
 
 class App(Struct, frozen=True):
     gateway: Gateway
-    pipeline: Pipeline
+    engine: Engine
     store: Store
 
     async def is_ready(self) -> bool:
@@ -33,23 +33,23 @@ class App(Struct, frozen=True):
 @contextlib.asynccontextmanager
 async def running(config: Config, *, one_client: bool) -> AsyncIterator[App]:
     async with contextlib.AsyncExitStack() as stack:
-        pipeline, store = await stack.enter_async_context(opened(config))
+        engine, store = await stack.enter_async_context(opened(config))
         try:
             state_key = await store.secret("relay.request_state")
         except StoreError as error:
             raise SetupError(str(error)) from None
         servers = [
-            Server(name, settings, await link_to(name, config, pipeline, stack))
+            Server(name, settings, await link_to(name, config, engine, stack))
             for name, settings in config.settings.servers.items()
         ]
         # An operator who keeps the vault elsewhere wants no private values at rest in the state.
         owners = TaskOwners(store, may_keep_values=config.settings.dlp.vault == "state")
         gateway = Gateway(
             servers,
-            pipeline,
+            engine,
             state_key=state_key,
             one_client=one_client,
             task_owners=None if one_client else owners,
         )
         stack.push_async_callback(gateway.close)
-        yield App(gateway, pipeline, store)
+        yield App(gateway, engine, store)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Awaitable, Sequence
 from decimal import Decimal
 
-from mantlet.engine import Pipeline
+from mantlet.engine import Engine
 from mantlet.gateway.client import Peer, cannot_answer
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.supervisor import Live
@@ -19,11 +19,11 @@ _POLL_MS = 10, 1000, 30_000
 """The shortest, the default and the longest pause between two looks at a task."""
 
 
-class Conversation:
-    __slots__ = ("_call", "_client", "_connection", "_peer", "_pipeline", "_timeout")
+class UpstreamCall:
+    __slots__ = ("_call", "_client", "_connection", "_engine", "_peer", "_timeout")
 
-    def __init__(self, pipeline: Pipeline, live: Live, call: Call, peer: Peer) -> None:
-        self._pipeline = pipeline
+    def __init__(self, engine: Engine, live: Live, call: Call, peer: Peer) -> None:
+        self._engine = engine
         self._connection = live.connection
         self._timeout = live.server.timeout
         self._call = call
@@ -127,11 +127,11 @@ class Conversation:
 
     async def _request(self, method: str, params: Json, extensions: Sequence[str] = ()) -> Json:
         connection = self._connection
-        ticket = connection.start(method, params, self._call, self._client, extensions=extensions)
+        pending = connection.start(method, params, self._call, self._client, extensions=extensions)
         questions: list[asyncio.Task[None]] = []
         reason = ""
         try:
-            while not isinstance(event := await ticket.next(self._timeout), Response):
+            while not isinstance(event := await pending.next(self._timeout), Response):
                 if isinstance(event, Notification):
                     await self._tell(event)
                 elif isinstance(event, Request):
@@ -146,7 +146,7 @@ class Conversation:
                 question.cancel()
             raise
         finally:
-            connection.finish(ticket, reason)
+            connection.finish(pending, reason)
         result = event.unwrap()
         if not connection.stateless:
             result.pop("resultType", None)  # it has no meaning there, and must not gain one
@@ -170,16 +170,16 @@ class Conversation:
         if method == "notifications/message" and not self._client.wants_log(params.get("level")):
             return
         with contextlib.suppress(Refused):  # it is withheld, and the call goes on
-            self._peer.notify(method, await self._pipeline.release(self._call, params, "interim"))
+            self._peer.notify(method, await self._engine.release(self._call, params, "interim"))
 
     async def _ask(self, method: str, params: Json) -> Response:
         if not self._client.can_answer(method, params):
             raise cannot_answer(method)
         try:
-            params = await self._pipeline.release(self._call, params, "interim")
+            params = await self._engine.release(self._call, params, "interim")
             answer = await self._peer.ask(method, params)
             if answer.result is not None:
-                answer.result = await self._pipeline.answer(self._call, answer.result)
+                answer.result = await self._engine.answer(self._call, answer.result)
         except Refused as refused:
             raise RpcError.refusing(refused) from None
         return answer

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 from mantlet.model import Call, Caller, Refused
 
 if TYPE_CHECKING:
-    from mantlet.engine import Pipeline
+    from mantlet.engine import Engine
 
 
 class Serving(Struct):
     """An admitted call whose handler is running."""
 
     server: object
-    pipeline: "Pipeline"
+    engine: "Engine"
     call: Call
     refused: Refused | None = None
     """The last refusal raised in the handler. Frameworks flatten its exception into text."""
@@ -44,7 +44,7 @@ async def authorize(
         raise ValueError(f'access must be "read" or "write", not {access!r}.')
     current = _current("authorize")
     try:
-        await current.pipeline.authorize_record(current.call, kind, record_id, access)
+        await current.engine.authorize_record(current.call, kind, record_id, access)
     except Refused as refused:
         current.refused = refused
         raise

@@ -1,4 +1,4 @@
-"""Takes each request through the pipeline to its handler, and the answer back through it."""
+"""Takes each request through the engine to its handler, and the answer back through it."""
 
 import contextlib
 import json
@@ -15,7 +15,7 @@ from mcp.shared._middleware import dump_result
 from mcp.shared.exceptions import MCPError
 from mcp.shared.jsonrpc_dispatcher import handler_exception_to_error_data
 
-from mantlet.engine import Pipeline, checked
+from mantlet.engine import Engine, checked
 from mantlet.engine.refusal import refusal
 from mantlet.middleware.callers import caller_of
 from mantlet.middleware.current import Serving, serving
@@ -68,7 +68,7 @@ class Checkpoint:
         return result
 
     async def _answer(self, ctx: Context, call_next: CallNext) -> Json:
-        pipeline = (await self._runtime.parts()).pipeline
+        engine = (await self._runtime.parts()).engine
         call = Call(_NOBODY, self._runtime.name, ctx.method, "", {})
         try:
             call.caller = caller_of(ctx, tokens=self._runtime.settings.auth is not None)
@@ -76,17 +76,17 @@ class Checkpoint:
                 return dump_result(await call_next(ctx))
             if ctx.method not in self._methods:
                 raise RpcError.of(jsonrpc.METHOD_NOT_FOUND, f"Method not found: {ctx.method[:64]}")
-            await self._describe(pipeline, call, ctx, call_next)
+            await self._describe(engine, call, ctx, call_next)
         except Refused as refused:
-            await pipeline.reject(call, refused)
+            await engine.reject(call, refused)
             return refusal(call, refused)
-        handle = partial(self._handle, pipeline, call, ctx, call_next)
-        return await checked(pipeline, call, handle, lambda: person_at(ctx))
+        handle = partial(self._handle, engine, call, ctx, call_next)
+        return await checked(engine, call, handle, lambda: person_at(ctx))
 
     async def _describe(
-        self, pipeline: Pipeline, call: Call, ctx: Context, call_next: CallNext
+        self, engine: Engine, call: Call, ctx: Context, call_next: CallNext
     ) -> None:
-        """Fill in what the pipeline judges."""
+        """Fill in what the engine judges."""
         params = dict(ctx.params or {})
         name = _subject(call.method, params)
         arguments = params.get("arguments")
@@ -103,12 +103,10 @@ class Checkpoint:
         elif call.method == "tools/list":
             self._definitions.forget()
         elif call.method == "subscriptions/listen":
-            await _narrow_subscription(pipeline, call)
+            await _narrow_subscription(engine, call)
 
-    async def _handle(
-        self, pipeline: Pipeline, call: Call, ctx: Context, call_next: CallNext
-    ) -> Json:
-        current = Serving(self._server, pipeline, call)
+    async def _handle(self, engine: Engine, call: Call, ctx: Context, call_next: CallNext) -> Json:
+        current = Serving(self._server, engine, call)
         outgoing = OutgoingMiddleware(partial(_interim, current))
         params = _inexact(unescape_state(call.params))
         try:
@@ -128,13 +126,13 @@ class Checkpoint:
 
 async def _interim(current: Serving, message: MCPMessage, send: SendNext) -> Json:
     """Progress, logs and questions reach the client too, and its answers reach the handler."""
-    pipeline, call = current.pipeline, current.call
+    engine, call = current.engine, current.call
     if message.method in revisions.CHANGES:  # news, which the caller must still be allowed to hear
         if call.caller.token is not None and call.caller.token.expires < time.time():
             return {}
         call = Call(call.caller, call.server, message.method, "", {})
     try:
-        params = await pipeline.release(call, dict(message.params), "interim")
+        params = await engine.release(call, dict(message.params), "interim")
     except Refused:
         if message.is_notification:
             return {}
@@ -143,13 +141,13 @@ async def _interim(current: Serving, message: MCPMessage, send: SendNext) -> Jso
     if message.is_notification:
         return answer
     try:
-        return _inexact(await pipeline.answer(call, answer))
+        return _inexact(await engine.answer(call, answer))
     except Refused as refused:
         current.refused = refused
         raise
 
 
-async def _narrow_subscription(pipeline: Pipeline, call: Call) -> None:
+async def _narrow_subscription(engine: Engine, call: Call) -> None:
     """Each resource is judged as a subscription of its own, and left out if refused."""
 
     async def nothing() -> Json:
@@ -164,7 +162,7 @@ async def _narrow_subscription(pipeline: Pipeline, call: Call) -> None:
     for uri in dict.fromkeys(uris):
         with contextlib.suppress(RpcError):
             single = Call(call.caller, call.server, "resources/subscribe", uri, {"uri": uri})
-            await checked(pipeline, single, nothing)
+            await checked(engine, single, nothing)
             wanted.setdefault("resourceSubscriptions", []).append(uri)
     call.params = {**call.params, "notifications": wanted}
 

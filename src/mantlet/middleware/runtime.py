@@ -1,4 +1,4 @@
-"""Keeps a pipeline open for each event loop that serves requests."""
+"""Keeps a engine open for each event loop that serves requests."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet.config import Config, load
-from mantlet.engine import Pipeline, opened
+from mantlet.engine import Engine, opened
 from mantlet.model import SetupError
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Parts(Struct, frozen=True):
-    pipeline: Pipeline
+    engine: Engine
     authenticator: "Authenticator | None"
 
 
@@ -75,16 +75,16 @@ class Runtime:
 
     @contextlib.asynccontextmanager
     async def _opened(self) -> AsyncIterator[Parts]:
-        async with opened(self._config) as (pipeline, store):
-            pipeline.judge.servers[self.name].recognise(self._own_name)
+        async with opened(self._config) as (engine, store):
+            engine.judge.servers[self.name].recognise(self._own_name)
             if self.settings.auth is None:
-                yield Parts(pipeline, None)
+                yield Parts(engine, None)
                 return
             from mantlet.identity.bearer import Authenticator
 
             authenticator = Authenticator(self.settings.auth, store)
             try:
-                yield Parts(pipeline, authenticator)
+                yield Parts(engine, authenticator)
             finally:
                 await authenticator.close()
 

@@ -89,12 +89,12 @@ async def test_a_no_in_the_form_decides_no_other_call(desk):
 
 
 async def test_it_stops_a_call_that_is_already_being_checked(desk, monkeypatch):
-    asked, check = await desk.held("no"), desk.pipeline.judge.check
+    asked, check = await desk.held("no"), desk.engine.judge.check
     await desk.allow_destination()
 
     async def deny_meanwhile(call):
         await desk.holding.approvals.decide(asked.id, False, by="ada")
         await check(call)
 
-    monkeypatch.setattr(desk.pipeline.judge, "check", deny_meanwhile)
+    monkeypatch.setattr(desk.engine.judge, "check", deny_meanwhile)
     assert await desk.send("no") == DENIED

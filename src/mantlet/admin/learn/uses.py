@@ -18,7 +18,7 @@ _REMEMBERED = 8192
 _SHOWN_CALLERS = 20
 _MOST_SUBFOLDERS = 100
 
-Standing = Literal["plain", "approved", "proposed"]
+CallerState = Literal["plain", "approved", "proposed"]
 """A proposed use has run, but the present policy does not allow it."""
 Gap = Literal["refused", "objected", "foreign", "altered", "moved", "too_many"]
 
@@ -31,7 +31,7 @@ class Who(NamedTuple):
 
 
 class Use(NamedTuple):
-    standing: Standing
+    standing: CallerState
     who: Who
     type: str
     """Cedar's entity type."""
@@ -112,7 +112,7 @@ class Tally:
             if isinstance(names, str):
                 gaps[names] = resource.name[:200]
                 continue
-            standing: Standing = "approved" if approved else "plain"
+            standing: CallerState = "approved" if approved else "plain"
             terms = self._present.terms(call, resource, approved, shallow)
             if call.was == "deny" or not terms:
                 standing, terms = "proposed", {Terms()}

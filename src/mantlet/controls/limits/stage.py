@@ -1,4 +1,4 @@
-"""Holds a caller to its limits. It does no I/O: the pipeline loads and stores each `Usage`."""
+"""Holds a caller to its limits. It does no I/O: the engine loads and stores each `Usage`."""
 
 import math
 

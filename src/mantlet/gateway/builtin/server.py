@@ -74,7 +74,7 @@ class BuiltinServer:
     async def _run(self, call: Call | None) -> Json:
         # The tool and its arguments come from the call alone, because that is what was checked.
         if call is None:
-            raise ValueError("tools/call needs the call that the pipeline admitted")
+            raise ValueError("tools/call needs the call that the engine admitted")
         if call.name not in self._tools:
             raise LookupError(f"{self.name} has no tool {call.name!r}")
         return await self._tools[call.name].handler(call)

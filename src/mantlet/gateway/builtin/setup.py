@@ -1,11 +1,11 @@
-"""Builds our own servers. Each enforces with the same guard that the pipeline checks it with."""
+"""Builds our own servers. Each enforces with the same guard that the engine checks it with."""
 
 import contextlib
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mantlet.config import Config, guards, sandbox
 from mantlet.config.settings import PathArgument, ServerSettings, SqlArgument, UrlArgument
-from mantlet.engine import Pipeline
+from mantlet.engine import Engine
 
 if TYPE_CHECKING:
     from mantlet.gateway.builtin.server import BuiltinServer
@@ -15,14 +15,14 @@ A = TypeVar("A")
 TIMEOUT_SECONDS = 30
 
 
-async def build(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "BuiltinServer":
+async def build(settings: ServerSettings, config: Config, engine: Engine) -> "BuiltinServer":
     if settings.builtin == "code":
         return await _code(settings, config)
     builder = {"files": _files, "sql": _sql, "fetch": _fetch}[str(settings.builtin)]
-    return builder(settings, config, pipeline)
+    return builder(settings, config, engine)
 
 
-def _files(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "BuiltinServer":
+def _files(settings: ServerSettings, config: Config, engine: Engine) -> "BuiltinServer":
     from mantlet.gateway.builtin.files import files_server
 
     # The server's own jail must not take back what the config has lifted for one of its tools.
@@ -33,7 +33,7 @@ def _files(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "Bui
     return files_server(guards.path(lifted, settings, config.protected))
 
 
-def _sql(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "BuiltinServer":
+def _sql(settings: ServerSettings, config: Config, engine: Engine) -> "BuiltinServer":
     from mantlet.gateway.builtin.sql.role import Role
     from mantlet.gateway.builtin.sql.server import sql_server
 
@@ -45,19 +45,19 @@ def _sql(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "Built
         max_rows=settings.max_rows,
         max_bytes=settings.max_bytes or 1024 * 1024,
         timeout_seconds=settings.timeout_seconds or TIMEOUT_SECONDS,
-        may_read=pipeline.permits,
+        may_read=engine.permits,
         role=None if settings.role is None else Role(settings.role, argument.allow_functions),
     )
 
 
-def _fetch(settings: ServerSettings, config: Config, pipeline: Pipeline) -> "BuiltinServer":
+def _fetch(settings: ServerSettings, config: Config, engine: Engine) -> "BuiltinServer":
     from mantlet.gateway.builtin.fetch.server import fetch_server
 
     return fetch_server(
         guards.url(_argument(settings, "fetch", "url", UrlArgument), settings),
         max_bytes=settings.max_bytes or 5 * 1024 * 1024,
         timeout_seconds=settings.timeout_seconds or TIMEOUT_SECONDS,
-        authorize=pipeline.extend,
+        authorize=engine.extend,
     )
 
 

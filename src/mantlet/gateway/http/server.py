@@ -42,7 +42,7 @@ class HttpFront:
             dict.fromkeys(auth.metadata_paths, strict.dumps(auth.metadata)) if auth else {}
         )
         self._is_ready = is_ready
-        self._pipeline = gateway.pipeline
+        self._engine = gateway.engine
         self._drain_seconds = settings.http.drain_seconds
 
     async def serve(self, listener: socket.socket) -> None:
@@ -90,7 +90,7 @@ class HttpFront:
             http.respond(503 if trouble else 200, trouble or b"ok\n", "text/plain")
             return
         if http.path == "/metrics" and http.method in ("GET", "HEAD"):
-            metrics(http, self._pipeline)
+            metrics(http, self._engine)
             return
         try:
             self._origins.check(http.headers)

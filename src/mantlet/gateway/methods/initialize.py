@@ -3,9 +3,9 @@
 from typing import Any
 
 from mantlet.gateway.client import Exchange
-from mantlet.gateway.dispatch import Courier
+from mantlet.gateway.dispatch import Dispatcher
 from mantlet.gateway.upstream.connection import OUR_INFO
-from mantlet.gateway.upstream.pool import Fleet
+from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.stand_in import PROMISED
 from mantlet.gateway.upstream.supervisor import Live
 from mantlet.model import Call, Json
@@ -20,7 +20,7 @@ def server_info(greeting: Json) -> Json:
     return object_at(greeting, "serverInfo") or stateless
 
 
-async def greet(exchange: Exchange, fleet: Fleet, courier: Courier) -> Json:
+async def greet(exchange: Exchange, pool: ServerPool, dispatcher: Dispatcher) -> Json:
     client, method = exchange.client, exchange.request.method
 
     async def greeting_of(live: Live) -> Json:
@@ -28,16 +28,16 @@ async def greet(exchange: Exchange, fleet: Fleet, courier: Courier) -> Json:
             return live.connection.greeting
 
         call = Call(exchange.caller, live.server.name, method, "", {})
-        greeting = await courier.checked(call, stored)
+        greeting = await dispatcher.checked(call, stored)
         # Of the server's kind of task and the client's, only a shared one is on offer.
         revision = revisions.STATELESS if live.connection.stateless else revisions.HANDSHAKE[0]
         offered = translate.capabilities_for(revision, object_at(greeting, "capabilities"))
         return {**greeting, "capabilities": translate.capabilities_for(client.revision, offered)}
 
-    answers = await fleet.each(client, greeting_of)
-    unknown = {"capabilities": {"tools": PROMISED["tools"]} if fleet.only else PROMISED}
+    answers = await pool.each(client, greeting_of)
+    unknown = {"capabilities": {"tools": PROMISED["tools"]} if pool.only else PROMISED}
     greetings = {name: g if isinstance(g, dict) else unknown for name, g in answers.items()}
-    greeting = greetings[fleet.only.name] if fleet.only else _merged(greetings)
+    greeting = greetings[pool.only.name] if pool.only else _merged(greetings)
     info = server_info(greeting) or OUR_INFO
     result = {key: value for key, value in greeting.items() if key not in _OF_ONE_GENERATION}
     if client.stateless:

@@ -2,7 +2,7 @@
 
 from mantlet.gateway.client import Client, Send
 from mantlet.gateway.upstream.feeds import Topic
-from mantlet.gateway.upstream.supervisor import Live, Slot
+from mantlet.gateway.upstream.supervisor import Live, Supervisor
 from mantlet.model import Json, Refused
 from mantlet.protocol.jsonrpc import Message
 
@@ -20,7 +20,7 @@ class Listener:
         self.lists = lists
         """The capabilities whose changes it wants."""
         self.tag = tag
-        self.topics: dict[Topic, Slot] = {}
+        self.topics: dict[Topic, Supervisor] = {}
 
     def deliver(self, message: Message) -> None:
         """`send` as it is now. It may have changed while the message was being checked."""
@@ -34,8 +34,8 @@ class Listener:
                 "limit.subscriptions", f"at most {_MAX_TOPICS} things can be watched. Drop one."
             )
         # Registered first, because the first change may come hard on the server's answer.
-        self.topics[topic] = live.slot
-        live.slot.topics[topic] = live.slot.topics.get(topic, 0) + 1
+        self.topics[topic] = live.supervisor
+        live.supervisor.topics[topic] = live.supervisor.topics.get(topic, 0) + 1
         try:
             return await live.feeds.add(topic)
         except BaseException:
@@ -43,19 +43,19 @@ class Listener:
             raise
 
     def unwatch(self, topic: Topic) -> None:
-        slot = self.topics.pop(topic, None)
-        if slot is None:
+        supervisor = self.topics.pop(topic, None)
+        if supervisor is None:
             return
-        slot.topics[topic] -= 1
-        if not slot.topics[topic]:
-            del slot.topics[topic]
-            if slot.live is not None:
-                slot.live.feeds.remove(topic)
+        supervisor.topics[topic] -= 1
+        if not supervisor.topics[topic]:
+            del supervisor.topics[topic]
+            if supervisor.live is not None:
+                supervisor.live.feeds.remove(topic)
 
-    def watches(self, slot: Slot, kind: str, name: str) -> bool:
+    def watches(self, supervisor: Supervisor, kind: str, name: str) -> bool:
         """A server may report a change to a part of what was subscribed to."""
         return any(
-            at is slot and kind == watched_kind and _is_within(name, watched)
+            at is supervisor and kind == watched_kind and _is_within(name, watched)
             for (watched_kind, watched), at in self.topics.items()
         )
 

@@ -4,11 +4,11 @@ import base64
 import logging
 
 from mantlet.gateway.client import Exchange
-from mantlet.gateway.dispatch import Courier
+from mantlet.gateway.dispatch import Dispatcher
 from mantlet.gateway.methods.tasks import Tasks
 from mantlet.gateway.upstream.catalog import named_items
 from mantlet.gateway.upstream.link import ServerFailure
-from mantlet.gateway.upstream.pool import Fleet
+from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Live
 from mantlet.model import Call, Json, Refused
 from mantlet.protocol import headers, jsonrpc, revisions, strict
@@ -18,14 +18,14 @@ log = logging.getLogger("mantlet")
 
 
 class Lister:
-    def __init__(self, fleet: Fleet, courier: Courier, tasks: Tasks) -> None:
-        self._fleet = fleet
-        self._courier = courier
+    def __init__(self, pool: ServerPool, dispatcher: Dispatcher, tasks: Tasks) -> None:
+        self._pool = pool
+        self._dispatcher = dispatcher
         self._tasks = tasks
 
     async def page(self, exchange: Exchange) -> Json:
-        if server := self._fleet.only:
-            live = await self._fleet.open(server, exchange.client)
+        if server := self._pool.only:
+            live = await self._pool.open(server, exchange.client)
             return await self._page_of(exchange, live, exchange.request.params)
         return await self._merged_page(exchange)
 
@@ -35,18 +35,18 @@ class Lister:
         # Calls are checked against the definitions that the client is about to see.
         live.catalog.forget(capability)
         call = Call(exchange.caller, live.server.name, method, "", params)
-        page = await self._courier.carry(exchange, live, call)
-        if await live.slot.needs_whole(method):
+        page = await self._dispatcher.carry(exchange, live, call)
+        if await live.supervisor.needs_whole(method):
             await live.catalog.items(method)
             call = Call(exchange.caller, live.server.name, method, "", params)
-            page = await self._courier.carry(exchange, live, call)
+            page = await self._dispatcher.carry(exchange, live, call)
         items = named_items(method, page, live.server.prefix)
         if capability == "tools" and live.connection.stateless and live.server.settings.url:
             for name in [name for name in items if not headers.are_well_declared(items[name])]:
                 log.warning("%s is left out: one of its x-mcp-header marks is invalid.", name)
                 del items[name]
         elif capability == "tasks":
-            owners = {name: self._tasks.at(live.slot, name) for name in items}
+            owners = {name: self._tasks.at(live.supervisor, name) for name in items}
             mine = [n for n, t in owners.items() if t and t.call.caller.id == exchange.caller.id]
             items = {name: items[name] for name in mine}
         return {**page, member: [{**item, key: name} for name, item in items.items()]}
@@ -72,10 +72,10 @@ class Lister:
                 cause = f"gave no usable answer ({error})" if ours else cause
                 raise ServerFailure(live.server.name, cause) from None
 
-        servers = [server for name, server in self._fleet.servers.items() if name in cursors]
-        answers = await self._fleet.each(exchange.client, page_of, servers)
+        servers = [server for name, server in self._pool.servers.items() if name in cursors]
+        answers = await self._pool.each(exchange.client, page_of, servers)
         failures = [answer for answer in answers.values() if isinstance(answer, ServerFailure)]
-        if len(failures) == len(self._fleet.servers):
+        if len(failures) == len(self._pool.servers):
             raise failures[0]
         for failure in failures:
             log.warning("%s It is left out of %s.", failure, method)
@@ -95,11 +95,11 @@ class Lister:
 
     def _read_cursor(self, cursor: object) -> Json:
         if cursor is None:
-            return dict.fromkeys(self._fleet.servers)
+            return dict.fromkeys(self._pool.servers)
         try:
             cursors = strict.loads(base64.urlsafe_b64decode(str(cursor)))
         except (ValueError, Refused):
             cursors = None
-        if type(cursors) is not dict or not cursors.keys() <= self._fleet.servers.keys():
+        if type(cursors) is not dict or not cursors.keys() <= self._pool.servers.keys():
             raise RpcError.of(jsonrpc.INVALID_PARAMS, "Unknown cursor. List again without one.")
         return cursors

@@ -5,14 +5,14 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from mantlet.engine import Pipeline
+from mantlet.engine import Engine
 from mantlet.engine.refusal import as_refusal
 from mantlet.gateway.client import Client, Send, Session, cannot_answer
 from mantlet.gateway.methods.initialize import server_info
 from mantlet.gateway.methods.listener import Listener
 from mantlet.gateway.methods.tasks import Tasks
 from mantlet.gateway.upstream.connection import related_task
-from mantlet.gateway.upstream.supervisor import Slot
+from mantlet.gateway.upstream.supervisor import Supervisor
 from mantlet.model import Call, Caller, Json, Refused
 from mantlet.protocol import jsonrpc, revisions
 from mantlet.protocol.jsonrpc import Notification, Request, Response, RpcError, with_meta
@@ -28,18 +28,18 @@ _WHOSE = (
 )
 
 
-class News:
+class Notifications:
     def __init__(
-        self, pipeline: Pipeline, tasks: Tasks, serves: Callable[[Slot, Client], bool]
+        self, engine: Engine, tasks: Tasks, serves: Callable[[Supervisor, Client], bool]
     ) -> None:
-        self._pipeline = pipeline
+        self._engine = engine
         self._tasks = tasks
         self._serves = serves
         self._listeners: set[Listener] = set()
-        self._queue: asyncio.Queue[tuple[Slot, Notification]] = asyncio.Queue(_QUEUED)
+        self._queue: asyncio.Queue[tuple[Supervisor, Notification]] = asyncio.Queue(_QUEUED)
         self._background = Background()
         self._background.spawn(self._deliver_in_order())
-        pipeline.on_change.append(self.announce_lists)
+        engine.on_change.append(self.announce_lists)
 
     def add(self, listener: Listener) -> None:
         self._listeners.add(listener)
@@ -60,69 +60,71 @@ class News:
     def close(self) -> None:
         self._background.cancel()
 
-    # Slots call these.
+    # Supervisors call these.
 
-    def greeted(self, slot: Slot, greeting: Json) -> None:
-        rules = self._pipeline.judge.servers[slot.server.name]
+    def greeted(self, supervisor: Supervisor, greeting: Json) -> None:
+        rules = self._engine.judge.servers[supervisor.server.name]
         rules.recognise(str(server_info(greeting).get("name")))
 
-    async def catalogued(self, slot: Slot, method: str, items: list[Json]) -> None:
+    async def catalogued(self, supervisor: Supervisor, method: str, items: list[Json]) -> None:
         try:
-            await self._pipeline.pinning.catalogued(slot.server.name, method, items)
+            await self._engine.pinning.catalogued(supervisor.server.name, method, items)
         except StoreError as error:
             raise as_refusal(error) from None
 
-    async def needs_whole(self, slot: Slot, method: str) -> bool:
+    async def needs_whole(self, supervisor: Supervisor, method: str) -> bool:
         try:
-            return await self._pipeline.pinning.is_first_use(slot.server.name, method)
+            return await self._engine.pinning.is_first_use(supervisor.server.name, method)
         except StoreError as error:
             raise as_refusal(error) from None
 
-    async def withholds(self, slot: Slot) -> bool:
+    async def withholds(self, supervisor: Supervisor) -> bool:
         try:
-            return await self._pipeline.pinning.withholds(slot.server.name)
+            return await self._engine.pinning.withholds(supervisor.server.name)
         except StoreError:
             return True  # every call fails meanwhile, and says why
 
-    def noticed(self, slot: Slot, notification: Notification) -> None:
+    def noticed(self, supervisor: Supervisor, notification: Notification) -> None:
         if not self._queue.full():
-            self._queue.put_nowait((slot, notification))
+            self._queue.put_nowait((supervisor, notification))
 
-    async def asked(self, slot: Slot, request: Request) -> Response:
-        task = self._tasks.at(slot, related_task(request.params))
-        session = slot.owner or (task.client if task else None)
+    async def asked(self, supervisor: Supervisor, request: Request) -> Response:
+        task = self._tasks.at(supervisor, related_task(request.params))
+        session = supervisor.owner or (task.client if task else None)
         if not isinstance(session, Session):
             if request.method == "roots/list":
-                roots = [{"uri": Path(root).as_uri()} for root in slot.server.settings.roots]
+                roots = [{"uri": Path(root).as_uri()} for root in supervisor.server.settings.roots]
                 return Response(None, {"roots": roots})
-            log.warning("%s: its %s was refused. %s", slot.server.name, request.method, _WHOSE)
+            log.warning(
+                "%s: its %s was refused. %s", supervisor.server.name, request.method, _WHOSE
+            )
             raise RpcError.of(jsonrpc.INTERNAL_ERROR, _WHOSE)
         if not session.can_answer(request.method, request.params):
             raise cannot_answer(request.method)
-        call = self._call(slot, session.caller, request.method, request.params)
+        call = self._call(supervisor, session.caller, request.method, request.params)
         try:
-            params = await self._pipeline.release(call, request.params, "interim")
+            params = await self._engine.release(call, request.params, "interim")
             answer = await session.ask(request.method, params)
             if answer.result is not None:
-                answer.result = await self._pipeline.answer(call, answer.result)
+                answer.result = await self._engine.answer(call, answer.result)
         except Refused as refused:
             raise RpcError.refusing(refused) from None
         return answer
 
     async def _deliver_in_order(self) -> None:
         while True:
-            slot, notification = await self._queue.get()
+            supervisor, notification = await self._queue.get()
             method = notification.method
-            for client, send, tag in self._audience(slot, notification):
-                call = self._call(slot, client.caller, method, notification.params)
+            for client, send, tag in self._audience(supervisor, notification):
+                call = self._call(supervisor, client.caller, method, notification.params)
                 try:
-                    params = await self._pipeline.release(call, notification.params, "interim")
+                    params = await self._engine.release(call, notification.params, "interim")
                 except Refused:
                     continue
                 send(Notification(method, _tagged(params, tag)))
 
     def _audience(
-        self, slot: Slot, notification: Notification
+        self, supervisor: Supervisor, notification: Notification
     ) -> list[tuple[Client, Send, Json | None]]:
         method, params = notification.method, notification.params
         listeners: list[Listener] = []
@@ -131,30 +133,32 @@ class News:
             listeners = [
                 listener
                 for listener in self._listeners
-                if capability in listener.lists and self._serves(slot, listener.client)
+                if capability in listener.lists and self._serves(supervisor, listener.client)
             ]
         elif method == "notifications/tasks/status":
-            task = self._tasks.at(slot, params.get("taskId"))
-            session = slot.owner or (task.client if task else None)
+            task = self._tasks.at(supervisor, params.get("taskId"))
+            session = supervisor.owner or (task.client if task else None)
         elif method in revisions.TOPIC_CHANGES:
             kind, key = revisions.TOPIC_CHANGES[method]
             name = str(params.get(key))
-            listeners = [it for it in self._listeners if it.watches(slot, kind, name)]
-            if not listeners and kind == "resourceSubscriptions" and slot.live:
-                session = None if slot.live.connection.stateless else slot.owner
-        elif slot.owner and (
-            method != "notifications/message" or slot.owner.wants_log(params.get("level"))
+            listeners = [it for it in self._listeners if it.watches(supervisor, kind, name)]
+            if not listeners and kind == "resourceSubscriptions" and supervisor.live:
+                session = None if supervisor.live.connection.stateless else supervisor.owner
+        elif supervisor.owner and (
+            method != "notifications/message" or supervisor.owner.wants_log(params.get("level"))
         ):
-            session = slot.owner
+            session = supervisor.owner
         if isinstance(session, Session):
             return [(session, session.send, None)]
         return [(listener.client, listener.deliver, listener.tag) for listener in listeners]
 
-    def _call(self, slot: Slot, caller: Caller, method: str, params: Json) -> Call:
-        task = self._tasks.at(slot, related_task(params) or params.get("taskId"))
-        call = Call(caller, slot.server.name, method, "", {}, origin=task.call if task else None)
+    def _call(self, supervisor: Supervisor, caller: Caller, method: str, params: Json) -> Call:
+        task = self._tasks.at(supervisor, related_task(params) or params.get("taskId"))
+        call = Call(
+            caller, supervisor.server.name, method, "", {}, origin=task.call if task else None
+        )
         if method not in revisions.LIST_CHANGES:  # those say nothing
-            call.carries = self._pipeline.judge.servers[call.server].labels(call)
+            call.carries = self._engine.judge.servers[call.server].labels(call)
         return call
 
 

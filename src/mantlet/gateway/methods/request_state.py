@@ -104,7 +104,7 @@ class Rounds:
     def unseal(self, call: Call) -> None:
         """Put the server's own state back into the call."""
         sealed = call.params.get("requestState")
-        if sealed is None or str(sealed).startswith(APPROVAL_STATE):  # the pipeline takes that out
+        if sealed is None or str(sealed).startswith(APPROVAL_STATE):  # the engine takes that out
             return
         seal, _, state = str(sealed).removeprefix(_SEALED).partition(".")
         if not hmac.compare_digest(seal.encode(), self._seal(call, state).encode()):

@@ -5,13 +5,13 @@ import contextlib
 from functools import partial
 
 from mantlet.gateway.client import Exchange, Session
-from mantlet.gateway.dispatch import Courier
+from mantlet.gateway.dispatch import Dispatcher
 from mantlet.gateway.methods.listener import Listener
-from mantlet.gateway.methods.notifications import News
+from mantlet.gateway.methods.notifications import Notifications
 from mantlet.gateway.methods.tasks import Tasks
 from mantlet.gateway.routing import Router
 from mantlet.gateway.upstream.link import ServerFailure
-from mantlet.gateway.upstream.pool import Fleet
+from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Live
 from mantlet.model import Call, Json
 from mantlet.protocol import jsonrpc, revisions
@@ -22,20 +22,25 @@ _RESOURCES, _TASKS = "resourceSubscriptions", "taskIds"
 
 class Subscriptions:
     def __init__(
-        self, fleet: Fleet, router: Router, courier: Courier, tasks: Tasks, news: News
+        self,
+        pool: ServerPool,
+        router: Router,
+        dispatcher: Dispatcher,
+        tasks: Tasks,
+        notifications: Notifications,
     ) -> None:
-        self._fleet = fleet
+        self._pool = pool
         self._router = router
-        self._courier = courier
+        self._dispatcher = dispatcher
         self._tasks = tasks
-        self._news = news
+        self._notifications = notifications
         self._sessions: dict[str, Listener] = {}
         self._ending = asyncio.Event()
 
     def open_session(self, session: Session) -> None:
         listener = Listener(session, session.send, set())
         self._sessions[session.key] = listener
-        self._news.add(listener)
+        self._notifications.add(listener)
 
     def hear_lists(self, session: Session) -> None:
         """A session hears of every changed list, from its handshake on."""
@@ -44,7 +49,7 @@ class Subscriptions:
 
     def close_session(self, session: Session) -> None:
         if listener := self._sessions.pop(session.key, None):
-            self._news.remove(listener)
+            self._notifications.remove(listener)
 
     def end_streams(self) -> None:
         self._ending.set()
@@ -66,7 +71,7 @@ class Subscriptions:
         tag = {revisions.SUBSCRIPTION_ID: exchange.request.id}
         early: list[Message] = []  # nothing may go out ahead of the acknowledgement
         listener = Listener(exchange.client, early.append, set(), tag)
-        self._news.add(listener)
+        self._notifications.add(listener)
         try:
             granted = await self._grant(exchange, listener, wanted)
             acknowledgement = {"_meta": tag, "notifications": granted}
@@ -77,12 +82,12 @@ class Subscriptions:
             await self._ending.wait()
             return {"_meta": tag}
         finally:
-            self._news.remove(listener)
+            self._notifications.remove(listener)
 
     async def _grant(self, exchange: Exchange, listener: Listener, wanted: Json) -> Json:
         """Subscribe to what is wanted and can be had, and say what that is."""
         granted: Json = {}
-        offers = await self._fleet.each(exchange.client, _capabilities)
+        offers = await self._pool.each(exchange.client, _capabilities)
         for capability in revisions.LIST_CHANGES.values():
             key = f"{capability}ListChanged"
             if wanted.get(key) is True and any(
@@ -99,16 +104,18 @@ class Subscriptions:
                     granted.setdefault(_RESOURCES, []).append(uri)
         for task_id in _strings(wanted, _TASKS):
             with contextlib.suppress(RpcError, ServerFailure):
-                task = await self._tasks.of(exchange.client, task_id, self._fleet)
+                task = await self._tasks.of(exchange.client, task_id, self._pool)
                 call = Call(exchange.caller, task.call.server, "subscriptions/listen", task_id, {})
-                watch = partial(listener.watch, await task.slot.open(), (_TASKS, task_id))
-                await self._courier.checked(call, watch)
+                watch = partial(listener.watch, await task.supervisor.open(), (_TASKS, task_id))
+                await self._dispatcher.checked(call, watch)
                 granted.setdefault(_TASKS, []).append(task_id)
         return granted
 
     async def _watch(self, exchange: Exchange, listener: Listener, live: Live, uri: str) -> Json:
         call = Call(exchange.caller, live.server.name, "resources/subscribe", uri, {"uri": uri})
-        return await self._courier.checked(call, partial(listener.watch, live, (_RESOURCES, uri)))
+        return await self._dispatcher.checked(
+            call, partial(listener.watch, live, (_RESOURCES, uri))
+        )
 
 
 async def _capabilities(live: Live) -> Json:

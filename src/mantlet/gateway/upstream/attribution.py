@@ -10,7 +10,7 @@ import time
 from collections.abc import Collection
 
 from mantlet.gateway.client import Client
-from mantlet.gateway.upstream.pending_request import Ticket
+from mantlet.gateway.upstream.pending_request import PendingRequest
 from mantlet.protocol import revisions
 
 _ABANDONED_SECONDS = 30
@@ -19,7 +19,7 @@ _PATIENCE_SECONDS = 5
 
 
 class Attribution:
-    def __init__(self, waiting: Collection[Ticket], *, private: bool) -> None:
+    def __init__(self, waiting: Collection[PendingRequest], *, private: bool) -> None:
         self._waiting = waiting
         self._private = private
         self._subject: str | None = None
@@ -37,7 +37,7 @@ class Attribution:
         self._abandoned = {key: end for key, end in self._abandoned.items() if end > now}
         self._abandoned[client.caller.id] = now + _ABANDONED_SECONDS
 
-    def of_notification(self, *, stateless: bool) -> Ticket | None:
+    def of_notification(self, *, stateless: bool) -> PendingRequest | None:
         # A handshake server may log about a call after answering it, when the only call that is
         # running is somebody else's. A stateless server may not.
         if self._several_subjects and not stateless:
@@ -47,27 +47,27 @@ class Attribution:
             candidates = [t for t in candidates if t.client and t.client.log_level]
         return self._sole(candidates)
 
-    async def of_request(self, candidates: list[Ticket]) -> Ticket | None:
+    async def of_request(self, candidates: list[PendingRequest]) -> PendingRequest | None:
         """The call that asks is stuck until it has its answer, so the others drop out by ending."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while candidates and time.monotonic() < deadline:
             if any(not t.answered and t not in self._waiting for t in candidates):
                 return None  # one was cut short, and may have been the one that asked
-            candidates = [ticket for ticket in candidates if not ticket.answered]
-            if ticket := self._sole(candidates):
-                return ticket
+            candidates = [pending for pending in candidates if not pending.answered]
+            if pending := self._sole(candidates):
+                return pending
             await asyncio.sleep(0.01)
         return None
 
-    def candidates(self) -> list[Ticket]:
-        return [ticket for ticket in self._waiting if ticket.client is not None]
+    def candidates(self) -> list[PendingRequest]:
+        return [pending for pending in self._waiting if pending.client is not None]
 
-    def _sole(self, candidates: list[Ticket]) -> Ticket | None:
+    def _sole(self, candidates: list[PendingRequest]) -> PendingRequest | None:
         if not candidates:
             return None
         if not self._private:
             # Each stateless request is a client of its own: two copies of one program look alike.
-            clients = [ticket.client for ticket in candidates if ticket.client]
+            clients = [pending.client for pending in candidates if pending.client]
             now = time.monotonic()
             recent = {caller for caller, end in self._abandoned.items() if end > now}
             if len(set(clients)) > 1 or recent - {clients[0].caller.id}:
@@ -76,5 +76,5 @@ class Attribution:
         return max(candidates, key=_can_carry_question)
 
 
-def _can_carry_question(ticket: Ticket) -> tuple[bool, int]:
-    return ticket.call is not None and ticket.call.method in revisions.MAY_ASK, ticket.id
+def _can_carry_question(pending: PendingRequest) -> tuple[bool, int]:
+    return pending.call is not None and pending.call.method in revisions.MAY_ASK, pending.id

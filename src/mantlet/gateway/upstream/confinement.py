@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from mantlet.config import Config, guards, profiles
 from mantlet.config.settings import ServerSettings, UrlArgument
-from mantlet.engine import Pipeline
+from mantlet.engine import Engine
 from mantlet.gateway.upstream.deferred import DeferredLink
 from mantlet.gateway.upstream.link import Link, LinkFactory, Receiver, ServerFailure
 from mantlet.gateway.upstream.process import ProcessLink
@@ -31,7 +31,7 @@ _PATIENCE = 0.9
 
 
 async def sandboxed(
-    name: str, config: Config, pipeline: Pipeline, stack: contextlib.AsyncExitStack
+    name: str, config: Config, engine: Engine, stack: contextlib.AsyncExitStack
 ) -> LinkFactory:
     if sys.platform != "linux":
         raise SetupError(
@@ -43,16 +43,16 @@ async def sandboxed(
     settings, limit = config.settings.servers[name], config.settings.limits.message_bytes
 
     async def note(fields: Json) -> None:
-        await pipeline.note("sandbox", {"server": name, **fields})
+        await engine.note("sandbox", {"server": name, **fields})
 
     sandbox = ServerSandbox(name, settings, note)
     stack.push_async_callback(sandbox.close)
     egress = None if settings.egress == () else _egress_guard(settings)
     opening = partial(
-        sandbox.open, _folder(config), config.protected, egress, _recorder(name, pipeline)
+        sandbox.open, _folder(config), config.protected, egress, _recorder(name, engine)
     )
     # Opening begins the install, so for a changed command it waits for the first start.
-    is_put_off = await pipeline.pinning.withholds(name)
+    is_put_off = await engine.pinning.withholds(name)
     if not is_put_off:
         await opening()
     background = Background(expected=(SetupError,))
@@ -81,7 +81,7 @@ async def proxied(
     name: str,
     settings: ServerSettings,
     env: Mapping[str, str],
-    pipeline: Pipeline,
+    engine: Engine,
     stack: contextlib.AsyncExitStack,
 ) -> dict[str, str]:
     """Start an unsandboxed server's proxy, if it is to have one. Return what points it there."""
@@ -93,7 +93,7 @@ async def proxied(
     if settings.egress is None and any(it.upper() in PROXY_VARIABLES for it in env):
         log.warning("%s has a proxy of its own, so its redirects are not checked.", name)
         return {}
-    proxy = EgressProxy(guard, _recorder(name, pipeline))
+    proxy = EgressProxy(guard, _recorder(name, engine))
     await proxy.start()
     stack.push_async_callback(proxy.close)
     return proxy_variables(proxy.url)
@@ -119,12 +119,12 @@ def _egress_guard(settings: ServerSettings) -> "UrlGuard | None":
     return None if rules is None else guards.url(rules, settings)
 
 
-def _recorder(name: str, pipeline: Pipeline) -> Callable[["EgressDecision"], Awaitable[None]]:
+def _recorder(name: str, engine: Engine) -> Callable[["EgressDecision"], Awaitable[None]]:
     async def record(decision: "EgressDecision") -> None:
         # A connection does not say whose call it serves, so the server stands as its caller.
         if found := decision.finding:
             server = Caller(f"server:{name}", f"server:{name}")
             call = Call(server, name, "egress", "", {}, resources=decision.resources)
-            await pipeline.reject(call, Refused(found.rule, found.message, found.detail))
+            await engine.reject(call, Refused(found.rule, found.message, found.detail))
 
     return record

@@ -10,7 +10,7 @@ from mantlet import __version__
 from mantlet.gateway.client import Client
 from mantlet.gateway.upstream.attribution import Attribution
 from mantlet.gateway.upstream.link import LinkFactory, ServerFailure
-from mantlet.gateway.upstream.pending_request import Ticket
+from mantlet.gateway.upstream.pending_request import PendingRequest
 from mantlet.model import Call, Caller, Json, Refused
 from mantlet.protocol import jsonrpc, revisions, translate
 from mantlet.protocol.jsonrpc import (
@@ -55,8 +55,8 @@ class Connection:
         self._keeper = keeper
         self._private = private
         self._ids = itertools.count(1)
-        self._waiting: dict[Id, Ticket] = {}
-        self._by_token: dict[Id, Ticket] = {}
+        self._waiting: dict[Id, PendingRequest] = {}
+        self._by_token: dict[Id, PendingRequest] = {}
         self._questions: dict[Id, asyncio.Task[None] | None] = {}
         self._attribution = Attribution(self._waiting.values(), private=private)
         self._alarm = Alarm()
@@ -86,37 +86,37 @@ class Connection:
         *,
         stateless: bool | None = None,
         extensions: Sequence[str] = (),
-    ) -> Ticket:
+    ) -> PendingRequest:
         """Send a request, under an id of ours. Whoever starts it must `finish` the ticket.
 
         `extensions` are declared beside the client's capabilities, because we handle them.
         """
         if self.closed:
             raise ServerFailure(self.name, "has stopped")
-        ticket = Ticket(next(self._ids), method, call, client, self._alarm)
-        self._waiting[ticket.id] = ticket
+        pending = PendingRequest(next(self._ids), method, call, client, self._alarm)
+        self._waiting[pending.id] = pending
         if method.startswith("tasks/"):
-            ticket.task = params.get("taskId")
+            pending.task = params.get("taskId")
         if client is not None:
             self._attribution.started(client)
         if self.stateless if stateless is None else stateless:
-            params = self._addressed(params, ticket, _envelope(client, extensions))
+            params = self._addressed(params, pending, _envelope(client, extensions))
         elif "_meta" in params:
-            params = self._addressed(params, ticket, {})
-        self.link.send(Request(ticket.id, method, params), call)
-        return ticket
+            params = self._addressed(params, pending, {})
+        self.link.send(Request(pending.id, method, params), call)
+        return pending
 
-    def finish(self, ticket: Ticket, reason: str = "") -> None:
+    def finish(self, pending: PendingRequest, reason: str = "") -> None:
         """Stop waiting, and tell the server if it is still at work."""
-        for request in ticket.unread_requests():
+        for request in pending.unread_requests():
             self.reply(request, _no_answer())
-        if not self._forget(ticket) or self.closed:
+        if not self._forget(pending) or self.closed:
             return
-        if ticket.client is not None:
-            self._attribution.abandoned(ticket.client)
-        params: Json = {"requestId": ticket.id, **({"reason": reason} if reason else {})}
+        if pending.client is not None:
+            self._attribution.abandoned(pending.client)
+        params: Json = {"requestId": pending.id, **({"reason": reason} if reason else {})}
         notice = Notification("notifications/cancelled", params)
-        self.link.cancel(ticket.id, None if ticket.method == "initialize" else notice)
+        self.link.cancel(pending.id, None if pending.method == "initialize" else notice)
 
     async def request(self, method: str, params: Json, timeout: float) -> Json:
         """A request of our own."""
@@ -127,21 +127,21 @@ class Connection:
 
         async def request() -> None:
             with contextlib.suppress(RpcError, Refused, ServerFailure):
-                ticket = self.start(method, params, extensions=extensions)
-                await self.result(ticket, _UNHEEDED_SECONDS)
+                pending = self.start(method, params, extensions=extensions)
+                await self.result(pending, _UNHEEDED_SECONDS)
 
         self._background.spawn(request())
 
-    async def result(self, ticket: Ticket, timeout: float) -> Json:
+    async def result(self, pending: PendingRequest, timeout: float) -> Json:
         try:
             async with asyncio.timeout(timeout):
-                while not isinstance(event := await ticket.next(None), Response):
+                while not isinstance(event := await pending.next(None), Response):
                     self.unclaimed(event)
             return event.unwrap()
         except TimeoutError:
             raise self.silent(timeout) from None
         finally:
-            self.finish(ticket)
+            self.finish(pending)
 
     def silent(self, seconds: float) -> ServerFailure:
         """The failure of a request that timed out. A server that is stuck is then replaced."""
@@ -171,24 +171,24 @@ class Connection:
         self._background.cancel()
         await self.link.close()
 
-    def _addressed(self, params: Json, ticket: Ticket, envelope: Json) -> Json:
+    def _addressed(self, params: Json, pending: PendingRequest, envelope: Json) -> Json:
         meta = {k: v for k, v in params.get("_meta", {}).items() if k not in revisions.ENVELOPE}
         token = meta.pop("progressToken", None)
         if type(token) in (int, str):
             # Clients choose their own tokens, so on a shared connection two may be the same.
-            ticket.token = token
-            meta["progressToken"] = token if self._private else ticket.id
-            self._by_token[meta["progressToken"]] = ticket
+            pending.token = token
+            meta["progressToken"] = token if self._private else pending.id
+            self._by_token[meta["progressToken"]] = pending
         meta.update(envelope)
         rest = {key: value for key, value in params.items() if key != "_meta"}
         return {**rest, "_meta": meta} if meta else rest
 
-    def _forget(self, ticket: Ticket) -> bool:
-        if ticket.token is not None:
-            token = ticket.token if self._private else ticket.id
-            if self._by_token.get(token) is ticket:
+    def _forget(self, pending: PendingRequest) -> bool:
+        if pending.token is not None:
+            token = pending.token if self._private else pending.id
+            if self._by_token.get(token) is pending:
                 del self._by_token[token]
-        return self._waiting.pop(ticket.id, None) is not None
+        return self._waiting.pop(pending.id, None) is not None
 
     async def _reply(self, request: Request, answer: Coroutine[Any, Any, Response]) -> None:
         response = await _no_answer()
@@ -213,20 +213,20 @@ class Connection:
 
     def received(self, message: Message, related: Id | None = None) -> None:
         if isinstance(message, Response):
-            ticket = None if message.id is None else self._waiting.get(message.id)
-            if ticket is not None:  # anything else is late or made up
-                ticket.answered = self._forget(ticket)
-                ticket.put(message)
+            pending = None if message.id is None else self._waiting.get(message.id)
+            if pending is not None:  # anything else is late or made up
+                pending.answered = self._forget(pending)
+                pending.put(message)
         elif isinstance(message, Request):
             self._on_request(message, related)
         elif message.method.startswith("notifications/"):
             self._on_notification(message, related)
 
     def failed(self, request: Id | None, error: Exception) -> None:
-        for ticket in list(self._waiting.values()):
-            if request in (None, ticket.id):
-                self._forget(ticket)
-                ticket.put(error)
+        for pending in list(self._waiting.values()):
+            if request in (None, pending.id):
+                self._forget(pending)
+                pending.put(error)
 
     def lost(self, cause: str) -> None:
         if not self.closed:
@@ -237,7 +237,7 @@ class Connection:
     def _on_notification(self, message: Notification, related: Id | None) -> None:
         method, params = message.method, message.params
         subscription = _identifier(params.get("_meta", {}), revisions.SUBSCRIPTION_ID)
-        ticket = None
+        pending = None
         if method == "notifications/cancelled":
             cancelled = _identifier(params, "requestId")
             if self.stateless:  # it has torn down a subscription
@@ -246,27 +246,27 @@ class Connection:
                 task.cancel()
             return
         if method == "notifications/progress":
-            ticket = self._by_token.get(_identifier(params, "progressToken"))
-            if ticket is not None:
-                message = Notification(method, {**params, "progressToken": ticket.token})
+            pending = self._by_token.get(_identifier(params, "progressToken"))
+            if pending is not None:
+                message = Notification(method, {**params, "progressToken": pending.token})
             elif not related_task(params):  # only a task's progress outlasts its request
                 return
         elif subscription != "":
-            ticket = self._waiting.get(subscription)
-            if ticket is None or ticket.client is not None:
+            pending = self._waiting.get(subscription)
+            if pending is None or pending.client is not None:
                 return
         elif method in revisions.CHANGES:
             pass
         elif related is not None:
-            ticket = self._waiting.get(related)
+            pending = self._waiting.get(related)
         elif task_id := related_task(params):
-            ticket = self._waiting_on(task_id)
+            pending = self._waiting_on(task_id)
         else:
-            ticket = self._attribution.of_notification(stateless=self.stateless)
-        if ticket is None:
+            pending = self._attribution.of_notification(stateless=self.stateless)
+        if pending is None:
             self._keeper.noticed(message)
         else:
-            ticket.put(message)
+            pending.put(message)
 
     def _on_request(self, request: Request, related: Id | None) -> None:
         if request.method == "ping":
@@ -285,16 +285,16 @@ class Connection:
             else:
                 self._background.spawn(self._attribute(request, self._attribution.candidates()))
 
-    async def _attribute(self, request: Request, candidates: list[Ticket]) -> None:
+    async def _attribute(self, request: Request, candidates: list[PendingRequest]) -> None:
         self._hand(request, await self._attribution.of_request(candidates))
 
-    def _hand(self, request: Request, ticket: Ticket | None) -> None:
-        if ticket is None:
+    def _hand(self, request: Request, pending: PendingRequest | None) -> None:
+        if pending is None:
             self.unclaimed(request)
         else:
-            ticket.put(request)
+            pending.put(request)
 
-    def _waiting_on(self, task: Id) -> Ticket | None:
+    def _waiting_on(self, task: Id) -> PendingRequest | None:
         return next((t for t in self._waiting.values() if t.task == task), None)
 
 

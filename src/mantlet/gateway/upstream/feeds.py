@@ -85,9 +85,9 @@ class Feeds:
     async def _stream(self, wanted: Json, settled: asyncio.Event) -> None:
         params: Json = {"notifications": wanted}
         extensions = [revisions.TASKS_EXTENSION] if "taskIds" in wanted else []
-        ticket = self._connection.start("subscriptions/listen", params, extensions=extensions)
+        pending = self._connection.start("subscriptions/listen", params, extensions=extensions)
         try:
-            while not isinstance(event := await ticket.next(None), Response):
+            while not isinstance(event := await pending.next(None), Response):
                 if getattr(event, "method", "") != "notifications/subscriptions/acknowledged":
                     self._connection.unclaimed(event)
                 elif settled.is_set():
@@ -95,7 +95,7 @@ class Feeds:
                 settled.set()
             event.unwrap()
         finally:
-            self._connection.finish(ticket)
+            self._connection.finish(pending)
 
     def _announce_gap(self, wanted: Json) -> None:
         """A list may have changed while the stream was down."""

@@ -77,8 +77,8 @@ async def _discover_or_initialize(
 
 
 async def _discover(connection: Connection, timeout: float) -> None:
-    ticket = connection.start("server/discover", {}, stateless=True)
-    greeting = await connection.result(ticket, timeout)
+    pending = connection.start("server/discover", {}, stateless=True)
+    greeting = await connection.result(pending, timeout)
     offered = greeting.get("supportedVersions")
     if type(offered) is not list or revisions.STATELESS not in offered:
         raise Declined(connection.name, f"does not speak MCP {revisions.STATELESS}")
@@ -98,8 +98,8 @@ async def _initialize(
         "protocolVersion": revision,
         "capabilities": capabilities,
     }
-    ticket = connection.start("initialize", hello, stateless=False)
-    greeting = await connection.result(ticket, timeout)
+    pending = connection.start("initialize", hello, stateless=False)
+    greeting = await connection.result(pending, timeout)
     if greeting.get("protocolVersion") not in revisions.HANDSHAKE:
         raise Declined(connection.name, "speaks no revision of MCP that Mantlet knows")
     if connection.greeting:

@@ -11,7 +11,7 @@ from mantlet.system.alarm import Alarm
 _QUEUED_NOTIFICATIONS = 10_000
 
 
-class Ticket:
+class PendingRequest:
     """Collects, in order, what the server sends about one request. One task reads it."""
 
     __slots__ = (

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from mantlet.gateway.client import Client, Session
 from mantlet.gateway.upstream.link import ServerFailure
-from mantlet.gateway.upstream.supervisor import Host, Live, Server, Slot
+from mantlet.gateway.upstream.supervisor import Host, Live, Server, Supervisor
 from mantlet.model import Refused
 from mantlet.system.background import Background
 
@@ -21,7 +21,7 @@ _IDLE_SECONDS = 1800
 _MAX_SLOTS = 2048
 
 
-class Fleet:
+class ServerPool:
     def __init__(self, servers: Sequence[Server], host: Host, *, one_client: bool) -> None:
         self.servers = {server.name: server for server in servers}
         self.only = servers[0] if len(servers) == 1 else None
@@ -29,26 +29,29 @@ class Fleet:
             server.stand_among_others()
         self._host = host
         self._one_client = one_client
-        self._slots: dict[_Key, Slot] = {}
+        self._supervisors: dict[_Key, Supervisor] = {}
         self._closing = Background()
 
-    def existing(self, server: Server, client: Client) -> Slot | None:
-        return self._slots.get(self._key(server, client))
+    def existing(self, server: Server, client: Client) -> Supervisor | None:
+        return self._supervisors.get(self._key(server, client))
 
     async def open(self, server: Server, client: Client) -> Live:
         key = self._key(server, client)
-        slot = self._slots.get(key) or self._add(key, server, client)
-        live = await slot.open(client.caller)
+        supervisor = self._supervisors.get(key) or self._add(key, server, client)
+        live = await supervisor.open(client.caller)
         if live.connection.stateless != key[2]:
             # It speaks only the other generation, so from now on both kinds of client meet there.
             server.stateless = live.connection.stateless
-            if self._slots.get(key) is slot:
-                del self._slots[key]
-                if self._slots.setdefault(self._key(server, client), slot) is not slot:
-                    self._closing.spawn(slot.close())
+            if self._supervisors.get(key) is supervisor:
+                del self._supervisors[key]
+                if (
+                    self._supervisors.setdefault(self._key(server, client), supervisor)
+                    is not supervisor
+                ):
+                    self._closing.spawn(supervisor.close())
             return await self.open(server, client)
-        if slot.private and slot.owner is None and isinstance(client, Session):
-            slot.owner = client
+        if supervisor.private and supervisor.owner is None and isinstance(client, Session):
+            supervisor.owner = client
         return live
 
     async def each(
@@ -60,8 +63,12 @@ class Fleet:
         """Do `work` at every server at once, so that a slow or broken one costs only its share."""
 
         async def at(server: Server) -> T | ServerFailure:
-            slot = self.existing(server, client)
-            waited = time.monotonic() - slot.opening_since if slot and slot.opening_since else 0
+            supervisor = self.existing(server, client)
+            waited = (
+                time.monotonic() - supervisor.opening_since
+                if supervisor and supervisor.opening_since
+                else 0
+            )
             try:
                 async with asyncio.timeout(None if self.only else PATIENCE_SECONDS - waited):
                     return await work(await self.open(server, client))
@@ -71,8 +78,8 @@ class Fleet:
                 failure = error
             except Refused as refused:
                 failure = ServerFailure(server.name, f"gave no usable answer ({refused})")
-            if slot := self.existing(server, client):
-                slot.note_missed()
+            if supervisor := self.existing(server, client):
+                supervisor.note_missed()
             return failure
 
         chosen = list(self.servers.values() if servers is None else servers)
@@ -80,20 +87,22 @@ class Fleet:
         return {server.name: result for server, result in zip(chosen, results, strict=True)}
 
     def forget_definitions(self) -> None:
-        for slot in self._slots.values():
+        for supervisor in self._supervisors.values():
             for capability in ("tools", "prompts"):
-                if slot.live is not None:
-                    slot.live.catalog.forget(capability)
+                if supervisor.live is not None:
+                    supervisor.live.catalog.forget(capability)
 
-    def owned_by(self, client: Client) -> list[Slot]:
-        slots = (self.existing(server, client) for server in self.servers.values())
-        return [slot for slot in slots if slot and slot.owner is client]
+    def owned_by(self, client: Client) -> list[Supervisor]:
+        supervisors = (self.existing(server, client) for server in self.servers.values())
+        return [
+            supervisor for supervisor in supervisors if supervisor and supervisor.owner is client
+        ]
 
     def release(self, session: Session) -> None:
-        self._drop(lambda slot: slot.owner is session)
+        self._drop(lambda supervisor: supervisor.owner is session)
 
     async def close(self) -> None:
-        self._drop(lambda slot: True)
+        self._drop(lambda supervisor: True)
         await self._closing.wait()
 
     def _key(self, server: Server, client: Client) -> _Key:
@@ -106,26 +115,32 @@ class Fleet:
         shared = server.settings.shared
         return server.settings.url is None if shared is None else shared
 
-    def _add(self, key: _Key, server: Server, client: Client) -> Slot:
+    def _add(self, key: _Key, server: Server, client: Client) -> Supervisor:
         if not self._one_client:
-            self._drop(lambda slot: not self._is_shared(slot.server) and _is_idle(slot))
-        if len(self._slots) >= _MAX_SLOTS:
+            self._drop(
+                lambda supervisor: not self._is_shared(supervisor.server) and _is_idle(supervisor)
+            )
+        if len(self._supervisors) >= _MAX_SLOTS:
             raise ServerFailure(server.name, "has too many clients. Try again later")
         owner = client if isinstance(client, Session) and not self._is_shared(server) else None
         private = self._one_client or owner is not None
-        slot = Slot(server, self._host, stateless=key[2], private=private, owner=owner)
-        self._slots[key] = slot
-        return slot
+        supervisor = Supervisor(server, self._host, stateless=key[2], private=private, owner=owner)
+        self._supervisors[key] = supervisor
+        return supervisor
 
-    def _drop(self, chosen: Callable[[Slot], bool]) -> None:
-        for key, slot in list(self._slots.items()):
-            if chosen(slot):
-                del self._slots[key]
-                self._closing.spawn(slot.close())
+    def _drop(self, chosen: Callable[[Supervisor], bool]) -> None:
+        for key, supervisor in list(self._supervisors.items()):
+            if chosen(supervisor):
+                del self._supervisors[key]
+                self._closing.spawn(supervisor.close())
 
 
-def _is_idle(slot: Slot) -> bool:
+def _is_idle(supervisor: Supervisor) -> bool:
     """A stateless client never says goodbye, so its own connections end by disuse."""
-    if slot.owner or slot.topics or (slot.live and slot.live.connection.busy):
+    if (
+        supervisor.owner
+        or supervisor.topics
+        or (supervisor.live and supervisor.live.connection.busy)
+    ):
         return False
-    return time.monotonic() - slot.used > _IDLE_SECONDS
+    return time.monotonic() - supervisor.used > _IDLE_SECONDS

@@ -5,7 +5,7 @@ import os
 from functools import partial
 
 from mantlet.config import Config
-from mantlet.engine import Pipeline
+from mantlet.engine import Engine
 from mantlet.gateway.builtin import setup
 from mantlet.gateway.upstream import confinement
 from mantlet.gateway.upstream.link import LinkFactory
@@ -15,7 +15,7 @@ from mantlet.system.children import minimal_environment
 
 
 async def link_to(
-    name: str, config: Config, pipeline: Pipeline, stack: contextlib.AsyncExitStack
+    name: str, config: Config, engine: Engine, stack: contextlib.AsyncExitStack
 ) -> LinkFactory:
     settings = config.settings.servers[name]
     limit = config.settings.limits.message_bytes
@@ -25,7 +25,7 @@ async def link_to(
 
         credentials = None
         if settings.oauth is not None:
-            credentials = Credentials(settings.oauth, settings.url, on_issued=pipeline.privacy.hide)
+            credentials = Credentials(settings.oauth, settings.url, on_issued=engine.privacy.hide)
             stack.push_async_callback(credentials.close)
         return partial(
             HttpLink,
@@ -36,15 +36,15 @@ async def link_to(
             limit=limit,
         )
     if settings.builtin is not None:
-        builtin = await setup.build(settings, config, pipeline)
+        builtin = await setup.build(settings, config, engine)
         stack.push_async_callback(builtin.close)
         return partial(LocalLink, name=name, handle=builtin.handle)
     if settings.sandbox is not None:
-        return await confinement.sandboxed(name, config, pipeline, stack)
+        return await confinement.sandboxed(name, config, engine, stack)
     # With no config file, we stand in the server's place, and the client set our variables for it.
     inherited = minimal_environment() if config.file else os.environ
     env = {**inherited, **settings.env}
-    env |= await confinement.proxied(name, settings, env, pipeline, stack)
+    env |= await confinement.proxied(name, settings, env, engine, stack)
     return partial(
         ProcessLink.start,
         name=name,

@@ -17,5 +17,5 @@ async def answer(method: str, params: Json, call: Call | None) -> Json:
         return {"supportedVersions": [revisions.STATELESS], "capabilities": PROMISED}
     if method in revisions.LISTS:
         return {revisions.LISTS[method][1]: []}
-    # The pipeline refuses all else, unless the acceptance came while the call was on its way.
+    # The engine refuses all else, unless the acceptance came while the call was on its way.
     raise Refused("pin.changed", "this server was accepted only just now. Try again")

@@ -34,17 +34,19 @@ _STABLE_SECONDS = 10
 class Host(Protocol):
     """Takes what a server says outside any call."""
 
-    def greeted(self, slot: "Slot", greeting: Json) -> None: ...
+    def greeted(self, supervisor: "Supervisor", greeting: Json) -> None: ...
 
-    def noticed(self, slot: "Slot", notification: Notification) -> None: ...
+    def noticed(self, supervisor: "Supervisor", notification: Notification) -> None: ...
 
-    async def asked(self, slot: "Slot", request: Request) -> Response: ...
+    async def asked(self, supervisor: "Supervisor", request: Request) -> Response: ...
 
-    async def catalogued(self, slot: "Slot", method: str, items: list[Json]) -> None: ...
+    async def catalogued(
+        self, supervisor: "Supervisor", method: str, items: list[Json]
+    ) -> None: ...
 
-    async def needs_whole(self, slot: "Slot", method: str) -> bool: ...
+    async def needs_whole(self, supervisor: "Supervisor", method: str) -> bool: ...
 
-    async def withholds(self, slot: "Slot") -> bool:
+    async def withholds(self, supervisor: "Supervisor") -> bool:
         """Whether the server may not be started or contacted yet."""
 
 
@@ -73,13 +75,17 @@ class Server:
 class Live:
     """A connection, with what lasts only as long as it does."""
 
-    def __init__(self, slot: "Slot", connection: Connection, *, stands_in: bool = False) -> None:
-        self.slot = slot
+    def __init__(
+        self, supervisor: "Supervisor", connection: Connection, *, stands_in: bool = False
+    ) -> None:
+        self.supervisor = supervisor
         self.stands_in = stands_in
         """Whether we answer in the place of a server that is withheld."""
-        self.server = slot.server
+        self.server = supervisor.server
         self.connection = connection
-        self.catalog = Catalog(connection, self.server.prefix, self.server.timeout, slot.catalogued)
+        self.catalog = Catalog(
+            connection, self.server.prefix, self.server.timeout, supervisor.catalogued
+        )
         self.feeds = Feeds(connection, self.server.timeout)
         self.since = time.monotonic()
 
@@ -88,7 +94,7 @@ class Live:
         await self.connection.close()
 
 
-class Slot:
+class Supervisor:
     def __init__(
         self, server: Server, host: Host, *, stateless: bool, private: bool, owner: Session | None
     ) -> None:
