@@ -13,6 +13,18 @@ Action = Literal["call", "read", "write", "connect", "run"]
 Outcome = Literal["allow", "deny", "hold"]
 
 
+def object_at(parent: Json, key: str) -> Json:
+    """`parent[key]` if it is an object; a peer can put anything there."""
+    value = parent.get(key)
+    return value if type(value) is dict else {}
+
+
+def objects_at(parent: Json, key: str) -> list[Json]:
+    """The objects in the list `parent[key]`."""
+    value = parent.get(key)
+    return [item for item in value if type(item) is dict] if type(value) is list else []
+
+
 class Token:
     """The verified token that a caller came with. Its text is for exchanging, and never printed."""
 

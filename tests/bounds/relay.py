@@ -24,7 +24,7 @@ from mantlet.gateway.upstream.process import ProcessLink
 from mantlet.gateway.upstream.supervisor import Server
 from mantlet.gateway.upstream_call import UpstreamCall
 from mantlet.model import Call, Caller, Refused
-from mantlet.protocol.jsonrpc import Notification, Request, RpcError
+from mantlet.protocol.jsonrpc import Notification, RpcError, RpcRequest
 from tests.bounds.gateways import over_stdio
 from tests.bounds.rows import row
 from tests.support.clients import HANDSHAKE, rule_of
@@ -133,7 +133,7 @@ def items(count):
 )
 async def about_a_request(count):
     pending = PendingRequest(1, None, None, None, None)
-    for event in [*[NOTE] * count, Request(1, "ping", {})]:
+    for event in [*[NOTE] * count, RpcRequest(1, "ping", {})]:
         pending.put(event)
     return all([await pending.next(None) is NOTE for _ in range(count)])
 
@@ -173,7 +173,7 @@ async def backlog(count):
     receiver = mock.Mock()
     link = linked(receiver)
     with mock.patch.object(link, "_input", backlog=count * Limits().message_bytes):
-        link.send(Request(1, "ping", {}))
+        link.send(RpcRequest(1, "ping", {}))
     await link.close()
     return not receiver.failed.called
 

@@ -80,7 +80,7 @@ CALL_FAULTS = [
     Row("self.standings.before", **NO_STATE),
     Row("controls.anomalies:Anomalies.check"),
     Row("controls.limits:Limiter.check"),
-    Row("shape.check"),
+    Row("spelling.check_shape"),
     Row("self.pinning.check"),
     Row("visibility.check"),
     Row("engine.server_rules:ServerRules.labels"),

@@ -188,7 +188,7 @@ def test_headers_mirror_any_arguments_of_any_tool_and_a_changed_one_is_refused()
         if not (type(tool) is type(params) is dict) or "\\ud800" in repr(params):
             continue
         headers.are_well_declared(tool)
-        request = jsonrpc.Request(1, "tools/call", params)
+        request = jsonrpc.RpcRequest(1, "tools/call", params)
         sent = headers.mirror(request, tool)
         assert all(re.fullmatch(r"([!-~]([ -~]*[!-~])?)?", it) for it in sent.values())
 

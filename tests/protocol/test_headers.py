@@ -7,7 +7,7 @@ from mcp.shared.inbound import decode_header_value
 
 from mantlet.model import Refused
 from mantlet.protocol import headers
-from mantlet.protocol.jsonrpc import Request
+from mantlet.protocol.jsonrpc import RpcRequest
 
 PROPERTIES = {
     "value": {"x-mcp-header": "Value"},
@@ -19,7 +19,7 @@ TOOL = {"inputSchema": {"properties": PROPERTIES}}
 
 
 def call(name="tool", **arguments):
-    return Request(1, "tools/call", {"name": name, "arguments": arguments})
+    return RpcRequest(1, "tools/call", {"name": name, "arguments": arguments})
 
 
 def check(sent, request, required=True):
@@ -103,11 +103,11 @@ def test_a_handshake_client_may_leave_headers_out_but_not_contradict_them():
 
 
 def test_the_method_may_not_be_encoded_since_routers_do_not_decode_it():
-    assert check({"mcp-method": "=?base64?cGluZw==?="}, Request(1, "ping", {}))
+    assert check({"mcp-method": "=?base64?cGluZw==?="}, RpcRequest(1, "ping", {}))
 
 
 def test_no_name_is_required_of_a_method_that_the_stateless_revision_lacks():
-    request = Request(1, "resources/subscribe", {"uri": "a://b"})
+    request = RpcRequest(1, "resources/subscribe", {"uri": "a://b"})
     assert check({"mcp-method": request.method}, request) is None
     assert check({"mcp-method": request.method, "mcp-name": "a://c"}, request)
 

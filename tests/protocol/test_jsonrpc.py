@@ -4,7 +4,7 @@ import pytest
 
 from mantlet.model import Refused
 from mantlet.protocol import jsonrpc
-from mantlet.protocol.jsonrpc import Notification, Request, Response, RpcError
+from mantlet.protocol.jsonrpc import Notification, Response, RpcError, RpcRequest
 
 
 def wire(members):
@@ -14,9 +14,9 @@ def wire(members):
 @pytest.mark.parametrize(
     ("members", "message"),
     [
-        ({"id": 0, "method": "m"}, Request(0, "m", {})),
-        ({"id": "", "method": "m", "params": {"a": 1}}, Request("", "m", {"a": 1})),
-        ({"id": 2**70, "method": "m", "params": None}, Request(2**70, "m", {})),
+        ({"id": 0, "method": "m"}, RpcRequest(0, "m", {})),
+        ({"id": "", "method": "m", "params": {"a": 1}}, RpcRequest("", "m", {"a": 1})),
+        ({"id": 2**70, "method": "m", "params": None}, RpcRequest(2**70, "m", {})),
         ({"method": "m", "params": {"_meta": None}}, Notification("m", {})),
         ({"id": 1, "result": {}}, Response(1, {})),
         ({"id": 1, "result": {}, "error": None}, Response(1, {})),

@@ -21,9 +21,9 @@ from mantlet.gateway.upstream import catalog
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.setup import link_to
 from mantlet.gateway.upstream.supervisor import Live, Server, Supervisor
-from mantlet.model import Json, Refused
+from mantlet.model import Json, Refused, objects_at
 from mantlet.protocol import jsonrpc, revisions
-from mantlet.protocol.jsonrpc import Notification, Request, Response, RpcError, objects_at
+from mantlet.protocol.jsonrpc import Notification, Response, RpcError, RpcRequest
 from mantlet.store import is_unmade, open_store
 
 _LISTS = {"tool": "tools/list", "prompt": "prompts/list"}
@@ -150,7 +150,7 @@ class _NoClient:
     async def withholds(self, supervisor: Supervisor) -> bool:
         return False  # no supervisor is made for such a server
 
-    async def asked(self, supervisor: Supervisor, request: Request) -> Response:
+    async def asked(self, supervisor: Supervisor, request: RpcRequest) -> Response:
         if request.method != "roots/list":
             raise RpcError.of(jsonrpc.METHOD_NOT_FOUND, "No client is connected.")
         roots = [{"uri": Path(root).as_uri()} for root in supervisor.server.settings.roots]

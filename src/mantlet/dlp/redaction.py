@@ -11,9 +11,8 @@ from mantlet.dlp import tokens
 from mantlet.dlp.detector import Detector, Span
 from mantlet.dlp.tokens import Value
 from mantlet.dlp.walk import walk
-from mantlet.model import Json, Refused
+from mantlet.model import Json, Refused, objects_at
 from mantlet.protocol import strict
-from mantlet.protocol.jsonrpc import objects_at
 
 Piece = str | Value
 

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mantlet.engine.shape import check_spelling
 from mantlet.guards.path.steps import counted_together, other_names_written
-from mantlet.model import Call, Finding, Json, Refused, Resource
-from mantlet.protocol.jsonrpc import object_at
+from mantlet.guards.spelling import check_spelling
+from mantlet.model import Call, Finding, Json, Refused, Resource, object_at
 
 Checked = tuple[Any, list[Resource]]
 """What to forward in an argument's place, and what that touches."""

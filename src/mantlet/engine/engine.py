@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
-from mantlet.engine import reading, shape, visibility
+from mantlet.engine import reading, visibility
 from mantlet.engine.caller_state import CallerStates
 from mantlet.engine.filtering import filter_records
 from mantlet.engine.holding import Holding
@@ -14,6 +14,7 @@ from mantlet.engine.pinning import Pinning
 from mantlet.engine.privacy import Privacy
 from mantlet.engine.recorder import Recorder, Status, Unrecorded
 from mantlet.engine.refusal import as_refusal, without_decision
+from mantlet.guards import spelling
 from mantlet.guards.record import record
 from mantlet.model import Call, Held, Json, Refused, Resource
 from mantlet.protocol import revisions, strict
@@ -49,7 +50,7 @@ class Engine:
         call.sent = call.params
         try:
             standing = await self.standings.before(call)
-            shape.check(call)
+            spelling.check_shape(call.params)
             await self.pinning.check(call)
             visibility.check(self.judge, call)
             call.carries = self.judge.servers[call.server].labels(call)

@@ -11,8 +11,7 @@ from mantlet.engine.judge import Judge
 from mantlet.engine.results import tool_result, with_tool_result
 from mantlet.engine.visibility import note_resources
 from mantlet.guards.record import record
-from mantlet.model import Call, Finding, Json, Refused, Resource
-from mantlet.protocol.jsonrpc import object_at
+from mantlet.model import Call, Finding, Json, Refused, Resource, object_at
 
 _UPDATED = "notifications/resources/updated"
 _NAMING_RESOURCES = ("resources/list", "resources/read", "completion/complete")

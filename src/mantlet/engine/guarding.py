@@ -20,11 +20,11 @@ from mantlet.config.settings import (
     UrlArgument,
 )
 from mantlet.engine.arguments import Checked, Guard, GuardedArgument, Hold
-from mantlet.engine.shape import check_spelling
 from mantlet.guards.path import client_files
 from mantlet.guards.path import rules as path_rules
 from mantlet.guards.path.steps import add_up, counted_together
 from mantlet.guards.record import record
+from mantlet.guards.spelling import check_spelling
 from mantlet.model import Json, Refused, Resource
 
 _MORE_WORDS = ("args", "argv")

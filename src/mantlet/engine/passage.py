@@ -9,9 +9,9 @@ from msgspec import Struct
 from mantlet.engine.engine import Engine
 from mantlet.engine.holding import A_WHILE_MINUTES, ForAWhile, Pending, Verdict, can_last
 from mantlet.engine.refusal import refusal
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Call, Json, Refused, object_at
 from mantlet.protocol import revisions
-from mantlet.protocol.jsonrpc import DECISION, RpcError, object_at
+from mantlet.protocol.jsonrpc import DECISION, RpcError
 from mantlet.system.background import Background
 from mantlet.telemetry import Ending
 

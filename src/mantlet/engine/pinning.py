@@ -14,9 +14,8 @@ from mantlet.controls.pins import Entry, Kind, Pins, place_of, rows, scopes, sha
 from mantlet.controls.pins.launch import launches, pinned_servers
 from mantlet.controls.pins.review import Offer, Reviewer
 from mantlet.controls.pins.rows import PinGroup
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Call, Json, Refused, objects_at
 from mantlet.protocol import revisions
-from mantlet.protocol.jsonrpc import objects_at
 from mantlet.protocol.strict import canonical
 from mantlet.store import Store, StoreError
 from mantlet.system.background import Background

@@ -15,9 +15,8 @@ from mantlet.dlp.vault import Vault
 from mantlet.dlp.walk import has_few_values
 from mantlet.engine.judge import Judge
 from mantlet.engine.restoring import restore
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Call, Json, Refused, objects_at
 from mantlet.protocol import strict
-from mantlet.protocol.jsonrpc import objects_at
 
 T = TypeVar("T")
 

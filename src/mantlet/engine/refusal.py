@@ -2,8 +2,8 @@
 
 import logging
 
-from mantlet.model import Call, Held, Json, Outcome, Refused
-from mantlet.protocol.jsonrpc import DECISION, RpcError, object_at
+from mantlet.model import Call, Held, Json, Outcome, Refused, object_at
+from mantlet.protocol.jsonrpc import DECISION, RpcError
 from mantlet.store import StoreError
 
 REFUSED = 403

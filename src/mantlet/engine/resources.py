@@ -6,10 +6,9 @@ from urllib.parse import unquote
 
 from mantlet.config import guards, templates
 from mantlet.config.settings import NameArgument, ResourceSettings
-from mantlet.engine.shape import check_spelling
 from mantlet.guards.record import record
-from mantlet.model import Call, Json, Refused, Resource
-from mantlet.protocol.jsonrpc import object_at
+from mantlet.guards.spelling import check_spelling
+from mantlet.model import Call, Json, Refused, Resource, object_at
 
 MAX_URI_LENGTH = 8192
 

@@ -7,9 +7,8 @@ from mantlet.dlp import tokens
 from mantlet.dlp.redaction import placeholders, restored
 from mantlet.dlp.vault import Vault
 from mantlet.engine.judge import Judge
-from mantlet.model import Call, Finding, Json, Refused
+from mantlet.model import Call, Finding, Json, Refused, object_at
 from mantlet.protocol import strict
-from mantlet.protocol.jsonrpc import object_at
 
 
 async def restore(judge: Judge, vault: Vault, call: Call, message: Json) -> Json:

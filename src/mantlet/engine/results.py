@@ -1,7 +1,6 @@
 """Where a tool's result stands in a message: on its own, or inside a task."""
 
-from mantlet.model import Call, Json
-from mantlet.protocol.jsonrpc import object_at
+from mantlet.model import Call, Json, object_at
 
 
 def tool_result(call: Call, message: Json, *, final: bool) -> Json | None:

@@ -12,8 +12,7 @@ from mantlet.engine.arguments import GuardedArgument
 from mantlet.engine.guarding import guarded_arguments
 from mantlet.engine.resources import ResourceRules
 from mantlet.guards.schema.guard import SchemaGuard
-from mantlet.model import Call, Json, Refused
-from mantlet.protocol.jsonrpc import object_at, objects_at
+from mantlet.model import Call, Json, Refused, object_at, objects_at
 
 log = logging.getLogger("mantlet")
 

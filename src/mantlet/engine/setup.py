@@ -1,4 +1,4 @@
-"""Sets a engine up from a config, for the gateway and the middleware alike."""
+"""Sets an engine up from a config, for the gateway and the middleware alike."""
 
 import asyncio
 import contextlib

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from mantlet.config import Config
-from mantlet.engine import shape, visibility
+from mantlet.engine import visibility
 from mantlet.engine.setup import judging
+from mantlet.guards import spelling
 from mantlet.model import Call, Held, Json, Refused
 
 
@@ -24,7 +25,7 @@ async def trial(
         replace(config, settings=replace(config.settings, servers=servers))
     ) as judge:
         try:
-            shape.check(call)
+            spelling.check_shape(call.params)
             visibility.check(judge, call)
             await judge.check(call, approved=approved, schema=call.definition is not None)
         except Refused as refused:

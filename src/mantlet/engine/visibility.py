@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from typing import Literal
 
 from mantlet.engine.judge import Judge
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Call, Json, Refused, objects_at
 from mantlet.protocol import revisions
-from mantlet.protocol.jsonrpc import objects_at
 
 Kind = Literal["tool", "prompt", "resource"]
 

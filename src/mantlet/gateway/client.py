@@ -8,17 +8,9 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from mantlet.model import Caller, Json, Refused
+from mantlet.model import Caller, Json, Refused, object_at
 from mantlet.protocol import jsonrpc, revisions
-from mantlet.protocol.jsonrpc import (
-    Id,
-    Message,
-    Notification,
-    Request,
-    Response,
-    RpcError,
-    object_at,
-)
+from mantlet.protocol.jsonrpc import Id, Message, Notification, Response, RpcError, RpcRequest
 
 Send = Callable[[Message], None]
 
@@ -96,7 +88,7 @@ class Session(Client):
             await self.ready.wait()
         if self._is_closed:
             return Response(None, error=_gone())
-        request = Request(f"mantlet-{next(self._ids)}", method, params)
+        request = RpcRequest(f"mantlet-{next(self._ids)}", method, params)
         answer: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
         self._asked[request.id] = answer
         try:
@@ -140,7 +132,7 @@ class Exchange:
         self,
         client: Client,
         caller: Caller,
-        request: Request,
+        request: RpcRequest,
         send: Send,
         headers: Mapping[str, str] | None = None,
     ) -> None:
@@ -175,7 +167,7 @@ def cannot_answer(method: str) -> RpcError:
     return RpcError.of(jsonrpc.METHOD_NOT_FOUND, f"The client cannot answer {method} here.")
 
 
-def is_stateless(request: Request) -> bool:
+def is_stateless(request: RpcRequest) -> bool:
     revision = request.params.get("_meta", {}).get(revisions.PROTOCOL_VERSION)
     return revision is not None and revision not in revisions.HANDSHAKE
 
@@ -184,7 +176,7 @@ def client_name(info: Json) -> str:
     return str(info.get("name", ""))[:128]
 
 
-def read_envelope(request: Request) -> Json:
+def read_envelope(request: RpcRequest) -> Json:
     """The `_meta` of a request that comes without a session."""
     meta: Json = request.params.get("_meta", {})
     if (

@@ -19,9 +19,9 @@ from mantlet.gateway.upstream.connection import OUR_INFO
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Live, Server, Supervisor
-from mantlet.model import Call, Caller, Json, Refused
+from mantlet.model import Call, Caller, Json, Refused, object_at
 from mantlet.protocol import headers, jsonrpc, revisions, translate
-from mantlet.protocol.jsonrpc import Notification, Response, RpcError, object_at, with_meta
+from mantlet.protocol.jsonrpc import Notification, Response, RpcError, with_meta
 from mantlet.system.background import Background
 
 log = logging.getLogger("mantlet")

@@ -8,9 +8,9 @@ from mantlet.gateway.upstream.catalog import SEPARATOR
 from mantlet.gateway.upstream.link import SessionEnded
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Live, Server
-from mantlet.model import Json
+from mantlet.model import Json, object_at, objects_at
 from mantlet.protocol import jsonrpc
-from mantlet.protocol.jsonrpc import RpcError, object_at, objects_at
+from mantlet.protocol.jsonrpc import RpcError
 
 _EXPRESSION = re.compile(r"\{[^{}]*\}")
 _REMEMBERED_LINKS = 10_000

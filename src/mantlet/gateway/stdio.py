@@ -9,10 +9,10 @@ from mantlet.gateway.client import Client, Exchange, Session
 from mantlet.gateway.gateway import Gateway
 from mantlet.gateway.in_flight import Running
 from mantlet.gateway.parsing import LineReader
-from mantlet.model import Caller, Refused
+from mantlet.model import Caller, Refused, object_at
 from mantlet.protocol import batch, jsonrpc, revisions
 from mantlet.protocol.batch import Batch, Unreadable
-from mantlet.protocol.jsonrpc import Message, Notification, Request, Response, RpcError, object_at
+from mantlet.protocol.jsonrpc import Message, Notification, Response, RpcError, RpcRequest
 from mantlet.system.background import Background
 from mantlet.system.pipes import Writer
 
@@ -85,7 +85,7 @@ class StdioFront:
         for element in elements:
             if isinstance(element, Unreadable):
                 self._on_unreadable(element.data, element.refused, responses.add)
-            elif not isinstance(element, Request):
+            elif not isinstance(element, RpcRequest):
                 self._on_message(element)
             elif task := self._on_request(element, responses.add):
                 tasks.append(task)
@@ -99,7 +99,7 @@ class StdioFront:
         self._answering.spawn(respond())
 
     def _on_message(self, message: Message) -> None:
-        if isinstance(message, Request):
+        if isinstance(message, RpcRequest):
             self._on_request(message, self._send)
         elif isinstance(message, Notification) and message.method == "notifications/cancelled":
             self._running.cancel_one(message.params)
@@ -109,7 +109,7 @@ class StdioFront:
             else:
                 self._gateway.notice(self._session, message)
 
-    def _on_request(self, request: Request, respond: Respond) -> asyncio.Task[None] | None:
+    def _on_request(self, request: RpcRequest, respond: Respond) -> asyncio.Task[None] | None:
         if request.method == "ping" and not clients.is_stateless(request):
             respond(Response(request.id, {}))  # the one request that may precede `initialize`
             return None
@@ -130,7 +130,7 @@ class StdioFront:
         finally:
             self._running.remove(exchange.request.id)
 
-    def _client_of(self, request: Request) -> Client:
+    def _client_of(self, request: RpcRequest) -> Client:
         if not clients.is_stateless(request):
             if request.method == "initialize":
                 return self._open_session(request)
@@ -140,7 +140,7 @@ class StdioFront:
         name = clients.client_name(object_at(envelope, revisions.CLIENT_INFO))
         return clients.stateless_client(envelope, _KEY, self._identify(name))
 
-    def _open_session(self, request: Request) -> Session:
+    def _open_session(self, request: RpcRequest) -> Session:
         if self._session is not None:
             raise clients.already_initialized()
         caller = self._identify(clients.client_name(object_at(request.params, "clientInfo")))

@@ -10,9 +10,9 @@ from mantlet.engine import Engine
 from mantlet.gateway.client import Peer, cannot_answer
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.supervisor import Live
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Call, Json, Refused, object_at
 from mantlet.protocol import jsonrpc, revisions
-from mantlet.protocol.jsonrpc import Notification, Request, Response, RpcError, object_at
+from mantlet.protocol.jsonrpc import Notification, Response, RpcError, RpcRequest
 
 _MAX_ROUNDS = 32
 _POLL_MS = 10, 1000, 30_000
@@ -134,7 +134,7 @@ class UpstreamCall:
             while not isinstance(event := await pending.next(self._timeout), Response):
                 if isinstance(event, Notification):
                     await self._tell(event)
-                elif isinstance(event, Request):
+                elif isinstance(event, RpcRequest):
                     questions.append(connection.reply(event, self._ask(event.method, event.params)))
                 elif not await self._may_be_silent(method, params, questions):
                     raise connection.silent(self._timeout)

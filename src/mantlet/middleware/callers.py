@@ -15,9 +15,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mantlet.identity import local_caller
 from mantlet.middleware.runtime import Runtime
-from mantlet.model import Caller, Refused
+from mantlet.model import Caller, Refused, object_at
 from mantlet.protocol import revisions
-from mantlet.protocol.jsonrpc import RpcError, object_at
+from mantlet.protocol.jsonrpc import RpcError
 
 log = logging.getLogger("mantlet")
 

@@ -7,9 +7,8 @@ from mcp.server.context import CallNext, ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.shared._middleware import dump_result
 
-from mantlet.model import Call, Json
+from mantlet.model import Call, Json, object_at, objects_at
 from mantlet.protocol import revisions
-from mantlet.protocol.jsonrpc import object_at, objects_at
 
 _MAX_PAGES = 1000
 _REMEMBERED = 10_000

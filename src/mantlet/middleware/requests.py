@@ -22,9 +22,9 @@ from mantlet.middleware.current import Serving, serving
 from mantlet.middleware.definitions import Definitions
 from mantlet.middleware.person import escape_state, person_at, unescape_state
 from mantlet.middleware.runtime import Runtime
-from mantlet.model import Call, Caller, Json, Refused
+from mantlet.model import Call, Caller, Json, Refused, object_at
 from mantlet.protocol import jsonrpc, revisions, strict
-from mantlet.protocol.jsonrpc import RpcError, object_at
+from mantlet.protocol.jsonrpc import RpcError
 
 Context = ServerRequestContext[Any, Any]
 

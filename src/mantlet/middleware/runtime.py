@@ -1,4 +1,4 @@
-"""Keeps a engine open for each event loop that serves requests."""
+"""Keeps an engine open for each event loop that serves requests."""
 
 import asyncio
 import contextlib

@@ -9,7 +9,7 @@ import msgspec
 
 from mantlet.model import Refused
 from mantlet.protocol import jsonrpc, revisions, strict
-from mantlet.protocol.jsonrpc import Message, Request, Response, RpcError
+from mantlet.protocol.jsonrpc import Message, Response, RpcError, RpcRequest
 
 REVISION = "2025-03-26"
 MAX_ELEMENTS = 64
@@ -45,7 +45,7 @@ def _element(data: bytes) -> Message | Unreadable:
         message = jsonrpc.parse(data)
     except Refused as refused:
         return Unreadable(data, refused)
-    if isinstance(message, Request) and (
+    if isinstance(message, RpcRequest) and (
         message.method == "initialize"
         or message.params.get("_meta", {}).get(revisions.PROTOCOL_VERSION, REVISION) != REVISION
     ):

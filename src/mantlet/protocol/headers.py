@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
-from mantlet.model import Json, Refused
+from mantlet.model import Json, Refused, object_at
 from mantlet.protocol import revisions
-from mantlet.protocol.jsonrpc import Request, object_at
+from mantlet.protocol.jsonrpc import RpcRequest
 
 VERSION = "mcp-protocol-version"
 SESSION = "mcp-session-id"
@@ -21,13 +21,13 @@ _ENCODED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
 _NUMBER = re.compile(r"-?\d{1,40}(\.\d{1,40})?", re.ASCII)
 
 
-def mirror(request: Request, tool: Json | None) -> dict[str, str]:
+def mirror(request: RpcRequest, tool: Json | None) -> dict[str, str]:
     """The headers that a stateless request must carry."""
     values = {**_standard(request), **_parameters(request.params, tool or {})}
     return {name: _encode(value) for name, value in values.items() if value is not None}
 
 
-def check_standard(headers: Mapping[str, str], request: Request, *, required: bool) -> None:
+def check_standard(headers: Mapping[str, str], request: RpcRequest, *, required: bool) -> None:
     if headers.get("mcp-method", request.method) != request.method:  # it is never encoded
         raise mismatch("the header mcp-method does not match the body")
     # What the stateless revision lacks is to be answered "method not found".
@@ -86,7 +86,7 @@ def _check(headers: Mapping[str, str], expected: Json, required: bool) -> None:
             raise mismatch(f"the header {name} does not match the body")
 
 
-def _standard(request: Request) -> Json:
+def _standard(request: RpcRequest) -> Json:
     values: Json = {"mcp-method": request.method}
     if parameter := revisions.NAME_PARAMETER.get(request.method):
         values["mcp-name"] = _scalar(request.params.get(parameter))

@@ -24,7 +24,7 @@ UNSUPPORTED_VERSION = -32022
 DECISION = "mantlet/decision"
 
 
-class Request(Struct):
+class RpcRequest(Struct):
     id: Id
     method: str
     params: Json
@@ -46,7 +46,7 @@ class Response(Struct):
         return self.result
 
 
-Message = Request | Notification | Response
+Message = RpcRequest | Notification | Response
 
 
 class RpcError(Exception):
@@ -96,7 +96,7 @@ def parse(data: bytes) -> Message:
         return Notification(method, params)
     if identifier is None:
         raise _invalid('"id" must be a string or an integer')
-    return Request(identifier, method, params)
+    return RpcRequest(identifier, method, params)
 
 
 def _response(identifier: Id | None, result: Any, error: Any) -> Response:
@@ -128,7 +128,7 @@ def encode(message: Message) -> bytes:
             return strict.dumps({"jsonrpc": "2.0", "id": message.id, "error": message.error})
         return strict.dumps({"jsonrpc": "2.0", "id": message.id, "result": message.result})
     body: Json = {"jsonrpc": "2.0"}
-    if isinstance(message, Request):
+    if isinstance(message, RpcRequest):
         body["id"] = message.id
     body["method"] = message.method
     if message.params:
@@ -157,18 +157,6 @@ def salvage_id(edges: bytes) -> Id | None:
 
 def looks_like_response(edges: bytes) -> bool:
     return _RESPONSE.match(edges[:EDGE_BYTES]) is not None
-
-
-def object_at(parent: Json, key: str) -> Json:
-    """`parent[key]` if it is an object; a peer can put anything there."""
-    value = parent.get(key)
-    return value if type(value) is dict else {}
-
-
-def objects_at(parent: Json, key: str) -> list[Json]:
-    """The objects in the list `parent[key]`."""
-    value = parent.get(key)
-    return [item for item in value if type(item) is dict] if type(value) is list else []
 
 
 def with_meta(parent: Json, entries: Json) -> Json:

@@ -3,9 +3,8 @@
 from decimal import Decimal
 from typing import Any
 
-from mantlet.model import Json
+from mantlet.model import Json, object_at, objects_at
 from mantlet.protocol import jsonrpc, revisions, strict
-from mantlet.protocol.jsonrpc import object_at, objects_at
 
 _CACHEABLE = frozenset(
     {

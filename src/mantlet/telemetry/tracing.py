@@ -22,8 +22,7 @@ from opentelemetry.trace import SpanKind, StatusCode, Tracer, set_span_in_contex
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from mantlet import __version__
-from mantlet.model import Call, Json
-from mantlet.protocol.jsonrpc import object_at
+from mantlet.model import Call, Json, object_at
 from mantlet.telemetry.logs import trace_fields
 from mantlet.telemetry.meter import BUCKETS, OTHER, Ending, Target
 

@@ -13,9 +13,8 @@ from mantlet.admin.console.state import STATE
 from mantlet.admin.explain.past import explain_entry
 from mantlet.audit import format, paging
 from mantlet.audit.selection import Selection
-from mantlet.model import Json
+from mantlet.model import Json, object_at, objects_at
 from mantlet.protocol import strict
-from mantlet.protocol.jsonrpc import object_at, objects_at
 
 _FILTERS = ("caller", "server", "tool", "outcome", "rule", "since", "until")
 _ROWS = 50

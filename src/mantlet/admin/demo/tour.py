@@ -13,9 +13,9 @@ from mantlet.audit.signing import Signer
 from mantlet.audit.verify import verify
 from mantlet.gateway import setup
 from mantlet.gateway.client import Exchange, stateless_client
-from mantlet.model import Caller, Json
+from mantlet.model import Caller, Json, object_at, objects_at
 from mantlet.protocol import revisions
-from mantlet.protocol.jsonrpc import DECISION, Request, object_at, objects_at
+from mantlet.protocol.jsonrpc import DECISION, RpcRequest
 from mantlet.sandbox.probing import Probe, probe
 from mantlet.store import open_store
 
@@ -55,7 +55,7 @@ async def find_sandbox() -> list[Probe]:
 async def take(step: Step, running: setup.App, folder: Path) -> Outcome:
     params = {"name": step.tool, "arguments": step.arguments, "_meta": _ENVELOPE}
     client = stateless_client(_ENVELOPE, CALLER.client, CALLER)
-    exchange = Exchange(client, CALLER, Request(1, "tools/call", params), lambda _: None)
+    exchange = Exchange(client, CALLER, RpcRequest(1, "tools/call", params), lambda _: None)
     response = await running.gateway.answer(exchange)
     if response.result is None:
         return Outcome("failed", str((response.error or {}).get("message")), "", is_right=False)

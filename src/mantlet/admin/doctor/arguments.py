@@ -8,8 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from mantlet.admin.clients.names import words_in
-from mantlet.model import Json
-from mantlet.protocol.jsonrpc import object_at, objects_at
+from mantlet.model import Json, object_at, objects_at
 
 Kind = Literal["sql", "shell", "url", "path"]
 

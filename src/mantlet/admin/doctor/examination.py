@@ -21,8 +21,7 @@ from mantlet.admin.doctor.versions import check_versions
 from mantlet.admin.explain.config import load_unstarted
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute
-from mantlet.model import SetupError
-from mantlet.protocol.jsonrpc import object_at
+from mantlet.model import SetupError, object_at
 from mantlet.sandbox.probing import probe
 from mantlet.sandbox.tiers import TIERS
 

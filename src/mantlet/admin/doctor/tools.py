@@ -10,8 +10,7 @@ from mantlet.admin.doctor.guarded import Guarded, Listed, lookalike, unexamined
 from mantlet.admin.toml_text import toml, toml_key
 from mantlet.config import profiles
 from mantlet.config.settings import PathArgument, PlainArgument, ServerSettings, ShellArgument
-from mantlet.model import Json
-from mantlet.protocol.jsonrpc import object_at
+from mantlet.model import Json, object_at
 
 # What it looks like, and the guard to start from.
 _GUARDS: dict[Kind, tuple[str, str]] = {

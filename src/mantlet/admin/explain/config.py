@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from mantlet.config import Config, load
 from mantlet.config.document import document
-from mantlet.protocol.jsonrpc import object_at
+from mantlet.model import object_at
 
 _REQUIRED = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _CONNECTION = ("command", "env", "url", "headers", "oauth")

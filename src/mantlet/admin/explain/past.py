@@ -14,8 +14,7 @@ from mantlet.config.document import document
 from mantlet.config.expansion import absolute
 from mantlet.config.settings import Settings
 from mantlet.config.text import printable, read_text
-from mantlet.model import Json, SetupError
-from mantlet.protocol.jsonrpc import object_at, objects_at
+from mantlet.model import Json, SetupError, object_at, objects_at
 from mantlet.store import StoreError, open_store
 
 _CANDIDATES = 5

@@ -9,7 +9,7 @@ from mantlet.admin.explain.config import load_unstarted
 from mantlet.config import Config, load, profiles
 from mantlet.config.document import document
 from mantlet.config.settings import ServerSettings
-from mantlet.protocol.jsonrpc import object_at
+from mantlet.model import object_at
 
 _UNKNOWN = ServerSettings()
 

@@ -16,9 +16,8 @@ from itertools import islice
 from typing import Any
 
 from mantlet.config.settings import ServerSettings, UrlArgument
-from mantlet.model import Call, Json
+from mantlet.model import Call, Json, object_at
 from mantlet.protocol import strict
-from mantlet.protocol.jsonrpc import object_at
 
 _RECIPIENT = re.compile(
     r"(?:to|b?cc|(?:reply|forward|send|mail)to|recipients?|attendees?)"

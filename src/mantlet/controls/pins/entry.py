@@ -5,9 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from mantlet.model import Finding, Json
+from mantlet.model import Finding, Json, object_at
 from mantlet.protocol import strict
-from mantlet.protocol.jsonrpc import object_at
 
 Kind = Literal["command", "instructions", "tool", "prompt"]
 Status = Literal["pinned", "changed", "new", "flagged"]

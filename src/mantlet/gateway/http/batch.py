@@ -10,7 +10,7 @@ from mantlet.gateway.http.request import Http
 from mantlet.model import Refused
 from mantlet.protocol import batch, framing, headers, jsonrpc
 from mantlet.protocol.batch import Batch, Unreadable
-from mantlet.protocol.jsonrpc import Message, Request, Response, RpcError
+from mantlet.protocol.jsonrpc import Message, Response, RpcError, RpcRequest
 
 
 class _Gathering(Reply):
@@ -38,7 +38,7 @@ async def answer_batch(
     on_message: Callable[[Message, Reply], Awaitable[None]],
     on_unreadable: Callable[[Refused], None],
 ) -> None:
-    requests = [element for element in elements if isinstance(element, Request)]
+    requests = [element for element in elements if isinstance(element, RpcRequest)]
     for request in requests:  # before any of them runs
         headers.check_standard(http.headers, request, required=False)
     reply = _Gathering(http, limit)
@@ -53,7 +53,7 @@ async def answer_batch(
         try:
             await on_message(element, reply)
         except (HttpError, RpcError) as failure:
-            if isinstance(element, Request):
+            if isinstance(element, RpcRequest):
                 cause = failure.error if isinstance(failure, HttpError) else failure
                 reply.put(Response(element.id, error=cause.error))
 

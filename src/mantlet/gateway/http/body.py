@@ -9,7 +9,7 @@ from mantlet.gateway.parsing import parsed
 from mantlet.model import Refused
 from mantlet.protocol import batch, jsonrpc
 from mantlet.protocol.batch import Batch
-from mantlet.protocol.jsonrpc import Message, Request, Response, RpcError
+from mantlet.protocol.jsonrpc import Message, Response, RpcError, RpcRequest
 
 
 async def read_message(
@@ -35,7 +35,7 @@ async def read_message(
         on_unreadable(refused)
         _leave_nobody_waiting(http, found, body, RpcError.refusing(refused))
         raise
-    if isinstance(message, Request):
+    if isinstance(message, RpcRequest):
         http.request_id = message.id
     return message
 

@@ -17,9 +17,9 @@ from mantlet.gateway.http.log import log
 from mantlet.gateway.http.reply import Reply
 from mantlet.gateway.http.request import Http
 from mantlet.gateway.http.sessions import HttpSession, Sessions
-from mantlet.model import Refused
+from mantlet.model import Refused, object_at
 from mantlet.protocol import headers, jsonrpc, revisions
-from mantlet.protocol.jsonrpc import Message, Notification, Request, Response, RpcError, object_at
+from mantlet.protocol.jsonrpc import Message, Notification, Response, RpcError, RpcRequest
 
 _LISTEN = "subscriptions/listen"
 _EXPIRED = Refused("auth.expired", "the token that opened this stream has expired. Listen again.")
@@ -95,13 +95,13 @@ class McpEndpoint:
             )
             await answer_batch(http, message, session, self._limit, take, unreadable)
             return
-        if isinstance(message, Request):
+        if isinstance(message, RpcRequest):
             self._require_running()
         revision = http.headers.get(headers.VERSION)
         stateless = revision is not None and revision not in revisions.HANDSHAKE
         if revision not in (None, *revisions.ALL) and not _names_own_revision(message):
             raise clients.unsupported(revision)
-        if not isinstance(message, Request):
+        if not isinstance(message, RpcRequest):
             if not stateless or headers.SESSION in http.headers:
                 self._pass_on(self._session(http, identify), message)
             http.respond(202)
@@ -113,13 +113,13 @@ class McpEndpoint:
 
     async def _take(self, http: Http, identify: Identify, message: Message, reply: Reply) -> None:
         """One element of a batch."""
-        if isinstance(message, Request):
+        if isinstance(message, RpcRequest):
             self._require_running()
             await self._answer_in_session(http, identify, message, reply)
         else:
             self._pass_on(self._session(http, identify), message)
 
-    async def _answer_stateless(self, http: Http, identify: Identify, request: Request) -> None:
+    async def _answer_stateless(self, http: Http, identify: Identify, request: RpcRequest) -> None:
         envelope = clients.read_envelope(request)
         if http.headers.get(headers.VERSION) != envelope[revisions.PROTOCOL_VERSION]:
             raise headers.mismatch(f"the header {headers.VERSION} is missing or differs from _meta")
@@ -143,7 +143,7 @@ class McpEndpoint:
             await self._answer(Exchange(client, caller, request, reply.put, http.headers), reply)
 
     async def _answer_in_session(
-        self, http: Http, identify: Identify, request: Request, reply: Reply
+        self, http: Http, identify: Identify, request: RpcRequest, reply: Reply
     ) -> None:
         """Here, hanging up cancels nothing."""
         headers.check_standard(http.headers, request, required=False)
@@ -160,7 +160,7 @@ class McpEndpoint:
         def send(message: Message) -> None:
             # A question must find a way even if this response has ended or cannot stream.
             may_be_lost = not reply.can_carry_more or http.connection.is_half_closed
-            if isinstance(message, Request) and may_be_lost:
+            if isinstance(message, RpcRequest) and may_be_lost:
                 found.send(message)
             else:
                 reply.put(message)
@@ -233,7 +233,7 @@ def _require_stream(http: Http, what: str) -> None:
 
 
 def _names_own_revision(message: Message) -> bool:
-    return isinstance(message, Request) and (
+    return isinstance(message, RpcRequest) and (
         message.method == "initialize" or clients.is_stateless(message)
     )
 

@@ -8,9 +8,9 @@ from mantlet.gateway.upstream.connection import OUR_INFO
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.stand_in import PROMISED
 from mantlet.gateway.upstream.supervisor import Live
-from mantlet.model import Call, Json
+from mantlet.model import Call, Json, object_at
 from mantlet.protocol import revisions, translate
-from mantlet.protocol.jsonrpc import object_at, with_meta
+from mantlet.protocol.jsonrpc import with_meta
 
 _OF_ONE_GENERATION = ("protocolVersion", "serverInfo", "supportedVersions", "ttlMs", "cacheScope")
 

@@ -10,9 +10,9 @@ from mantlet.gateway.upstream.catalog import named_items
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Live
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Call, Json, Refused, object_at
 from mantlet.protocol import headers, jsonrpc, revisions, strict
-from mantlet.protocol.jsonrpc import RpcError, object_at
+from mantlet.protocol.jsonrpc import RpcError
 
 log = logging.getLogger("mantlet")
 

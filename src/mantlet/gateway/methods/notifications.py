@@ -15,7 +15,7 @@ from mantlet.gateway.upstream.connection import related_task
 from mantlet.gateway.upstream.supervisor import Supervisor
 from mantlet.model import Call, Caller, Json, Refused
 from mantlet.protocol import jsonrpc, revisions
-from mantlet.protocol.jsonrpc import Notification, Request, Response, RpcError, with_meta
+from mantlet.protocol.jsonrpc import Notification, Response, RpcError, RpcRequest, with_meta
 from mantlet.store import StoreError
 from mantlet.system.background import Background
 
@@ -88,7 +88,7 @@ class Notifications:
         if not self._queue.full():
             self._queue.put_nowait((supervisor, notification))
 
-    async def asked(self, supervisor: Supervisor, request: Request) -> Response:
+    async def asked(self, supervisor: Supervisor, request: RpcRequest) -> Response:
         task = self._tasks.at(supervisor, related_task(request.params))
         session = supervisor.owner or (task.client if task else None)
         if not isinstance(session, Session):

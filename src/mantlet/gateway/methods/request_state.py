@@ -14,9 +14,9 @@ from typing import Any
 from mantlet.engine.passage import APPROVAL_STATE
 from mantlet.gateway.client import Client, Exchange
 from mantlet.gateway.upstream.link import ServerFailure
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Call, Json, Refused, object_at
 from mantlet.protocol import jsonrpc, strict, translate
-from mantlet.protocol.jsonrpc import Response, RpcError, object_at
+from mantlet.protocol.jsonrpc import Response, RpcError
 from mantlet.system.background import Background
 
 _SEALED, _BRIDGED = "s.", "b."

@@ -13,9 +13,9 @@ from mantlet.gateway.routing import Router
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Live
-from mantlet.model import Call, Json
+from mantlet.model import Call, Json, object_at
 from mantlet.protocol import jsonrpc, revisions
-from mantlet.protocol.jsonrpc import Message, RpcError, object_at
+from mantlet.protocol.jsonrpc import Message, RpcError
 
 _RESOURCES, _TASKS = "resourceSubscriptions", "taskIds"
 

@@ -11,9 +11,9 @@ from mantlet.gateway.methods.task_owners import TaskOwners
 from mantlet.gateway.upstream.catalog import SEPARATOR
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Server, Supervisor
-from mantlet.model import Call, Json
+from mantlet.model import Call, Json, object_at
 from mantlet.protocol import jsonrpc
-from mantlet.protocol.jsonrpc import RpcError, object_at
+from mantlet.protocol.jsonrpc import RpcError
 from mantlet.store import StoreError
 
 _REMEMBERED = 10_000

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from mantlet.gateway.upstream.connection import Connection
 from mantlet.gateway.upstream.link import ServerFailure
-from mantlet.model import Json
+from mantlet.model import Json, objects_at
 from mantlet.protocol import jsonrpc, revisions
-from mantlet.protocol.jsonrpc import RpcError, objects_at
+from mantlet.protocol.jsonrpc import RpcError
 
 SEPARATOR = "__"
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")

@@ -11,17 +11,9 @@ from mantlet.gateway.client import Client
 from mantlet.gateway.upstream.attribution import Attribution
 from mantlet.gateway.upstream.link import LinkFactory, ServerFailure
 from mantlet.gateway.upstream.pending_request import PendingRequest
-from mantlet.model import Call, Caller, Json, Refused
+from mantlet.model import Call, Caller, Json, Refused, object_at
 from mantlet.protocol import jsonrpc, revisions, translate
-from mantlet.protocol.jsonrpc import (
-    Id,
-    Message,
-    Notification,
-    Request,
-    Response,
-    RpcError,
-    object_at,
-)
+from mantlet.protocol.jsonrpc import Id, Message, Notification, Response, RpcError, RpcRequest
 from mantlet.system.alarm import Alarm
 from mantlet.system.background import Background
 
@@ -38,9 +30,9 @@ class Keeper(Protocol):
 
     def noticed(self, notification: Notification) -> None: ...
 
-    async def asked(self, request: Request) -> Response: ...
+    async def asked(self, request: RpcRequest) -> Response: ...
 
-    def answers_itself(self, request: Request) -> bool: ...
+    def answers_itself(self, request: RpcRequest) -> bool: ...
 
     def lost(self, connection: "Connection", cause: str) -> None: ...
 
@@ -103,7 +95,7 @@ class Connection:
             params = self._addressed(params, pending, _envelope(client, extensions))
         elif "_meta" in params:
             params = self._addressed(params, pending, {})
-        self.link.send(Request(pending.id, method, params), call)
+        self.link.send(RpcRequest(pending.id, method, params), call)
         return pending
 
     def finish(self, pending: PendingRequest, reason: str = "") -> None:
@@ -149,7 +141,9 @@ class Connection:
             self._background.spawn(self._check_alive())
         return ServerFailure(self.name, f"did not answer within {seconds:g} seconds")
 
-    def reply(self, request: Request, answer: Coroutine[Any, Any, Response]) -> asyncio.Task[None]:
+    def reply(
+        self, request: RpcRequest, answer: Coroutine[Any, Any, Response]
+    ) -> asyncio.Task[None]:
         """Answer a server's request in the background."""
         task = self._background.spawn(self._reply(request, answer))
         task.add_done_callback(lambda _: answer.close())  # if it was cancelled before it began
@@ -160,7 +154,7 @@ class Connection:
         return task
 
     def unclaimed(self, message: Message | None) -> None:
-        if isinstance(message, Request):
+        if isinstance(message, RpcRequest):
             self.reply(message, self._keeper.asked(message))
         elif isinstance(message, Notification):
             self._keeper.noticed(message)
@@ -190,7 +184,7 @@ class Connection:
                 del self._by_token[token]
         return self._waiting.pop(pending.id, None) is not None
 
-    async def _reply(self, request: Request, answer: Coroutine[Any, Any, Response]) -> None:
+    async def _reply(self, request: RpcRequest, answer: Coroutine[Any, Any, Response]) -> None:
         response = await _no_answer()
         try:
             response = await answer
@@ -217,7 +211,7 @@ class Connection:
             if pending is not None:  # anything else is late or made up
                 pending.answered = self._forget(pending)
                 pending.put(message)
-        elif isinstance(message, Request):
+        elif isinstance(message, RpcRequest):
             self._on_request(message, related)
         elif message.method.startswith("notifications/"):
             self._on_notification(message, related)
@@ -268,7 +262,7 @@ class Connection:
         else:
             pending.put(message)
 
-    def _on_request(self, request: Request, related: Id | None) -> None:
+    def _on_request(self, request: RpcRequest, related: Id | None) -> None:
         if request.method == "ping":
             self.link.send(Response(request.id, {}))
         elif self.stateless or len(self._questions) >= _OPEN_QUESTIONS:
@@ -285,10 +279,10 @@ class Connection:
             else:
                 self._background.spawn(self._attribute(request, self._attribution.candidates()))
 
-    async def _attribute(self, request: Request, candidates: list[PendingRequest]) -> None:
+    async def _attribute(self, request: RpcRequest, candidates: list[PendingRequest]) -> None:
         self._hand(request, await self._attribution.of_request(candidates))
 
-    def _hand(self, request: Request, pending: PendingRequest | None) -> None:
+    def _hand(self, request: RpcRequest, pending: PendingRequest | None) -> None:
         if pending is None:
             self.unclaimed(request)
         else:

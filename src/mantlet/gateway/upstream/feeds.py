@@ -6,9 +6,9 @@ import logging
 
 from mantlet.gateway.upstream.connection import Connection
 from mantlet.gateway.upstream.link import ServerFailure
-from mantlet.model import Json, Refused
+from mantlet.model import Json, Refused, object_at
 from mantlet.protocol import revisions
-from mantlet.protocol.jsonrpc import Notification, Response, RpcError, object_at
+from mantlet.protocol.jsonrpc import Notification, Response, RpcError
 from mantlet.system.background import Background
 
 log = logging.getLogger("mantlet")

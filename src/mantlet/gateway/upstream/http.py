@@ -21,7 +21,7 @@ from mantlet.identity.credentials import Credentials, NoCredential
 from mantlet.model import Call, Refused
 from mantlet.protocol import batch, headers, jsonrpc, revisions, strict
 from mantlet.protocol.framing import Events
-from mantlet.protocol.jsonrpc import Id, Message, Request, Response
+from mantlet.protocol.jsonrpc import Id, Message, Response, RpcRequest
 from mantlet.system.background import Background
 
 log = logging.getLogger("mantlet")
@@ -67,7 +67,7 @@ class HttpLink:
         self._initialized: asyncio.Task[None] | None = None
 
     def send(self, message: Message, call: Call | None = None) -> None:
-        if isinstance(message, Request):
+        if isinstance(message, RpcRequest):
             self._running[message.id] = self._background.spawn(self._request(message, call))
             return
         task = self._background.spawn(self._notify(message))
@@ -140,7 +140,7 @@ class HttpLink:
         except NoCredential as missing:
             log.warning("%s: a message was not delivered, because %s.", self._name, missing)
 
-    async def _request(self, request: Request, call: Call | None) -> None:
+    async def _request(self, request: RpcRequest, call: Call | None) -> None:
         try:
             await self._after_handshake()
             await self._exchange(request, call)
@@ -163,7 +163,7 @@ class HttpLink:
         finally:
             self._running.pop(request.id, None)
 
-    async def _exchange(self, request: Request, call: Call | None) -> None:
+    async def _exchange(self, request: RpcRequest, call: Call | None) -> None:
         extra: dict[str, str] = {}
         if revision := request.params.get("_meta", {}).get(revisions.PROTOCOL_VERSION):
             tool = call.definition if call and request.method == "tools/call" else None
@@ -195,7 +195,7 @@ class HttpLink:
                     return
         raise ServerFailure(self._name, "closed the stream before it answered")
 
-    async def _read_answer(self, reply: aiohttp.ClientResponse, request: Request) -> Response:
+    async def _read_answer(self, reply: aiohttp.ClientResponse, request: RpcRequest) -> Response:
         if reply.status in (401, 403):
             where = "headers" if self._credentials is None else "oauth table"
             raise ServerFailure(

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from mantlet.gateway.upstream.link import Receiver, ServerFailure
 from mantlet.model import Call, Json, Refused
 from mantlet.protocol import jsonrpc
-from mantlet.protocol.jsonrpc import Id, Message, Request, Response, RpcError
+from mantlet.protocol.jsonrpc import Id, Message, Response, RpcError, RpcRequest
 from mantlet.system.background import Background
 
 log = logging.getLogger("mantlet")
@@ -25,7 +25,7 @@ class LocalLink:
         self._running: dict[Id, asyncio.Task[None]] = {}
 
     def send(self, message: Message, call: Call | None = None) -> None:
-        if isinstance(message, Request):
+        if isinstance(message, RpcRequest):
             self._running[message.id] = self._background.spawn(self._answer(message, call))
 
     def cancel(self, request: Id, notice: Message | None) -> None:
@@ -39,7 +39,7 @@ class LocalLink:
         self._background.cancel()
         await self._background.wait()
 
-    async def _answer(self, request: Request, call: Call | None) -> None:
+    async def _answer(self, request: RpcRequest, call: Call | None) -> None:
         try:
             result = await self._handle(request.method, request.params, call)
             self._receiver.received(Response(request.id, result))

@@ -5,7 +5,7 @@ from collections import deque
 
 from mantlet.gateway.client import Client
 from mantlet.model import Call
-from mantlet.protocol.jsonrpc import Id, Message, Notification, Request
+from mantlet.protocol.jsonrpc import Id, Message, Notification, RpcRequest
 from mantlet.system.alarm import Alarm
 
 _QUEUED_NOTIFICATIONS = 10_000
@@ -63,9 +63,9 @@ class PendingRequest:
             raise event
         return event
 
-    def unread_requests(self) -> list[Request]:
+    def unread_requests(self) -> list[RpcRequest]:
         """Take the server's questions that nobody will read now."""
-        requests = [event for event in self._events if isinstance(event, Request)]
+        requests = [event for event in self._events if isinstance(event, RpcRequest)]
         self._events.clear()
         return requests
 

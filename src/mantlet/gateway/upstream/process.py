@@ -13,7 +13,7 @@ from mantlet.model import Call, Refused
 from mantlet.protocol import batch, jsonrpc
 from mantlet.protocol.batch import Batch, Unreadable
 from mantlet.protocol.framing import Lines, Oversized
-from mantlet.protocol.jsonrpc import Id, Message, Request, Response, RpcError
+from mantlet.protocol.jsonrpc import Id, Message, Response, RpcError, RpcRequest
 from mantlet.system.background import Background
 from mantlet.system.children import Child
 from mantlet.system.pipes import Reader, Writer
@@ -73,7 +73,7 @@ class ProcessLink:
     def send(self, message: Message, call: Call | None = None) -> None:
         if self._input.backlog <= _BACKLOG_MESSAGES * self._limit:
             self._input.write(jsonrpc.encode(message) + b"\n")
-        elif isinstance(message, Request):
+        elif isinstance(message, RpcRequest):
             self._receiver.failed(message.id, ServerFailure(self._name, "is not reading its input"))
 
     def cancel(self, request: Id, notice: Message | None) -> None:

@@ -19,7 +19,7 @@ from mantlet.gateway.upstream.negotiation import open_connection
 from mantlet.gateway.upstream.task_ids import PrefixedTasks
 from mantlet.model import Caller, Json
 from mantlet.protocol import revisions
-from mantlet.protocol.jsonrpc import Notification, Request, Response
+from mantlet.protocol.jsonrpc import Notification, Response, RpcRequest
 from mantlet.system.background import Background
 
 log = logging.getLogger("mantlet")
@@ -38,7 +38,7 @@ class Host(Protocol):
 
     def noticed(self, supervisor: "Supervisor", notification: Notification) -> None: ...
 
-    async def asked(self, supervisor: "Supervisor", request: Request) -> Response: ...
+    async def asked(self, supervisor: "Supervisor", request: RpcRequest) -> Response: ...
 
     async def catalogued(
         self, supervisor: "Supervisor", method: str, items: list[Json]
@@ -263,10 +263,10 @@ class Supervisor:
             self.live.catalog.forget(capability)
         self._host.noticed(self, notification)
 
-    async def asked(self, request: Request) -> Response:
+    async def asked(self, request: RpcRequest) -> Response:
         return await self._host.asked(self, request)
 
-    def answers_itself(self, request: Request) -> bool:
+    def answers_itself(self, request: RpcRequest) -> bool:
         """One client's roots must not move a server that others use too."""
         configured = bool(self.server.settings.roots)
         return request.method == "roots/list" and configured and self.owner is None

@@ -3,18 +3,9 @@
 from collections.abc import Callable
 
 from mantlet.gateway.upstream.link import LinkFactory, Receiver
-from mantlet.model import Call, Caller, Json
+from mantlet.model import Call, Caller, Json, object_at, objects_at
 from mantlet.protocol import revisions
-from mantlet.protocol.jsonrpc import (
-    Id,
-    Message,
-    Notification,
-    Request,
-    Response,
-    object_at,
-    objects_at,
-    with_meta,
-)
+from mantlet.protocol.jsonrpc import Id, Message, Notification, Response, RpcRequest, with_meta
 
 Rename = Callable[[str], str]
 
@@ -50,8 +41,8 @@ def _renamed(message: Message, rename: Rename) -> Message:
         is_task = "status" in message.result
         return Response(message.id, _within(message.result, rename, is_task=is_task))
     params = _within(message.params, rename, is_task="tasks" in message.method.split("/"))
-    if isinstance(message, Request):
-        return Request(message.id, message.method, params)
+    if isinstance(message, RpcRequest):
+        return RpcRequest(message.id, message.method, params)
     return Notification(message.method, params)
 
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Collection
 
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Json, Refused
 
 _DECISIVE = frozenset({"name", "uri", "arguments", "ref", "taskId", "requestState", "_meta"})
 
 
-def check(call: Call) -> None:
-    if not _DECISIVE.issuperset(call.params):
-        check_spelling(call.params, _DECISIVE)
-    if type(call.params.get("arguments")) not in (dict, type(None)):
+def check_shape(params: Json) -> None:
+    """The keys that decide what a request does must be spelt exactly."""
+    if not _DECISIVE.issuperset(params):
+        check_spelling(params, _DECISIVE)
+    if type(params.get("arguments")) not in (dict, type(None)):
         raise Refused("wire.invalid_arguments", '"arguments" must be a JSON object.')
 
 
