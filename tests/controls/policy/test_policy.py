@@ -131,7 +131,7 @@ def test_a_tool_is_listed_exactly_when_a_call_would_be_allowed_or_held(rules):
 
 
 def test_the_manuals_first_policy_does_what_it_says():
-    manual = (Path(__file__).parents[3] / "docs/policy.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/policy.md").read_text()
     policy = Policy(re.search(r"```cedar\n(.*?)```", manual, re.DOTALL)[1], "p")
     assert refusal(policy, call(GUEST, "read_file", "files")) is None
     assert type(refusal(policy, call(GUEST, "write_file", "files"))) is Held
