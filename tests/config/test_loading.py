@@ -261,13 +261,11 @@ def test_loading_leaves_cedar_unimported(write):
     assert subprocess.check_output([sys.executable, "-c", code, write(SERVER)]) == b"False\n"
 
 
-def test_the_manual_has_every_key_and_its_example_loads(write, tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+def test_the_manual_has_every_key_and_its_example_loads(write):
+    docs = Path(__file__).parents[2] / "docs"
+    manual = (docs / "reference/config.md").read_text()
     for kind in (Settings, Limits, HttpSettings, ServerSettings, ToolSettings, PathArgument):
         for field in msgspec.structs.fields(kind):
             assert re.search(rf"`\[?(\w+\.)?{field.name}\b", manual), field.name
-    monkeypatch.setenv("NOTES_TOKEN", "x")
-    (tmp_path / "project").mkdir()
-    (tmp_path / "policy.cedar").touch()
-    example = re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1]
+    example = re.search(r"(?s)```toml\n(.*?)```", (docs / "getting-started.md").read_text())[1]
     assert load(write(example)).settings.servers["files"].profile == "filesystem"

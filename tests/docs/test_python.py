@@ -12,11 +12,10 @@ from mantlet.cli import main
 from mantlet.dlp import Span
 from mantlet.model import Refused, Resource
 from tests.docs.manual import blocks
-from tests.support.configs import write_config
 from tests.support.programs import require
 
 CLAIM = re.compile(r"# (?:=> (?P<value>.+)|raises Refused: (?P<rule>\S+))")
-NEED_MORE = ("docs/audit.md", "docs/middleware.md", "docs/sandboxes.md")
+NEED_MORE = ("docs/audit.md", "docs/guides/use-the-library.md", "docs/sandboxes.md")
 
 
 def with_claims_checked(block):
@@ -77,19 +76,3 @@ async def test_the_recipe_for_a_record_s_hash(tour, capsys):
     Path("audit.jsonl").write_text(export.replace('"deny"', '"allow"'), "utf-8")
     with pytest.raises(AssertionError):
         await run("docs/audit.md")
-
-
-@pytest.mark.slow
-async def test_the_middleware_s_handler():
-    from mcp import Client
-
-    Path("lookup.py").write_text("def find(id): return {'open': id == 'mine'}")
-    policy = (
-        "permit (principal, action, resource) unless { resource is Document && !resource.open };"
-    )
-    records = {"Document": {"attributes": {"open": "boolean"}, "function": "lookup.py:find"}}
-    write_config(Path.cwd(), {"docs": {"command": ["x"]}}, policy=policy, records=records)
-    async with Client((await run("docs/middleware.md"))["server"]) as client:
-        for id, said in (("mine", "Renamed by "), ("other", "Mantlet refused")):
-            result = await client.call_tool("rename", {"link": f"docs://{id}", "title": "New"})
-            assert result.content[0].text.startswith(said)

@@ -183,7 +183,7 @@ def merged(one, other):
 
 @pytest.mark.slow
 def test_a_damaged_config_loads_or_gives_a_setup_error_that_is_fit_to_print(monkeypatch):
-    manual = "".join(it.read_text() for it in sorted((ROOT / "docs").glob("*.md")))
+    manual = "".join(it.read_text() for it in sorted((ROOT / "docs").rglob("*.md")))
     examples = re.findall(r"(?s)```toml\n(.*?)```", manual)
     for name in re.findall(r"\$\{(\w+)", manual):
         monkeypatch.setenv(name, "https://example.com/a")

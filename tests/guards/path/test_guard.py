@@ -353,7 +353,7 @@ def test_guards_load_on_first_use():
 
 
 def test_every_rule_is_documented():
-    manual = (Path(__file__).parents[3] / "docs/guards.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/rules.md").read_text()
     assert [rule for rule in MESSAGES if f"| `{rule}` |" not in manual] == []
 
 

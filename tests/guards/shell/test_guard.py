@@ -154,7 +154,7 @@ def test_refusals(verdict, command, rule):
 
 
 def test_every_rule_is_tested_and_documented():
-    manual = (Path(__file__).parents[3] / "docs/guards-shell.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/rules.md").read_text()
     assert set(rules.MESSAGES) - set(REFUSED) == {"shell.too_large", "shell.recursive_read"}
     assert [rule for rule in rules.MESSAGES if f"`{rule}`" not in manual] == []
 
