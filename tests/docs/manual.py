@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import tomllib
 from typing import NamedTuple
 
 import pytest
@@ -20,6 +21,13 @@ PAGES = {
     for path in sorted(ROOT.glob(pattern))
 }
 FENCED = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
+
+
+def exceptions(kind):
+    """What the tests leave out, with the reasons, from every TOML file in this folder."""
+    files = sorted(ROOT.glob("tests/docs/*.toml"))
+    tables = [tomllib.loads(file.read_text()).get(kind, {}) for file in files]
+    return {name: reason for table in tables for name, reason in table.items()}
 
 
 class Block(NamedTuple):

@@ -10,23 +10,14 @@ from pathlib import Path
 import pytest
 
 from mantlet.cli import COMMANDS, main, parser_for
-from tests.docs.manual import PAGES, blocks, commands, each, prose
+from tests.docs.manual import PAGES, blocks, commands, each, exceptions, prose
 from tests.support.client_configs import save_servers
 from tests.support.clients import StdioClient
 from tests.support.configs import audit_records
 from tests.support.processes import announced
 from tests.support.programs import MANTLET
 
-NOT_RUN = {
-    r"mantlet .* -- (npx|uvx) .*": "downloads a package; see tests/sandbox/test_servers*.py",
-    r"mantlet run --url https://.*": "needs that server; see tests/cli/test_run_url.py",
-    r"mantlet audit verify .* --s3": "needs a bucket; see tests/audit/test_s3.py",
-    r"mantlet console": "runs until stopped; test_output.py starts it",
-    r"pip install \.": "tests/test_install.py installs the package",
-    r"python3 scripts/(serve|test|bench)\.py.*": "installs an environment",
-    r"(docker|kubectl) .*": "needs a registry or a cluster; see tests/test_deployment.py",
-    r"\$EDITOR .*": "is for a person",
-}
+NOT_RUN = exceptions("not_run")
 RUN_ELSEWHERE = "examples/documents/README.md"  # by tests/test_examples.py, on its own servers
 MAY_SAY_NO = ("doctor",)
 PARSER = parser_for(list(COMMANDS))

@@ -28,6 +28,19 @@ def test_every_block_is_of_a_kind_that_is_tested():
     assert [page for page in PAGES if re.search("```|~~~", prose(page))] == []
 
 
+def test_every_page_that_shows_output_is_named_by_a_test():
+    tests = "".join(file.read_text() for file in ROOT.glob("tests/docs/test_*.py"))
+    pages = {block.page for block in BLOCKS if block.language in ("json", "text", "console")}
+    assert [page for page in pages if f'"{page}"' not in tests] == []
+
+
+def test_the_manual_outside_the_reference_stays_short():
+    pages = [page for page in PAGES if not page.startswith(("docs/reference/", "examples/"))]
+    words = {page: len(PAGES[page].split()) for page in pages}
+    assert len(words) <= 24, pages
+    assert sum(words.values()) <= 20_000, words
+
+
 def links(page):
     """Each relative link, as the file that it leads to and its anchor."""
     for target in re.findall(r"\]\(([^)]+)\)", re.sub(r"`[^`]*`", "", prose(page))):

@@ -11,11 +11,11 @@ import pytest
 from mantlet.cli import main
 from mantlet.dlp import Span
 from mantlet.model import Refused, Resource
-from tests.docs.manual import blocks
+from tests.docs.manual import blocks, exceptions
 from tests.support.programs import require
 
 CLAIM = re.compile(r"# (?:=> (?P<value>.+)|raises Refused: (?P<rule>\S+))")
-NEED_MORE = ("docs/audit.md", "docs/guides/use-the-library.md", "docs/sandboxes.md")
+NEED_MORE = exceptions("own_python_test")
 
 
 def with_claims_checked(block):
@@ -64,7 +64,7 @@ async def test_a_page_s_code_does_what_it_says(page):
 @pytest.mark.slow
 async def test_the_sandbox():
     require("bwrap")
-    assert "box" in await run("docs/sandboxes.md")
+    assert "box" in await run("docs/reference/sandboxes.md")
 
 
 @pytest.mark.slow
@@ -72,7 +72,7 @@ async def test_the_recipe_for_a_record_s_hash(tour, capsys):
     assert await asyncio.to_thread(main, ["audit", "export"]) == 0
     export = capsys.readouterr().out
     Path("audit.jsonl").write_text(export, "utf-8")
-    assert (await run("docs/audit.md"))["record"]["seq"] == export.count("\n")
+    assert (await run("docs/reference/audit-format.md"))["record"]["seq"] == export.count("\n")
     Path("audit.jsonl").write_text(export.replace('"deny"', '"allow"'), "utf-8")
     with pytest.raises(AssertionError):
-        await run("docs/audit.md")
+        await run("docs/reference/audit-format.md")

@@ -50,7 +50,8 @@ def test_a_config_passes_check(block, monkeypatch, capsys):
         Path(file).touch(0o755)
     Path("policy.cedar").touch()
     Path("pins.json").touch()
-    sqlite3.connect("documents.db").close()
+    for database in re.findall(r'"(\w+\.db)"', block.text):
+        sqlite3.connect(database).close()
     assert main(["check", "-c", str(completed(block.text))]) == 0, capsys.readouterr().err
 
 
