@@ -9,7 +9,6 @@ import pytest
 
 from mantlet.cli import main
 from mantlet.config import json_schema, load
-from mantlet.config.section import Section
 from mantlet.config.servers import KINDS
 from mantlet.model import SetupError
 from tests.docs.manual import blocks
@@ -29,8 +28,13 @@ def configs():
     yield "deploy", textwrap.dedent(re.search(r"mantlet.toml: \|\n((    .*\n|\n)+)", manifest)[1])
 
 
-def sections(kind=Section):
-    return [it for child in kind.__subclasses__() for it in (child, *sections(child))]
+def keys_in(schema, path=""):
+    for name, key in schema.get("properties", {}).items():
+        yield f"{path}{name}", key
+        yield from keys_in(key, f"{path}{name}.")
+    for inner in (*schema.get("anyOf", ()), schema.get("additionalProperties")):
+        if inner:
+            yield from keys_in(inner, path)
 
 
 def test_the_published_file_is_current(capsys):
@@ -40,12 +44,11 @@ def test_the_published_file_is_current(capsys):
     VALIDATOR.check_schema(VALIDATOR.schema)
 
 
-def test_no_key_is_described_twice_or_after_it_has_gone():
-    kinds = {it.__name__: it for it in sections()}
-    for name, described in json_schema.written().items():
-        kind = kinds[name]
-        keys = {*kind.__struct_fields__, kind.__struct_config__.tag_field}
-        assert described.keys() <= keys - json_schema.docstrings(kind).keys()
+def test_every_key_is_described_in_sentences():
+    keys = list(keys_in(json.loads(json_schema.text())))
+    assert {"state", "servers.tools.args.guard", "audit.s3.bucket"} <= dict(keys).keys()
+    lacking = [name for name, key in keys if not re.fullmatch(r"[A-Z].+\.", key["description"])]
+    assert not lacking, "Write a docstring beneath each of these fields."
 
 
 @pytest.mark.parametrize("text", [pytest.param(text, id=name) for name, text in configs()])

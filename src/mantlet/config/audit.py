@@ -16,13 +16,19 @@ from mantlet.config.section import Count, Seconds, Section
 
 class AuditSettings(Section, frozen=True, kw_only=True):
     fsync: bool = False
-    """Wait for the disk at every commit, so that a record survives a loss of power too."""
+    """Whether to wait for the disk at every commit, so that a record also survives a loss of
+    power."""
     key_file: str | None = None
-    """An Ed25519 private key in PEM, to sign checkpoints. Without it, the state holds one."""
+    """The path of an unencrypted Ed25519 private key in PEM, which signs the log's checkpoints.
+    Without one, Mantlet keeps a key in the state."""
     checkpoint_records: Count = 1000
+    """Mantlet signs a checkpoint after this many records."""
     checkpoint_seconds: Seconds = 60
+    """Mantlet signs a checkpoint after this many seconds, if there are new records."""
     retain_days: Annotated[float, Meta(gt=0, le=36500)] | None = None
+    """Mantlet removes records that are older than this many days. By default it keeps them all."""
     s3: S3Settings | None = None
+    """This table makes Mantlet copy the log to an S3 bucket."""
 
 
 class _Alone(Section, frozen=True, kw_only=True):

@@ -28,19 +28,34 @@ _URL = re.compile(r"(?ai)https?://([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?(/[\w.~%!$&
 
 class AuthSettings(Section, frozen=True, kw_only=True):
     issuer: str
+    """The identity provider that issues the tokens. It must equal a token's `iss` claim exactly, a
+    trailing slash included."""
     audience: str
+    """The name that the provider gives this gateway. It must equal a token's `aud` claim, or be
+    listed in it."""
     resource: str | None = None
-    """The endpoint's public URL. By default `audience`."""
+    """The public URL of the endpoint. The default is `audience`, so set this when `audience` is not
+    that URL."""
     jwks_file: str | None = None
-    """The issuer's public keys. By default they are discovered from `issuer`."""
+    """The path of a JWK set with the issuer's public keys. By default Mantlet discovers the keys
+    from `issuer`."""
     algorithms: tuple[Algorithm, ...] = get_args(Algorithm)
+    """The signature algorithms to accept. By default all that Mantlet supports are accepted."""
     leeway_seconds: Annotated[float, Meta(ge=0, le=300)] = 5
+    """How many seconds the clocks may differ when Mantlet checks a token's `exp` and `nbf`
+    claims."""
     subject_claim: Claim = "sub"
+    """The claim that names the caller, who is the `User` in the policy. Choose one that users
+    cannot edit."""
     teams_claim: Claim = "groups"
+    """The claim that lists the caller's teams."""
     scopes_claim: Claim | None = None
-    """By default `scope`, or else `scp`."""
+    """The claim that lists the token's scopes. The default is `scope`, or else `scp`."""
     required_scopes: tuple[str, ...] = ()
+    """The scopes that every token must have."""
     dpop: Literal["allowed", "required"] = "allowed"
+    """With `"required"`, Mantlet refuses tokens that are not bound to the client's key by DPoP.
+    With `"allowed"`, it accepts both kinds."""
 
     hints: ClassVar[dict[str, str]] = {
         "jwks_uri": "Remove it: the keys are discovered from issuer, or read from jwks_file.",

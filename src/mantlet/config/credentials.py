@@ -17,13 +17,21 @@ _ABSOLUTE_URI = r"[A-Za-z][A-Za-z0-9+.-]*:[!\"$-~]+"  # RFC 8707 allows no fragm
 
 class OAuthSettings(Section, frozen=True, kw_only=True):
     grant: Literal["client_credentials", "token_exchange"]
+    """With `"client_credentials"`, Mantlet gets one token of its own. With `"token_exchange"`, it
+    exchanges each caller's token for one that is meant for this server."""
     token_url: str
+    """The provider's token endpoint. It must use https, or http on a loopback address."""
     client_id: str
+    """Mantlet's client id at the provider."""
     client_secret: str
+    """Mantlet's client secret at the provider. Write `${VARIABLE}` to keep it out of the file."""
     scopes: tuple[str, ...] = ()
+    """The scopes to ask for."""
     audience: str = ""
+    """The provider's name for the server."""
     resource: str | None = None
-    """Without an `audience`, the server's URL by default. If empty, none is sent."""
+    """The server's URI, to send in the token request. Without an `audience`, the default is the
+    server's `url`. An empty string sends none."""
 
     hints: ClassVar[dict[str, str]] = {
         "scope": 'Write scopes = ["one", "another"].',

@@ -20,18 +20,30 @@ _KIND = re.compile(r"[a-z][a-z0-9_]{0,31}")
 
 class DlpSettings(Section, frozen=True, kw_only=True):
     actions: dict[str, Action] = {}
+    """What happens to each kind of private data, such as `{ email = "mask" }`. By default `ip`,
+    `name` and `place` are allowed, and every other kind is replaced by a token."""
     patterns: dict[str, str] = {}
-    """By kind, new or known: an RE2 pattern whose first group, or else whole match, is a value."""
+    """An RE2 pattern for each kind of private data that you add or extend. The pattern's first
+    group, or else its whole match, is the private value."""
     fields: dict[str, tuple[str, ...]] = {}
-    """By kind, new or known: JSON keys and table headings whose values are of that kind."""
+    """The JSON keys and table headings whose values are private, listed for each kind that you add
+    or extend."""
     exceptions: tuple[str, ...] = ()
-    """Values that are not private. `*` stands for any text."""
+    """The values that are never treated as private. `*` stands for any text."""
     ttl_seconds: Seconds = 3600
+    """How many seconds a token lives after its value was last seen."""
     vault: Literal["state", "memory", "hashicorp"] = "state"
+    """Where the values behind tokens are kept: encrypted in the `"state"`, in one process's
+    `"memory"`, or in a `"hashicorp"` Vault."""
     key_file: str | None = None
+    """The path of a file with the key that encrypts the `"state"` vault. Without one, the key is
+    stored beside the values, so whoever can read the state can read them."""
     vault_url: str | None = None
+    """The address of the `"hashicorp"` vault."""
     vault_token: str | None = None
+    """The token for the `"hashicorp"` vault. Write `${VARIABLE}` to keep it out of the file."""
     vault_mount: str = "secret"
+    """The name of the KV version 2 mount in the `"hashicorp"` vault."""
 
     @property
     def all_actions(self) -> dict[str, Action]:
@@ -41,8 +53,10 @@ class DlpSettings(Section, frozen=True, kw_only=True):
 
 class ApprovalSettings(Section, frozen=True, kw_only=True):
     expire_seconds: Seconds = 900
+    """How many seconds a held call can wait for approval before it expires."""
     elicit: bool = True
-    """Ask the person at the client, where it can ask. Otherwise only the operator decides."""
+    """Whether to ask the person at the client, if the client can show a question. Otherwise only
+    the operator can approve."""
 
 
 def resolve(dlp: DlpSettings, folder: str) -> DlpSettings:

@@ -16,8 +16,11 @@ _FORMS = (
 
 class FlowSettings(Section, frozen=True, kw_only=True):
     trusted_destinations: tuple[str, ...] = ()
+    """The places that a call may send to without being held. Each is a host, an email address,
+    `SERVER/TOOL` or `SERVER:PLACE`."""
     idle_seconds: Seconds = 3600
-    """A caller's labels expire after this long without a call."""
+    """Mantlet forgets that a caller has read untrusted or private content after this many seconds
+    without a call."""
 
 
 def check(flow: FlowSettings) -> None:

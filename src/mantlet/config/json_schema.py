@@ -1,15 +1,13 @@
 """The config's JSON Schema, for editors. It is made from the Structs that the loader uses.
 
 msgspec describes each plain value. Tables are walked here, for the reason given in `decoding`.
-A key's description is its docstring, or if it has none its line in `json_schema.toml`.
+A key's description is the docstring beneath its field. A tag's is the docstring of its class.
 """
 
 import ast
 import inspect
 import json
-import tomllib
-from functools import cache, reduce
-from importlib.resources import files
+from functools import reduce
 from itertools import pairwise
 from operator import or_
 from types import NoneType, UnionType
@@ -44,17 +42,18 @@ def _value(kind: Any) -> Json:
 def _table(kind: type[Section]) -> Json:
     described: dict[str, str] = {}
     for base in reversed(kind.__mro__[: kind.__mro__.index(Section)]):
-        described |= written().get(base.__name__, {}) | docstrings(base)
+        described |= docstrings(base)
     keys: Json = {}
     required = []
     if tag_field := kind.__struct_config__.tag_field:
         keys[tag_field] = {
-            "description": described[tag_field],
+            "description": " ".join((kind.__doc__ or "").split()),
             "enum": [kind.__struct_config__.tag],
         }
         required.append(tag_field)
     for field in msgspec.structs.fields(kind):
-        key = keys[field.encode_name] = {"description": described[field.name], **_value(field.type)}
+        key = {"description": described.get(field.name, ""), **_value(field.type)}
+        keys[field.encode_name] = key
         if field.required:
             required.append(field.encode_name)
         elif isinstance(field.default, str | int | float):
@@ -77,8 +76,3 @@ def docstrings(kind: type) -> dict[str, str]:
             case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(ast.Constant(str(words))):
                 found[name] = " ".join(words.split())
     return found
-
-
-@cache
-def written() -> dict[str, dict[str, str]]:
-    return tomllib.loads(files("mantlet.config").joinpath("json_schema.toml").read_text("utf-8"))

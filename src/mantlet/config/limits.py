@@ -5,20 +5,28 @@ from mantlet.config.section import Count, Section
 
 class Limits(Section, frozen=True, kw_only=True):
     message_bytes: Count = 16 * 1024 * 1024
+    """The size of the largest message that Mantlet accepts, in bytes."""
     calls_per_minute: Count = 600
+    """How many calls one caller may make in any 60 seconds."""
     concurrent_calls: Count = 64
-    """In one gateway process."""
+    """How many calls one caller may have under way in one gateway process."""
     identical_calls: Count = 30
-    """With the same tool, arguments and result, in a minute, and nothing new in between."""
+    """How many times in a minute one caller may repeat a call with the same tool, arguments and
+    result, with nothing new in between. This stops an agent that is stuck in a loop."""
     bytes_per_minute: Count | None = None
-    """Of results."""
+    """How many bytes of results one caller may receive in any 60 seconds. By default there is no
+    limit."""
 
 
 class ToolLimits(Section, frozen=True, kw_only=True):
     """These hold beside the caller's. Those of "*" are for all of a server's tools together."""
 
     calls_per_minute: Count | None = None
+    """How many calls one caller may make to this tool in any 60 seconds."""
     concurrent_calls: Count | None = None
+    """How many calls to this tool one caller may have under way in one gateway process."""
     identical_calls: Count | None = None
-    """This one takes the place of the caller's, so it can be higher."""
+    """How many times in a minute one caller may repeat the same call to this tool. It replaces the
+    top-level limit, so it can be higher."""
     bytes_per_minute: Count | None = None
+    """How many bytes of results one caller may receive from this tool in any 60 seconds."""

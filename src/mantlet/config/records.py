@@ -30,30 +30,42 @@ _SQL_TOKEN = re.compile(
 
 class RecordSettings(Section, frozen=True, kw_only=True):
     attributes: dict[str, AttributeType] = {}
+    """The name and type of each attribute that the policy may read, such as `{ owner = "user"
+    }`."""
 
-    # At most one of these three says where the attributes come from.
     database: str | None = None
-    """A postgresql:// URL or a SQLite file."""
+    """The database to look records up in, as a `postgresql://` URL or the path of a SQLite file.
+    Give exactly one of `database`, `url` and `function`."""
     url: str | None = None
-    """With `{id}` in its path or query."""
+    """The address to look a record up at, with `{id}` in its path or query. Give exactly one of
+    `database`, `url` and `function`."""
     function: str | None = None
-    """`FILE.py:NAME` or `MODULE:NAME`."""
+    """The Python function that looks a record up, as `FILE.py:NAME` or `MODULE:NAME`. Give exactly
+    one of `database`, `url` and `function`."""
 
     query: str | None = None
+    """The SQL query that finds one record in `database`. Write `:id` where the record's id
+    belongs."""
     headers: dict[str, str] = {}
+    """The HTTP headers to send with every request to `url`."""
     timeout_seconds: Seconds = 10
-    """For all the records of this kind that one call needs."""
+    """How many seconds Mantlet may take to look up all the records of this kind that one call
+    needs."""
     concurrency: Count = 8
+    """How many lookups may run at once, over all callers."""
     cache_seconds: Annotated[float, Meta(ge=0)] = 0
+    """How many seconds Mantlet may reuse the answer to a lookup. Access that you revoke can last
+    this long."""
 
 
 class FilterSettings(Section, frozen=True, kw_only=True):
     type: str
-    """A key of `[records]`."""
+    """The kind of record in the result, which must be the name of a table under `records`."""
     items: str = ""
-    """The dotted path to the list. Empty if the result is the list."""
+    """The dotted path to the list of records in the result. Leave it out if the result itself is
+    the list."""
     id: str = "id"
-    """The key of the id in each item, or a dotted path to it."""
+    """The key that holds the id in each item, or a dotted path to it."""
 
 
 def resolve(name: str, record: RecordSettings, folder: str) -> RecordSettings:

@@ -30,14 +30,24 @@ _TEXTS = {
 
 class S3Settings(Section, frozen=True, kw_only=True):
     bucket: str
+    """The name of the bucket, which must have Object Lock switched on."""
     prefix: str = ""
-    """A folder in the bucket. Each state needs its own."""
+    """The folder in the bucket to write to. Give each state its own."""
     endpoint_url: str | None = None
+    """The address of another S3 server than Amazon's. It must use https, or http on a loopback
+    address."""
     region: str | None = None
+    """The bucket's region. By default boto3 finds it in your AWS settings."""
     access_key_id: str | None = None
+    """The id of the access key. Give it with `secret_access_key`, or give neither and boto3 finds
+    your AWS credentials."""
     secret_access_key: str | None = None
+    """The secret of the access key. Write `${VARIABLE}` to keep it out of the file."""
     retain_days: Annotated[int, Meta(gt=0, le=36500)] = 90
+    """How many days each object stays locked, counted from its upload."""
     lock_mode: Literal["COMPLIANCE", "GOVERNANCE"] = "COMPLIANCE"
+    """With `"COMPLIANCE"`, nobody can delete an object while it is locked, not even you. With
+    `"GOVERNANCE"`, anyone with the permission `s3:BypassGovernanceRetention` can."""
 
     hints: ClassVar[dict[str, str]] = {"endpoint": 'Write endpoint_url = "https://HOST".'}
 

@@ -31,23 +31,44 @@ _INTERPRETERS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe"
 
 class SandboxKeys(Section, frozen=True, kw_only=True):
     sandbox: TierName | None = None
+    """The kind of sandbox (its tier) that confines the server. The `code` server uses `"namespace"`
+    on Linux and `"wasm"` elsewhere by default. A `command` has no sandbox by default, and takes
+    only `"namespace"`."""
     sandbox_options: dict[str, str] = {}
-    """Settings that only one tier has. They go to the server's own tier."""
+    """The settings that only one tier has, as text. They go to the `code` server's own tier, not to
+    a tool's."""
     inputs: tuple[str, ...] = ()
-    """Folders that can be read, and not written."""
+    """The folders that the sandbox can read but not write. It sees everything in them, credentials
+    too, except Mantlet's own files."""
     python: str | None = None
+    """The Python environment that the `code` server runs code in, as its folder or its interpreter.
+    The default is Mantlet's Python without its packages. The `"wasm"` tier always uses its own."""
     memory_mb: Count | None = None
+    """The megabytes of memory that the sandbox may use. The default is 256 for the `code` server,
+    and no limit for a command."""
     cpu_seconds: Seconds | None = None
+    """The seconds of CPU time that one run of the `code` server may use. The default is 10."""
     cpu_cores: Seconds | None = None
+    """The share of CPU that the sandbox may use, in cores. The default is 0.5 for the `code`
+    server, and no limit for a command."""
     processes: Count | None = None
+    """The most processes and threads in the sandbox. The default is 64 for the `code` server, and
+    no limit for a command."""
     output_bytes: Count | None = None
+    """The most bytes of stdout, stderr and result together from one run of the `code` server. The
+    default is 1 MiB."""
     disk_mb: Count | None = None
+    """The size of the sandbox's scratch folder, in megabytes. The default is 64 for the `code`
+    server and 256 for a command."""
     require_limits: bool = False
-    """Refuse to start if the host cannot enforce one of the limits."""
+    """Whether to refuse to start if this machine cannot enforce one of the sandbox's limits.
+    Otherwise Mantlet names that limit on stderr and starts."""
     workers: Count = 2
-    """How many to keep ready."""
+    """How many sandboxes the `code` server keeps ready for each tier."""
     running: Count = 4
+    """How many runs of the `code` server may be under way at once in each tier."""
     queue: Count = 64
+    """How many runs of the `code` server may wait for their turn in each tier."""
 
 
 def _check(server: "ServerSettings", key: Key) -> None:

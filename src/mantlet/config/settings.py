@@ -20,54 +20,85 @@ Mode = Literal["enforce", "report"]
 
 class GuardedArgument(Section, frozen=True, kw_only=True, tag_field="guard"):
     optional: bool = False
-    """Let a call leave the argument out although its schema shows no default to check."""
+    """Whether a call may leave the argument out when the tool's schema shows no default that the
+    guard could check."""
     lift: tuple[str, ...] = ()
-    """Rule ids that do not apply to this argument."""
+    """The ids of the guard's rules to switch off for this argument. Not every rule can be
+    lifted."""
     restore: tuple[str, ...] = ()
+    """The kinds of private data, such as `"email"`, whose tokens may be turned back into their
+    values in this argument once a person approves."""
 
 
 class PlainArgument(Section, frozen=True, kw_only=True):
     restore: tuple[str, ...]
-    """The kinds of token that a person may let this argument carry, from any server."""
+    """The kinds of private data, such as `"email"`, whose tokens may be turned back into their
+    values in this argument once a person approves. An entry with only this key needs no guard."""
 
 
 class PathArgument(GuardedArgument, frozen=True, kw_only=True, tag="path"):
+    """The path guard keeps a file's path inside the server's `roots`, and away from credentials."""
+
     access: Literal["list", "read", "write", "write_inside"] = "write"
-    """What the tool does with the path. Unless told, assume the worse."""
+    """What the tool does with the path. `"list"` shows a folder's names, `"read"` reads, and
+    `"write"` also covers moving and deleting. `"write_inside"` changes things in a folder but never
+    moves the folder."""
     cwd_argument: str = ""
-    """The argument beside it that names the folder where a relative path starts."""
+    """The name of another argument of the tool, which gives the folder where a relative path
+    starts."""
 
 
 class NameArgument(GuardedArgument, frozen=True, kw_only=True, tag="name"):
-    """A revision, a branch, or a file in a remote repository."""
+    """The name guard checks a revision, a branch, or the name of a file in a remote repository."""
 
 
 class ShellArgument(GuardedArgument, frozen=True, kw_only=True, tag="shell"):
+    """The shell guard checks which programs a command runs, and which files it names."""
+
     allow: tuple[str, ...]
+    """The programs that a command may run."""
     cwd_argument: str = ""
-    """The argument beside it that names the folder where the command runs."""
+    """The name of another argument of the tool, which gives the folder where the command runs."""
 
 
 class SqlArgument(GuardedArgument, frozen=True, kw_only=True, tag="sql"):
+    """The SQL guard checks what a statement does, and which tables and columns it uses."""
+
     dialect: Literal["postgres", "sqlite", "mysql"]
+    """The kind of SQL that the database speaks."""
     mode: Literal["read", "write"] = "read"
+    """With `"read"`, statements may only read. With `"write"`, they may also change rows."""
     allow_tables: tuple[str, ...] | None = None
+    """The only tables that a statement may use. `*` and `?` are wildcards. By default it may use
+    any table that is not denied."""
     deny_tables: tuple[str, ...] = ()
+    """The tables that no statement may use. `*` and `?` are wildcards."""
     deny_columns: tuple[str, ...] = ()
+    """The columns that no statement may use, such as `"users.ssn"`."""
     allow_functions: tuple[str, ...] = ()
+    """The functions that a statement may call, beside those that Mantlet knows to be safe."""
     default_schema: str | None = None
+    """The schema that a table is taken to be in when a statement names none."""
 
 
 class UrlArgument(GuardedArgument, frozen=True, kw_only=True, tag="url"):
+    """The URL guard checks which host a URL leads to."""
+
     allow_hosts: tuple[str, ...] | None = None
-    """By default the server's `egress`, or else any public host."""
+    """The only hosts that a URL may name, such as `"*.example.com"`. The default is the server's
+    `egress`, or else any public host."""
     deny_hosts: tuple[str, ...] = ()
+    """The hosts to refuse, whatever `allow_hosts` says."""
 
 
 class RecordArgument(GuardedArgument, frozen=True, kw_only=True, tag="record"):
+    """The record guard takes the argument as a record's id, so that the policy can decide by that
+    record's attributes."""
+
     type: str
-    """A key of `[records]`."""
+    """The kind of record, which must be the name of a table under `records`."""
     access: Literal["read", "write"] = "read"
+    """Whether the tool reads the record or changes it."""
 
 
 Argument = PathArgument | NameArgument | ShellArgument | SqlArgument | UrlArgument | RecordArgument
@@ -75,62 +106,103 @@ Argument = PathArgument | NameArgument | ShellArgument | SqlArgument | UrlArgume
 
 class ToolSettings(Section, frozen=True, kw_only=True):
     labels: tuple[Label, ...] | None = None
+    """What flow control should know about the tool: it returns `"untrusted"` content, returns
+    `"private"` content, or sends data `"outward"`."""
     destinations: tuple[str, ...] | None = None
-    """The arguments that say where an outward tool sends."""
+    """The names of the arguments that say where an outward tool sends, such as `["to", "cc"]`."""
     limits: ToolLimits | None = None
+    """This table limits each caller's use of this tool, beside the top-level `limits`. Under `"*"`
+    it counts all of the server's tools together."""
     args: dict[str, Argument | PlainArgument] = {}
-    """By argument name. `a.b` reaches into an object, and lists are checked item by item."""
+    """Each entry guards the argument that it names. A name such as `"options.file"` reaches into an
+    object, and a list is checked item by item. An argument with no entry gets no guard."""
     filter: FilterSettings | None = None
+    """This table makes Mantlet take the records that the caller may not read out of the tool's
+    result."""
     sandbox: TierName | None = None
-    """For a tool of the `code` server: a tier of its own."""
+    """The sandbox tier for this tool of the `code` server. The default is the server's tier."""
 
 
 class ResourceSettings(Section, frozen=True, kw_only=True):
     labels: tuple[Literal["untrusted", "private"], ...] = ()
-    """For flow control: what the caller has read with such a resource."""
+    """What flow control should know about these resources: they hold `"untrusted"` content,
+    `"private"` content or both."""
     args: dict[str, NameArgument | RecordArgument] = {}
-    """By the name of a variable in the template."""
+    """Each entry guards the variable of the URI template that it names."""
 
 
 class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
-    # Exactly one of these three says what the server is.
     command: tuple[str, ...] = ()
+    """The program that starts a stdio server, followed by each of its arguments. No shell is
+    involved. Give exactly one of `command`, `url` and `builtin`."""
     url: str | None = None
+    """The address of a Streamable HTTP server. Give exactly one of `command`, `url` and
+    `builtin`."""
     builtin: Literal["files", "sql", "fetch", "code"] | None = None
+    """The name of one of Mantlet's own servers. Give exactly one of `command`, `url` and
+    `builtin`."""
 
     env: dict[str, str] = {}
+    """The environment variables for `command`. They are added to a minimal environment, not to
+    yours."""
     cwd: str | None = None
-    """Where `command` runs; the config file's folder by default."""
+    """The folder where `command` runs. The default is the config file's folder, or the first root
+    if the server has `roots` and a shell guard."""
     headers: dict[str, str] = {}
+    """The HTTP headers to send with every request to `url`."""
     oauth: OAuthSettings | None = None
+    """This table says how Mantlet gets the token that it sends to `url`."""
     profile: str | None = None
-    """A shipped profile, or "none". Recognised by itself where it can be."""
+    """The name of a ready-made set of guards for a known server, or `"none"`. By default Mantlet
+    chooses one if it recognises the server."""
     roots: tuple[str, ...] = ()
+    """The folders that paths must stay in. They must exist, and they bind only arguments that have
+    a path or shell guard."""
     egress: tuple[str, ...] | None = None
-    """The hosts that the server may reach."""
+    """The hosts that a `command` or the `fetch` server may reach. A command without a `sandbox` is
+    only pointed at a proxy, which it can ignore."""
     database: str | None = None
-    """For the `sql` server: a postgresql:// URL or a SQLite file."""
+    """The database of the `sql` server, as a `postgresql://` URL or the path of a SQLite file."""
     role: str | None = None
-    """For the `sql` server: the database role to run each query as, such as "{subject}"."""
+    """The PostgreSQL role that the `sql` server runs each query as. `"{subject}"` stands for the
+    caller's name. The default is the role that logs in."""
     max_rows: Count = 1000
+    """The most rows that the `sql` server returns for one query."""
     max_bytes: Count | None = None
+    """The most bytes in one result. The default is 1 MiB for the `sql` server and 5 MiB for the
+    `fetch` server."""
     dlp: dict[str, Action] = {}
+    """What happens to each kind of private data from this server, such as `{ email = "allow" }`. It
+    wins over `dlp.actions`."""
     trusted: bool = False
-    """Whether its tools' annotations count."""
+    """Whether to believe the annotations of this server's tools, and take flow labels from them
+    where the config and the profile give none."""
     pin: bool = True
+    """Whether to withhold a definition that the server has changed until a person accepts it."""
     mode: Mode | None = None
+    """Whether to enforce or only report objections to this server's calls. The default is the
+    top-level `mode`."""
     protocol: str | None = None
-    """Speak only this revision to the server, whatever the client speaks."""
+    """The only MCP revision to speak to this server, whatever the client speaks. By default the
+    revision is negotiated."""
     shared: bool | None = None
-    """One connection for all clients. By default a process is shared and a URL is not."""
+    """Whether all clients share one connection to the server. By default a `command` is shared and
+    a `url` is not."""
     methods: tuple[str, ...] = ()
-    """Request methods outside MCP to pass to this server, audited but unguarded."""
+    """The request methods outside MCP to pass to this server. They are audited, but no guard checks
+    them."""
     timeout_seconds: Seconds | None = None
+    """How many seconds a request may go without progress, 120 by default. For the `sql` and `fetch`
+    servers it limits a whole call, 30 by default. For the `code` server it limits one run, 10 by
+    default."""
     start_seconds: Seconds = 60
+    """How many seconds the server may take to start."""
     tools: dict[str, ToolSettings] = {}
-    """By tool name. "*" stands for any tool whose schema has the argument."""
+    """Each table here holds the guards, labels and limits of the tool that it names. The name `"*"`
+    stands for any tool that has the guarded argument."""
     resources: dict[str, ResourceSettings] = {}
-    """By URI template. Once one has a guard, each URI of its scheme must fit one of these."""
+    """Each table here holds the guards and labels of the resources that fit a URI template. Once a
+    template has a guard, every URI of its scheme must fit one of the templates."""
 
     hints: ClassVar[dict[str, str]] = {
         "command": 'No shell splits it, so list each word: ["npx", "-y", "PACKAGE"].',
@@ -152,30 +224,51 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
 
 class HttpSettings(Section, frozen=True, kw_only=True):
     drain_seconds: Seconds = 25
-    """How long running calls may go on after SIGTERM."""
+    """How many seconds running calls may go on after Mantlet receives SIGTERM."""
     allowed_hosts: tuple[str, ...] = ()
-    """Values of `Host` to accept beside the loopback names."""
+    """The values of the `Host` header to accept, beside the loopback names."""
     allowed_origins: tuple[str, ...] = ()
-    """Web pages that may call the endpoint, beside the endpoint's own origin."""
+    """The origins of web pages that may call the endpoint, beside the endpoint's own."""
 
 
 class Settings(Section, frozen=True, kw_only=True):
     state: str | None = None
+    """The folder that holds the audit log, approvals and everything else that Mantlet stores, or a
+    `postgresql://` URL that several gateways share. The default is the variable `MANTLET_STATE`, or
+    else your user's state folder."""
     policy: str | None = None
+    """The path of a Cedar policy file. Without one, the local caller may do whatever the guards
+    allow."""
     policy_tests: str | None = None
+    """The path of a file of calls and their expected decisions, which `mantlet check` runs."""
     mode: Mode = "enforce"
+    """With `"enforce"`, Mantlet refuses what the guards or the policy object to. With `"report"`,
+    it records the objection and lets the call through, but still protects its own files."""
     auth: AuthSettings | None = None
+    """This table says whose tokens `mantlet serve` accepts. It needs a `policy`."""
     dlp: DlpSettings = DlpSettings()
+    """This table says what counts as private data, and what happens to it."""
     approvals: ApprovalSettings = ApprovalSettings()
+    """This table says how calls wait for a person's approval."""
     audit: AuditSettings = AuditSettings()
+    """This table says how the audit log is signed, how long it is kept and where it is copied."""
     telemetry: TelemetrySettings = TelemetrySettings()
+    """This table sets up traces, metrics and the format of the log."""
     flow: FlowSettings = FlowSettings()
+    """This table sets up flow control, which holds a call that could send private data out after
+    the caller has read untrusted content."""
     anomalies: AnomalySettings = AnomalySettings()
+    """This table says what Mantlet does about each sign of unusual use."""
     pins: str | None = None
-    """A file of pins that a team has committed."""
+    """The path of a file of accepted tool definitions (pins) that your team shares."""
     records: dict[str, RecordSettings] = {}
+    """Each table here names a kind of record, such as a ticket, and says where Mantlet looks up its
+    attributes for the policy. It needs a `policy`."""
     limits: Limits = Limits()
+    """This table limits each caller's calls, and the size of a message."""
     http: HttpSettings = HttpSettings()
+    """This table sets up the HTTP endpoint of `mantlet serve`."""
     servers: dict[str, ServerSettings] = {}
+    """Each table here names a server to guard. A config needs at least one."""
 
     hints: ClassVar[dict[str, str]] = {"mcpServers": "Give each server a [servers.NAME] table."}

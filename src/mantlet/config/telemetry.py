@@ -13,9 +13,12 @@ _ENDPOINT = r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[^\s?#]*)?"
 
 class TelemetrySettings(Section, frozen=True, kw_only=True):
     otlp_endpoint: str | None = None
-    """The base URL of a collector. Without one, nothing is traced and nothing is sent."""
+    """The base URL of an OpenTelemetry collector, such as `"https://HOST:4318"`. Without one,
+    nothing is traced and nothing is sent."""
     headers: dict[str, str] = {}
+    """The HTTP headers to send with every request to the collector."""
     log_format: Literal["text", "json"] = "text"
+    """The format of the log that Mantlet writes to stderr."""
 
 
 def resolve(telemetry: TelemetrySettings) -> TelemetrySettings:
