@@ -41,48 +41,80 @@ def calling(numbers):
 
 ROWS = [
     Row(
+        "Caller",
         "Bytes of results, as JSON, in any 60 seconds",
         "config.limits:Limits().bytes_per_minute",
+        "limit.bytes",
+        key="limits.bytes_per_minute",
         tested_by=_WHEN_SET,
     ),
     Row(
+        "Caller",
         "Calls of one tool in any 60 seconds",
         "config.limits:ToolLimits().calls_per_minute",
+        "limit.tool_rate",
+        key="tools.TOOL.limits.calls_per_minute",
         tested_by=_WHEN_SET,
     ),
     Row(
+        "Caller",
         "Bytes of one tool's results in any 60 seconds",
         "config.limits:ToolLimits().bytes_per_minute",
+        "limit.tool_bytes",
+        key="tools.TOOL.limits.bytes_per_minute",
         tested_by=_WHEN_SET,
     ),
     Row(
+        "Caller",
         "Calls of one tool under way",
         "config.limits:ToolLimits().concurrent_calls",
+        "limit.tool_concurrency",
+        key="tools.TOOL.limits.concurrent_calls",
         tested_by="controls/limits/test_gateways.py::test_a_tools_own_limits_leave_the_others_alone",
     ),
 ]
 
 
-@row("Calls in any 60 seconds", "config.limits:Limits().calls_per_minute")
+@row(
+    "Caller",
+    "Calls in any 60 seconds",
+    "config.limits:Limits().calls_per_minute",
+    "limit.rate",
+    key="limits.calls_per_minute",
+)
 def rate(count):
     return calling(range(count))
 
 
-@row("Calls under way in one gateway process", "config.limits:Limits().concurrent_calls")
+@row(
+    "Caller",
+    "Calls under way in one gateway process",
+    "config.limits:Limits().concurrent_calls",
+    "limit.concurrency",
+    key="limits.concurrent_calls",
+)
 def concurrency(count):
     limiter = Limiter(Settings())
     return all(limiter.enter(call_of(n)) for n in range(count))
 
 
 @row(
+    "Caller",
     "The same call with the same result, in any 60 seconds",
     "config.limits:Limits().identical_calls",
+    "limit.loop",
+    key="limits.identical_calls",
 )
 def loop(count):
     return calling([0] * count)
 
 
-@row("Different calls in a cycle that counts as a loop", "controls.limits.loops:LONGEST_CYCLE")
+@row(
+    "Caller",
+    "Different calls in a cycle that counts as a loop",
+    "controls.limits.loops:LONGEST_CYCLE",
+    "Only the rate bounds it",
+)
 def cycle(count):
     try:
         return not calling([*range(count)] * 31)
@@ -90,13 +122,23 @@ def cycle(count):
         return refused.rule == "limit.loop"
 
 
-@row("Calls that wait for approval", "controls.approvals.ledger:MAX_PENDING")
+@row(
+    "Caller",
+    "Calls that wait for approval",
+    "controls.approvals.ledger:MAX_PENDING",
+    "limit.approvals",
+)
 async def pending(count):
     async with opened(Path("state").absolute()) as approvals:
         return all([await approvals.request(held(), str(n)) for n in range(count)])
 
 
-@row("Destinations that are approved for a while", "controls.flow.state:MAX_APPROVED")
+@row(
+    "Caller",
+    "Destinations that are approved for a while",
+    "controls.flow.state:MAX_APPROVED",
+    "The first to expire needs approval again",
+)
 def destinations(count):
     flow = state.FlowState()
     for n in range(count):
@@ -104,13 +146,25 @@ def destinations(count):
     return state.is_approved(flow, "0.example.com", NOW)
 
 
-@row("Characters of a token or a DPoP proof", "identity.jose:MAX_LENGTH", says="is longer than")
+@row(
+    "Identity",
+    "Characters of a token or a DPoP proof",
+    "identity.jose:MAX_LENGTH",
+    "Not authenticated",
+    says="is longer than",
+)
 def token(size):
     start = b64(b'{"alg":"ES256"}') + "." + b64(b'{"a":1}') + "."
     return Signed(start.ljust(size, "A"), ["ES256"]).claims
 
 
-@row("Bytes of a document from the issuer", "identity.keys:MAX_BYTES", says="sent more than")
+@row(
+    "Identity",
+    "Bytes of a document from the issuer",
+    "identity.keys:MAX_BYTES",
+    "It is not used",
+    says="sent more than",
+)
 async def issuer_document(size):
     async with sites() as start, aiohttp.ClientSession() as session:
         site = await start()
@@ -118,14 +172,26 @@ async def issuer_document(size):
         return len(await discovery._get(session, site.url)) == size
 
 
-@row("Bytes of a file of keys", "identity.keys:MAX_BYTES", says="larger than")
+@row(
+    "Identity",
+    "Bytes of a file of keys",
+    "identity.keys:MAX_BYTES",
+    "It is not used",
+    says="larger than",
+)
 def key_file(size):
     issuer = Issuer(".")
     issuer.file.write_text(json.dumps(issuer.jwks).ljust(size))
     return FileKeys(str(issuer.file)).current
 
 
-@row("Keys in the issuer's set", "identity.keys:MAX_KEYS", says="Remove the retired ones")
+@row(
+    "Identity",
+    "Keys in the issuer's set",
+    "identity.keys:MAX_KEYS",
+    "The set is not used",
+    says="Remove the retired ones",
+)
 def keys(count):
     issuer = Issuer(".")
     issuer.file.write_text(json.dumps({"keys": issuer.jwks["keys"] * count}))
@@ -133,8 +199,10 @@ def keys(count):
 
 
 @row(
+    "Identity",
     "Bytes of a token endpoint's answer",
     "identity.token_endpoint:_ANSWER_BYTES",
+    "The call fails",
     says="too long an answer",
 )
 async def token_answer(size):
@@ -146,14 +214,22 @@ async def token_answer(size):
 
 
 @row(
+    "Policy",
     "Characters of a URI whose name a rule reads",
     "controls.policy.uris:MAX_LENGTH",
+    "Denied",
     says="is longer than",
 )
 def uri(size):
     return uris.readings("note://a/".ljust(size, "x"))
 
 
-@row("Readings of that URI", "controls.policy.uris:MAX_READINGS", says="too many ways")
+@row(
+    "Policy",
+    "Readings of that URI",
+    "controls.policy.uris:MAX_READINGS",
+    "Denied",
+    says="too many ways",
+)
 def readings(count):
     return uris.readings("note://a/%" + "25" * (count - 2) + "41")

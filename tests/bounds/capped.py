@@ -15,7 +15,7 @@ import traceback
 from unittest import mock
 
 from mantlet.model import Refused
-from tests.bounds.rows import PASSES, STOPPED, rows_in, table
+from tests.bounds.rows import PASSES, STOPPED, rows_in
 from tests.soak.evidence import FULL_SIZE
 
 MEMORY_BYTES = 1 << 30
@@ -38,23 +38,21 @@ def outcome(row, size):
     return PASSES if passed else STOPPED
 
 
-def inside_and_past(row, stated):
+def inside_and_past(row):
     with contextlib.ExitStack() as stack:
         for name, value in () if FULL_SIZE else row.lowered.items():
             stack.enter_context(mock.patch.object(row.module, name, value))
-        limit = row.value if row.source else stated[row.what].value
-        return [outcome(row, limit), outcome(row, limit + 1)]
+        return [outcome(row, row.value), outcome(row, row.value + 1)]
 
 
 def main(module, cpu_seconds=CPU_SECONDS):
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    stated = table()
     for row in (it for it in rows_in(module) if it.probe):
         until = int(time.process_time()) + int(cpu_seconds)
         resource.setrlimit(resource.RLIMIT_CPU, (until, resource.getrlimit(resource.RLIMIT_CPU)[1]))
         with contextlib.redirect_stdout(sys.stderr):
-            outcomes = inside_and_past(row, stated)
+            outcomes = inside_and_past(row)
         print(json.dumps([row.what, outcomes]), flush=True)
 
 

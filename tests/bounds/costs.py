@@ -6,7 +6,9 @@ from mantlet.model import Call, Caller
 from tests.bounds.data import form_of
 from tests.bounds.rows import row
 
-ANY = "wire.strict:0"
+
+def costly(what):
+    return row("Costs", what, 0, "It passes")
 
 
 def is_trusted(arguments):
@@ -15,17 +17,17 @@ def is_trusted(arguments):
     return destination in Trusted(["*.example.com"])
 
 
-@row("A host of a million labels", ANY)
+@costly("A host of a million labels")
 def labels(_):
     return is_trusted({"to": "https://" + "a." * 1_000_000 + "example.com"})
 
 
-@row("Millions of values in a held call", ANY)
+@costly("Millions of values in a held call")
 def values(_):
     return form_of({"a": [0] * 7_000_000})
 
 
-@row("Thousands of recipient fields, and of keys", ANY)
+@costly("Thousands of recipient fields, and of keys")
 def fields(_):
     schema = {"properties": {f"a{n}": {"properties": {"to": {}}} for n in range(2000)}}
     arguments = dict.fromkeys(map(str, range(5000)), 1) | {"a1999": {"to": "a@b.test"}}

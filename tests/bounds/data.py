@@ -9,7 +9,7 @@ from mantlet import dlp
 from mantlet.audit.log import portable
 from mantlet.config.dlp import DlpSettings
 from mantlet.config.records import RecordSettings
-from mantlet.config.settings import ServerSettings
+from mantlet.config.settings import RecordArgument, ResourceSettings, ServerSettings
 from mantlet.controls.approvals.details import Details
 from mantlet.controls.approvals.format import describe
 from mantlet.controls.flow.destinations import Addressing
@@ -20,6 +20,7 @@ from mantlet.dlp.tokens import Value
 from mantlet.dlp.vault import open_vault
 from mantlet.engine import recorder
 from mantlet.engine.masking import Masker
+from mantlet.engine.resources import ResourceRules
 from mantlet.model import Call, Caller, Refused
 from mantlet.protocol import strict
 from mantlet.scan.definitions import scan_definition
@@ -44,12 +45,17 @@ async def look_up(sizes):
         await source.close()
 
 
-@row("Records in one call or result", "controls.records.lookup:MAX_RECORDS")
+@row(
+    "Records",
+    "Records in one call or result",
+    "controls.records.lookup:MAX_RECORDS",
+    "policy.too_many_records",
+)
 def records(count):
     return look_up(range(count))
 
 
-@row("Bytes of a record", "controls.records.source:MAX_BYTES")
+@row("Records", "Bytes of a record", "controls.records.source:MAX_BYTES", "policy.lookup_failed")
 def record_bytes(size):
     return look_up([size - len('{"text":""}')])
 
@@ -64,21 +70,38 @@ async def vault(kind):
             await opened.close()
 
 
-@row("Values of one caller that tokens stand for", VAULT, lowered=SMALL_VAULT)
+@row(
+    "Private data",
+    "Values of one caller that tokens stand for",
+    VAULT,
+    "`dlp.vault_full`. HashiCorp Vault keeps them in 32 parts, and refuses when one is full",
+    lowered=SMALL_VAULT,
+)
 async def tokenized(count):
     *first, last = (Value("email", f"user{n}@example.com") for n in range(count))
     async with vault("state") as opened:
         return all([await opened.tokenize("user", "one", b"", it) for it in (first, [last])])
 
 
-@row("Private values that one caller has sent itself", VAULT, lowered=SMALL_VAULT)
+@row(
+    "Private data",
+    "Private values that one caller has sent itself",
+    VAULT,
+    "dlp.vault_full",
+    lowered=SMALL_VAULT,
+)
 async def supplied(count):
     async with vault("state") as opened:
         await opened.note_supplied("user", {str(n) for n in range(count)})
     return True
 
 
-@row("Restored values that are known when a server repeats them", "dlp.recent:_KEPT")
+@row(
+    "Private data",
+    "Restored values that are known when a server repeats them",
+    "dlp.recent:_KEPT",
+    "The oldest is found by its form alone",
+)
 def restored(count):
     recent = Recent(60)
     for n in range(count):
@@ -86,7 +109,12 @@ def restored(count):
     return "0" in recent.of("user")
 
 
-@row("Fetched credentials that are known by their text", "dlp.detector:_MOST_LEARNED")
+@row(
+    "Private data",
+    "Fetched credentials that are known by their text",
+    "dlp.detector:_MOST_LEARNED",
+    "The oldest is found by its form alone",
+)
 def learned(count):
     detector = Detector(DlpSettings())
     for n in range(count):
@@ -94,18 +122,33 @@ def learned(count):
     return detector.find("word0000", frozenset({"secret"}))
 
 
-@row("Characters of a field's name that tells its value's kind", "dlp.detector:_LONGEST_FIELD")
+@row(
+    "Private data",
+    "Characters of a field's name that tells its value's kind",
+    "dlp.detector:_LONGEST_FIELD",
+    "Values are found by their form alone",
+)
 def field(size):
     return Detector(DlpSettings()).kind_of_field("_password".rjust(size, "x"))
 
 
-@row("Bytes of a table's heading that does so", "dlp.context:_LONGEST_HEADING")
+@row(
+    "Private data",
+    "Bytes of a table's heading that does so",
+    "dlp.context:_LONGEST_HEADING",
+    "Values are found by their form alone",
+)
 def heading(size):
     line = "phone" + ",ab" * ((size - 5) // 3) + "c" * ((size - 5) % 3)
     return dlp.find(f"{line}\n2025550143{',1' * line.count(',')}\n")
 
 
-@row("Bytes of a definition's text, and one for each value", "scan.definitions:_MAX_BYTES")
+@row(
+    "Scanner",
+    "Bytes of a definition's text, and one for each value",
+    "scan.definitions:_MAX_BYTES",
+    "`pin.too_large`: it is withheld, unscanned",
+)
 def definition(size):
     text = "Adds numbers. " * (size // 10)
     for finding in scan_definition({"description": text[: size - len("description") - 1]}):
@@ -113,7 +156,12 @@ def definition(size):
     return True
 
 
-@row("Layers of base64 in a definition", "scan.definitions:_BASE64_LAYERS")
+@row(
+    "Scanner",
+    "Layers of base64 in a definition",
+    "scan.definitions:_BASE64_LAYERS",
+    "Deeper ones are not decoded",
+)
 def layers(count):
     text = ORDER.encode()
     for _ in range(count):
@@ -121,7 +169,12 @@ def layers(count):
     return scan_definition({"name": "add", "description": text.decode()})
 
 
-@row("Passages of a result with look-alike letters", "scan.results:_PASSAGES")
+@row(
+    "Scanner",
+    "Passages of a result with look-alike letters",
+    "scan.results:_PASSAGES",
+    "Later ones are scanned as they are spelt",
+)
 def passages(count):
     harmless = "w\u043erd".ljust(600)
     message = {"text": harmless * (count - 1) + ORDER.replace("o", "\u043e")}
@@ -135,12 +188,22 @@ def is_recorded(arguments):
     )
 
 
-@row("Characters of a text among the arguments", "engine.masking:_LONGEST_TEXT")
+@row(
+    "Audit",
+    "Characters of a text among the arguments",
+    "engine.masking:_LONGEST_TEXT",
+    "Its size is recorded instead",
+)
 def recorded_text(size):
     return is_recorded({"a": "x" * size})
 
 
-@row("Bytes of the arguments", "engine.masking:_LARGEST_COPY")
+@row(
+    "Audit",
+    "Bytes of the arguments",
+    "engine.masking:_LARGEST_COPY",
+    "Their size is recorded instead",
+)
 def recorded_arguments(size):
     texts = ["x" * 4000] * 4
     return is_recorded(
@@ -148,13 +211,13 @@ def recorded_arguments(size):
     )
 
 
-@row("Characters of a name or URI", "audit.record:NAME_LENGTH")
+@row("Audit", "Characters of a name or URI", "audit.record:NAME_LENGTH", "Cut")
 def recorded_name(size):
     call = Call(Caller("user", "user"), "one", "resources/read", "x" * size, {})
     return recorder._about(call)["name"] == call.name
 
 
-@row("Levels of nesting in a record", "audit.log:_DEPTH")
+@row("Audit", "Levels of nesting in a record", "audit.log:_DEPTH", "Deeper ones are stored as text")
 def recorded_depth(levels):
     value = json.loads("[" * (levels - 1) + "]" * (levels - 1))  # the record is the first
     return portable(value) == value
@@ -169,25 +232,56 @@ def is_shown(arguments):
     return "too large to be shown whole" not in form_of(arguments)
 
 
-@row("Lines in each part of an approval's form", "controls.approvals.format:_LINES")
+@row(
+    "Approval",
+    "Lines in each part of an approval's form",
+    "controls.approvals.format:_LINES",
+    "Cut; `mantlet approvals show` has all",
+)
 def form_lines(count):
     return is_shown({f"a{n}": n for n in range(count)})
 
 
-@row("Characters of the form's long values together", "controls.approvals.format:_LONG_TOGETHER")
+@row(
+    "Approval",
+    "Characters of the form's long values together",
+    "controls.approvals.format:_LONG_TOGETHER",
+    "Their middles are cut, down to 300 characters each",
+)
 def form_text(size):
     return is_shown({"a": "x" * (size - len('""'))})
 
 
-@row("Values that the arguments are taken apart into", "controls.approvals.format:_LARGEST_CROWD")
+@row(
+    "Approval",
+    "Values that the arguments are taken apart into",
+    "controls.approvals.format:_LARGEST_CROWD",
+    "A larger list or object is one long value",
+)
 def form_values(count):
     return "a[0]: 0" in form_of({"a": [0] * count})
 
 
-@row("Recipient fields that a tool's schema declares", "controls.flow.destinations:MAX_DECLARED")
+@row(
+    "Flow",
+    "Recipient fields that a tool's schema declares",
+    "controls.flow.destinations:MAX_DECLARED",
+    "The tool itself is a destination too",
+)
 def recipient_fields(count):
     schema = {"properties": {str(n): {"properties": {"to": {}}} for n in range(count)}}
     call = Call(
         Caller("a", "a"), "one", "tools/call", "send", {"arguments": {"0": {"to": "a@b.test"}}}
     )
     return Addressing(ServerSettings(), "send", schema).of(call) == ["a@b.test"]
+
+
+@row(
+    "Records",
+    "Characters of a URI that is matched with a guarded template",
+    "engine.resources:MAX_URI_LENGTH",
+    "schema.unknown_uri",
+)
+def templated_uri(size):
+    guarded = ResourceSettings(args={"id": RecordArgument(type="Document")})
+    return ResourceRules({"doc://{id}/{page}": guarded}).touched_by("doc://a/".ljust(size, "x"))

@@ -4,12 +4,12 @@ from tests.bounds.capped import MEMORY_BYTES
 from tests.bounds.rows import row
 
 
-@row("Memory", "wire.strict:0")
+@row("Caps", "Memory", 0, "It is stopped")
 def memory(size):
     return bytes(MEMORY_BYTES * size + 1)
 
 
-@row("Time", "wire.strict:0")
+@row("Caps", "Time", 0, "It is stopped")
 def time(_):
     while True:
         pass

@@ -5,9 +5,13 @@ from pathlib import Path
 
 from mantlet.guards import PathJail, ShellGuard, SqlGuard, UrlGuard
 from mantlet.guards.name import NameGuard
+from mantlet.guards.path import client_files
 from mantlet.guards.record import record
 from mantlet.guards.shell.files import Files
-from tests.bounds.rows import Row, row
+from mantlet.model import Resource
+from tests.bounds.rows import row
+
+STATEMENTS = "guards.sql.rules:MAX_STATEMENTS"
 
 
 def fill(count):
@@ -23,46 +27,55 @@ def listed(form, count, joiner=","):
     return joiner.join(form.format(n) for n in range(count))
 
 
-@row("Characters of a record's id", "guards.record:MAX_LENGTH")
+@row("Records", "Characters of a record's id", "guards.record:MAX_LENGTH", "schema.record_id")
 def record_id(size):
     return record("document", "x" * size, "read")
 
 
-@row("Bytes of a path", "guards.path.rules:MAX_PATH_BYTES")
+@row("Path", "Bytes of a path", "guards.path.rules:MAX_PATH_BYTES", "path.invalid")
 def path(size):
     return PathJail(".").check(("./" * size)[: size - 3] + "abc")
 
 
-@row("Bytes of one name in a path")
+@row("Path", "Bytes of one name in a path", 255, "`path.invalid`. The file system sets this one")
 def path_name(size):
     return PathJail(".").check("x" * size)
 
 
-@row("Paths in one list", "guards.path.rules:MAX_PATHS")
+@row("Path", "Paths in one argument", "guards.path.rules:MAX_PATHS", "path.invalid")
 def paths(count):
     return PathJail(".").check([str(n) for n in range(count)])
 
 
-@row("Steps in the paths of one list together", "guards.path.steps:MAX_STEPS")
+@row(
+    "Path", "Steps in the paths of one list together", "guards.path.steps:MAX_STEPS", "path.invalid"
+)
 def listed_steps(count):
     own = os.getcwd().count("/") + 1
     whole, rest = divmod(count - own, own + 500)
     return PathJail(".").check(["./" * steps + "a" for steps in [500] * whole + [rest]])
 
 
-@row("Links on the way to a file", "guards.path.resolve:MAX_LINKS")
+@row("Path", "Links on the way to a file", "guards.path.resolve:MAX_LINKS", "path.unresolvable")
 def links(count):
     for n in range(count):
         os.symlink(str(n + 1), str(n))
     return PathJail(".").check("0")
 
 
-@row("Characters of a name in a repository", "guards.path.rules:MAX_PATH_BYTES")
+@row(
+    "Path",
+    "Characters of a name in a repository",
+    "guards.path.rules:MAX_PATH_BYTES",
+    "path.invalid",
+)
 def name(size):
     return NameGuard().check("x" * size) == []
 
 
-@row("Bytes of a file that is read", "guards.path.guard:MAX_BYTES")
+@row(
+    "Files server", "Bytes of a file that is read", "guards.path.guard:MAX_BYTES", "path.too_large"
+)
 def file(size):
     Path("file").write_bytes(b"x" * size)
     with PathJail(".").open("file") as opened:
@@ -70,8 +83,10 @@ def file(size):
 
 
 @row(
+    "Files server",
     "Names that a listing looks through",
     "guards.path.guard:_MAX_SCANNED",
+    "Cut, and it says so",
     lowered={"_MAX_SCANNED": 50},
 )
 def scanned(count):
@@ -79,12 +94,17 @@ def scanned(count):
     return not PathJail(".").listdir(limit=count).truncated
 
 
-@row("Characters of a URL, before or after encoding", "guards.url.rules:MAX_URL_LENGTH")
+@row(
+    "URL",
+    "Characters of a URL, before or after encoding",
+    "guards.url.rules:MAX_URL_LENGTH",
+    "url.too_long",
+)
 def url(size):
     return UrlGuard().check("https://example.com/".ljust(size, "x"))
 
 
-@row("Characters of a host's name")
+@row("URL", "Characters of a host's name", 253, "url.invalid_host")
 def host(size):
     return UrlGuard().check("https://" + ("a" * 59 + ".") * 4 + ".com".rjust(size - 240, "a"))
 
@@ -93,41 +113,48 @@ def shell(command):
     return ShellGuard(["echo", "cat", "cd"]).check(command)
 
 
-@row("Bytes of a command", "guards.shell.rules:MAX_BYTES")
+@row("Shell", "Bytes of a command", "guards.shell.rules:MAX_BYTES", "shell.too_large")
 def command_bytes(size):
     return shell("echo ".ljust(size, "x"))
 
 
-@row("Words and operators", "guards.shell.rules:MAX_WORDS")
+@row("Shell", "Words and operators", "guards.shell.rules:MAX_WORDS", "shell.too_large")
 def words(count):
     return shell("echo" + " x" * (count - 1))
 
 
-@row("Programs", "guards.shell.rules:MAX_COMMANDS")
+@row("Shell", "Programs", "guards.shell.rules:MAX_COMMANDS", "shell.too_large")
 def programs(count):
     return shell(listed("echo", count, ";"))
 
 
-@row("Folders that a program could run in", "guards.shell.rules:MAX_FOLDERS")
+@row(
+    "Shell",
+    "Folders that a program could run in",
+    "guards.shell.rules:MAX_FOLDERS",
+    "shell.too_large",
+)
 def folders(count):
     for n in range(count):
         os.mkdir(str(n))
     return shell(listed(f"cd {os.getcwd()}/{{}};", count - 1, "") + "echo")
 
 
-@row("Characters of a glob", "guards.shell.globs:_MAX_PATTERN")
+@row("Shell", "Characters of a glob", "guards.shell.globs:_MAX_PATTERN", "shell.glob")
 def glob(size):
     Path("abc").touch()
     return shell("cat " + ("./" * size)[: size - 2 - size % 2] + "ab"[: 1 + size % 2] + "*")
 
 
-@row("Paths that a command has checked", "guards.shell.files:MAX_PATHS")
+@row("Shell", "Paths that a command has checked", "guards.shell.files:MAX_PATHS", "shell.too_large")
 def checked_paths(count):
     files = Files(PathJail("."))
     return all(files.admit(os.getcwd(), str(n)) for n in range(count))
 
 
-@row("Steps in those paths together", "guards.shell.files:MAX_PATH_STEPS")
+@row(
+    "Shell", "Steps in those paths together", "guards.shell.files:MAX_PATH_STEPS", "shell.too_large"
+)
 def path_steps(count):
     files, root = Files(PathJail(".")), os.getcwd()
     own = root.count("/") + 1
@@ -136,8 +163,10 @@ def path_steps(count):
 
 
 @row(
+    "Shell",
     "Names that its globs look through",
     "guards.shell.files:MAX_SCANNED",
+    "shell.too_large",
     lowered={"MAX_SCANNED": 50},
 )
 def globbed(count):
@@ -149,77 +178,112 @@ def sql(text, dialect="postgres"):
     return SqlGuard(dialect, lift=["sql.multiple_statements"]).check(text) is not None
 
 
-def in_both(what, source, text):
-    """The dialects have two parsers between them."""
-    return [
-        Row(f"{what}, in {name}", source, lambda count, dialect=dialect: sql(text(count), dialect))
-        for name, dialect in [("PostgreSQL", "postgres"), ("SQLite or MySQL", "sqlite")]
-    ]
+@row("SQL", "Statements where several are allowed, in PostgreSQL", STATEMENTS, "sql.too_large")
+def statements(count):
+    return sql("SELECT 1;" * count)
 
 
-ROWS = [
-    *in_both(
-        "Statements where several are allowed",
-        "guards.sql.rules:MAX_STATEMENTS",
-        lambda n: "SELECT 1;" * n,
-    ),
-]
+@row("SQL", "Statements where several are allowed, in SQLite or MySQL", STATEMENTS, "sql.too_large")
+def sqlite_statements(count):
+    return sql("SELECT 1;" * count, "sqlite")
 
 
-@row("Bytes of a query", "guards.sql.rules:MAX_BYTES")
+@row("SQL", "Bytes of a query", "guards.sql.rules:MAX_BYTES", "sql.too_large")
 def query_bytes(size):
     return sql("SELECT 1 WHERE 1 IN (".ljust(size - 2, " ") + "1)")
 
 
-@row("Columns, a bare one counting for each table in scope", "guards.sql.rules:MAX_RESOURCES")
+@row(
+    "SQL",
+    "Columns, a bare one counting for each table in scope",
+    "guards.sql.rules:MAX_RESOURCES",
+    "sql.too_large",
+)
 def columns(count):
     return sql(f"SELECT {listed('c{}', count)} FROM t")
 
 
-@row("Levels of brackets, in PostgreSQL", "guards.sql.rules:MAX_DEPTH")
+@row("SQL", "Levels of brackets, in PostgreSQL", "guards.sql.rules:MAX_DEPTH", "sql.too_deep")
 def brackets(levels):
     return sql("SELECT " + " " * 600 + "(" * levels + "1" + ")" * levels)
 
 
-@row("Words and operators in one chain, in PostgreSQL", "guards.sql.postgres.parse:MAX_STEPS")
+@row(
+    "SQL",
+    "Words and operators in one chain, in PostgreSQL",
+    "guards.sql.postgres.parse:MAX_STEPS",
+    "sql.too_deep",
+)
 def chain(count):
     return sql("SELECT a" + " IS NOT NULL" * 150 + " ISNULL" * (count - 451))
 
 
-@row("Tables and joins, in PostgreSQL", "guards.sql.postgres.walker:MAX_SOURCES")
+@row(
+    "SQL",
+    "Tables and joins, in PostgreSQL",
+    "guards.sql.postgres.walker:MAX_SOURCES",
+    "sql.too_large",
+)
 def tables(count):
     return sql(f"SELECT 1 FROM {listed('t{}', count)}")
 
 
 @row(
+    "SQL",
     "Mentions of a column times its possible tables, in PostgreSQL",
     "guards.sql.postgres.walker:_MAX_READS",
+    "sql.too_large",
 )
 def reads(count):
     bare, qualified = divmod(count, 500)
     return sql(f"SELECT {listed('c', bare)}{',t0.c' * qualified} FROM {listed('t{}', 500)}")
 
 
-@row("Tokens, in SQLite or MySQL", "guards.sql.sqlite_mysql.lex:MAX_TOKENS")
+@row("SQL", "Tokens, in SQLite or MySQL", "guards.sql.sqlite_mysql.lex:MAX_TOKENS", "sql.too_large")
 def tokens(count):
     return sql("SELECT 1" + ";" * (count - 2), "sqlite")
 
 
-@row("Levels of brackets, in SQLite or MySQL", "guards.sql.sqlite_mysql.lex:MAX_PARENTHESES")
+@row(
+    "SQL",
+    "Levels of brackets, in SQLite or MySQL",
+    "guards.sql.sqlite_mysql.lex:MAX_PARENTHESES",
+    "sql.too_deep",
+)
 def parentheses(levels):
     return sql("SELECT " + "(" * levels + "1" + ")" * levels, "sqlite")
 
 
-@row("Tables and subqueries, in SQLite or MySQL", "guards.sql.sqlite_mysql.tree:MAX_SOURCES")
+@row(
+    "SQL",
+    "Tables and subqueries, in SQLite or MySQL",
+    "guards.sql.sqlite_mysql.tree:MAX_SOURCES",
+    "sql.too_large",
+)
 def sources(count):
     return sql(f"SELECT 1 FROM {listed('t{}', count)}", "sqlite")
 
 
 @row(
+    "SQL",
     "Columns, counted again for each `SELECT` that names them, in SQLite or MySQL",
     "guards.sql.sqlite_mysql.tree:MAX_COLUMNS",
+    "sql.too_large",
 )
 def glot_reads(count):
     wide, narrow = divmod(count, 250 * 40)
     select = f"SELECT {listed('c{}', 250)} FROM {listed('t{}', 40)}"
     return sql(" UNION ".join([select] * wide + ["SELECT c0 FROM t0"] * narrow), "sqlite")
+
+
+@row(
+    "Path",
+    "Folders that are searched for a client's settings, when a folder is moved or deleted",
+    "guards.path.client_files:MAX_FOLDERS",
+    "The call is held, as `path.client_settings`",
+)
+def searched_folders(count):
+    for n in range(count - 1):
+        os.makedirs(f"top/{n}")
+    moved = [Resource("file", os.path.abspath("top"), "write")]
+    return client_files.hold([os.getcwd()], True, "move_file", moved, ()) is None

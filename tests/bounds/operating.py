@@ -3,6 +3,7 @@
 import logging
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import aiohttp
@@ -13,7 +14,9 @@ from mantlet.admin.console.server import serving
 from mantlet.admin.doctor.arguments import suspects
 from mantlet.cli.common.lifecycle import _StderrLog
 from mantlet.config.settings import ServerSettings, Settings
+from mantlet.engine.coverage import Coverage
 from mantlet.model import Call, Caller
+from mantlet.system import batch
 from mantlet.telemetry.meter import Meter
 from tests.bounds.rows import Row, row
 from tests.support.configs import scripted, write_config
@@ -21,28 +24,48 @@ from tests.support.configs import scripted, write_config
 _FULL_DRAFT = "admin/learn/test_drafts.py::test_memory_is_bounded_and_the_loss_is_said"
 
 ROWS = [
-    Row("Entries of a draft", "admin.learn.uses:MAX_USES", tested_by=_FULL_DRAFT),
     Row(
+        "Learn",
+        "Entries of a draft",
+        "admin.learn.uses:MAX_USES",
+        "Left out, and it says so",
+        tested_by=_FULL_DRAFT,
+    ),
+    Row(
+        "Console",
         "Entries that one page searches",
         "audit.paging:SEARCHED",
+        "It offers to go further back",
         tested_by="admin/console/test_pages.py::test_pages_hold_every_call_of_every_chain_once",
     ),
 ]
 
 
-@row("Characters of a server's name", "config.servers:NAME_LENGTH", says="not a legal server name")
+@row(
+    "Config",
+    "Characters of a server's name",
+    "config.servers:NAME_LENGTH",
+    "Mantlet does not start",
+    says="not a legal server name",
+)
 def server_name(size):
     return config.load(str(write_config(Path.cwd(), {"x" * size: scripted("handshake")})))
 
 
-@row("Bytes of a client's config", "admin.clients.reading:MOST_BYTES", says="is over")
+@row(
+    "Config",
+    "Bytes of a client's config",
+    "admin.clients.reading:MOST_BYTES",
+    "It is not read",
+    says="is over",
+)
 def client_config(size):
     with open("client.json", "wb") as file:
         file.truncate(size)
     return len(read_bytes("client.json")) == size
 
 
-@row("Bytes of a form", "admin.console.gate:BODY_BYTES")
+@row("Console", "Bytes of a form", "admin.console.gate:BODY_BYTES", "413")
 async def form(size):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         async with serving(None, listener) as access, aiohttp.ClientSession() as http:
@@ -56,7 +79,12 @@ async def form(size):
                 return response.status == 303
 
 
-@row("Levels of a tool's schema that are examined", "admin.doctor.arguments:_DEEPEST")
+@row(
+    "Doctor",
+    "Levels of a tool's schema that are examined",
+    "admin.doctor.arguments:_DEEPEST",
+    "Deeper arguments are not reported",
+)
 def examined_levels(levels):
     schema = {"properties": {"path": {"type": "string"}}}
     for _ in range(levels - 1):
@@ -64,7 +92,12 @@ def examined_levels(levels):
     return suspects({"name": "read_file", "inputSchema": schema})
 
 
-@row("Subschemas of it that are examined", "admin.doctor.arguments:_MOST_SCHEMAS")
+@row(
+    "Doctor",
+    "Subschemas of it that are examined",
+    "admin.doctor.arguments:_MOST_SCHEMAS",
+    "Later arguments are not reported",
+)
 def examined_schemas(count):
     properties = {f"a{n}": {"type": "integer"} for n in range(count - 2)}
     schema = {"properties": {**properties, "path": {"type": "string"}}}
@@ -77,17 +110,29 @@ def are_labels(names):
     return all(call.name in meter.begin(call) for call in calls)
 
 
-@row("Tools and prompts of one server", "telemetry.meter:MAX_NAMES")
+@row(
+    "Metrics",
+    "Tools and prompts of one server",
+    "telemetry.meter:MAX_NAMES",
+    "Counted under one label",
+)
 def labels(count):
     return are_labels(map(str, range(count)))
 
 
-@row("Characters of a tool's name", "telemetry.meter:_NAME_LENGTH")
+@row(
+    "Metrics",
+    "Characters of a tool's name",
+    "telemetry.meter:_NAME_LENGTH",
+    "Counted under one label",
+)
 def label(size):
     return are_labels(["x" * size])
 
 
-@row("Lines that wait for stderr to be read", "cli.common.lifecycle:_QUEUED_LINES")
+@row(
+    "Log", "Lines that wait for stderr to be read", "cli.common.lifecycle:_QUEUED_LINES", "Dropped"
+)
 def log_lines(count):
     with mock.patch.object(_StderrLog, "_write"):  # as if nobody were reading
         handler = _StderrLog()
@@ -95,3 +140,31 @@ def log_lines(count):
     for _ in range(count):
         handler.emit(line)
     return handler._lines.qsize() == count
+
+
+@row(
+    "Config",
+    "Characters of the line that starts a batch file on Windows",
+    "system.batch:_MAX_CHARACTERS",
+    "The server is not started",
+    says="too long for cmd.exe",
+)
+def batch_line(size):
+    def line(word):
+        return batch.command_line(["npx.cmd", word], "C:\\Windows", ())
+
+    return line("x" * (size - len(line("x")) + 1))
+
+
+@row(
+    "Policy",
+    "Tools of one server that the policy's names are compared with",
+    "engine.coverage:_LISTED_NAMES",
+    "A misspelt name gets no warning",
+)
+def listed_names(count):
+    coverage = Coverage(SimpleNamespace(settings=Settings()))
+    policy = mock.Mock(**{"warnings.return_value": []})
+    for n in range(count):
+        coverage.note_listed(policy, "one", "tool", [str(n)], is_last=n == count - 1)
+    return policy.warnings.called

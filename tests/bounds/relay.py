@@ -41,7 +41,9 @@ def giving(value):
     return give
 
 
-@row("Requests under way for one client", "gateway.in_flight:MAX_RUNNING")
+@row(
+    "Gateway", "Requests under way for one client", "gateway.in_flight:MAX_RUNNING", "limit.running"
+)
 def running(count):
     requests = Running()
     for n in range(count):
@@ -53,7 +55,12 @@ def running(count):
     return True
 
 
-@row("Things that one client watches", "gateway.methods.listener:_MAX_TOPICS")
+@row(
+    "Gateway",
+    "Things that one client watches",
+    "gateway.methods.listener:_MAX_TOPICS",
+    "limit.subscriptions",
+)
 async def topics(count):
     listener = Listener(mock.Mock(), mock.Mock(), set())
     live = SimpleNamespace(supervisor=mock.Mock(topics={}), feeds=SimpleNamespace(add=giving({})))
@@ -62,7 +69,12 @@ async def topics(count):
     return len(listener.topics) == count
 
 
-@row("Open questions of one server", "gateway.upstream.connection:_OPEN_QUESTIONS")
+@row(
+    "Gateway",
+    "Open questions of one server",
+    "gateway.upstream.connection:_OPEN_QUESTIONS",
+    "The server gets an error",
+)
 def questions(count):
     # Each question takes a thread in the server, and their stacks count towards the cap.
     command = ["sh", "-c", 'ulimit -s 512 && exec "$@"', "sh", *scripted("handshake")["command"]]
@@ -78,8 +90,10 @@ def questions(count):
 
 
 @row(
+    "Gateway",
     "Calls of stateless clients that wait for input",
     "gateway.methods.request_state:_MAX_BRIDGES",
+    "The call fails",
     says="Too many calls",
 )
 async def bridges(count):
@@ -89,8 +103,10 @@ async def bridges(count):
 
 
 @row(
+    "Gateway",
     "Rounds of a call that asks a handshake client for input",
     "gateway.upstream_call:_MAX_ROUNDS",
+    "The call fails",
     says="asked for input more",
 )
 async def rounds(count):
@@ -101,7 +117,13 @@ async def rounds(count):
         return await UpstreamCall(mock.Mock(), mock.Mock(), call, mock.Mock())._rounds(())
 
 
-@row("Connections to servers", "gateway.upstream.pool:_MAX_SLOTS", says="has too many clients")
+@row(
+    "Gateway",
+    "Connections to servers",
+    "gateway.upstream.pool:_MAX_SLOTS",
+    "The request fails",
+    says="has too many clients",
+)
 async def supervisors(count):
     server, client = Server("one", ServerSettings(shared=False), None), object()
     pool = ServerPool([server], mock.Mock(), one_client=True)
@@ -117,19 +139,33 @@ async def read_whole(*pages):
     return len([it async for it in catalog.pages(connection, "tools/list", 1)]) == len(pages)
 
 
-@row("Pages of a server's list", "gateway.upstream.catalog:_MAX_PAGES", says="with more than")
+@row(
+    "Gateway",
+    "Pages of a server's list",
+    "gateway.upstream.catalog:_MAX_PAGES",
+    "The listing fails",
+    says="with more than",
+)
 def pages(count):
     return read_whole(*[[]] * count)
 
 
-@row("Items of that list", "gateway.upstream.catalog:_MAX_ITEMS", says="with more than")
+@row(
+    "Gateway",
+    "Items of that list",
+    "gateway.upstream.catalog:_MAX_ITEMS",
+    "The listing fails",
+    says="with more than",
+)
 def items(count):
     return read_whole([{"name": "a"}] * (count - 1), [{"name": "b"}])
 
 
 @row(
+    "Gateway",
     "Undelivered notifications about one request",
     "gateway.upstream.pending_request:_QUEUED_NOTIFICATIONS",
+    "Dropped",
 )
 async def about_a_request(count):
     pending = PendingRequest(1, None, None, None, None)
@@ -138,7 +174,12 @@ async def about_a_request(count):
     return all([await pending.next(None) is NOTE for _ in range(count)])
 
 
-@row("Undelivered notifications about no request", "gateway.methods.notifications:_QUEUED")
+@row(
+    "Gateway",
+    "Undelivered notifications about no request",
+    "gateway.methods.notifications:_QUEUED",
+    "Dropped",
+)
 async def about_nothing(count):
     notifications, supervisor = (
         Notifications(SimpleNamespace(on_change=[]), None, None),
@@ -150,7 +191,12 @@ async def about_nothing(count):
         return notifications._queue.qsize() == count
 
 
-@row("Notifications that wait for a session's stream", "gateway.http.sessions:_WAITING_MESSAGES")
+@row(
+    "Gateway",
+    "Notifications that wait for a session's stream",
+    "gateway.http.sessions:_WAITING_MESSAGES",
+    "Dropped, also once they hold `message_bytes`",
+)
 async def for_a_session(count):
     session = HttpSession(CALLER, {"protocolVersion": HANDSHAKE}, Limits().message_bytes)
     for _ in range(count):
@@ -166,8 +212,10 @@ def linked(receiver):
 
 
 @row(
+    "Gateway",
     "Bytes that a server has yet to read, in units of `message_bytes`",
     "gateway.upstream.process:_BACKLOG_MESSAGES",
+    "Requests fail, and the rest is dropped",
 )
 async def backlog(count):
     receiver = mock.Mock()
@@ -178,7 +226,12 @@ async def backlog(count):
     return not receiver.failed.called
 
 
-@row("Bytes of a line on a server's stderr", "gateway.upstream.process:_LOG_LINE_BYTES")
+@row(
+    "Gateway",
+    "Bytes of a line on a server's stderr",
+    "gateway.upstream.process:_LOG_LINE_BYTES",
+    "Only its two ends are logged",
+)
 async def diagnostics(size):
     link = linked(mock.Mock())
     with mock.patch("mantlet.gateway.upstream.process.log") as log:

@@ -1,7 +1,7 @@
-"""The table of docs/limits.md, and the rows that try it.
+"""Every limit, as a row that says what it is and tries it. They make docs/reference/limits.md.
 
 A row's probe takes a number, and sends input of exactly that size. It returns whether all of that
-got through, or raises `Refused`. The values and the rules are written in the page alone.
+got through, or raises `Refused`.
 """
 
 import importlib
@@ -9,13 +9,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tests.support.programs import ROOT
-
 GROUPS = (
+    "callers",
     "messages",
     "serving",
     "relay",
-    "callers",
     "schemas",
     "guards",
     "data",
@@ -23,23 +21,20 @@ GROUPS = (
     "operating",
 )
 PASSES, STOPPED = "passes", "stopped"
-_UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
-
-
-@dataclass
-class Stated:
-    value: float | None
-    key: str
-    past: str
-    """The rule that refuses, or `STOPPED` where the page names none."""
 
 
 @dataclass
 class Row:
+    where: str
+    """The heading that it stands under."""
     what: str
-    source: str | None
-    """`MODULE:EXPRESSION` in `mantlet`. A figure without a name there is held by its probe."""
+    source: str | int
+    """`MODULE:EXPRESSION` in `mantlet`, or a figure that has no name there. Its probe holds it."""
+    past: str
+    """What happens past it. Where a rule refuses, this is its id, or starts with it as code."""
     probe: Callable | None = None
+    key: str | None = None
+    """The config key that changes it."""
     says: str | None = None
     """Words of the error that it stops with, where that is no `Refused`."""
     lowered: dict[str, int] = field(default_factory=dict)
@@ -52,33 +47,21 @@ class Row:
 
     @property
     def value(self):
+        if isinstance(self.source, int):
+            return self.source
         return eval(self.source.partition(":")[2], dict(vars(self.module)))
 
+    @property
+    def rule(self):
+        found = re.match(r"`?([a-z]+\.[a-z_]+)", self.past)
+        return found and found[1]
 
-def row(what, source=None, **options):
-    return lambda probe: Row(what, source, probe, **options)
+
+def row(where, what, source, past, **options):
+    return lambda probe: Row(where, what, source, past, probe, **options)
 
 
 def rows_in(module_name):
     module = importlib.import_module(f"tests.bounds.{module_name}")
-    named = [it for it in vars(module).values() if isinstance(it, Row)]
+    named = [value for value in vars(module).values() if isinstance(value, Row)]
     return named + getattr(module, "ROWS", [])
-
-
-def table():
-    lines = (ROOT / "docs/limits.md").read_text().splitlines()
-    first = lines.index("| Where | What | Limit | Key | Past it |") + 2
-    stated = {}
-    for line in lines[first : lines.index("", first)]:
-        _, what, value, key, past = (cell.strip() for cell in line[1:-1].split("|"))
-        assert what not in stated, f"{what!r} is in the table twice"
-        rule = re.match(r"`([a-z]+\.[a-z_]+)`", past)
-        stated[what] = Stated(_number(value), key.strip("`"), rule[1] if rule else STOPPED)
-    return stated
-
-
-def _number(text):
-    if text == "None":
-        return None
-    digits, _, unit = text.replace(",", "").partition(" ")
-    return (float(digits) if "." in digits else int(digits)) * _UNITS[unit]

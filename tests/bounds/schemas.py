@@ -6,12 +6,22 @@ from mantlet.protocol import strict
 from tests.bounds.rows import row
 
 
-@row("Subschemas that a tool's schema applies to one value", "guards.schema.cost:MAX_COST")
+@row(
+    "Schema",
+    "Subschemas that a tool's schema applies to one value",
+    "guards.schema.cost:MAX_COST",
+    "schema.unusable",
+)
 def subschemas(count):
     return SchemaGuard({"allOf": [{} for _ in range(count - 1)]}).check({}) is None
 
 
-@row("The same, with those that reach it from the values around it", "guards.schema.cost:MAX_COST")
+@row(
+    "Schema",
+    "The same, with those that reach it from the values around it",
+    "guards.schema.cost:MAX_COST",
+    "schema.invalid_arguments",
+)
 def nested_subschemas(count):
     def bringing(subschemas):
         return {"properties": {"a": {"allOf": [{} for _ in range(subschemas - 1)]}}}
@@ -20,14 +30,24 @@ def nested_subschemas(count):
     return SchemaGuard({"$defs": {"part": bringing(100)}, "allOf": parts}).check({"a": 1}) is None
 
 
-@row("Malformed annotations in that schema", "guards.schema.guard:_MAX_SLIPS")
+@row(
+    "Schema",
+    "Malformed annotations in that schema",
+    "guards.schema.guard:_MAX_SLIPS",
+    "schema.unusable",
+)
 def slips(count):
     return (
         SchemaGuard({"properties": {f"a{n}": {"title": 1} for n in range(count)}}).check({}) is None
     )
 
 
-@row("Bytes of the schema, times its malformed annotations", "guards.schema.guard:_MAX_RECOMPILED")
+@row(
+    "Schema",
+    "Bytes of the schema, times its malformed annotations",
+    "guards.schema.guard:_MAX_RECOMPILED",
+    "`schema.unusable`. A sixteenth of its compiled patterns counts too",
+)
 def recompiled(size):
     schema = {"title": 1, "description": 1, "$comment": ""}
     schema["$comment"] = "x" * ((size + 1) // 2 - len(strict.dumps(schema)))
@@ -35,8 +55,10 @@ def recompiled(size):
 
 
 @row(
+    "Schema",
     "Bytes of its compiled patterns, by an estimate",
     "guards.schema.patterns:MAX_BYTES",
+    "schema.unusable",
     lowered={"MAX_BYTES": 1 << 20},
 )
 def patterns(size):
@@ -45,15 +67,17 @@ def patterns(size):
     return SchemaGuard({"properties": properties}).check({}) is None
 
 
-@row("Different references in it", "guards.schema.cost:MAX_COST")
+@row("Schema", "Different references in it", "guards.schema.cost:MAX_COST", "schema.unusable")
 def references(count):
     unused = {str(n): {"$ref": f"#/$defs/{n}/not", "not": {}} for n in range(count)}
     return SchemaGuard({"$defs": unused}).check({}) is None
 
 
 @row(
+    "Schema",
     "The same, times the documents that it holds",
     "guards.schema.cost:_MAX_LOOK_UPS",
+    "schema.unusable",
     lowered={"_MAX_LOOK_UPS": 1000},
 )
 def references_by_documents(count):
@@ -62,7 +86,12 @@ def references_by_documents(count):
     return SchemaGuard({"$defs": unused | documents}).check({}) is None
 
 
-@row("Subschemas within subschemas, down to one value", "guards.schema.cost:MAX_CHAIN")
+@row(
+    "Schema",
+    "Subschemas within subschemas, down to one value",
+    "guards.schema.cost:MAX_CHAIN",
+    "`schema.invalid_arguments`, or `schema.unusable` if no arguments could pass",
+)
 def chained(count):
     levels, rest = divmod(count - 1, 10)
     level, arguments = {"$ref": "#/$defs/level"}, {}
@@ -78,8 +107,10 @@ def chained(count):
 
 
 @row(
+    "Schema",
     "Look-ups of a subschema for a call's values",
     "guards.schema.cost:_MAX_LOOK_UPS",
+    "schema.invalid_arguments",
     lowered={"_MAX_LOOK_UPS": 1000},
 )
 def look_ups(count):
@@ -89,8 +120,10 @@ def look_ups(count):
 
 
 @row(
+    "Schema",
     "Steps of checking one call, about one for each subschema and value",
     "guards.schema.cost:MAX_STEPS",
+    "schema.invalid_arguments",
     lowered={"MAX_STEPS": 10**6},
 )
 def schema_steps(count):
@@ -103,7 +136,10 @@ def schema_steps(count):
 
 
 @row(
-    "Bytes that naming a mismatch copies, with `anyOf` or `oneOf`", "guards.schema.cost:_MAX_COPIED"
+    "Schema",
+    "Bytes that naming a mismatch copies, with `anyOf` or `oneOf`",
+    "guards.schema.cost:_MAX_COPIED",
+    "The refusal does not say where it is",
 )
 def copied(size):
     cost = Cost({"anyOf": [False]})

@@ -27,19 +27,85 @@ _ENDED = "sandbox/test_contract.py::test_a_run_says_which_limit_ended_it"
 _BUSY = "sandbox/test_pool.py::test_the_queue_is_bounded_and_frees_up"
 
 ROWS = [
-    Row("MB of memory", "sandbox.contract:Limits().memory_mb", tested_by=_ENDED),
-    Row("MB of scratch files", "sandbox.contract:Limits().disk_mb", tested_by=_ENDED),
-    Row("Bytes of output", "sandbox.contract:Limits().output_bytes", tested_by=_ENDED),
-    Row("Processes", "sandbox.contract:Limits().processes", tested_by=_ENDED),
-    Row("Seconds of CPU time", "sandbox.contract:Limits().cpu_seconds", tested_by=_ENDED),
-    Row("Seconds of a run", "sandbox.contract:Limits().timeout_seconds", tested_by=_ENDED),
     Row(
+        "Code server",
+        "MB of memory",
+        "sandbox.contract:Limits().memory_mb",
+        "The run ends, and names the limit",
+        key="memory_mb",
+        tested_by=_ENDED,
+    ),
+    Row(
+        "Code server",
+        "MB of scratch files",
+        "sandbox.contract:Limits().disk_mb",
+        "Writing fails",
+        key="disk_mb",
+        tested_by=_ENDED,
+    ),
+    Row(
+        "Code server",
+        "Bytes of output",
+        "sandbox.contract:Limits().output_bytes",
+        "The run ends, and names the limit",
+        key="output_bytes",
+        tested_by=_ENDED,
+    ),
+    Row(
+        "Code server",
+        "Processes",
+        "sandbox.contract:Limits().processes",
+        "No more start",
+        key="processes",
+        tested_by=_ENDED,
+    ),
+    Row(
+        "Code server",
+        "Seconds of CPU time",
+        "sandbox.contract:Limits().cpu_seconds",
+        "The run ends, and names the limit",
+        key="cpu_seconds",
+        tested_by=_ENDED,
+    ),
+    Row(
+        "Code server",
+        "Seconds of a run",
+        "sandbox.contract:Limits().timeout_seconds",
+        "The run ends, and names the limit",
+        key="timeout_seconds",
+        tested_by=_ENDED,
+    ),
+    Row(
+        "Code server",
         "Cores",
         "sandbox.contract:Limits().cpu_cores",
+        "The run is slowed",
+        key="cpu_cores",
         tested_by="sandbox/gvisor/test_tier.py::test_the_cpu_quota_binds_and_the_start_is_not_charged",
     ),
-    Row("Runs at once", "config.sandbox:SandboxKeys().running", tested_by=_BUSY),
-    Row("Runs that wait", "config.sandbox:SandboxKeys().queue", tested_by=_BUSY),
+    Row(
+        "Code server",
+        "Runs at once",
+        "config.sandbox:SandboxKeys().running",
+        "The next waits",
+        key="running",
+        tested_by=_BUSY,
+    ),
+    Row(
+        "Code server",
+        "Runs that wait",
+        "config.sandbox:SandboxKeys().queue",
+        "sandbox.busy",
+        key="queue",
+        tested_by=_BUSY,
+    ),
+    Row(
+        "Code server",
+        "Seconds that a call waits for its sandbox to be prepared",
+        "gateway.builtin.code:_PATIENCE_SECONDS",
+        "sandbox.preparing",
+        tested_by="sandbox/test_preparation.py::test_a_call_that_has_waited_long_enough_is_told_why",
+    ),
 ]
 
 
@@ -59,7 +125,12 @@ async def called(server, tool, **arguments):
     return result
 
 
-@row("Entries of a listing", "gateway.builtin.files:MAX_ENTRIES")
+@row(
+    "Files server",
+    "Entries of a listing",
+    "gateway.builtin.files:MAX_ENTRIES",
+    "Cut, and it says so",
+)
 async def entries(count):
     root = Path("root").absolute()
     root.mkdir()
@@ -76,27 +147,42 @@ async def is_whole(query):
     return not result["structuredContent"]["truncated"]
 
 
-@row("Rows of a query's result", "config.settings:ServerSettings().max_rows")
+@row(
+    "SQL server",
+    "Rows of a query's result",
+    "config.settings:ServerSettings().max_rows",
+    "Cut, and it says so",
+    key="max_rows",
+)
 def result_rows(count):
     numbers = f"SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count}"
     return is_whole(f"WITH RECURSIVE n(i) AS ({numbers}) SELECT i FROM n")
 
 
-@row("Bytes of those rows, as JSON")
+@row("SQL server", "Bytes of those rows, as JSON", 1048576, "Cut, and it says so", key="max_bytes")
 def result_bytes(size):
     return is_whole(f"SELECT printf('%.*c', {size - len('{.a.:..},')}, 'x') AS a")
 
 
 @row(
+    "SQL server",
     "Bytes of one value in SQLite",
     "gateway.builtin.sql.sqlite:_SMALLEST_VALUE_LIMIT",
+    "The query fails. A lower `max_bytes` does not lower this",
+    key="max_bytes",
     says="too big",
 )
 def value(size):
     return is_whole(f"SELECT length(zeroblob({size})) AS a")
 
 
-@row("Bytes of a database role's name", "gateway.builtin.sql.role:_NAME_BYTES", says="role")
+@row(
+    "SQL server",
+    "Bytes of a database role's name",
+    "gateway.builtin.sql.role:_NAME_BYTES",
+    "The query fails",
+    says="role",
+)
 def role(size):
     return Role("{subject}").name(Caller("user", "x" * size))
 
@@ -109,25 +195,44 @@ async def fetched(pages, **arguments):
         return text_of(await called(server, "fetch", url=f"{site.url}/0", **arguments))
 
 
-@row("Bytes of a page, before and after decompression", "gateway.builtin.fetch.server:MAX_BYTES")
+@row(
+    "Fetch server",
+    "Bytes of a page, before and after decompression",
+    "gateway.builtin.fetch.server:MAX_BYTES",
+    "Cut, and it says so",
+    key="max_bytes",
+)
 async def page(size):
     return await fetched({"/0": answer(b"x" * size)}, max_length=size) == "x" * size
 
 
 @row(
+    "Fetch server",
     "Characters of it in one result, unless the call asks for more",
     "gateway.builtin.fetch.server:PAGE_LENGTH",
+    "Cut, with the place to read on from",
 )
 async def excerpt(size):
     return await fetched({"/0": answer(b"x" * size)}) == "x" * size
 
 
-@row("Redirects", "gateway.builtin.fetch.server:MAX_REDIRECTS", says="redirects more than")
+@row(
+    "Fetch server",
+    "Redirects",
+    "gateway.builtin.fetch.server:MAX_REDIRECTS",
+    "The call fails",
+    says="redirects more than",
+)
 def redirects(count):
     return fetched({f"/{n}": answer(status=302, location=f"/{n + 1}") for n in range(count)})
 
 
-@row("Links of a page", "gateway.builtin.fetch.html:_MAX_LINKS")
+@row(
+    "Fetch server",
+    "Links of a page",
+    "gateway.builtin.fetch.html:_MAX_LINKS",
+    "Later ones keep only their text",
+)
 def links(count):
     return readable("<a href=/a>a</a>" * count, "https://example.com/").count("](") == count
 
@@ -152,19 +257,26 @@ async def proxied(count, past, *, size=0):
         return status == 200
 
 
-@row("Bytes of a target and headers", "egress.channel:MAX_HEAD_BYTES")
+@row("Egress proxy", "Bytes of a target and headers", "egress.channel:MAX_HEAD_BYTES", "431")
 def head(size):
     return proxied(1, 431, size=size)
 
 
-@row("Connections of one sandboxed server", "egress.proxy:EgressProxy(UrlGuard())._max_connections")
+@row(
+    "Egress proxy",
+    "Connections of one sandboxed server",
+    "egress.proxy:EgressProxy(UrlGuard())._max_connections",
+    "503",
+)
 def connections(count):
     return proxied(count, 503)
 
 
 @row(
+    "Egress proxy",
     "Addresses of one host that are tried, also by `fetch`",
     "egress.dialling:_MAX_ATTEMPTS",
+    "The host is unreachable",
     says="did not accept",
 )
 async def addresses(count):

@@ -88,24 +88,56 @@ async def visiting():
                 writer.close()
 
 
-def holding(what, value, hold, subjects):
+def holding(what, value, past, hold, subjects):
     async def probe(count):
         async with visiting() as visitor:
             return all([await hold(visitor, f"user-{n % subjects}") for n in range(count)])
 
-    return Row(what, f"{ROOM}.{value}", probe, lowered=FEW)
+    return Row("HTTP", what, f"{ROOM}.{value}", past, probe, lowered=FEW)
 
 
 ROWS = [
-    holding("Open requests of one subject", "requests._share", Visitor.hold_request, 1),
-    holding("MCP requests under way", "calls._total", Visitor.hold_call, CROWD),
-    holding("MCP requests under way for one subject", "calls._share", Visitor.hold_call, 1),
-    holding("Sessions", "sessions._total", Visitor.hold_session, CROWD),
-    holding("Sessions of one subject", "sessions._share", Visitor.hold_session, 1),
+    holding(
+        "Open requests of one subject",
+        "requests._share",
+        "`limit.requests`, 429",
+        Visitor.hold_request,
+        1,
+    ),
+    holding(
+        "MCP requests under way", "calls._total", "`limit.running`, 503", Visitor.hold_call, CROWD
+    ),
+    holding(
+        "MCP requests under way for one subject",
+        "calls._share",
+        "`limit.running`, 429",
+        Visitor.hold_call,
+        1,
+    ),
+    holding(
+        "Sessions",
+        "sessions._total",
+        "`limit.sessions`, 503, unless a quiet one can be ended",
+        Visitor.hold_session,
+        CROWD,
+    ),
+    holding(
+        "Sessions of one subject",
+        "sessions._share",
+        "`limit.sessions`, 429, unless a quiet one can be ended",
+        Visitor.hold_session,
+        1,
+    ),
 ]
 
 
-@row("Connections", f"{ROOM}.connections", lowered=FEW)
+@row(
+    "HTTP",
+    "Connections",
+    f"{ROOM}.connections",
+    "The longest without an authenticated request is closed",
+    lowered=FEW,
+)
 async def connections(count):
     async def is_served(reader, writer):
         with contextlib.suppress(ConnectionError, asyncio.IncompleteReadError):
@@ -120,20 +152,27 @@ async def connections(count):
         return await is_served(*oldest)
 
 
-@row("Bytes of a request's body", MESSAGE_BYTES)
+@row(
+    "HTTP", "Bytes of a request's body", MESSAGE_BYTES, "wire.too_large", key="limits.message_bytes"
+)
 async def body(size):
     async with visiting() as visitor:
         session = await visitor.initialize("user")
         return " 200 " in await visitor.send("user", "POST", ping(size), Mcp_Session_Id=session)
 
 
-@row("Bytes of a request's target and headers", "gateway.http.connections:MAX_HEAD_BYTES")
+@row(
+    "HTTP",
+    "Bytes of a request's target and headers",
+    "gateway.http.connections:MAX_HEAD_BYTES",
+    "Refused, and the connection is closed",
+)
 def headers(size):
     pad = b"x" * (size - len("/a: \r\n"))
     return any(http_reading.read([b"GET / HTTP/1.1\r\na: %b\r\n\r\n" % pad]))
 
 
-@row("Refusals on stderr in a minute", "gateway.http.log:LINES_A_MINUTE")
+@row("HTTP", "Refusals on stderr in a minute", "gateway.http.log:LINES_A_MINUTE", "Only counted")
 def logged_refusals(count):
     throttle = log.Throttle(clock=lambda: 0)
     line = {"msg": "refused", "levelno": logging.INFO}
@@ -149,20 +188,27 @@ def is_kept_after(seconds, unsent):
     return not connection.transport.abort.called
 
 
-@row("Seconds for a request's headers", "gateway.http.connections:HEADER_SECONDS")
+@row(
+    "HTTP",
+    "Seconds for a request's headers",
+    "gateway.http.connections:HEADER_SECONDS",
+    "The connection is closed",
+)
 def slow_headers(seconds):
     return is_kept_after(seconds, unsent=0)
 
 
 @row(
+    "HTTP",
     "Seconds in which a client reads none of a response",
     "gateway.http.connections:IDLE_SECONDS",
+    "The connection is closed",
 )
 def unread(seconds):
     return is_kept_after(seconds, unsent=1)
 
 
-@row("Seconds for its body", "gateway.http.request:BODY_SECONDS")
+@row("HTTP", "Seconds for its body", "gateway.http.request:BODY_SECONDS", "`wire.slow`, 408")
 async def slow_body(seconds):
     connection = http_reading.Reading()
     connection.has_ended = True  # so that the request is not taken as answered

@@ -1,4 +1,4 @@
-"""docs/limits.md, the source and what really happens agree on every limit."""
+"""What really happens at every limit is what its row, and so the reference, says."""
 
 import json
 import os
@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.bounds.rows import GROUPS, PASSES, rows_in, table
+from tests.bounds.rows import GROUPS, PASSES, STOPPED, rows_in
 from tests.soak.evidence import FULL_SIZE
 from tests.support.programs import ROOT
 
@@ -32,35 +32,26 @@ def capped(folder, *arguments):
     return done.returncode, dict(map(json.loads, done.stdout.splitlines()))
 
 
-def test_the_table_and_the_tests_have_the_same_rows(rows):
-    assert sorted(row.what for row in rows) == sorted(table())
+def test_no_two_rows_have_one_name(rows):
+    assert len({row.what for row in rows}) == len(rows)
 
 
-def test_the_table_has_the_values_of_the_source(rows):
-    stated, named = table(), [row for row in rows if row.source]
-    assert {it.what: stated[it.what].value for it in named} == {it.what: it.value for it in named}
-
-
-def test_the_keys_are_in_the_configs_schema():
+def test_the_keys_are_in_the_configs_schema(rows):
     known = set(re.findall(r'"(\w+)": \{', (ROOT / "mantlet.schema.json").read_text()))
-    assert {part for it in table().values() if it.key for part in it.key.split(".")} <= {
-        *known,
-        "TOOL",
-    }
+    assert {part for row in rows if row.key for part in row.key.split(".")} <= {*known, "TOOL"}
 
 
 def test_a_row_without_a_probe_names_a_test_that_exists(rows):
     for row in (it for it in rows if it.probe is None):
         file, name = row.tested_by.split("::")
-        assert row.source, row.what
+        assert isinstance(row.source, str), row.what
         assert f"def {name}(" in (ROOT / "tests" / file).read_text(), row.what
 
 
 @pytest.mark.timeout(1800 if FULL_SIZE else 120)
 @pytest.mark.parametrize("group", GROUPS)
 def test_input_passes_at_each_limit_and_not_past_it(group, tmp_path):
-    stated = table()
-    expected = {it.what: [PASSES, stated[it.what].past] for it in rows_in(group) if it.probe}
+    expected = {row.what: [PASSES, row.rule or STOPPED] for row in rows_in(group) if row.probe}
     code, outcomes = capped(tmp_path, group)
     assert outcomes == expected
     assert code == 0
