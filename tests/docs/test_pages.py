@@ -1,26 +1,16 @@
-"""Links lead somewhere, no block escapes its test, and the rule ids are those of the source."""
+"""Links lead somewhere, no block escapes its test, the rule ids exist, and it stays short."""
 
-import ast
 import json
 import re
 
 import pytest
 
-from mantlet.admin.doctor.tools import _GUARDS
-from mantlet.controls.anomalies import SIGNALS
+from mantlet import rules
 from tests.docs.manual import BLOCKS, PAGES, prose
 from tests.support.programs import ROOT
+from tests.test_rules import NOT_RULES, RULE
 
 TESTED = {"python", "toml", "cedar", "sql", "sh", "json", "text", "console"}
-FAMILIES = """anomaly auth config dlp flow limit mode package path pin pins policy sandbox schema
-secret server shell sql tools unguarded url wire"""
-RULE = re.compile(rf"(?:{'|'.join(FAMILIES.split())})\.(?!(?:jsonl?|toml|py|txt|cedar\w*)$)[a-z_]+")
-COMPOSED = {
-    "policy.forbidden",
-    *(f"anomaly.{it}" for it in SIGNALS),
-    *(f"unguarded.{it}" for it in _GUARDS),
-}
-NOT_RULES = {"schema.function", "schema.name", "schema.table"}  # the forms of SQL names
 
 
 def test_every_block_is_of_a_kind_that_is_tested():
@@ -76,17 +66,7 @@ def config_keys():
     return {f"{name}.{key}" for name, table in tables for key in table.get("properties", ())}
 
 
-@pytest.mark.slow
-def test_the_manual_and_the_source_name_the_same_rules():
-    in_source = set(COMPOSED)
-    for file in ROOT.glob("src/**/*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            match node:
-                case ast.Constant(str(text)) if RULE.fullmatch(text):
-                    in_source.add(text)
-                case ast.Call(ast.Name("Refused" | "Held"), [ast.Constant(text), *_]):
-                    assert RULE.fullmatch(text), "add its family to FAMILIES"
-    named = {it for page in PAGES for it in re.findall(r"`([^`]+)`", prose(page))}
-    in_manual = set(filter(RULE.fullmatch, named))
-    others = config_keys() | NOT_RULES
-    assert in_manual - others == in_source - others
+@pytest.mark.parametrize("page", PAGES)
+def test_every_rule_that_a_page_names_exists(page):
+    named = set(filter(RULE.fullmatch, re.findall(r"`([^`]+)`", prose(page))))
+    assert named - config_keys() - NOT_RULES <= set(rules.table())
