@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 
 from mantlet.admin import clients
-from mantlet.admin.clients import changes, spans, syntax
-from mantlet.config.lines import line_of
+from mantlet.admin.clients import changes, syntax
+from mantlet.config import spans
 from mantlet.config.loading import load
+from mantlet.config.spans import line_of
 from mantlet.model import SetupError
 from tests.fuzz.generators import altered, mutated, seeds, some, toml_text
 from tests.support.client_configs import own_home  # noqa: F401

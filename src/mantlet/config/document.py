@@ -33,7 +33,7 @@ def document(file: str) -> Iterator[dict[str, Any]]:
     try:
         yield tables
     except ConfigError as mistake:
-        from mantlet.config.lines import line_of
+        from mantlet.config.spans import line_of
 
         place = f"{file}:{line_of(text, mistake.key)}: {dotted(mistake.key)}"
         raise SetupError(printable(f"{place}: {mistake.problem}")) from None

@@ -9,7 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mantlet.admin import clients
-from mantlet.admin.clients import changes, reading, spans, syntax
+from mantlet.admin.clients import changes, reading, syntax
+from mantlet.config import spans
 from mantlet.model import SetupError
 from tests.support.client_configs import SAVED, TOKEN, save, save_servers
 

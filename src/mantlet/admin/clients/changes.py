@@ -12,13 +12,13 @@ from mantlet.admin.clients.entries import Entry, Wrapped
 from mantlet.admin.clients.protection import Protection, Unprotected, choose, lacks_parser
 from mantlet.admin.clients.reading import ClientConfig, failure, parse, read_bytes
 from mantlet.admin.clients.record import Record, key_of
-from mantlet.admin.clients.syntax import Path
 from mantlet.admin.clients.writing import write_atomically
 from mantlet.config import profiles, sql_parser
+from mantlet.config.errors import Key
 from mantlet.model import SetupError
 
 Status = Literal["protected", "already protected", "repaired", "unprotected", "restored", "left"]
-_WHOLE_FILE: Path = ()
+_WHOLE_FILE: Key = ()
 
 
 class Outcome(Struct):

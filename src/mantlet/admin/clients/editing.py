@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from mantlet.admin.clients.spans import GAP, Node, comments, scan
-from mantlet.admin.clients.syntax import Path, Syntax
+from mantlet.config.errors import Key
+from mantlet.config.spans import GAP, Node, Syntax, comments, scan
 
 _DEPTH = 2
 """How far into an entry an edit reaches, as in env.NAME."""
@@ -15,14 +15,14 @@ _DEPTH = 2
 class Base(NamedTuple):
     """A fragment is the value at `path`, or TOML's `lines`, of which the first is in that table."""
 
-    path: Path
+    path: Key
     lines: bool
 
 
 class Fragment:
     """The text of one entry. Paths start at the entry, and values are given as they are written."""
 
-    def __init__(self, text: str, syntax: Syntax, entry: Path, base: Base, newline: str):
+    def __init__(self, text: str, syntax: Syntax, entry: Key, base: Base, newline: str):
         self.text = text
         self.syntax = syntax
         self._entry = entry
@@ -32,7 +32,7 @@ class Fragment:
     def copy(self) -> "Fragment":
         return Fragment(self.text, self.syntax, self._entry, self._base, self._newline)
 
-    def nodes(self) -> Iterator[tuple[Path, Node]]:
+    def nodes(self) -> Iterator[tuple[Key, Node]]:
         """With an empty path, those of other tables that stand between the entry's own."""
         base, depth = self._base, len(self._entry)
         for node in scan(self.text, self.syntax, base.path, depth + _DEPTH, lines=base.lines):
@@ -49,21 +49,21 @@ class Fragment:
     def table(self, members: Mapping[str, str]) -> str:
         return f"{{ {', '.join(self._member(*member) for member in members.items())} }}"
 
-    def get(self, path: Path) -> str:
+    def get(self, path: Key) -> str:
         node = self._node(path)
         return self.text[node.value : node.end]
 
-    def set(self, path: Path, value: str) -> None:
+    def set(self, path: Key, value: str) -> None:
         node = self._node(path)
         self._splice(node.value, node.end, value)
 
-    def rename(self, path: Path, key: str) -> None:
+    def rename(self, path: Key, key: str) -> None:
         for inner, node in reversed(self._under(path)):
             if (back := len(inner) - len(path)) < len(node.keys):
                 start, end = node.keys[-1 - back]
                 self._splice(start, end, self._key(key))
 
-    def add(self, path: Path, value: str, after: str | None = None) -> None:
+    def add(self, path: Key, value: str, after: str | None = None) -> None:
         """A new member, after the one named or else after the last."""
         parent, member = path[:-1], self._member(str(path[-1]), value)
         siblings = [node for inner, node in self._children(parent) if after in (None, inner[-1])]
@@ -79,7 +79,7 @@ class Fragment:
             end = self._line_end(near.end)
             self._splice(end, end, f"{self._newline}{self._indent(near.start) or ''}{member}")
 
-    def remove(self, path: Path) -> None:
+    def remove(self, path: Key) -> None:
         while found := self._under(path):
             # The last of the outermost: without its header, a line would join another table.
             node = max((it for _, it in found), key=lambda it: it.end)
@@ -90,12 +90,12 @@ class Fragment:
                 start, end = self._whole_line(start, end)
             self._cut(start, end)
 
-    def prepend(self, path: Path, items: Sequence[str]) -> None:
+    def prepend(self, path: Key, items: Sequence[str]) -> None:
         """To a list that is not empty."""
         start = self._node((*path, 0)).start
         self._splice(start, start, f"{', '.join(items)},{self._break_before(start)}")
 
-    def behead(self, path: Path, count: int) -> None:
+    def behead(self, path: Key, count: int) -> None:
         """Take away the first items of a list that has more."""
         self._cut(self._node((*path, 0)).start, self._node((*path, count)).start)
 
@@ -124,14 +124,14 @@ class Fragment:
         kept = "".join(cut[a:b] + line for a, b in comments(cut, self.syntax))
         self._splice(start, end, f" {kept}" if kept and self._indent(start) is None else kept)
 
-    def _under(self, path: Path) -> list[tuple[Path, Node]]:
+    def _under(self, path: Key) -> list[tuple[Key, Node]]:
         return [(inner, node) for inner, node in self.nodes() if inner[: len(path)] == path]
 
-    def _children(self, path: Path) -> list[tuple[Path, Node]]:
+    def _children(self, path: Key) -> list[tuple[Key, Node]]:
         found = self._under(path)
         return [it for it in found if len(it[0]) == len(path) + 1 and it[1].kind != "header"]
 
-    def _node(self, path: Path) -> Node:
+    def _node(self, path: Key) -> Node:
         return next(node for _, node in self.nodes() if node.path == (*self._entry, *path))
 
     def _key(self, key: str) -> str:
@@ -169,7 +169,7 @@ class Document:
         self._syntax = syntax
         self._newline = found[0] if (found := re.search(r"\r\n?|\n", text)) else "\n"
 
-    def fragments(self, entries: Sequence[Path]) -> Iterator[tuple[Path, Fragment]]:
+    def fragments(self, entries: Sequence[Key]) -> Iterator[tuple[Key, Fragment]]:
         """What is done to each fragment is in `text` once the next is asked for."""
         depth = max(map(len, entries), default=0)
         if self._syntax == "toml":
@@ -185,7 +185,7 @@ class Document:
                 if node.path in wanted:
                     yield from self._lend(node.path, [node])
 
-    def _lend(self, entry: Path, nodes: list[Node]) -> Iterator[tuple[Path, Fragment]]:
+    def _lend(self, entry: Key, nodes: list[Node]) -> Iterator[tuple[Key, Fragment]]:
         first = nodes[0]
         if len(first.path) <= len(entry) and first.kind != "header":
             start, end, base = first.value, first.end, Base(first.path, lines=False)

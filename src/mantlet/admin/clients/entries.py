@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet.admin.clients.locations import Client
-from mantlet.admin.clients.syntax import Path
+from mantlet.config.errors import Key
 from mantlet.config.profiles import launch_of
 
 URL_KEYS = ("httpUrl", "serverUrl", "url")
@@ -39,7 +39,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     client: Client
     file: str
     name: str
-    path: Path
+    path: Key
     """The keys that lead to it in the file."""
     project: str | None = None
     """The project folder that it belongs to, if it is not for all."""

@@ -8,10 +8,10 @@ from mantlet import dlp
 from mantlet.admin.clients.editing import Fragment
 from mantlet.admin.clients.entries import URL_KEYS
 from mantlet.admin.clients.secrets import places
-from mantlet.admin.clients.spans import comments, decoded
-from mantlet.admin.clients.syntax import Path
 from mantlet.admin.clients.wrapping import URL_VARIABLES
 from mantlet.config.command import HEADER
+from mantlet.config.errors import Key
+from mantlet.config.spans import comments, decoded
 from mantlet.controls.pins.launch import rendered
 
 _HIDDEN = "***"
@@ -82,7 +82,7 @@ def _masks(fragment: Fragment) -> Iterator[tuple[int, int, str]]:
         previous = str(value) if path[:1] in (("command",), ("args",)) else previous
 
 
-def _shown(path: Path, value: str, previous: str) -> str:
+def _shown(path: Key, value: str, previous: str) -> str:
     if path[0] in _PLAIN_KEYS or _VARIABLE.fullmatch(value):
         return value
     is_url = path[0] in URL_KEYS or path[-1] in URL_VARIABLES.values()

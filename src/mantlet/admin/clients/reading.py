@@ -10,7 +10,9 @@ from msgspec import Struct
 
 from mantlet.admin.clients.entries import URL_KEYS, Entry, described
 from mantlet.admin.clients.locations import Client, client_of, project_of
-from mantlet.admin.clients.syntax import Malformed, Path, Syntax, decode, syntax_of
+from mantlet.admin.clients.syntax import Malformed, decode, syntax_of
+from mantlet.config.errors import Key
+from mantlet.config.spans import Syntax
 from mantlet.config.text import unmarked_encoding
 from mantlet.model import SetupError
 from mantlet.system.text import printable
@@ -18,7 +20,7 @@ from mantlet.system.text import printable
 MOST_BYTES = 64 << 20
 """Claude Code keeps its history in the same file as its servers."""
 
-_TABLES: dict[Syntax, tuple[Path, ...]] = {
+_TABLES: dict[Syntax, tuple[Key, ...]] = {
     "json": (("mcpServers",), ("servers",), ("mcp", "servers")),
     "toml": (("mcp_servers",),),
 }
@@ -110,7 +112,7 @@ def _encoding(data: bytes) -> tuple[bytes, str]:
 
 def _tables(
     document: Any, syntax: Syntax, file: str, client: Client | None
-) -> dict[Path, dict[str, Any]]:
+) -> dict[Key, dict[str, Any]]:
     projects = _at(document, ("projects",))
     folders = projects if isinstance(projects, dict) else {}
     paths = (*_TABLES[syntax], *(("projects", folder, "mcpServers") for folder in folders))
@@ -125,13 +127,13 @@ def _tables(
     return tables
 
 
-def _at(value: Any, path: Path) -> Any:
+def _at(value: Any, path: Key) -> Any:
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
-def _strays(value: Any, path: Path, known: dict[Path, Any]) -> Iterator[Path]:
+def _strays(value: Any, path: Key, known: dict[Key, Any]) -> Iterator[Key]:
     """What looks like a table of servers, in a place where none of our clients has one."""
     if path in known or len(path) > 2 or not isinstance(value, dict | list):
         return
@@ -144,7 +146,7 @@ def _strays(value: Any, path: Path, known: dict[Path, Any]) -> Iterator[Path]:
         yield from _strays(child, (*path, key), known)
 
 
-def _client_by_content(tables: dict[Path, dict[str, Any]], syntax: Syntax) -> Client:
+def _client_by_content(tables: dict[Key, dict[str, Any]], syntax: Syntax) -> Client:
     if syntax == "toml":
         return Client.CODEX
     for path, table in tables.items():

@@ -14,8 +14,8 @@ import msgspec
 from msgspec import Struct, field
 
 from mantlet.admin.clients.reading import failure
-from mantlet.admin.clients.syntax import Path
 from mantlet.admin.clients.writing import write_atomically
+from mantlet.config.errors import Key
 from mantlet.config.loading import config_of
 from mantlet.config.settings import Settings
 
@@ -35,13 +35,13 @@ class Record(Struct, tag_field="version", tag=1):
     found_wrapped: set[str] = set()
     """Those that the user had wrapped before."""
 
-    def remember(self, entry: Path, unwrapped: str, original: str) -> None:
+    def remember(self, entry: Key, unwrapped: str, original: str) -> None:
         self.found_wrapped.discard(key_of(entry))
         same = unwrapped == original
         layout = Layout() if same else Layout(self._digest(unwrapped), _pieces(unwrapped, original))
         self.wrapped[key_of(entry)] = layout
 
-    def restore(self, entry: Path, unwrapped: str) -> str:
+    def restore(self, entry: Key, unwrapped: str) -> str:
         """The original, or `unwrapped` itself if the entry has been edited since."""
         layout = self.wrapped.pop(key_of(entry), Layout())
         if layout.digest != self._digest(unwrapped):
@@ -52,7 +52,7 @@ class Record(Struct, tag_field="version", tag=1):
         return hashlib.sha256((self.salt + text).encode()).hexdigest()
 
 
-def key_of(entry: Path) -> str:
+def key_of(entry: Key) -> str:
     return hashlib.sha256(json.dumps(entry).encode()).hexdigest()[:16]
 
 

@@ -3,14 +3,10 @@
 import json
 import re
 import tomllib
-from typing import Any, Literal
+from typing import Any
 
-Syntax = Literal["json", "toml"]
-Path = tuple[str | int, ...]
+from mantlet.config.spans import JSON_COMMENT, JSON_STRING, Syntax
 
-# An unclosed string or comment runs to the end, so that no text is scanned twice.
-JSON_STRING = r'"(?:[^"\\]++|\\.|)*+"?'
-JSON_COMMENT = r"//[^\r\n]*+|/\*.*?(?:\*/|\Z)"
 _COMMENTS = re.compile(rf"({JSON_STRING})|{JSON_COMMENT}", re.DOTALL)
 _LAST_COMMAS = re.compile(rf"({JSON_STRING}|[\[{{]\s*+,)|,(?=\s*+[\]}}])", re.DOTALL)
 _REMARK = re.compile(r"//.*|[_$]?comments?")

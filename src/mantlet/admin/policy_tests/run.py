@@ -11,7 +11,7 @@ from mantlet.config import Config
 from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.errors import ConfigError, Key
-from mantlet.config.lines import line_of
+from mantlet.config.spans import line_of
 from mantlet.config.text import read_text
 from mantlet.controls.policy import Policy
 from mantlet.engine.trial import trial

@@ -7,10 +7,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from mantlet.admin.clients.syntax import JSON_COMMENT, JSON_STRING, Path, Syntax
+from mantlet.config.errors import Key
 
+Syntax = Literal["json", "toml"]
 Span = tuple[int, int]
 
+# An unclosed string or comment runs to the end, so that no text is scanned twice.
+JSON_STRING = r'"(?:[^"\\]++|\\.|)*+"?'
+JSON_COMMENT = r"//[^\r\n]*+|/\*.*?(?:\*/|\Z)"
 _TOML_LINE_STRING = r""""(?:[^"\\]++|\\.|)*+"|'[^']*+'"""
 _STRING = {
     "json": JSON_STRING,
@@ -37,7 +41,9 @@ _PARTS = _each(r"STRING|(?P<comment>COMMENT)|(?P<opens>[\[{])|(?P<closes>[\]}])"
 
 
 class Node(Struct, frozen=True):
-    path: Path
+    """One key with its value, or one item of a list, by its offsets in the text."""
+
+    path: Key
     kind: Literal["inline", "line", "header"]
     """Between brackets; or in TOML, a `key = value` line or a `[header]`."""
     start: int
@@ -47,7 +53,7 @@ class Node(Struct, frozen=True):
     end: int
 
 
-def scan(text: str, syntax: Syntax, base: Path, depth: int, *, lines: bool) -> list[Node]:
+def scan(text: str, syntax: Syntax, base: Key, depth: int, *, lines: bool) -> list[Node]:
     """The nodes down to `depth` keys, in order. `text` is a value at `base`, or TOML's `lines`."""
     scanner = _Scanner(text, syntax, depth)
     if lines:
@@ -57,13 +63,25 @@ def scan(text: str, syntax: Syntax, base: Path, depth: int, *, lines: bool) -> l
     return sorted(scanner.nodes, key=lambda node: node.start)
 
 
+def line_of(text: str, key: Key) -> int:
+    """Where `key` first appears in TOML or, if it is missing, the table that should hold it."""
+    nodes = scan(text, "toml", (), len(key), lines=True)
+    starts = (
+        node.start
+        for depth in range(len(key), 0, -1)
+        for node in nodes
+        if node.path[:depth] == key[:depth]
+    )
+    return text.count("\n", 0, next(starts, 0)) + 1
+
+
 def comments(text: str, syntax: Syntax) -> list[Span]:
     return [part.span() for part in _PARTS[syntax].finditer(text) if part["comment"]]
 
 
 def decoded(raw: str, syntax: Syntax) -> object:
     """The value of one string, number or other scalar."""
-    return json.loads(raw) if syntax == "json" else tomllib.loads(f"it = {raw}")["it"]
+    return json.loads(raw) if syntax == "json" else tomllib.loads(f"value = {raw}")["value"]
 
 
 class _Scanner:
@@ -75,7 +93,7 @@ class _Scanner:
     def skip(self) -> int:
         return self._take(GAP[self._syntax]).end()
 
-    def lines(self, table: Path) -> None:
+    def lines(self, table: Key) -> None:
         while (start := self.skip()) < len(self._text):
             if not self._took("["):
                 self._member(table, "line")
@@ -87,7 +105,7 @@ class _Scanner:
             self.nodes.append(Node(table, "header", start, keys, self._at, self._at))
 
     def value(
-        self, path: Path, kind: Literal["inline", "line"], start: int, keys: tuple[Span, ...]
+        self, path: Key, kind: Literal["inline", "line"], start: int, keys: tuple[Span, ...]
     ) -> None:
         value = self.skip()
         if self._text[value] not in "[{":
@@ -107,13 +125,13 @@ class _Scanner:
                 index += 1
         self.nodes.append(Node(path, kind, start, keys, value, self._at))
 
-    def _member(self, parent: Path, kind: Literal["inline", "line"]) -> None:
+    def _member(self, parent: Key, kind: Literal["inline", "line"]) -> None:
         start = self._at
         names, keys = self._keys()
         self._took(":" if self._syntax == "json" else "=")
         self.value((*parent, *names), kind, start, keys)
 
-    def _keys(self) -> tuple[Path, tuple[Span, ...]]:
+    def _keys(self) -> tuple[Key, tuple[Span, ...]]:
         found: list[re.Match[str]] = []
         while not found or self._took("."):
             self.skip()

@@ -2,7 +2,7 @@ import tomllib
 
 import pytest
 
-from mantlet.config.lines import line_of
+from mantlet.config.spans import line_of
 
 TEXT = "\n".join(
     [
