@@ -191,7 +191,7 @@ def as_started(entry, variables):
 
     def expanded(text):
         text = text.replace("${workspaceFolder}", os.getcwd())
-        return re.sub(_VARIABLES.get(entry.client, "(?!)"), lambda it: variables[it[1]], text)
+        return re.sub(_VARIABLES.get(entry.client.name, "(?!)"), lambda it: variables[it[1]], text)
 
     env = {name: variables[name] for name in entry.written.get("env_vars", ())}
     env |= {name: expanded(value) for name, value in entry.env.items()}

@@ -7,10 +7,11 @@ from mantlet.admin import clients
 from mantlet.admin.clients import sandboxing
 from mantlet.admin.clients.protection import Unprotected, choose
 from mantlet.config.servers import is_legal_name
+from mantlet.known_clients import CLIENTS
 from tests.support.client_configs import save_servers
 
 FILES = "npx -y @modelcontextprotocol/server-filesystem"
-CODEX = clients.Client.CODEX
+[CODEX] = (client for client in CLIENTS if client.name == "Codex CLI")
 REMOTE = "https://api.example.com/mcp"
 
 
@@ -84,7 +85,10 @@ def test_no_sandbox_where_the_entry_the_client_or_the_host_would_break(monkeypat
         ({"url": "http://localhost/", "file": ".gemini/settings.json"}, "SSE"),
         ({"url": "ws://localhost/", "type": "ws"}, "only stdio and"),
         ({"url": "http://localhost/", "headers": {"A": "1", "a": "2"}}, "given twice"),
-        ({"url": REMOTE, "bearer_token_env_var": "ghp_" + "aB3" * 12}, "variable's name"),
+        (
+            {"url": REMOTE, "bearer_token_env_var": "ghp_" + "aB3" * 12, "client": CODEX},
+            "variable's name",
+        ),
         ({"url": "http://localhost/", "env": {"A": "b"}, "client": CODEX}, "beside its url"),
         ({"url": "http://localhost/", "cwd": "docs", "client": CODEX}, "beside its url"),
         ({"command": "x", "args": ["\ud800"]}, "no program can be given"),

@@ -12,7 +12,7 @@ from tests.support.client_configs import SAVED, save, save_servers
 
 def test_all_seven_clients_are_found(tmp_path):
     saved = {(client, str(save(tmp_path, client))) for client in SAVED}
-    assert {(it.client, it.file) for it in clients.find()} == saved
+    assert {(client.name, file) for file, client in clients.find().items()} == saved
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_each_platforms_folders_are_searched(platform, variable, file, tmp_path,
         patch.setenv(variable, str(tmp_path / "moved"))
         patch.setattr(sys, "platform", platform)
         found = clients.find()
-    assert [it.file for it in found] == [str(saved)]
+    assert list(found) == [str(saved)]
 
 
 @pytest.mark.parametrize(

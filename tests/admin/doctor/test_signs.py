@@ -117,13 +117,13 @@ NO_SECRETS = [
 
 @pytest.mark.parametrize(("written", "place"), SECRETS, ids=[it[1] for it in SECRETS])
 def test_a_secret_is_named_by_its_place(written, place):
-    [finding] = check_secrets(written, None)
+    [finding] = check_secrets(written)
     assert finding.message == f"{place} holds a secret in plain text."
 
 
 @pytest.mark.parametrize("written", NO_SECRETS)
 def test_references_and_settings_are_no_secrets(written):
-    assert list(check_secrets(written, None)) == []
+    assert list(check_secrets(written)) == []
 
 
 def tool(properties, name="work", **more):

@@ -10,6 +10,7 @@ from mantlet.admin.clients import locations
 from mantlet.config import load
 from mantlet.engine.trial import trial
 from mantlet.guards.path import client_files
+from mantlet.known_clients import CLIENTS
 from mantlet.model import Call, Caller, Resource
 from tests.support.clients import rule_of
 from tests.support.configs import write_config
@@ -26,15 +27,15 @@ def is_held(path, action="write", **options):
 @pytest.mark.parametrize("moved", [False, True])
 def test_every_location_that_init_knows_is_covered(tmp_path, monkeypatch, platform, moved):
     monkeypatch.setenv("HOME", str(tmp_path))
-    for number, name in enumerate([*client_files._MOVED_BY, "LOCALAPPDATA", "GEMINI_CLI_HOME"]):
+    for number, name in enumerate(filter(None, client_files._MOVED_BY)):
         monkeypatch.setenv(name, str(tmp_path / str(number)) if moved else "")
-    monkeypatch.setattr(locations, "_matching", lambda at, it: [f"{at}/{it.replace('*', 'x')}"])
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", platform)
-        found = list(locations._of_user())
-    found += [(client, f"{tmp_path}/p/{name}") for name, client in locations._IN_PROJECT.items()]
-    assert {client for client, _ in found} == set(locations.Client) - {locations.Client.OTHER}
-    for _, file in found:
+        patch.setattr(locations.glob, "glob", lambda pattern: [pattern.replace("*", "x")])
+        found = [file for client in CLIENTS for file in locations._of_user(client)]
+    assert len(found) == sum(len(client.user_files) for client in CLIENTS) > 7
+    found += [f"{tmp_path}/p/{name}" for name in locations._IN_PROJECT]
+    for file in found:
         written = [Resource("file", os.path.normpath(file), "write")]
         assert client_files.hold([str(tmp_path)], False, "write", written, []), file
 

@@ -8,13 +8,19 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mantlet.admin.clients.locations import Client
 from mantlet.config.errors import Key
+from mantlet.config.expansion import absolute
 from mantlet.config.profiles import launch_of
+from mantlet.known_clients import CLIENTS, Client
 
-URL_KEYS = ("httpUrl", "serverUrl", "url")
-HEADER_KEYS = ("headers", "http_headers")
-_OAUTH_KEYS = ("oauth", "auth", "authProviderType", "scopes", "oauth_resource")
+# People copy entries from one client to another, so these are recognised in any client's file.
+_SSE_PATHS = {key: paths for row in reversed(CLIENTS) for key, paths in row.url_keys.items()}
+URL_KEYS = sorted(_SSE_PATHS)
+HEADER_KEYS = sorted({row.headers_key for row in CLIENTS})
+ENV_KEYS = {key for row in CLIENTS for key in row.env_keys}
+_SIGN_IN_KEYS = {key for row in CLIENTS for key in row.sign_in_keys}
+_NO_SIGN_IN = (None, False, {"enabled": False})
+_FOLDERS = {name: folder for row in CLIENTS for name, folder in row.folder_variables.items()}
 _VALUED = ("--name", "--root", "--egress", "--url", "--header", "--server", "--config", "-c")
 
 
@@ -36,6 +42,8 @@ class Wrapped(Struct, frozen=True, kw_only=True):
 
 
 class Entry(Struct, frozen=True, kw_only=True):
+    """One server as it is written. `problem` is set if it makes no sense."""
+
     client: Client
     file: str
     name: str
@@ -50,14 +58,20 @@ class Entry(Struct, frozen=True, kw_only=True):
     cwd: str | None = None
     url: str | None = None
     headers: dict[str, str] = {}
-    """Without those that Codex fills from variables, which are in `written`."""
+    """Without those that the client fills from variables, which are in `written`."""
     oauth: bool = False
     """Whether it has settings for the client's own sign-in."""
     disabled: bool = False
     wrapped: Wrapped | None = None
+    """Set if it goes through `mantlet run`."""
     problem: str | None = None
     written: dict[str, Any] = {}
     """All of its keys."""
+
+    @property
+    def is_under_project(self) -> bool:
+        """Whether its file lists it under a project's folder, among the servers of others."""
+        return self.project in self.path[:-1]
 
     @property
     def server_command(self) -> tuple[str, ...]:
@@ -76,9 +90,9 @@ def described(entry: Entry, written: object) -> Entry:
     """`entry`, which says only where it is, with what is written there."""
     if not isinstance(written, dict):
         return replace(entry, problem="it is not a table of settings")
-    disabled = written.get("disabled") is True or written.get("enabled") is False
+    disabled = any(written.get(key) is off for key, off in (row.disabled_by for row in CLIENTS))
     entry = replace(entry, written=written, disabled=disabled)
-    if problem := _problem(written):
+    if problem := _problem(entry.client, written):
         return replace(entry, problem=problem)
     entry = replace(entry, env=_texts(written.get("env")), cwd=written.get("cwd"))
     if written.get("command"):
@@ -90,9 +104,26 @@ def described(entry: Entry, written: object) -> Entry:
         entry,
         transport="sse" if _is_sse(entry.client, written, key) else "http",
         url=written[key],
-        headers=_texts(written.get("headers") or written.get("http_headers")),
-        oauth=any(written.get(key) not in (None, False, {"enabled": False}) for key in _OAUTH_KEYS),
+        headers=_texts(headers_in(written)),
+        oauth=any(written.get(key) not in _NO_SIGN_IN for key in _SIGN_IN_KEYS),
     )
+
+
+def headers_in(written: dict[str, Any]) -> dict[str, Any]:
+    return next(filter(None, map(written.get, HEADER_KEYS)), {})
+
+
+def located(entry: Entry, path: str) -> str:
+    """Where a path in the entry leads, as its client would most likely read it."""
+    folder = absolute(expanded(entry, entry.cwd or "."), entry.project or os.getcwd())
+    return absolute(expanded(entry, path), folder)
+
+
+def expanded(entry: Entry, text: str) -> str:
+    """With the variables that stand for folders. Others stay, since they may hold secrets."""
+    places = {"~": os.path.expanduser("~"), ".": entry.project or os.getcwd()}
+    folders = {name: places[folder] for name, folder in _FOLDERS.items()}
+    return re.sub(r"\$\{(?:env:)?(\w+)\}", lambda match: folders.get(match[1], match[0]), text)
 
 
 def words_of(command: str) -> tuple[str, ...]:
@@ -115,11 +146,12 @@ def _is_one_path(command: str, words: Sequence[str]) -> bool:
     return not any(re.match(r"[-/@$~.]|\w:", it) for it in words[1:])
 
 
-def _problem(written: dict[str, Any]) -> str | None:
-    for key in ("command", "cwd", "type", "bearer_token_env_var", *URL_KEYS):
+def _problem(client: Client, written: dict[str, Any]) -> str | None:
+    keys = client.variable_keys
+    for key in ("command", "cwd", "type", *([keys.bearer] if keys else []), *URL_KEYS):
         if not isinstance(written.get(key), str | None):
             return f"its {key} is not a string"
-    for key in ("env", "env_http_headers", *HEADER_KEYS):
+    for key in ("env", *([keys.headers] if keys else []), *HEADER_KEYS):
         if not isinstance(written.get(key), dict | None):
             return f"its {key} is not a table"
     args = written.get("args")
@@ -141,11 +173,8 @@ def _texts(table: dict[str, Any] | None) -> dict[str, str]:
 def _is_sse(client: Client, written: dict[str, Any], key: str) -> bool:
     if kind := written.get("type") or written.get("transport"):
         return bool(kind == "sse")
-    if key == "httpUrl" or client is Client.CODEX:
-        return False
     path = re.split(r"[?#]", written[key])[0].rstrip("/")
-    # To Gemini CLI a bare `url` has meant SSE. The others try both transports.
-    return not path.endswith("/mcp") if client is Client.GEMINI else path.endswith("/sse")
+    return bool(re.search((_SSE_PATHS | client.url_keys)[key], path))
 
 
 def _wrapped(command: Sequence[str]) -> Wrapped | None:

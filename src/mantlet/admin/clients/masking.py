@@ -6,18 +6,19 @@ from collections.abc import Iterator
 
 from mantlet import dlp
 from mantlet.admin.clients.editing import Fragment
-from mantlet.admin.clients.entries import URL_KEYS
+from mantlet.admin.clients.entries import ENV_KEYS, URL_KEYS
 from mantlet.admin.clients.secrets import places
 from mantlet.admin.clients.wrapping import URL_VARIABLES
 from mantlet.config.command import HEADER
 from mantlet.config.errors import Key
 from mantlet.config.spans import comments, decoded
 from mantlet.controls.pins.launch import rendered
+from mantlet.known_clients import CLIENTS
 
 _HIDDEN = "***"
 _REMARKS = {"//": "// ...", "/*": "/* ... */"}
-_PLAIN_KEYS = {"type", "transport", "cwd", "envFile", "env_vars", "env_http_headers"}
-_PLAIN_KEYS |= {"bearer_token_env_var"}
+_PLAIN_KEYS = {"type", "transport", "cwd", *ENV_KEYS}
+_PLAIN_KEYS |= {key for row in CLIENTS if row.variable_keys for key in row.variable_keys}
 _VARIABLE = re.compile(r"(?:Bearer |Basic )?(?:\$\{(?:\w+:)?\w[\w.-]*\}|\$[A-Z_]+)")
 _ASSIGNMENT = re.compile(r"(?<=[A-Z\d]=)(?!\$\{[\w:]+\}$).+", re.DOTALL)  # docker -e NAME=value
 _HEADER_OPTIONS = ("-H", "--header", "--headers")

@@ -10,8 +10,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from mantlet.admin.clients import sandboxing
-from mantlet.admin.clients.entries import Entry, words_of
-from mantlet.admin.clients.locations import Client
+from mantlet.admin.clients.entries import Entry, headers_in, words_of
 from mantlet.admin.clients.names import words_in
 from mantlet.admin.clients.wrapping import headers_from_variables, variable_for
 from mantlet.config import profiles, servers, sql_parser
@@ -24,7 +23,6 @@ _HTTP_TYPES = re.compile(r"(?i)(streamable[-_]?)?http")
 _CREDENTIAL = re.compile(
     r"(?:auth|authorization|authentication|cookie|credentials?|key|pass|password|secret|token)\b"
 )
-_OTHER_SIGN_INS = ("headersHelper", "http_headers_helper", "bearer_token")
 _SHELL = re.compile(r"^\w+=|(?:^|\s)(?:&&?|\|\|?|\d?>|<)|;\s|`|\$\(")
 # Started through a container, a script or a checkout, these are recognised only once they run.
 # Their guards then refuse every path unless there are roots.
@@ -34,11 +32,6 @@ _NEEDS_ROOTS = re.compile(
 # So are these, and their guards then need PostgreSQL's parser.
 _POSTGRES = re.compile(r"(?:(?:server-|mcp/)postgres|(?<![\w-])postgres[-_]mcp)(?![\w-])")
 _DATABASE = re.compile(r"postgres(?:ql)?://")
-# What stands for the open project, in clients that have one.
-_PROJECT = {
-    Client.CURSOR: "${workspaceFolder}",
-    **dict.fromkeys((Client.VS_CODE, Client.CLAUDE_CODE, Client.CODEX, Client.GEMINI), "."),
-}
 _USE_TOKEN = "Give it a token in an Authorization header and run init again"  # noqa: S105
 _SOME_URL = "https://unset.invalid"
 _UNGUARDED = "no argument guards, unless a profile knows the server once it runs"
@@ -140,7 +133,7 @@ def _roots(
         return found, [f"{it} is no root: it is not a folder" for it in given if it not in found]
     if given:
         return given, ["none of its folders exists here, and it does not start without them"]
-    if project := "." if entry.cwd else _PROJECT.get(entry.client):
+    if project := "." if entry.cwd else entry.client.project_folder:
         return (project,), ["its arguments name no folder, so it is held to the open project"]
     raise Unprotected(
         "its arguments name no folder, so Mantlet would refuse every path. Add the folders that "
@@ -171,12 +164,12 @@ def _check_remote(entry: Entry) -> None:
         )
     if not _HTTP_TYPES.fullmatch(str(written.get("type") or written.get("transport") or "http")):
         raise Unprotected("Mantlet speaks only stdio and Streamable HTTP. Use one of those.")
-    if entry.oauth or any(key in written for key in _OTHER_SIGN_INS):
+    if entry.oauth:
         raise Unprotected(f"the client signs in to it, and Mantlet cannot. {_USE_TOKEN} instead.")
     names = [*entry.headers, *passed]
     options = [f"{name}: env:{it}" for name, (_, it) in passed.items()]
     options += [f"{name}: env:{variable_for(name)}" for name in entry.headers]
-    values = (written.get("headers") or written.get("http_headers") or {}).values()
+    values = headers_in(written).values()
     if (
         not all(map(HEADER.fullmatch, options))
         or not all(isinstance(it, str) for it in values)
@@ -185,8 +178,11 @@ def _check_remote(entry: Entry) -> None:
         raise Unprotected("one of its headers is malformed or given twice. Correct it.")
     if any(rendered([variable]) != [variable] for _, variable in passed.values()):
         raise Unprotected("it has a token where a variable's name belongs. Name the variable.")
-    # Codex itself refuses an env or a cwd there, and so `--undo` would not write them back.
-    stray = ("args", "env_vars", *(("env", "cwd") if entry.client is Client.CODEX else ()))
+    stray = ["args"]
+    if keys := entry.client.variable_keys:
+        stray.append(keys.passed)
+    if not entry.client.allows_env_with_url:  # so `--undo` would not write them back
+        stray += ["env", "cwd"]
     if any(map(written.get, stray)) or "MANTLET_" in " ".join(entry.env):
         raise Unprotected("it has a command's settings beside its url. Remove them.")
     _check_start(entry)

@@ -3,38 +3,39 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from mantlet.admin.clients.entries import URL_KEYS, Entry, described
-from mantlet.admin.clients.locations import Client, client_of, project_of
+from mantlet.admin.clients.locations import client_of, project_of
 from mantlet.admin.clients.syntax import Malformed, decode, syntax_of
 from mantlet.config.errors import Key
 from mantlet.config.spans import Syntax
 from mantlet.config.text import unmarked_encoding
+from mantlet.known_clients import CLIENTS, COMMON_KEYS, EACH_PROJECT, OTHER, Client
 from mantlet.model import SetupError
 from mantlet.system.text import printable
 
 MOST_BYTES = 64 << 20
 """Claude Code keeps its history in the same file as its servers."""
 
-_TABLES: dict[Syntax, tuple[Key, ...]] = {
-    "json": (("mcpServers",), ("servers",), ("mcp", "servers")),
-    "toml": (("mcp_servers",),),
-}
-# These keep other settings in the same file, so it may well have no table of servers.
-_GENERAL_FILES = re.compile(
-    r"claude_desktop_config\.json|\.claude\.json|settings\.json|config\.toml"
-)
-_TELLTALES = {"httpUrl": Client.GEMINI, "trust": Client.GEMINI, "serverUrl": Client.WINDSURF}
+_OTHER_KEYS = {key for row in CLIENTS for key in row.other_keys}
 _KNOWN = 'Mantlet reads servers under "mcpServers", "servers" or [mcp_servers.NAME].'
 # UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
 _ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 
 
+class _Table(NamedTuple):
+    servers: Any
+    project: str
+    """The folder that the file lists these servers under, if any."""
+
+
 class ClientConfig(Struct, frozen=True, kw_only=True):
+    """A client's config file, as entries and as text."""
+
     client: Client
     file: str
     entries: tuple[Entry, ...]
@@ -49,6 +50,10 @@ class ClientConfig(Struct, frozen=True, kw_only=True):
 
 
 def read(file: str | os.PathLike[str], client: Client | None = None) -> ClientConfig:
+    """Read a config of any name. With no `client`, its path or else its content tells whose it is.
+
+    No entries means that it has no servers: a file that cannot be understood raises `SetupError`.
+    """
     file = os.path.abspath(os.path.expanduser(file))
     return parse(read_bytes(file), file, client)
 
@@ -79,12 +84,16 @@ def parse(data: bytes, file: str, client: Client | None = None) -> ClientConfig:
     except Malformed as error:
         raise failure(file, f"{error}. Correct the file.") from None
     client = client or client_of(file)
-    tables = _tables(document, syntax, file, client)
-    client = client or _client_by_content(tables, syntax)
+    is_general = client is not None and os.path.basename(file) == client.general_file
+    client = client or _client_by_content(document, syntax)
+    tables = _tables(
+        document, (*COMMON_KEYS[syntax], *(client.keys if client.syntax == syntax else ()))
+    )
+    _check_layout(document, tables, file, is_general=is_general)
     entries = []
     for path, table in tables.items():
-        project = str(path[1]) if path[0] == "projects" else project_of(file)
-        for name, written in table.items():
+        project = table.project or project_of(file)
+        for name, written in table.servers.items():
             if not (name.startswith(("//", "_", "$")) and isinstance(written, str)):
                 at = Entry(client=client, file=file, name=name, path=(*path, name), project=project)
                 entries.append(described(at, written))
@@ -110,21 +119,29 @@ def _encoding(data: bytes) -> tuple[bytes, str]:
     return b"", unmarked_encoding(data)
 
 
-def _tables(
-    document: Any, syntax: Syntax, file: str, client: Client | None
-) -> dict[Key, dict[str, Any]]:
-    projects = _at(document, ("projects",))
-    folders = projects if isinstance(projects, dict) else {}
-    paths = (*_TABLES[syntax], *(("projects", folder, "mcpServers") for folder in folders))
-    tables = {path: table for path in paths if (table := _at(document, path)) is not None}
-    odd = [path for path, table in tables.items() if not isinstance(table, dict)]
+def _tables(document: Any, layouts: Iterable[tuple[str, ...]]) -> dict[Key, _Table]:
+    tables = {}
+    for keys in layouts:
+        projects: Iterable[str] = [""]
+        if EACH_PROJECT in keys:
+            listed = _at(document, keys[: keys.index(EACH_PROJECT)])
+            projects = listed if isinstance(listed, dict) else ()
+        for project in projects:
+            path: Key = tuple(project if key == EACH_PROJECT else key for key in keys)
+            if (servers := _at(document, path)) is not None:
+                tables[path] = _Table(servers, project)
+    return tables
+
+
+def _check_layout(document: Any, tables: dict[Key, _Table], file: str, *, is_general: bool) -> None:
+    odd = [path for path, table in tables.items() if not isinstance(table.servers, dict)]
     if stray := next(iter(odd), None) or next(_strays(document, (), tables), None):
         where = ".".join(map(str, stray))
         raise failure(file, f'"{where}" is in a layout that Mantlet does not know. {_KNOWN}')
-    general = client is not None and _GENERAL_FILES.fullmatch(os.path.basename(file))
-    if not isinstance(document, dict) or not (tables or general or document.keys() <= {"inputs"}):
+    if not isinstance(document, dict) or not (
+        tables or is_general or document.keys() <= _OTHER_KEYS
+    ):
         raise failure(file, f"is in a layout that Mantlet does not know. {_KNOWN}")
-    return tables
 
 
 def _at(value: Any, path: Key) -> Any:
@@ -146,13 +163,13 @@ def _strays(value: Any, path: Key, known: dict[Key, Any]) -> Iterator[Key]:
         yield from _strays(child, (*path, key), known)
 
 
-def _client_by_content(tables: dict[Key, dict[str, Any]], syntax: Syntax) -> Client:
-    if syntax == "toml":
-        return Client.CODEX
-    for path, table in tables.items():
-        if path != ("mcpServers",):
-            return Client.CLAUDE_CODE if path[0] == "projects" else Client.VS_CODE
-        for key, client in _TELLTALES.items():
-            if any(isinstance(it, dict) and key in it for it in table.values()):
+def _client_by_content(document: Any, syntax: Syntax) -> Client:
+    """The last client whose own table of servers is there, or one of its telltale keys."""
+    for client in reversed(CLIENTS):
+        tables = _tables(document, client.keys) if client.syntax == syntax else {}
+        for path, (servers, _) in tables.items():
+            entries = servers.values() if isinstance(servers, dict) else ()
+            keys = {key for entry in entries if isinstance(entry, dict) for key in entry}
+            if path not in OTHER.keys or keys.intersection(client.telltale_keys):
                 return client
-    return Client.OTHER
+    return OTHER

@@ -8,16 +8,14 @@ import sys
 from collections.abc import Sequence
 from functools import cache
 
-from mantlet.admin.clients.entries import Entry
-from mantlet.admin.clients.locations import Client
+from mantlet.admin.clients.entries import ENV_KEYS, Entry
 from mantlet.config import profiles
 from mantlet.config.settings import ServerSettings
+from mantlet.known_clients import CLIENTS, WORKSPACE
 
 _VARIABLE = re.compile(r"\$[{\w]|%\w+%")
-_WORKSPACE = "${workspaceFolder}"
-_OWN_VARIABLES = ("env", "envFile", "env_vars")
 _PROXIES = ("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy")
-_CODEX_START_SECONDS, _INSTALL_SECONDS = 10, 60
+_INSTALL_SECONDS = 60
 
 
 def obstacle(entry: Entry, profile: str | None, roots: Sequence[str]) -> str | None:
@@ -28,9 +26,9 @@ def obstacle(entry: Entry, profile: str | None, roots: Sequence[str]) -> str | N
         return f"it needs {needs}"
     if sys.platform != "linux":
         return "that needs Linux"
-    if any(entry.written.get(key) for key in _OWN_VARIABLES):
+    if any(entry.written.get(key) for key in ("env", *ENV_KEYS)):
         return "--sandbox would not pass on its variables. A config file can"
-    if entry.written.get("sandboxEnabled"):
+    if any(entry.written.get(key) for row in CLIENTS for key in row.sandbox_keys):
         return "the client has one of its own for it"
     return _of_roots(entry, roots) or _of_command(entry, profile, roots) or _of_host()
 
@@ -38,7 +36,7 @@ def obstacle(entry: Entry, profile: str | None, roots: Sequence[str]) -> str | N
 def located(entry: Entry, path: str) -> str | None:
     """Where `path` leads, or `None` if only the client can tell."""
     cwd, path = (
-        it.replace(_WORKSPACE, entry.project or _WORKSPACE) for it in (entry.cwd or "", path)
+        it.replace(WORKSPACE, entry.project or WORKSPACE) for it in (entry.cwd or "", path)
     )
     found = os.path.join(entry.project or "", os.path.expanduser(cwd), os.path.expanduser(path))
     return found if os.path.isabs(found) and not _VARIABLE.search(found) else None
@@ -48,7 +46,7 @@ def _of_roots(entry: Entry, roots: Sequence[str]) -> str | None:
     home = os.path.realpath(os.path.expanduser("~"))
     for root in roots:
         if (found := located(entry, root)) is None:
-            if not root.startswith(_WORKSPACE):
+            if not root.startswith(WORKSPACE):
                 return f"only the client knows where {root} is"
         elif not os.path.isdir(found):
             return f"{root} is not a folder"
@@ -76,19 +74,19 @@ def _of_command(entry: Entry, profile: str, roots: Sequence[str]) -> str | None:
     is_online = installs or profiles.named(profile).egress_follows
     if is_online and (any(map(os.environ.get, _PROXIES)) or "--proxy-url" in " ".join(command)):
         return "a sandbox cannot connect through your proxy"
-    if installs and entry.client is Client.CODEX and _start_seconds(entry) < _INSTALL_SECONDS:
-        return (
-            "its install can take longer than Codex waits. "
-            f"Set startup_timeout_sec = {_INSTALL_SECONDS} and add --sandbox"
-        )
-    return None
+    return _of_waiting(entry) if installs else None
 
 
-def _start_seconds(entry: Entry) -> float:
-    for key, unit in (("startup_timeout_sec", 1), ("startup_timeout_ms", 1000)):
-        if isinstance(given := entry.written.get(key), int | float):
-            return given / unit
-    return _CODEX_START_SECONDS
+def _of_waiting(entry: Entry) -> str | None:
+    client = entry.client
+    given = ((entry.written.get(key), unit) for key, unit in client.start_keys.items())
+    seconds = (count / unit for count, unit in given if isinstance(count, int | float))
+    if next(seconds, client.start_seconds) >= _INSTALL_SECONDS:
+        return None
+    problem = f"its install can take longer than {client.short_name} waits"
+    for key, unit in client.start_keys.items():
+        return f"{problem}. Set {key} = {_INSTALL_SECONDS * unit} and add --sandbox"
+    return problem
 
 
 @cache

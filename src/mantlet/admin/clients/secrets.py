@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from mantlet import dlp
 from mantlet.admin.clients.names import words_in
 from mantlet.config.errors import Key
+from mantlet.known_clients import CLIENTS
 
 _WORDLIKE = re.compile(r"(?s).{4,}")
 _KEYLIKE = re.compile(r"(?s)(?=.*\d).{8,}|.{20,}")
@@ -38,7 +39,9 @@ _NAMED_VALUES = tuple(
 )
 _URL_PASSWORD = re.compile(r"(?:://|^(?=\S+@(?:tcp|unix)\())[^/\s:@]*:([^/\s]+)@")
 """Or in a connection string of Go's, as in `user:password@tcp(host)/database`."""
-_NO_VALUES = frozenset({"tools", "actions", "patterns", "attributes", "env_http_headers"})
+_NO_VALUES = {"tools", "actions", "patterns", "attributes"} | {
+    row.variable_keys.headers for row in CLIENTS if row.variable_keys
+}
 """Tables whose values are the names of other things."""
 _LONGEST = 8192
 

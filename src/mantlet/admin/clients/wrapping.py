@@ -8,18 +8,12 @@ from collections.abc import Mapping, Sequence
 
 from mantlet.admin.clients.editing import Fragment
 from mantlet.admin.clients.entries import HEADER_KEYS, URL_KEYS, Entry, Wrapped, words_of
-from mantlet.admin.clients.locations import Client
+from mantlet.admin.clients.names import words_in
 from mantlet.config.command import HEADER
 
-URL_VARIABLES = {
-    "url": "MANTLET_URL",
-    "httpUrl": "MANTLET_HTTP_URL",
-    "serverUrl": "MANTLET_SERVER_URL",
-}
+URL_VARIABLES = {key: "MANTLET_" + words_in(key).upper().replace(" ", "_") for key in URL_KEYS}
 """A URL may be a secret, or hold one, so it too stays out of the arguments."""
 _TYPE_KEYS = ("type", "transport")
-_BEARER, _FROM_ENV, _PASSED = "bearer_token_env_var", "env_http_headers", "env_vars"
-"""Codex's keys. It expands nothing, and passes a server only the variables that are listed."""
 
 
 class CannotUnwrap(Exception):
@@ -65,9 +59,12 @@ def variable_for(header: str) -> str:
 
 
 def headers_from_variables(entry: Entry) -> dict[str, tuple[str, str]]:
-    """Codex's: a header -> what comes before the value, and the variable that has it."""
-    found = {name: ("", str(it)) for name, it in (entry.written.get(_FROM_ENV) or {}).items()}
-    if bearer := entry.written.get(_BEARER):
+    """A header -> what comes before the value, and the variable that has it."""
+    if (keys := entry.client.variable_keys) is None:
+        return {}
+    named = entry.written.get(keys.headers) or {}
+    found = {name: ("", str(variable)) for name, variable in named.items()}
+    if bearer := entry.written.get(keys.bearer):
         found["Authorization"] = ("Bearer ", bearer)
     return found
 
@@ -91,10 +88,11 @@ def _wrap_remote(text: Fragment, entry: Entry, executable: str, options: Sequenc
     text.rename((url_key,), "command")
     text.set(("command",), text.string(executable))
     text.add(("args",), text.array(map(text.string, args)), after="command")
-    text.remove((_BEARER,))
-    text.remove((_FROM_ENV,))
-    if names := dict.fromkeys(variable for _, variable in passed.values()):
-        text.add((_PASSED,), text.array(map(text.string, names)), after="args")
+    if keys := entry.client.variable_keys:
+        text.remove((keys.bearer,))
+        text.remove((keys.headers,))
+        if names := dict.fromkeys(variable for _, variable in passed.values()):
+            text.add((keys.passed,), text.array(map(text.string, names)), after="args")
 
     if variables:
         source = next(key for key in HEADER_KEYS if written.get(key))
@@ -111,30 +109,33 @@ def _wrap_remote(text: Fragment, entry: Entry, executable: str, options: Sequenc
 
 
 def _unwrap_remote(text: Fragment, entry: Entry, wrapped: Wrapped) -> None:
-    is_codex = entry.client is Client.CODEX
+    client, keys = entry.client, entry.client.variable_keys
     url_variable = str(wrapped.url)[4:]
     url_key = next(key for key, it in URL_VARIABLES.items() if it == url_variable)
     moved, from_env, bearer = {}, {}, None
     for header in map(HEADER.fullmatch, wrapped.headers):
         if header and header["variable"] in entry.env and not header["scheme"]:
             moved[header["variable"]] = header["name"]
-        elif header and is_codex and not header["scheme"]:
+        elif header and keys and not header["scheme"]:
             from_env[header["name"]] = text.string(header["variable"])
-        elif header and is_codex and header[0].startswith("Authorization: Bearer "):
+        elif header and keys and header[0].startswith("Authorization: Bearer "):
             bearer = text.string(header["variable"])
         else:
             raise CannotUnwrap("one of its --header options has no value in env. Edit it by hand.")
     if url_variable not in entry.env:
         raise CannotUnwrap(f"{url_variable} is gone from its env. Put it back.")
     others = entry.written["env"].keys() - {url_variable, *moved}
-    if is_codex and (others or entry.cwd):
-        raise CannotUnwrap("Codex allows no env or cwd beside a url. Take out those you added.")
+    if not client.allows_env_with_url and (others or entry.cwd):
+        raise CannotUnwrap(
+            f"{client.short_name} allows no env or cwd beside a url. Take out those you added."
+        )
 
-    target = "http_headers" if is_codex else "headers"
+    target = client.headers_key
     text.set(("command",), text.get(("env", url_variable)))
     text.rename(("command",), url_key)
-    for key in ("args", _PASSED):
-        text.remove((key,))
+    text.remove(("args",))
+    if keys:
+        text.remove((keys.passed,))
     text.remove(("env", url_variable) if moved or others else ("env",))
     if moved and others:
         headers = {name: text.get(("env", variable)) for variable, name in moved.items()}
@@ -143,9 +144,10 @@ def _unwrap_remote(text: Fragment, entry: Entry, wrapped: Wrapped) -> None:
             text.remove(("env", variable))
     elif moved:
         _rename_table(text, "env", target, moved)
-    for key, value in ((_FROM_ENV, from_env and text.table(from_env)), (_BEARER, bearer)):
-        if value:
-            text.add((key,), value, after=url_key)
+    if keys and from_env:
+        text.add((keys.headers,), text.table(from_env), after=url_key)
+    if keys and bearer:
+        text.add((keys.bearer,), bearer, after=url_key)
     for key in _TYPE_KEYS:
         if entry.written.get(key):
             text.set((key,), text.string("http"))

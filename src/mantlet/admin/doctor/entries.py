@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from mantlet import config
 from mantlet.admin.clients import Entry, Wrapped
-from mantlet.admin.clients.folders import expanded, located
+from mantlet.admin.clients.entries import expanded, located
 from mantlet.admin.clients.protection import Unprotected, choose
 from mantlet.admin.doctor.findings import Finding
 from mantlet.admin.doctor.guarded import Guarded

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from mantlet import config
 from mantlet.admin import clients
-from mantlet.admin.clients.folders import located
+from mantlet.admin.clients.entries import located
 from mantlet.admin.clients.masking import masked
 from mantlet.admin.doctor import entries
 from mantlet.admin.doctor.findings import Finding, Subject
@@ -47,11 +47,11 @@ class Examination:
             self._add_config(absolute(file, os.getcwd()))
         for name in client_files:
             self._add_client(clients.read(name))
-        for location in [] if client_files else clients.find():
+        for found, client in () if client_files else clients.find().items():
             try:
-                self._add_client(clients.read(location.file, location.client))
+                self._add_client(clients.read(found, client))
             except SetupError as error:
-                self._add(location.file, None, [_invalid(error)])
+                self._add(found, None, [_invalid(error)])
 
     async def run(self, *, all_tiers: bool, on_wait: Callable[[list[str]], None]) -> list[Subject]:
         """`on_wait` is told what is still going on, whenever that changes."""
@@ -93,7 +93,7 @@ class Examination:
         if not read.entries:
             self._add(read.file, None, [Finding("ok", "config.empty", "It has no servers.")])
         for entry in read.entries:
-            name = f"{entry.name} (in {entry.project})" if len(entry.path) > 3 else entry.name
+            name = f"{entry.name} (in {entry.project})" if entry.is_under_project else entry.name
             subject = self._add(entry.file, name, list(entries.check_entry(entry)))
             try:
                 self._follow(entry, subject)
@@ -124,7 +124,7 @@ class Examination:
             config.load(file)  # which says what is wrong
         if (real := os.path.realpath(file)) not in self._read:
             self._read.add(real)
-            self._add(file, None, list(check_secrets({**tables, "servers": None}, None)))
+            self._add(file, None, list(check_secrets({**tables, "servers": None})))
         only = entry and entry.wrapped and entry.wrapped.server
         for name in [only] if only else written:
             if (real, name) in self._guarded:
@@ -132,7 +132,7 @@ class Examination:
             server = Guarded(load_unstarted(file, name)[0], name, is_asked_for=entry is None)
             findings = [
                 *check_versions(written[name].get("command", ())),
-                *check_secrets(written[name], None),
+                *check_secrets(written[name]),
             ]
             server = entries.in_state_of(entry, server) if entry else server
             self._guarded[real, name] = self._add(file, name, findings), server

@@ -2,34 +2,32 @@
 
 from collections.abc import Iterator
 
-from mantlet.admin.clients import Client
 from mantlet.admin.clients.secrets import places
 from mantlet.admin.doctor.findings import Finding
 from mantlet.config.errors import dotted
-
-_FROM_THE_ENVIRONMENT = "Set it as a variable, and write {} in its place."
-_REMEDIES: dict[Client | None, str] = {
-    **dict.fromkeys(
-        (None, Client.CLAUDE_CODE, Client.GEMINI, Client.OTHER),
-        _FROM_THE_ENVIRONMENT.format("${NAME}"),
-    ),
-    **dict.fromkeys(
-        (Client.CURSOR, Client.VS_CODE, Client.WINDSURF),
-        _FROM_THE_ENVIRONMENT.format("${env:NAME}"),
-    ),
-    Client.CODEX: 'Set it as a variable, and name that in env_vars = ["NAME"] or, for a URL, in '
-    'bearer_token_env_var = "NAME".',
-    Client.CLAUDE_DESKTOP: "This client expands no variables, so start the server from a script "
-    "that reads the secret from your keychain.",
-}
+from mantlet.known_clients import OTHER, Client
 
 
-def check_secrets(written: object, client: Client | None) -> Iterator[Finding]:
+def check_secrets(written: object, client: Client = OTHER) -> Iterator[Finding]:
     """`written` is a table as it stands in the file. Mantlet's own config has no `client`."""
     for key in places(written):
         yield Finding(
             "fix",
             "secret.plaintext",
             f"{dotted(key)} holds a secret in plain text.",
-            f"{_REMEDIES[client]} If the file was ever shared or committed, replace the secret.",
+            f"{_remedy(client)} If the file was ever shared or committed, replace the secret.",
         )
+
+
+def _remedy(client: Client) -> str:
+    if client.variable:
+        return f"Set it as a variable, and write {client.variable} in its place."
+    if keys := client.variable_keys:
+        return (
+            f'Set it as a variable, and name that in {keys.passed} = ["NAME"] or, for a URL, in '
+            f'{keys.bearer} = "NAME".'
+        )
+    return (
+        "This client expands no variables, so start the server from a script that reads the "
+        "secret from your keychain."
+    )

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from mantlet.admin import clients
-from mantlet.admin.clients.folders import located
+from mantlet.admin.clients.entries import located
 from mantlet.admin.clients.secrets import places
 from mantlet.admin.learn import setting
 from mantlet.admin.learn.calls import Past
@@ -64,9 +64,9 @@ class Survey:
 
 
 def _entries(notes: list[str]) -> Iterator[clients.Entry]:
-    for location in clients.find():
+    for file, client in clients.find().items():
         try:
-            yield from clients.read(location.file, location.client).entries
+            yield from clients.read(file, client).entries
         except SetupError as error:
             notes.append(f"Not read: {error}")
 

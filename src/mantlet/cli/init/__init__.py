@@ -1,5 +1,5 @@
-"""Put Mantlet in front of the servers of Claude Desktop, Claude Code, Cursor, VS Code, Windsurf,
-Codex CLI and Gemini CLI: yours, and those of the project in this folder. It shows a diff and asks.
+"""Put Mantlet in front of the servers of {clients}: yours, and those of the project in this folder.
+It shows a diff and asks.
 
 examples:
   mantlet init
@@ -13,17 +13,23 @@ import os
 import shutil
 import sys
 import sysconfig
+import textwrap
 
 from mantlet.admin import clients
 from mantlet.admin.clients import changes
 from mantlet.admin.clients.changes import Change
 from mantlet.cli.common.styling import agrees, can_ask, say_json
 from mantlet.cli.init import report
+from mantlet.known_clients import CLIENTS
 from mantlet.model import SetupError
 from mantlet.system.text import counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    *names, last = (client.name for client in CLIENTS if client.user_files or client.project_file)
+    about, gap, examples = str(parser.description).partition("\n\n")
+    about = about.format(clients=f"{', '.join(names)} and {last}")
+    parser.description = textwrap.fill(about, 99) + gap + examples
     parser.add_argument("--client-config", metavar="FILE", help="this config alone, of any client")
     parser.add_argument("--dry-run", action="store_true", help="show the diff and change nothing")
     parser.add_argument("--undo", action="store_true", help="take Mantlet out again")
@@ -55,9 +61,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _plan(args: argparse.Namespace, failures: dict[str, str]) -> list[Change]:
-    files: dict[str, clients.Client | None] = {args.client_config: None}
-    if args.client_config is None:
-        files = {it.file: it.client for it in clients.find()}
+    files = clients.find() if args.client_config is None else {args.client_config: None}
     executable = "" if args.undo else _executable()
     planned = []
     for file, client in files.items():

@@ -16,7 +16,7 @@ _FOR_ALL = "the audit log, tool pins and scanning, and data protection"
 def show(planned: Sequence[Change]) -> None:
     for change in planned:
         config = change.config
-        say(("bold", config.client), f"  {config.file}")
+        say(("bold", config.client.name), f"  {config.file}")
         for outcome in change.outcomes:
             _show(outcome)
         if not change.outcomes:
@@ -51,7 +51,7 @@ def listing(
 ) -> Json:
     files = [
         {
-            "client": change.config.client,
+            "client": change.config.client.name,
             "file": change.config.file,
             "written": any(change is it for it in written),
             "servers": [_listed(outcome) for outcome in change.outcomes],
@@ -64,7 +64,7 @@ def listing(
 
 def _show(outcome: Outcome) -> None:
     entry, got = outcome.entry, outcome.protection
-    name = f"{entry.name} in {entry.project}" if entry.path[0] == "projects" else entry.name
+    name = f"{entry.name} in {entry.project}" if entry.is_under_project else entry.name
     has = [
         *([f"the {got.profile} profile"] if got.profile else []),
         *([f"held to {', '.join(got.roots)}"] if got.roots else []),

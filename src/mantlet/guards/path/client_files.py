@@ -9,59 +9,16 @@ from functools import cache
 from itertools import islice
 
 from mantlet.guards.path.rules import REREADINGS, folded
+from mantlet.known_clients import CLIENTS, SETTINGS, SETTINGS_FOLDERS
 from mantlet.model import Finding, Resource
 
 RULE = "path.client_settings"
 MAX_FOLDERS = 5000
 
-_IN_EDITOR = "mcp.json settings.json profiles"
-_IN_SETTINGS = {
-    "Claude": "claude_desktop_config.json config.json",
-    "opencode": "opencode.json opencode.jsonc config.json plugin plugins",
-    "zed": "settings.json",
-    **{
-        f"{editor}/User": _IN_EDITOR
-        for editor in ("Code", "Code - Insiders", "VSCodium", "Cursor", "Windsurf")
-    },
+_MOVED_BY = dict(client.moved_by for client in CLIENTS) | {
+    variable: folder for folder, variable in SETTINGS_FOLDERS.values()
 }
-NAMES = {
-    "": ".mcp.json .claude.json claude_desktop_config.json managed-settings.json managed-mcp.json"
-    " opencode.json opencode.jsonc cline_mcp_settings.json mcp_settings.json *.code-workspace",
-    ".claude": "settings.json settings.local.json .claude.json hooks plugins",
-    ".cursor": "mcp.json hooks.json cli.json cli-config.json hooks",
-    ".vscode": "mcp.json settings.json",
-    ".vscode-server/data/User": _IN_EDITOR,
-    ".vscode-server/data/Machine": "settings.json",
-    ".github": "hooks mcp.json",
-    ".copilot": "mcp-config.json config.json hooks",
-    ".codeium": "mcp_config.json hooks.json windsurf/mcp_config.json windsurf/hooks.json",
-    ".windsurf": "mcp_config.json hooks.json",
-    ".codex": "config.toml hooks.json hooks",
-    ".gemini": "settings.json extensions hooks",
-    ".opencode": "opencode.json opencode.jsonc plugin plugins",
-    ".zed": "settings.json",
-    ".cline": "data/settings hooks",
-    ".clinerules": "hooks",
-    "Documents/Cline": "Hooks Rules/Hooks",
-    ".roo": "mcp.json",
-    ".kiro": "settings/mcp.json hooks",
-    ".continue": "config.json config.yaml mcpServers",
-    "etc/codex": "config.toml managed_config.toml requirements.toml",
-    "etc/gemini-cli": "settings.json system-defaults.json",
-    **{
-        f"{settings}/{folder}": names
-        for settings in (".config", "Library/Application Support", "AppData/Roaming")
-        for folder, names in _IN_SETTINGS.items()
-    },
-}
-"""By folder, at any depth. A name that is a folder stands for all that is in it."""
-_MOVED_BY = {
-    "CLAUDE_CONFIG_DIR": ".claude",
-    "CODEX_HOME": ".codex",
-    "XDG_CONFIG_HOME": ".config",
-    "APPDATA": ".config",
-}
-"""Variables that give one of those folders another name."""
+"""Variables that give a client's folder another name."""
 
 _MOVES = re.compile(
     r"(?:\A|[^A-Za-z])(?:mv|rm|cp|ln|rmdir|rsync|tar|unzip|ditto)(?:[^A-Za-z]|\Z)"
@@ -130,7 +87,10 @@ def _places(roots: Sequence[str], written: list[str]) -> Iterator[str]:
         yield from _found(folder, tree)
     for variable, name in _MOVED_BY.items():
         if folder := os.environ.get(variable, ""):
-            yield from _found(os.path.realpath(os.path.expanduser(folder)), tree[name], moved=True)
+            below = tree
+            for step in name.split("/"):
+                below = below.get(step, {})
+            yield from _found(os.path.realpath(os.path.expanduser(folder)), below, moved=True)
 
 
 def _found(folder: str, tree: Tree, *, moved: bool = False) -> Iterator[str]:
@@ -159,17 +119,26 @@ def _key(path: str) -> str:
     return "/".join(["", *folded(path), ""])
 
 
+def _files() -> Iterator[str]:
+    """The names that count at any depth. One that is a folder stands for all that is in it."""
+    for client in CLIENTS:
+        files = [file for file in (client.project_file, *client.user_files) if "*" not in file]
+        for folder, names in client.settings_files.items():
+            files += (f"{folder}/{name}".lstrip("/") for name in names.split())
+        for file in filter(None, files):
+            yield from (file.replace(SETTINGS, folder) for folder, _ in SETTINGS_FOLDERS.values())
+
+
 @cache
 def _tables() -> tuple[list[str], tuple[str, ...], Tree]:
     """The keys of the files and of the folders above them, and the names as they are on disk."""
     names, parents = [], set()
     tree: Tree = {}
-    for folder, files in NAMES.items():
-        for file in files.split():
-            steps, node = f"{folder}/{file}".strip("/").split("/"), tree
-            names.append(_key(os.sep.join(steps)).removeprefix("/*"))
-            for depth, step in enumerate(steps, 1):
-                node = node.setdefault(step, {})
-                if depth > 1 or step.startswith("."):  # any project may have a `library` or `etc`
-                    parents.add(_key(os.sep.join(steps[:depth])))
+    for file in dict.fromkeys(_files()):
+        steps, node = file.split("/"), tree
+        names.append(_key(os.sep.join(steps)).removeprefix("/*"))
+        for depth, step in enumerate(steps, 1):
+            node = node.setdefault(step, {})
+            if depth > 1 or step.startswith("."):  # any project may have a `library` or `etc`
+                parents.add(_key(os.sep.join(steps[:depth])))
     return names, tuple(parents), tree

@@ -1,0 +1,252 @@
+"""All that Mantlet knows of particular MCP clients. To add a client, add a row to `CLIENTS`.
+
+`init`, `doctor` and `learn` find and read a client's config by its row, and the path guard holds
+writes to the files that the row names. No other code may ask which client it has before it.
+"""
+
+from typing import Literal, NamedTuple
+
+SETTINGS = "{settings}"
+SETTINGS_FOLDERS = {
+    "linux": (".config", "XDG_CONFIG_HOME"),
+    "darwin": ("Library/Application Support", ""),
+    "win32": ("AppData/Roaming", "APPDATA"),
+}
+"""By platform, what `{settings}` stands for in the home folder, and the variable that moves it."""
+WORKSPACE = "${workspaceFolder}"
+EACH_PROJECT = "*"
+COMMON_KEYS: dict[str, tuple[tuple[str, ...], ...]] = {
+    "json": (
+        ("mcpServers",),
+        ("servers",),
+        ("mcp", "servers"),
+        ("projects", EACH_PROJECT, "mcpServers"),
+    ),
+    "toml": (("mcp_servers",),),
+}
+"""Servers under these keys are read in any client's file, since people copy them between files."""
+_SSE, _NEVER = "/sse$", "(?!)"
+
+
+class VariableKeys(NamedTuple):
+    """The keys of a client that expands nothing, in which an entry names its variables."""
+
+    bearer: str
+    """The variable that holds a remote server's token."""
+    headers: str
+    """A table of headers, each with the variable that holds it."""
+    passed: str
+    """The list of the only variables that a command is given."""
+
+
+class Client(NamedTuple):
+    """One client. The defaults describe the common layout, so a row says only what differs."""
+
+    name: str
+    short_name: str = "this client"
+
+    # Its files. Writes to all of them are held.
+    user_files: tuple[str, ...] = ()
+    """Its configs in the home folder. Where one has a `*`, `settings_files` must cover it."""
+    moved_by: tuple[str, str] = ("", "")
+    """A variable, and the folder in the home folder that it stands in for."""
+    project_file: str = ""
+    endings: tuple[str, ...] = ()
+    """Other ends of a path that show a config to be this client's."""
+    general_file: str = ""
+    """The name of the config that has other settings too, and so may have no servers."""
+    settings_files: dict[str, str] = {}
+    """By folder, the other files and folders that say what it runs, with spaces between them."""
+
+    # The layout of a config.
+    syntax: Literal["json", "toml"] = "json"
+    keys: tuple[tuple[str, ...], ...] = (("mcpServers",),)
+    """The keys that lead to each table of servers."""
+    other_keys: tuple[str, ...] = ()
+    """What a config with no servers may hold."""
+
+    # The keys of an entry. Most are recognised in the entries of every client.
+    telltale_keys: tuple[str, ...] = ()
+    """Those that show a file of any name to be this client's."""
+    url_keys: dict[str, str] = {"url": _SSE}
+    """Those that mark a remote server, each with the paths at which the client takes it for SSE."""
+    headers_key: str = "headers"
+    allows_env_with_url: bool = True
+    sign_in_keys: tuple[str, ...] = ()
+    """Those with which the client itself signs in to a remote server."""
+    disabled_by: tuple[str, bool] = ("disabled", True)
+    env_keys: tuple[str, ...] = ()
+    """Those beside `env` that give a command variables. They hold names, not values."""
+    sandbox_keys: tuple[str, ...] = ()
+    start_keys: dict[str, int] = {}
+    """Those that set `start_seconds`, each with how many of its units make a second."""
+    start_seconds: float = float("inf")
+    """How long the client waits for a server to start."""
+
+    # Variables and secrets.
+    variable: str = "${NAME}"
+    """How a config refers to a variable. Empty if the client expands none."""
+    variable_keys: VariableKeys | None = None
+    folder_variables: dict[str, str] = {"HOME": "~", "PWD": "."}
+    """The variables that stand for the home folder, `~`, or for the open project, `.`."""
+    project_folder: str = ""
+    """What stands for the open project in an argument, if the client has one."""
+
+
+OTHER = Client(name="MCP client")
+"""For a file in the common layout that does not show whose it is."""
+
+_IN_EDITOR = "mcp.json settings.json profiles"
+_EDITOR_FOLDERS = {"userHome": "~", "workspaceFolder": "."}
+_OPENCODE = "opencode.json opencode.jsonc"
+
+CLIENTS: tuple[Client, ...] = (
+    Client(
+        name="Claude Desktop",
+        user_files=(
+            "{settings}/Claude/claude_desktop_config.json",
+            # An MSIX install reads a private copy of the roaming folder.
+            "AppData/Local/Packages/*Claude*/LocalCache/Roaming/Claude/claude_desktop_config.json",
+        ),
+        moved_by=("LOCALAPPDATA", "AppData/Local"),
+        endings=("claude_desktop_config.json",),
+        general_file="claude_desktop_config.json",
+        settings_files={"": "claude_desktop_config.json", "{settings}/Claude": "config.json"},
+        variable="",
+    ),
+    Client(
+        name="Claude Code",
+        user_files=(".claude.json",),
+        moved_by=("CLAUDE_CONFIG_DIR", ".claude"),
+        project_file=".mcp.json",
+        general_file=".claude.json",
+        settings_files={
+            "": "managed-settings.json managed-mcp.json",
+            ".claude": "settings.json settings.local.json .claude.json hooks plugins",
+        },
+        keys=(("mcpServers",), ("projects", EACH_PROJECT, "mcpServers")),
+        sign_in_keys=("oauth", "headersHelper"),
+        project_folder=".",
+    ),
+    Client(
+        name="Cursor",
+        user_files=(".cursor/mcp.json",),
+        project_file=".cursor/mcp.json",
+        settings_files={
+            ".cursor": "hooks.json cli.json cli-config.json hooks",
+            "{settings}/Cursor/User": _IN_EDITOR,
+        },
+        sign_in_keys=("auth",),
+        env_keys=("envFile",),
+        variable="${env:NAME}",
+        folder_variables=_EDITOR_FOLDERS,
+        project_folder=WORKSPACE,
+    ),
+    Client(
+        name="VS Code",
+        user_files=tuple(
+            f"{editor}/User/{profile}mcp.json"
+            for editor in ("{settings}/Code", "{settings}/Code - Insiders", ".vscode-server/data")
+            for profile in ("", "profiles/*/")
+        ),
+        project_file=".vscode/mcp.json",
+        settings_files={
+            "": "*.code-workspace",
+            ".vscode": "settings.json",
+            ".vscode-server/data/User": _IN_EDITOR,
+            ".vscode-server/data/Machine": "settings.json",
+            "{settings}/Code/User": _IN_EDITOR,
+            "{settings}/Code - Insiders/User": _IN_EDITOR,
+            "{settings}/VSCodium/User": _IN_EDITOR,
+        },
+        keys=(("servers",), ("mcp", "servers")),
+        other_keys=("inputs",),
+        env_keys=("envFile",),
+        sandbox_keys=("sandboxEnabled",),
+        variable="${env:NAME}",
+        folder_variables=_EDITOR_FOLDERS,
+        project_folder=".",
+    ),
+    Client(
+        name="Windsurf",
+        user_files=(".codeium/windsurf/mcp_config.json",),
+        endings=("windsurf/mcp_config.json",),
+        settings_files={
+            ".codeium": "mcp_config.json hooks.json windsurf/hooks.json",
+            ".windsurf": "mcp_config.json hooks.json",
+            "{settings}/Windsurf/User": _IN_EDITOR,
+        },
+        telltale_keys=("serverUrl",),
+        url_keys={"serverUrl": _SSE, "url": _SSE},
+        variable="${env:NAME}",
+    ),
+    Client(
+        name="Codex CLI",
+        short_name="Codex",
+        user_files=(".codex/config.toml",),
+        moved_by=("CODEX_HOME", ".codex"),
+        project_file=".codex/config.toml",
+        general_file="config.toml",
+        settings_files={
+            ".codex": "hooks.json hooks",
+            "etc/codex": "config.toml managed_config.toml requirements.toml",
+        },
+        syntax="toml",
+        keys=(("mcp_servers",),),
+        url_keys={"url": _NEVER},
+        headers_key="http_headers",
+        allows_env_with_url=False,
+        sign_in_keys=("scopes", "oauth_resource", "http_headers_helper", "bearer_token"),
+        disabled_by=("enabled", False),
+        env_keys=("env_vars",),
+        start_keys={"startup_timeout_sec": 1, "startup_timeout_ms": 1000},
+        start_seconds=10,
+        variable="",
+        variable_keys=VariableKeys("bearer_token_env_var", "env_http_headers", "env_vars"),
+        project_folder=".",
+    ),
+    Client(
+        name="Gemini CLI",
+        user_files=(".gemini/settings.json",),
+        moved_by=("GEMINI_CLI_HOME", ""),
+        project_file=".gemini/settings.json",
+        general_file="settings.json",
+        settings_files={
+            ".gemini": "extensions hooks",
+            "etc/gemini-cli": "settings.json system-defaults.json",
+        },
+        telltale_keys=("httpUrl", "trust"),
+        url_keys={"httpUrl": _NEVER, "url": "(?<!/mcp)$"},  # a bare `url` has meant SSE
+        sign_in_keys=("oauth", "authProviderType"),
+        project_folder=".",
+    ),
+    # These have no `user_files`, so `init` does not look for them. Writes to their files are held.
+    Client(
+        name="opencode",
+        settings_files={
+            "": _OPENCODE,
+            ".opencode": f"{_OPENCODE} plugin plugins",
+            "{settings}/opencode": f"{_OPENCODE} config.json plugin plugins",
+        },
+    ),
+    Client(name="Zed", settings_files={".zed": "settings.json", "{settings}/zed": "settings.json"}),
+    Client(
+        name="Cline",
+        settings_files={
+            "": "cline_mcp_settings.json",
+            ".cline": "data/settings hooks",
+            ".clinerules": "hooks",
+            "Documents/Cline": "Hooks Rules/Hooks",
+        },
+    ),
+    Client(
+        name="GitHub Copilot",
+        settings_files={
+            ".github": "hooks mcp.json",
+            ".copilot": "mcp-config.json config.json hooks",
+        },
+    ),
+    Client(name="Roo Code", settings_files={"": "mcp_settings.json", ".roo": "mcp.json"}),
+    Client(name="Kiro", settings_files={".kiro": "settings/mcp.json hooks"}),
+    Client(name="Continue", settings_files={".continue": "config.json config.yaml mcpServers"}),
+)
