@@ -208,7 +208,9 @@ def unread(seconds):
     return is_kept_after(seconds, unsent=1)
 
 
-@row("HTTP", "Seconds for its body", "gateway.http.request:BODY_SECONDS", "`wire.slow`, 408")
+@row(
+    "HTTP", "Seconds for a request's body", "gateway.http.request:BODY_SECONDS", "`wire.slow`, 408"
+)
 async def slow_body(seconds):
     connection = http_reading.Reading()
     connection.has_ended = True  # so that the request is not taken as answered
