@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 import os
 import shutil
 import sqlite3
@@ -100,6 +101,11 @@ def test_a_foreign_file_is_refused_and_left_alone(tmp_path, kind):
     with pytest.raises(SetupError, match="not a Mantlet database"):
         open_store(str(tmp_path))
     assert path.read_bytes() == before
+
+
+def test_the_released_migrations_are_unchanged():
+    digest = hashlib.sha256(repr(file.MIGRATIONS[:9]).encode()).hexdigest()
+    assert digest == "d025a7dc70e831f787941ba4ec77a02ec82ad53c285d5a7f31009461a595dd17"
 
 
 async def test_an_older_format_is_upgraded_and_a_newer_refused(store, folder, monkeypatch):

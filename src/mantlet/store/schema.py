@@ -4,12 +4,100 @@ A state's format version is the number of migrations that it has had. Never edit
 released: add another. A process of the previous release may still be running when it is applied.
 """
 
-from mantlet.store.tables_approvals import APPROVALS
-from mantlet.store.tables_chains import CHAINS
-from mantlet.store.tables_pins import PINS
-from mantlet.store.tables_shipped import SHIPPED
-from mantlet.store.tables_tasks import TASKS
-from mantlet.store.tables_vault import VAULT
+_VAULT = (
+    # Digests are keyed, and `expires` is in Unix milliseconds.
+    # `id` is a digest of the caller and the value, `source` one of the call that first produced
+    # it. `servers` reads <one><another>, with each name percent-encoded.
+    """CREATE TABLE vault_values (
+        id TEXT NOT NULL PRIMARY KEY,
+        token TEXT NOT NULL UNIQUE,
+        sealed TEXT NOT NULL,
+        caller TEXT NOT NULL,
+        source TEXT NOT NULL,
+        servers TEXT NOT NULL,
+        expires BIGINT NOT NULL
+    )""",
+    "CREATE INDEX vault_values_by_caller ON vault_values (caller)",
+    "CREATE INDEX vault_values_by_expiry ON vault_values (expires)",
+    # What callers have sent themselves. `id` is a digest of the caller and a fingerprint.
+    """CREATE TABLE vault_supplied (
+        id TEXT NOT NULL PRIMARY KEY,
+        caller TEXT NOT NULL,
+        expires BIGINT NOT NULL
+    )""",
+    "CREATE INDEX vault_supplied_by_caller ON vault_supplied (caller)",
+    "CREATE INDEX vault_supplied_by_expiry ON vault_supplied (expires)",
+    # A row for each deletion that the database's files may still hold. It outlives a crash.
+    "CREATE TABLE vault_unscrubbed (id TEXT NOT NULL PRIMARY KEY)",
+)
+_APPROVALS = (
+    # `digest` is NULL once the approval is used, so no call finds it again. `about` is what the
+    # audit log may know. `sealed` is what the person sees, and NULL once nobody needs to.
+    # Times are in milliseconds; `expires` counts from the Unix epoch.
+    """CREATE TABLE approvals (
+        id TEXT NOT NULL PRIMARY KEY,
+        caller TEXT NOT NULL,
+        digest TEXT,
+        status TEXT NOT NULL,
+        expires BIGINT NOT NULL,
+        lifetime BIGINT NOT NULL,
+        about TEXT NOT NULL,
+        sealed TEXT,
+        UNIQUE (caller, digest)
+    )""",
+    "CREATE INDEX approvals_by_expiry ON approvals (expires)",
+)
+_PINS = (
+    # `pinned` is the trusted definition and `offered` one that is withheld, as canonical JSON.
+    # `source` says why `pinned` is trusted. `seeded` is the digest that a team's file last gave.
+    """CREATE TABLE pins (
+        scope TEXT NOT NULL,
+        server TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        name TEXT NOT NULL,
+        pinned TEXT,
+        source TEXT NOT NULL,
+        seeded TEXT NOT NULL,
+        offered TEXT,
+        findings TEXT NOT NULL,
+        PRIMARY KEY (scope, server, kind, name)
+    )""",
+    # A row here means that first use is over, even if the server had nothing of that kind.
+    """CREATE TABLE pin_baselines (
+        scope TEXT NOT NULL,
+        server TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        PRIMARY KEY (scope, server, kind)
+    )""",
+    # Counts acceptances, so that a running gateway has one number to watch.
+    "CREATE TABLE pin_revisions (scope TEXT NOT NULL PRIMARY KEY, revision BIGINT NOT NULL)",
+)
+_CHECKPOINTS = (
+    # Only an index: what it points at is believed for its signature. `prunes` is 1 while a
+    # checkpoint holds a statement of pruning that no later one repeats.
+    """CREATE TABLE audit_checkpoints (
+        chain TEXT NOT NULL,
+        seq BIGINT NOT NULL,
+        time TEXT NOT NULL,
+        prunes BIGINT NOT NULL,
+        PRIMARY KEY (chain, seq)
+    )""",
+)
+_UPLOADS = (
+    # The bucket has acknowledged the chain up to `seq`. Verification never relies on this.
+    "CREATE TABLE audit_shipped (chain TEXT NOT NULL PRIMARY KEY, seq BIGINT NOT NULL)",
+)
+_TASKS = (
+    # `id` is a digest of the server and the task's id. `sealed` is the call that started it, or
+    # NULL if only the process that relayed that call may know it. `expires` is in Unix seconds.
+    """CREATE TABLE tasks (
+        id TEXT NOT NULL PRIMARY KEY,
+        caller TEXT NOT NULL,
+        expires BIGINT NOT NULL,
+        sealed TEXT
+    )""",
+    "CREATE INDEX tasks_by_expiry ON tasks (expires)",
+)
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
@@ -28,8 +116,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE dpop_proofs (id TEXT NOT NULL PRIMARY KEY, expires BIGINT NOT NULL)",
         "CREATE INDEX dpop_proofs_by_expiry ON dpop_proofs (expires)",
     ),
-    VAULT,
-    APPROVALS,
+    _VAULT,
+    _APPROVALS,
     (
         # `standing` is JSON with a version of its own; `seen` is in Unix seconds.
         """CREATE TABLE callers (
@@ -40,8 +128,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             standing TEXT NOT NULL
         )""",
     ),
-    PINS,
-    CHAINS,
-    SHIPPED,
-    TASKS,
+    _PINS,
+    _CHECKPOINTS,
+    _UPLOADS,
+    _TASKS,
 )
