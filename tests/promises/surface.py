@@ -109,11 +109,12 @@ def commands(parser):
 
 def everything():
     from mantlet.app.expectations_file import Expectation
+    from mantlet.console.server import application
+    from mantlet.relay.fronts import http
+
     from mantlet.cli import COMMANDS, parser_for
     from mantlet.config.auth import AuthSettings
-    from mantlet.console.server import application
     from mantlet.identity import challenge
-    from mantlet.relay.fronts import http
 
     texts = [getattr(node, "value", 0) for node in ast.walk(ast.parse(inspect.getsource(http)))]
     auth = AuthSettings(issuer="https://id.example.com", audience="https://mcp.example.com/mcp")

@@ -113,6 +113,14 @@ async def test_a_lost_side_file_is_refused_and_a_restart_has_every_record(store,
     assert await count_in(state) == 31
 
 
+async def test_the_quick_reads_before_a_call_survive_an_emptied_index(store, state):
+    await store.record(lambda tx: tx.memory.update(row="kept"), in_a_crowd=False)
+    HARMLESS["shm emptied"](state)
+    assert store.recall("row") is None
+    with pytest.raises(StoreError, match="-shm was cut short"):
+        await store.look_up("SELECT count(*) FROM audit")
+
+
 @pytest.mark.parametrize("harm", LOSSY | ROLLED_BACK)
 async def test_lost_records_are_refused_until_a_person_has_seen_to_it(store, state, harm):
     (LOSSY | ROLLED_BACK)[harm](state)

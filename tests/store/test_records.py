@@ -57,6 +57,26 @@ async def test_memory_is_dropped_when_it_could_be_wrong(store, tmp_path, event, 
     assert set(seen) == {None}
 
 
+@pytest.mark.parametrize("others", [0, 1, 2])
+@pytest.mark.parametrize("checkpoint", [None, "PASSIVE", "TRUNCATE"])
+async def test_recall_after_an_audit_record_sees_every_other_commit(
+    store, tmp_path, others, checkpoint
+):
+    def append(tx):
+        remember(tx)
+        AuditLog(store, b"key").append_in(tx, "note", {})
+
+    for _ in range(2):
+        await store.record(append, in_a_crowd=False)
+    with closing(sqlite3.connect(tmp_path / "mantlet.db", isolation_level=None)) as other:
+        if checkpoint:
+            other.execute(f"PRAGMA wal_checkpoint({checkpoint})").fetchall()
+        for number in range(others):
+            put(str(number))(other)
+    is_kept = not others and checkpoint != "TRUNCATE"  # SQLite counts a new log as a change
+    assert store.recall("row") == ("kept" if is_kept else None)
+
+
 async def test_two_writers_that_remember_the_head_make_one_chain(store, tmp_path):
     with closing(open_store(str(tmp_path))) as other:
         for writer in (store, store, other, other, store):

@@ -82,14 +82,16 @@ def append_record(
     sign: Callable[[Json], Json] | None = None,
 ) -> tuple[Json, bytes]:
     """Store the next record of `chain`. Returns it without its hash, and its line."""
-    last, prev = tx.memory.get(("audit", chain)) or head_of(tx, chain)
+    key = "audit", chain
+    last, prev = tx.memory.get(key) or head_of(tx, chain)
     if last < tx.reached.get(chain, 0):
         check_reached(tx)
+    seq = last + 1
     record = {
         **fields,
         "v": VERSION,
         "chain": chain,
-        "seq": last + 1,
+        "seq": seq,
         "time": _now(),
         "event": event,
         "prev": prev,
@@ -97,20 +99,20 @@ def append_record(
     if sign is not None:
         record = sign(record)
     digest, line = seal(record)
-    tx.execute(_APPEND, (chain, last + 1, digest, line.decode()))
-    tx.memory["audit", chain] = last + 1, digest
-    tx.reached[chain] = last + 1
+    tx.execute(_APPEND, (chain, seq, digest, line.decode()))
+    tx.memory[key] = seq, digest
+    tx.reached[chain] = seq
     return record, line
 
 
 def _now() -> str:
     seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
-    return f"{_second(seconds)}.{microseconds:06}Z"
+    return _template(seconds) % microseconds
 
 
 @lru_cache(1)
-def _second(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+def _template(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S.%%06dZ", time.gmtime(seconds))
 
 
 def _fields(fields: Json) -> Json:

@@ -131,15 +131,15 @@ class Database:
                 _upgrade(self.writer, self.path, create)
             self.reader = undo.enter_context(closing(for_reading(connect(self.path, "ro"))))
             format_of(self.reader, self.path)  # which opens the log
-            self._watch = Watch(str(self.path), self._folder, is_gateway=create)
-            undo.callback(self._watch.close)
+            self.watch = Watch(str(self.path), self._folder, is_gateway=create)
+            undo.callback(self.watch.close)
             if is_in_use:
-                self._watch.start(is_in_use=True)
+                self.watch.start(is_in_use=True)
                 _upgrade(self.writer, self.path, create)
             else:
                 if create:  # after a crash, nobody knows how far the last checkpoint came
                     self.writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-                self._watch.start(is_in_use=False)
+                self.watch.start(is_in_use=False)
             if create:
                 _make_private(self.path.parent)
                 self._folder.join()
@@ -149,18 +149,12 @@ class Database:
         """Return the size of the write-ahead log, if the files that we hold are still the state."""
         if self._fault is None:
             try:
-                return self._watch.check()
+                return self.watch.check()
             except Disturbed as found:
                 self._give_up(found)
             except OSError as error:
                 raise StoreError(f"cannot reach {self.path}: {error.strerror}.") from error
         raise StoreError(self._fault)
-
-    def after_commit(self) -> None:
-        """Take note of a log that has started over, which would excuse a change to the database."""
-        if self._watch.is_at_rest:
-            with suppress(StoreError):
-                self.check()
 
     def lost(self, what: str) -> StoreError:
         """Refuse from now on, and so does whoever starts, until a person has seen to it."""
@@ -170,7 +164,7 @@ class Database:
 
     def _give_up(self, found: Disturbed) -> None:
         what = f"{self.path}{found.suffix} was {found} while in use."
-        holds = self._watch.holds
+        holds = self.watch.holds
         self._fault, self._may_checkpoint = f"{what} {_RESTART}", False
         if found.suffix == "-shm":  # only an index, which the next start makes again
             return
@@ -178,7 +172,7 @@ class Database:
             # The newest records are now only in the file that we hold, so copy them out of it.
             if holds("-shm") or not os.path.exists(f"{self.path}-wal"):
                 with suppress(Disturbed, OSError, sqlite3.Error), unstoppable:
-                    self._watch.check_contents()
+                    self.watch.check_contents()
                     self.writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
                     self._may_checkpoint = True
                     return

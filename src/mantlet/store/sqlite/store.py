@@ -63,6 +63,8 @@ class Connection:
         self.memory: dict[object, Any] = {}
         self.at_commit: dict[object, Callable[[], object]] = {}
         self.reached: dict[str, int] = {}
+        self.has_appended = False
+        """Whether the last commit added an audit record, and so is sure to show in the index."""
 
     def transact(self, fn: Callable[[Transaction], T], *, remembering: bool = False) -> T:
         reached = self.reached.copy()
@@ -77,6 +79,7 @@ class Connection:
             for statement in self.at_commit.values():
                 statement()
             self.execute("COMMIT")
+            self.has_appended = self.reached != reached
         except BaseException:
             remembering, self.reached = False, reached
             with suppress(sqlite3.Error):
@@ -122,6 +125,8 @@ class SqliteStore(Store):
 
     def __init__(self, folder: Path, *, create: bool, fsync: bool = False) -> None:
         self._database = database = Database(folder, create=create)
+        self._watch = database.watch
+        self._index_before = b""  # the index as it was before our last commit
         self._writer = Connection(database.writer, database.path, "BEGIN IMMEDIATE")
         self._reader = Connection(database.reader, database.path, "BEGIN")
         self._turn = threading.Lock()  # to write: the loop's or the checkpointer's
@@ -157,8 +162,11 @@ class SqliteStore(Store):
         if self._syncer is not None or key not in self._writer.memory:
             return None
         try:
-            self._writer.check_memory()
-        except StoreError:
+            # If the only commit since was ours, SQLite need not be asked, which takes locks.
+            is_ours = self._watch.is_one_commit_after(self._index_before)
+            if not (is_ours and self._writer.has_appended):
+                self._writer.check_memory()
+        except (StoreError, OSError):
             return None
         return self._writer.memory.get(key)
 
@@ -173,8 +181,9 @@ class SqliteStore(Store):
             return await super().look_up(sql, params)
         # The writer has the pages in its cache, and the write will notice a replaced file.
         try:
+            self._watch.read_index()
             return self._writer.run(sql, params)
-        except StoreError:  # a read waits for a lock, and names a harmed file
+        except (StoreError, OSError):  # a read waits for a lock, and names a harmed file
             return await super().look_up(sql, params)
 
     async def probe(self) -> None:
@@ -219,8 +228,9 @@ class SqliteStore(Store):
     def _write(self, fn: Callable[[Transaction], T], *, remembering: bool = False) -> T:
         if self._check() > WAL_BYTES:
             self._checkpointer.wake()
+        index = self._watch.index
         with unstoppable:
-            if not self._turn.acquire(blocking=False):
+            if not self._turn.acquire(False):
                 raise _Busy
             try:
                 value = self._writer.transact(fn, remembering=remembering)
@@ -228,7 +238,10 @@ class SqliteStore(Store):
                 raise self._database.lost(str(error)) from None
             finally:
                 self._turn.release()
-        self._database.after_commit()
+        self._index_before = index
+        if self._watch.is_at_rest:  # a log that has started over would excuse a changed database
+            with suppress(StoreError):
+                self._database.check()
         return value
 
     async def _read(self, fn: Callable[[Transaction], T]) -> T:

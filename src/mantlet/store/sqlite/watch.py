@@ -20,7 +20,8 @@ SUFFIXES = ("", "-wal", "-shm")
 # Of the index: page size, frames, pages, the last frame's checksum, salt, frames copied to the
 # database, and frames that a checkpoint has set out to copy.
 _INDEX = struct.Struct("=14xHIIII8s56xI28xI4x")
-_FRAME = struct.Struct(">8x8sII")
+_COMMITS = struct.Struct("=8xI20x8s56xI28xI4x")  # the count of commits, then as from the salt on
+_FRAME = struct.Struct(">8sII")  # the end of a frame's header: its salt and checksum
 _TICK_NS, _TRUST_NS = 20_000_000, 1_000_000_000
 _SAMPLE_BYTES = 256 << 10  # the root page of every table lies in here
 
@@ -43,11 +44,13 @@ class Watch:
         self._files = [os.stat(name).st_ino for name in self._paths]
         self._main, self._index = borrowed(path), borrowed(self._paths[2])
         self._wal = os.open(self._paths[1], os.O_RDONLY)  # SQLite takes no lock on this one
-        self._frame = 0, (b"", 0, 0)  # the last one that was seen: where, its salt and checksum
+        self._frame = 0, b"", b""  # the last one that was seen: where, its salt, and `_FRAME`
         self._stamp: tuple[object, ...] = ()
         self._seen: list[Any] | None = None
         self._index_bytes = 0
         self._is_shared = False
+        self.index = b""
+        """The index as it was at the last check."""
         self.is_at_rest = False
         """Whether the next commit starts the log over."""
 
@@ -78,32 +81,58 @@ class Watch:
             self._index_bytes, self._listing = size, (folder.st_ino, folder.st_mtime_ns, now)
         return self.check_contents()
 
-    def check_contents(self) -> int:
+    def check_contents(self, tries: int = 5) -> int:
         """`check`, for what is inside the files that we hold, wherever they now are."""
-        if sys.platform != "win32" and self._main is not None and self._index is not None:
-            for _ in range(5):
-                index = os.pread(self._index, _INDEX.size, 0)
-                if len(index) < _INDEX.size:  # it is mapped, so SQLite would crash
-                    raise Disturbed("-shm", "cut short")
-                if index[:48] != index[48:96]:  # a commit is rewriting its two copies
-                    continue
-                page, frames, _, sum1, sum2, salt, copied, begun = _INDEX.unpack(index)
-                self.is_at_rest = copied == frames
-                size, main = os.lseek(self._wal, 0, os.SEEK_END), os.fstat(self._main)
-                stamp = main.st_mtime_ns, main.st_size, salt, copied, begun
-                try:
-                    if frames:
-                        end = 32 + frames * (24 + page)
-                        self._check_wal(size >= end, end - page - 24, (salt, sum1, sum2))
-                    if stamp != self._stamp:
-                        self._check_main(self._main, self._index, index)
-                        self._stamp = stamp
-                    return size
-                except Disturbed:
-                    # Without the lock, a finding holds only if nobody has written meanwhile.
-                    if os.pread(self._index, _INDEX.size, 0) == index:
-                        raise
-        return os.lseek(self._wal, 0, os.SEEK_END)
+        if sys.platform == "win32" or self._main is None or self._index is None or not tries:
+            return os.lseek(self._wal, 0, os.SEEK_END)
+        index = self.read_index()
+        if not index.startswith(index[48:96]):  # a commit is rewriting its two copies
+            return self.check_contents(tries - 1)
+        page, frames, _, sum1, sum2, salt, copied, begun = _INDEX.unpack(index)
+        self.index, self.is_at_rest = index, copied == frames
+        size, main = os.lseek(self._wal, 0, os.SEEK_END), os.fstat(self._main)
+        stamp = main.st_mtime_ns, main.st_size, salt, copied, begun
+        try:
+            if frames:
+                # A cut during a commit leaves a hole before a sound last frame, so read the one
+                # that was last a check ago.
+                end = 32 + frames * (24 + page)
+                last = end - page - 24, salt, _FRAME.pack(salt, sum1, sum2)
+                is_new = self._frame[1] != salt
+                offset, _, expected = last if is_new else self._frame
+                if (
+                    size < end
+                    or os.pread(self._wal, 16, offset + 8) != expected
+                    or (is_new and os.pread(self._wal, 8, 16) != salt)
+                ):
+                    raise Disturbed("-wal", "cut short or written over")
+                self._frame = last
+            if stamp != self._stamp:
+                self._check_main(self._main, index)
+                self._stamp = stamp
+        except Disturbed:
+            # Without the lock, a finding holds only if nobody has written meanwhile.
+            if self.read_index() == index:
+                raise
+            return self.check_contents(tries - 1)
+        return size
+
+    def read_index(self) -> bytes:
+        """Empty where it cannot be read. SQLite maps this file, and would crash on a short one."""
+        if sys.platform == "win32" or self._index is None:
+            return b""
+        index = os.pread(self._index, _INDEX.size, 0)
+        if len(index) < _INDEX.size:
+            raise Disturbed("-shm", "cut short")
+        return index
+
+    def is_one_commit_after(self, index: bytes) -> bool:
+        """Whether exactly one commit has followed `index`. False if that cannot be told."""
+        if not (now := self.read_index()) or not index:
+            return False
+        # A recovery starts the count anew, but it also changes the checkpoint's progress.
+        count, salt, copied, begun = _COMMITS.unpack(index)
+        return _COMMITS.unpack(now) == (count + 1, salt, copied, begun)
 
     def holds(self, suffix: str) -> bool:
         """Whether the file of this name is still the one that we opened."""
@@ -114,30 +143,13 @@ class Watch:
         self._main = self._index = None
         os.close(self._wal)
 
-    def _check_wal(self, is_long_enough: bool, offset: int, last: tuple[bytes, int, int]) -> None:
-        # A cut during a commit leaves a hole before a sound last frame, so read the one that was
-        # last a check ago.
-        before, expected = self._frame
-        is_new = expected[0] != last[0]
-        if is_new:
-            before, expected = offset, last
-        frame = os.pread(self._wal, _FRAME.size, before)
-        if (
-            not is_long_enough
-            or len(frame) < _FRAME.size
-            or _FRAME.unpack(frame) != expected
-            or (is_new and os.pread(self._wal, 8, 16) != last[0])
-        ):
-            raise Disturbed("-wal", "cut short or written over")
-        self._frame = offset, last
-
-    def _check_main(self, main: int, index_file: int, index: bytes) -> None:
+    def _check_main(self, main: int, index: bytes) -> None:
         """Only a checkpoint may change the database, and every checkpoint shows in the index."""
         page, frames, pages, _, _, salt, copied, begun = _INDEX.unpack(index)
         is_settled = copied == begun <= frames
         size = os.fstat(main).st_size
         digest = zlib.crc32(os.pread(main, _SAMPLE_BYTES, 0)) if is_settled else 0
-        if _INDEX.unpack(os.pread(index_file, _INDEX.size, 0))[5:] != (salt, copied, begun):
+        if _INDEX.unpack(self.read_index())[5:] != (salt, copied, begun):
             return
         now = [self._files, f"{salt.hex()} {copied} {begun}", size, digest]
         shared = self._folder.seen() if self._is_shared else None
