@@ -1,5 +1,6 @@
 """The state's files are deleted, replaced, cut short or written over while they are in use."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 from mantlet.audit import AuditLog
 from mantlet.model import SetupError
 from mantlet.store import StoreError, open_store
+from mantlet.store.sqlite import watch
 from tests.soak.evidence import Evidence
 from tests.support.clients import StdioClient, rule_of
 from tests.support.programs import MANTLET, require
@@ -94,7 +96,7 @@ async def store(state):
             await store.scrub()
             if step:
                 shell(state, step)
-        os.utime(state, (1e9, 1e9))  # as if it had long been running
+        await asyncio.sleep(0.03)  # from here on the folder's time is trusted, as in a long run
         await append(store, 10)
         yield store
 
@@ -111,6 +113,23 @@ async def test_a_lost_side_file_is_refused_and_a_restart_has_every_record(store,
         await append(again)
         await again.examine()
     assert await count_in(state) == 31
+
+
+async def test_a_renamed_folder_is_refused_at_once(store, state, monkeypatch):
+    monkeypatch.setattr(watch, "_TRUST_NS", 10**12)
+    state.rename(state.with_name("aside"))
+    with pytest.raises(StoreError, match="deleted or replaced"):
+        await append(store)
+
+
+async def test_a_renamed_folder_above_is_refused_once_the_names_are_compared(tmp_path, monkeypatch):
+    with closing(open_store(str(tmp_path / "above/state"))) as store:
+        await asyncio.sleep(0.03)
+        await append(store)
+        (tmp_path / "above").rename(tmp_path / "aside")
+        monkeypatch.setattr(watch, "_TRUST_NS", 0)
+        with pytest.raises(StoreError, match="deleted or replaced"):
+            await append(store)
 
 
 async def test_the_quick_reads_before_a_call_survive_an_emptied_index(store, state):

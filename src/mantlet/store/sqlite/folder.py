@@ -20,7 +20,7 @@ class Folder:
     """Held by descriptor, so that nothing is written to another folder that takes its place."""
 
     def __init__(self, path: Path) -> None:
-        self._descriptor = None if sys.platform == "win32" else os.open(path, os.O_RDONLY)
+        self.descriptor = None if sys.platform == "win32" else os.open(path, os.O_RDONLY)
 
     def join(self) -> None:
         """Count as a running gateway from now on."""
@@ -52,23 +52,23 @@ class Folder:
             file.write(text.encode(errors="replace"))
 
     def close(self) -> None:
-        if self._descriptor is not None:
+        if self.descriptor is not None:
             self._lock("LOCK_UN")  # a forked child would keep it
-            os.close(self._descriptor)
-            self._descriptor = None
+            os.close(self.descriptor)
+            self.descriptor = None
 
     def _open(self, name: str, flags: int) -> int:
-        if sys.platform == "win32" or self._descriptor is None:
+        if sys.platform == "win32" or self.descriptor is None:
             raise FileNotFoundError
-        return os.open(name, flags | os.O_NOFOLLOW, 0o600, dir_fd=self._descriptor)
+        return os.open(name, flags | os.O_NOFOLLOW, 0o600, dir_fd=self.descriptor)
 
     def _lock(self, *flags: str) -> bool:
         """Whether another's lock is in the way."""
-        if sys.platform != "win32" and self._descriptor is not None:
+        if sys.platform != "win32" and self.descriptor is not None:
             import fcntl
 
             try:
-                fcntl.flock(self._descriptor, sum(getattr(fcntl, flag) for flag in flags))
+                fcntl.flock(self.descriptor, sum(getattr(fcntl, flag) for flag in flags))
             except OSError as error:
                 return isinstance(error, BlockingIOError)
         return False

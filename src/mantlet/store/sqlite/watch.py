@@ -38,8 +38,8 @@ class Disturbed(StoreError):
 class Watch:
     def __init__(self, path: str, folder: Folder, *, is_gateway: bool) -> None:
         self._paths = [path + suffix for suffix in SUFFIXES]
-        self._folder, self._folder_path = folder, os.path.dirname(path)
-        self._listing = 0, 0, 0  # the folder's inode and time, and when its files were compared
+        self._folder = folder
+        self._listing = 0, 0  # the folder's time, and when its files were compared
         self._is_gateway = is_gateway
         self._files = [os.stat(name).st_ino for name in self._paths]
         self._main, self._index = borrowed(path), borrowed(self._paths[2])
@@ -62,23 +62,21 @@ class Watch:
 
     def check(self) -> int:
         """Return the size of the write-ahead log, or raise `Disturbed`. Every commit calls this."""
-        # No file comes or goes without changing its folder's time, and one look costs less than
-        # three. That time is not trusted while it is fresh, nor for long: it may be coarse.
-        inode, changed, compared = self._listing
-        now = time.time_ns()
-        try:
-            folder = os.stat(self._folder_path)
-        except (FileNotFoundError, NotADirectoryError):
-            raise Disturbed("", "deleted or replaced", is_moved=True) from None
+        # No file comes or goes, and the folder is not renamed, without a change of its time. One
+        # look at that, by descriptor, costs far less than three by name. The time is not trusted
+        # while it is fresh, nor for long: it may be coarse, and a folder above may have moved.
+        changed, compared = self._listing
+        now, descriptor = time.time_ns(), self._folder.descriptor
+        folder_time = 0 if descriptor is None else os.fstat(descriptor).st_ctime_ns
         if not (
-            folder.st_mtime_ns == changed
-            and folder.st_ino == inode
-            and changed + _TICK_NS < compared <= now < compared + _TRUST_NS
+            folder_time == changed
+            and 0 < changed < compared - _TICK_NS
+            and compared <= now < compared + _TRUST_NS
         ):
             compare_files(self._paths[0], self._files)
             if (size := os.path.getsize(self._paths[2])) < self._index_bytes:
                 raise Disturbed("-shm", "cut short")
-            self._index_bytes, self._listing = size, (folder.st_ino, folder.st_mtime_ns, now)
+            self._index_bytes, self._listing = size, (folder_time, now)
         return self.check_contents()
 
     def check_contents(self, tries: int = 5) -> int:
