@@ -17,8 +17,9 @@ from mantlet.gateway.builtin.fetch.server import fetch_server
 from mantlet.gateway.builtin.files import files_server
 from mantlet.gateway.builtin.sql.server import sql_server
 from mantlet.guards import PathJail, SqlGuard, UrlGuard
-from mantlet.model import Call, Caller
+from mantlet.model import Caller
 from tests.support import clients
+from tests.support.calls import new_admission
 from tests.support.clients import StdioClient, rule_of
 from tests.support.configs import write_config
 from tests.support.programs import node_env, require
@@ -274,7 +275,9 @@ async def test_the_built_in_servers(tmp_path, gateway, site, database):
         client = gateway({"one": settings}, client={"name": settings["builtin"], **NO_ROOTS})
         assert {tool for tool, _ in calls} == offered(client)
         for tool, arguments in calls:
-            call = Call(Caller("c", "c"), "one", "tools/call", tool, {"arguments": arguments})
+            call = new_admission(
+                Caller("c", "c"), "one", "tools/call", tool, {"arguments": arguments}
+            )
             direct = await server._tools[tool].handler(call)
             assert client.call(tool, **arguments)["content"] == direct["content"], arguments
         await server.close()

@@ -1,7 +1,14 @@
-"""The words that every other layer shares: who calls, what a call touches, and why not."""
+"""The values that every layer shares.
+
+A call's life is told by four of them. A front door makes a `Request`. The engine judges it, which
+gives a `Decision`, and records that, which gives an `Admission`. Only with the admission can a
+`Result` be released.
+"""
 
 import os
 import time
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -11,6 +18,25 @@ Json = dict[str, Any]
 
 Action = Literal["call", "read", "write", "connect", "run"]
 Outcome = Literal["allow", "deny", "hold"]
+Mode = Literal["enforce", "report"]
+
+Kind = Literal[
+    "tool",  # runs a tool
+    "prompt",  # gets a prompt
+    "resource",  # reads a resource
+    "subscription",  # watches a resource
+    "prompt_completion",  # asks for the values that a prompt's argument may take
+    "resource_completion",  # the same, for a resource's URI
+    "task_read",  # looks at a call that goes on in the background
+    "task_input",  # answers that call's question
+    "task_cancel",  # stops that call
+    "listing",  # reads what a server offers; it is recorded only if it is refused
+    "ping",
+    "session",  # sets the connection up, and touches nothing
+    "notice",  # is no request: a server speaks unasked
+    "other",  # anything else; the policy takes it for a tool
+]
+"""What a request does. This is all that the engine knows of a front door's protocol."""
 
 
 def object_at(parent: Json, key: str) -> Json:
@@ -74,79 +100,134 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """For the operator only."""
 
 
-class Call(Struct):
-    """One request on its way to one server. The pipeline fills in the fields after `origin`."""
+class Request(Struct, frozen=True):
+    """What a caller asks of one server."""
 
     caller: Caller
     server: str
-    method: str
+    kind: Kind
     name: str
     """The tool or prompt as its server names it, a resource's URI, or empty."""
     params: Json
-    """What is forwarded. A guard that normalises an argument writes it back here."""
+    """All that would be forwarded. A tool's or a prompt's arguments are under "arguments"."""
     definition: Json | None = None
     """The tool or prompt as its server lists it."""
-    origin: "Call | None" = None
+    method: str = ""
+    """The front door's own word for the request. It is recorded, and decides nothing."""
+    origin: "Admission | None" = None
     """For a request about a task, the call that started the task."""
     id: str = field(default_factory=lambda: os.urandom(8).hex())
     started_ns: int = field(default_factory=time.monotonic_ns)
-    resources: list[Resource] = []
-    attributes: dict[str, Json | None] = {}
-    """Of each record among the resources, by its name; `None` if there is no such record."""
-    findings: list[Finding] = []
-    """Objections that did not stop the call, as in report mode."""
-    permits: list[str] = []
-    """The policy rules that allowed it."""
-    sent: Json = {}
-    """`params` as the client sent them."""
-    supplied: set[str] = set()
-    """Fingerprints of the private values that the caller itself has sent with it."""
-    free_of: frozenset[str] = frozenset()
-    """The kinds of private value that `sent` is known not to hold."""
-    restored: dict[str, tuple[str, str]] = {}
-    """The real values that have taken the place of its tokens, each with its kind and token."""
-    carries: frozenset[str] = frozenset()
-    """Its tool's labels."""
-    destinations: list[str] = []
-    """Where an outward call sends."""
-    labels: frozenset[str] = frozenset()
-    """Its caller's labels: the kinds of content that it has read."""
-    signals: frozenset[str] = frozenset()
-    """The anomalies that its caller has shown of late."""
-    holds: list[Finding] = []
-    """Why it needs a person's approval."""
-    verdict: tuple[str, bool] | None = None
-    """An approval's id, and the answer to it that the client has brought along."""
-    approval: str = ""
-    """The id of the approval that lets it pass."""
-    notes: Json = {}
-    """What one of our own servers adds to the record of the result."""
-    policy: str = ""
-    """The version of the policy that judged it."""
-    recorded: tuple[int, int] = (0, 0)
-    """How many of its resources and findings the record of intent holds."""
-    is_open: bool = False
-    """The audit log has it as allowed, and does not yet say how it ended."""
 
     @property
     def arguments(self) -> Json:
+        """The tool's or the prompt's arguments."""
         arguments: Json = self.params.get("arguments") or {}
         return arguments
 
-    def start_again(self) -> None:
-        """Forget what the pipeline has found, so that it judges the call afresh."""
-        self.params = self.sent
-        self.resources, self.findings, self.permits, self.holds = [], [], [], []
-        self.attributes, self.restored = {}, {}
+
+Restored = Mapping[str, tuple[str, str]]
+"""The real values that have taken the place of tokens, each with its kind and its token."""
+
+NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+class Decision(Struct, frozen=True):
+    """What the checks have found out about a request. It denies until the last one has run."""
+
+    sent: Request
+    """As the caller sent it."""
+    request: Request
+    """As it was judged, and would be forwarded: with real values in place of its tokens."""
+    mode: Mode = "enforce"
+    policy_version: str = ""
+    outcome: Outcome = "deny"
+    cause: Finding | None = None
+    """Why it is denied, or the first reason why it is held."""
+    holds: tuple[Finding, ...] = ()
+    """Every reason why it needs a person's approval."""
+    reported: tuple[Finding, ...] = ()
+    """The objections that report mode has let pass."""
+
+    caller_labels: frozenset[str] = frozenset()
+    """The kinds of content that the caller has read."""
+    signals: frozenset[str] = frozenset()
+    """The anomalies that the caller has shown of late."""
+    tool_labels: frozenset[str] = frozenset()
+    resources: tuple[Resource, ...] = ()
+    records: Mapping[str, Json | None] = NOTHING
+    """The attributes of each record among the resources; `None` if there is no such record."""
+    destinations: tuple[str, ...] = ()
+    """Where an outward call sends."""
+    policy_rules: tuple[str, ...] = ()
+    """The Cedar rules that permit it."""
+
+    supplied: frozenset[str] = frozenset()
+    """Fingerprints of the private values that the caller itself has sent."""
+    free_of: frozenset[str] = frozenset()
+    """The kinds of private value that `sent` is known not to hold."""
+    restored: Restored = NOTHING
+
+
+class Progress(Struct):
+    """What has happened to a call since its admission. It goes into the record of the result."""
+
+    supplied: frozenset[str]
+    restored: Restored
+    caller_labels: frozenset[str]
+    """These three start as in the decision, and grow with the call's questions and answers."""
+    is_open: bool = False
+    """The audit log has the call as allowed, and does not yet say how it ended."""
+    resources: list[Resource] = []
+    """What it has touched beyond what its arguments showed, as by a redirect."""
+    findings: list[Finding] = []
+    notes: Json = {}
+
+
+class Admission(Struct, frozen=True):
+    """The engine's word that a request may be forwarded. Only the engine makes one."""
+
+    request: Request
+    """What to forward."""
+    decision: Decision
+    approval: str
+    """The id of the approval that has let a held call pass, or empty."""
+    progress: Progress
+
+
+class Listing(Struct, frozen=True):
+    """Where in a message a server lists what it offers."""
+
+    kind: Literal["tool", "prompt", "resource", "template", "task", "instructions"]
+    member: str
+    """The key of the list, or of the instructions."""
+    key: str = "name"
+    """What names an item."""
+    is_first: bool = True
+    is_last: bool = True
+    """Among the pages of the list."""
+
+
+class Result(Struct, frozen=True):
+    """What a server has said, with what the front door knows of its shape."""
+
+    message: Json
+    status: Literal["ok", "error", "input_required", "interim"] = "ok"
+    """`interim` is whatever comes before or beside an answer: progress, logs, questions."""
+    tool_output: str | None = ""
+    """The member that holds a tool's output; empty for the message itself; `None` for nowhere."""
+    listing: Listing | None = None
+    changed_resource: str | None = None
+    """The URI whose change it announces."""
 
 
 class Answer(Struct, frozen=True):
-    """What a client is about to receive for a call."""
+    """What a caller is about to receive, once every check has passed."""
 
     message: Json
     data: bytes
     """`message`, serialized."""
-    is_error: bool
+    status: str
     labels: frozenset[str]
     """What the caller has read by receiving it."""
 
@@ -165,7 +246,13 @@ class Refused(Exception):
 
     @property
     def finding(self) -> Finding:
+        """The refusal as a value, to record."""
         return Finding(self.rule, self.message, self.detail)
+
+    @property
+    def outcome(self) -> Outcome:
+        """`"hold"` if a person's approval would let the call pass, and otherwise `"deny"`."""
+        return "hold" if isinstance(self, Held) else "deny"
 
 
 class Held(Refused):

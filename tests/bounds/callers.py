@@ -8,13 +8,14 @@ import aiohttp
 from mantlet.config.credentials import OAuthSettings
 from mantlet.config.settings import Settings
 from mantlet.controls.flow import state
-from mantlet.controls.limits import Limiter, Usage
+from mantlet.controls.limits import LimitsStage, Usage
 from mantlet.controls.policy import uris
 from mantlet.identity import discovery
 from mantlet.identity.jose import Signed
 from mantlet.identity.keys import FileKeys
 from mantlet.identity.token_endpoint import TokenEndpoint
-from mantlet.model import Answer, Call, Caller, Refused
+from mantlet.mcp_calls import new_request
+from mantlet.model import Answer, Caller, Refused
 from tests.bounds.rows import Row, row
 from tests.controls.approvals.test_ledger import held, opened
 from tests.support.token_endpoint import token_endpoint
@@ -28,14 +29,16 @@ _WHEN_SET = (
 
 
 def call_of(number):
-    return Call(Caller("user", "user"), "one", "tools/call", "echo", {"arguments": {"n": number}})
+    return new_request(
+        Caller("user", "user"), "one", "tools/call", "echo", {"arguments": {"n": number}}
+    )
 
 
 def calling(numbers):
-    limiter, usage = Limiter(Settings()), Usage()
+    limiter, usage = LimitsStage(Settings()), Usage()
     for call in map(call_of, numbers):
         limiter.count(usage, call, None, NOW)
-        limiter.answered(usage, call, Answer({"content": []}, b"{}", False, frozenset()), NOW)
+        limiter.answered(usage, call, Answer({"content": []}, b"{}", "ok", frozenset()), NOW)
     return True
 
 
@@ -94,7 +97,7 @@ def rate(count):
     key="limits.concurrent_calls",
 )
 def concurrency(count):
-    limiter = Limiter(Settings())
+    limiter = LimitsStage(Settings())
     return all(limiter.enter(call_of(n)) for n in range(count))
 
 

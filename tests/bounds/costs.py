@@ -2,7 +2,8 @@
 
 from mantlet.config.settings import ServerSettings
 from mantlet.controls.flow.destinations import Addressing, Trusted
-from mantlet.model import Call, Caller
+from mantlet.mcp_calls import new_request
+from mantlet.model import Caller
 from tests.bounds.data import form_of
 from tests.bounds.rows import row
 
@@ -12,7 +13,9 @@ def costly(what):
 
 
 def is_trusted(arguments):
-    call = Call(Caller("user", "user"), "one", "tools/call", "send", {"arguments": arguments})
+    call = new_request(
+        Caller("user", "user"), "one", "tools/call", "send", {"arguments": arguments}
+    )
     [destination] = Addressing(ServerSettings(), "send", {"properties": {"to": {}}}).of(call)
     return destination in Trusted(["*.example.com"])
 
@@ -31,5 +34,7 @@ def values(_):
 def fields(_):
     schema = {"properties": {f"a{n}": {"properties": {"to": {}}} for n in range(2000)}}
     arguments = dict.fromkeys(map(str, range(5000)), 1) | {"a1999": {"to": "a@b.test"}}
-    call = Call(Caller("user", "user"), "one", "tools/call", "send", {"arguments": arguments})
+    call = new_request(
+        Caller("user", "user"), "one", "tools/call", "send", {"arguments": arguments}
+    )
     return Addressing(ServerSettings(), "send", schema).of(call) == ["one/send", "a@b.test"]

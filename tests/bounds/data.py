@@ -14,14 +14,15 @@ from mantlet.controls.approvals.details import Details
 from mantlet.controls.approvals.format import describe
 from mantlet.controls.flow.destinations import Addressing
 from mantlet.controls.records.lookup import Records
+from mantlet.controls.records.uris import ResourceRules
 from mantlet.dlp.detector import Detector
+from mantlet.dlp.masking import Masker
 from mantlet.dlp.recent import Recent
 from mantlet.dlp.tokens import Value
 from mantlet.dlp.vault import open_vault
 from mantlet.engine import recorder
-from mantlet.engine.masking import Masker
-from mantlet.engine.resources import ResourceRules
-from mantlet.model import Call, Caller, Refused
+from mantlet.mcp_calls import new_request
+from mantlet.model import Caller, Refused
 from mantlet.protocol import strict
 from mantlet.scan.definitions import scan_definition
 from mantlet.scan.results import planted
@@ -213,7 +214,7 @@ def recorded_arguments(size):
 
 @row("Audit", "Characters of a name or URI", "audit.record:NAME_LENGTH", "Cut")
 def recorded_name(size):
-    call = Call(Caller("user", "user"), "one", "resources/read", "x" * size, {})
+    call = new_request(Caller("user", "user"), "one", "resources/read", "x" * size, {})
     return recorder._about(call)["name"] == call.name
 
 
@@ -270,7 +271,7 @@ def form_values(count):
 )
 def recipient_fields(count):
     schema = {"properties": {str(n): {"properties": {"to": {}}} for n in range(count)}}
-    call = Call(
+    call = new_request(
         Caller("a", "a"), "one", "tools/call", "send", {"arguments": {"0": {"to": "a@b.test"}}}
     )
     return Addressing(ServerSettings(), "send", schema).of(call) == ["a@b.test"]

@@ -14,8 +14,9 @@ from mantlet.admin.console.server import serving
 from mantlet.admin.doctor.arguments import suspects
 from mantlet.cli.common.lifecycle import _StderrLog
 from mantlet.config.settings import ServerSettings, Settings
-from mantlet.engine.coverage import Coverage
-from mantlet.model import Call, Caller
+from mantlet.controls.policy.coverage import Coverage
+from mantlet.mcp_calls import new_request
+from mantlet.model import Caller
 from mantlet.system import batch
 from mantlet.telemetry.meter import Meter
 from tests.bounds.rows import Row, row
@@ -106,7 +107,7 @@ def examined_schemas(count):
 
 def are_labels(names):
     meter = Meter(Settings(servers={"one": ServerSettings()}))
-    calls = (Call(Caller("user", "user"), "one", "tools/call", it, {}, {}) for it in names)
+    calls = (new_request(Caller("user", "user"), "one", "tools/call", it, {}, {}) for it in names)
     return all(call.name in meter.begin(call) for call in calls)
 
 

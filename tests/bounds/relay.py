@@ -23,10 +23,11 @@ from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.process import ProcessLink
 from mantlet.gateway.upstream.supervisor import Server
 from mantlet.gateway.upstream_call import UpstreamCall
-from mantlet.model import Call, Caller, Refused
+from mantlet.model import Caller, Refused
 from mantlet.protocol.jsonrpc import Notification, RpcError, RpcRequest
 from tests.bounds.gateways import over_stdio
 from tests.bounds.rows import row
+from tests.support.calls import new_admission
 from tests.support.clients import HANDSHAKE, rule_of
 from tests.support.configs import scripted
 
@@ -112,7 +113,7 @@ async def bridges(count):
 async def rounds(count):
     asking = {"resultType": "input_required", "inputRequests": {"q": {}}}
     answers = mock.AsyncMock(side_effect=[*[asking] * (count - 1), {"content": []}])
-    call = Call(CALLER, "one", "tools/call", "question", {})
+    call = new_admission(CALLER, "one", "tools/call", "question", {})
     with mock.patch.multiple(UpstreamCall, _request=answers, _collect=giving({})):
         return await UpstreamCall(mock.Mock(), mock.Mock(), call, mock.Mock())._rounds(())
 

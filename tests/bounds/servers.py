@@ -16,9 +16,10 @@ from mantlet.gateway.builtin.fetch.html import readable
 from mantlet.gateway.builtin.setup import build
 from mantlet.gateway.builtin.sql.role import Role
 from mantlet.guards import UrlGuard
-from mantlet.model import Call, Caller
+from mantlet.model import Caller
 from tests.bounds.guards import fill
 from tests.bounds.rows import Row, row
+from tests.support.calls import new_admission
 from tests.support.clients import text_of
 from tests.support.configs import write_config
 from tests.support.web import answer, sites
@@ -113,11 +114,13 @@ async def called(server, tool, **arguments):
     """The server is built from a config, so that it has the limits that a user gets."""
     Path("own").mkdir()
     loaded = config.load(str(write_config(Path("own").absolute(), {"one": server}, state="state")))
-    engine = SimpleNamespace(permits=lambda *_: True, extend=lambda *_: None)
+    engine = SimpleNamespace(may_know_of=lambda *_: True, extend=lambda *_: None)
     built = await build(loaded.settings.servers["one"], loaded, engine)
-    call = Call(Caller("user", "user"), "one", "tools/call", tool, {"arguments": arguments})
+    call = new_admission(
+        Caller("user", "user"), "one", "tools/call", tool, {"arguments": arguments}
+    )
     try:
-        result = await built.handle("tools/call", call.params, call)
+        result = await built.handle("tools/call", call.request.params, call)
     finally:
         await built.close()
     if result["isError"]:

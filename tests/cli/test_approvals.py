@@ -8,13 +8,15 @@ import pty
 import subprocess
 
 import pytest
+from msgspec.structs import replace
 
 from mantlet.audit import AuditLog
 from mantlet.cli import main
 from mantlet.config.settings import Settings
 from mantlet.controls.approvals import Approvals
-from mantlet.model import Call, Caller, Finding
+from mantlet.model import Caller, Finding
 from mantlet.store import open_store
+from tests.support.calls import new_decision
 from tests.support.configs import write_config
 from tests.support.programs import MANTLET
 
@@ -22,8 +24,10 @@ ARGUMENTS = {"to": "buyer@example.com", "body": "\x1b[2J\u202e" + "x" * 9000}
 
 
 def hold(folder):
-    call = Call(Caller("id", "sales-user"), "mail", "tools/call", "send", {"arguments": ARGUMENTS})
-    call.holds = [Finding("dlp.needs_approval", "it would pass on private data.")]
+    call = new_decision(
+        Caller("id", "sales-user"), "mail", "tools/call", "send", {"arguments": ARGUMENTS}
+    )
+    call = replace(call, holds=(Finding("dlp.needs_approval", "it would pass on private data."),))
 
     async def request():
         with contextlib.closing(open_store(str(folder))) as store:

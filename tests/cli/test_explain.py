@@ -4,11 +4,13 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from mantlet.cli import main
 from mantlet.config import load
-from mantlet.engine import checked, opened
-from mantlet.model import Call, Caller
+from mantlet.engine import open_engine
+from mantlet.mcp_calls import new_request, run_call
+from mantlet.model import Caller
 
 CONFIG = """\
 policy = "p.cedar"
@@ -62,14 +64,14 @@ async def past(explain, monkeypatch):
     caller = Caller("c", "sales-user", "x\x1b[2J\nforged", frozenset({"sales"}))
     definition = {"name": "query", "inputSchema": {"type": "object", "properties": {"sql": {}}}}
 
-    async def forward():
+    async def forward(_):
         return {"content": []}
 
-    async with opened(config) as (pipeline, _):
+    async with open_engine(config) as (engine, _):
         for call_id, table in [("aa01", "pay"), ("aa02", "orders")]:
             params = {"name": "query", "arguments": {"sql": f"SELECT 1 FROM {table}"}}
-            call = Call(caller, "db", "tools/call", "query", params, definition, id=call_id)
-            await checked(pipeline, call, forward)
+            call = new_request(caller, "db", "tools/call", "query", params, definition)
+            await run_call(engine, replace(call, id=call_id), forward)
 
 
 def test_each_resource_has_its_verdict_and_its_rules_line(explain, told, state_folder):

@@ -8,12 +8,14 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from mantlet.cli import main
 from mantlet.controls.approvals.details import Details
 from mantlet.controls.approvals.format import describe
-from mantlet.model import Call, Caller, Finding
+from mantlet.model import Caller, Finding
 from tests.docs.manual import blocks, each
+from tests.support.calls import new_decision
 from tests.support.client_configs import save_servers
 from tests.support.clients import StdioClient
 from tests.support.configs import audit_records, scripted, write_config
@@ -90,9 +92,12 @@ def a_wrapped_entry(text, fixture):
 def a_held_call(text, fixture):
     arguments = {"to": "buyer@example.com", "subject": "Your order"}
     caller = Caller("id", "sales-user", "editor")
-    call = Call(caller, "mail", "tools/call", "send", {"arguments": arguments})
-    call.holds = [Finding("dlp.needs_approval", "it would pass on private data (email in to).")]
-    call.restored = {arguments["to"]: ("email", "token")}
+    call = new_decision(caller, "mail", "tools/call", "send", {"arguments": arguments})
+    call = replace(
+        call,
+        holds=(Finding("dlp.needs_approval", "it would pass on private data (email in to)."),),
+        restored={arguments["to"]: ("email", "token")},
+    )
     return text, describe("3fa9c2d41b7e8a05", Details.of(call), whole=False) + "\n"
 
 

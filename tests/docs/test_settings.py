@@ -11,7 +11,7 @@ import pytest
 from mantlet.cli import main
 from mantlet.config import load
 from mantlet.config.servers import KINDS
-from mantlet.controls.policy import Policy
+from mantlet.controls.policy.authorizer import Policy
 from tests.docs.manual import blocks, each
 from tests.support.configs import write_config
 

@@ -5,8 +5,10 @@ import contextlib
 from mantlet.admin.callers import Callers
 from mantlet.audit import AuditLog
 from mantlet.config import load
-from mantlet.engine import opened
-from mantlet.model import Call, Caller, Refused
+from mantlet.controls.approvals.stage import Verdict
+from mantlet.engine import open_engine
+from mantlet.mcp_calls import new_request
+from mantlet.model import Caller, Refused, Result
 from tests.support.configs import scripted, write_config
 
 HELD, DENIED = "flow.needs_approval", "policy.approval_denied"
@@ -17,17 +19,18 @@ LABELS = {"page": ["untrusted"], "notes": ["private"], "send": ["outward"]}
 class Desk:
     def __init__(self, engine, store, callers):
         self.engine, self.store, self.callers = engine, store, callers
-        self.holding = engine.holding
+        self.approvals = engine._approvals
 
     async def call(self, tool, verdict=None, **arguments):
         """The rule that stops it, or "ok"."""
         listed = {"name": tool, "inputSchema": {"type": "object", "properties": {"to": {}}}}
         params = {"name": tool, "arguments": arguments}
-        self.last = call = Call(CALLER, "s", "tools/call", tool, params, listed, verdict=verdict)
+        call = new_request(CALLER, "s", "tools/call", tool, params, listed)
         try:
-            await self.engine.admit(call)
-            await self.engine.release(call, {"content": []})
+            admission = await self.engine.admit(call, verdict and Verdict(*verdict))
+            await self.engine.release(admission, Result({"content": []}))
         except Refused as refused:
+            self.last = refused
             return refused.rule
         return "ok"
 
@@ -39,13 +42,13 @@ class Desk:
 
     async def held(self, text="", **more):
         assert await self.send(text, **more) == HELD
-        return await self.holding.approvals.find(self.last.id)
+        return await self.approvals.ledger.find(self.last.approval.id)
 
     async def decide(self, text, approve):
-        await self.holding.approvals.decide((await self.held(text)).id, approve, by="ada")
+        await self.approvals.ledger.decide((await self.held(text)).id, approve, by="ada")
 
     async def allow_destination(self):
-        await self.holding.approve_for(await self.held("another"), 1800, by="ada")
+        await self.approvals.approve_for(await self.held("another"), 1800, by="ada")
 
     async def sql(self, statement, *params):
         return await self.store.write(lambda tx: tx.execute(statement, params))
@@ -55,5 +58,5 @@ class Desk:
 async def desk_in(folder, state="state", **settings):
     server = scripted("handshake", tools={k: {"labels": v} for k, v in LABELS.items()})
     config = load(write_config(folder, {"s": server}, state=state, **settings))
-    async with opened(config) as (engine, store):
+    async with open_engine(config) as (engine, store):
         yield Desk(engine, store, Callers(store, await AuditLog.open(store), config.settings))

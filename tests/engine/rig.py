@@ -83,7 +83,7 @@ class Rig:
         auth = Authenticator(config.settings.auth, built.store)
         stack.push_async_callback(auth.close)
         self.engine = built.engine
-        self.engine.standings.flow._idle = 0  # labels lapse at once, so each test earns its own
+        self.engine._checks.flow._idle = 0  # labels lapse at once, so each test earns its own
         return HttpFront(built.gateway, config.settings, auth, built.is_ready)
 
     def ask(self, method, params):
@@ -121,13 +121,15 @@ class Rig:
         if ":" in target:
             module, _, dotted = target.partition(":")
             owner = pkgutil.resolve_name(f"mantlet.{module}")
+        elif target.startswith("checks."):
+            owner, dotted = self.engine._checks, target.removeprefix("checks.")
         elif target.startswith("self."):
             owner, dotted = self.engine, target.removeprefix("self.")
         else:
             owner, dotted = importlib.import_module("mantlet.engine.engine"), target
         *path, name = dotted.split(".")
         owner = functools.reduce(getattr, path, owner)
-        built = self.engine.judge.servers["one"]._tools  # they keep their guards' methods
+        built = self.engine._checks.servers["one"]._tools  # they keep their guards' methods
         built.clear()
         with mock.patch.object(owner, name, wrap(getattr(owner, name))):
             yield

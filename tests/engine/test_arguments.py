@@ -5,9 +5,10 @@ import pytest
 from mantlet.config import load
 from mantlet.config.settings import PathArgument, ServerSettings, SqlArgument
 from mantlet.engine.guarding import guarded_arguments
-from mantlet.engine.judge import Judge
+from mantlet.engine.server_rules import ServerRules
 from mantlet.guards.path import steps
-from mantlet.model import Call, Caller, Refused
+from mantlet.mcp_calls import new_request
+from mantlet.model import Caller, Refused
 from tests.support.configs import write_config
 
 NAME = {"guard": "name"}
@@ -22,14 +23,11 @@ def verdict(tmp_path):
         server = {"command": ["x"], "tools": {"t": {"args": guards}}, **settings}
         config = load(write_config(tmp_path, {"one": server}, records=NOTES, policy=""))
         definition = {"name": "t", "inputSchema": {}} if listed else None
-        call = Call(
+        call = new_request(
             Caller("c", "c"), "one", "tools/call", "t", {"arguments": arguments}, definition
         )
-        try:
-            await Judge(config, None, None).check(call)
-        except Refused as refused:
-            return refused.rule
-        return "allowed"
+        guarded = await ServerRules("one", config).check_arguments(call)
+        return guarded.objections[0].rule if guarded.objections else "allowed"
 
     return judge
 
@@ -58,7 +56,9 @@ async def test_a_tool_must_be_listed(verdict):
 
 def check(argument, value, **server):
     [guarded] = guarded_arguments({"a": argument}, {}, ServerSettings(**server), ())
-    guarded.check(Call(Caller("c", "c"), "one", "tools/call", "t", {"arguments": {"a": value}}))
+    guarded.check(
+        new_request(Caller("c", "c"), "one", "tools/call", "t", {"arguments": {"a": value}}), []
+    )
 
 
 def test_a_path_needs_a_root(tmp_path):

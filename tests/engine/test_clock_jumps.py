@@ -36,7 +36,7 @@ async def test_labels_and_denials_keep_their_time(desk, machine, jump):
     await desk.decide("no", False)
     for by in (jump, -jump):
         machine.set_clock(by)
-        await desk.holding.approvals.sweep()
+        await desk.approvals.ledger.sweep()
         assert [await desk.send("no"), await desk.send()] == [DENIED, HELD]
     machine.wait(901)
     assert await desk.send("no") == HELD
@@ -51,7 +51,7 @@ async def test_a_day_back_and_forward_again_that_cannot_be_measured(desk, machin
         if restarts:
             machine.restart()
         (machine.set_clock if restarts else machine.wait)(by)
-        await desk.holding.approvals.sweep()
+        await desk.approvals.ledger.sweep()
         assert [await desk.send("no"), await desk.send()] == [DENIED, HELD]
 
 
@@ -73,7 +73,7 @@ async def test_what_was_decided_while_the_clock_was_ahead_does_not_last(desk, ma
     if restarts:
         machine.restart()
     machine.set_clock(-YEAR)
-    await desk.holding.approvals.sweep()
+    await desk.approvals.ledger.sweep()
     assert [await desk.send("no"), await desk.send()] == [DENIED, HELD if restarts else "ok"]
     machine.wait(1801)
     assert [await desk.send(it) for it in ("no", "yes", "other")] == [HELD] * 3

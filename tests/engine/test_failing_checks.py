@@ -11,6 +11,10 @@ import time
 import pytest
 
 from mantlet.engine import Engine
+from mantlet.engine.decide import CallChecks
+from mantlet.mcp_calls import release_interim
+from mantlet.mcp_calls.requests import new_notice
+from mantlet.model import Caller, Refused
 from tests.engine.faults import (
     CALL_FAULTS,
     CROWD_FAULTS,
@@ -27,8 +31,22 @@ from tests.engine.faults import (
 from tests.engine.rig import CAUSE, Rig
 from tests.support.clients import rule_of
 
-NOT_STAGES = {"isfuture", "as_refusal", "call.holds.append"}
-KNOWN_AS = {"self.judge.servers[call.server].labels": "engine.server_rules:ServerRules.labels"}
+# Values and plumbing. An update to a resource is tried in a test of its own, below.
+NOT_STAGES = {
+    *("replace", "Answer", "Refused", "RuntimeError", "as_refusal", "asyncio.isfuture"),
+    *("progress.findings.append", "self.end", "self._checks.unjudged", "checks.unjudged"),
+    "checks.policy.check_may_hear",
+}
+
+
+def stage_named(call, function):
+    """As `faults.py` names it."""
+    name = ast.unparse(call.args[0] if ast.unparse(call.func) == "partial" else call.func)
+    if name.startswith("server."):
+        return name.replace("server.", "engine.server_rules:ServerRules.")
+    if function is CallChecks.decide and name not in NOT_STAGES:
+        return name.replace("self.", "checks.") if "self." in name else f"engine.decide:{name}"
+    return name.replace("self._checks.dlp", "checks.dlp")
 
 
 @pytest.fixture(scope="module", params=["enforce", "report"])
@@ -65,7 +83,7 @@ class Attempt:
         assert request == "list" or next_tag in f"{self.next}{self.next_heard}"
         # The server reads in order, so it has by now written down whatever came before.
         self.was_forwarded = self.tag in rig.received()
-        assert rig.engine.standings.limiter.under_way == 0
+        assert rig.engine._checks.limits.under_way == 0
 
 
 def new_tag():
@@ -117,14 +135,22 @@ def test_an_interim_message_is_withheld(rig, row):
 
 
 def test_the_answer_to_a_question_is_withheld_from_the_server(rig):
-    attempt = Attempt(rig, Row("self.privacy.inward", "question", "Engine.answer"))
+    attempt = Attempt(rig, Row("checks.dlp.scan", "question", "Engine.admit_input"))
     told = attempt.reply["result"]["structuredContent"]
     assert "result" not in told
     assert rule_of(told) == FAILED
 
 
+def test_an_update_to_a_resource_is_withheld(rig):
+    caller, method = Caller("someone", "someone"), "notifications/resources/updated"
+    admission = rig.engine.admit_notice(new_notice(caller, "one", method))
+    with rig.failing("checks.policy.check_may_hear"), pytest.raises(Refused) as refused:
+        asyncio.run(release_interim(rig.engine, admission, {"uri": "docs://a"}))
+    assert refused.value.rule == FAILED
+
+
 def test_what_cannot_be_masked_is_not_written(rig, caplog):
-    attempt = Attempt(rig, Row("engine.masking:Masker._text", "made up"))
+    attempt = Attempt(rig, Row("dlp.masking:Masker._text", "made up"))
     assert [it["outcome"] for it in attempt.records] == ["deny"]
     assert attempt.tag not in f"{attempt.records}{caplog.text}"
     assert "masking it raised RuntimeError" in caplog.text
@@ -140,13 +166,13 @@ def test_a_fault_in_a_shared_commit_denies_only_its_own_call(rig, target, gate, 
     def gathering(original):
         async def wait(call, *more):
             await barrier.wait()
-            arrived.append(call.arguments["tag"])
+            arrived.append(getattr(call, "request", call).arguments["tag"])
             return await original(call, *more)
 
         return wait
 
     def is_late(_, arguments):  # so that the others' changes are made, and then rolled back
-        return arguments[1].arguments["tag"] in arrived[-victims:]
+        return arguments[1].request.arguments["tag"] in arrived[-victims:]
 
     with rig.replacing(gate, gathering), rig.failing(target, when=is_late) as raised:
         requests = {tag: rig.client.start(*call("echo", tag=tag)) for tag in tags}
@@ -169,15 +195,15 @@ def test_a_fault_in_a_shared_commit_denies_only_its_own_call(rig, target, gate, 
     ("function", "rows"),
     [
         (Engine.admit, CALL_FAULTS),
+        (CallChecks.decide, CALL_FAULTS),
         (Engine.release, RESULT_FAULTS + LIST_FAULTS + INTERIM_FAULTS),
     ],
-    ids=["admit", "release"],
+    ids=["admit", "decide", "release"],
 )
 def test_every_stage_has_a_row(function, rows):
     stages = set()
     for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))):
         if isinstance(node, ast.Call):
-            name = ast.unparse(node.func)
-            stages.add(ast.unparse(node.args[0]) if name == "partial" else KNOWN_AS.get(name, name))
+            stages.add(stage_named(node, function))
     assert len(stages) > 10
     assert stages - NOT_STAGES - {row.target for row in rows} == set()

@@ -9,9 +9,9 @@ from unittest import mock
 import pytest
 
 from mantlet.config import load
-from mantlet.engine import checked
 from mantlet.gateway import setup
-from mantlet.model import Call, Caller
+from mantlet.mcp_calls import new_request, run_call
+from mantlet.model import Caller
 from tests.support.configs import write_config
 
 TOOL = {"name": "echo", "inputSchema": {}}
@@ -28,7 +28,7 @@ async def gateway(folder, **settings):
 
 def new_call(**arguments):
     params = {"name": "echo", "arguments": arguments}
-    return Call(Caller("user", "user"), "one", "tools/call", "echo", params, TOOL)
+    return new_request(Caller("user", "user"), "one", "tools/call", "echo", params, TOOL)
 
 
 async def records_of(store, call):
@@ -38,13 +38,13 @@ async def records_of(store, call):
 
 @pytest.mark.parametrize("wait", ["a crowd", "the disk", "a large result"])
 async def test_a_call_is_cancelled_at_each_of_its_waits(tmp_path, monkeypatch, wait):
-    async def forward():
+    async def forward(_):
         forwarded.append(call.id)
         return {"content": [], "text": "word " * (8000 if wait == "a large result" else 1)}
 
     async def cancelled_at(step):
         """The cancellation comes while the call waits for the `step`th time."""
-        task, waits = asyncio.create_task(checked(built.engine, call, forward)), []
+        task, waits = asyncio.create_task(run_call(built.engine, call, forward)), []
         while not task.done() and len(waits) < step:
             await asyncio.sleep(0)
             if task._fut_waiter is not None and task._fut_waiter not in waits:
@@ -61,10 +61,10 @@ async def test_a_call_is_cancelled_at_each_of_its_waits(tmp_path, monkeypatch, w
         return work()
 
     if wait == "a large result":
-        monkeypatch.setattr("mantlet.engine.privacy.asyncio", mock.Mock(to_thread=to_thread))
+        monkeypatch.setattr("mantlet.dlp.stage.asyncio", mock.Mock(to_thread=to_thread))
     forwarded, stories = [], set()
     async with gateway(tmp_path, audit={"fsync": wait == "the disk"}) as built:
-        built.engine.standings.limiter.under_way += wait == "a crowd"
+        built.engine._checks.limits.under_way += wait == "a crowd"
         for step in itertools.count(1):
             call = new_call()
             if not await cancelled_at(step):

@@ -7,8 +7,9 @@ from mcp import Client, MCPError
 
 from mantlet.config import load, templates
 from mantlet.engine.server_rules import ServerRules
+from mantlet.mcp_calls import new_request
 from mantlet.middleware import protect
-from mantlet.model import Call, Caller, SetupError
+from mantlet.model import Caller, SetupError
 from tests.support.clients import StdioClient, eventually, rule_of
 from tests.support.configs import scripted, write_config
 
@@ -91,7 +92,7 @@ def test_github_refuses_as_a_resource_what_it_refuses_as_a_tool(gateway):
 def test_labels(tmp_path, server, name, labels):
     rules = ServerRules("s", load(write_config(tmp_path, {"s": {"command": ["x"], **server}})))
     method = "resources/read" if ":" in name else "tools/call"
-    assert rules.labels(Call(Caller("1", "u"), "s", method, name, {})) == labels
+    assert rules.labels(new_request(Caller("1", "u"), "s", method, name, {})) == labels
 
 
 @pytest.mark.slow

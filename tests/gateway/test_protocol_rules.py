@@ -108,9 +108,9 @@ async def test_a_session_gives_back_the_quota_that_it_took():
 
 
 async def test_news_that_was_being_checked_does_not_follow_a_cancellation():
-    async def release(call, params, kind):
+    async def release(admission, result):
         notifications.remove(gone)
-        return params
+        return result.message
 
     engine = MagicMock(release=release)
     notifications, heard = Notifications(engine, Mock(), lambda *_: True), asyncio.Queue()

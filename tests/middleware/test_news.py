@@ -6,10 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from mantlet.config import load
-from mantlet.engine import opened
+from mantlet.engine import open_engine
 from mantlet.middleware import requests
 from mantlet.middleware.current import Serving
-from mantlet.model import Call, Caller, Token
+from mantlet.model import Caller, Token
+from tests.support.calls import new_admission
 from tests.support.configs import write_config
 
 pytestmark = pytest.mark.slow
@@ -33,9 +34,9 @@ async def test_an_update(tmp_path, monkeypatch, uri, seconds, delivered):
         sent.append(message)
 
     config = load(write_config(tmp_path, {"one": {"command": ["x"]}}, policy=POLICY))
-    async with opened(config) as (engine, _):
+    async with open_engine(config) as (engine, _):
         await requests._interim(
-            Serving(None, engine, Call(caller, "one", "subscriptions/listen", "", {})),
+            Serving(None, engine, new_admission(caller, "one", "subscriptions/listen", "", {})),
             message,
             send,
         )

@@ -4,7 +4,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from mantlet import config
-from mantlet.model import Call, Caller
+from mantlet.mcp_calls import new_request
+from mantlet.model import Caller
 from mantlet.telemetry.meter import MAX_NAMES, Ending, Meter
 from mantlet.telemetry.prometheus import render
 from tests.support.clients import HttpClient
@@ -50,7 +51,7 @@ def test_a_gateway_counts_its_calls(tmp_path):
 def test_labels_are_bounded_and_calls_are_in_flight_until_they_end(tmp_path):
     meter = Meter(config.load(write_config(tmp_path, SERVERS)).settings)
     calls = [
-        Call(Caller("", ""), "one", method, f'tool"{n}', {}, {})
+        new_request(Caller("", ""), "one", method, f'tool"{n}', {}, {})
         for n in range(MAX_NAMES + 5)
         for method in ("tools/call", f"made/up{n}")
     ]

@@ -33,16 +33,16 @@ class Callers:
         def read(tx: Transaction) -> list[Json]:
             entries = []
             for id, subject, client, seen in tx.execute(f"{_COLUMNS} ORDER BY seen DESC, id"):
-                standing = load(tx, id)
+                state = load(tx, id)
                 entries.append(
                     {
                         "id": id,
                         "subject": subject,
                         "client": client,
                         "last_seen": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seen)),
-                        **flow.describe(standing.flow, self._settings, standing.now),
-                        **anomalies.describe(standing.baseline, standing.now),
-                        **({"shown": self._shown(standing)} if with_shown else {}),
+                        **flow.describe(state.flow, self._settings, state.now),
+                        **anomalies.describe(state.baseline, state.now),
+                        **({"shown": self._shown(state)} if with_shown else {}),
                     }
                 )
             return entries
@@ -50,9 +50,9 @@ class Callers:
         return await self._store.read(read)
 
     async def suspend(self, name: str, by: str, shown: str | None = None) -> Caller:
-        def edit(standing: CallerState) -> None:
-            standing.baseline.suspended = f"by {by}"
-            standing.baseline.episodes += 1
+        def edit(state: CallerState) -> None:
+            state.baseline.suspended = f"by {by}"
+            state.baseline.episodes += 1
 
         return await self._change(name, "suspend", by, shown, edit)
 
@@ -64,9 +64,9 @@ class Callers:
     async def reset(self, name: str, by: str, shown: str | None = None) -> Caller:
         return await self._change(name, "reset", by, shown, lambda it: flow.reset(it.flow))
 
-    def _shown(self, standing: CallerState) -> dict[str, str]:
-        baseline, labels = standing.baseline, standing.flow
-        alerts = sorted(name for name, it in baseline.signals.items() if it.until > standing.now)
+    def _shown(self, state: CallerState) -> dict[str, str]:
+        baseline, labels = state.baseline, state.flow
+        alerts = sorted(name for name, it in baseline.signals.items() if it.until > state.now)
         facts = {
             "suspend": baseline.suspended,
             "restore": [baseline.suspended, baseline.episodes, alerts],

@@ -15,7 +15,7 @@ from mantlet.config import Config
 from mantlet.config.settings import Settings
 from mantlet.controls.pins import place_of, review, rows, scopes
 from mantlet.controls.pins.launch import launches, pinned_servers
-from mantlet.engine import opened
+from mantlet.engine import open_engine
 from mantlet.gateway.methods.initialize import server_info
 from mantlet.gateway.upstream import catalog
 from mantlet.gateway.upstream.link import ServerFailure
@@ -49,7 +49,7 @@ async def _survey(
     unpinned = {name: replace(it, pin=False) for name, it in config.settings.servers.items()}
     bare = replace(config, settings=replace(config.settings, servers=unpinned, pins=None))
     async with contextlib.AsyncExitStack() as stack:
-        engine, _ = await stack.enter_async_context(opened(bare))
+        engine, _ = await stack.enter_async_context(open_engine(bare))
         withheld = await _relaunched(aside_from or config)
         supervisors = []
         for name, settings in unpinned.items():

@@ -25,7 +25,8 @@ from mantlet.config import state_location
 from mantlet.config.settings import Settings
 from mantlet.controls.approvals import Approval, Approvals
 from mantlet.controls.approvals.details import Details
-from mantlet.engine.holding import Holding, can_last
+from mantlet.controls.approvals.stage import ApprovalsStage, can_last
+from mantlet.engine.caller_state import approve_destinations
 from mantlet.identity.local import local_caller
 from mantlet.model import Json, Refused, SetupError
 from mantlet.store import StoreError, is_unmade, open_store
@@ -83,7 +84,7 @@ def _seconds(text: str) -> int:
 
 def _list(args: argparse.Namespace) -> int:
     has_state = not is_unmade(state_location(args.config))
-    pending = _with_state(args, lambda it: it.approvals.pending()) if has_state else []
+    pending = _with_state(args, lambda approvals: approvals.ledger.pending()) if has_state else []
     if args.json:
         say_json([_entry(it, it.details) for it in pending if it.details is not None])
     elif pending:
@@ -145,7 +146,7 @@ def _deny(args: argparse.Namespace) -> int:
 
 def _decide(args: argparse.Namespace, *, approve: bool) -> int:
     id = printable(args.id)
-    approval = _with_state(args, lambda it: it.approvals.decide(id, approve, by=_by()))
+    approval = _with_state(args, lambda approvals: approvals.ledger.decide(id, approve, by=_by()))
     if (approval.status == "approved") != approve:
         say(f"Nothing changed: the call {approval.id} was already {approval.status}.")
         return 1
@@ -155,10 +156,12 @@ def _decide(args: argparse.Namespace, *, approve: bool) -> int:
 
 
 def _find(args: argparse.Namespace) -> Approval:
-    return _with_state(args, lambda it: it.approvals.find(printable(args.id)))
+    return _with_state(args, lambda approvals: approvals.ledger.find(printable(args.id)))
 
 
-def _with_state(args: argparse.Namespace, use: Callable[[Holding], Coroutine[Any, Any, T]]) -> T:
+def _with_state(
+    args: argparse.Namespace, use: Callable[[ApprovalsStage], Coroutine[Any, Any, T]]
+) -> T:
     async def work() -> T:
         with closing(open_store(state_location(args.config), create=False)) as store:
             # An approval carries its own lifetime, so no setting is needed to decide it.
@@ -166,7 +169,7 @@ def _with_state(args: argparse.Namespace, use: Callable[[Holding], Coroutine[Any
             approvals = Approvals(store, audit, Settings())
             with suppress(StoreError):  # a read-only copy can still be read
                 await approvals.sweep()
-            return await use(Holding(approvals, audit))
+            return await use(ApprovalsStage(approvals, audit, approve_destinations))
 
     return asyncio.run(work())
 

@@ -33,7 +33,7 @@ from mantlet.model import Json, SetupError
 from mantlet.system.text import printable
 
 if TYPE_CHECKING:
-    from mantlet.controls.policy import Policy
+    from mantlet.controls.policy.authorizer import Policy
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -104,7 +104,7 @@ def _policy(config: Config) -> Iterator[str]:
     if settings.policy is None:
         yield "policy: none, so the local caller may do what the guards allow"
         return
-    from mantlet.controls.policy import Policy
+    from mantlet.controls.policy.authorizer import Policy
 
     policy = Policy.load(settings.policy, records=settings.records)
     yield f"policy: {settings.policy} (rules: {policy.rule_count}, version: {policy.version})"

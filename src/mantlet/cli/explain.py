@@ -1,7 +1,7 @@
 """Say why a past call was allowed, held or denied, or what would become of one that you describe.
 
-A described call meets the real guards, record lookups and policy. No server is started, and
-nothing is written to the audit log.
+A described call meets the same checks as a real one, as if its caller had done nothing before. No
+server is started, so its schema and pins are left out, and nothing is written to the audit log.
 
 examples:
   mantlet explain                          the latest refusal
@@ -103,15 +103,17 @@ def _described(args: argparse.Namespace, kind: str) -> Explanation:
         raise SetupError("a name on the command line is not valid UTF-8. Retype it.") from None
     caller = Caller(f"explain:{user}", user, client, teams, scopes)
     call = described(caller, kind, target, _arguments(args.args))
-    call.labels, call.signals = frozenset(args.label or ()), frozenset(args.signal or ())
+    labels, signals = frozenset(args.label or ()), frozenset(args.signal or ())
 
     config, unset = load_unstarted(args.config, server)
     settings, policy = config.settings, None
     if settings.policy is not None:
-        from mantlet.controls.policy import Policy
+        from mantlet.controls.policy.authorizer import Policy
 
         policy = Policy.load(settings.policy, records=settings.records)
-    told = asyncio.run(explain(config, policy, call, approved=args.approved))
+    told = asyncio.run(
+        explain(config, policy, call, approved=args.approved, labels=labels, signals=signals)
+    )
     own = settings.servers[server]
     told.mode = own.mode or settings.mode
     if told.mode == "report" and told.rule:

@@ -27,7 +27,7 @@ from mantlet.cli.common.options import check_stretch, moment
 from mantlet.cli.common.progress import Progress
 from mantlet.cli.common.styling import say_json, say_lines
 from mantlet.config.text import read_text
-from mantlet.controls.policy import Policy
+from mantlet.controls.policy.authorizer import Policy
 from mantlet.model import SetupError
 from mantlet.store import Store
 from mantlet.system.text import counted

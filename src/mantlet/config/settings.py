@@ -13,9 +13,9 @@ from mantlet.config.records import FilterSettings, RecordSettings
 from mantlet.config.sandbox import SandboxKeys, TierName
 from mantlet.config.section import Count, Seconds, Section
 from mantlet.config.telemetry import TelemetrySettings
+from mantlet.model import Mode
 
 Label = Literal["untrusted", "private", "outward"]
-Mode = Literal["enforce", "report"]
 
 
 class GuardedArgument(Section, frozen=True, kw_only=True, tag_field="guard"):

@@ -1,7 +1,10 @@
-"""The checks on every call and result, in order. Start reading at `engine.py`."""
+"""Decides every call, and checks every result. It knows nothing of MCP.
+
+Start reading at `decide.py`, which has the checks on a call in their order. `engine.py` has `admit`
+and `release`, the only way through.
+"""
 
 from mantlet.engine.engine import Engine
-from mantlet.engine.passage import Person, checked
-from mantlet.engine.setup import opened
+from mantlet.engine.setup import open_engine
 
-__all__ = ["Engine", "Person", "checked", "opened"]
+__all__ = ["Engine", "open_engine"]

@@ -1,11 +1,14 @@
-"""Finds a guarded argument in a call, and puts the checked value in its place."""
+"""Finds the guarded arguments in a call, and puts the checked values in their place."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from mantlet.guards.path.steps import counted_together, other_names_written
 from mantlet.guards.spelling import check_spelling
-from mantlet.model import Call, Finding, Json, Refused, Resource, object_at
+from mantlet.model import Finding, Json, Refused, Request, Resource, object_at
 
 Checked = tuple[Any, list[Resource]]
 """What to forward in an argument's place, and what that touches."""
@@ -15,7 +18,22 @@ Hold = Callable[[str, list[Resource], Sequence[str]], Finding | None]
 """Takes a tool's name, what an argument touches, and the other names of the files written."""
 
 
+class Guarded(Struct, frozen=True):
+    """What the schema and the guards have found in a request's arguments."""
+
+    request: Request
+    """With the values that were checked."""
+    resources: tuple[Resource, ...] = ()
+    objections: tuple[Refused, ...] = ()
+    holds: tuple[Finding, ...] = ()
+    """Reasons for a person to look, in report mode too."""
+    destinations: Sequence[str] = ()
+    """Those that the arguments of an outward tool name."""
+
+
 class GuardedArgument:
+    """One argument of one tool, with its guard."""
+
     def __init__(
         self, name: str, schema: Json, guard: Guard, *, optional: bool, hold: Hold | None = None
     ) -> None:
@@ -27,15 +45,13 @@ class GuardedArgument:
         self._optional = optional
         self._hold = hold
 
-    def check(self, call: Call) -> None:
-        known = len(call.resources)
+    def check(self, request: Request, touched: list[Resource]) -> tuple[Request, Finding | None]:
+        """The request to forward, and any reason to hold it. It adds to what is `touched`."""
+        known = len(touched)
         with other_names_written() as aliases:
-            # Copies are edited, so the client's request stays as it was sent.
-            arguments = self._within(call.arguments, self._keys, self._schema, call.resources)
-        call.params = {**call.params, "arguments": arguments}
-        found = self._hold and self._hold(call.name, call.resources[known:], aliases)
-        if found and all(hold.rule != found.rule for hold in call.holds):
-            call.holds.append(found)
+            arguments = self._within(request.arguments, self._keys, self._schema, touched)
+        hold = self._hold(request.name, touched[known:], aliases) if self._hold else None
+        return replace(request, params={**request.params, "arguments": arguments}), hold
 
     def _within(self, parent: Any, keys: list[str], schema: Json, found: list[Resource]) -> Any:
         if type(parent) is list:

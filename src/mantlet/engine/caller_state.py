@@ -10,11 +10,12 @@ from typing import TypeVar
 import msgspec
 
 from mantlet.audit import AuditLog
-from mantlet.controls.anomalies import Anomalies, Baseline
+from mantlet.controls import flow
+from mantlet.controls.anomalies import AnomaliesStage, Baseline
 from mantlet.controls.approvals import about, denials
-from mantlet.controls.flow import Flow, FlowState
-from mantlet.controls.limits import Limiter, Usage
-from mantlet.model import Answer, Call, Caller, Json, Refused
+from mantlet.controls.flow import FlowStage, FlowState
+from mantlet.controls.limits import LimitsStage, Usage
+from mantlet.model import Admission, Answer, Caller, Decision, Json, Refused, Request
 from mantlet.store import Store, StoreError, Transaction
 from mantlet.store.contract import Row
 from mantlet.system.clock import Clock
@@ -31,6 +32,8 @@ _WRITE = """INSERT INTO callers (id, subject, client, seen, standing) VALUES (?,
 
 
 class CallerState(msgspec.Struct):
+    """Stored as JSON in the column `standing`."""
+
     v: int = VERSION
     usage: Usage = msgspec.field(default_factory=Usage)
     flow: FlowState = msgspec.field(default_factory=FlowState)
@@ -50,110 +53,114 @@ _encode = msgspec.json.Encoder().encode
 
 
 def load(tx: Transaction, caller_id: str) -> CallerState:
-    standing: CallerState | None = tx.memory.get(("callers", caller_id))
-    return _current(standing) if standing else _parsed(tx.execute(_READ, (caller_id, caller_id)))
+    state: CallerState | None = tx.memory.get(("callers", caller_id))
+    return _current(state) if state else _parsed(tx.execute(_READ, (caller_id, caller_id)))
 
 
 def _parsed(rows: list[Row]) -> CallerState:
     try:
-        standing = next((_decode(text) for text, digest, _ in rows if digest is None), None)
+        state = next((_decode(text) for text, digest, _ in rows if digest is None), None)
     except msgspec.DecodeError:
         raise StoreError(_UNREADABLE) from None
-    standing = _current(standing or CallerState())
-    if standing.v > VERSION:
+    state = _current(state or CallerState())
+    if state.v > VERSION:
         raise StoreError(_UNREADABLE)
-    standing.denied = [about.denial(*row) for row in rows if row[1] is not None]
-    return standing
+    state.denied = [about.denial(*row) for row in rows if row[1] is not None]
+    return state
 
 
-def _current(standing: CallerState) -> CallerState:
-    if jump := standing.clock.read():
-        standing.usage.move(jump)
-        standing.flow.move(jump)
-        standing.baseline.move(jump)
-        for denial in standing.denied:
+def _current(state: CallerState) -> CallerState:
+    if jump := state.clock.read():
+        state.usage.move(jump)
+        state.flow.move(jump)
+        state.baseline.move(jump)
+        for denial in state.denied:
             denial.until += jump.restrictions
-    return standing
+    return state
 
 
 def change(tx: Transaction, caller: Caller, edit: Callable[[CallerState], T]) -> T:
-    standing = load(tx, caller.id)
-    value = edit(standing)
-    _write(tx, caller, standing)
-    tx.memory["callers", caller.id] = standing
+    state = load(tx, caller.id)
+    value = edit(state)
+    _write(tx, caller, state)
+    tx.memory["callers", caller.id] = state
     return value
 
 
-def _save(tx: Transaction, caller: Caller, standing: CallerState) -> None:
-    tx.memory["callers", caller.id] = standing
-    tx.at_commit["callers", caller.id] = lambda: _write(tx, caller, standing)
+def _save(tx: Transaction, caller: Caller, state: CallerState) -> None:
+    tx.memory["callers", caller.id] = state
+    tx.at_commit["callers", caller.id] = lambda: _write(tx, caller, state)
 
 
-def _write(tx: Transaction, caller: Caller, standing: CallerState) -> None:
-    fields = msgspec.structs.asdict(standing)
+def _write(tx: Transaction, caller: Caller, state: CallerState) -> None:
+    fields = msgspec.structs.asdict(state)
     del fields["denied"]
     text = _encode(fields).decode()
-    tx.execute(_WRITE, (caller.id, caller.subject, caller.client, int(standing.now), text))
+    tx.execute(_WRITE, (caller.id, caller.subject, caller.client, int(state.now), text))
+
+
+def approve_destinations(
+    tx: Transaction, caller: Caller, destinations: list[str], seconds: int
+) -> None:
+    """Let a caller send there for a while, whatever it has read."""
+    change(tx, caller, lambda state: flow.approve(state.flow, destinations, seconds, state.now))
 
 
 class CallerStates:
+    """Reads a caller's state for a decision, and has the controls change it afterwards."""
+
     def __init__(
-        self, store: Store, audit: AuditLog, limiter: Limiter, flow: Flow, anomalies: Anomalies
+        self,
+        store: Store,
+        audit: AuditLog,
+        limits: LimitsStage,
+        flow: FlowStage,
+        anomalies: AnomaliesStage,
     ) -> None:
-        self.limiter = limiter
-        self.flow = flow
         self._store = store
         self._audit = audit
+        self._limits = limits
+        self._flow = flow
         self._anomalies = anomalies
 
-    async def before(self, call: Call) -> CallerState:
-        """Refuse a caller that is over a limit or suspended, before any work is done for it."""
-        id = call.caller.id
-        kept: CallerState | None = self._store.recall(("callers", id))
-        standing = _current(kept) if kept else _parsed(await self._store.look_up(_READ, (id, id)))
-        now = standing.now
-        call.labels = self.flow.labels(standing.flow, now)
-        self._anomalies.check(standing.baseline, call, now)
-        self.limiter.check(standing.usage, call, now)
-        return standing
+    async def read(self, caller: Caller) -> CallerState:
+        """As it is in the store now."""
+        if kept := self._store.recall(("callers", caller.id)):
+            return _current(kept)
+        return _parsed(await self._store.look_up(_READ, (caller.id, caller.id)))
 
-    def check_flow(self, standing: CallerState, call: Call) -> None:
-        self.flow.check(standing.flow, call, standing.now)
-
-    def check_denials(self, standing: CallerState, call: Call) -> None:
-        """Refuse what a person has denied, in any mode. It does no I/O, and changes nothing."""
-        if standing.denied:
-            denials.check(standing.denied, call, self._audit.digest, standing.now)
-
-    def decided_in(self, tx: Transaction, call: Call, refused: Refused | None) -> None:
+    def decided_in(self, tx: Transaction, call: Decision, refused: Refused | None) -> None:
         """Count a call, refused or not. An allowed one may yet be refused, if it lost a race."""
-        standing = load(tx, call.caller.id)
-        now = standing.now
+        request = call.request
+        state = load(tx, request.caller.id)
+        now = state.now
         if refused is None:
-            self.check_denials(standing, call)
-        self.limiter.count(standing.usage, call, refused, now)
-        self.flow.decided(standing.flow, call, refused, now)
-        for alert in self._anomalies.decided(standing.baseline, call, refused, now):
-            self._alert(tx, call, alert)
-        _save(tx, call.caller, standing)
+            denials.check(state.denied, call, self._audit.digest, now)
+        self._limits.count(state.usage, call.sent, refused, now)
+        self._flow.decided(state.flow, request, now)
+        for alert in self._anomalies.decided(state.baseline, call, refused, now):
+            self._alert(tx, request, alert)
+        _save(tx, request.caller, state)
 
-    def answered_in(self, tx: Transaction, call: Call, answer: Answer) -> None:
-        standing = load(tx, call.caller.id)
-        now = standing.now
-        self.flow.mark(standing.flow, call, answer.labels, now)
-        self.limiter.answered(standing.usage, call, answer, now)
-        for alert in self._anomalies.answered(standing.baseline, call, answer, now):
-            self._alert(tx, call, alert)
-        _save(tx, call.caller, standing)
+    def answered_in(self, tx: Transaction, admission: Admission, answer: Answer) -> None:
+        """Count an answer, and add its labels."""
+        call, findings = admission.decision, admission.progress.findings
+        state = load(tx, call.request.caller.id)
+        now = state.now
+        self._flow.mark(state.flow, call, answer.labels, now)
+        self._limits.answered(state.usage, call.sent, answer, now)
+        for alert in self._anomalies.answered(state.baseline, call, answer, findings, now):
+            self._alert(tx, call.request, alert)
+        _save(tx, call.request.caller, state)
 
-    async def mark(self, call: Call, labels: frozenset[str]) -> None:
-        """For a message that has no audit record to be committed with."""
+    async def mark(self, call: Decision, labels: frozenset[str]) -> None:
+        """Add the labels of a message that has no audit record to be committed with."""
 
-        def edit(standing: CallerState) -> None:
-            self.flow.mark(standing.flow, call, labels, standing.now)
+        def edit(state: CallerState) -> None:
+            self._flow.mark(state.flow, call, labels, state.now)
 
-        await self._store.write(lambda tx: change(tx, call.caller, edit))
+        await self._store.write(lambda tx: change(tx, call.request.caller, edit))
 
-    def _alert(self, tx: Transaction, call: Call, alert: Json) -> None:
-        caller = {"subject": call.caller.subject, "client": call.caller.client}
-        self._audit.append_in(tx, "alert", {**alert, "id": call.id, "caller": caller})
+    def _alert(self, tx: Transaction, request: Request, alert: Json) -> None:
+        caller = {"subject": request.caller.subject, "client": request.caller.client}
+        self._audit.append_in(tx, "alert", {**alert, "id": request.id, "caller": caller})

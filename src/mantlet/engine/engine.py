@@ -1,176 +1,254 @@
-"""The order of the checks. `admit` and `release` are the only way through."""
+"""`admit` and `release`: the only way for a call to reach a server, and for a result to leave."""
 
-from asyncio import isfuture
-from collections.abc import Callable
+import asyncio
+from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
-from mantlet.engine import reading, visibility
-from mantlet.engine.caller_state import CallerStates
-from mantlet.engine.filtering import filter_records
-from mantlet.engine.holding import Holding
-from mantlet.engine.judge import Judge
-from mantlet.engine.pinning import Pinning
-from mantlet.engine.privacy import Privacy
-from mantlet.engine.recorder import Recorder, Status, Unrecorded
-from mantlet.engine.refusal import as_refusal, without_decision
-from mantlet.guards import spelling
-from mantlet.guards.record import record
-from mantlet.model import Call, Held, Json, Refused, Resource
-from mantlet.protocol import revisions, strict
-from mantlet.telemetry import Telemetry
+from msgspec.structs import replace
 
-Part = Literal["result", "error", "interim"]
-"""`interim` is whatever a server says before or beside an answer: progress, logs, questions."""
+from mantlet.controls.approvals.stage import ApprovalsStage, Pending, Verdict
+from mantlet.controls.limits.stage import Place
+from mantlet.controls.pins.stage import PinsStage
+from mantlet.engine import result_labels
+from mantlet.engine.admissions import Admissions, admission_of
+from mantlet.engine.caller_state import CallerStates
+from mantlet.engine.decide import CallChecks, enforce_or_report
+from mantlet.engine.recorder import Recorder, Unrecorded
+from mantlet.engine.refusal import as_refusal
+from mantlet.engine.servers import Servers
+from mantlet.guards.record import record
+from mantlet.model import (
+    Admission,
+    Answer,
+    Decision,
+    Json,
+    Refused,
+    Request,
+    Resource,
+    Restored,
+    Result,
+)
+from mantlet.protocol import strict
+from mantlet.telemetry import Telemetry
 
 
 class Engine:
+    """What a front door talks to. `open_engine` makes one from a config."""
+
     def __init__(
         self,
-        judge: Judge,
-        privacy: Privacy,
-        holding: Holding,
-        pinning: Pinning,
-        standings: CallerStates,
+        checks: CallChecks,
+        pins: PinsStage,
+        approvals: ApprovalsStage,
+        states: CallerStates,
         recorder: Recorder,
+        admissions: Admissions,
         telemetry: Telemetry,
     ) -> None:
-        self.judge = judge
-        self.privacy = privacy
-        self.holding = holding
-        self.pinning = pinning
-        self.standings = standings
+        self._checks, self._pins, self._approvals = checks, pins, approvals
+        self._states, self._recorder = states, recorder
+        self.admissions = admissions
+        self.servers = Servers(checks, pins)
         self.telemetry = telemetry
-        self._recorder = recorder
-        self.on_change: list[Callable[[], None]] = []
-        """Called when callers' lists may have changed, although no server's has."""
+        self.may_ask_at_client = approvals.ledger.elicit
+        """Whether the person at the caller's own client may decide a hold."""
 
-    async def admit(self, call: Call) -> None:
-        """Return once the call may be forwarded, as `call.params`, or raise `Refused`."""
-        call.sent = call.params
+    async def admit(self, request: Request, verdict: Verdict | None = None) -> Admission:
+        """Return once the request may be forwarded, as `admission.request`, or raise `Refused`.
+
+        `verdict` is a person's answer to an earlier hold, if the caller has brought one along.
+        """
+        decision = admission = None
         try:
-            standing = await self.standings.before(call)
-            spelling.check_shape(call.params)
-            await self.pinning.check(call)
-            visibility.check(self.judge, call)
-            call.carries = self.judge.servers[call.server].labels(call)
-            # Tokens are restored first, because it is the real values that must pass the checks.
-            call.params = await self.privacy.inward(call, call.params)
-            if "outward" in call.carries:
-                await self.privacy.check_no_secret_leaves(call)
-            # A hold does not end the checks, since a later one may deny.
-            try:
-                await self.judge.check(call)
-            except Held as held:
-                call.holds.append(held.finding)
-                self.judge.authorize(call, approved=True)
-            try:
-                self.judge.heed(call, partial(self.standings.check_flow, standing))
-            except Held as held:
-                call.holds.append(held.finding)
-            self.standings.check_denials(standing, call)
-            # Only what nothing has denied gets this far, so an approval overrides no denial.
-            if call.holds or call.verdict:
-                await self.holding.settle(call)
-            consume = partial(self.holding.consume_in, call=call) if call.holds else None
-            await self._recorder.allowed(call, together_with=consume)
+            # 1. Read what the decision rests on, and put a changed definition up for review.
+            state = await self._states.read(request.caller)
+            unpinned = await self._pins.review(request)
+
+            # 2. Decide. The private values that a caller sends count even if it is refused.
+            decision = await self._checks.decide(request, state, unpinned)
+            if decision.supplied or decision.restored:
+                await self._checks.dlp.remember(
+                    request.caller, decision.supplied, decision.restored
+                )
+            if (cause := decision.cause) and decision.outcome == "deny":
+                raise Refused(cause.rule, cause.message, cause.detail)
+
+            # 3. A held call needs a person's approval.
+            approval = ""
+            if decision.holds or verdict:
+                approval = await self._approvals.settle(decision, verdict)
+
+            # 4. Count the call, use up its approval and record it, in one transaction.
+            admission = admission_of(decision, approval)
+            consume = partial(self._approvals.consume_in, approval=approval) if approval else None
+            await self._recorder.admitted(admission, together_with=consume)
+        except asyncio.CancelledError:
+            if admission is not None:  # its record may be stored, and nobody else can end it
+                await self.end(admission, "cancelled")
+            raise
         except Exception as error:
-            raise await self.deny(call, error) from None
+            raise await self._refuse(decision or self._checks.unjudged(request), error) from None
+        return admission
 
-    async def release(self, call: Call, message: Json, part: Part = "result") -> Json:
-        """Return what the client may see of a server's message, or raise `Refused`."""
+    async def release(self, admission: Admission, result: Result) -> Json:
+        """Return what the caller may see of a result, or raise `Refused`."""
+        checks, request, progress = self._checks, admission.request, admission.progress
+        message, is_interim = result.message, result.status == "interim"
+        is_recorded = not is_interim and request.kind != "listing"
         try:
-            message = without_decision(message)
-            if part == "result" and call.method in revisions.ROUTINE:
-                message = await self.pinning.listed(call, message)
-                message = visibility.listed(self.judge, call, message)
-            elif part == "interim":
-                visibility.check_news(self.judge, call, message)
-            if part != "error" and self.judge.policy is not None:
-                message = await filter_records(self.judge, call, message, final=part == "result")
+            server = checks.servers[request.server]
+            if is_recorded and not progress.is_open:
+                raise RuntimeError("this admission has had its result")
+
+            # 1. Leave out what is withheld, or not the caller's to see.
+            if result.listing is not None:
+                message = await self._pins.listed(request.server, message, result.listing)
+                server.note_listed(message, result.listing)
+                message = checks.policy.listed(admission.decision, message, result.listing)
+            if result.changed_resource is not None:
+                checks.policy.check_may_hear(admission.decision, result.changed_resource)
+            if checks.policy.current is not None:
+                settings = server.filter_of((request.origin or admission).request)
+                if settings and result.tool_output is not None:
+                    message = await checks.records.filter_output(admission, result, settings)
+                elif request.kind != "tool":
+                    message = await checks.records.filter_uris(
+                        admission, result, message, server.uris
+                    )
+
+            # 2. Look for planted instructions, and put tokens in place of private values.
             data = strict.dumps(message)
-            planted = reading.look(call, message, data, is_error=part == "error")
-            if (shown := await self.privacy.outward(call, message, data)) is not message:
+            scanning = result_labels.scan(result, message, data)
+            shown = await checks.dlp.tokenize(admission, result, message, data, server.dlp)
+            if shown is not message:
                 message, data = shown, strict.dumps(shown)
-            found = await planted if isfuture(planted) else planted
-            answer = reading.answer_of(call, message, data, found, is_error=part == "error")
-            # The caller's labels are committed before it has the message, or its next call could
-            # overtake them. For an answer, that is done with the audit record.
-            unrecorded = part == "interim" or call.method in revisions.ROUTINE
-            if unrecorded and not answer.labels <= call.labels:
-                await self.standings.mark(call, answer.labels)
-                call.labels |= answer.labels
-            if call.approval and part == "result":
-                await self.holding.carry_over(call, message)
-            if part != "interim":
-                await self._recorder.answered(call, answer)
+            planted = await scanning if asyncio.isfuture(scanning) else scanning
+            if planted is not None and planted not in progress.findings:
+                progress.findings.append(planted)
+
+            # 3. Commit the caller's labels before it has the message, or its next call could
+            #    overtake them. For an answer, that is done together with the audit record.
+            labels = result_labels.labels_of(admission, result, message, planted)
+            if admission.approval:
+                await self._approvals.carry_over(admission, result)
+            if is_recorded:
+                await self._recorder.answered(
+                    admission, Answer(message, data, result.status, labels)
+                )
+            elif not labels <= progress.caller_labels:
+                await self._states.mark(admission.decision, labels)
+                progress.caller_labels |= labels
         except Unrecorded:
             raise  # to record that would only mean a second wait for the store
         except Exception as error:
-            if part == "interim":
-                raise as_refusal(error) from None
-            raise await self.withhold(call, as_refusal(error)) from None
+            raise (
+                as_refusal(error) if is_interim else await self.withhold(admission, error)
+            ) from None
         return message
 
-    async def answer(self, call: Call, answer: Json) -> Json:
-        """Return what a server may see of the client's answer to its question."""
-        try:
-            return await self.privacy.inward(call, answer)
-        except Exception as error:
-            raise as_refusal(error) from None
+    # Before a call is admitted, or in place of that.
 
-    # Calls that end some other way.
+    def enter(self, request: Request) -> list[Place]:
+        """Take the call's places among those under way, to `leave` later, or raise `Refused`."""
+        return self._checks.limits.enter(request)
 
-    async def reject(self, call: Call, refused: Refused) -> None:
-        """Record a request that was turned away before it could be judged."""
-        await self._recorder.refused(call, refused)
+    def leave(self, places: list[Place]) -> None:
+        """Give back what `enter` took."""
+        self._checks.limits.leave(places)
 
-    async def deny(self, call: Call, error: Exception) -> Refused:
-        """Record that a check has refused the call, or failed. Returns the refusal to pass on."""
-        refused = self._concealed(call, as_refusal(error))
-        await self._recorder.refused(call, refused)
-        return refused
+    async def reject(
+        self, request: Request, error: Exception, touched: Sequence[Resource] = ()
+    ) -> Refused:
+        """Record a request that was turned away unjudged. Returns the refusal to pass on."""
+        return await self._refuse(
+            replace(self._checks.unjudged(request), resources=tuple(touched)), error
+        )
 
-    async def withhold(self, call: Call, refused: Refused) -> Refused:
-        """Record that an admitted call was refused after all. Returns the refusal to pass on."""
-        refused = self._concealed(call, refused)
-        await self._recorder.ended(call, "refused", refused)
-        return refused
+    async def take_verdict(self, request: Request, pending: Pending, verdict: Verdict) -> None:
+        """Store what the person at the client has answered about a held request."""
+        await self._approvals.take_verdict(request.caller, pending.approval, verdict)
 
-    async def end(self, call: Call, status: Status, cause: Exception | None = None) -> None:
-        """Record that a call has ended with nothing to release, if it is open."""
-        await self._recorder.ended(call, status, cause)
+    def admit_notice(self, request: Request) -> Admission:
+        """For what a server says unasked. It lets nothing be forwarded, and releases no answer."""
+        labels = self._checks.servers[request.server].labels(request)
+        return admission_of(replace(self._checks.unjudged(request), tool_labels=labels))
 
     async def note(self, event: str, fields: Json) -> None:
         """Record something that belongs to no call."""
         await self._recorder.noted(event, fields)
 
-    def announce_change(self) -> None:
-        for listener in self.on_change:
-            listener()
+    # While an admitted call runs.
 
-    def _concealed(self, call: Call, refused: Refused) -> Refused:
+    async def admit_input(self, admission: Admission, answer: Json) -> Json:
+        """Return what a server may see of the caller's answer to its question."""
         try:
-            return self.privacy.conceal(call, refused)
+            server = self._checks.servers[admission.request.server]
+            return await self._checks.dlp.restore_input(admission, answer, server.dlp)
         except Exception as error:
-            return as_refusal(error)
+            raise as_refusal(error) from None
 
-    # For servers in our own process, which can ask before they touch something.
+    def extend(
+        self, admission: Admission, resources: list[Resource], records: Json | None = None
+    ) -> None:
+        """Return if the call may touch more than it showed, as by a redirect, or raise."""
+        decision, progress = admission.decision, admission.progress
+        more = [new for new in resources if new not in decision.resources]
+        progress.resources += [new for new in more if new not in progress.resources]
+        if objection := self._checks.policy.objection_to(decision, more, records):
+            if not (
+                reported := enforce_or_report(decision, objection).reported[
+                    len(decision.reported) :
+                ]
+            ):
+                raise objection  # an approval covers only what the person was shown
+            progress.findings += reported
 
-    def extend(self, call: Call, resources: list[Resource]) -> None:
-        self.judge.extend(call, resources)
-
-    def permits(self, call: Call, resource: Resource) -> bool:
-        return self.judge.permits(call, resource)
+    def may_know_of(self, admission: Admission, resource: Resource) -> bool:
+        """Whether the caller may be shown that a resource exists."""
+        objection = self._checks.policy.objection_to(admission.decision, [resource])
+        return admission.decision.mode == "report" or not objection or objection.outcome == "hold"
 
     async def authorize_record(
-        self, call: Call, kind: str, record_id: object, access: Literal["read", "write"]
+        self, admission: Admission, kind: str, record_id: object, access: Literal["read", "write"]
     ) -> None:
+        """`extend`, for a record whose attributes must first be looked up."""
         try:
             resources = [record(kind, record_id, access)]
-            await self.judge.look_up(call, resources)
-            self.judge.extend(call, resources)
+            self.extend(admission, resources, await self._checks.records.look_up(resources))
         except Exception as error:
             refused = as_refusal(error)
-            call.findings.append(refused.finding)  # recorded even if the tool carries on
+            admission.progress.findings.append(refused.finding)  # even if the tool carries on
             raise refused from None
+
+    # An admitted call that ends with nothing to release.
+
+    async def withhold(self, admission: Admission, error: Exception) -> Refused:
+        """Record that the call was refused after all. Returns the refusal to pass on."""
+        refused = self._concealed(error, admission.progress.restored)
+        await self._recorder.ended(admission, "refused", refused)
+        return refused
+
+    async def end(
+        self,
+        admission: Admission,
+        status: Literal["failed", "cancelled"],
+        cause: Exception | None = None,
+    ) -> None:
+        """Record that the call has ended without an answer, unless its end is recorded already."""
+        await self._recorder.ended(admission, status, cause)
+
+    async def _refuse(self, decision: Decision, error: Exception) -> Refused:
+        refused = self._concealed(error, decision.restored)
+        if isinstance(
+            refused, Pending
+        ):  # one id for `explain` and `approvals`, however often tried
+            decision = replace(decision, request=replace(decision.request, id=refused.approval.id))
+        await self._recorder.refused(decision, refused)
+        return refused
+
+    def _concealed(self, error: Exception, restored: Restored) -> Refused:
+        try:
+            return self._checks.dlp.conceal(as_refusal(error), restored)
+        except Exception as fault:
+            return as_refusal(fault)

@@ -9,17 +9,24 @@ from typing import Literal
 
 from mantlet.audit.log import AuditLog, portable
 from mantlet.audit.record import NAME_LENGTH
+from mantlet.controls.limits import LimitsStage
+from mantlet.dlp.masking import Masker
 from mantlet.engine.caller_state import CallerStates
-from mantlet.engine.judge import Judge
-from mantlet.engine.masking import Masker
-from mantlet.engine.refusal import outcome_of
-from mantlet.model import Answer, Call, Caller, Held, Json, Outcome, Refused, Token
-from mantlet.protocol import revisions
+from mantlet.model import (
+    Admission,
+    Answer,
+    Caller,
+    Decision,
+    Json,
+    Progress,
+    Refused,
+    Request,
+    Restored,
+    Token,
+)
 from mantlet.store import CancelledLate, Change, Store, StoreError, Transaction
 
 log = logging.getLogger("mantlet")
-
-Status = Literal["ok", "error", "input_required", "failed", "cancelled", "refused"]
 
 _FREE_TEXT = frozenset({"name", "resources", "findings", "message", "detail"})
 """The fields that may quote an argument or a result."""
@@ -31,110 +38,122 @@ class Unrecorded(Refused):
 
 
 class Recorder:
+    """Each record is committed together with the change to its caller's state."""
+
     def __init__(
-        self, audit: AuditLog, judge: Judge, masker: Masker, store: Store, standings: CallerStates
+        self,
+        audit: AuditLog,
+        masker: Masker,
+        store: Store,
+        states: CallerStates,
+        limits: LimitsStage,
     ) -> None:
-        self._standings = standings
+        self._audit = audit
         self._masker = masker
         self._store = store
-        self._audit = audit
-        self._judge = judge
+        self._states = states
+        self._limits = limits
 
-    async def allowed(
-        self, call: Call, together_with: Callable[[Transaction], None] | None
+    async def admitted(
+        self, call: Admission, together_with: Callable[[Transaction], None] | None
     ) -> None:
-        """`together_with` is committed with the record, or neither is."""
-        if call.method in revisions.ROUTINE:
+        """Open a call. `together_with` is committed with the record, or neither is."""
+        decision, request = call.decision, call.request
+        if request.kind == "listing":
             return
-        for finding in call.findings:
-            log.warning(
-                "report mode would refuse %s (%s): %s",
-                call.id,
-                finding.rule,
-                self._masker.text(finding.message, _restored(call)),
-            )
-        fields = self._decision(call, "allow")
+        for finding in decision.reported:
+            message = self._masker.text(finding.message, _values(decision.restored))
+            log.warning("report mode would refuse %s (%s): %s", request.id, finding.rule, message)
+        fields = self._decision(decision, "allow")
         if call.approval:
             fields["approval"] = call.approval
-        self._mask(fields, call)
+        self._mask(fields, request, decision.restored)
 
         def change(tx: Transaction) -> None:
             self._audit.append_portable(tx, "decision", fields)
-            self._standings.decided_in(tx, call, None)
+            self._states.decided_in(tx, decision, None)
             if together_with is not None:
                 together_with(tx)
 
-        await self._commit(change, "so nothing was forwarded", opens=call)
+        await self._commit(change, "so nothing was forwarded", call.progress, opens=True)
 
-    async def refused(self, call: Call, refused: Refused) -> None:
-        verb = "holding" if isinstance(refused, Held) else "refused"
-        log.info("%s %s (%s): %s", verb, call.id, refused.rule, refused)
-        outcome = outcome_of(refused)
+    async def refused(self, decision: Decision, refused: Refused) -> None:
+        """Record a denial or a hold. It never raises: the call is refused either way."""
+        request, outcome = decision.request, refused.outcome
+        verb = "holding" if outcome == "hold" else "refused"
+        log.info("%s %s (%s): %s", verb, request.id, refused.rule, refused)
 
         def change(tx: Transaction) -> None:
             self._audit.append_portable(tx, "decision", fields)
-            self._standings.decided_in(tx, call, refused)
+            self._states.decided_in(tx, decision, refused)
 
         try:
-            fields = self._mask(self._decision(call, outcome) | _cause(refused), call)
+            fields = self._decision(decision, outcome) | _cause(refused)
+            self._mask(fields, request, decision.restored)
             await self._commit(change)
         except Unrecorded:
             pass  # the caller is better served by the first refusal
         except Exception:
-            known = {"method": call.method, "mode": self._judge.mode(call), "outcome": outcome}
-            await self._bare("decision", call, known, refused)
+            known = {"method": request.method, "mode": decision.mode, "outcome": outcome}
+            await self._bare("decision", request, known, refused)
 
-    async def answered(self, call: Call, answer: Answer) -> None:
-        if call.method in revisions.ROUTINE:
-            return
-        status: Status = "ok"
-        if answer.is_error:
-            status = "error"
-        elif answer.message.get("resultType") == "input_required":
-            status = "input_required"
-        fields = self._mask(_result(call, status), call)
+    async def answered(self, call: Admission, answer: Answer) -> None:
+        """Close a call with its answer."""
+        fields = self._mask(_result(call, answer.status), call.request, call.progress.restored)
         if answer.labels:
             fields["labels"] = sorted(answer.labels)
 
         def change(tx: Transaction) -> None:
             self._audit.append_portable(tx, "result", fields)
-            self._standings.answered_in(tx, call, answer)
+            self._states.answered_in(tx, call, answer)
 
-        await self._commit(
-            change, "so the result is withheld, although the call has run", closes=call
-        )
+        consequence = "so the result is withheld, although the call has run"
+        await self._commit(change, consequence, call.progress, opens=False)
 
-    async def ended(self, call: Call, status: Status, cause: Exception | None) -> None:
-        if not call.is_open:
+    async def ended(
+        self,
+        call: Admission,
+        status: Literal["failed", "cancelled", "refused"],
+        cause: Exception | None,
+    ) -> None:
+        """Close a call that has no answer, if it is still open."""
+        if not call.progress.is_open:
             return
-        call.is_open = False
+        call.progress.is_open = False
         try:
-            await self.noted("result", _result(call, status) | _cause(cause), call)
+            fields = _result(call, status) | _cause(cause)
+            await self._append("result", self._mask(fields, call.request, call.progress.restored))
         except Exception:
-            known = {"status": status, "duration_us": _duration_us(call)}
-            await self._bare("result", call, known, cause)
+            known = {"status": status, "duration_us": _duration_us(call.request)}
+            await self._bare("result", call.request, known, cause)
 
-    async def noted(self, event: str, fields: Json, call: Call | None = None) -> None:
-        self._mask(fields, call)
+    async def noted(self, event: str, fields: Json) -> None:
+        """Record something that belongs to no call."""
+        await self._append(event, self._mask(fields, None, {}))
+
+    async def _append(self, event: str, fields: Json) -> None:
         with contextlib.suppress(Refused):  # there is nothing to withhold
             await self._commit(lambda tx: self._audit.append_in(tx, event, fields))
 
-    async def _bare(self, event: str, call: Call, fields: Json, cause: Exception | None) -> None:
+    async def _bare(
+        self, event: str, request: Request, fields: Json, cause: Exception | None
+    ) -> None:
         """Masking or counting has failed, so this record has no free text, and counts nothing."""
-        log.exception("the record of %s is incomplete", call.id)
-        fields = _about(call) | fields
-        if call.method != "tools/call" or not call.definition:
+        log.exception("the record of %s is incomplete", request.id)
+        fields = _about(request) | fields
+        if request.kind != "tool" or not request.definition:
             fields["tool" if "tool" in fields else "name"] = ""
         if isinstance(cause, Refused):
             fields |= {"rule": cause.rule, "message": _INCOMPLETE, "detail": ""}
         with contextlib.suppress(Exception):  # the call has been refused all the same
-            await self._commit(lambda tx: self._audit.append_in(tx, event, fields))
+            await self._append(event, fields)
 
-    def _decision(self, call: Call, outcome: Outcome) -> Json:
-        fields, caller, policy = _about(call), call.caller, self._judge.policy
-        arguments = (call.sent or call.params).get("arguments")
-        fields["method"] = call.method
-        fields["mode"] = self._judge.mode(call)
+    def _decision(self, decision: Decision, outcome: str) -> Json:
+        request = decision.request
+        fields, caller = _about(request), request.caller
+        arguments = decision.sent.params.get("arguments")
+        fields["method"] = request.method
+        fields["mode"] = decision.mode
         fields["outcome"] = outcome
         fields["digest"] = self._audit.digest(arguments)
         if caller.token is not None:
@@ -142,40 +161,41 @@ class Recorder:
         if caller.client_version:
             fields["client_version"] = caller.client_version
         if arguments:
-            copy = self._masker.arguments(arguments, _restored(call), call.free_of)
+            copy = self._masker.arguments(arguments, _values(decision.restored), decision.free_of)
             fields["arguments"] = portable(copy)
-        if policy is not None:
-            fields["policy"] = call.policy or policy.version
-        if call.labels:
-            fields["labels"] = sorted(call.labels)
-        if call.signals:
-            fields["signals"] = sorted(call.signals)
-        if call.resources:
-            fields["resources"] = call.resources
-        if call.findings:
-            fields["findings"] = call.findings
-        if call.permits:
-            fields["permits"] = call.permits
+        if decision.policy_version:
+            fields["policy"] = decision.policy_version
+        if decision.caller_labels:
+            fields["labels"] = sorted(decision.caller_labels)
+        if decision.signals:
+            fields["signals"] = sorted(decision.signals)
+        if decision.resources:
+            fields["resources"] = decision.resources
+        if decision.reported:
+            fields["findings"] = decision.reported
+        if decision.policy_rules:
+            fields["permits"] = decision.policy_rules
         return fields
 
-    def _mask(self, fields: Json, call: Call | None) -> Json:
+    def _mask(self, fields: Json, request: Request | None, restored: Restored) -> Json:
         # A tool that its server does not list is a name that the model made up.
-        free_text = _FREE_TEXT if call is None or call.definition else _FREE_TEXT | {"tool"}
+        free_text = _FREE_TEXT if request is None or request.definition else _FREE_TEXT | {"tool"}
         if not free_text.isdisjoint(fields):
             for key in free_text.intersection(fields):
-                fields[key] = self._masker.data(fields[key], _restored(call) if call else ())
+                fields[key] = self._masker.data(fields[key], _values(restored))
         return fields
 
     async def _commit(
         self,
         change: Change,
         consequence: str = "",
-        opens: Call | None = None,
-        closes: Call | None = None,
+        progress: Progress | None = None,
+        *,
+        opens: bool = False,
     ) -> None:
         cancelled = None
         try:
-            await self._store.record(change, in_a_crowd=self._standings.limiter.under_way > 1)
+            await self._store.record(change, in_a_crowd=self._limits.under_way > 1)
         except CancelledLate as late:
             cancelled = asyncio.CancelledError(*late.args)  # `asyncio.timeout` takes no subclass
         except StoreError as error:
@@ -185,24 +205,22 @@ class Recorder:
                 f"the audit log cannot be written, {consequence}. The operator must check "
                 "Mantlet's state.",
             ) from None
-        if opens is not None:
-            opens.is_open, opens.recorded = True, (len(opens.resources), len(opens.findings))
-        elif closes is not None:
-            closes.is_open = False
+        if progress is not None:
+            progress.is_open = opens
         if cancelled is not None:
             raise cancelled
 
 
-def _restored(call: Call) -> list[tuple[str, str]]:
-    return [(value, kind) for value, (kind, _) in call.restored.items()] if call.restored else []
+def _values(restored: Restored) -> list[tuple[str, str]]:
+    return [(value, kind) for value, (kind, _) in restored.items()] if restored else []
 
 
-def _about(call: Call) -> Json:
+def _about(request: Request) -> Json:
     return {
-        "id": call.id,
-        "caller": {"subject": call.caller.subject, "client": call.caller.client},
-        "server": call.server,
-        "tool" if call.method == "tools/call" else "name": call.name[:NAME_LENGTH],
+        "id": request.id,
+        "caller": {"subject": request.caller.subject, "client": request.caller.client},
+        "server": request.server,
+        "tool" if request.kind == "tool" else "name": request.name[:NAME_LENGTH],
     }
 
 
@@ -213,20 +231,20 @@ def _claims(caller: Caller, token: Token) -> Json:
     return {key: value for key, value in claims.items() if value}
 
 
-def _duration_us(call: Call) -> int:
-    return (time.monotonic_ns() - call.started_ns) // 1000
+def _duration_us(request: Request) -> int:
+    return (time.monotonic_ns() - request.started_ns) // 1000
 
 
-def _result(call: Call, status: Status) -> Json:
-    fields, (resources, findings) = _about(call), call.recorded
+def _result(call: Admission, status: str) -> Json:
+    fields, progress = _about(call.request), call.progress
     fields["status"] = status
-    fields["duration_us"] = _duration_us(call)
-    if call.notes:
-        fields["notes"] = portable(call.notes)
-    if len(call.resources) > resources:
-        fields["resources"] = call.resources[resources:]
-    if len(call.findings) > findings:
-        fields["findings"] = call.findings[findings:]
+    fields["duration_us"] = _duration_us(call.request)
+    if progress.notes:
+        fields["notes"] = portable(progress.notes)
+    if progress.resources:
+        fields["resources"] = progress.resources
+    if progress.findings:
+        fields["findings"] = progress.findings
     return fields
 
 

@@ -1,6 +1,8 @@
 """The checks that the config and a server's own definitions add up to, compiled once a tool."""
 
+import asyncio
 import logging
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -8,51 +10,95 @@ from mantlet.config import Config, profiles
 from mantlet.config.records import FilterSettings
 from mantlet.config.settings import ToolSettings
 from mantlet.controls.flow import Addressing
-from mantlet.engine.arguments import GuardedArgument
+from mantlet.controls.records.uris import ResourceRules
+from mantlet.dlp.stage import DlpRules
+from mantlet.engine.arguments import Guarded, GuardedArgument
 from mantlet.engine.guarding import guarded_arguments
-from mantlet.engine.resources import ResourceRules
 from mantlet.guards.schema.guard import SchemaGuard
-from mantlet.model import Call, Json, Refused, object_at, objects_at
+from mantlet.model import (
+    Finding,
+    Json,
+    Listing,
+    Mode,
+    Refused,
+    Request,
+    Resource,
+    object_at,
+    objects_at,
+)
+from mantlet.protocol import strict
 
 log = logging.getLogger("mantlet")
 
 _COMPILED_TOOLS = 10_000
+_INLINE_BYTES = 4096
+"""Larger arguments are parsed in a thread, so that other calls go on meanwhile."""
 _ALL_LABELS = frozenset({"untrusted", "private", "outward"})
 
 
-class _Destinations(GuardedArgument):
-    """Comes after a tool's guards, so that it reads the values that will be forwarded."""
-
-    def __init__(self, addressing: Addressing) -> None:
-        self._addressing = addressing
-
-    def check(self, call: Call) -> None:
-        call.destinations = self._addressing.of(call)
-
-
 class ToolRules:
-    def __init__(self, definition: Json | None, arguments: list[GuardedArgument]) -> None:
+    """The checks on the arguments of one tool or prompt."""
+
+    def __init__(
+        self,
+        definition: Json | None,
+        arguments: list[GuardedArgument],
+        addressing: Addressing | None = None,
+    ) -> None:
         self.definition = definition
-        self.arguments = arguments
-        self._schema = None if definition is None else SchemaGuard(definition.get("inputSchema"))
-        self.is_plain = not arguments and (self._schema is None or self._schema.is_plain)
+        self._arguments = arguments
+        self._addressing = addressing
+        self._schema = schema = (
+            None if definition is None else SchemaGuard(definition.get("inputSchema"))
+        )
+        self.is_plain = not (arguments or addressing) and (schema is None or schema.is_plain)
         """Whether a thread would gain nothing, however large the arguments are."""
-        if definition and self._schema and self._schema.fault:
-            log.warning("the schema of %s is unusable: %s", definition["name"], self._schema.fault)
-        elif definition and self._schema and self._schema.ignored:
-            ignored = ", ".join(self._schema.ignored)
+        if definition and schema and schema.fault:
+            log.warning("the schema of %s is unusable: %s", definition["name"], schema.fault)
+        elif definition and schema and schema.ignored:
+            ignored = ", ".join(schema.ignored)
             log.warning("in the schema of %s, not enforced: %s", definition["name"], ignored)
 
-    def check_schema(self, call: Call, size: int | None = None) -> None:
-        if self._schema is None:
+    def check(self, request: Request, mode: Mode, size: int | None = None) -> Guarded:
+        """In enforce mode, the first objection ends the checks."""
+        objections: list[Refused] = []
+        try:
+            self._check_schema(request, size)
+        except Refused as refused:
+            objections.append(refused)
+        touched: list[Resource] = []
+        holds: dict[str, Finding] = {}
+        for argument in self._arguments:
+            if objections and mode == "enforce":
+                break
+            try:
+                request, hold = argument.check(request, touched)
+            except Refused as refused:
+                objections.append(refused)
+            else:
+                if hold is not None:
+                    holds.setdefault(hold.rule, hold)
+        # After the guards, so that these are read from the values that will be forwarded.
+        destinations: Sequence[str] = ()
+        if self._addressing is not None and not (objections and mode == "enforce"):
+            destinations = self._addressing.of(request)
+        return Guarded(
+            request, tuple(touched), tuple(objections), tuple(holds.values()), destinations
+        )
+
+    def _check_schema(self, request: Request, size: int | None) -> None:
+        if self._schema is not None:
+            self._schema.check(request.arguments, size)
+        elif request.kind == "tool":
             raise Refused(
                 "schema.unknown_tool",
-                f"there is no tool named {call.name[:128]!r}. Use a name from tools/list.",
+                f"there is no tool named {request.name[:128]!r}. Use a name from tools/list.",
             )
-        self._schema.check(call.arguments, size)
 
 
 class ServerRules:
+    """What the config and its profile say about one server."""
+
     def __init__(self, name: str, config: Config) -> None:
         self._config = config
         self._settings = config.settings.servers[name]
@@ -60,49 +106,52 @@ class ServerRules:
         self._name = name
         self._unlisted = profiles.own_tools(self._settings)
         self.mode = self._settings.mode or config.settings.mode
-        self.resources = ResourceRules(self._settings.resources)
+        self.uris = ResourceRules(self._settings.resources)
         self._choose_actions()
 
     def _choose_actions(self) -> None:
         dlp = self._config.settings.dlp
-        self.actions = {
+        actions = {
             **dlp.all_actions,
             **profiles.dlp_of(self._settings),
             **dlp.actions,
             **self._settings.dlp,
         }
-        self.private_kinds = frozenset(kind for kind, it in self.actions.items() if it != "allow")
+        self.dlp = DlpRules(
+            actions, frozenset(kind for kind in actions if actions[kind] != "allow")
+        )
 
-    def labels(self, call: Call) -> frozenset[str]:
+    def labels(self, request: Request) -> frozenset[str]:
         """A prompt named like a tool has that tool's labels."""
-        named = call.method in ("tools/call", "prompts/get")
-        labels = profiles.labels_of(self._settings, call.name if named else profiles.ANY_TOOL)
-        if call.method == "tools/call":
+        named = request.kind in ("tool", "prompt")
+        labels = profiles.labels_of(self._settings, request.name if named else profiles.ANY_TOOL)
+        if request.kind == "tool":
             hints = (
-                object_at(call.definition or {}, "annotations") if self._settings.trusted else {}
+                object_at(request.definition or {}, "annotations") if self._settings.trusted else {}
             )
-            if profiles.is_unknown(self._settings, call.name):
+            if profiles.is_unknown(self._settings, request.name):
                 stated = type(hints.get("openWorldHint")) is bool
                 return (_annotated(hints) if stated else _ALL_LABELS).union(labels or ())
             if labels is None:
                 return _annotated(hints)
-        elif call.method == "resources/read":
-            return frozenset(labels or ()).union(self.resources.labels(call.name))
+        elif request.kind == "resource":
+            return frozenset(labels or ()).union(self.uris.labels(request.name))
         return frozenset(labels or ())
 
-    def restorable(self, call: Call) -> dict[str, tuple[str, ...]]:
+    def restorable(self, request: Request) -> dict[str, tuple[str, ...]]:
         """The kinds of token that may be restored in each argument, once a person approves."""
-        if call.method != "tools/call":
+        if request.kind != "tool":
             return {}
-        arguments = profiles.arguments_of(self._settings, call.name, call.arguments)
-        return {name: it.restore for name, it in arguments.items() if it.restore}
+        arguments = profiles.arguments_of(self._settings, request.name, request.arguments)
+        return {name: guard.restore for name, guard in arguments.items() if guard.restore}
 
     def recognise(self, server_info_name: str) -> None:
+        """Take up the profile of a server that calls itself so, unless the config has chosen."""
         if self._settings.profile is not None:
             return
         self._settings = profiles.apply(self._settings, server_info_name)
         self._tools.clear()
-        self.resources = ResourceRules(self._settings.resources)
+        self.uris = ResourceRules(self._settings.resources)
         self._choose_actions()
         if self._settings.profile is None and self._settings.roots and self._config.file is None:
             self._settings = profiles.apply(replace(self._settings, profile="paths"))
@@ -112,41 +161,65 @@ class ServerRules:
                 ", ".join(self._settings.tools[profiles.ANY_TOOL].args),
             )
 
-    def note_listed(self, page: Json) -> None:
+    def note_listed(self, page: Json, listing: Listing) -> None:
         """A misspelt tool in the config guards nothing, and only the server's list can show it."""
-        self._unlisted -= {str(tool.get("name")) for tool in objects_at(page, "tools")}
-        if self._unlisted and page.get("nextCursor") is None:
+        if listing.kind != "tool":
+            return
+        self._unlisted -= {str(tool.get("name")) for tool in objects_at(page, listing.member)}
+        if self._unlisted and listing.is_last:
             names = ", ".join(sorted(self._unlisted))
             log.warning("%s does not offer what the config names: %s.", self._name, names)
             self._unlisted.clear()
 
-    def filter_of(self, tool: str) -> FilterSettings | None:
-        entry = self._settings.tools.get(tool)
+    def filter_of(self, request: Request) -> FilterSettings | None:
+        """Where the tool's result lists records, if the config says so."""
+        entry = self._settings.tools.get(request.name) if request.kind == "tool" else None
         return entry.filter if entry else None
 
-    def only_lists(self, call: Call) -> bool:
+    def only_lists(self, request: Request) -> bool:
         """Whether the tool looks no deeper than the names in the folders that it is given."""
-        entry = self._settings.tools.get(call.name) if call.method == "tools/call" else None
-        accesses = {getattr(it, "access", None) for it in entry.args.values()} if entry else None
+        entry = self._settings.tools.get(request.name) if request.kind == "tool" else None
+        accesses = (
+            {getattr(guard, "access", None) for guard in entry.args.values()} if entry else None
+        )
         return accesses == {"list"}
 
-    def tool(self, call: Call) -> ToolRules:
-        rules = self._tools.get(call.name)
+    async def check_arguments(self, request: Request) -> Guarded:
+        """Run the schema and the guards that apply to a request."""
+        if request.kind == "tool":
+            rules = self._tool(request)
+        elif request.kind == "prompt":
+            rules = ToolRules(None, self._prompt(request))
+        else:
+            try:
+                return Guarded(request, tuple(self.uris.check(request)))
+            except Refused as refused:
+                return Guarded(request, objections=(refused,))
+        if rules.is_plain:
+            return rules.check(request, self.mode)
+        if (size := len(strict.dumps(request.arguments))) > _INLINE_BYTES:
+            return await asyncio.to_thread(rules.check, request, self.mode, size)
+        return rules.check(request, self.mode, size)
+
+    def _tool(self, request: Request) -> ToolRules:
+        rules = self._tools.get(request.name)
         if rules is not None and (
-            rules.definition is call.definition or rules.definition == call.definition
+            rules.definition is request.definition or rules.definition == request.definition
         ):
             return rules
-        rules = self._compile(call.name, call.definition, "outward" in self.labels(call))
-        if call.definition is not None:
+        rules = self._compile(request.name, request.definition, "outward" in self.labels(request))
+        if request.definition is not None:
             if len(self._tools) >= _COMPILED_TOOLS:
                 self._tools.clear()
-            self._tools[call.name] = rules
+            self._tools[request.name] = rules
         return rules
 
-    def prompt(self, call: Call) -> list[GuardedArgument]:
+    def _prompt(self, request: Request) -> list[GuardedArgument]:
         """A prompt named like a tool may do the tool's work, as the fetch server's does."""
-        own = self._settings.tools.get(call.name)
-        declared = {str(it.get("name")) for it in objects_at(call.definition or {}, "arguments")}
+        own = self._settings.tools.get(request.name)
+        declared = {
+            str(one.get("name")) for one in objects_at(request.definition or {}, "arguments")
+        }
         configured = {k: v for k, v in (own.args if own else {}).items() if k in declared}
         return guarded_arguments(configured, {}, self._settings, self._config.protected)
 
@@ -154,14 +227,15 @@ class ServerRules:
         schema = object_at(definition or {}, "inputSchema")
         configured = profiles.arguments_of(self._settings, name, object_at(schema, "properties"))
         arguments = guarded_arguments(configured, schema, self._settings, self._config.protected)
-        if is_outward:
-            settings, own = self._settings, self._settings.tools.get(name, ToolSettings())
-            if own.destinations is None and profiles.is_unknown(settings, name):
-                # It may send elsewhere than the profile's usual arguments say.
-                tools = {**settings.tools, name: replace(own, destinations=())}
-                settings = replace(settings, tools=tools)
-            arguments.append(_Destinations(Addressing(settings, name, schema)))
-        return ToolRules(definition, arguments)
+        if not is_outward:
+            return ToolRules(definition, arguments)
+        settings, own = self._settings, self._settings.tools.get(name, ToolSettings())
+        if own.destinations is None and profiles.is_unknown(settings, name):
+            # It may send elsewhere than the profile's usual arguments say.
+            settings = replace(
+                settings, tools={**settings.tools, name: replace(own, destinations=())}
+            )
+        return ToolRules(definition, arguments, Addressing(settings, name, schema))
 
 
 def _annotated(annotations: Json) -> frozenset[str]:

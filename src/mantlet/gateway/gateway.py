@@ -12,14 +12,14 @@ from mantlet.gateway.methods.lists import Lister
 from mantlet.gateway.methods.notifications import Notifications
 from mantlet.gateway.methods.request_state import Rounds
 from mantlet.gateway.methods.subscriptions import Subscriptions
-from mantlet.gateway.methods.task_owners import TaskOwners
 from mantlet.gateway.methods.tasks import Tasks
 from mantlet.gateway.routing import Router
 from mantlet.gateway.upstream.connection import OUR_INFO
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Live, Server, Supervisor
-from mantlet.model import Call, Caller, Json, Refused, object_at
+from mantlet.mcp_calls import new_request
+from mantlet.model import Caller, Json, Refused, object_at
 from mantlet.protocol import headers, jsonrpc, revisions, translate
 from mantlet.protocol.jsonrpc import Notification, Response, RpcError, with_meta
 from mantlet.system.background import Background
@@ -39,16 +39,15 @@ class Gateway:
         *,
         state_key: bytes,
         one_client: bool,
-        task_owners: TaskOwners | None = None,
     ) -> None:
         self.engine = engine
         self._background = Background()
-        self._tasks = Tasks(task_owners)
+        self._tasks = Tasks(None if one_client else engine.admissions)
         self._rounds = Rounds(state_key)
         self._dispatcher = Dispatcher(engine, self._rounds, self._tasks)
         self._notifications = Notifications(engine, self._tasks, self._serves)
         self._pool = ServerPool(servers, self._notifications, one_client=one_client)
-        engine.pinning.on_stale.append(self._pool.forget_definitions)
+        engine.servers.on_stale.append(self._pool.forget_definitions)
         self._router = Router(self._pool)
         self._subscriptions = subscriptions = Subscriptions(
             self._pool, self._router, self._dispatcher, self._tasks, self._notifications
@@ -99,7 +98,7 @@ class Gateway:
 
     def unreadable(self, caller: Caller, refused: Refused) -> None:
         """A front has refused a message that it could not parse."""
-        self._background.spawn(self.engine.reject(Call(caller, "", "", "", {}), refused))
+        self._background.spawn(self.engine.reject(new_request(caller, "", "", "", {}), refused))
 
     def open_session(self, session: Session) -> None:
         self._subscriptions.open_session(session)
@@ -147,7 +146,9 @@ class Gateway:
         data = object_at(error.error, "data") if isinstance(error, RpcError) else {}
         rule = object_at(data, jsonrpc.DECISION).get("rule", "wire.undeliverable")
         name = request.params.get(revisions.NAME_PARAMETER[request.method])
-        call = Call(exchange.caller, "", request.method, name if type(name) is str else "", {})
+        call = new_request(
+            exchange.caller, "", request.method, name if type(name) is str else "", {}
+        )
         await self.engine.reject(call, Refused(rule, str(error)))
 
     def _signed(self, client: Client, result: Json) -> Json:
@@ -177,8 +178,10 @@ class Gateway:
         """`own` holds the parameters that the server knows under other values."""
         request = exchange.request
         params = {**request.params, **(own or {})}
-        call = Call(exchange.caller, live.server.name, request.method, name, params, definition)
-        return self._dispatcher.carry(exchange, live, call)
+        call = new_request(
+            exchange.caller, live.server.name, request.method, name, params, definition
+        )
+        return self._dispatcher.forward(exchange, live, call)
 
     async def _greet(self, exchange: Exchange) -> Json:
         return await greet(exchange, self._pool, self._dispatcher)
@@ -238,10 +241,15 @@ class Gateway:
         task_id = _subject(exchange)
         task = await self._tasks.of(exchange.client, task_id, self._pool)
         request, caller = exchange.request, exchange.caller
-        call = Call(
-            caller, task.call.server, request.method, task_id, request.params, origin=task.call
+        call = new_request(
+            caller,
+            task.call.request.server,
+            request.method,
+            task_id,
+            request.params,
+            origin=task.call,
         )
-        return await self._dispatcher.carry(exchange, await task.supervisor.open(caller), call)
+        return await self._dispatcher.forward(exchange, await task.supervisor.open(caller), call)
 
     async def _extra(self, exchange: Exchange) -> Json:
         method = exchange.request.method

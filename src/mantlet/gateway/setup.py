@@ -7,9 +7,8 @@ from collections.abc import AsyncIterator
 from msgspec import Struct
 
 from mantlet.config import Config
-from mantlet.engine import Engine, opened
+from mantlet.engine import Engine, open_engine
 from mantlet.gateway.gateway import Gateway
-from mantlet.gateway.methods.task_owners import TaskOwners
 from mantlet.gateway.upstream.setup import link_to
 from mantlet.gateway.upstream.supervisor import Server
 from mantlet.model import SetupError
@@ -33,7 +32,7 @@ class App(Struct, frozen=True):
 @contextlib.asynccontextmanager
 async def running(config: Config, *, one_client: bool) -> AsyncIterator[App]:
     async with contextlib.AsyncExitStack() as stack:
-        engine, store = await stack.enter_async_context(opened(config))
+        engine, store = await stack.enter_async_context(open_engine(config))
         try:
             state_key = await store.secret("relay.request_state")
         except StoreError as error:
@@ -42,14 +41,11 @@ async def running(config: Config, *, one_client: bool) -> AsyncIterator[App]:
             Server(name, settings, await link_to(name, config, engine, stack))
             for name, settings in config.settings.servers.items()
         ]
-        # An operator who keeps the vault elsewhere wants no private values at rest in the state.
-        owners = TaskOwners(store, may_keep_values=config.settings.dlp.vault == "state")
         gateway = Gateway(
             servers,
             engine,
             state_key=state_key,
             one_client=one_client,
-            task_owners=None if one_client else owners,
         )
         stack.push_async_callback(gateway.close)
         yield App(gateway, engine, store)

@@ -10,7 +10,8 @@ from mantlet.engine import Engine
 from mantlet.gateway.client import Peer, cannot_answer
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.supervisor import Live
-from mantlet.model import Call, Json, Refused, object_at
+from mantlet.mcp_calls import release_interim
+from mantlet.model import Admission, Json, Refused, object_at
 from mantlet.protocol import jsonrpc, revisions
 from mantlet.protocol.jsonrpc import Notification, Response, RpcError, RpcRequest
 
@@ -22,7 +23,7 @@ _POLL_MS = 10, 1000, 30_000
 class UpstreamCall:
     __slots__ = ("_call", "_client", "_connection", "_engine", "_peer", "_timeout")
 
-    def __init__(self, engine: Engine, live: Live, call: Call, peer: Peer) -> None:
+    def __init__(self, engine: Engine, live: Live, call: Admission, peer: Peer) -> None:
         self._engine = engine
         self._connection = live.connection
         self._timeout = live.server.timeout
@@ -36,12 +37,12 @@ class UpstreamCall:
             return self._for_handshake_client()
         if self._client.stateless and not self._connection.stateless:
             return self._for_stateless_client()
-        return self._request(self._call.method, self._call.params)
+        return self._request(self._call.request.method, self._call.request.params)
 
     # A stateless client and a handshake server. `rounds.Bridge` carries the server's questions.
 
     async def _for_stateless_client(self) -> Json:
-        call = self._call
+        call = self._call.request
         params = {k: v for k, v in call.params.items() if k not in ("task", "inputResponses")}
         if object_at(call.definition or {}, "execution").get("taskSupport") != "required":
             return await self._request(call.method, params)
@@ -69,16 +70,16 @@ class UpstreamCall:
         return await self._rounds([revisions.TASKS_EXTENSION])
 
     async def _rounds(self, extensions: Sequence[str]) -> Json:
-        first = {key: value for key, value in self._call.params.items() if key != "task"}
+        first = {key: value for key, value in self._call.request.params.items() if key != "task"}
         params = first
         for _ in range(_MAX_ROUNDS):
-            result = await self._request(self._call.method, params, extensions)
+            result = await self._request(self._call.request.method, params, extensions)
             if result.get("resultType") == "task":
                 return await self._wait_for(result)
             if result.get("resultType") in (None, "complete"):
                 return result
             if result["resultType"] != "input_required":  # the client would take it for complete
-                raise ServerFailure(self._call.server, "gave an unknown resultType")
+                raise ServerFailure(self._call.request.server, "gave an unknown resultType")
             params = dict(first)
             if questions := object_at(result, "inputRequests"):
                 params["inputResponses"] = await self._collect(questions)
@@ -86,7 +87,9 @@ class UpstreamCall:
                 await asyncio.sleep(0.25)
             if result.get("requestState") is not None:
                 params["requestState"] = result["requestState"]
-        raise ServerFailure(self._call.server, f"asked for input more than {_MAX_ROUNDS} times")
+        raise ServerFailure(
+            self._call.request.server, f"asked for input more than {_MAX_ROUNDS} times"
+        )
 
     async def _wait_for(self, task: Json) -> Json:
         about, tasks = {"taskId": task.get("taskId")}, [revisions.TASKS_EXTENSION]
@@ -109,7 +112,7 @@ class UpstreamCall:
             return object_at(task, "result")
         if type(object_at(task, "error").get("code")) is int:
             raise RpcError(task["error"])
-        raise ServerFailure(self._call.server, "ended the task without a result")
+        raise ServerFailure(self._call.request.server, "ended the task without a result")
 
     async def _collect(self, questions: Json) -> Json:
         answers = {}
@@ -170,16 +173,16 @@ class UpstreamCall:
         if method == "notifications/message" and not self._client.wants_log(params.get("level")):
             return
         with contextlib.suppress(Refused):  # it is withheld, and the call goes on
-            self._peer.notify(method, await self._engine.release(self._call, params, "interim"))
+            self._peer.notify(method, await release_interim(self._engine, self._call, params))
 
     async def _ask(self, method: str, params: Json) -> Response:
         if not self._client.can_answer(method, params):
             raise cannot_answer(method)
         try:
-            params = await self._engine.release(self._call, params, "interim")
+            params = await release_interim(self._engine, self._call, params)
             answer = await self._peer.ask(method, params)
             if answer.result is not None:
-                answer.result = await self._engine.answer(self._call, answer.result)
+                answer.result = await self._engine.admit_input(self._call, answer.result)
         except Refused as refused:
             raise RpcError.refusing(refused) from None
         return answer

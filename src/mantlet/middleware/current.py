@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mantlet.model import Call, Caller, Refused
+from mantlet.model import Admission, Caller, Refused
 
 if TYPE_CHECKING:
     from mantlet.engine import Engine
@@ -19,7 +19,7 @@ class Serving(Struct):
 
     server: object
     engine: "Engine"
-    call: Call
+    call: Admission
     refused: Refused | None = None
     """The last refusal raised in the handler. Frameworks flatten its exception into text."""
     over: bool = False
@@ -30,7 +30,7 @@ _serving: ContextVar[Serving] = ContextVar("mantlet.serving")
 
 def caller() -> Caller:
     """Who the current request is judged as. Their token is left out."""
-    return replace(_current("caller").call.caller, token=None)
+    return replace(_current("caller").call.request.caller, token=None)
 
 
 async def authorize(

@@ -7,7 +7,7 @@ from mcp.server.context import CallNext, ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.shared._middleware import dump_result
 
-from mantlet.model import Call, Json, object_at, objects_at
+from mantlet.model import Json, Request, object_at, objects_at
 from mantlet.protocol import revisions
 
 _MAX_PAGES = 1000
@@ -24,7 +24,7 @@ class Definitions:
         self._tools.clear()
 
     async def tool(
-        self, call: Call, ctx: ServerRequestContext[Any, Any], call_next: CallNext
+        self, call: Request, ctx: ServerRequestContext[Any, Any], call_next: CallNext
     ) -> Json | None:
         # Listing is slow, so it is repeated only if the server cannot vouch for the schema.
         schema_of, key = self._server.get_tool_input_schema, (call.caller.id, call.name)

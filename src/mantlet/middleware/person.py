@@ -7,8 +7,8 @@ from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from pydantic import ValidationError
 
-from mantlet.engine import Person
-from mantlet.engine.passage import APPROVAL_STATE
+from mantlet.mcp_calls import Person
+from mantlet.mcp_calls.elicitation import APPROVAL_STATE
 from mantlet.model import Json
 from mantlet.protocol import jsonrpc, revisions
 from mantlet.protocol.jsonrpc import RpcError

@@ -14,15 +14,18 @@ from mcp.server.lowlevel import Server
 from mcp.shared._middleware import dump_result
 from mcp.shared.exceptions import MCPError
 from mcp.shared.jsonrpc_dispatcher import handler_exception_to_error_data
+from msgspec import structs
 
-from mantlet.engine import Engine, checked
-from mantlet.engine.refusal import refusal
+from mantlet.engine import Engine
+from mantlet.mcp_calls import new_request, release_interim, run_call
+from mantlet.mcp_calls.requests import kind_of, new_notice
+from mantlet.mcp_calls.results import refusal
 from mantlet.middleware.callers import caller_of
 from mantlet.middleware.current import Serving, serving
 from mantlet.middleware.definitions import Definitions
 from mantlet.middleware.person import escape_state, person_at, unescape_state
 from mantlet.middleware.runtime import Runtime
-from mantlet.model import Call, Caller, Json, Refused, object_at
+from mantlet.model import Admission, Caller, Json, Refused, Request, object_at
 from mantlet.protocol import jsonrpc, revisions, strict
 from mantlet.protocol.jsonrpc import RpcError
 
@@ -69,46 +72,49 @@ class Checkpoint:
 
     async def _answer(self, ctx: Context, call_next: CallNext) -> Json:
         engine = (await self._runtime.parts()).engine
-        call = Call(_NOBODY, self._runtime.name, ctx.method, "", {})
+        request = new_request(_NOBODY, self._runtime.name, ctx.method, "", {})
         try:
-            call.caller = caller_of(ctx, tokens=self._runtime.settings.auth is not None)
+            caller = caller_of(ctx, tokens=self._runtime.settings.auth is not None)
+            request = structs.replace(request, caller=caller)
             if ctx.request_id is None or ctx.method in _UNJUDGED:
                 return dump_result(await call_next(ctx))
             if ctx.method not in self._methods:
                 raise RpcError.of(jsonrpc.METHOD_NOT_FOUND, f"Method not found: {ctx.method[:64]}")
-            await self._describe(engine, call, ctx, call_next)
+            request = await self._described(engine, caller, ctx, call_next)
         except Refused as refused:
-            await engine.reject(call, refused)
-            return refusal(call, refused)
-        handle = partial(self._handle, engine, call, ctx, call_next)
-        return await checked(engine, call, handle, lambda: person_at(ctx))
+            return refusal(request, await engine.reject(request, refused))
+        handle = partial(self._handle, engine, ctx, call_next)
+        return await run_call(engine, request, handle, lambda: person_at(ctx))
 
-    async def _describe(
-        self, engine: Engine, call: Call, ctx: Context, call_next: CallNext
-    ) -> None:
-        """Fill in what the engine judges."""
-        params = dict(ctx.params or {})
-        name = _subject(call.method, params)
+    async def _described(
+        self, engine: Engine, caller: Caller, ctx: Context, call_next: CallNext
+    ) -> Request:
+        """What the engine is to judge."""
+        method, params = ctx.method, dict(ctx.params or {})
+        name = _subject(method, params)
         arguments = params.get("arguments")
-        if call.method == "tools/call" and self._decode and type(arguments) is dict:
+        if method == "tools/call" and self._decode and type(arguments) is dict:
             params["arguments"] = self._decode(name, arguments)
-        call.params = _exact(params, self._runtime.settings.limits.message_bytes)
-        call.name = name
-        if call.method == "tools/call":
-            call.definition = await self._definitions.tool(call, ctx, call_next)
-        elif call.method == "prompts/get" or _completes_prompt(call.method, params):
-            call.definition = await self._definitions.listed("prompts/list", name, ctx, call_next)
-            if call.definition is None:
+        params = _exact(params, self._runtime.settings.limits.message_bytes)
+        request, definition = new_request(caller, self._runtime.name, method, name, params), None
+        if request.kind == "tool":
+            definition = await self._definitions.tool(request, ctx, call_next)
+        elif request.kind in ("prompt", "prompt_completion"):
+            definition = await self._definitions.listed("prompts/list", name, ctx, call_next)
+            if definition is None:
                 raise RpcError.of(jsonrpc.INVALID_PARAMS, f"Unknown prompt {name[:128]!r}.")
-        elif call.method == "tools/list":
+        elif method == "tools/list":
             self._definitions.forget()
-        elif call.method == "subscriptions/listen":
-            await _narrow_subscription(engine, call)
+        elif method == "subscriptions/listen":
+            params = {**params, "notifications": await _allowed_notifications(engine, request)}
+        return structs.replace(request, params=params, definition=definition)
 
-    async def _handle(self, engine: Engine, call: Call, ctx: Context, call_next: CallNext) -> Json:
+    async def _handle(
+        self, engine: Engine, ctx: Context, call_next: CallNext, call: Admission
+    ) -> Json:
         current = Serving(self._server, engine, call)
         outgoing = OutgoingMiddleware(partial(_interim, current))
-        params = _inexact(unescape_state(call.params))
+        params = _inexact(unescape_state(call.request.params))
         try:
             with serving(current):
                 result = dump_result(await outgoing(replace(ctx, params=params), call_next))
@@ -128,11 +134,12 @@ async def _interim(current: Serving, message: MCPMessage, send: SendNext) -> Jso
     """Progress, logs and questions reach the client too, and its answers reach the handler."""
     engine, call = current.engine, current.call
     if message.method in revisions.CHANGES:  # news, which the caller must still be allowed to hear
-        if call.caller.token is not None and call.caller.token.expires < time.time():
+        caller = call.request.caller
+        if caller.token is not None and caller.token.expires < time.time():
             return {}
-        call = Call(call.caller, call.server, message.method, "", {})
+        call = engine.admit_notice(new_notice(caller, call.request.server, message.method))
     try:
-        params = await engine.release(call, dict(message.params), "interim")
+        params = await release_interim(engine, call, dict(message.params))
     except Refused:
         if message.is_notification:
             return {}
@@ -141,16 +148,16 @@ async def _interim(current: Serving, message: MCPMessage, send: SendNext) -> Jso
     if message.is_notification:
         return answer
     try:
-        return _inexact(await engine.answer(call, answer))
+        return _inexact(await engine.admit_input(call, answer))
     except Refused as refused:
         current.refused = refused
         raise
 
 
-async def _narrow_subscription(engine: Engine, call: Call) -> None:
+async def _allowed_notifications(engine: Engine, call: Request) -> Json:
     """Each resource is judged as a subscription of its own, and left out if refused."""
 
-    async def nothing() -> Json:
+    async def nothing(_: Admission) -> Json:
         return {}
 
     wanted = dict(object_at(call.params, "notifications"))
@@ -161,20 +168,16 @@ async def _narrow_subscription(engine: Engine, call: Call) -> None:
     wanted = {key: value for key, value in wanted.items() if key.endswith("ListChanged")}
     for uri in dict.fromkeys(uris):
         with contextlib.suppress(RpcError):
-            single = Call(call.caller, call.server, "resources/subscribe", uri, {"uri": uri})
-            await checked(engine, single, nothing)
+            single = new_request(call.caller, call.server, "resources/subscribe", uri, {"uri": uri})
+            await run_call(engine, single, nothing)
             wanted.setdefault("resourceSubscriptions", []).append(uri)
-    call.params = {**call.params, "notifications": wanted}
-
-
-def _completes_prompt(method: str, params: Json) -> bool:
-    return method == "completion/complete" and object_at(params, "ref").get("type") == "ref/prompt"
+    return wanted
 
 
 def _subject(method: str, params: Json) -> str:
     key = revisions.NAME_PARAMETER.get(method)
     if method == "completion/complete":
-        key = "name" if _completes_prompt(method, params) else "uri"
+        key = "name" if kind_of(method, params) == "prompt_completion" else "uri"
         params = object_at(params, "ref")
     name = params.get(key) if key else ""
     if type(name) is not str:

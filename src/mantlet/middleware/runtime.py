@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet.config import Config, load
-from mantlet.engine import Engine, opened
+from mantlet.engine import Engine, open_engine
 from mantlet.model import SetupError
 
 if TYPE_CHECKING:
@@ -75,8 +75,8 @@ class Runtime:
 
     @contextlib.asynccontextmanager
     async def _opened(self) -> AsyncIterator[Parts]:
-        async with opened(self._config) as (engine, store):
-            engine.judge.servers[self.name].recognise(self._own_name)
+        async with open_engine(self._config) as (engine, store):
+            engine.servers.recognise(self.name, self._own_name)
             if self.settings.auth is None:
                 yield Parts(engine, None)
                 return

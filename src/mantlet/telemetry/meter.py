@@ -5,8 +5,7 @@ from bisect import bisect_left
 from typing import NamedTuple
 
 from mantlet.config.settings import Settings
-from mantlet.model import Call, Outcome
-from mantlet.protocol import revisions
+from mantlet.model import Outcome, Request
 
 BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
 """In seconds: the bounds of the MCP conventions, after three finer ones."""
@@ -15,16 +14,6 @@ OTHER = "_OTHER"
 MAX_NAMES = 1000
 """Of each server's tools and prompts, and of rules. A server can list new names without end."""
 _NAME_LENGTH = 128
-_NAMED = frozenset({"tools/call", "prompts/get"})
-_METHODS = frozenset(
-    {
-        *revisions.ROUTINE,
-        *revisions.NAME_PARAMETER,
-        *revisions.HANDSHAKE_ONLY,
-        *revisions.STATELESS_ONLY,
-        "completion/complete",
-    }
-)
 
 Target = tuple[str, str, str]
 """A server, a method, and the tool or prompt if the method has one."""
@@ -51,29 +40,31 @@ class Meter:
     def __init__(self, settings: Settings) -> None:
         self.series: dict[tuple[Target, Ending], Series] = {}
         self.in_flight = dict.fromkeys(settings.servers, 0)
-        self._methods = _METHODS.union(*(it.methods for it in settings.servers.values()))
+        self._methods = {method for own in settings.servers.values() for method in own.methods}
         self._names: dict[str, set[str]] = {name: set() for name in settings.servers}
         self._rules: set[str] = set()
 
-    def begin(self, call: Call) -> Target:
-        server, method, name = call.server, call.method, ""
+    def begin(self, request: Request) -> Target:
+        server, method, name = request.server, request.method, ""
         if server not in self._names:
             server = OTHER
             self._names.setdefault(OTHER, set())
-        if method in _NAMED:
-            name = OTHER if call.definition is None else _bounded(call.name, self._names[server])
-        elif method not in self._methods:
+        if request.kind in ("tool", "prompt"):
+            name = (
+                OTHER if request.definition is None else _bounded(request.name, self._names[server])
+            )
+        elif request.kind == "other" and method not in self._methods:
             method = OTHER
         self.in_flight[server] = self.in_flight.get(server, 0) + 1
         return server, method, name
 
-    def end(self, call: Call, target: Target, ending: Ending) -> None:
+    def end(self, request: Request, target: Target, ending: Ending) -> None:
         self.in_flight[target[0]] -= 1
         if ending.rule and _bounded(ending.rule, self._rules) == OTHER:
             ending = ending._replace(rule=OTHER)
         if (series := self.series.get((target, ending))) is None:
             series = self.series[target, ending] = Series()
-        seconds = (time.monotonic_ns() - call.started_ns) / 1e9
+        seconds = (time.monotonic_ns() - request.started_ns) / 1e9
         series.counts[bisect_left(BUCKETS, seconds)] += 1
         series.seconds += seconds
 

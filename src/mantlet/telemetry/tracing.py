@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
 
+from msgspec.structs import replace
 from opentelemetry.context import Context, attach, detach
 from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -22,13 +23,14 @@ from opentelemetry.trace import SpanKind, StatusCode, Tracer, set_span_in_contex
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from mantlet import __version__
-from mantlet.model import Call, Json, object_at
+from mantlet.model import Admission, Json, Request, object_at
 from mantlet.telemetry.logs import trace_fields
 from mantlet.telemetry.meter import BUCKETS, OTHER, Ending, Target
 
 _EXPORT_SECONDS = 5
 _CLOSE_SECONDS = 2
-_NAME_ATTRIBUTE = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
+_NAME_ATTRIBUTE = {"tool": "gen_ai.tool.name", "prompt": "gen_ai.prompt.name"}
+_Forward = Callable[[Admission], Awaitable[Json]]
 _W3C = TraceContextTextMapPropagator()
 
 
@@ -59,8 +61,8 @@ class Tracing:
             explicit_bucket_boundaries_advisory=BUCKETS,
         )
 
-    def begin(self, call: Call, target: Target) -> "Traced":
-        return Traced(self._tracer, self._duration, call, target)
+    def begin(self, request: Request, target: Target) -> "Traced":
+        return Traced(self._tracer, self._duration, request, target)
 
     async def close(self) -> None:
         """Send what is left. A collector that is down must not keep us from stopping."""
@@ -78,32 +80,34 @@ class Tracing:
 class Traced:
     """One call's span, current until `end`. No exception is recorded: it may quote an argument."""
 
-    def __init__(self, tracer: Tracer, duration: Histogram, call: Call, target: Target) -> None:
-        self._duration, self._call, self._about = duration, call, _about(target)
+    def __init__(
+        self, tracer: Tracer, duration: Histogram, request: Request, target: Target
+    ) -> None:
+        self._duration, self._request, self._about = duration, request, _about(target, request.kind)
         _, method, name = target
         # `tracestate` and `baggage` are the client's free text, so they stay out of our spans.
-        parent = object_at(call.params, "_meta").get("traceparent")
+        parent = object_at(request.params, "_meta").get("traceparent")
         self._span = tracer.start_span(
             method if name in ("", OTHER) else f"{method} {name}",
             _W3C.extract({"traceparent": parent} if type(parent) is str else {}, Context()),
             SpanKind.SERVER,
-            {**self._about, "mantlet.decision.id": call.id},
-            start_time=time.time_ns() - (time.monotonic_ns() - call.started_ns),
+            {**self._about, "mantlet.decision.id": request.id},
+            start_time=time.time_ns() - (time.monotonic_ns() - request.started_ns),
         )
         ids = self._span.get_span_context()
         self._fields = {"trace_id": f"{ids.trace_id:032x}", "span_id": f"{ids.span_id:016x}"}
         self._outer_fields = trace_fields.set(self._fields)
         self._outer_context = attach(set_span_in_context(self._span))
 
-    def around(self, forward: Callable[[], Awaitable[Json]]) -> Callable[[], Awaitable[Json]]:
+    def around(self, forward: _Forward) -> _Forward:
         """`forward`, with this span as the parent of the server's."""
 
-        async def traced() -> Json:
-            judged = self._call.params
+        async def traced(call: Admission) -> Json:
+            judged = call.request.params
             meta = dict(object_at(judged, "_meta"))
             _W3C.inject(meta, set_span_in_context(self._span))
-            self._call.params = {**judged, "_meta": meta}
-            return await forward()
+            request = replace(call.request, params={**judged, "_meta": meta})
+            return await forward(replace(call, request=request))
 
         return traced
 
@@ -118,7 +122,7 @@ class Traced:
         # JSON-RPC's own range only: any other code is a number of the server's choosing.
         if type(code) is int and -32768 <= code <= -32000:
             attributes["error.type"] = attributes["rpc.response.status_code"] = str(code)
-        seconds = (time.monotonic_ns() - self._call.started_ns) / 1e9
+        seconds = (time.monotonic_ns() - self._request.started_ns) / 1e9
         self._duration.record(seconds, self._about | attributes)
         self._span.set_attributes(attributes)
         self._span.end()
@@ -127,11 +131,11 @@ class Traced:
         trace_fields.reset(self._outer_fields)
 
 
-def _about(target: Target) -> dict[str, str]:
+def _about(target: Target, kind: str) -> dict[str, str]:
     server, method, name = target
     attributes = {"mcp.method.name": method, "mantlet.server": server}
     if name:
-        attributes[_NAME_ATTRIBUTE[method]] = name
-    if method == "tools/call":
+        attributes[_NAME_ATTRIBUTE[kind]] = name
+    if kind == "tool":
         attributes["gen_ai.operation.name"] = "execute_tool"
     return attributes

@@ -6,6 +6,7 @@ import re
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from mantlet.audit import AuditLog, paging, reader
 from mantlet.audit.log import append_record
@@ -15,8 +16,9 @@ from mantlet.controls.pins import Pins
 from mantlet.controls.pins.review import Offer, Reviewer
 from mantlet.controls.pins.rows import PinGroup
 from mantlet.engine import caller_state
-from mantlet.model import Call, Caller, Finding
+from mantlet.model import Caller, Finding
 from mantlet.store import open_store
+from tests.support.calls import new_decision
 from tests.support.configs import scripted, write_config
 
 PAGES = ("", "approvals", "tools", "callers", "audit")
@@ -49,8 +51,12 @@ async def until(visitor, path, text):
 
 async def hold(store, rule="dlp.needs_approval", digest="d"):
     arguments = {"to": "buyer@example.com", "body": "<i>\u202e" + "x" * 9000}
-    call = Call(Caller("id", "sales-user"), "mail", "tools/call", "send", {"arguments": arguments})
-    call.holds, call.destinations = [Finding(rule, "it needs a person.")], ["buyer@example.com"]
+    call = new_decision(
+        Caller("id", "sales-user"), "mail", "tools/call", "send", {"arguments": arguments}
+    )
+    call = replace(
+        call, holds=(Finding(rule, "it needs a person."),), destinations=("buyer@example.com",)
+    )
     return await Approvals(store, await AuditLog.open(store), Settings()).request(call, digest)
 
 

@@ -10,7 +10,7 @@ import pytest
 from mantlet.admin.learn import calls, uses
 from mantlet.cli import main
 from mantlet.config import load
-from mantlet.controls.policy import Policy
+from mantlet.controls.policy.authorizer import Policy
 from mantlet.model import Caller, Resource
 from tests.support.configs import write_config
 

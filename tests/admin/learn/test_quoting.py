@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from mantlet.admin.learn import cedar, narrowing, quoting
 from mantlet.admin.learn.present import Present, Terms
 from mantlet.admin.learn.uses import Evidence, Use, Who
-from mantlet.controls.policy import Policy
+from mantlet.controls.policy.authorizer import Policy
 from mantlet.model import Caller, Resource
 
 pytestmark = pytest.mark.slow

@@ -2,19 +2,22 @@
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from mantlet.config.anomalies import AnomalySettings
 from mantlet.config.settings import ServerSettings, Settings
-from mantlet.controls.anomalies import Anomalies, Baseline, restore
-from mantlet.model import Answer, Call, Caller, Finding, Held, Refused, Resource
+from mantlet.controls.anomalies import AnomaliesStage, Baseline, restore
+from mantlet.engine.decide import enforce_or_report
+from mantlet.model import Answer, Caller, Finding, Held, Refused, Resource
+from tests.support.calls import new_decision
 
 DENIED = Refused("policy.denied", "no.")
-OUTWARD = {"carries": frozenset({"outward"})}
+OUTWARD = {"tool_labels": frozenset({"outward"})}
 
 
 def a_call(tool="get", arguments=None, method="tools/call", **fields):
     params = {"arguments": arguments}
-    return Call(Caller("id", "sales-user"), "docs", method, tool, params, {}, **fields)
+    return new_decision(Caller("id", "sales-user"), "docs", method, tool, params, {}, **fields)
 
 
 class Agent:
@@ -23,18 +26,19 @@ class Agent:
     def __init__(self, mode="enforce", **settings):
         servers = {"docs": ServerSettings()}
         own = AnomalySettings(**settings)
-        self.anomalies = Anomalies(Settings(mode=mode, servers=servers, anomalies=own))
-        self.baseline, self.now, self.alerts = Baseline(), 1e9, []
+        self.anomalies = AnomaliesStage(Settings(mode=mode, servers=servers, anomalies=own))
+        self.baseline, self.now, self.alerts, self.mode = Baseline(), 1e9, [], mode
 
-    def call(self, *about, refused=None, error=False, size=500, times=1, **fields):
+    def call(self, *about, refused=None, error=False, size=500, times=1, findings=(), **fields):
         for _ in range(times):
-            call = a_call(*about, **fields)
+            call = a_call(*about, mode=self.mode, **fields)
             self.now += 1
-            self.anomalies.check(self.baseline, call, self.now)
+            call = replace(call, signals=self.anomalies.signals(self.baseline, self.now))
+            call = enforce_or_report(call, *self.anomalies.check(self.baseline, call))
             self._store(self.anomalies.decided, call, refused)
             if refused is None:
-                answer = Answer({}, bytes(size), error, frozenset())
-                self._store(self.anomalies.answered, call, answer)
+                answer = Answer({}, bytes(size), "error" if error else "ok", frozenset())
+                self._store(self.anomalies.answered, call, answer, findings)
         return call
 
     def _store(self, step, *arguments):
@@ -52,7 +56,7 @@ def test_a_run_of_refusals_alerts_once_an_episode():
     agent.call(refused=DENIED, times=9)
     assert agent.alerts == []
     call = agent.call(refused=DENIED, times=30)
-    assert (call.signals, call.holds) == ({"refusals"}, [])
+    assert (call.signals, call.holds) == ({"refusals"}, ())
     [alert] = agent.alerts
     assert alert["action"] == "alert"
     assert alert["message"].startswith("10 calls")
@@ -176,9 +180,9 @@ def test_a_hold_spares_lists_and_ends_with_its_signal():
     agent = Agent(refusals="hold")
     agent.call(refused=DENIED, times=10)
     assert [it.rule for it in agent.call().holds] == ["anomaly.refusals"]
-    assert agent.call(method="tools/list").holds == []
+    assert agent.call(method="tools/list").holds == ()
     agent.now += 900
-    assert agent.call().holds == []
+    assert agent.call().holds == ()
 
 
 def test_a_suspension_lasts_until_it_is_ended():
@@ -195,14 +199,16 @@ def test_a_suspension_lasts_until_it_is_ended():
 @pytest.mark.parametrize("response", ["hold", "suspend"])
 def test_report_mode_only_alerts(response):
     agent = Agent("report", refusals=response)
-    assert agent.call(refused=DENIED, times=12).holds == []
+    assert agent.call(refused=DENIED, times=12).holds == ()
     assert [alert["action"] for alert in agent.alerts] == ["alert"]
 
 
 def test_a_transaction_that_runs_twice_logs_once(caplog):
-    agent, call = Agent(), a_call(findings=[Finding("sandbox.limit", "hit.")])
+    agent, call, findings = Agent(), a_call(), [Finding("sandbox.limit", "hit.")]
     for _ in range(2):
-        assert agent.anomalies.answered(Baseline(), call, Answer({}, b"", False, frozenset()), 1)
+        assert agent.anomalies.answered(
+            Baseline(), call, Answer({}, b"", "ok", frozenset()), findings, 1
+        )
     assert caplog.text.count("anomaly.sandbox") == 1
 
 

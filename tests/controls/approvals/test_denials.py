@@ -85,16 +85,16 @@ async def test_a_no_in_the_form_counts_although_the_reason_has_gone(desk):
 async def test_a_no_in_the_form_decides_no_other_call(desk):
     asked = await desk.held("one")
     assert await desk.send("two", verdict=(asked.id, False)) == HELD
-    assert (await desk.holding.approvals.find(asked.id)).status == "pending"
+    assert (await desk.approvals.ledger.find(asked.id)).status == "pending"
 
 
 async def test_it_stops_a_call_that_is_already_being_checked(desk, monkeypatch):
-    asked, check = await desk.held("no"), desk.engine.judge.check
+    asked, check = await desk.held("no"), desk.engine._checks.decide
     await desk.allow_destination()
 
-    async def deny_meanwhile(call):
-        await desk.holding.approvals.decide(asked.id, False, by="ada")
-        await check(call)
+    async def deny_meanwhile(*about):
+        await desk.approvals.ledger.decide(asked.id, False, by="ada")
+        return await check(*about)
 
-    monkeypatch.setattr(desk.engine.judge, "check", deny_meanwhile)
+    monkeypatch.setattr(desk.engine._checks, "decide", deny_meanwhile)
     assert await desk.send("no") == DENIED

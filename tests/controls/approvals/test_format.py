@@ -1,19 +1,26 @@
 """What a person reads before deciding."""
 
 import pytest
+from msgspec.structs import replace
 
 from mantlet.controls.approvals.details import Details
 from mantlet.controls.approvals.format import describe
-from mantlet.model import Call, Caller, Finding, Resource
+from mantlet.model import Caller, Finding, Resource
+from tests.support.calls import new_decision
 
 CUT = "too large to be shown whole"
 
 
 def words(arguments, *, text="plain", restored=(), whole=False):
-    call = Call(Caller("id", text, text), "mail", "tools/call", text, {"arguments": arguments})
-    call.holds = [Finding("policy.needs_approval", text, "for the operator")]
-    call.resources = [Resource("file", text, "write")]
-    call.restored = dict.fromkeys(restored, ("email", "token"))
+    call = new_decision(
+        Caller("id", text, text), "mail", "tools/call", text, {"arguments": arguments}
+    )
+    call = replace(
+        call,
+        holds=(Finding("policy.needs_approval", text, "for the operator"),),
+        resources=(Resource("file", text, "write"),),
+        restored=dict.fromkeys(restored, ("email", "token")),
+    )
     return describe("1234", Details.of(call), whole=whole)
 
 
@@ -72,5 +79,7 @@ def test_a_page_of_text_still_fits_and_comes_last():
 
 
 def test_a_resource_is_shown_by_its_uri():
-    call = Call(Caller("id", "hr-user"), "docs", "resources/read", "a://b", {"uri": "a://b"})
+    call = new_decision(
+        Caller("id", "hr-user"), "docs", "resources/read", "a://b", {"uri": "a://b"}
+    )
     assert 'uri: "a://b"' in describe("1234", Details.of(call), whole=False)

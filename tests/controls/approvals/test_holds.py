@@ -11,7 +11,7 @@ from mcp import Client, StdioServerParameters
 from mcp.types import ElicitResult
 
 from mantlet.cli import main
-from mantlet.engine.passage import APPROVAL_STATE
+from mantlet.mcp_calls.elicitation import APPROVAL_STATE
 from tests.support.clients import HttpClient, StdioClient, eventually, rule_of
 from tests.support.configs import audit_records, journal, scripted, write_config
 from tests.support.processes import serving

@@ -12,20 +12,22 @@ from mantlet.audit import AuditLog
 from mantlet.config.dlp import ApprovalSettings
 from mantlet.config.settings import Settings
 from mantlet.controls.approvals import Approvals, ledger
-from mantlet.model import Call, Caller, Finding, Refused, Resource
+from mantlet.model import Caller, Finding, Refused, Resource
 from mantlet.store import StoreError, open_store
+from tests.support.calls import new_decision
 from tests.support.machine import Machine
 
 ADDRESS = "buyer@example.com"
 
 
 def held(caller="sales-user", **arguments):
-    call = Call(Caller(caller, caller), "mail", "tools/call", "send", {})
-    call.params["arguments"] = {"to": ADDRESS, **arguments}
-    call.holds = [Finding("dlp.needs_approval", f"it goes to {ADDRESS}.")]
-    call.resources = [Resource("host", "mail.example.com", "connect")]
-    call.restored = {ADDRESS: ("email", "token")}
-    return call
+    return new_decision(
+        *(Caller(caller, caller), "mail", "tools/call", "send"),
+        {"arguments": {"to": ADDRESS, **arguments}},
+        holds=(Finding("dlp.needs_approval", f"it goes to {ADDRESS}."),),
+        resources=(Resource("host", "mail.example.com", "connect"),),
+        restored={ADDRESS: ("email", "token")},
+    )
 
 
 @contextlib.asynccontextmanager
@@ -60,9 +62,9 @@ async def records(approvals):
 async def test_an_approval_belongs_to_one_caller_and_digest(approvals):
     call = held(amount=Decimal("0.10"), count=10**30)
     first = await approvals.request(call, "d")
-    assert (first.id, first.status) == (call.id, "pending")
-    assert first.details.arguments == call.arguments
-    assert first.details.resources == call.resources
+    assert (first.id, first.status) == (call.request.id, "pending")
+    assert first.details.arguments == call.request.arguments
+    assert first.details.resources == list(call.resources)
     await approvals.decide(first.id, True, by="operator")
     again = await approvals.request(held(), "d")
     assert (again.id, again.status) == (first.id, "approved")
@@ -80,12 +82,12 @@ async def test_only_an_approved_one_is_consumed_and_only_once(approvals):
 async def test_a_used_id_is_never_given_to_another_call(approvals):
     call = held()
     await approvals.decide((await approvals.request(call, "d")).id, True, by="operator")
-    await consume(approvals, call.id)
+    await consume(approvals, call.request.id)
     second = await approvals.request(call, "d")
-    await approvals.decide(call.id, True, by="a late answer")
-    assert second.id != call.id
+    await approvals.decide(call.request.id, True, by="a late answer")
+    assert second.id != call.request.id
     assert (await approvals.find(second.id)).status == "pending"
-    assert not await consume(approvals, call.id)
+    assert not await consume(approvals, call.request.id)
 
 
 @pytest.mark.parametrize(("approve", "status"), [(True, "approved"), (False, "denied")])
@@ -147,11 +149,11 @@ async def test_pending_ones_are_bounded_for_each_caller(approvals):
 
 
 async def test_renewing_approves_one_round_but_overrides_no_denial(approvals):
-    await approvals.renew(held(), "next")
+    await approvals.renew(held(), "next", continues="")
     renewed = await approvals.request(held(), "next")
     assert [await consume(approvals, renewed.id) for _ in range(2)] == [True, False]
     await approvals.decide((await approvals.request(held(), "no")).id, False, by="operator")
-    await approvals.renew(held(), "no")
+    await approvals.renew(held(), "no", continues="")
     assert (await approvals.request(held(), "no")).status == "denied"
 
 

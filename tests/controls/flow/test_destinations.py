@@ -5,7 +5,8 @@ import pytest
 from mantlet.config import load
 from mantlet.config.settings import PlainArgument, ServerSettings, ToolSettings
 from mantlet.controls.flow.destinations import Addressing, Trusted
-from mantlet.model import Call, Caller, SetupError
+from mantlet.mcp_calls import new_request
+from mantlet.model import Caller, SetupError
 from tests.support.configs import write_config
 
 TRUSTED = Trusted(["*@Example.com", "*.example.com", "docs.test", "s:acme/*", "s:#ops", "s/other"])
@@ -15,7 +16,7 @@ OK = "ops@example.com"
 def destinations(arguments, declared=("to", "cc"), entry="send", **tool):
     properties = declared if type(declared) is dict else {name: {} for name in declared}
     server = ServerSettings(tools={entry: ToolSettings(**tool)})
-    call = Call(Caller("a", "a"), "s", "tools/call", "send", {"arguments": arguments})
+    call = new_request(Caller("a", "a"), "s", "tools/call", "send", {"arguments": arguments})
     return Addressing(server, "send", {"properties": properties}).of(call) or ["s/send"]
 
 

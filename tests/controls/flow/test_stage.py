@@ -2,22 +2,24 @@
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from mantlet.config import load, profiles
 from mantlet.config.flow import FlowSettings
 from mantlet.config.settings import ServerSettings, Settings, ToolSettings
 from mantlet.controls import flow
 from mantlet.engine.server_rules import ServerRules
-from mantlet.model import Call, Caller, Held, Resource
+from mantlet.model import Caller, Held, Resource
+from tests.support.calls import new_decision
 from tests.support.configs import write_config
 
 SETTINGS = Settings(flow=FlowSettings(idle_seconds=100, trusted_destinations=("docs.test",)))
-RULE = flow.Flow(SETTINGS)
+RULE = flow.FlowStage(SETTINGS)
 BOTH = frozenset({"untrusted", "private"})
 
 
-def call(name="get", method="tools/call", **fields):
-    return Call(Caller("a", "a"), "s", method, name, {}, **fields)
+def call(name="get", method="tools/call", definition=None, **fields):
+    return new_decision(Caller("a", "a"), "s", method, name, {}, definition, **fields)
 
 
 def having_read(*labels):
@@ -30,7 +32,10 @@ def having_read(*labels):
 def fetch(state, *hosts, now=1, more=()):
     resources = [*(Resource("host", it, "connect") for it in hosts), *more]
     labels = RULE.labels(state, now)
-    RULE.check(state, call(carries=frozenset({"outward"}), resources=resources, labels=labels), now)
+    found = call(resources=resources, caller_labels=labels)
+    found = replace(found, destinations=RULE.destinations(found, ()))
+    for hold in RULE.check(state, found, now):
+        raise hold
 
 
 def test_only_both_labels_hold_and_the_hold_names_their_tools():
@@ -61,19 +66,19 @@ def test_an_approval_covers_one_destination_for_its_time():
 
 def test_calls_keep_labels_alive_and_pings_do_not():
     state = having_read(*BOTH)
-    RULE.decided(state, call(), Held(flow.RULE, ""), 90)
-    RULE.decided(state, call(method="ping"), None, 180)
+    RULE.decided(state, call().request, 90)
+    RULE.decided(state, call(method="ping").request, 180)
     assert RULE.labels(state, 189) == BOTH
     assert not RULE.labels(state, 190)
     assert flow.describe(state, SETTINGS, 190)["labels"] == []
-    RULE.decided(state, call(), None, 190)
+    RULE.decided(state, call().request, 190)
     RULE.mark(state, call(), frozenset({"private"}), 191)
     assert RULE.labels(state, 192) == {"private"}
 
 
 def test_waiting_for_a_slow_answer_is_not_idling():
     state = having_read(*BOTH)
-    RULE.mark(state, call(labels=BOTH), frozenset(), 500)
+    RULE.mark(state, call(caller_labels=BOTH), frozenset(), 500)
     assert RULE.labels(state, 501) == BOTH
 
 
@@ -116,4 +121,7 @@ def test_a_users_labels_for_all_tools_count_beside_a_profiles():
 )
 def test_labels_of_tools(tmp_path, server, tool, labels):
     rules = ServerRules("s", load(write_config(tmp_path, {"s": server})))
-    assert rules.labels(call(tool, definition={"annotations": {"openWorldHint": True}})) == labels
+    assert (
+        rules.labels(call(tool, definition={"annotations": {"openWorldHint": True}}).request)
+        == labels
+    )

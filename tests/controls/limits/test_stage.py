@@ -7,28 +7,31 @@ import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from mantlet.config.limits import Limits, ToolLimits
 from mantlet.config.settings import ServerSettings, Settings, ToolSettings
-from mantlet.controls.limits import Limiter, Usage
-from mantlet.model import Answer, Call, Caller, Refused
+from mantlet.controls.limits import LimitsStage, Usage
+from mantlet.engine.admissions import admission_of
+from mantlet.mcp_calls import new_request
+from mantlet.model import Answer, Caller, Decision, Refused
 
 
 def request(tool="a", method="tools/call", caller="1", **params):
-    return Call(Caller(caller, "sales-user"), "s", method, tool, params)
+    return new_request(Caller(caller, "sales-user"), "s", method, tool, params)
 
 
 class Agent:
     def __init__(self, tools=None, **limits):
         own = {name: ToolSettings(limits=ToolLimits(**it)) for name, it in (tools or {}).items()}
         servers = {"s": ServerSettings(tools=own)}
-        self.limiter = Limiter(Settings(limits=Limits(**limits), servers=servers))
+        self.limiter = LimitsStage(Settings(limits=Limits(**limits), servers=servers))
         self.usage, self.now = Usage(), 1_800_000_000.0
 
     def call(self, tool="a", result=None, denied=None, origin=None, **params):
         """The rule that refused it, if any."""
         call, message = request(tool, **params), result or {"content": []}
-        call.origin = origin
+        call = replace(call, origin=origin and admission_of(Decision(origin, origin)))
         self.usage = msgspec.json.decode(msgspec.json.encode(self.usage), type=Usage)
         try:
             self.limiter.check(self.usage, call, self.now)
@@ -38,7 +41,9 @@ class Agent:
         self.limiter.count(self.usage, call, denied, self.now)
         if denied:
             return denied.rule
-        answer = Answer(message, msgspec.json.encode(message), False, frozenset())
+        answer = Answer(
+            message, msgspec.json.encode(message), message.get("resultType", "ok"), frozenset()
+        )
         self.limiter.answered(self.usage, call, answer, self.now)
         return None
 

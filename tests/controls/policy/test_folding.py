@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from mantlet.controls.policy import Policy, folding
+from mantlet.controls.policy import folding
+from mantlet.controls.policy.authorizer import Policy
 from mantlet.model import Caller, Resource
 
 ALL = "permit (principal, action, resource);\n"

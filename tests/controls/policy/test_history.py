@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mantlet.cli import main
-from mantlet.controls.policy import Policy
-from mantlet.model import Call, Caller, Refused
+from mantlet.controls.policy.authorizer import Policy
+from mantlet.model import Caller, Refused
+from tests.support.calls import authorize, new_decision
 
 SALES = Caller("1", "sales-user", teams=frozenset({"sales"}))
 ANY = "(principal, action, resource)"
@@ -15,10 +16,17 @@ UNTRUSTED, BURST = 'context.labels.contains("untrusted")', 'context.signals.cont
 
 
 def rule(policy, labels=(), signals=(), approved=False):
-    call = Call(SALES, "db", "tools/call", "query", {})
-    call.labels, call.signals = frozenset(labels), frozenset(signals)
+    call = new_decision(
+        SALES,
+        "db",
+        "tools/call",
+        "query",
+        {},
+        caller_labels=frozenset(labels),
+        signals=frozenset(signals),
+    )
     try:
-        policy.authorize(call, approved=approved)
+        authorize(policy, call, approved=approved)
     except Refused as refused:
         return refused.rule
     return None

@@ -6,9 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mantlet.config.records import RecordSettings
-from mantlet.controls.policy import Policy, subject_of
+from mantlet.controls.policy.authorizer import Policy
+from mantlet.controls.policy.stage import subject_of
 from mantlet.guards import SqlGuard
-from mantlet.model import Call, Caller, Held, Refused, Resource, SetupError, Token
+from mantlet.model import Caller, Held, Refused, Resource, SetupError, Token
+from tests.support.calls import authorize, new_decision
 
 SALES = Caller("1", "sales-user", teams=frozenset({"sales"}))
 ALL = "permit (principal, action, resource);\n"
@@ -27,11 +29,12 @@ def outcome(policy, kind, name, action="read", **options):
 
 
 def refusal(policy, resources, **attributes):
-    call = Call(SALES, "db", "tools/call", "query", {}, resources=resources, attributes=attributes)
+    call = new_decision(
+        SALES, "db", "tools/call", "query", {}, resources=resources, records=attributes
+    )
     try:
-        policy.authorize(call)
+        authorize(policy, call)
     except Refused as refused:
-        assert call.permits == []
         return refused
     return None
 
@@ -190,12 +193,12 @@ def test_no_spelling_of_a_uri_gets_round_a_rule(uri):
     ],
 )
 def test_what_a_request_is_about(method, name, ref, subject):
-    call = Call(SALES, "s", method, name, {"ref": ref})
-    assert subject_of(call) == (subject and Resource(*subject))
-    Policy(rule("permit", 'resource in Server::"s"') if subject else "", "p").authorize(call)
+    call = new_decision(SALES, "s", method, name, {"ref": ref})
+    assert subject_of(call.request) == (subject and Resource(*subject))
+    authorize(Policy(rule("permit", 'resource in Server::"s"') if subject else "", "p"), call)
     if subject:
         with pytest.raises(Refused):
-            Policy("", "p").authorize(call)
+            authorize(Policy("", "p"), call)
 
 
 def test_missing_forbidden_and_failing_records_look_alike():
@@ -246,5 +249,5 @@ def test_many_resources_and_fresh_tokens_cost_few_evaluations(monkeypatch):
     resources += [Resource("file", f"/absent/{n}/f", "read") for n in range(300)]
     for text in "ab":
         caller = Caller("1", "u", token=Token(text, 0))
-        policy.authorize(Call(caller, "s", "tools/call", "t", {}, resources=resources))
+        authorize(policy, new_decision(caller, "s", "tools/call", "t", {}, resources=resources))
     assert len(asked) == 6  # a file is also judged in its two folded spellings

@@ -1,6 +1,6 @@
 import pytest
 
-from mantlet.controls.policy import Policy
+from mantlet.controls.policy.authorizer import Policy
 from mantlet.model import SetupError
 
 START = '// one; "two\n@id("a;b") permit (principal, action, resource);\n\n'

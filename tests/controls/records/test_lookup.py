@@ -11,7 +11,7 @@ from aiohttp import web
 
 from mantlet.config.errors import ConfigError
 from mantlet.config.records import RecordSettings, around_id, resolve
-from mantlet.controls.records import Records
+from mantlet.controls.records.lookup import Records
 from mantlet.model import Refused, SetupError
 
 QUERY = "SELECT team AS owner FROM documents WHERE id = :id"

@@ -8,7 +8,8 @@ from mantlet import Refused
 from mantlet.gateway.builtin.fetch.html import readable
 from mantlet.gateway.builtin.fetch.server import MAX_REDIRECTS, fetch_server
 from mantlet.guards import UrlGuard
-from mantlet.model import Call, Caller
+from mantlet.model import Caller
+from tests.support.calls import new_admission
 from tests.support.web import answer, certificate, resolving, sites
 
 
@@ -29,7 +30,7 @@ async def fetch(site, url="/", *, lift=(), options=None, **arguments):
     server = fetch_server(guard, **defaults | (options or {}))
     url = site.url + url if str(url).startswith("/") else url
     params = {"name": "fetch", "arguments": {"url": url, **arguments}}
-    call = Call(Caller("me", "me"), "web", "tools/call", "fetch", params)
+    call = new_admission(Caller("me", "me"), "web", "tools/call", "fetch", params)
     result = await server.handle("tools/call", params, call)
     return "error: " * result["isError"] + result["content"][0]["text"]
 
@@ -168,7 +169,7 @@ async def test_policy_sees_every_hop_before_it_is_resolved(site):
     seen, resolver = [], resolving("127.0.0.1")
 
     def authorize(call, resources):
-        seen.append((call.name, resources[0].name))
+        seen.append((call.request.name, resources[0].name))
         if resources[0].name == "b.test":
             raise Refused("policy.denied", "no.")
 

@@ -7,7 +7,8 @@ import pytest
 from mantlet import Refused
 from mantlet.gateway.builtin.files import MAX_ENTRIES, files_server
 from mantlet.guards import PathJail
-from mantlet.model import Call, Caller
+from mantlet.model import Caller
+from tests.support.calls import new_admission
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def server(tmp_path):
 
 async def run(server, tool, **arguments):
     params = {"name": tool, "arguments": arguments}
-    call = Call(Caller("me", "me"), "files", "tools/call", tool, params)
+    call = new_admission(Caller("me", "me"), "files", "tools/call", tool, params)
     result = await server.handle("tools/call", params, call)
     return result | {"text": result["content"][0]["text"]}
 

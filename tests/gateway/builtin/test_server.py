@@ -2,11 +2,12 @@ import mcp_types
 import pytest
 
 from mantlet.gateway.builtin.server import BuiltinServer, Tool, success
-from mantlet.model import Call, Caller
+from mantlet.model import Caller
+from tests.support.calls import new_admission
 
 
 async def echo(call):
-    return success("done", call.arguments)
+    return success("done", call.request.arguments)
 
 
 SERVER = BuiltinServer(
@@ -15,7 +16,9 @@ SERVER = BuiltinServer(
 
 
 def call_of(name):
-    return Call(Caller("me", "me"), "s", "tools/call", name, {"name": name, "arguments": {"a": 1}})
+    return new_admission(
+        Caller("me", "me"), "s", "tools/call", name, {"name": name, "arguments": {"a": 1}}
+    )
 
 
 @pytest.mark.parametrize(

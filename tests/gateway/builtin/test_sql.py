@@ -15,8 +15,9 @@ import pytest
 from mantlet.gateway.builtin.sql.rows import CONNECTIONS, OUTPUT_SCHEMA
 from mantlet.gateway.builtin.sql.server import sql_server
 from mantlet.guards import SqlGuard
-from mantlet.model import Call, Caller, SetupError
+from mantlet.model import Caller, SetupError
 from mantlet.protocol import strict
+from tests.support.calls import new_admission
 from tests.support.postgres import Postgres
 
 pytestmark = pytest.mark.slow
@@ -79,7 +80,7 @@ def direct(database, sql):
 
 async def run(server, tool, **arguments):
     params = {"name": tool, "arguments": arguments}
-    call = Call(Caller("me", "me"), "db", "tools/call", tool, params)
+    call = new_admission(Caller("me", "me"), "db", "tools/call", tool, params)
     return await server.handle("tools/call", params, call)
 
 
@@ -266,7 +267,7 @@ async def test_more_calls_than_connections_take_turns(serve):
 
 async def test_listings_leave_out_what_the_guard_or_policy_refuses(serve):
     def may_read(call, resource):
-        return call.caller.id == "me" and not resource.name.endswith((".cheap", ".item"))
+        return call.request.caller.id == "me" and not resource.name.endswith((".cheap", ".item"))
 
     denials = {"deny_tables": ["salaries"], "deny_columns": ["orders.cost"]}
     server = serve(denials, may_read=may_read, max_rows=1)

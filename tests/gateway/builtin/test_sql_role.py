@@ -10,7 +10,8 @@ from mantlet.gateway.builtin.sql.role import NO_ROLE, Role
 from mantlet.gateway.builtin.sql.server import sql_server
 from mantlet.guards import SqlGuard
 from mantlet.identity import local_caller
-from mantlet.model import Call, Caller, SetupError
+from mantlet.model import Caller, SetupError
+from tests.support.calls import new_admission
 from tests.support.clients import text_of
 
 ODD = "rls \"o'; RESET ROLE; -- %s \\ {subject} é"
@@ -70,7 +71,9 @@ async def serve(database):
 async def run(server, subject, tool="query", teams=(), **arguments):
     """The first column's values, or the error's text."""
     params = {"name": tool, "arguments": arguments}
-    call = Call(Caller(subject, subject, teams=frozenset(teams)), "db", "tools/call", tool, params)
+    call = new_admission(
+        Caller(subject, subject, teams=frozenset(teams)), "db", "tools/call", tool, params
+    )
     result = await server.handle("tools/call", params, call)
     if result["isError"]:
         return text_of(result)

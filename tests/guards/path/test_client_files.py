@@ -8,10 +8,11 @@ import pytest
 
 from mantlet.admin.clients import locations
 from mantlet.config import load
-from mantlet.engine.trial import trial
+from mantlet.engine.dry_run import dry_run
 from mantlet.guards.path import client_files
 from mantlet.known_clients import CLIENTS
-from mantlet.model import Call, Caller, Resource
+from mantlet.mcp_calls import new_request
+from mantlet.model import Caller, Resource
 from tests.support.clients import rule_of
 from tests.support.configs import write_config
 from tests.support.programs import node_env, require
@@ -92,10 +93,10 @@ def verdict(tmp_path, monkeypatch):
         schema = {"properties": {key: {} for key in arguments}}
         definition = {"name": tool, "inputSchema": schema}
         params = {"arguments": arguments}
-        refused = await trial(
-            config, Call(Caller("c", "c"), server, "tools/call", tool, params, definition)
+        decision = await dry_run(
+            config, new_request(Caller("c", "c"), server, "tools/call", tool, params, definition)
         )
-        return refused and refused.rule
+        return decision.cause and decision.cause.rule
 
     return judge
 

@@ -6,8 +6,8 @@ from mantlet.admin.callers import Callers, Changed
 from mantlet.admin.console.gate import FORM
 from mantlet.admin.console.rendering import done, page, stamp
 from mantlet.admin.console.state import STATE, Opened
+from mantlet.controls.approvals.stage import A_WHILE_MINUTES, can_last
 from mantlet.controls.pins import format
-from mantlet.engine.holding import A_WHILE_MINUTES, can_last
 from mantlet.model import Refused, SetupError
 from mantlet.system.text import printable
 
@@ -25,7 +25,7 @@ _CHANGES = {
 
 async def approvals(request: web.Request) -> web.Response:
     opened = await request.app[STATE].opened()
-    pending = await opened.holding.approvals.pending() if opened else []
+    pending = await opened.holding.ledger.pending() if opened else []
     return await page(
         request, "approvals", pending=pending, can_last=can_last, minutes=A_WHILE_MINUTES
     )
@@ -37,10 +37,10 @@ async def decide(request: web.Request) -> web.Response:
     if answer not in _ANSWERS:
         raise web.HTTPBadRequest
     try:
-        approval = await holding.approvals.find(id)
+        approval = await holding.ledger.find(id)
         was_pending = approval.status == "pending"
         if answer != "a-while":
-            approval = await holding.approvals.decide(id, answer == "approve", by=by)
+            approval = await holding.ledger.decide(id, answer == "approve", by=by)
         elif can_last(approval):
             approval = await holding.approve_for(approval, A_WHILE_MINUTES * 60, by=by)
         elif was_pending:

@@ -13,8 +13,9 @@ from mantlet.admin.console.verification import Verification
 from mantlet.audit import AuditLog
 from mantlet.config import state_location
 from mantlet.controls.approvals import Approvals
+from mantlet.controls.approvals.stage import ApprovalsStage
 from mantlet.controls.pins import Entry, Pins
-from mantlet.engine.holding import Holding
+from mantlet.engine.caller_state import approve_destinations
 from mantlet.identity.local import local_caller
 from mantlet.store import Store, is_unmade, open_store
 from mantlet.system.background import Background
@@ -23,7 +24,7 @@ from mantlet.system.background import Background
 @dataclass(frozen=True)
 class Opened:
     store: Store
-    holding: Holding
+    holding: ApprovalsStage
     pins: Pins
     callers: Callers
     tally: Tally
@@ -57,7 +58,7 @@ class State:
         self._background.cancel()
         await self._background.wait()
         if self._opened is not None:
-            await self._opened.holding.approvals.close()
+            await self._opened.holding.ledger.close()
             self._opened.store.close()
 
     async def _open(self) -> Opened:
@@ -66,7 +67,9 @@ class State:
             undo.callback(store.close)
             audit = await AuditLog.open(store)
             undo.pop_all()
-        holding = Holding(await Approvals.open(store, audit, self._settings), audit)
+        holding = ApprovalsStage(
+            await Approvals.open(store, audit, self._settings), audit, approve_destinations
+        )
         tally = Tally(store)
         self._background.spawn(tally.keep_counting())
         self._background.spawn(self.verification.keep_verifying())

@@ -1,16 +1,18 @@
-"""Why a call would be allowed, held or denied, found by running the real checks on it."""
+"""Why a call would be allowed, held or denied, as the engine's own `decide` says."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 from mantlet.config import Config
-from mantlet.engine.refusal import outcome_of
-from mantlet.engine.trial import trial
-from mantlet.model import Call, Caller, Finding, Json, Outcome, Resource
+from mantlet.controls.policy.stage import subject_of
+from mantlet.engine.dry_run import dry_run
+from mantlet.mcp_calls import new_request
+from mantlet.model import Caller, Finding, Json, Outcome, Request, Resource
 
 if TYPE_CHECKING:
-    from mantlet.controls.policy import Policy
+    from mantlet.controls.policy.authorizer import Policy
 
 METHODS = {"tool": "tools/call", "prompt": "prompts/get", "resource": "resources/read"}
 CallerLabel = Literal["untrusted", "private"]
@@ -68,11 +70,11 @@ class Explanation(Struct, kw_only=True):
     notes: list[str] = []
 
 
-def described(caller: Caller, kind: str, target: str, arguments: Json) -> Call:
+def described(caller: Caller, kind: str, target: str, arguments: Json) -> Request:
     """The call of a tool, prompt or resource that is named `SERVER/NAME`."""
     server, _, name = target.partition("/")
     if kind == "resource":
-        return Call(caller, server, METHODS[kind], name, {"uri": name})
+        return new_request(caller, server, METHODS[kind], name, {"uri": name})
     # Only the server knows the real definition. This one accepts any value, and declares each
     # argument given, since the guards of "*" and of prompts apply to declared arguments only.
     definition: Json = {"name": name}
@@ -81,20 +83,23 @@ def described(caller: Caller, kind: str, target: str, arguments: Json) -> Call:
     else:
         definition["arguments"] = [{"name": key} for key in arguments]
     params = {"name": name, "arguments": arguments}
-    return Call(caller, server, METHODS[kind], name, params, definition)
+    return new_request(caller, server, METHODS[kind], name, params, definition)
 
 
 async def explain(
     config: Config,
     policy: "Policy | None",
-    call: Call,
+    request: Request,
     *,
     approved: bool = False,
-    attributes: dict[str, Json | None] | None = None,
+    labels: frozenset[str] = frozenset(),
+    signals: frozenset[str] = frozenset(),
+    records: Mapping[str, Json | None] | None = None,
 ) -> Explanation:
-    """Judges `call` in enforce mode. `attributes`, by record, stands in for the lookups."""
-    refused = await trial(config, call, approved=approved, attributes=attributes)
-    caller = call.caller
+    """Decide a request in enforce mode. `records` stand in for the lookups."""
+    decision = await dry_run(config, request, labels=labels, signals=signals, records=records)
+    outcome = "allow" if approved and decision.outcome == "hold" else decision.outcome
+    caller, touched = request.caller, list(dict.fromkeys(decision.resources))
     told = Explanation(
         caller={
             "subject": caller.subject,
@@ -102,46 +107,43 @@ async def explain(
             "teams": sorted(caller.teams),
             "scopes": sorted(caller.scopes),
         },
-        server=call.server,
-        method=call.method,
-        name=call.name,
-        labels=sorted(call.labels),
-        signals=sorted(call.signals),
-        outcome="allow" if refused is None else outcome_of(refused),
-        resources=[Touched(it.kind, it.name, it.action) for it in dict.fromkeys(call.resources)],
+        server=request.server,
+        method=request.method,
+        name=request.name,
+        labels=sorted(labels),
+        signals=sorted(signals),
+        outcome=outcome,
+        resources=[Touched(one.kind, one.name, one.action) for one in touched],
     )
-    if refused is not None:
-        told.rule, told.message, told.detail = refused.rule, refused.message, refused.detail
+    if outcome != "allow" and (cause := decision.cause):
+        told.rule, told.message, told.detail = cause.rule, cause.message, cause.detail
     file = config.settings.policy
     if policy is None or file is None:
         return told
 
-    from mantlet.controls.policy.methods import subject_of
-
     told.policy = PolicyState(policy.version, file)
-    passed = refused is None  # so whatever had to be asked about a folder's contents has been
     told.resources = [
-        Touched(it.kind, it.name, it.action)
-        if it.kind == "record" and it.name not in call.attributes  # it was never looked up
-        else judge(
+        Touched(one.kind, one.name, one.action)
+        if one.kind == "record" and one.name not in decision.records  # it was never looked up
+        else policy_verdict(
             policy,
             caller,
-            it,
-            call.attributes.get(it.name),
+            one,
+            decision.records.get(one.name),
             approved=approved,
-            shallow=passed,
-            labels=call.labels,
-            signals=call.signals,
+            # If the policy has passed it, all that a folder may hold has been asked about.
+            shallow=bool(decision.policy_rules) and not (told.rule or "").startswith("policy."),
+            labels=decision.caller_labels,
+            signals=decision.signals,
         )
-        for it in dict.fromkeys([subject_of(call), *call.resources])
-        if it is not None
+        for one in filter(None, [subject_of(request), *touched])
     ]
-    deciding = [it for it in told.resources if (it.outcome, it.rule) == (told.outcome, told.rule)]
-    told.policy_rules = list(dict.fromkeys(rule for it in deciding for rule in it.policy_rules))
+    deciding = [one for one in told.resources if (one.outcome, one.rule) == (outcome, told.rule)]
+    told.policy_rules = list(dict.fromkeys(rule for one in deciding for rule in one.policy_rules))
     return told
 
 
-def judge(
+def policy_verdict(
     policy: "Policy",
     caller: Caller,
     resource: Resource,

@@ -85,7 +85,7 @@ async def _entry(state: str, prefix: str | None) -> Json:
 def _policy_now(version: str, config_file: str | None) -> PolicyState:
     if config_file is None:
         return PolicyState(version, None, "unknown")
-    from mantlet.controls.policy import Policy
+    from mantlet.controls.policy.authorizer import Policy
 
     # The config is only decoded, so none of its variables or folders need exist.
     config_file = absolute(config_file, os.getcwd())

@@ -11,8 +11,9 @@ from msgspec import Struct
 from mantlet.audit.record import NAME_LENGTH
 from mantlet.audit.selection import Selection
 from mantlet.controls import flow
-from mantlet.controls.policy import subject_of
-from mantlet.model import Call, Caller, Outcome, Resource, SetupError
+from mantlet.controls.policy.stage import subject_of
+from mantlet.mcp_calls import new_request
+from mantlet.model import Caller, Outcome, Resource, SetupError
 
 MAX_RUNNING = 10_000
 """Calls that may wait for their result at once. A call whose gateway died never gets one."""
@@ -146,7 +147,7 @@ def _joined(decision: _Record, result: _Record | None) -> Past:
     caller = Caller(who.subject, who.subject, who.client, who.teams, who.scopes)
     # The log does not say whether a completion was for a prompt or for a resource.
     is_completion = decision.method == "completion/complete"
-    call = Call(caller, decision.server, decision.method, decision.tool or decision.name, {}, id="")
+    call = new_request(caller, decision.server, decision.method, decision.tool or decision.name, {})
     was, rule = _objection(decision, result)
     # A tool that the policy hides is refused before any guard has read its arguments.
     is_unread = decision.outcome == "deny" and bool(decision.arguments) and not decision.resources

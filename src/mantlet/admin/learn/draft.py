@@ -17,7 +17,7 @@ from mantlet.admin.learn.uses import Gap, Tally
 from mantlet.admin.policy_tests import run
 from mantlet.admin.toml_text import toml, toml_key
 from mantlet.config import Config, sql_parser
-from mantlet.controls.policy import Policy
+from mantlet.controls.policy.authorizer import Policy
 from mantlet.model import SetupError
 from mantlet.system.text import counted, printable
 

@@ -9,7 +9,8 @@ from mantlet.admin.learn import quoting
 from mantlet.admin.learn.calls import Shape
 from mantlet.config.records import RecordSettings
 from mantlet.config.text import read_text
-from mantlet.controls.policy import Policy, rules
+from mantlet.controls.policy import rules
+from mantlet.controls.policy.authorizer import Policy
 from mantlet.model import Json, Resource
 
 _TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\w+|\S', re.DOTALL)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from mantlet.admin.learn.calls import BY_POLICY, Past, Shape, is_altered
 from mantlet.admin.learn.setting import Setting
-from mantlet.controls.policy import Policy
+from mantlet.controls.policy.authorizer import Policy
 from mantlet.model import Json, Outcome, Resource
 
 MAX_GROUPS = 1000

@@ -10,7 +10,7 @@ from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.section import Section
 from mantlet.config.settings import Settings
 from mantlet.controls.policy.entities import canonical
-from mantlet.model import Action, Call, Caller, Json, Outcome, Refused, Resource
+from mantlet.model import Action, Caller, Json, Outcome, Refused, Request, Resource
 from mantlet.protocol import strict
 
 # kind -> its actions, the default first
@@ -24,7 +24,7 @@ _ACTIONS: dict[str, tuple[Action, ...]] = {
 }
 _APPLIES_TO = {
     "args": ("tool", "prompt"),
-    "records": ("tool", "prompt"),
+    "records": ("tool", "prompt", "resource"),
     "action": tuple(_ACTIONS),
     "attributes": ("record",),
 }
@@ -78,7 +78,7 @@ class Expectations(Section, frozen=True, kw_only=True):
     )
 
 
-def question(test: Expectation, key: Key, settings: Settings, folder: str) -> Call | Resource:
+def question(test: Expectation, key: Key, settings: Settings, folder: str) -> Request | Resource:
     """What `test` asks about, or a `ConfigError`."""
     known = (*METHODS, *_ACTIONS)
     kinds = [kind for kind in known if getattr(test, kind) is not None]
@@ -97,9 +97,7 @@ def question(test: Expectation, key: Key, settings: Settings, folder: str) -> Ca
         for record, attributes in test.records.items():
             here = (*key, "records", record)
             _check_record(record, attributes, settings, here, here)
-        call = described(test.caller, kind, name, _as_json(test.args, (*key, "args")))
-        call.labels, call.signals = test.labels, test.signals
-        return call
+        return described(test.caller, kind, name, _as_json(test.args, (*key, "args")))
 
     action = test.action or _ACTIONS[kind][0]
     if action not in _ACTIONS[kind]:

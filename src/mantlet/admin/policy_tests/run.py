@@ -3,9 +3,7 @@
 import os
 import re
 
-from msgspec.structs import replace
-
-from mantlet.admin.explain.described import Explanation, Touched, explain, judge
+from mantlet.admin.explain.described import Explanation, Touched, explain, policy_verdict
 from mantlet.admin.policy_tests.file import Expectation, Expectations, question
 from mantlet.config import Config
 from mantlet.config.decoding import decode
@@ -13,9 +11,8 @@ from mantlet.config.document import document
 from mantlet.config.errors import ConfigError, Key
 from mantlet.config.spans import line_of
 from mantlet.config.text import read_text
-from mantlet.controls.policy import Policy
-from mantlet.engine.trial import trial
-from mantlet.model import Call, Resource
+from mantlet.controls.policy.authorizer import Policy
+from mantlet.model import Request, Resource
 
 _FAULTS = frozenset({"policy.error", "policy.check_failed", "schema.guarded_missing"})
 """These deny whoever calls, so they meet `expect = "deny"` only where the test names them."""
@@ -42,11 +39,11 @@ async def run(file: str, config: Config, policy: Policy) -> tuple[int, list[str]
 
 
 async def _decide(
-    test: Expectation, key: Key, asked: Call | Resource, config: Config, policy: Policy
+    test: Expectation, key: Key, asked: Request | Resource, config: Config, policy: Policy
 ) -> Explanation | Touched:
     if isinstance(asked, Resource):
         attributes = test.attributes if asked.kind == "record" else None
-        return judge(
+        return policy_verdict(
             policy,
             test.caller,
             asked,
@@ -55,14 +52,20 @@ async def _decide(
             labels=test.labels,
             signals=test.signals,
         )
-    # The guards alone show which records the call touches, before any could be looked up.
-    probe = replace(asked, resources=[], attributes={})
-    await trial(replace(config, settings=replace(config.settings, policy=None, records={})), probe)
-    for it in probe.resources:
-        if it.kind == "record" and it.name not in test.records:
-            remedy = f'Give its attributes: records."{it.name}" = {{ ... }}.'
-            raise ConfigError((*key, "records"), f"the call touches {it.name}. {remedy}")
-    return await explain(config, policy, asked, approved=test.approved, attributes={**test.records})
+    told = await explain(
+        config,
+        policy,
+        asked,
+        approved=test.approved,
+        labels=test.labels,
+        signals=test.signals,
+        records=test.records,
+    )
+    for touched in told.resources:
+        if touched.kind == "record" and touched.name not in test.records:
+            remedy = f'Give its attributes: records."{touched.name}" = {{ ... }}.'
+            raise ConfigError((*key, "records"), f"the call touches {touched.name}. {remedy}")
+    return told
 
 
 def _meets(test: Expectation, decided: Explanation | Touched) -> bool:

@@ -1,6 +1,6 @@
 """Notices when a caller stops behaving like itself."""
 
 from mantlet.controls.anomalies.baseline import Baseline, describe
-from mantlet.controls.anomalies.stage import SIGNALS, Anomalies, restore
+from mantlet.controls.anomalies.stage import SIGNALS, AnomaliesStage, restore, supposed
 
-__all__ = ["SIGNALS", "Anomalies", "Baseline", "describe", "restore"]
+__all__ = ["SIGNALS", "AnomaliesStage", "Baseline", "describe", "restore", "supposed"]

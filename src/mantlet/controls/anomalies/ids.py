@@ -5,7 +5,7 @@ import zlib
 from functools import lru_cache
 from typing import Literal
 
-from mantlet.model import Call
+from mantlet.model import Decision
 
 MARKS = 1 << 16
 
@@ -33,13 +33,15 @@ def checksum(text: str) -> int:
     return zlib.crc32(text.encode(errors="surrogatepass"))
 
 
-def mark_of(call: Call, *, any_name: bool) -> int | None:
+def mark_of(call: Decision, *, any_name: bool) -> int | None:
     """The marks of ids that count up are as far apart as the ids are.
 
     With `any_name`, a call without an id is marked by its other one-word arguments, such as paths.
     """
-    params = call.sent or call.params
-    arguments = {"uri": call.name} if call.method == "resources/read" else params.get("arguments")
+    request = call.request
+    arguments = (
+        {"uri": request.name} if request.kind == "resource" else call.sent.params.get("arguments")
+    )
     if type(arguments) is not dict:  # a refused call may have any shape
         return None
     ids, others = [], []

@@ -2,7 +2,7 @@
 
 from mantlet.controls.anomalies.baseline import Baseline, Walk
 from mantlet.controls.anomalies.ids import MARKS, checksum, mark_of
-from mantlet.model import Call
+from mantlet.model import Decision, Finding
 
 RECENT = 20
 """How many calls, ids or answers are looked at together."""
@@ -28,7 +28,7 @@ def refusals(baseline: Baseline, *, refused: bool) -> str | None:
     return None
 
 
-def enumeration(baseline: Baseline, call: Call, *, failed: bool) -> str | None:
+def enumeration(baseline: Baseline, call: Decision, *, failed: bool) -> str | None:
     walk = baseline.walks.get(tool_key(call)) if baseline.walks else None
     mark = mark_of(call, any_name=failed or walk is not None)
     if mark is None:
@@ -93,11 +93,11 @@ def volume(baseline: Baseline, size: int, *, learning: bool) -> str | None:
     return None
 
 
-def new_tool(baseline: Baseline, call: Call) -> str | None:
+def new_tool(baseline: Baseline, call: Decision) -> str | None:
     """Takes no note, because the use may yet be stopped: see `remember`."""
-    if call.method != "tools/call" or not (call.carries or call.resources):
+    if call.request.kind != "tool" or not (call.tool_labels or call.resources):
         return None
-    if "outward" in call.carries:
+    if "outward" in call.tool_labels:
         risk = "sends data out"
     elif actions := {it.action for it in call.resources} & {"run", "write"}:
         risk = "runs programs" if "run" in actions else "writes"
@@ -108,8 +108,8 @@ def new_tool(baseline: Baseline, call: Call) -> str | None:
     return f"{_tool(call)}, which {risk}, is new to this caller after {baseline.calls} calls."
 
 
-def sandbox(call: Call) -> str | None:
-    found = [it.message for it in call.findings if it.rule.startswith("sandbox.")]
+def sandbox(call: Decision, findings: list[Finding]) -> str | None:
+    found = [it.message for it in findings if it.rule.startswith("sandbox.")]
     return f"in the sandbox of {_tool(call)}, {' Also, '.join(found[:3])}" if found else None
 
 
@@ -119,10 +119,12 @@ def remember(tools: list[int], key: int) -> None:
         del tools[:-_TOOLS]
 
 
-def tool_key(call: Call) -> int:
+def tool_key(call: Decision) -> int:
     return checksum(_tool(call))
 
 
-def _tool(call: Call) -> str:
+def _tool(call: Decision) -> str:
     # Only a name that the server lists: a URI or a made-up name is the caller's own text.
-    return f"{call.server}/{call.name[:128] if call.definition is not None else call.method[:128]}"
+    request = call.request
+    name = request.method if request.definition is None else request.name
+    return f"{request.server}/{name[:128]}"

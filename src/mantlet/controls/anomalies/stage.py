@@ -2,21 +2,22 @@
 
 import logging
 from collections import deque
+from collections.abc import Iterable, Sequence
 
 from mantlet.config.anomalies import Response
 from mantlet.config.settings import Settings
 from mantlet.controls.anomalies import signals
 from mantlet.controls.anomalies.baseline import Baseline, Signal
-from mantlet.model import Answer, Call, Finding, Held, Json, Refused
-from mantlet.protocol.revisions import ROUTINE
+from mantlet.model import Answer, Decision, Finding, Held, Json, Refused
 from mantlet.system.text import printable
 
 log = logging.getLogger("mantlet")
 
 SIGNALS = ("refusals", "enumeration", "volume", "new_tool", "sandbox")
 
-_ALWAYS_SERVED = ROUTINE | {"tasks/cancel"}
+_ALWAYS_SERVED = ("listing", "task_cancel")
 """A client that cannot connect cannot show why, and would not notice being restored."""
+_NONE: frozenset[str] = frozenset()
 _NEW_TOOL = "anomaly.new_tool"
 _NO_EVIDENCE = (
     "anomaly.",
@@ -31,45 +32,56 @@ _SUSPENDED = (
 )
 
 
-class Anomalies:
+class AnomaliesStage:
+    """It does no I/O: the engine loads and stores each `Baseline`."""
+
     def __init__(self, settings: Settings) -> None:
         own = settings.anomalies
         self._responses: dict[str, Response] = {name: getattr(own, name) for name in SIGNALS}
         self._seconds = own.signal_seconds
         self._baseline_calls = own.baseline_calls
-        self._reporting = {
-            name for name, it in settings.servers.items() if (it.mode or settings.mode) == "report"
-        }
         self._logged: deque[tuple[str, int, str]] = deque(maxlen=256)
 
-    def check(self, baseline: Baseline, call: Call, now: float) -> None:
-        """Tell the call of its caller's signals, and hold or refuse it as they demand."""
-        if not (baseline.signals or baseline.suspended):
-            call.signals = frozenset()
-            return
-        active = {
-            name: signal
-            for name, signal in baseline.signals.items()
-            if signal.until > now and self._responses.get(name, "off") != "off"
-        }
-        call.signals = frozenset(active)
+    def signals(self, baseline: Baseline, now: float) -> frozenset[str]:
+        """The anomalies that the caller has shown of late."""
+        if not baseline.signals:
+            return _NONE
+        live = (name for name, signal in baseline.signals.items() if signal.until > now)
+        return frozenset(name for name in live if self._responses.get(name) != "off")
+
+    def check(self, baseline: Baseline, call: Decision) -> Sequence[Held]:
+        """Refuse a suspended caller, and hold a call whose caller's signals demand it."""
         _check_not_suspended(baseline, call)
-        if call.method in _ALWAYS_SERVED or call.origin is not None:
-            return  # a task was judged when it was started
-        for name, signal in active.items():
-            if self._responses[name] == "hold":
-                found = Finding(f"anomaly.{name}", f"this caller has acted unusually: {signal.why}")
-                (call.findings if call.server in self._reporting else call.holds).append(found)
+        if not call.signals or call.request.kind in _ALWAYS_SERVED or call.request.origin:
+            return ()  # a task was judged when it was started
+        return [
+            Held(f"anomaly.{name}", f"this caller has acted unusually: {signal.why}")
+            for name, signal in baseline.signals.items()
+            if name in call.signals and self._responses.get(name) == "hold"
+        ]
+
+    def check_first_use(self, baseline: Baseline, call: Decision) -> None:
+        """If this signal is escalated, the first use is stopped: afterwards would be too late."""
+        response = self._response("new_tool", call)
+        if response in ("off", "alert") or baseline.calls < self._baseline_calls:
+            return
+        if (why := signals.new_tool(baseline, call)) is None:
+            return
+        if response == "suspend":
+            raise Refused(_NEW_TOOL, f"{why} So {_SUSPENDED}")
+        if not call.holds:  # a held call passes only with an approval
+            raise Refused(_NEW_TOOL, f"{why} Repeat the call to ask for a person's approval.")
 
     def decided(
-        self, baseline: Baseline, call: Call, refused: Refused | None, now: float
+        self, baseline: Baseline, call: Decision, refused: Refused | None, now: float
     ) -> list[Json]:
         """Return the alerts to audit. An allowed call may be refused here, and then comes again."""
-        if call.method in ROUTINE or isinstance(refused, Held):
+        if call.request.kind == "listing" or isinstance(refused, Held):
             return []
         self._age(baseline, now)
         if refused is None:
-            _check_not_suspended(baseline, call)  # it may have been since `check`
+            _check_not_suspended(baseline, call)  # another call may have overtaken it
+            self.check_first_use(baseline, call)
             signals.refusals(baseline, refused=False)
             why = self._first_use(baseline, call)
             baseline.calls += 1
@@ -85,12 +97,19 @@ class Anomalies:
         walk = None if is_limit else signals.enumeration(baseline, call, failed=True)
         return self._show(baseline, call, now, refusals=run, enumeration=walk)
 
-    def answered(self, baseline: Baseline, call: Call, answer: Answer, now: float) -> list[Json]:
-        """Return the alerts to audit."""
-        walk = signals.enumeration(baseline, call, failed=answer.is_error)
+    def answered(
+        self,
+        baseline: Baseline,
+        call: Decision,
+        answer: Answer,
+        findings: list[Finding],
+        now: float,
+    ) -> list[Json]:
+        """Return the alerts to audit. `findings` are those made while the call ran."""
+        walk = signals.enumeration(baseline, call, failed=answer.status == "error")
         learning = baseline.calls <= self._baseline_calls
         flood = signals.volume(baseline, len(answer.data), learning=learning)
-        run = signals.sandbox(call) if call.findings else None
+        run = signals.sandbox(call, findings) if findings else None
         if walk or flood or run:
             return self._show(baseline, call, now, enumeration=walk, volume=flood, sandbox=run)
         return []
@@ -102,25 +121,20 @@ class Anomalies:
         if baseline.signals:
             baseline.signals = {k: it for k, it in baseline.signals.items() if it.until > now}
 
-    def _first_use(self, baseline: Baseline, call: Call) -> str | None:
-        """If this signal is escalated, the first use is stopped: afterwards would be too late."""
-        why = signals.new_tool(baseline, call)
-        if why is None:
+    def _first_use(self, baseline: Baseline, call: Decision) -> str | None:
+        if (why := signals.new_tool(baseline, call)) is None:
             return None
-        learning = baseline.calls < self._baseline_calls
-        response = "off" if learning else self._response("new_tool", call)
-        if response == "suspend":
-            raise Refused(_NEW_TOOL, f"{why} So {_SUSPENDED}")
-        if response == "hold" and not call.approval:
-            raise Refused(_NEW_TOOL, f"{why} Repeat the call to ask for a person's approval.")
         signals.remember(baseline.tools, signals.tool_key(call))
-        return why if response == "alert" else None
+        is_alert = self._response("new_tool", call) == "alert"
+        return why if is_alert and baseline.calls >= self._baseline_calls else None
 
-    def _response(self, name: str, call: Call) -> Response:
+    def _response(self, name: str, call: Decision) -> Response:
         response = self._responses[name]
-        return "alert" if response != "off" and call.server in self._reporting else response
+        return "alert" if response != "off" and call.mode == "report" else response
 
-    def _show(self, baseline: Baseline, call: Call, now: float, **shown: str | None) -> list[Json]:
+    def _show(
+        self, baseline: Baseline, call: Decision, now: float, **shown: str | None
+    ) -> list[Json]:
         """Start or prolong an episode of each signal that has a reason. A start is an alert."""
         alerts: list[Json] = []
         for name, why in shown.items():
@@ -136,18 +150,20 @@ class Anomalies:
             if starts:
                 baseline.episodes += 1
                 alerts.append({"rule": f"anomaly.{name}", "message": why, "action": response})
-                self._log(call, name, f"{call.caller.id} (anomaly.{name}, {response}): {why}")
+                self._log(
+                    call, name, f"{call.request.caller.id} (anomaly.{name}, {response}): {why}"
+                )
         return alerts
 
-    def _log(self, call: Call, name: str, text: str) -> None:
-        key = call.id, call.started_ns, name
+    def _log(self, call: Decision, name: str, text: str) -> None:
+        key = call.request.id, call.request.started_ns, name
         if key not in self._logged:  # a transaction may run more than once
             self._logged.append(key)
             log.warning("unusual behaviour by %s", printable(text))
 
 
-def _check_not_suspended(baseline: Baseline, call: Call) -> None:
-    if baseline.suspended and call.method not in _ALWAYS_SERVED:
+def _check_not_suspended(baseline: Baseline, call: Decision) -> None:
+    if baseline.suspended and call.request.kind not in _ALWAYS_SERVED:
         raise Refused("anomaly.suspended", _SUSPENDED, baseline.suspended)
 
 
@@ -157,3 +173,12 @@ def restore(baseline: Baseline) -> None:
         signals.remember(baseline.tools, key)
     baseline.suspended, baseline.signals, baseline.stopped_tools = "", {}, []
     baseline.forget_evidence()
+
+
+def supposed(names: Iterable[str], settings: Settings, now: float) -> Baseline:
+    """The baseline of a caller that has just shown these signals."""
+    baseline = Baseline(signals={name: Signal(now + 1, "as was supposed.") for name in names})
+    for name in baseline.signals:
+        if name in SIGNALS and getattr(settings.anomalies, name) == "suspend":
+            baseline.suspended = f"anomaly.{name}"
+    return baseline

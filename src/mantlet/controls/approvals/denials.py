@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Decision, Json, Refused
 
 Digest = Callable[[object], str]
 
@@ -22,20 +22,20 @@ class Denial(Struct):
     rules: list[str]
 
 
-def call_digests(call: Call, digest: Digest) -> list[str]:
+def call_digests(call: Decision, digest: Digest) -> list[str]:
     """Of the call alone: as it was sent, and as it would be forwarded, with its real values."""
-    return sorted({digest(_asked(call, it)) for it in (call.sent or call.params, call.params)})
+    return sorted({digest(_asked(call, one.params)) for one in (call.sent, call.request)})
 
 
-def shown_digest(call: Call, digest: Digest, rules: Iterable[str], *, continuing: bool) -> str:
+def shown_digest(call: Decision, digest: Digest, rules: Iterable[str], *, continuing: bool) -> str:
     """Of all that the person was shown: the values, what they touch, and why it matters."""
-    touched = [(it.kind, it.name, it.action) for it in call.resources[: call.recorded[0] or None]]
-    return digest([*_asked(call, call.params), touched, sorted(set(rules)), continuing])
+    touched = [(it.kind, it.name, it.action) for it in call.resources]
+    return digest([*_asked(call, call.request.params), touched, sorted(set(rules)), continuing])
 
 
-def check(denials: Sequence[Denial], call: Call, digest: Digest, now: float) -> None:
+def check(denials: Sequence[Denial], call: Decision, digest: Digest, now: float) -> None:
     """Refuse a call that is among the denials. Nothing is changed."""
-    if not (live := [it for it in denials if it.until > now]):
+    if not denials or not (live := [it for it in denials if it.until > now]):
         return
     own = set(call_digests(call, digest))
     for rules in {tuple(it.rules) for it in live if not it.calls}:
@@ -49,6 +49,6 @@ def declined() -> Refused:
     return Refused("policy.approval_denied", "a person has declined it. Do not repeat it.")
 
 
-def _asked(call: Call, params: Json) -> list[object]:
+def _asked(call: Decision, params: Json) -> list[object]:
     lasting = {key: it for key, it in params.items() if it and key not in _OF_ONE_ROUND}
-    return [call.server, call.method, call.name, lasting]
+    return [call.request.server, call.request.method, call.request.name, lasting]

@@ -8,7 +8,7 @@ from typing import Self
 import msgspec
 from msgspec import Struct
 
-from mantlet.model import Call, Finding, Json, Resource
+from mantlet.model import Decision, Finding, Json, Resource
 from mantlet.protocol import strict
 from mantlet.store import StoreError
 
@@ -30,21 +30,27 @@ class Details(Struct, frozen=True):
     """The kind and the real value of each token in the arguments."""
     destinations: list[str] = []
     """Where it sends, if that is why it is held."""
+    kind: str = ""
+    """Of the request. Earlier versions did not store it."""
 
     @classmethod
-    def of(cls, call: Call) -> Self:
-        uri = {"uri": call.params["uri"]} if "uri" in call.params else {}
+    def of(cls, call: Decision) -> Self:
+        request = call.request
+        uri = {"uri": request.params["uri"]} if "uri" in request.params else {}
         return cls(
-            call.caller.subject,
-            call.caller.client,
-            call.server,
-            call.method,
-            call.name,
+            request.caller.subject,
+            request.caller.client,
+            request.server,
+            request.method,
+            request.name,
             list(call.holds),
             list(dict.fromkeys(call.resources)),
-            call.arguments or uri,
+            request.arguments or uri,
             [(kind, value) for value, (kind, _) in call.restored.items()],
-            call.destinations if any(it.rule.startswith("flow.") for it in call.holds) else [],
+            list(call.destinations)
+            if any(it.rule.startswith("flow.") for it in call.holds)
+            else [],
+            request.kind,
         )
 
     def __repr__(self) -> str:

@@ -41,7 +41,7 @@ def describe(approval: str, call: Details, *, whole: bool) -> str:
     touched = sorted(call.resources, key=lambda it: it.action == "read")
 
     client = f", whose client calls itself {page.show(_json(call.client))}" if call.client else ""
-    kind = {"tools/call": "Tool", "prompts/get": "Prompt"}.get(call.method, "Request")
+    kind = call.kind.title() if call.kind in ("tool", "prompt") else "Request"
     method = f"{page.show(_json(call.method))} for " if kind == "Request" else ""
     page.lines += [
         f"Caller: {page.show(_json(call.subject))}{client}",

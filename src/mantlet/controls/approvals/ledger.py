@@ -19,7 +19,7 @@ from mantlet.controls.approvals.about import About
 from mantlet.controls.approvals.approval import Approval, Status
 from mantlet.controls.approvals.denials import call_digests
 from mantlet.controls.approvals.details import Details, seal, unseal
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Decision, Json, Refused
 from mantlet.protocol import strict
 from mantlet.store import Store, StoreError, Transaction
 from mantlet.system.background import Background
@@ -77,9 +77,9 @@ class Approvals:
         self._sweeper.cancel()
         await self._sweeper.wait()
 
-    async def request(self, call: Call, digest: str) -> Approval:
+    async def request(self, call: Decision, digest: str) -> Approval:
         """The live approval of this caller and digest, or else a new one that is pending."""
-        key = call.caller.id, digest
+        key = call.request.caller.id, digest
         if rows := await self._store.read(lambda tx: _live(tx, _OF_CALL, *key)):
             return await self._opened(rows[0])
         new = self._row(call, digest, "pending")
@@ -87,8 +87,8 @@ class Approvals:
 
         def add(tx: Transaction) -> _Row:
             _sweep(tx)
-            taken = tx.execute("SELECT 1 FROM approvals WHERE id = ?", (call.id,))
-            row = new if taken else new._replace(id=call.id)
+            taken = tx.execute("SELECT 1 FROM approvals WHERE id = ?", (call.request.id,))
+            row = new if taken else new._replace(id=call.request.id)
             if not tx.execute(_INSERT, row):  # another process was first
                 return _Row(*tx.execute(_SELECT + _OF_CALL, key)[0])
             if tx.execute(_COUNT, (row.caller,))[0][0] > MAX_PENDING:
@@ -101,14 +101,16 @@ class Approvals:
 
         return await self._opened(await self._store.write(add))
 
-    async def approved(self, call: Call, digest: str) -> str | None:
+    async def approved(self, call: Decision, digest: str) -> str | None:
         """The id of this caller's unused approval of that digest."""
-        rows = await self._store.read(lambda tx: _live(tx, _OF_CALL, call.caller.id, digest))
+        rows = await self._store.read(
+            lambda tx: _live(tx, _OF_CALL, call.request.caller.id, digest)
+        )
         return next((row.id for row in rows if row.status == "approved"), None)
 
-    async def is_of(self, call: Call, id: str) -> bool:
+    async def is_of(self, call: Decision, id: str) -> bool:
         """Whether that id is of this very call, for whatever reasons it was held."""
-        rows = await self._store.read(lambda tx: _live(tx, "caller = ?", call.caller.id))
+        rows = await self._store.read(lambda tx: _live(tx, "caller = ?", call.request.caller.id))
         own = set(call_digests(call, self._audit.digest))
         return any(it.id == id and own.intersection(About.parse(it.about).calls) for it in rows)
 
@@ -146,7 +148,7 @@ class Approvals:
             tx.execute("UPDATE approvals SET digest = NULL WHERE id = ?", (id,))
         return is_unused
 
-    async def renew(self, call: Call, digest: str) -> None:
+    async def renew(self, call: Decision, digest: str, *, continues: str) -> None:
         """Approve the next round of an approved call, unless a person has denied that round."""
         row = self._row(call, digest, "approved")
 
@@ -157,7 +159,7 @@ class Approvals:
                 (row.caller, digest),
             )
             if tx.execute(_INSERT, row):
-                fields = {"id": row.id, "status": "approved", "continues": call.approval}
+                fields = {"id": row.id, "status": "approved", "continues": continues}
                 self._record(tx, row.about, fields)
 
         await self._store.write(add)
@@ -181,20 +183,22 @@ class Approvals:
                 await self.sweep()
             await asyncio.sleep(min(max(self._seconds, 0.1), _SWEEP_SECONDS))
 
-    def _row(self, call: Call, digest: str, status: Status) -> _Row:
+    def _row(self, call: Decision, digest: str, status: Status) -> _Row:
         about = About(
-            {"subject": call.caller.subject, "client": call.caller.client},
-            call.server,
-            call.method,
+            {"subject": call.request.caller.subject, "client": call.request.caller.client},
+            call.request.server,
+            call.request.method,
             sorted({hold.rule for hold in call.holds}),
             # Any other name may be a URI, with a private value in it.
-            call.name if call.method == "tools/call" else None,
+            call.request.name if call.request.kind == "tool" else None,
             call_digests(call, self._audit.digest),
         )
         about.clock.read()
         lifetime = max(1, round(self._seconds * 1000))
         times = int(about.clock.at * 1000) + lifetime, lifetime
-        return _Row(os.urandom(8).hex(), call.caller.id, digest, status, *times, about.text(), None)
+        return _Row(
+            os.urandom(8).hex(), call.request.caller.id, digest, status, *times, about.text(), None
+        )
 
     def _record(self, tx: Transaction, about: str, fields: Json) -> None:
         self._audit.append_in(tx, "approval", About.parse(about).for_the_log() | fields)

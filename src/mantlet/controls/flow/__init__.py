@@ -1,14 +1,14 @@
 """Where a caller may send what it has read."""
 
 from mantlet.controls.flow.destinations import Addressing
-from mantlet.controls.flow.stage import RULE, Flow
+from mantlet.controls.flow.stage import RULE, FlowStage
 from mantlet.controls.flow.state import MAX_APPROVED, FlowState, approve, describe, reset
 
 __all__ = [
     "MAX_APPROVED",
     "RULE",
     "Addressing",
-    "Flow",
+    "FlowStage",
     "FlowState",
     "approve",
     "describe",

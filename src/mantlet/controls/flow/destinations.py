@@ -16,7 +16,7 @@ from itertools import islice
 from typing import Any
 
 from mantlet.config.settings import ServerSettings, UrlArgument
-from mantlet.model import Call, Json, object_at
+from mantlet.model import Json, Request, object_at
 from mantlet.protocol import strict
 
 _RECIPIENT = re.compile(
@@ -39,10 +39,10 @@ MAX_DECLARED = 32
 Path = tuple[str, ...]
 
 
-def tool_of(call: Call) -> str:
+def tool_of(request: Request) -> str:
     """Any other name than a tool's or a prompt's may be a URI, with a private value in it."""
-    named = call.method in ("tools/call", "prompts/get")
-    return f"{call.server}/{call.name if named else call.method}"
+    named = request.kind in ("tool", "prompt")
+    return f"{request.server}/{request.name if named else request.method}"
 
 
 class Addressing:
@@ -59,16 +59,16 @@ class Addressing:
         self._is_partial = self._is_guessed and len(declared) > MAX_DECLARED
         self._places = [[_path(part) for part in name.split("/")] for name in names]
 
-    def of(self, call: Call) -> list[str]:
-        arguments = self._defaults | {k: v for k, v in call.arguments.items() if v is not None}
-        found = [it for place in self._places for it in _at(call, arguments, place)]
+    def of(self, request: Request) -> list[str]:
+        arguments = self._defaults | {k: v for k, v in request.arguments.items() if v is not None}
+        found = [it for place in self._places for it in _at(request, arguments, place)]
         if self._is_partial:
-            found.append(tool_of(call))
+            found.append(tool_of(request))
         guessed = _recipients(arguments, []) if self._is_guessed else ()
         # The server may ignore an argument that it does not declare, so such a one can add a
         # destination but cannot stand in for the tool.
-        if more := [it for value in guessed for it in _read(call, value)]:
-            found = (found or [tool_of(call)]) + more
+        if more := [it for value in guessed for it in _read(request, value)]:
+            found = (found or [tool_of(request)]) + more
         return list(dict.fromkeys(found))
 
 
@@ -183,31 +183,31 @@ def _values(value: Any, path: Path, *, exact: bool = False) -> Iterator[Any]:
                 yield from _values(member, path[1:], exact=exact)
 
 
-def _at(call: Call, arguments: Json, place: list[Path]) -> Iterator[str]:
+def _at(request: Request, arguments: Json, place: list[Path]) -> Iterator[str]:
     parts = [list(_values(arguments, path)) for path in place]
     if not any(parts):
         return
     if not all(list(_values(arguments, path, exact=True)) for path in place):
-        yield tool_of(call)  # a part is missing, or spelt so that the server may not see it
+        yield tool_of(request)  # a part is missing, or spelt so that the server may not see it
     if len(place) == 1:
-        yield from (it for value in parts[0] for it in _read(call, value))
+        yield from (it for value in parts[0] for it in _read(request, value))
     elif all(len(it) == 1 and type(it[0]) is str and _SEGMENT.fullmatch(it[0]) for it in parts):
-        yield f"{call.server}:{'/'.join(it[0] for it in parts)}"
+        yield f"{request.server}:{'/'.join(it[0] for it in parts)}"
     elif all(parts):
-        yield _opaque(call, parts)
+        yield _opaque(request, parts)
 
 
-def _read(call: Call, value: Any) -> Iterator[str]:
+def _read(request: Request, value: Any) -> Iterator[str]:
     if type(value) is list:
-        yield from (it for item in _flat(value, []) for it in _read(call, item))
+        yield from (it for item in _flat(value, []) for it in _read(request, item))
     elif value is None or value == "":
         return
     elif type(value) is not str:
-        yield _opaque(call, value)
+        yield _opaque(request, value)
     elif url := _URL.fullmatch(value):
         yield url[1].lower()
     else:
-        yield from _addresses(value) or [f"{call.server}:{value}"]
+        yield from _addresses(value) or [f"{request.server}:{value}"]
 
 
 def _addresses(text: str) -> list[str]:
@@ -221,5 +221,5 @@ def _addresses(text: str) -> list[str]:
     return found
 
 
-def _opaque(call: Call, value: Any) -> str:
-    return f"{call.server}:{strict.dumps(value).decode()}"
+def _opaque(request: Request, value: Any) -> str:
+    return f"{request.server}:{strict.dumps(value).decode()}"

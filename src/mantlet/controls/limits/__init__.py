@@ -1,5 +1,5 @@
 """How much one caller may do."""
 
-from mantlet.controls.limits.stage import Limiter, Usage
+from mantlet.controls.limits.stage import LimitsStage, Usage
 
-__all__ = ["Limiter", "Usage"]
+__all__ = ["LimitsStage", "Usage"]

@@ -11,12 +11,12 @@ from msgspec import Struct
 
 from mantlet.controls.limits import window
 from mantlet.controls.limits.window import Window
-from mantlet.model import Answer, Call, Json
-from mantlet.protocol import revisions, strict
+from mantlet.model import Answer, Json, Request
+from mantlet.protocol import strict
 
 LONGEST_CYCLE = 8
 
-_WATCHED = revisions.MAY_ASK
+_WATCHED = ("tool", "prompt", "resource")
 """Tools, prompts and resources. A task is polled until it ends, so its requests are left out."""
 
 
@@ -29,21 +29,21 @@ class Recent(Struct, array_like=True):
     """How often each has had that result, for those made since the last news."""
 
 
-def wait(recent: Recent, call: Call, limit: int, now: int) -> int:
+def wait(recent: Recent, request: Request, limit: int, now: int) -> int:
     """The milliseconds until the call may be repeated; 0 if it may now."""
-    if call.method in _WATCHED:
+    if request.kind in _WATCHED:
         for key, repeats in recent.repeats.items():
             # In this order, so that a caller who is not looping pays for no checksum.
-            if (left := window.wait(repeats, limit, now)) and key == _key(call):
+            if (left := window.wait(repeats, limit, now)) and key == _key(request):
                 return left
     return 0
 
 
-def note(recent: Recent, call: Call, answer: Answer, limit: int, now: int) -> None:
+def note(recent: Recent, request: Request, answer: Answer, limit: int, now: int) -> None:
     message = answer.message
-    if call.method not in _WATCHED or message.get("resultType") == "input_required":
+    if request.kind not in _WATCHED or answer.status == "input_required":
         return
-    key = _key(call)
+    key = _key(request)
     result = crc32(strict.dumps(_without(message, "_meta")) if "_meta" in message else answer.data)
     last, then = recent.results.pop(key, (None, now))
     recent.results[key] = result, now
@@ -55,12 +55,11 @@ def note(recent: Recent, call: Call, answer: Answer, limit: int, now: int) -> No
         del recent.results[next(iter(recent.results))]
 
 
-def _key(call: Call) -> int:
-    """Of the call as it was sent, which is the same before the guards and after them."""
-    params = call.sent or call.params
+def _key(request: Request) -> int:
+    params = request.params
     if "_meta" in params or "requestState" in params:
         params = _without(params, "_meta", "requestState")
-    return crc32(strict.canonical((call.server, call.method, call.name, params)))
+    return crc32(strict.canonical((request.server, request.method, request.name, params)))
 
 
 def _without(message: Json, *keys: str) -> Json:

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from mantlet.config.limits import Limits, ToolLimits
 from mantlet.config.settings import Settings
-from mantlet.model import Call, Refused
+from mantlet.model import Refused, Request
 
 RATE, TOOL_RATE = "limit.rate", "limit.tool_rate"
 _ANY_TOOL = "*"
@@ -53,12 +53,12 @@ class Plans:
                     table = f"servers.{name}.tools.{tool}.limits"
                     self._tools[name, tool] = _narrowed(under, limits, table, scope)
 
-    def of(self, call: Call) -> Plan:
+    def of(self, request: Request) -> Plan:
         tools = self._tools
-        if not tools or call.method != "tools/call":
+        if not tools or request.kind != "tool":
             return self._general
-        own = tools.get((call.server, call.name))
-        return own or tools.get((call.server, _ANY_TOOL), self._general)
+        own = tools.get((request.server, request.name))
+        return own or tools.get((request.server, _ANY_TOOL), self._general)
 
 
 def _narrowed(under: Plan, limits: Limits | ToolLimits, table: str, scope: str) -> Plan:

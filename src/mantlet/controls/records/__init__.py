@@ -1,5 +1,1 @@
-"""Records: looking up their attributes for the policy, and filtering lists of them."""
-
-from mantlet.controls.records.lookup import Records
-
-__all__ = ["Records"]
+"""Looks up the attributes of records for the policy, and filters lists. Start at `stage.py`."""

@@ -7,7 +7,7 @@ from typing import Any, get_args
 from msgspec import Struct
 
 from mantlet.gateway.builtin.server import BuiltinServer, Tool, success
-from mantlet.model import Call, Json
+from mantlet.model import Admission, Json
 from mantlet.protocol import strict
 from mantlet.sandbox import watching
 from mantlet.sandbox.contract import SCRATCH, Job, Kind, Limit, Limits, Run
@@ -68,17 +68,17 @@ def _tool(name: str, pool: Pool) -> Tool:
     is_transform = offer.kind == "transform"
     watcher = watching.Watcher(limits)
 
-    async def handler(call: Call) -> Json:
-        call.notes["tier"] = pool.name
-        data = call.arguments.get("input_data") if is_transform else None
-        code: Any = call.arguments.get(offer.argument)  # the pool refuses all but text
+    async def handler(call: Admission) -> Json:
+        call.progress.notes["tier"] = pool.name
+        data = call.request.arguments.get("input_data") if is_transform else None
+        code: Any = call.request.arguments.get(offer.argument)  # the pool refuses all but text
         try:
             run = await pool.run(Job(offer.kind, code, data), _PATIENCE_SECONDS)
         finally:
             if pool.tier.unenforced:  # known only once the tier is prepared
-                call.notes["unenforced"] = " ".join(pool.tier.unenforced)
-        call.notes |= watching.notes(run)
-        call.findings += watcher.findings(run)
+                call.progress.notes["unenforced"] = " ".join(pool.tier.unenforced)
+        call.progress.notes |= watching.notes(run)
+        call.progress.findings += watcher.findings(run)
         structured = {field: getattr(run, field) for field in outcome}
         text = "\n".join(_told(run, limits, is_transform=is_transform)) or "(no output)"
         return success(text, structured) | {"isError": _has_failed(run)}

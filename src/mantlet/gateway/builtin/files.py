@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 from mantlet.gateway.builtin.server import BuiltinServer, Tool, failure, success
 from mantlet.guards.path.guard import Entry, PathJail
-from mantlet.model import Call, Json
+from mantlet.model import Admission, Json
 
 MAX_ENTRIES = 1000
 
@@ -70,10 +70,10 @@ def _arguments(path: Json) -> Json:
 
 def _in_thread(
     work: Callable[[PathJail, Json], Json], jail: PathJail
-) -> Callable[[Call], Awaitable[Json]]:
-    async def handler(call: Call) -> Json:
+) -> Callable[[Admission], Awaitable[Json]]:
+    async def handler(call: Admission) -> Json:
         try:
-            return await asyncio.to_thread(work, jail, call.arguments)
+            return await asyncio.to_thread(work, jail, call.request.arguments)
         except OSError as error:
             return failure(_FAILURES.get(type(error), f"Reading failed: {error.strerror}."))
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from msgspec import Struct
 
 from mantlet import __version__
-from mantlet.model import Call, Json
+from mantlet.model import Admission, Json
 from mantlet.protocol import revisions
 
 # Tools never change while the gateway runs, but which of them a caller may see is its own affair.
@@ -18,7 +18,7 @@ class Tool(Struct, frozen=True, kw_only=True):
     input_schema: Json
     output_schema: Json | None = None
     annotations: Json = {}
-    handler: Callable[[Call], Awaitable[Json]]
+    handler: Callable[[Admission], Awaitable[Json]]
     """Returns a `success` or a `failure`, or raises `Refused`.
 
     In report mode it also gets arguments that failed the schema or a guard, so it enforces its
@@ -52,7 +52,7 @@ class BuiltinServer:
         self.name = name
         self._tools = {tool.name: tool for tool in tools}
 
-    async def handle(self, method: str, params: Json, call: Call | None) -> Json:
+    async def handle(self, method: str, params: Json, call: Admission | None) -> Json:
         """Answer one request. An unknown method or tool raises `LookupError`."""
         result: Json
         if method == "server/discover":
@@ -71,10 +71,10 @@ class BuiltinServer:
     async def close(self) -> None:
         """Release what the server holds. A server that holds something overrides this."""
 
-    async def _run(self, call: Call | None) -> Json:
+    async def _run(self, call: Admission | None) -> Json:
         # The tool and its arguments come from the call alone, because that is what was checked.
         if call is None:
             raise ValueError("tools/call needs the call that the engine admitted")
-        if call.name not in self._tools:
-            raise LookupError(f"{self.name} has no tool {call.name!r}")
-        return await self._tools[call.name].handler(call)
+        if call.request.name not in self._tools:
+            raise LookupError(f"{self.name} has no tool {call.request.name!r}")
+        return await self._tools[call.request.name].handler(call)

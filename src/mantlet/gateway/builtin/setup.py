@@ -45,7 +45,7 @@ def _sql(settings: ServerSettings, config: Config, engine: Engine) -> "BuiltinSe
         max_rows=settings.max_rows,
         max_bytes=settings.max_bytes or 1024 * 1024,
         timeout_seconds=settings.timeout_seconds or TIMEOUT_SECONDS,
-        may_read=engine.permits,
+        may_read=engine.may_know_of,
         role=None if settings.role is None else Role(settings.role, argument.allow_functions),
     )
 

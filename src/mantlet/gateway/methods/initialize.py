@@ -8,7 +8,8 @@ from mantlet.gateway.upstream.connection import OUR_INFO
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.stand_in import PROMISED
 from mantlet.gateway.upstream.supervisor import Live
-from mantlet.model import Call, Json, object_at
+from mantlet.mcp_calls import new_request
+from mantlet.model import Json, object_at
 from mantlet.protocol import revisions, translate
 from mantlet.protocol.jsonrpc import with_meta
 
@@ -27,8 +28,8 @@ async def greet(exchange: Exchange, pool: ServerPool, dispatcher: Dispatcher) ->
         async def stored() -> Json:
             return live.connection.greeting
 
-        call = Call(exchange.caller, live.server.name, method, "", {})
-        greeting = await dispatcher.checked(call, stored)
+        call = new_request(exchange.caller, live.server.name, method, "", {})
+        greeting = await dispatcher.answer_here(call, stored)
         # Of the server's kind of task and the client's, only a shared one is on offer.
         revision = revisions.STATELESS if live.connection.stateless else revisions.HANDSHAKE[0]
         offered = translate.capabilities_for(revision, object_at(greeting, "capabilities"))

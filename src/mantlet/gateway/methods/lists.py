@@ -10,7 +10,8 @@ from mantlet.gateway.upstream.catalog import named_items
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Live
-from mantlet.model import Call, Json, Refused, object_at
+from mantlet.mcp_calls import new_request
+from mantlet.model import Json, Refused, object_at
 from mantlet.protocol import headers, jsonrpc, revisions, strict
 from mantlet.protocol.jsonrpc import RpcError
 
@@ -34,12 +35,12 @@ class Lister:
         capability, member, key = revisions.LISTS[method]
         # Calls are checked against the definitions that the client is about to see.
         live.catalog.forget(capability)
-        call = Call(exchange.caller, live.server.name, method, "", params)
-        page = await self._dispatcher.carry(exchange, live, call)
+        call = new_request(exchange.caller, live.server.name, method, "", params)
+        page = await self._dispatcher.forward(exchange, live, call)
         if await live.supervisor.needs_whole(method):
             await live.catalog.items(method)
-            call = Call(exchange.caller, live.server.name, method, "", params)
-            page = await self._dispatcher.carry(exchange, live, call)
+            call = new_request(exchange.caller, live.server.name, method, "", params)
+            page = await self._dispatcher.forward(exchange, live, call)
         items = named_items(method, page, live.server.prefix)
         if capability == "tools" and live.connection.stateless and live.server.settings.url:
             for name in [name for name in items if not headers.are_well_declared(items[name])]:
@@ -47,7 +48,7 @@ class Lister:
                 del items[name]
         elif capability == "tasks":
             owners = {name: self._tasks.at(live.supervisor, name) for name in items}
-            mine = [n for n, t in owners.items() if t and t.call.caller.id == exchange.caller.id]
+            mine = [n for n, t in owners.items() if t and t.owner == exchange.caller.id]
             items = {name: items[name] for name in mine}
         return {**page, member: [{**item, key: name} for name, item in items.items()]}
 

@@ -6,17 +6,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mantlet.engine import Engine
-from mantlet.engine.refusal import as_refusal
 from mantlet.gateway.client import Client, Send, Session, cannot_answer
 from mantlet.gateway.methods.initialize import server_info
 from mantlet.gateway.methods.listener import Listener
 from mantlet.gateway.methods.tasks import Tasks
 from mantlet.gateway.upstream.connection import related_task
 from mantlet.gateway.upstream.supervisor import Supervisor
-from mantlet.model import Call, Caller, Json, Refused
+from mantlet.mcp_calls import release_interim
+from mantlet.mcp_calls.requests import new_notice
+from mantlet.mcp_calls.results import LISTINGS
+from mantlet.model import Admission, Caller, Json, Refused
 from mantlet.protocol import jsonrpc, revisions
 from mantlet.protocol.jsonrpc import Notification, Response, RpcError, RpcRequest, with_meta
-from mantlet.store import StoreError
 from mantlet.system.background import Background
 
 log = logging.getLogger("mantlet")
@@ -39,7 +40,7 @@ class Notifications:
         self._queue: asyncio.Queue[tuple[Supervisor, Notification]] = asyncio.Queue(_QUEUED)
         self._background = Background()
         self._background.spawn(self._deliver_in_order())
-        engine.on_change.append(self.announce_lists)
+        engine.servers.on_change.append(self.announce_lists)
 
     def add(self, listener: Listener) -> None:
         self._listeners.add(listener)
@@ -63,26 +64,22 @@ class Notifications:
     # Supervisors call these.
 
     def greeted(self, supervisor: Supervisor, greeting: Json) -> None:
-        rules = self._engine.judge.servers[supervisor.server.name]
-        rules.recognise(str(server_info(greeting).get("name")))
+        self._engine.servers.recognise(
+            supervisor.server.name, str(server_info(greeting).get("name"))
+        )
 
     async def catalogued(self, supervisor: Supervisor, method: str, items: list[Json]) -> None:
-        try:
-            await self._engine.pinning.catalogued(supervisor.server.name, method, items)
-        except StoreError as error:
-            raise as_refusal(error) from None
+        await self._engine.servers.note_whole_list(
+            supervisor.server.name, LISTINGS[method].kind, items
+        )
 
     async def needs_whole(self, supervisor: Supervisor, method: str) -> bool:
-        try:
-            return await self._engine.pinning.is_first_use(supervisor.server.name, method)
-        except StoreError as error:
-            raise as_refusal(error) from None
+        return await self._engine.servers.needs_whole_list(
+            supervisor.server.name, LISTINGS[method].kind
+        )
 
     async def withholds(self, supervisor: Supervisor) -> bool:
-        try:
-            return await self._engine.pinning.withholds(supervisor.server.name)
-        except StoreError:
-            return True  # every call fails meanwhile, and says why
+        return await self._engine.servers.is_withheld(supervisor.server.name)
 
     def noticed(self, supervisor: Supervisor, notification: Notification) -> None:
         if not self._queue.full():
@@ -103,10 +100,10 @@ class Notifications:
             raise cannot_answer(request.method)
         call = self._call(supervisor, session.caller, request.method, request.params)
         try:
-            params = await self._engine.release(call, request.params, "interim")
+            params = await release_interim(self._engine, call, request.params)
             answer = await session.ask(request.method, params)
             if answer.result is not None:
-                answer.result = await self._engine.answer(call, answer.result)
+                answer.result = await self._engine.admit_input(call, answer.result)
         except Refused as refused:
             raise RpcError.refusing(refused) from None
         return answer
@@ -118,7 +115,7 @@ class Notifications:
             for client, send, tag in self._audience(supervisor, notification):
                 call = self._call(supervisor, client.caller, method, notification.params)
                 try:
-                    params = await self._engine.release(call, notification.params, "interim")
+                    params = await release_interim(self._engine, call, notification.params)
                 except Refused:
                     continue
                 send(Notification(method, _tagged(params, tag)))
@@ -152,14 +149,10 @@ class Notifications:
             return [(session, session.send, None)]
         return [(listener.client, listener.deliver, listener.tag) for listener in listeners]
 
-    def _call(self, supervisor: Supervisor, caller: Caller, method: str, params: Json) -> Call:
+    def _call(self, supervisor: Supervisor, caller: Caller, method: str, params: Json) -> Admission:
         task = self._tasks.at(supervisor, related_task(params) or params.get("taskId"))
-        call = Call(
-            caller, supervisor.server.name, method, "", {}, origin=task.call if task else None
-        )
-        if method not in revisions.LIST_CHANGES:  # those say nothing
-            call.carries = self._engine.judge.servers[call.server].labels(call)
-        return call
+        origin = task.call if task else None
+        return self._engine.admit_notice(new_notice(caller, supervisor.server.name, method, origin))
 
 
 def _tagged(params: Json, tag: Json | None) -> Json:

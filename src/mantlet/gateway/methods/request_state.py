@@ -11,10 +11,12 @@ import secrets
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from mantlet.engine.passage import APPROVAL_STATE
+from msgspec.structs import replace
+
 from mantlet.gateway.client import Client, Exchange
 from mantlet.gateway.upstream.link import ServerFailure
-from mantlet.model import Call, Json, Refused, object_at
+from mantlet.mcp_calls.elicitation import APPROVAL_STATE
+from mantlet.model import Json, Refused, Request, object_at
 from mantlet.protocol import jsonrpc, strict, translate
 from mantlet.protocol.jsonrpc import Response, RpcError
 from mantlet.system.background import Background
@@ -27,8 +29,7 @@ _MAX_BRIDGES = 4096
 class Bridge:
     """Keeps a handshake server's call open while a stateless client goes away to answer it."""
 
-    def __init__(self, exchange: Exchange, call: Call) -> None:
-        self.call = call
+    def __init__(self, exchange: Exchange) -> None:
         self.binding = _binding(exchange)
         self._client = exchange.client
         self._exchange: Exchange | None = exchange
@@ -95,28 +96,28 @@ class Rounds:
         self._bridges: dict[str, tuple[Bridge, asyncio.TimerHandle]] = {}
         self._background = Background(expected=(RpcError, ServerFailure))
 
-    def seal(self, call: Call, result: Json) -> Json:
+    def seal(self, call: Request, result: Json) -> Json:
         state = result.get("requestState")
         if type(state) is not str:
             return result
         return {**result, "requestState": f"{_SEALED}{self._seal(call, state)}.{state}"}
 
-    def unseal(self, call: Call) -> None:
-        """Put the server's own state back into the call."""
+    def unsealed(self, call: Request) -> Request:
+        """The request with the server's own state in place of ours."""
         sealed = call.params.get("requestState")
-        if sealed is None or str(sealed).startswith(APPROVAL_STATE):  # the engine takes that out
-            return
+        if sealed is None or str(sealed).startswith(APPROVAL_STATE):  # `run_call` takes that out
+            return call
         seal, _, state = str(sealed).removeprefix(_SEALED).partition(".")
         if not hmac.compare_digest(seal.encode(), self._seal(call, state).encode()):
             raise _unknown_state()
         if state.startswith(APPROVAL_STATE):  # a server's form must not pass for ours
             raise _unknown_state()
-        call.params = {**call.params, "requestState": state}
+        return replace(call, params={**call.params, "requestState": state})
 
     async def bridge(
-        self, exchange: Exchange, call: Call, work: Callable[[Bridge], Coroutine[Any, Any, Json]]
+        self, exchange: Exchange, work: Callable[[Bridge], Coroutine[Any, Any, Json]]
     ) -> Json:
-        bridge = Bridge(exchange, call)
+        bridge = Bridge(exchange)
         bridge.begin(self._background.spawn(work(bridge)))
         return await self._wait(bridge)
 
@@ -157,7 +158,7 @@ class Rounds:
     def _expire(self, state: str) -> None:
         self._bridges.pop(state)[0].cancel("The client did not come back.")
 
-    def _seal(self, call: Call, state: str) -> str:
+    def _seal(self, call: Request, state: str) -> str:
         sealed = strict.dumps([call.caller.id, call.server, call.method, call.name, state])
         return hmac.digest(self._key, sealed, "sha256").hex()
 

@@ -13,7 +13,8 @@ from mantlet.gateway.routing import Router
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Live
-from mantlet.model import Call, Json, object_at
+from mantlet.mcp_calls import new_request
+from mantlet.model import Json, object_at
 from mantlet.protocol import jsonrpc, revisions
 from mantlet.protocol.jsonrpc import Message, RpcError
 
@@ -105,15 +106,19 @@ class Subscriptions:
         for task_id in _strings(wanted, _TASKS):
             with contextlib.suppress(RpcError, ServerFailure):
                 task = await self._tasks.of(exchange.client, task_id, self._pool)
-                call = Call(exchange.caller, task.call.server, "subscriptions/listen", task_id, {})
+                call = new_request(
+                    exchange.caller, task.call.request.server, "subscriptions/listen", task_id, {}
+                )
                 watch = partial(listener.watch, await task.supervisor.open(), (_TASKS, task_id))
-                await self._dispatcher.checked(call, watch)
+                await self._dispatcher.answer_here(call, watch)
                 granted.setdefault(_TASKS, []).append(task_id)
         return granted
 
     async def _watch(self, exchange: Exchange, listener: Listener, live: Live, uri: str) -> Json:
-        call = Call(exchange.caller, live.server.name, "resources/subscribe", uri, {"uri": uri})
-        return await self._dispatcher.checked(
+        call = new_request(
+            exchange.caller, live.server.name, "resources/subscribe", uri, {"uri": uri}
+        )
+        return await self._dispatcher.answer_here(
             call, partial(listener.watch, live, (_RESOURCES, uri))
         )
 

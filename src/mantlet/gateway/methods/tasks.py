@@ -1,18 +1,18 @@
 """Who owns which task. A server sees one credential, and would show any task to anyone."""
 
+import hashlib
 from collections import OrderedDict
 
 from msgspec import Struct
-from msgspec.structs import replace
 
+from mantlet.engine.admissions import Admissions, without_arguments
 from mantlet.engine.refusal import as_refusal
 from mantlet.gateway.client import Client
-from mantlet.gateway.methods.task_owners import TaskOwners
 from mantlet.gateway.upstream.catalog import SEPARATOR
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Server, Supervisor
-from mantlet.model import Call, Json, object_at
-from mantlet.protocol import jsonrpc
+from mantlet.model import Admission, Json, object_at
+from mantlet.protocol import jsonrpc, strict
 from mantlet.protocol.jsonrpc import RpcError
 from mantlet.store import StoreError
 
@@ -22,28 +22,35 @@ _REMEMBERED = 10_000
 class Task(Struct, frozen=True):
     supervisor: Supervisor
     client: Client
-    call: Call
+    call: Admission
     """The call that started it."""
+
+    @property
+    def owner(self) -> str:
+        """The id of the caller that started it."""
+        return self.call.request.caller.id
 
 
 class Tasks:
     """For a task that other replicas can reach, the store alone says who owns it."""
 
-    def __init__(self, owners: TaskOwners | None) -> None:
-        self._owners = owners
+    def __init__(self, shared: Admissions | None) -> None:
+        self._shared = shared
         self._by_id: OrderedDict[str, list[Task]] = OrderedDict()
 
-    async def note(self, supervisor: Supervisor, client: Client, call: Call, result: Json) -> None:
+    async def note(
+        self, supervisor: Supervisor, client: Client, call: Admission, result: Json
+    ) -> None:
         """Remember the task that `result` announces, if it announces one."""
         announced = result if result.get("resultType") == "task" else object_at(result, "task")
         task_id = announced.get("taskId")
         if type(task_id) is not str:
             return
-        started = replace(call, params={}, sent={}, resources=[])  # without what may be large
+        started = without_arguments(call)
         self._remember(task_id, Task(supervisor, client, started))
-        if self._owners and _travels(supervisor.server, client):
+        if self._shared and _travels(supervisor.server, client):
             try:
-                await self._owners.put(supervisor.server, task_id, started)
+                await self._shared.keep(_key(supervisor.server, task_id), started)
             except StoreError as error:
                 raise as_refusal(error) from None
 
@@ -55,20 +62,21 @@ class Tasks:
         for server in pool.servers.values():
             if server.prefix and not task_id.startswith(server.prefix + SEPARATOR):
                 continue
-            if self._owners and _travels(server, client):
+            if self._shared and _travels(server, client):
                 try:
-                    claim = await self._owners.claim(server, task_id, client.caller)
+                    is_owner, call = await self._shared.find(
+                        _key(server, task_id), client.caller, server.name
+                    )
                 except StoreError as error:
                     raise as_refusal(error) from None
-                if claim is None:
+                if not is_owner:
                     continue
-                if claim.origin is not None:
-                    call = claim.origin.as_call(client.caller, server.name)
+                if call is not None:
                     task = Task((await pool.open(server, client)).supervisor, client, call)
                     self._remember(task_id, task)  # for what the server says of it unasked
                     return task
             for task in self._named(task_id):
-                mine = task.call.caller.id == client.caller.id and task.supervisor.server is server
+                mine = task.owner == client.caller.id and task.supervisor.server is server
                 if mine and task.client.stateless == client.stateless:
                     return task
         raise RpcError.of(jsonrpc.INVALID_PARAMS, "Task not found.")
@@ -87,3 +95,8 @@ class Tasks:
 def _travels(server: Server, client: Client) -> bool:
     """A process, like a session, belongs to one replica."""
     return client.stateless and server.settings.url is not None
+
+
+def _key(server: Server, task_id: str) -> str:
+    """Configs that share a state may give one name to different servers."""
+    return hashlib.sha256(strict.dumps([server.name, server.settings.url, task_id])).hexdigest()

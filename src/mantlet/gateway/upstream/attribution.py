@@ -77,4 +77,4 @@ class Attribution:
 
 
 def _can_carry_question(pending: PendingRequest) -> tuple[bool, int]:
-    return pending.call is not None and pending.call.method in revisions.MAY_ASK, pending.id
+    return pending.call is not None and pending.call.request.method in revisions.MAY_ASK, pending.id

@@ -17,7 +17,7 @@ from mantlet.engine import Engine
 from mantlet.gateway.upstream.deferred import DeferredLink
 from mantlet.gateway.upstream.link import Link, LinkFactory, Receiver, ServerFailure
 from mantlet.gateway.upstream.process import ProcessLink
-from mantlet.model import Call, Caller, Json, Refused, SetupError
+from mantlet.model import Caller, Json, Refused, Request, SetupError
 from mantlet.system.background import Background
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ async def sandboxed(
         sandbox.open, _folder(config), config.protected, egress, _recorder(name, engine)
     )
     # Opening begins the install, so for a changed command it waits for the first start.
-    is_put_off = await engine.pinning.withholds(name)
+    is_put_off = await engine.servers.is_withheld(name)
     if not is_put_off:
         await opening()
     background = Background(expected=(SetupError,))
@@ -124,7 +124,8 @@ def _recorder(name: str, engine: Engine) -> Callable[["EgressDecision"], Awaitab
         # A connection does not say whose call it serves, so the server stands as its caller.
         if found := decision.finding:
             server = Caller(f"server:{name}", f"server:{name}")
-            call = Call(server, name, "egress", "", {}, resources=decision.resources)
-            await engine.reject(call, Refused(found.rule, found.message, found.detail))
+            refused = Refused(found.rule, found.message, found.detail)
+            request = Request(server, name, "other", "", {}, method="egress")
+            await engine.reject(request, refused, decision.resources)
 
     return record

@@ -11,7 +11,7 @@ from mantlet.gateway.client import Client
 from mantlet.gateway.upstream.attribution import Attribution
 from mantlet.gateway.upstream.link import LinkFactory, ServerFailure
 from mantlet.gateway.upstream.pending_request import PendingRequest
-from mantlet.model import Call, Caller, Json, Refused, object_at
+from mantlet.model import Admission, Caller, Json, Refused, object_at
 from mantlet.protocol import jsonrpc, revisions, translate
 from mantlet.protocol.jsonrpc import Id, Message, Notification, Response, RpcError, RpcRequest
 from mantlet.system.alarm import Alarm
@@ -73,7 +73,7 @@ class Connection:
         self,
         method: str,
         params: Json,
-        call: Call | None = None,
+        call: Admission | None = None,
         client: Client | None = None,
         *,
         stateless: bool | None = None,

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from mantlet.gateway.upstream.link import Link, Receiver, ServerFailure
-from mantlet.model import Call
+from mantlet.model import Admission
 from mantlet.protocol.jsonrpc import Id, Message
 from mantlet.system.background import Background
 
@@ -16,11 +16,11 @@ class DeferredLink:
     ) -> None:
         self._receiver = receiver
         self._link: Link | None = None
-        self._held: list[tuple[Message, Call | None]] = []
+        self._held: list[tuple[Message, Admission | None]] = []
         self._background = Background()
         self._background.spawn(self._connect(connect))
 
-    def send(self, message: Message, call: Call | None = None) -> None:
+    def send(self, message: Message, call: Admission | None = None) -> None:
         if self._link:
             self._link.send(message, call)
         else:

@@ -18,7 +18,7 @@ from mantlet.gateway.upstream.link import (
     unreadable,
 )
 from mantlet.identity.credentials import Credentials, NoCredential
-from mantlet.model import Call, Refused
+from mantlet.model import Admission, Refused
 from mantlet.protocol import batch, headers, jsonrpc, revisions, strict
 from mantlet.protocol.framing import Events
 from mantlet.protocol.jsonrpc import Id, Message, Response, RpcRequest
@@ -66,7 +66,7 @@ class HttpLink:
         self._running: dict[Id, asyncio.Task[None]] = {}
         self._initialized: asyncio.Task[None] | None = None
 
-    def send(self, message: Message, call: Call | None = None) -> None:
+    def send(self, message: Message, call: Admission | None = None) -> None:
         if isinstance(message, RpcRequest):
             self._running[message.id] = self._background.spawn(self._request(message, call))
             return
@@ -100,12 +100,12 @@ class HttpLink:
         method: str,
         extra: Mapping[str, str],
         message: Message | None = None,
-        call: Call | None = None,
+        call: Admission | None = None,
     ) -> aiohttp.ClientResponse:
         """Send under the server's own credential, and renew that once if it is turned away."""
         if self._credentials is None:
             return await self._send(method, extra, message)
-        caller = call.caller if call else self._receiver.caller
+        caller = call.request.caller if call else self._receiver.caller
         token = await self._credentials.token(caller)
         reply = await self._send(method, {**extra, "authorization": f"Bearer {token}"}, message)
         if reply.status != 401:
@@ -140,7 +140,7 @@ class HttpLink:
         except NoCredential as missing:
             log.warning("%s: a message was not delivered, because %s.", self._name, missing)
 
-    async def _request(self, request: RpcRequest, call: Call | None) -> None:
+    async def _request(self, request: RpcRequest, call: Admission | None) -> None:
         try:
             await self._after_handshake()
             await self._exchange(request, call)
@@ -163,10 +163,10 @@ class HttpLink:
         finally:
             self._running.pop(request.id, None)
 
-    async def _exchange(self, request: RpcRequest, call: Call | None) -> None:
+    async def _exchange(self, request: RpcRequest, call: Admission | None) -> None:
         extra: dict[str, str] = {}
         if revision := request.params.get("_meta", {}).get(revisions.PROTOCOL_VERSION):
-            tool = call.definition if call and request.method == "tools/call" else None
+            tool = call.request.definition if call and request.method == "tools/call" else None
             extra = {headers.VERSION: revision, **headers.mirror(request, tool)}
         events = Events(self._limit)
         async with await self._open("POST", extra, request, call) as reply:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from mantlet.model import Call, Caller, Refused
+from mantlet.model import Admission, Caller, Refused
 from mantlet.protocol.jsonrpc import Id, Message
 
 
@@ -39,7 +39,7 @@ class Receiver(Protocol):
 
 
 class Link(Protocol):
-    def send(self, message: Message, call: Call | None = None) -> None: ...
+    def send(self, message: Message, call: Admission | None = None) -> None: ...
 
     def cancel(self, request: Id, notice: Message | None) -> None:
         """Stop a request in this transport's way; `notice` is the notification that says so.

@@ -5,14 +5,14 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from mantlet.gateway.upstream.link import Receiver, ServerFailure
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Admission, Json, Refused
 from mantlet.protocol import jsonrpc
 from mantlet.protocol.jsonrpc import Id, Message, Response, RpcError, RpcRequest
 from mantlet.system.background import Background
 
 log = logging.getLogger("mantlet")
 
-Handler = Callable[[str, Json, Call | None], Awaitable[Json]]
+Handler = Callable[[str, Json, Admission | None], Awaitable[Json]]
 """Answers a stateless request. `LookupError` itself means that there is no such method."""
 
 
@@ -24,7 +24,7 @@ class LocalLink:
         self._background = Background()
         self._running: dict[Id, asyncio.Task[None]] = {}
 
-    def send(self, message: Message, call: Call | None = None) -> None:
+    def send(self, message: Message, call: Admission | None = None) -> None:
         if isinstance(message, RpcRequest):
             self._running[message.id] = self._background.spawn(self._answer(message, call))
 
@@ -39,7 +39,7 @@ class LocalLink:
         self._background.cancel()
         await self._background.wait()
 
-    async def _answer(self, request: RpcRequest, call: Call | None) -> None:
+    async def _answer(self, request: RpcRequest, call: Admission | None) -> None:
         try:
             result = await self._handle(request.method, request.params, call)
             self._receiver.received(Response(request.id, result))

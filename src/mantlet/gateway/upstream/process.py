@@ -9,7 +9,7 @@ from typing import Self
 
 from mantlet.gateway.parsing import LineReader
 from mantlet.gateway.upstream.link import Receiver, ServerFailure, unreadable
-from mantlet.model import Call, Refused
+from mantlet.model import Admission, Refused
 from mantlet.protocol import batch, jsonrpc
 from mantlet.protocol.batch import Batch, Unreadable
 from mantlet.protocol.framing import Lines, Oversized
@@ -70,7 +70,7 @@ class ProcessLink:
             ) from None
         return cls(receiver, name=name, child=child, limit=limit)
 
-    def send(self, message: Message, call: Call | None = None) -> None:
+    def send(self, message: Message, call: Admission | None = None) -> None:
         if self._input.backlog <= _BACKLOG_MESSAGES * self._limit:
             self._input.write(jsonrpc.encode(message) + b"\n")
         elif isinstance(message, RpcRequest):

@@ -25,7 +25,7 @@ async def link_to(
 
         credentials = None
         if settings.oauth is not None:
-            credentials = Credentials(settings.oauth, settings.url, on_issued=engine.privacy.hide)
+            credentials = Credentials(settings.oauth, settings.url, on_issued=engine.servers.hide)
             stack.push_async_callback(credentials.close)
         return partial(
             HttpLink,

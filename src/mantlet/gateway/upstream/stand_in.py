@@ -1,14 +1,14 @@
 """Answers in the place of a server that may not be started, so that its clients stay connected."""
 
 from mantlet.gateway.upstream.connection import OUR_INFO
-from mantlet.model import Call, Json, Refused
+from mantlet.model import Admission, Json, Refused
 from mantlet.protocol import revisions
 
 PROMISED: Json = {name: {"listChanged": True} for name in revisions.LIST_CHANGES.values()}
 """What we promise for a server that is not up yet. A session cannot add capabilities later."""
 
 
-async def answer(method: str, params: Json, call: Call | None) -> Json:
+async def answer(method: str, params: Json, call: Admission | None) -> Json:
     """A greeting or an empty list, in whichever generation is asked for."""
     if method == "initialize":
         revision = params["protocolVersion"]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from mantlet.gateway.upstream.link import LinkFactory, Receiver
-from mantlet.model import Call, Caller, Json, object_at, objects_at
+from mantlet.model import Admission, Caller, Json, object_at, objects_at
 from mantlet.protocol import revisions
 from mantlet.protocol.jsonrpc import Id, Message, Notification, Response, RpcRequest, with_meta
 
@@ -24,7 +24,7 @@ class PrefixedTasks:
     def caller(self) -> Caller | None:
         return self._receiver.caller
 
-    def send(self, message: Message, call: Call | None = None) -> None:
+    def send(self, message: Message, call: Admission | None = None) -> None:
         def own(task_id: str) -> str:
             return task_id.removeprefix(self._prefix)
 

@@ -8,7 +8,7 @@ from mantlet.gateway.builtin.fetch.http import FetchFailed, Page, Redirect, get
 from mantlet.gateway.builtin.fetch.text import text_of
 from mantlet.gateway.builtin.server import BuiltinServer, Tool, failure, success
 from mantlet.guards.url.guard import UrlGuard, parse
-from mantlet.model import Call, Json, Refused, Resource
+from mantlet.model import Admission, Json, Refused, Resource
 
 MAX_BYTES = 5 * 1024 * 1024
 TIMEOUT_SECONDS = 30.0
@@ -44,7 +44,7 @@ def fetch_server(
     *,
     max_bytes: int = MAX_BYTES,
     timeout_seconds: float = TIMEOUT_SECONDS,
-    authorize: Callable[[Call, list[Resource]], None],
+    authorize: Callable[[Admission, list[Resource]], None],
     resolver: Resolver = system_resolver,
 ) -> BuiltinServer:
     """`authorize` sees every hop, the first too, before its name is resolved."""
@@ -52,8 +52,8 @@ def fetch_server(
         raise ValueError("max_bytes and timeout_seconds must be above 0.")
     slots = asyncio.Semaphore(_MAX_AT_ONCE)
 
-    async def follow(call: Call) -> tuple[Page, int]:
-        url, base = call.arguments.get("url"), None
+    async def follow(call: Admission) -> tuple[Page, int]:
+        url, base = call.request.arguments.get("url"), None
         for redirects in range(MAX_REDIRECTS + 1):
             try:
                 target = guard.target(parse(url, base).href)
@@ -69,9 +69,9 @@ def fetch_server(
             url, base = answer.location, target.url
         raise FetchFailed(f"The page redirects more than {MAX_REDIRECTS} times.")
 
-    async def handler(call: Call) -> Json:
+    async def handler(call: Admission) -> Json:
         try:
-            start, length, raw = _paging(call.arguments)
+            start, length, raw = _paging(call.request.arguments)
             async with asyncio.timeout(timeout_seconds), slots:
                 page, redirects = await follow(call)
                 text = await asyncio.to_thread(text_of, page, raw)

@@ -15,7 +15,7 @@ from psycopg.sql import SQL, Identifier
 from mantlet.gateway.builtin.sql.libpq import stream
 from mantlet.gateway.builtin.sql.role import NO_ROLE, Role
 from mantlet.gateway.builtin.sql.rows import CONNECTIONS, Failed, Rows
-from mantlet.model import Call, SetupError
+from mantlet.model import Admission, SetupError
 
 log = logging.getLogger("mantlet")
 
@@ -99,7 +99,7 @@ class Postgres:
         self._returning: set[asyncio.Task[None]] = set()
         self._closed = False
 
-    async def run(self, call: Call, sql: str, parameters: Sequence[str], into: Rows) -> None:
+    async def run(self, call: Admission, sql: str, parameters: Sequence[str], into: Rows) -> None:
         try:
             async with self._transaction(call) as connection:
                 # A change has to run to its end, even if not all the rows that it returns fit.
@@ -118,7 +118,7 @@ class Postgres:
             await self._idle.pop().close()
 
     @contextlib.asynccontextmanager
-    async def _transaction(self, call: Call) -> AsyncIterator[Connection]:
+    async def _transaction(self, call: Admission) -> AsyncIterator[Connection]:
         await self._slots.acquire()
         connection = None
         try:
@@ -142,10 +142,10 @@ class Postgres:
             self._returning.add(task)
             task.add_done_callback(self._returning.discard)
 
-    async def _begin(self, connection: Connection, call: Call) -> None:
+    async def _begin(self, connection: Connection, call: Admission) -> None:
         """The one place where a caller's transaction is set up."""
         begin = SQL("BEGIN" if self._writes else "BEGIN READ ONLY")
-        values = self._settings | (self._role.settings(call.caller) if self._role else {})
+        values = self._settings | (self._role.settings(call.request.caller) if self._role else {})
         # As a query, this also takes the snapshot after which READ ONLY cannot be switched off.
         settings = SQL(", ").join(
             SQL("pg_catalog.set_config({}, {}, true)").format(name, value)
@@ -155,7 +155,7 @@ class Postgres:
         if self._role is None:
             await connection.execute(setup)
             return
-        name = self._role.name(call.caller)
+        name = self._role.name(call.request.caller)
         await connection.execute(setup)
         taken = await connection.execute(_TAKE_ROLE, [name])
         if taken.rowcount != 1:

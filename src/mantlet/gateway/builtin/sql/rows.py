@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
-from mantlet.model import Call, Json
+from mantlet.model import Admission, Json
 from mantlet.protocol import strict
 
 CONNECTIONS = 4
@@ -76,7 +76,7 @@ class Database(Protocol):
     columns_query: str
     """Takes a schema and a table; gives `column`, `type`, `nullable` and `primary_key`."""
 
-    async def run(self, call: Call, sql: str, parameters: Sequence[str], into: Rows) -> None:
+    async def run(self, call: Admission, sql: str, parameters: Sequence[str], into: Rows) -> None:
         """Run one statement in a transaction of its own, or raise `Failed`.
 
         Cancelling this stops the statement in the database.

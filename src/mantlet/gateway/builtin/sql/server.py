@@ -11,7 +11,7 @@ from mantlet.gateway.builtin.server import BuiltinServer, Tool, failure, success
 from mantlet.gateway.builtin.sql.role import Role
 from mantlet.gateway.builtin.sql.rows import OUTPUT_SCHEMA, Database, Failed, Rows
 from mantlet.guards import SqlGuard
-from mantlet.model import Call, Json, Refused, Resource, SetupError
+from mantlet.model import Admission, Json, Refused, Resource, SetupError
 from mantlet.protocol import strict
 
 _READ_ONLY = {"readOnlyHint": True, "openWorldHint": False}
@@ -29,7 +29,7 @@ def sql_server(
     max_rows: int,
     max_bytes: int,
     timeout_seconds: float,
-    may_read: Callable[[Call, Resource], bool],
+    may_read: Callable[[Admission, Resource], bool],
     role: Role | None = None,
 ) -> BuiltinServer:
     """`database` is a postgresql:// URL, or the absolute path of an existing SQLite file."""
@@ -66,7 +66,7 @@ class _SqlServer(BuiltinServer):
         max_rows: int,
         max_bytes: int,
         timeout_seconds: float,
-        may_read: Callable[[Call, Resource], bool],
+        may_read: Callable[[Admission, Resource], bool],
         role: Role | None,
     ) -> None:
         self._role = role
@@ -103,10 +103,10 @@ class _SqlServer(BuiltinServer):
         name: str,
         description: str,
         arguments: dict[str, str],
-        work: Callable[[Call], Awaitable[Rows]],
+        work: Callable[[Admission], Awaitable[Rows]],
         annotations: Json = _READ_ONLY,
     ) -> Tool:
-        async def handler(call: Call) -> Json:
+        async def handler(call: Admission) -> Json:
             try:
                 async with asyncio.timeout(self._timeout + _GRACE_SECONDS):
                     structured = (await work(call)).structured
@@ -127,7 +127,7 @@ class _SqlServer(BuiltinServer):
             handler=handler,
         )
 
-    async def _query(self, call: Call) -> Rows:
+    async def _query(self, call: Admission) -> Rows:
         sql = _text(call, "sql")
         if self._role is not None:
             self._role.check(sql)
@@ -135,7 +135,7 @@ class _SqlServer(BuiltinServer):
         await self._database.run(call, sql, (), rows)
         return rows
 
-    async def _list_tables(self, call: Call) -> Rows:
+    async def _list_tables(self, call: Admission) -> Rows:
         tables = await self._catalog(call, self._database.tables_query)
         shown = self._listing(tables)
         for table in tables.rows:
@@ -144,7 +144,7 @@ class _SqlServer(BuiltinServer):
         shown.note = shown.note or tables.note
         return shown
 
-    async def _describe_table(self, call: Call) -> Rows:
+    async def _describe_table(self, call: Admission) -> Rows:
         wanted = _text(call, "table")
         tables = await self._catalog(call, self._database.tables_query)
         for table in _named(tables.rows, wanted, self._guard.default_schema):
@@ -161,7 +161,7 @@ class _SqlServer(BuiltinServer):
                 shown.add((column | flags).values())
         return shown
 
-    async def _catalog(self, call: Call, query: str, *parameters: str) -> Rows:
+    async def _catalog(self, call: Admission, query: str, *parameters: str) -> Rows:
         rows = Rows(sys.maxsize, _CATALOG_BYTES)
         await self._database.run(call, query, parameters, rows)
         return rows
@@ -172,7 +172,7 @@ class _SqlServer(BuiltinServer):
         rows.name_columns(catalog.columns)
         return rows
 
-    async def _visible(self, call: Call, table: Json, column: str | None = None) -> bool:
+    async def _visible(self, call: Admission, table: Json, column: str | None = None) -> bool:
         """Whether the plainest query for it would pass, so that listing and guard cannot differ."""
         await asyncio.sleep(0)  # a long catalog must not hold up other calls
         source = f"{_quoted(table['schema'])}.{_quoted(table['table'])}"
@@ -184,8 +184,8 @@ class _SqlServer(BuiltinServer):
         return all(self._may_read(call, resource) for resource in resources)
 
 
-def _text(call: Call, argument: str) -> str:
-    value = call.arguments.get(argument)
+def _text(call: Admission, argument: str) -> str:
+    value = call.request.arguments.get(argument)
     if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise Failed(f"Give `{argument}` as a string that is not empty and holds no NUL.")
     return value

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mantlet.gateway.builtin.sql.rows import CONNECTIONS, Failed, Rows
-from mantlet.model import Call, SetupError
+from mantlet.model import Admission, SetupError
 
 # Data changes are stopped by opening the file read-only, not here: SQLite asks about them also
 # when it only sets up a table-valued function or a virtual table.
@@ -75,7 +75,7 @@ class Sqlite:
         # Its own threads, so that slow queries cannot starve the rest of the gateway.
         self._threads = ThreadPoolExecutor(CONNECTIONS, "mantlet-sql")
 
-    async def run(self, call: Call, sql: str, parameters: Sequence[str], into: Rows) -> None:
+    async def run(self, call: Admission, sql: str, parameters: Sequence[str], into: Rows) -> None:
         brake = _Brake()
         try:
             await asyncio.wrap_future(self._threads.submit(self._run, sql, parameters, into, brake))

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from types import MappingProxyType
 from typing import Self
@@ -16,9 +16,9 @@ from mantlet.config.text import read_text
 from mantlet.controls.policy import folding, rules, unmatched
 from mantlet.controls.policy.entities import Asker
 from mantlet.controls.policy.evaluator import CACHED_ANSWERS, CACHED_LENGTH, Answer, Evaluator
-from mantlet.controls.policy.methods import Offer, offered, subject_of
 from mantlet.controls.policy.questions import Questions
-from mantlet.model import Call, Caller, Finding, Held, Json, Outcome, Refused, Resource
+from mantlet.controls.policy.stage import Offer, offered
+from mantlet.model import Caller, Decision, Finding, Held, Json, Outcome, Refused, Resource
 
 _NO_RECORDS: Mapping[str, RecordSettings] = MappingProxyType({})
 
@@ -85,18 +85,26 @@ class Policy:
         """The names in the rules that match nothing, each with its line and likely spelling."""
         return unmatched.warnings(self._rules, self._file, config, offers)
 
-    def authorize(self, call: Call, *, approved: bool = False, shallow: bool = False) -> None:
-        """Adds the permitting rules to `call.permits`, or raises `Refused` or `Held`.
+    def authorize(
+        self,
+        call: Decision,
+        touched: Iterable[Resource],
+        *,
+        records: Mapping[str, Json | None] | None = None,
+        approved: bool = False,
+        shallow: bool = False,
+    ) -> tuple[str, ...]:
+        """The rules that permit all that is `touched`. Raises `Refused` or `Held` if none do.
 
         `shallow` vouches that the call only lists the folders that it reads, or has each file in
         them judged. Otherwise a folder stands for all that it may hold.
         """
-        asker = Asker.of(call.caller, approved, call.labels, call.signals)
-        subject = subject_of(call)
-        permits = dict.fromkeys(call.permits)
+        asker = Asker.of(call.request.caller, approved, call.caller_labels, call.signals)
+        records = call.records if records is None else records
+        permits: dict[str, None] = {}
         held = None
-        for resource in [subject, *call.resources] if subject else call.resources:
-            verdict = self._verdict(asker, resource, call.attributes.get(resource.name), shallow)
+        for resource in touched:
+            verdict = self._verdict(asker, resource, records.get(resource.name), shallow)
             if (found := verdict.finding) is None:
                 permits.update(dict.fromkeys(verdict.rules))
             elif verdict.outcome == "deny":
@@ -105,7 +113,7 @@ class Policy:
                 held = held or found
         if held:
             raise Held(held.rule, held.message, held.detail)
-        call.permits[:] = permits
+        return tuple(permits)
 
     def verdict(
         self,

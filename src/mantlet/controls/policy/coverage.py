@@ -9,7 +9,7 @@ from mantlet.config import Config
 from mantlet.system.text import printable
 
 if TYPE_CHECKING:
-    from mantlet.controls.policy import Policy
+    from mantlet.controls.policy.authorizer import Policy
 
 log = logging.getLogger("mantlet")
 

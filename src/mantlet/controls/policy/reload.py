@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from mantlet.audit import AuditLog
 from mantlet.config.settings import Settings
-from mantlet.controls.policy import Policy
-from mantlet.engine.judge import Judge
+from mantlet.controls.policy.authorizer import Policy
+from mantlet.controls.policy.stage import PolicyStage
 from mantlet.model import SetupError
 from mantlet.store import StoreError
 
@@ -18,11 +18,11 @@ _EVERY_SECONDS = 0.25
 
 
 async def watch_policy(
-    settings: Settings, judge: Judge, audit: AuditLog, changed: Callable[[], None]
+    settings: Settings, stage: PolicyStage, audit: AuditLog, changed: Callable[[], None]
 ) -> None:
     path = str(settings.policy)
-    if judge.policy is not None:
-        judge.coverage.check_policy(judge.policy)
+    if stage.current is not None:
+        stage.coverage.check_policy(stage.current)
     taken: object = None
     previous: object = None
     while True:
@@ -33,7 +33,7 @@ async def watch_policy(
         if stamp != previous or stamp == taken:
             continue
         try:
-            if await _reload(settings, judge, audit, lambda: _stamp(path) == previous):  # noqa: B023
+            if await _reload(settings, stage, audit, lambda: _stamp(path) == previous):  # noqa: B023
                 changed()
             taken = stamp
         except StoreError as error:
@@ -41,9 +41,9 @@ async def watch_policy(
 
 
 async def _reload(
-    settings: Settings, judge: Judge, audit: AuditLog, is_unchanged: Callable[[], bool]
+    settings: Settings, stage: PolicyStage, audit: AuditLog, is_unchanged: Callable[[], bool]
 ) -> bool:
-    old = judge.policy.version if judge.policy else ""
+    old = stage.version
     try:
         policy = await asyncio.to_thread(Policy.load, str(settings.policy), settings.records)
     except SetupError as error:
@@ -53,9 +53,9 @@ async def _reload(
     if policy.version == old or not is_unchanged():
         return False
     await audit.append("policy", {"status": "loaded", "policy": policy.version, "previous": old})
-    judge.policy = policy
+    stage.current = policy
     log.info("policy version %s is in force", policy.version)
-    judge.coverage.check_policy(policy, is_new=True)
+    stage.coverage.check_policy(policy, is_new=True)
     return True
 
 

@@ -1,22 +1,28 @@
 """Puts real values back in place of tokens, where they may go. Report mode relaxes none of it."""
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 from mantlet.dlp import tokens
 from mantlet.dlp.redaction import placeholders, restored
 from mantlet.dlp.vault import Vault
-from mantlet.engine.judge import Judge
-from mantlet.model import Call, Finding, Json, Refused, object_at
+from mantlet.model import Decision, Finding, Json, Refused, Restored, object_at
 from mantlet.protocol import strict
 
+Places = Mapping[str, tuple[str, ...]]
+"""The kinds of token that may be passed on in each argument, once a person approves."""
 
-async def restore(judge: Judge, vault: Vault, call: Call, message: Json) -> Json:
-    """Return `message` with its tokens restored. Adds a hold if that needs a person's approval."""
-    if not (found := placeholders(message)):
-        return message
-    entries = await vault.resolve(call.caller.id, set(found))
-    if any(placeholder not in entries for placeholder in found):
+
+async def restore_tokens(
+    vault: Vault, found: Decision, message: Json, declared: Places
+) -> tuple[Json, Restored, tuple[Finding, ...]]:
+    """`message` with its tokens restored, the values, and a hold if any would be passed on."""
+    if not (wanted := placeholders(message)):
+        return message, {}, ()
+    request = found.request
+    entries = await vault.resolve(request.caller.id, set(wanted))
+    if any(placeholder not in entries for placeholder in wanted):
         # Unknown, expired and another's must look alike.
         raise Refused(
             "dlp.unknown_token",
@@ -24,14 +30,14 @@ async def restore(judge: Judge, vault: Vault, call: Call, message: Json) -> Json
             "for a fresh token, and copy that exactly. A masked value can never be sent.",
         )
 
-    server, tool = judge.servers[call.server], call.origin or call
-    outward = "outward" in server.labels(tool)
-    declared = server.restorable(call) if message is call.sent else {}
+    outward = "outward" in (request.origin.decision if request.origin else found).tool_labels
     sent_on = set()
     for place, part in _parts(message, declared):
         for token in placeholders({"arguments": part}):
             kind = entries[token].value.kind
-            if kind == tokens.LOOK_ALIKE or (call.server in entries[token].servers and not outward):
+            if kind == tokens.LOOK_ALIKE or (
+                request.server in entries[token].servers and not outward
+            ):
                 continue
             if kind not in declared.get(place, ()):
                 raise Refused(
@@ -40,32 +46,33 @@ async def restore(judge: Judge, vault: Vault, call: Call, message: Json) -> Json
                     "it out, or have the operator declare this argument with `restore`.",
                 )
             sent_on.add(f"{kind} in {place}")
-    if sent_on:
-        reason = f"it would pass on private data ({', '.join(sorted(sent_on))})."
-        call.holds.append(Finding("dlp.needs_approval", reason))
-    call.restored |= {
-        entry.value.text: (entry.value.kind, token) for token, entry in entries.items()
-    }
+
+    values = {entry.value.text: (entry.value.kind, token) for token, entry in entries.items()}
     real = restored(message, lambda token: entries[token].value)
+    properties = object_at(object_at(request.definition or {}, "inputSchema"), "properties")
     for name, sent in object_at(message, "arguments").items():
         if type(sent) is str and sent in entries:
-            real["arguments"][name] = _fitted(real["arguments"][name], call, name, name in declared)
-    return real
+            value = real["arguments"][name]
+            real["arguments"][name] = fitted = _fitted(
+                value, object_at(properties, name), name in declared
+            )
+            if type(value) is str:
+                values[fitted] = values[value]
+    reason = f"it would pass on private data ({', '.join(sorted(sent_on))})."
+    return real, values, (Finding("dlp.needs_approval", reason),) if sent_on else ()
 
 
-def _fitted(value: Any, call: Call, name: str, is_passed_on: bool) -> Any:
+def _fitted(value: Any, schema: Json, is_passed_on: bool) -> Any:
     """A value that is a whole argument takes that argument's form, not the one it was found in."""
-    properties = object_at(object_at(call.definition or {}, "inputSchema"), "properties")
     if type(value) is not str:
-        return str(value) if object_at(properties, name).get("type") == "string" else value
+        return str(value) if schema.get("type") == "string" else value
     if is_passed_on and "\\" in value:  # it stood in JSON text
         with contextlib.suppress(Refused):
-            escaped, value = value, strict.loads(f'"{value}"'.encode())
-            call.restored[value] = call.restored[escaped]
+            return strict.loads(f'"{value}"'.encode())
     return value
 
 
-def _parts(message: Json, declared: dict[str, tuple[str, ...]]) -> list[tuple[str, Any]]:
+def _parts(message: Json, declared: Places) -> list[tuple[str, Any]]:
     """All of the message, cut so that each declared argument is a part under its own name."""
     parts: list[tuple[str, Any]] = [("", {k: v for k, v in message.items() if k != "arguments"})]
 

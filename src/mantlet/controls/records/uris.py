@@ -8,7 +8,7 @@ from mantlet.config import guards, templates
 from mantlet.config.settings import NameArgument, ResourceSettings
 from mantlet.guards.record import record
 from mantlet.guards.spelling import check_spelling
-from mantlet.model import Call, Json, Refused, Resource, object_at
+from mantlet.model import Json, Refused, Request, Resource, object_at
 
 MAX_URI_LENGTH = 8192
 
@@ -31,16 +31,18 @@ class ResourceRules:
     def labels(self, uri: str) -> set[str]:
         return {label for entry, _ in self._fitting(uri) for label in entry.labels}
 
-    def check(self, call: Call) -> None:
-        if call.method in ("resources/read", "resources/subscribe"):
-            call.resources += self.touched_by(call.name)
-        elif entry := self._completed(call):
-            # The variables that are already filled in say where the server looks.
-            check_spelling(call.params, ("context", "argument"))
-            check_spelling(object_at(call.params, "context"), ("arguments",))
-            check_spelling(object_at(call.params, "argument"), ("name",))
-            filled: Json = object_at(object_at(call.params, "context"), "arguments")
-            call.resources += _touched(entry, [pair for pair in filled.items() if pair[1] != ""])
+    def check(self, request: Request) -> list[Resource]:
+        """The records that a request names. Raises `Refused` if a guard objects."""
+        if request.kind in ("resource", "subscription"):
+            return self.touched_by(request.name)
+        if not (entry := self._completed(request)):
+            return []
+        # The variables that are already filled in say where the server looks.
+        check_spelling(request.params, ("context", "argument"))
+        check_spelling(object_at(request.params, "context"), ("arguments",))
+        check_spelling(object_at(request.params, "argument"), ("name",))
+        filled: Json = object_at(object_at(request.params, "context"), "arguments")
+        return _touched(entry, [pair for pair in filled.items() if pair[1] != ""])
 
     def touched_by(self, uri: str) -> list[Resource]:
         """The records that a URI names. Raises `Refused` if a guard objects."""
@@ -56,22 +58,24 @@ class ResourceRules:
             raise self._unknown(uri)
         return found
 
-    def guards_completion(self, call: Call) -> bool:
-        entry = self._completed(call)
-        return bool(entry and str(object_at(call.params, "argument").get("name")) in entry.args)
+    def guards_completion(self, request: Request) -> bool:
+        entry = self._completed(request)
+        return bool(entry and str(object_at(request.params, "argument").get("name")) in entry.args)
 
-    def touched_by_completion(self, call: Call, value: object) -> list[Resource]:
+    def touched_by_completion(self, request: Request, value: object) -> list[Resource]:
         """The same, for a value that the server suggests."""
-        entry, name = self._completed(call), object_at(call.params, "argument").get("name")
+        entry, name = self._completed(request), object_at(request.params, "argument").get("name")
         return _touched(entry, [(str(name), value)]) if entry else []
 
-    def _completed(self, call: Call) -> ResourceSettings | None:
-        ref = object_at(call.params, "ref") if call.method == "completion/complete" else {}
-        if ref.get("type") != "ref/resource" or templates.scheme_of(call.name) not in self._guarded:
+    def _completed(self, request: Request) -> ResourceSettings | None:
+        if (
+            request.kind != "resource_completion"
+            or templates.scheme_of(request.name) not in self._guarded
+        ):
             return None
-        if call.name not in self._declared:
-            raise self._unknown(call.name)
-        return self._declared[call.name]
+        if request.name not in self._declared:
+            raise self._unknown(request.name)
+        return self._declared[request.name]
 
     def _fitting(
         self, uri: str, as_template: bool = True

@@ -4,9 +4,11 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from mantlet.controls.policy import Policy
-from mantlet.model import Call, Caller, Held, Refused
+from mantlet.controls.policy.authorizer import Policy
+from mantlet.model import Caller, Held, Refused, Resource
+from tests.support.calls import authorize, new_decision
 
 SALES = Caller("1", "sales-user", "editor", frozenset({"sales"}), frozenset({"db:read"}))
 GUEST = Caller("2", "guest")
@@ -15,12 +17,12 @@ OVERFLOW = "9223372036854775807 + 1 > 0"
 
 
 def call(caller=SALES, tool="query", server="db", method="tools/call"):
-    return Call(caller, server, method, tool, {})
+    return new_decision(caller, server, method, tool, {})
 
 
 def refusal(policy, request, **options):
     try:
-        policy.authorize(request, **options)
+        authorize(policy, request, **options)
     except Refused as refused:
         return refused
     return None
@@ -45,9 +47,8 @@ def test_a_permit_admits_whom_it_names_and_nobody_else(rule):
 def test_permits_are_named_by_id_or_line_and_only_once():
     text = f'// a; "b\n@id("x;//y")\n{ALL}\n{ALL}' + "\n".join([ALL.strip()] * 10)
     policy, request = Policy(text, "folder/p.cedar"), call()
-    policy.authorize(request)
-    policy.authorize(request, approved=True)
-    assert request.permits == ["x;//y", *(f"p.cedar:{n}" for n in range(5, 16))]
+    request = replace(request, resources=(Resource("table", "s.t", "read"),))
+    assert authorize(policy, request) == ("x;//y", *(f"p.cedar:{n}" for n in range(5, 16)))
 
 
 def test_a_forbid_wins_even_when_approved_and_only_the_operator_learns_which():

@@ -14,21 +14,15 @@ from mantlet.controls.pins import Entry, Kind, Pins, place_of, rows, scopes, sha
 from mantlet.controls.pins.launch import launches, pinned_servers
 from mantlet.controls.pins.review import Offer, Reviewer
 from mantlet.controls.pins.rows import PinGroup
-from mantlet.model import Call, Json, Refused, objects_at
-from mantlet.protocol import revisions
+from mantlet.model import Json, Listing, Refused, Request, objects_at
 from mantlet.protocol.strict import canonical
 from mantlet.store import Store, StoreError
 from mantlet.system.background import Background
 
 log = logging.getLogger("mantlet")
 
-_LISTS: dict[str, Kind] = {"tools/list": "tool", "prompts/list": "prompt"}
-_USES: dict[str, Kind] = {
-    "tools/call": "tool",
-    "prompts/get": "prompt",
-    "completion/complete": "prompt",
-}
-_GREETINGS = ("initialize", "server/discover")
+_KINDS: dict[str, Kind] = {"tool": "tool", "prompt": "prompt", "prompt_completion": "prompt"}
+"""What is pinned, by the kind of a request or of a listing."""
 # A refusal reaches the model, so it repeats nothing that the server wrote.
 _REASONS = {
     "pin.changed": "has changed since it was pinned",
@@ -39,7 +33,9 @@ _REASONS = {
 _EVERY_SECONDS = 0.5
 
 
-class Pinning:
+class PinsStage:
+    """Compares what servers offer with their pins, and follows what people accept."""
+
     def __init__(self, config: Config, store: Store, audit: AuditLog, scope: str) -> None:
         self._servers = pinned_servers(config)
         self._store = store
@@ -56,7 +52,7 @@ class Pinning:
         self._baselines: set[PinGroup] = set()
         self._revision = 0
         self.on_stale: list[Callable[[], None]] = []
-        """Called when a definition that the relay remembers may have changed unannounced."""
+        """Called when a definition that the gateway remembers may have changed unannounced."""
         self._background = Background()
 
     @classmethod
@@ -84,52 +80,57 @@ class Pinning:
                 self._relaunched.add(server)
         return self
 
-    async def check(self, call: Call) -> None:
-        server, definition = call.server, call.definition
-        # The relay answers greetings and lists with nothing, so that a client stays connected.
-        is_emptied = call.method in _GREETINGS or call.method in revisions.LISTS
-        if server in self._relaunched and not is_emptied and await self.withholds(server):
-            raise self._refusal("pin.changed", f"the launch command or URL of {server}")
-        kind = _USES.get(call.method)
+    async def review(self, request: Request) -> Refused | None:
+        """Why a request's tool or server is withheld, if it is. A change is put up for review."""
+        server, name, definition = request.server, request.name, request.definition
+        # The gateway answers greetings and lists with nothing, so that a client stays connected.
+        if (
+            server in self._relaunched
+            and request.kind != "listing"
+            and await self.withholds(server)
+        ):
+            return self._refusal("pin.changed", f"the launch command or URL of {server}")
+        kind = _KINDS.get(request.kind)
         if kind is None or definition is None or server not in self._servers:
-            return
-        key = server, kind, call.name
-        passed = self._passed.get(key)
+            return None
+        passed = self._passed.get(key := (server, kind, name))
         if passed is definition:
-            return
+            return None
         if passed is not None and canonical(passed) == canonical(definition):
             self._passed[key] = definition
-        elif withheld := await self._review(server, kind, {call.name: definition}, whole=False):
-            raise self._refusal(_rule(withheld[call.name]), f"this {kind}")
+        elif withheld := await self._review(server, kind, {name: definition}, whole=False):
+            return self._refusal(_rule(withheld[name]), f"this {kind}")
+        return None
 
-    async def listed(self, call: Call, message: Json) -> Json:
-        """A result without the definitions and instructions that are withheld."""
-        server, method = call.server, call.method
+    async def listed(self, server: str, message: Json, listing: Listing) -> Json:
+        """A list without the definitions and instructions that are withheld."""
+        member = listing.member
         if server not in self._servers:
             return message
-        if method in _GREETINGS:
-            return await self._greeting(server, message)
-        if (kind := _LISTS.get(method)) is None:
+        if listing.kind == "instructions":
+            offered = {"": {"description": message[member]}} if message.get(member) else {}
+            if await self._review(server, "instructions", offered, whole=True):
+                return {key: value for key, value in message.items() if key != member}
+        if (kind := _KINDS.get(listing.kind)) is None:
             return message
-        member = revisions.LISTS[method][1]
-        offered: dict[str, Json] = {}
+        offered = {}
         for item in objects_at(message, member):
             if type(item.get("name")) is str:
                 offered.setdefault(item["name"], item)
-        whole = call.params.get("cursor") is None and message.get("nextCursor") is None
-        if not whole and await self.is_first_use(server, method):
-            return {**message, member: []}  # the relay reads all pages, and then asks again
+        whole = listing.is_first and listing.is_last
+        if not whole and await self.is_first_use(server, kind):
+            return {**message, member: []}  # the gateway reads all pages, and then asks again
         withheld = await self._review(server, kind, offered, whole=whole)
-        return {**message, member: [it for name, it in offered.items() if name not in withheld]}
+        return {**message, member: [offered[name] for name in offered if name not in withheld]}
 
-    async def catalogued(self, server: str, method: str, definitions: list[Json]) -> None:
-        """The relay has read every page of a list."""
-        if server in self._servers and (kind := _LISTS.get(method)):
-            await self._review(server, kind, {it["name"]: it for it in definitions}, whole=True)
+    async def review_whole(self, server: str, listed: str, definitions: list[Json]) -> None:
+        """The gateway has read every page of a list."""
+        if server in self._servers and (kind := _KINDS.get(listed)):
+            await self._review(server, kind, {one["name"]: one for one in definitions}, whole=True)
 
-    async def is_first_use(self, server: str, method: str) -> bool:
+    async def is_first_use(self, server: str, listed: str) -> bool:
         """Whether this list is yet to be seen whole, and will then be trusted."""
-        kind = _LISTS.get(method)
+        kind = _KINDS.get(listed)
         if kind is None or server not in self._servers or server in self._relaunched:
             return False
         return not await self._has_baseline(PinGroup(self._scope, server, kind))
@@ -142,19 +143,12 @@ class Pinning:
         self._background.cancel()
         await self._background.wait()
 
-    async def _greeting(self, server: str, greeting: Json) -> Json:
-        text = greeting.get("instructions")
-        offered = {"": {"description": text}} if text else {}
-        if await self._review(server, "instructions", offered, whole=True):
-            return {key: value for key, value in greeting.items() if key != "instructions"}
-        return greeting
-
     async def _review(
         self, server: str, kind: Kind, offered: dict[str, Json], *, whole: bool
     ) -> dict[str, Entry]:
         group, revision = PinGroup(self._scope, server, kind), self._revision
         if server in self._relaunched:
-            return {}  # the relay has answered in its place, which says nothing about it
+            return {}  # the gateway has answered in its place, which says nothing about it
         withheld = await self._reviewer.withheld(Offer(group, offered, whole))
         for name, definition in offered.items():
             if name in withheld or revision != self._revision:

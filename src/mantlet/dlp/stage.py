@@ -1,0 +1,237 @@
+"""Keeps private values out of what the caller receives, and secrets out of what leaves."""
+
+import asyncio
+import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from mantlet.dlp import tokens
+from mantlet.dlp.detector import Detector
+from mantlet.dlp.recent import Recent, spellings
+from mantlet.dlp.redaction import Redaction
+from mantlet.dlp.restore import Places, restore_tokens
+from mantlet.dlp.schemas import loosened
+from mantlet.dlp.tokens import Value
+from mantlet.dlp.vault import Vault
+from mantlet.dlp.walk import has_few_values
+from mantlet.model import (
+    Admission,
+    Caller,
+    Decision,
+    Finding,
+    Json,
+    Refused,
+    Request,
+    Restored,
+    Result,
+    object_at,
+    objects_at,
+)
+from mantlet.protocol import strict
+
+T = TypeVar("T")
+
+_INLINE_BYTES = 32 * 1024
+_FEW_VALUES = 256
+"""A large message with no more is mostly long texts, which are quickest read as they are."""
+_QUOTED_BYTES, _QUOTED_LENGTH = 4096, 6
+"""A value also counts as the caller's own if short arguments hold it anywhere. Long ones could
+hold every possible number."""
+_NONE: frozenset[str] = frozenset()
+_NAMED_BY_URI = ("resource", "subscription", "resource_completion")
+
+
+class DlpRules(NamedTuple):
+    """What is done with each kind of private value that one server gives."""
+
+    actions: Mapping[str, str]
+    kinds: frozenset[str]
+    """Those whose action is not "allow"."""
+
+
+class DlpStage:
+    """On the way in, `scan` and `restore`. On the way out, `tokenize`."""
+
+    def __init__(self, detector: Detector, vault: Vault, recent: Recent) -> None:
+        self._recent = recent
+        self._detector = detector
+        self._vault = vault
+
+    def hide(self, credential: str) -> None:
+        """Treat this value as a secret wherever it appears."""
+        self._detector.learn(credential)
+
+    async def scan(
+        self, sent: Json, rules: DlpRules
+    ) -> tuple[frozenset[str], frozenset[str], bool]:
+        """Its private values' fingerprints, the kinds that it is free of, and if it has tokens."""
+        data = strict.dumps(sent)
+        if self._is_clear(data, rules.kinds):
+            return _NONE, rules.kinds, False  # only this proves it: a scan skips small numbers
+        found = await self._values_in(sent, data, rules.kinds)
+        own = frozenset(tokens.fingerprint(v.text) for v in found if v.kind != tokens.LOOK_ALIKE)
+        return own, _NONE, any(value.kind == tokens.LOOK_ALIKE for value in found)
+
+    async def restore(
+        self, found: Decision, places: Places
+    ) -> tuple[Request, Restored, tuple[Finding, ...]]:
+        """The request with real values for its tokens, those values, and any reason to hold it."""
+        request = found.request
+        params, values, holds = await restore_tokens(self._vault, found, request.params, places)
+        name = request.name
+        if request.kind in _NAMED_BY_URI:  # the policy is to judge the real one
+            about = object_at(params, "ref") if request.kind == "resource_completion" else params
+            name = str(about["uri"])
+        return replace(request, name=name, params=params), values, holds
+
+    async def restore_input(self, admission: Admission, answer: Json, rules: DlpRules) -> Json:
+        """`scan`, `restore` and `remember`, for the caller's answer to a server's question."""
+        caller, progress = admission.request.caller, admission.progress
+        supplied, _, has_tokens = await self.scan(answer, rules)
+        progress.supplied |= supplied
+        await self.remember(caller, supplied, {})
+        if has_tokens:
+            answer, values, _ = await restore_tokens(self._vault, admission.decision, answer, {})
+            progress.restored = {**progress.restored, **values}
+            await self.remember(caller, _NONE, values)
+        return answer
+
+    async def remember(self, caller: Caller, supplied: frozenset[str], values: Restored) -> None:
+        """Store what later results must be checked against."""
+        for text, (kind, _) in values.items():
+            if (
+                kind != tokens.LOOK_ALIKE
+                and len(text) >= _QUOTED_LENGTH
+                and not self._is_plain_to_see(text, kind)
+            ):
+                self._recent.add(caller.id, text, kind)
+        # What the caller sends, it knows already. A token in its place would confirm a guess.
+        if supplied:
+            await self._vault.note_supplied(caller.id, supplied)
+
+    async def check_leaving(self, found: Decision, rules: DlpRules) -> tuple[Refused, ...]:
+        """Objects to a secret in the arguments of an outward tool."""
+        if "secret" not in rules.kinds:
+            return ()
+        leaving = {"arguments": found.request.arguments}
+        values = await self._values_in(leaving, strict.dumps(leaving), frozenset({"secret"}))
+        if "secret" not in {v.kind for v in values} | {kind for kind, _ in found.restored.values()}:
+            return ()
+        message = (
+            "its arguments hold a secret, and this tool sends data outside. Leave the secret out."
+        )
+        return (Refused("dlp.secret_outward", message),)
+
+    def conceal(self, refused: Refused, values: Restored) -> Refused:
+        """A refusal may quote what it refuses, which by then holds the real values."""
+        for value, (_, token) in values.items():
+            pattern = re.compile(re.escape(value), re.IGNORECASE)  # a parser may have folded it
+            refused.message = pattern.sub(token, refused.message)
+        return refused
+
+    async def tokenize(
+        self, admission: Admission, result: Result, message: Json, data: bytes, rules: DlpRules
+    ) -> Json:
+        """`data` is `message`, serialized. If nothing is replaced, `message` itself returns."""
+        if result.listing and result.listing.kind == "tool":
+            return self._with_loose_schemas(message, result.listing.member, rules.kinds)
+        request = admission.request
+        call = request.origin or admission
+        was_restored = call.progress.restored
+        known = self._recent.of(request.caller.id)
+        for text, (kind, _) in was_restored.items():
+            known |= dict.fromkeys([text] if kind == tokens.LOOK_ALIKE else spellings(text), kind)
+        if not known and self._is_clear(data, rules.kinds):
+            return message
+        redaction = await self._scan(message, data, rules.kinds, known)
+        if redaction is None or not redaction.values:
+            return message
+
+        stand_ins: dict[Value, str] = {}
+        wanted = []
+        is_callers_own = _own_values(call)
+        for value in redaction.values:
+            action = rules.actions.get(value.kind, "tokenize")  # a known value may be "allow"
+            if value.text in was_restored and not value.bare:
+                stand_ins[value] = was_restored[value.text][1]
+            elif value.text not in was_restored and is_callers_own(value):
+                continue
+            elif action == "block":
+                raise Refused(
+                    "dlp.blocked",
+                    f"the answer was withheld, because it holds private data ({value.kind}). Ask "
+                    "for less, leaving that out.",
+                )
+            elif action == "mask":
+                stand_ins[value] = tokens.mask(value.kind)
+            else:
+                wanted.append(value)
+        if wanted:
+            arguments = call.decision.sent.params.get("arguments")
+            source = strict.canonical([call.request.method, call.request.name, arguments])
+            stand_ins |= await self._vault.tokenize(
+                request.caller.id, request.server, source, wanted
+            )
+        if stand_ins:
+            notes = admission.progress.notes
+            notes["redacted"] = notes.get("redacted", 0) + len(stand_ins)
+        typed = "outputSchema" in (call.request.definition or {})
+        return await _off_loop_if(
+            len(data) > _INLINE_BYTES, lambda: redaction.replaced(stand_ins, typed=typed)
+        )
+
+    def _is_plain_to_see(self, text: str, kind: str) -> bool:
+        found = self._detector.find(text, frozenset({kind}))
+        return [(span.start, span.end) for span in found] == [(0, len(text))]
+
+    def _is_clear(self, data: bytes, kinds: frozenset[str]) -> bool:
+        """Most messages are short and hold nothing, which one look shows."""
+        return len(data) <= _INLINE_BYTES and not self._detector.may_hold(data, kinds)
+
+    async def _values_in(self, message: Json, data: bytes, kinds: frozenset[str]) -> set[Value]:
+        redaction = await self._scan(message, data, kinds, {})
+        return redaction.values if redaction else set()
+
+    async def _scan(
+        self, message: Json, data: bytes, kinds: frozenset[str], known: dict[str, str]
+    ) -> Redaction | None:
+        is_large = len(data) > _INLINE_BYTES
+
+        def scan() -> Redaction | None:
+            worth_a_look = is_large and not known and not has_few_values(message, _FEW_VALUES)
+            if worth_a_look and not self._detector.may_hold(data, kinds):
+                return None
+            return Redaction(message, self._detector, kinds, known)
+
+        return await _off_loop_if(is_large or self._detector.is_slow(kinds), scan)
+
+    def _with_loose_schemas(self, page: Json, member: str, kinds: frozenset[str]) -> Json:
+        if not kinds:  # nothing of this server's is private, so its schemas stay as they are
+            return page
+        tools = [
+            {**tool, "outputSchema": loosened(tool["outputSchema"], self._detector, kinds)}
+            if "outputSchema" in tool
+            else tool
+            for tool in objects_at(page, member)
+        ]
+        return {**page, member: tools}
+
+
+def _own_values(call: Admission) -> Callable[[Value], bool]:
+    sent, supplied = strict.dumps(call.decision.sent.params), call.progress.supplied
+    quoted = sent.decode() if len(sent) <= _QUOTED_BYTES else ""
+
+    def is_own(value: Value) -> bool:
+        if value.kind == tokens.LOOK_ALIKE:
+            return False
+        if len(value.text) >= _QUOTED_LENGTH and value.text in quoted:
+            return True
+        return bool(supplied) and tokens.fingerprint(value.text) in supplied
+
+    return is_own
+
+
+async def _off_loop_if(slow: bool, work: Callable[[], T]) -> T:
+    return await asyncio.to_thread(work) if slow else work()

@@ -1,0 +1,50 @@
+"""Decides a call that nobody has made, for `explain` and policy tests. No state is opened."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from mantlet.config import Config
+from mantlet.config.secrets import held_secrets
+from mantlet.controls import anomalies
+from mantlet.controls.flow import FlowState
+from mantlet.controls.policy.stage import PolicyStage
+from mantlet.controls.records.stage import RecordsStage
+from mantlet.dlp.detector import Detector
+from mantlet.dlp.recent import Recent
+from mantlet.dlp.stage import DlpStage
+from mantlet.dlp.vault.keys import Keys
+from mantlet.dlp.vault.memory import MemoryVault
+from mantlet.engine.caller_state import CallerState
+from mantlet.engine.decide import CallChecks
+from mantlet.model import Decision, Json, Request
+
+
+async def dry_run(
+    config: Config,
+    request: Request,
+    *,
+    labels: frozenset[str] = frozenset(),
+    signals: frozenset[str] = frozenset(),
+    records: Mapping[str, Json | None] | None = None,
+) -> Decision:
+    """What enforce mode decides for a caller that has these labels and signals, and no other past.
+
+    If `records` is given, it stands in for every lookup.
+    """
+    servers = {name: replace(own, mode="enforce") for name, own in config.settings.servers.items()}
+    settings = replace(config.settings, servers=servers)
+    state = CallerState()
+    state.clock.read()
+    state.flow = FlowState(read={label: [] for label in labels}, active=state.now)
+    state.baseline = anomalies.supposed(signals, settings, state.now)
+    seconds = settings.dlp.ttl_seconds
+    vault = MemoryVault(seconds, Keys.random())
+    dlp = DlpStage(Detector(settings.dlp, held_secrets(config)), vault, Recent(seconds))
+    config = replace(config, settings=settings)
+    lookups = RecordsStage(settings, policy := PolicyStage(config), given=records)
+    checks = CallChecks(config, policy, lookups, dlp, digest=repr)  # nobody has denied anything
+    try:
+        return await checks.decide(request, state, unpinned=None)
+    finally:
+        await lookups.close()
