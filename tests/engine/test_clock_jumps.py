@@ -196,6 +196,15 @@ class TestPruning:
         machine.set_clock(YEAR)
         assert await self.left_after_pruning() == 2
 
+    async def test_a_machine_that_starts_once_a_week_still_prunes(self, machine, caplog):
+        left = []
+        for _ in range(11):
+            machine.restart()
+            machine.wait(7 * DAY)
+            left.append(await self.left_after_pruning())
+        assert (left[:4], left[-1]) == ([1] * 4, 0)
+        assert "7.0 days" in caplog.text
+
     async def test_nights_switched_off_count(self, machine):
         for _ in range(29):
             machine.restart()

@@ -5,6 +5,7 @@ oldest records first, so the log verifies wherever this is interrupted.
 """
 
 import asyncio
+import logging
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -13,10 +14,13 @@ from msgspec import Struct
 from mantlet.audit import checkpoints
 from mantlet.audit.record import CHECKPOINT, Head, heads_in
 from mantlet.audit.signing import Signer, signed_by
+from mantlet.audit.stored import line_of
 from mantlet.audit.verify import Tampered, parse
 from mantlet.model import Json
 from mantlet.store import Store, StoreError, Transaction, notes
 from mantlet.system.clock import Clock, boot, wall
+
+log = logging.getLogger("mantlet")
 
 _BATCH = 200
 _PAUSE_SECONDS = 0.005  # lets calls, and other processes, have the lock between batches
@@ -44,16 +48,22 @@ def old_before(tx: Transaction, age: timedelta) -> datetime:
     ageing = notes.read(tx, _AGEING, _Ageing) or _Ageing(Clock(_last_signed(tx)))
     clock = ageing.clock
     then, is_measured = clock.at, boot() in clock.starts
-    leap = jump.restrictions if (jump := clock.read()) else 0
+    leap = moved = jump.restrictions if (jump := clock.read()) else 0
     believed = max(_BELIEVED_SECONDS, seconds * _BELIEVED_PART)
     if then and not is_measured and clock.at - then > believed:
         leap = clock.at - then
-    doubts = [(until + leap, size) for until, size in ageing.doubts if until + leap > clock.at]
+    # Only a measured jump puts earlier doubts off, or time switched off would never count.
+    doubts = [(until + moved, size) for until, size in ageing.doubts if until + moved > clock.at]
     if leap > 0:
+        log.warning(
+            "%.1f days by the clock may not have passed, so audit records are kept that much "
+            "longer for now. `mantlet audit prune --before` prunes at once.",
+            leap / 86400,
+        )
         merged = doubts.pop()[1] if len(doubts) >= _DOUBTS else 0
         doubts.append((clock.at + seconds, leap + merged))
     notes.write(tx, _AGEING, _Ageing(clock, doubts))
-    return datetime.fromtimestamp(max(0, clock.at - seconds - sum(it for _, it in doubts)), UTC)
+    return datetime.fromtimestamp(max(0, clock.at - seconds - sum(size for _, size in doubts)), UTC)
 
 
 def _last_signed(tx: Transaction) -> float:
@@ -89,7 +99,7 @@ def _declare(
     declared: dict[str, Head] = {}
     statements = tx.execute(_STATEMENTS)
     for _, _, line in statements:
-        record = _genuine(str(line).encode(errors="surrogateescape"), signer) or {}
+        record = _genuine(line_of(line), signer) or {}
         for chain, last in heads_in(record, "pruned").items():
             declared[chain] = max(last, declared.get(chain, last))
 
