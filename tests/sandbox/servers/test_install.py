@@ -15,6 +15,7 @@ import zipfile
 
 import pytest
 
+from tests.promises.conftest import release  # noqa: F401
 from tests.sandbox.probes import NODE, PYTHON, notes, processes_with, sandboxed, sh, stop, write
 from tests.support.clients import StdioClient, eventually
 from tests.support.configs import audit_records, scripted, write_config
@@ -196,6 +197,17 @@ def test_the_cache_is_used_and_refreshed(gateway, registry, tmp_path, manager):
     assert sh(last, "echo $VERSION") == "2.0.0"
     assert "could not be refreshed" in last.stderr
     assert len(installs(tmp_path)) == 1
+
+
+@pytest.mark.parametrize("manager", ["npx", "uvx"])
+def test_an_install_by_the_release_is_used(gateway, registry, release, manager):  # noqa: F811
+    (registry.publish_npm if manager == "npx" else registry.publish_wheel)("1.0.0")
+    servers = {"one": sandboxed("npx" if manager == "npx" else uvx(), "probe@1.0.0")}
+    old = gateway(servers, client={"env": release.env})
+    assert sh(old, "echo $VERSION") == "1.0.0"
+    stop(old)
+    asked = registry.requests
+    assert (sh(gateway(servers), "echo $VERSION"), registry.requests) == ("1.0.0", asked)
 
 
 def test_an_install_holds_up_no_other_server(gateway, registry, tmp_path):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+import mantlet
 from mantlet.sandbox.servers.defaults import linked_hosts, npm_default, uv_default
 from mantlet.sandbox.servers.grants import Grants, is_under
 from mantlet.sandbox.servers.launchers import wanted_by
@@ -108,6 +109,15 @@ def test_mantlet_itself_is_read_only_inside_a_root():
     root = os.path.realpath(sys.prefix)
     view = Grants([root]).view(writable=[root], ours=[], protected=[], cwd=root)
     assert f"{root}/lib" in view.paths
+
+
+@pytest.mark.parametrize("levels", [1, 2])
+def test_all_of_mantlets_source_and_no_more_is_read_only_inside_a_root(levels):
+    package = Path(mantlet.__file__).resolve().parent
+    root = str(package.parents[levels - 1])
+    view = Grants([root]).view(writable=[root], ours=[], protected=[], cwd=root)
+    assert str(package) in view.paths
+    assert not is_under(package.with_name("neighbour"), view.paths)
 
 
 @pytest.mark.parametrize(

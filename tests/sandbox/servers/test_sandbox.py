@@ -5,6 +5,7 @@ import functools
 import http.server
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -144,6 +145,16 @@ def test_our_own_files_stay_hidden_inside_a_root(gateway, tmp_path):
     sh(client, "echo >mantlet.toml; rm mantlet.toml; mv deep moved; touch later/x cache/x docs/x")
     assert (tmp_path / "mantlet.toml").read_text() == config
     assert not [*tmp_path.glob("moved"), *tmp_path.glob("*/x")]
+
+
+def test_a_server_cannot_change_the_code_that_its_gateway_runs(gateway, tmp_path):
+    shutil.copytree(ROOT / "src/mantlet", package := tmp_path / "code/mantlet")
+    client = gateway(
+        {"one": probe(roots=["code"])}, client={"env": {"PYTHONPATH": str(package.parent)}}
+    )
+    sh(client, "cd code; touch canary mantlet/canary mantlet/sandbox/canary; mv mantlet moved")
+    assert list(package.parent.rglob("canary")) == [package.with_name("canary")]
+    assert package.is_dir()
 
 
 LAYOUTS = {
