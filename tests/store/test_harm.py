@@ -1,6 +1,7 @@
 """The state's files are deleted, replaced, cut short or written over while they are in use."""
 
 import asyncio
+import fcntl
 import json
 import os
 import subprocess
@@ -188,6 +189,19 @@ async def test_ordinary_upkeep_by_another_program_is_no_harm(store, state, work)
     await store.examine()
 
 
+async def test_another_programs_lock_on_the_folder_is_no_gateway(store, state):
+    shell(state, "flock --nonblock . true")
+    store.close()
+    folder = os.open(state, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_SH)
+        with closing(open_store(str(state))) as again:
+            await append(again)
+    finally:
+        os.close(folder)
+    assert await count_in(state) == 31
+
+
 async def test_a_backup_may_be_restored_while_nothing_runs(store, state):
     store.close()
     shell(state, f"cp ../backup/{DB} .")
@@ -202,13 +216,15 @@ def mantlet(*args, before=(), **env):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("harm", [None, "db emptied", "db halved", "page zeroed"])
+@pytest.mark.parametrize("harm", [None, "db emptied", "db halved", "page zeroed", "end cut"])
 async def test_doctor_reports_a_damaged_state(store, state, tmp_path, harm):
     store.close()
     if harm == "page zeroed":
         with (state / DB).open("r+b") as file:
             file.seek(-4096, os.SEEK_END)
             file.write(bytes(4096))
+    elif harm == "end cut":
+        os.truncate(state / DB, (state / DB).stat().st_size - 100)
     elif harm:
         LOSSY[harm](state)
     (client := tmp_path / "mcp.json").write_text('{"mcpServers": {}}')
@@ -217,7 +233,7 @@ async def test_doctor_reports_a_damaged_state(store, state, tmp_path, harm):
     found = [row["fix"] for row in json.loads(done.stdout) if row["check"] == "state.damaged"]
     assert (done.returncode, len(found)) == ((1, 1) if harm else (0, 0))
     assert all("backup" in fix for fix in found)
-    if harm in LOSSY:
+    if harm in (*LOSSY, "end cut"):
         with pytest.raises(SetupError, match="cut short"):
             open_store(str(state))
 

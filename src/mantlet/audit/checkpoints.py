@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from mantlet.audit.log import append_record, head_of
 from mantlet.audit.record import CHECKPOINT, Head
 from mantlet.audit.signing import Signer
+from mantlet.audit.stored import line_of
 from mantlet.model import Json
 from mantlet.store import Transaction
 
@@ -61,4 +62,4 @@ def last_at(tx: Transaction, chain: str, time: str) -> int:
 def newest(tx: Transaction, chain: str, seq: int, time: str) -> bytes | None:
     """The line of a chain's last checkpoint that is later than neither `seq` nor `time`."""
     rows = tx.execute(_NEWEST, (chain, seq, time))
-    return str(rows[0][0]).encode(errors="surrogateescape") if rows else None
+    return line_of(rows[0][0]) if rows else None

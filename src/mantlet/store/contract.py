@@ -10,6 +10,7 @@ from mantlet.model import SetupError
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
+READ_SECRET = "SELECT value FROM secrets WHERE name = ?"  # noqa: S105 - a query
 
 
 class StoreError(Exception):
@@ -124,7 +125,7 @@ class Store(ABC):
         """32 random bytes, made once for this state and name."""
 
         def find(tx: Transaction) -> list[Row]:
-            return tx.execute("SELECT value FROM secrets WHERE name = ?", (name,))
+            return tx.execute(READ_SECRET, (name,))
 
         def make(tx: Transaction) -> list[Row]:
             tx.execute(

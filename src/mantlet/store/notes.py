@@ -2,15 +2,15 @@
 
 import msgspec
 
-from mantlet.store.contract import StoreError, T, Transaction
+from mantlet.store.contract import READ_SECRET, StoreError, T, Transaction
 
-_WRITE = """INSERT INTO secrets (name, value) VALUES (?, ?)
+WRITE = """INSERT INTO secrets (name, value) VALUES (?, ?)
     ON CONFLICT (name) DO UPDATE SET value = excluded.value"""
 
 
 def read(tx: Transaction, name: str, shape: type[T]) -> T | None:
     """The note of that name, which ends in the version of its format."""
-    rows = tx.execute("SELECT value FROM secrets WHERE name = ?", (name,))
+    rows = tx.execute(READ_SECRET, (name,))
     try:
         return msgspec.json.decode(rows[0][0], type=shape) if rows else None
     except msgspec.DecodeError:
@@ -19,4 +19,4 @@ def read(tx: Transaction, name: str, shape: type[T]) -> T | None:
 
 def write(tx: Transaction, name: str, note: object) -> None:
     """Add the note, or replace it."""
-    tx.execute(_WRITE, (name, msgspec.json.encode(note).decode()))
+    tx.execute(WRITE, (name, msgspec.json.encode(note).decode()))

@@ -8,7 +8,14 @@ from pathlib import Path
 
 from mantlet.model import SetupError
 from mantlet.store.contract import Store, StoreError, T, Transaction
-from mantlet.store.sqlite.file import PATIENCE_SECONDS, for_reading, format_of, no_state, unusable
+from mantlet.store.sqlite.file import (
+    PATIENCE_SECONDS,
+    check_size,
+    for_reading,
+    format_of,
+    no_state,
+    unusable,
+)
 from mantlet.store.sqlite.store import Connection
 
 
@@ -42,6 +49,8 @@ class SqliteCopy(Store):
                 self._db.execute("PRAGMA locking_mode = EXCLUSIVE")  # indexes the log in memory
             if not format_of(for_reading(self._db), path):
                 raise no_state(path)
+            if not damage:
+                check_size(self._db, path)
         except (OSError, sqlite3.Error) as error:
             raise SetupError(damage) if damage else unusable(path, error) from None
         self._reader = Connection(self._db, path, "BEGIN")

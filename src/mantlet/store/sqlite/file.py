@@ -129,6 +129,7 @@ class Database:
             self.writer = undo.enter_context(closing(connect(self.path)))
             if not is_in_use:
                 _upgrade(self.writer, self.path, create)
+                check_size(self.writer, self.path)
             self.reader = undo.enter_context(closing(for_reading(connect(self.path, "ro"))))
             format_of(self.reader, self.path)  # which opens the log
             self.watch = Watch(str(self.path), self._folder, is_gateway=create)
@@ -206,6 +207,13 @@ def _look_before_opening(path: Path, is_in_use: bool) -> None:
     was_used = path.with_name(SEEN).exists() or os.path.exists(f"{path}-wal")
     if was_used and not path.stat().st_size:
         raise SetupError(f"{path} was cut short: it is empty. {RESTORE}")
+
+
+def check_size(db: sqlite3.Connection, path: Path) -> None:
+    """SQLite would fill a cut page with zeros. With a log, a checkpoint may yet complete it."""
+    wal, [(page,)] = Path(f"{path}-wal"), db.execute("PRAGMA page_size")
+    if path.stat().st_size % page and not (wal.exists() and wal.stat().st_size):
+        raise SetupError(f"{path} was cut short: it ends inside a page. {RESTORE}")
 
 
 def _loss(path: Path, what: str) -> str:

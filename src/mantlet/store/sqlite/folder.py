@@ -5,7 +5,9 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from mantlet.store.sqlite.locks import FLOCK
 
 SEEN = "mantlet.seen"
 """How the files looked when a gateway last knew them to be sound."""
@@ -13,6 +15,7 @@ DAMAGED = "mantlet.damaged"
 """Says how records were lost. Nothing writes to the state until a person has deleted it."""
 
 _FORMAT = 1
+_F_OFD_GETLK, _F_OFD_SETLK = 36, 37  # a Python built against an old C library lacks the names
 _SEEN_BYTES = 256  # always the same, so that it can be rewritten on a full disk
 
 
@@ -24,17 +27,15 @@ class Folder:
 
     def join(self) -> None:
         """Count as a running gateway from now on."""
-        self._lock("LOCK_SH")
+        self._lock("take")
 
     def is_in_use(self) -> bool:
         """Whether a gateway is running. Ask before `join`."""
-        is_refused = self._lock("LOCK_EX", "LOCK_NB")
-        self._lock("LOCK_UN")
-        return is_refused
+        return self._lock("test")
 
     def seen(self) -> list[Any] | None:
-        with suppress(ValueError):
-            match json.loads(self.read(SEEN)):
+        with suppress(OSError, ValueError), open(SEEN, "rb", opener=self._open) as file:
+            match json.loads(file.read(4096)):
                 case [version, list(files), str(progress), int(size), int(digest)]:
                     return [files, progress, size, digest] if version == _FORMAT else None
         return None
@@ -42,18 +43,13 @@ class Folder:
     def publish(self, seen: list[Any]) -> None:
         self.write(SEEN, json.dumps([_FORMAT, *seen]).ljust(_SEEN_BYTES))
 
-    def read(self, name: str) -> str:
-        with suppress(OSError), open(name, errors="replace", opener=self._open) as file:
-            return file.read(4096).strip()
-        return ""
-
     def write(self, name: str, text: str) -> None:
         with suppress(OSError), open(self._open(name, os.O_WRONLY | os.O_CREAT), "wb") as file:
             file.write(text.encode(errors="replace"))
 
     def close(self) -> None:
         if self.descriptor is not None:
-            self._lock("LOCK_UN")  # a forked child would keep it
+            self._lock("drop")  # a forked child would keep it
             os.close(self.descriptor)
             self.descriptor = None
 
@@ -62,13 +58,21 @@ class Folder:
             raise FileNotFoundError
         return os.open(name, flags | os.O_NOFOLLOW, 0o600, dir_fd=self.descriptor)
 
-    def _lock(self, *flags: str) -> bool:
-        """Whether another's lock is in the way."""
-        if sys.platform != "win32" and self.descriptor is not None:
-            import fcntl
+    def _lock(self, action: Literal["take", "test", "drop"]) -> bool:
+        """Whether a gateway's lock is in the way."""
+        if sys.platform == "win32" or self.descriptor is None:
+            return False
+        import fcntl
 
-            try:
-                fcntl.flock(self.descriptor, sum(getattr(fcntl, flag) for flag in flags))
-            except OSError as error:
-                return isinstance(error, BlockingIOError)
+        try:
+            if sys.platform == "linux":  # not with flock, which scripts use on any folder
+                kind = {"take": fcntl.F_RDLCK, "test": fcntl.F_WRLCK, "drop": fcntl.F_UNLCK}[action]
+                command = _F_OFD_GETLK if action == "test" else _F_OFD_SETLK
+                answer = fcntl.fcntl(self.descriptor, command, FLOCK.pack(kind, 0, 0, 0, 0))
+                return bool(FLOCK.unpack(answer)[0] == fcntl.F_RDLCK)
+            if action == "test":
+                fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self.descriptor, fcntl.LOCK_SH if action == "take" else fcntl.LOCK_UN)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
         return False

@@ -11,6 +11,7 @@ from mantlet.system.text import printable
 
 # From https://sqlite.org/walformat.html: the write lock, and the database's own locks.
 _LOCKS = (("-shm", 120, 1), ("", 1 << 30, 512))
+FLOCK = struct.Struct("hhqqi4x" if sys.platform == "linux" else "qqihh8x")
 
 
 def borrowed(path: str) -> int | None:
@@ -46,7 +47,6 @@ def _holder(path: Path) -> int:
     import fcntl
 
     is_linux = sys.platform == "linux"
-    flock = struct.Struct("hhqqi4x" if is_linux else "qqihh8x")
     with (
         suppress(OSError, sqlite3.Error),
         closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)),  # to have one to borrow
@@ -55,8 +55,8 @@ def _holder(path: Path) -> int:
             if (file := borrowed(f"{path}{suffix}")) is None:
                 continue
             kind, span = (fcntl.F_RDLCK, os.SEEK_SET), (start, length, 0)
-            question = flock.pack(*(kind + span if is_linux else span + kind))
-            answer = flock.unpack(fcntl.fcntl(file, fcntl.F_GETLK, question))
+            question = FLOCK.pack(*(kind + span if is_linux else span + kind))
+            answer = FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, question))
             if answer[0 if is_linux else 3] != fcntl.F_UNLCK:
                 return int(answer[4 if is_linux else 2])
     return 0
