@@ -107,6 +107,16 @@ def test_a_described_call(told, words, outcome, rule):
     assert told("-c", "m.toml", "--team", "hr", *words)["outcome"] == "deny"
 
 
+def test_a_refusal_comes_with_its_remedy(past, explain, told):
+    for words in (["aa01"], [*QUERY, '{"sql": "SELECT 1 FROM pay"}']):
+        assert told(*words)["remedy"].startswith("Narrow or remove that `forbid`.")
+        assert "\nremedy    Narrow or remove" in explain(*words)[1]
+    assert "mantlet approvals" in told(*QUERY[:4], "--tool", "db/drop")["remedy"]
+    for words in (["aa02"], [*QUERY[:4], "--tool", "db/drop", "--approved"]):
+        assert told(*words)["remedy"] is None
+        assert "\nremedy" not in explain(*words)[1]
+
+
 def test_a_missing_record_is_denied(told):
     answer = told("-c", "m.toml", "--team", "sales", "--tool", "db/get", "--args", '{"id": "b"}')
     assert [it["outcome"] for it in answer["resources"]] == ["allow", "deny"]

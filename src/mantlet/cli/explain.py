@@ -142,6 +142,7 @@ def _rows(told: Explanation) -> Iterator[tuple[str, str | None]]:
     yield "message", told.message
     yield "detail", told.detail
     yield "decided", ", ".join(map(str, told.policy_rules))
+    yield "remedy", told.remedy
     for finding in told.findings:
         detail = f" ({finding.detail})" if finding.detail else ""
         yield "reported", f"{finding.rule}: {finding.message}{detail}"

@@ -120,6 +120,19 @@ async def test_each_attempt_of_a_call_has_its_own_reasons(visit, store):
     ]
 
 
+async def test_a_refused_call_shows_the_remedy_of_its_rule(visit, store):
+    def write(tx):
+        for rule in ("limit.rate", "limit.of_a_later_version", None):
+            outcome = "deny" if rule else "allow"
+            append_record(tx, "a", "decision", decision(str(rule), outcome=outcome, rule=rule))
+
+    await store.write(write)
+    visitor = await visit()
+    pages = [await visitor.read(f"entry?at={seq}.a") for seq in (1, 2, 3)]
+    shown = [re.findall("<dt>Remedy</dt><dd>(.*?)</dd>", page) for page in pages]
+    assert shown == [["Raise `limits.calls_per_minute`."], [], []]
+
+
 async def test_pages_hold_every_call_of_every_chain_once(visit, store, monkeypatch):
     def write(tx):
         for n in range(300):

@@ -10,6 +10,7 @@ from mantlet.controls.policy.stage import subject_of
 from mantlet.engine.dry_run import dry_run
 from mantlet.mcp_calls import new_request
 from mantlet.model import Caller, Finding, Json, Outcome, Request, Resource
+from mantlet.rules import remedy
 
 if TYPE_CHECKING:
     from mantlet.controls.policy.authorizer import Policy
@@ -62,6 +63,8 @@ class Explanation(Struct, kw_only=True):
     rule: str | None = None
     message: str | None = None
     detail: str | None = None
+    remedy: str | None = None
+    """What the operator can change, from the table of rules."""
     policy_rules: list[Rule] = []
     """The Cedar rules that decided."""
     resources: list[Touched] = []
@@ -117,6 +120,7 @@ async def explain(
     )
     if outcome != "allow" and (cause := decision.cause):
         told.rule, told.message, told.detail = cause.rule, cause.message, cause.detail
+        told.remedy = remedy(cause.rule)
     file = config.settings.policy
     if policy is None or file is None:
         return told

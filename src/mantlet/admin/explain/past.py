@@ -15,6 +15,7 @@ from mantlet.config.expansion import absolute
 from mantlet.config.settings import Settings
 from mantlet.config.text import printable, read_text
 from mantlet.model import Json, SetupError, object_at, objects_at
+from mantlet.rules import remedy
 from mantlet.store import StoreError, open_store
 
 _CANDIDATES = 5
@@ -49,6 +50,7 @@ def explain_entry(entry: Json, config_file: str | None) -> Explanation:
             printable(f"that decision's record is damaged: {error}. Run `mantlet audit verify`.")
         ) from None
 
+    told.remedy = remedy(told.rule)
     forbidden = _FORBIDDEN.search(told.detail or "")
     names = forbidden[1].split(", ") if forbidden else [] if told.rule else permits
     told.policy_rules = [Rule(name) for name in names]
