@@ -108,7 +108,8 @@ def describe(entry: Json) -> str:
 
 
 def touches(call: LoggedCall) -> Iterator[str]:
-    yield from (f"{it.action} {_clip(it.name)}" for it in call.resources[:_SHOWN_RESOURCES])
+    for resource in call.resources[:_SHOWN_RESOURCES]:
+        yield f"{resource.action} {_clip(resource.name)}"
     if len(call.resources) > _SHOWN_RESOURCES:
         yield f"and {len(call.resources) - _SHOWN_RESOURCES} more"
 
@@ -118,8 +119,8 @@ def reasons(call: LoggedCall) -> Iterator[str]:
     for reason in (call, result):
         if words := ": ".join(filter(None, (reason.rule, reason.message))):
             yield _clip(words)
-    yield from (f"would refuse: {_clip(f'{it.rule}: {it.message}')}" for it in call.findings)
-    yield from (f"noticed: {_clip(f'{it.rule}: {it.message}')}" for it in result.findings)
+    yield from (f"would refuse: {_said(finding)}" for finding in call.findings)
+    yield from (f"noticed: {_said(finding)}" for finding in result.findings)
 
 
 def event_parts(entry: Json) -> list[str]:
@@ -139,6 +140,10 @@ def event_parts(entry: Json) -> list[str]:
         f"{_clip(key)}: {_words(value)}" for key, value in rest.items() if value not in _EMPTY
     )
     return parts
+
+
+def _said(finding: Finding) -> str:
+    return _clip(f"{finding.rule}: {finding.message}")
 
 
 def _who(caller: _Caller) -> str:

@@ -54,7 +54,7 @@ async def records(store: Store, chain: str, first: int, last: int) -> AsyncItera
 
 
 async def record_at(store: Store, chain: str, seq: int) -> Json | None:
-    found = [it.entry async for it in records(store, chain, seq, seq)]
+    found = [record.entry async for record in records(store, chain, seq, seq)]
     return found[0] if found else None
 
 
@@ -88,12 +88,12 @@ async def page(
     older, searched = dict(start), 0
     while waiting:
         newest = waiting[0]
-        if (it := newest.upcoming) is not None:
+        if (upcoming := newest.upcoming) is not None:
             if len(found) == count or searched == SEARCHED:
                 return Page(found, older)
-            searched, older[it.chain] = searched + 1, it.seq - 1
-            if wanted(it.entry):
-                found.append(it)
+            searched, older[upcoming.chain] = searched + 1, upcoming.seq - 1
+            if wanted(upcoming.entry):
+                found.append(upcoming)
         newest.upcoming = await anext(newest.rest, None)
         if newest.upcoming is None:
             heapq.heappop(waiting)

@@ -27,9 +27,9 @@ def heads_in(checkpoint: Json, member: str) -> dict[str, Head]:
     """A checkpoint's `heads` or `pruned`, by chain. What has another shape states nothing."""
     table = checkpoint.get(member)
     return {
-        chain: Head(it["seq"], it["hash"])
-        for chain, it in (table.items() if type(table) is dict else ())
-        if type(it) is dict and type(it.get("seq")) is int and type(it.get("hash")) is str
+        chain: Head(head["seq"], head["hash"])
+        for chain, head in (table.items() if type(table) is dict else ())
+        if type(head) is dict and type(head.get("seq")) is int and type(head.get("hash")) is str
     }
 
 

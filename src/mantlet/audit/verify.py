@@ -222,7 +222,7 @@ class Verifier:
         start = self._missing_start()
         if start is None and fault.fault != "removed":
             return fault
-        sought = {(it.chain, it.seq) for it in (start, fault) if it}
+        sought = {(place.chain, place.seq) for place in (start, fault) if place}
         found = set()
         for number, text in (pair for part in rest for pair in part):
             try:

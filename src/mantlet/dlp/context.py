@@ -88,13 +88,14 @@ def tabled(data: bytes, hints: Iterable[tuple[int, int]], wanted: Wanted) -> Ite
             continue
         mark = max(_CELLS, key=line.count)
         titles = [data[a:b] for a, b in _cells(data, start, done, mark)]
-        titles[:1] = [it.rpartition(b'"')[2] for it in titles[:1]]  # it may open a JSON string
+        # The first may open a JSON string.
+        titles[:1] = [title.rpartition(b'"')[2] for title in titles[:1]]
         if not all(map(_TITLE.fullmatch, titles)) or (mark == b"," and not titles[-1]):
             continue
         columns = [wanted(title) for title in titles]
         # Any word passes for a password, and code and prose have commas too.
         if len(columns) == 1 or (mark != b"|" and _CODE_OR_PROSE.search(line)):
-            columns = [None if it and it[1] == "secret" else it for it in columns]
+            columns = [None if column and column[1] == "secret" else column for column in columns]
         while any(columns) and done + 1 < len(data):
             start, end = done + 1, _line_end(data, done + 1)
             if not _RULER.fullmatch(data, start, end):

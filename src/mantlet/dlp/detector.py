@@ -41,13 +41,21 @@ class _Plan:
             known = ", ".join(sorted(settings.all_actions))
             raise ValueError(f"Unknown kind {min(unknown, key=str)!r}. Use one of: {known}.")
         every = (
-            *(Rule("secret", it.pattern, _check(it.accept), True) for it in secret_rules.RULES),
-            *(Rule(kind, it, _check(None), True) for kind, it in settings.patterns.items()),
+            *(
+                Rule("secret", rule.pattern, _check(rule.accept), True)
+                for rule in secret_rules.RULES
+            ),
+            *(
+                Rule(kind, pattern, _check(None), True)
+                for kind, pattern in settings.patterns.items()
+            ),
             *rules.RULES,
         )
         self.rules = [rule for rule in every if rule.kind in kinds]
-        numeric = [it for kind, it in fields.HINTS.items() if kind in kinds - {"secret"}]
-        other = [fields.hint(it) for kind, it in settings.fields.items() if kind in kinds and it]
+        numeric = [hint for kind, hint in fields.HINTS.items() if kind in kinds - {"secret"}]
+        other = [
+            fields.hint(names) for kind, names in settings.fields.items() if kind in kinds and names
+        ]
         other += [fields.HINTS["secret"]] if "secret" in kinds else []
         self.hint = _any_of(numeric + other)
         self._hints = _any_of(other), _any_of(numeric), _SEVEN_DIGITS
@@ -58,7 +66,9 @@ class _Plan:
 
     @cached_property
     def in_message(self) -> PatternSet:
-        return PatternSet([*(unanchored(it.pattern) for it in self.rules), *self._hints, _MARKS])
+        return PatternSet(
+            [*(unanchored(rule.pattern) for rule in self.rules), *self._hints, _MARKS]
+        )
 
     def has_fields(self, matching: list[int]) -> bool:
         first = len(self.rules)
@@ -72,10 +82,10 @@ class Detector:
         """`secrets` are credentials that Mantlet holds. No exception applies to them."""
         self._plan = lru_cache(maxsize=256)(partial(_Plan, settings))
         self._own = {
-            fields.key(it): kind for kind, names in settings.fields.items() for it in names
+            fields.key(name): kind for kind, names in settings.fields.items() for name in names
         }
         self._kind_of = lru_cache(maxsize=4096)(partial(fields.kind_of, self._own))
-        self._exceptions = [it.casefold().split("*") for it in settings.exceptions]
+        self._exceptions = [exception.casefold().split("*") for exception in settings.exceptions]
         self._held = tuple({form for secret in secrets for form in _spellings(secret)})
         self._learned: dict[bytes, None] = {}
         self._literals = self._held
@@ -134,11 +144,11 @@ class Detector:
         if found or whole:
             found += [(kind, *plain.raw_range(a, b)) for kind, a, b in whole]
             if self._exceptions:
-                found = [it for it in found if not self._is_excepted(plain.raw[it[1] : it[2]])]
+                found = [hit for hit in found if not self._is_excepted(plain.raw[hit[1] : hit[2]])]
         if self._literals and "secret" in kinds:
             found += self._held_in(plain)
         if found and len(plain.raw) != len(text):
-            at = plain.characters(offset for it in found for offset in it[1:])
+            at = plain.characters(offset for hit in found for offset in hit[1:])
             found = [(kind, at[start], at[end]) for kind, start, end in found]
         if self.is_slow(kinds):
             found += self._by_model(text, kinds)
@@ -158,7 +168,7 @@ class Detector:
                         found.append((rule.kind, *value))
         if plan.has_fields(matching):
             found += self._by_context(plain, kinds, list(ranges(plan.hint, data)))
-        return [it for it in found if not _is_version(data, *it)]
+        return [span for span in found if not _is_version(data, *span)]
 
     def _by_context(self, plain: Plain, kinds: frozenset[str], hints: Ranges) -> Iterator[Found]:
         def wanted(name: bytes) -> tuple[str, str] | None:
@@ -179,7 +189,7 @@ class Detector:
         if kind == "secret":
             is_secret = secret_rules.is_secret_value(value.decode(errors="replace"))
             return [(kind, start, end)] if is_secret else []
-        return [(kind, *it) for it in rules.named(kind, data, start, end)]
+        return [(kind, *span) for span in rules.named(kind, data, start, end)]
 
     def _held_in(self, plain: Plain) -> Iterator[Found]:
         for literal in self._literals:
@@ -194,9 +204,9 @@ class Detector:
 
         found = names.find_names(text, kinds & _BY_MODEL)
         return [
-            it
-            for it in found
-            if not self._is_excepted(text[it[1] : it[2]].encode(errors="replace"))
+            hit
+            for hit in found
+            if not self._is_excepted(text[hit[1] : hit[2]].encode(errors="replace"))
         ]
 
     def _is_excepted(self, raw: bytes) -> bool:
@@ -251,13 +261,13 @@ def _within_strings(plain: Plain, found: list[Found]) -> list[Found]:
         found = [(kind, *plain.raw_range(start, end)) for kind, start, end in found]
     if not _JSON_OPENS.match(raw) or not any(b'"' in raw[start:end] for _, start, end in found):
         return found
-    openings = {it.start() for it in _STRING.finditer(raw)}
+    openings = {string.start() for string in _STRING.finditer(raw)}
     cut: list[Found] = []
     for kind, start, end in found:
         parts = _BETWEEN_QUOTES.finditer(raw, start + (start in openings), end)
         # Only a value of several lines goes on in the strings that follow, as in a notebook.
         last = None if b"\n" in unmasked(raw[start:end]) else 1
-        cut += [(kind, *it.span(1)) for it in islice(parts, 0, last, 2) if it[1]]
+        cut += [(kind, *part.span(1)) for part in islice(parts, 0, last, 2) if part[1]]
     return cut
 
 
@@ -267,7 +277,7 @@ def _disjoint(found: list[Found]) -> list[Span]:
     It has the kind of the first, unless one is a secret: that is the kind most closely guarded.
     """
     spans: list[Span] = []
-    for kind, start, end in sorted(found, key=lambda it: (it[1], -it[2])):
+    for kind, start, end in sorted(found, key=lambda hit: (hit[1], -hit[2])):
         if not spans or start >= spans[-1].end:
             spans.append(Span(kind, start, end))
         else:

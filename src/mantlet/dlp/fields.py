@@ -32,7 +32,7 @@ def key(name: str) -> str:
 
 def hint(names: Iterable[str]) -> str:
     """A pattern that matches within any spelling of these names."""
-    spelled = ((rf"\x{{{ord(it):x}}}" for it in key(name)) for name in names)
+    spelled = ((rf"\x{{{ord(letter):x}}}" for letter in key(name)) for name in names)
     return "|".join("[^a-z0-9]*".join(letters) for letters in spelled)
 
 

@@ -74,7 +74,7 @@ def _recognised(chunk: str, entities: list[str]) -> list[tuple[str, int, int]]:
         # Outside a zone, the vocabulary would keep every private word that it ever met.
         with engine.get_nlp("en").memory_zone():
             results = recogniser.analyze(chunk, entities, engine.process_text(chunk, "en"))
-            return [(_KINDS[it.entity_type], it.start, it.end) for it in results]
+            return [(_KINDS[result.entity_type], result.start, result.end) for result in results]
 
 
 @cache

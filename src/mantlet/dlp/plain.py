@@ -38,7 +38,7 @@ def _unmasked_in_bulk(data: bytes) -> bytes:
             data = shorter
         data = _ESCAPE.sub(_replacement, data.replace(b'\\"', b'"').replace(b"\\n", b"\n"))
     found = set() if data.isascii() else set(_CHARACTER.findall(data.translate(None, _ASCII)))
-    changed = [it for it in found if _meaning(it) != it]
+    changed = [spelling for spelling in found if _meaning(spelling) != spelling]
     if len(changed) > _FEW_CHARACTERS:
         return _CHARACTER.sub(_replacement, data)
     for written in changed:

@@ -11,7 +11,9 @@ _KEPT = 512
 def spellings(text: str) -> set[str]:
     """What serializing, or a parser that folds case, may make of a value."""
     cases = {text, text.lower(), text.upper()}
-    escaped = {json.dumps(it, ensure_ascii=only)[1:-1] for it in cases for only in (True, False)}
+    escaped = {
+        json.dumps(case, ensure_ascii=only)[1:-1] for case in cases for only in (True, False)
+    }
     return {*cases, *escaped, quote(text, safe="")}
 
 

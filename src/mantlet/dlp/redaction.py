@@ -119,7 +119,7 @@ def _written(piece: Piece, stand_ins: Mapping[Value, str], in_text: bool) -> str
 def _merged(spans: list[Span]) -> list[Span]:
     """Spans that overlap become one, of the kind that may go to the fewest places."""
     merged: list[Span] = []
-    for span in sorted(spans, key=lambda it: (it.start, -it.end)):
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
         if not merged or span.start >= merged[-1].end:
             merged.append(span)
         else:
@@ -133,8 +133,8 @@ def _merged(spans: list[Span]) -> list[Span]:
 
 def _with_look_alikes(text: str, spans: list[Span]) -> list[Span]:
     """Each look-alike is a value of its own: it neither hides in another nor takes one along."""
-    alike = [Span(tokens.LOOK_ALIKE, *it.span()) for it in tokens.PLACEHOLDER.finditer(text)]
-    starts, ends = [0, *(it.end for it in alike)], [*(it.start for it in alike), len(text)]
+    alike = [Span(tokens.LOOK_ALIKE, *match.span()) for match in tokens.PLACEHOLDER.finditer(text)]
+    starts, ends = [0, *(span.end for span in alike)], [*(span.start for span in alike), len(text)]
     return _merged([*alike, *(part for part, _ in _clipped(spans, starts, ends))])
 
 
@@ -152,7 +152,7 @@ def _fitted_to_json(text: str, spans: list[Span]) -> tuple[list[Span], set[int]]
         if found[1]:
             numbers.add(found.start())
         else:
-            escapes += (it.span() for it in _JSON_ESCAPE.finditer(text, *found.span()))
+            escapes += (escape.span() for escape in _JSON_ESCAPE.finditer(text, *found.span()))
 
     def escape_around(position: int) -> tuple[int, int]:
         n = bisect_right(escapes, (position, 0)) - 1

@@ -107,7 +107,7 @@ def _card(data: bytes, start: int, end: int) -> Ranges:
     if b" " not in value:
         return ()
     # Groups may run on: into a year before, a security code after, or the next card.
-    groups = [it.span() for it in _GROUP.finditer(data, start, end)]
+    groups = [group.span() for group in _GROUP.finditer(data, start, end)]
     firsts = range(0, len(groups), 1 if len(groups) <= 6 else 4)
     windows = ((groups[n][0], groups[n : n + size][-1][1]) for n in firsts for size in (4, 3))
     return [
@@ -279,7 +279,7 @@ _SHAPES: dict[str, tuple[re.Pattern[bytes], Callable[[bytes], bool]]] = {
     # A number loses its leading zeros.
     "ssn": (
         re.compile(rb"\b(?:\d{3}[ .-]\d\d[ .-]\d{4}|\d{7,9})\b"),
-        lambda it: bool(it.strip(b"0")),
+        lambda digits: bool(digits.strip(b"0")),
     ),
 }
 
@@ -288,10 +288,10 @@ def named(kind: str, data: bytes, start: int, end: int) -> Ranges:
     """The values in a field whose name says that it holds a phone, card or SSN."""
     shape, accept = _SHAPES[kind]
     return [
-        it.span()
-        for it in shape.finditer(data, start, end)
-        if accept(it[0])
-        and not _joined(data, *it.span())
-        and not data[it.end() : it.end() + 1].isalpha()
-        and not data[max(start, it.start() - 1) : it.start()].isalpha()
+        match.span()
+        for match in shape.finditer(data, start, end)
+        if accept(match[0])
+        and not _joined(data, *match.span())
+        and not data[match.end() : match.end() + 1].isalpha()
+        and not data[max(start, match.start() - 1) : match.start()].isalpha()
     ]

@@ -42,7 +42,7 @@ def ranges(pattern: str, data: bytes, grouped: bool = False) -> Iterator[tuple[i
 
 def unanchored(pattern: str) -> str:
     """Matches within a whole message wherever `pattern` matches one of its strings."""
-    return "".join("(?:)" if it in _ANCHORS else it for it in _PIECE.findall(pattern))
+    return "".join("(?:)" if piece in _ANCHORS else piece for piece in _PIECE.findall(pattern))
 
 
 @lru_cache(maxsize=1024)

@@ -31,10 +31,10 @@ class _Loosener:
 
     def loosen(self, schema: Any, field: str | None, lists: int) -> Any:
         if type(schema) is list:
-            return [self.loosen(it, field, lists) for it in schema]
+            return [self.loosen(item, field, lists) for item in schema]
         if type(schema) is not dict:
             return schema
-        loose = {key: self._member(key, it, field, lists) for key, it in schema.items()}
+        loose = {key: self._member(key, member, field, lists) for key, member in schema.items()}
         for key in self._breakable(schema, loose, field):
             loose.pop(key, None)
         if loose.get("oneOf") != schema.get("oneOf"):  # looser branches may overlap
@@ -53,9 +53,9 @@ class _Loosener:
         if key in _NAMED and type(member) is dict:
             return {
                 name: self.loosen(
-                    it, {"properties": name, "patternProperties": None}.get(key, ""), 0
+                    inner, {"properties": name, "patternProperties": None}.get(key, ""), 0
                 )
-                for name, it in member.items()
+                for name, inner in member.items()
             }
         if key in _OTHER_MEMBERS:
             return self.loosen(member, None, 0)

@@ -42,11 +42,15 @@ def has_few_values(message: Json, most: int) -> bool:
     """It looks at no more than `most` of them."""
     level: list[Any] = [message]
     while level:
-        parents = [it for it in level if type(it) in (dict, list)]
+        parents = [item for item in level if type(item) in (dict, list)]
         most -= sum(map(len, parents))
         if most < 0:
             return False
-        level = [child for it in parents for child in (it.values() if type(it) is dict else it)]
+        level = [
+            child
+            for parent in parents
+            for child in (parent.values() if type(parent) is dict else parent)
+        ]
     return True
 
 
@@ -68,7 +72,7 @@ class _Walk:
             elif key == "blob" and type(member) is str:
                 walked[key] = _blob(member, self._visit)
             elif key in ("inputRequests", "inputResponses") and type(member) is dict:
-                walked[key] = {name: self.protocol(it, skip) for name, it in member.items()}
+                walked[key] = {name: self.protocol(inner, skip) for name, inner in member.items()}
             elif key not in _PROTOCOL_KEYS:
                 walked[self._key(key, walked)] = self._data(member, key, skip)
             else:
@@ -87,9 +91,9 @@ class _Walk:
             return value
         heading = next(filter(None, (_names(value.get(key)) for key in _HEADINGS)), None)
         walked: Json = {}
-        for key, it in value.items():
-            is_blob = key == "blob" and type(it) is str  # servers copy their content blocks here
-            member = _blob(it, self._visit) if is_blob else self._data(it, key, skip, heading)
+        for key, child in value.items():
+            is_blob = key == "blob" and type(child) is str  # servers copy their content blocks here
+            member = _blob(child, self._visit) if is_blob else self._data(child, key, skip, heading)
             walked[self._key(key, walked)] = member
         return walked
 
@@ -140,5 +144,5 @@ def _blob(encoded: str, visit: Visit) -> Any:
     if visited == text:
         return encoded
     if encoding == "latin-1":  # a restored value may hold any character, which then goes as UTF-8
-        visited = _BEYOND_LATIN_1.sub(lambda it: it[0].encode().decode(encoding), visited)
+        visited = _BEYOND_LATIN_1.sub(lambda match: match[0].encode().decode(encoding), visited)
     return base64.b64encode(visited.encode(encoding)).decode()

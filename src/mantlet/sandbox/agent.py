@@ -215,8 +215,8 @@ def usage() -> tuple[int, float, int]:
 
 
 def is_disk_full() -> bool:
-    writable = [it for it in (".", "/dev/shm") if os.access(it, os.W_OK)]  # noqa: S108
-    return any(not os.statvfs(it).f_bavail for it in writable)
+    writable = [folder for folder in (".", "/dev/shm") if os.access(folder, os.W_OK)]  # noqa: S108
+    return any(not os.statvfs(folder).f_bavail for folder in writable)
 
 
 def watch(limits: dict[str, Any], pid: int, outputs: dict[int, bytes], status: int) -> None:

@@ -38,13 +38,17 @@ class View(Struct, frozen=True):
 def view_of(spec: Spec) -> View:
     python, prefixes = _python(spec.python)
     links = {path: os.readlink(path) for path in _PROGRAMS if os.path.islink(path)}
-    system = [it for it in (*_PROGRAMS, *_SETTINGS) if it not in links and os.path.exists(it)]
+    system = [
+        path for path in (*_PROGRAMS, *_SETTINGS) if path not in links and os.path.exists(path)
+    ]
     paths = outermost([*system, *prefixes, *map(os.path.realpath, prefixes), *spec.inputs])
     private = [*_HOSTS_OWN, *(os.path.join(prefix, "etc") for prefix in prefixes)]
     if spec.python is None:
         private += glob.glob(os.path.join(glob.escape(sys.base_prefix), "lib/python3*/*-packages"))
     wanted = [Path(path) for path in (*prefixes, *spec.inputs)]
-    private = [it for it in private if not any(path.is_relative_to(it) for path in wanted)]
+    private = [
+        folder for folder in private if not any(path.is_relative_to(folder) for path in wanted)
+    ]
     return View(paths, links, within(paths, [*private, *spec.protected]), python)
 
 
@@ -61,7 +65,7 @@ def within(shown: Iterable[str], protected: Iterable[str]) -> tuple[str, ...]:
     real = [Path(path).resolve() for path in protected if os.path.exists(path)]
     return outermost(
         str(path / secret.relative_to(base))
-        for path, base in ((Path(it), Path(it).resolve()) for it in shown)
+        for path, base in ((Path(folder), Path(folder).resolve()) for folder in shown)
         for secret in real
         if secret.is_relative_to(base)
     )

@@ -34,7 +34,7 @@ _HIDDEN = (
 )
 _SIGNS = Patterns(SIGNS)
 _SQUEEZED_SIGNS = Patterns(
-    {name: it.replace(r"\b", "").replace(" ", "(?:)") for name, it in SIGNS.items()}
+    {name: pattern.replace(r"\b", "").replace(" ", "(?:)") for name, pattern in SIGNS.items()}
 )
 _NAME = re.compile(r"(['\"`]?)(\w+(?:-\w+)*)(?=( tool| server)?)")
 _MAX_BYTES = 1 << 20

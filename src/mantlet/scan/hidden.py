@@ -11,7 +11,7 @@ _INVISIBLE = re.compile(
 )
 # The only emoji made of tags that are in general use: the flags of England, Scotland and Wales.
 _FLAGS = [
-    "\U0001f3f4" + "".join(chr(0xE0000 + ord(it)) for it in region) + "\U000e007f"
+    "\U0001f3f4" + "".join(chr(0xE0000 + ord(letter)) for letter in region) + "\U000e007f"
     for region in ("gbeng", "gbsct", "gbwls")
 ]
 _BLANKS = re.compile(r"[\s\u2800]{20,}")

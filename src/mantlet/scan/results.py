@@ -55,11 +55,11 @@ _PATTERNS = Patterns(
     {
         # After a line end that JSON wrote as `\n`, a word follows a letter.
         **{
-            what: it.replace(" ", _SPACE)
+            what: pattern.replace(" ", _SPACE)
             .replace("'", r"(?:'|\xe2\x80\x99)")
             .replace(r"(?:\b", r"(?:(?:\b|\\[nrt])")
             .replace(r"|\b", r"|(?:\b|\\[nrt])")
-            for what, it in _WORDING.items()
+            for what, pattern in _WORDING.items()
         },
         # Longer runs of tags than any flag has, or of variation selectors than any script needs.
         "holds invisible text": either(

@@ -30,7 +30,7 @@ class Alarm:
 
     def _ring(self) -> None:
         now, self._next = max(self._next, self._loop.time()), math.inf
-        for future in [it for it, due in self._due.items() if due <= now]:
+        for future in [future for future, due in self._due.items() if due <= now]:
             del self._due[future]
             if not future.done():
                 future.set_result(None)

@@ -81,7 +81,7 @@ class Clock(Struct, array_like=True):
             jump = Jump(self.behind, min(moved, 0))
         if jump or not is_known:
             by = jump.restrictions if jump else 0
-            others = [(key, it + by) for key, it in self.starts.items() if key != name]
+            others = [(key, began + by) for key, began in self.starts.items() if key != name]
             self.starts = dict([*others, (name, round(start, 3))][-_BOOTS:])
             self.behind = max(0, self.behind - by)
         self.at = now

@@ -71,7 +71,9 @@ class HashicorpVault(Vault):
             return ledger.tokenize(share, server, origin, **self._terms())
 
         shares = await off_loop(len(values), spread)
-        parts = await _all(self._change(path, partial(keep, it)) for path, it in shares.items())
+        parts = await _all(
+            self._change(path, partial(keep, share)) for path, share in shares.items()
+        )
         return {value: token for part in parts for value, token in part.items()}
 
     async def note_supplied(self, caller_id: str, fingerprints: Collection[str]) -> None:
@@ -89,7 +91,7 @@ class HashicorpVault(Vault):
             ledger.note(share, **self._terms())
 
         shares = await off_loop(len(fingerprints), spread)
-        await _all(self._change(path, partial(keep, it)) for path, it in shares.items())
+        await _all(self._change(path, partial(keep, share)) for path, share in shares.items())
 
     async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, Entry]:
         folder = f"callers/{(await self._keys()).of_caller(caller_id)}/"

@@ -99,7 +99,9 @@ class Kv:
     def destroy_history(self, path: str) -> None:
         with self._engine(absent_is_fine=True) as engine:
             found = engine.read_secret_metadata(**self._at(path))["data"]
-            versions = [int(n) for n, it in found["versions"].items() if not it["destroyed"]]
+            versions = [
+                int(n) for n, version in found["versions"].items() if not version["destroyed"]
+            ]
             if earlier := [n for n in versions if n < found["current_version"]]:
                 engine.destroy_secret_versions(**self._at(path), versions=earlier)
 

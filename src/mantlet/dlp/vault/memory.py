@@ -21,7 +21,7 @@ class MemoryVault(Vault):
     ) -> dict[Value, str]:
         caller = self._keys.of_caller(caller_id)
         notes = await off_loop(
-            len(values), lambda: {it: self._keys.note_for(caller, it) for it in values}
+            len(values), lambda: {value: self._keys.note_for(caller, value) for value in values}
         )
         origin = self._keys.of_source(caller, source)
         return self._ledger(caller).tokenize(
@@ -32,7 +32,9 @@ class MemoryVault(Vault):
         caller = self._keys.of_caller(caller_id)
         notes = await off_loop(
             len(fingerprints),
-            lambda: {self._keys.of_fingerprint(caller, it) for it in fingerprints},
+            lambda: {
+                self._keys.of_fingerprint(caller, fingerprint) for fingerprint in fingerprints
+            },
         )
         self._ledger(caller).note(notes, now=contract.now(), ttl=self._ttl, limit=contract.LIMIT)
 

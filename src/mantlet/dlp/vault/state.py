@@ -57,22 +57,26 @@ class StateVault(Vault):
         def keep(tx: Transaction) -> dict[Value, str]:
             now = contract.now()
             _delete_expired(tx, now)
-            noted = _among(tx, "id FROM vault_supplied WHERE id", [it.note for it in offers])
+            noted = _among(tx, "id FROM vault_supplied WHERE id", [offer.note for offer in offers])
             own = {note for (note,) in noted}
-            doubtful = [it.id for it in offers if it.note in own]
+            doubtful = [offer.id for offer in offers if offer.note in own]
             sources: dict[str, str] = dict(
                 _among(tx, "id, source FROM vault_values WHERE id", doubtful)
             )
-            kept = [it for it in offers if it.note not in own or sources.get(it.id) == origin]
+            kept = [
+                offer
+                for offer in offers
+                if offer.note not in own or sources.get(offer.id) == origin
+            ]
 
             shared = caller, origin, servers, now + self._ttl
-            _for_rows(tx, _KEEP, [(it.id, it.token, it.sealed, *shared) for it in kept])
+            _for_rows(tx, _KEEP, [(offer.id, offer.token, offer.sealed, *shared) for offer in kept])
             tokens: dict[str, str] = dict(
-                _among(tx, "id, token FROM vault_values WHERE id", [it.id for it in kept])
+                _among(tx, "id, token FROM vault_values WHERE id", [offer.id for offer in kept])
             )
-            if any(tokens[it.id] == it.token for it in kept):
+            if any(tokens[offer.id] == offer.token for offer in kept):
                 _check_room(tx, "vault_values", caller)
-            return {it.value: tokens[it.id] for it in kept}
+            return {offer.value: tokens[offer.id] for offer in kept}
 
         return await self._store.write(keep)
 
@@ -80,7 +84,9 @@ class StateVault(Vault):
         caller = self._keys.of_caller(caller_id)
         ids = await off_loop(
             len(fingerprints),
-            lambda: sorted({self._keys.of_fingerprint(caller, it) for it in fingerprints}),
+            lambda: sorted(
+                {self._keys.of_fingerprint(caller, fingerprint) for fingerprint in fingerprints}
+            ),
         )
 
         def keep(tx: Transaction) -> None:

@@ -26,7 +26,7 @@ _FLAGS = {
         *("--http-proxy=false", "--read-only-tmpfs=false", "--systemd=false", "--no-hosts"),
         *("--pid=private", "--uts=private"),
     ),
-    "docker": tuple(f"--env={name}=" for it in _PROXIES for name in (it, it.upper())),
+    "docker": tuple(f"--env={name}=" for proxy in _PROXIES for name in (proxy, proxy.upper())),
 }
 # A mount beneath a read-only one could stay writable, so none is brought along.
 _BIND = {"podman": "readonly,bind-nonrecursive", "docker": "readonly,bind-recursive=disabled"}
@@ -121,7 +121,9 @@ class Launch(Struct, frozen=True, kw_only=True):
             "memory_mb": [f"--memory={memory}", f"--memory-swap={memory}"],
             "processes": [f"--pids-limit={limits.processes + tasks}"],
         }
-        return [it for limit in flags if limit not in self.engine.unenforced for it in flags[limit]]
+        return [
+            flag for limit in flags if limit not in self.engine.unenforced for flag in flags[limit]
+        ]
 
     def _mounts(self, contents: Contents, limits: Limits) -> list[str]:
         bind, tmpfs = _BIND[self.engine.name], _TMPFS[self.engine.name]

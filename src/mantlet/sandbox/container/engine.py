@@ -51,7 +51,9 @@ class ContainerEngine(Struct, frozen=True, kw_only=True):
 
 
 def client_environment() -> dict[str, str]:
-    return minimal_environment() | {it: os.environ[it] for it in _SETTINGS if it in os.environ}
+    return minimal_environment() | {
+        name: os.environ[name] for name in _SETTINGS if name in os.environ
+    }
 
 
 def ask(program: str, *arguments: str, given: bytes = b"") -> str:

@@ -71,7 +71,7 @@ class ContainerTier(Tier):
             raise
         lacking = self._cgroups.unenforced if self._launch.own_cgroups else engine.unenforced
         # Linux counts processes without a cgroup too. gVisor does not.
-        self.unenforced = [it for it in lacking if it != "processes" or engine.is_gvisor]
+        self.unenforced = [limit for limit in lacking if limit != "processes" or engine.is_gvisor]
 
     async def start(self) -> Worker:
         # An engine that is killed halfway through a start loses track of what it has made.

@@ -32,7 +32,10 @@ def lay_out(folder: Path, view: View, limits: Limits) -> dict[str, Any]:
     for path, target in view.links.items():
         if not (link := root / path.lstrip("/")).exists():
             link.symlink_to(target)
-    blank = {it: _make(blanks, "folder" if it else "file", is_folder=it) for it in (True, False)}
+    blank = {
+        is_folder: _make(blanks, "folder" if is_folder else "file", is_folder=is_folder)
+        for is_folder in (True, False)
+    }
     scratch = ["nosuid", "nodev", "mode=1777", f"size={limits.disk_mb << 20}"]
     mounts = [
         ("/proc", "proc", "proc", []),

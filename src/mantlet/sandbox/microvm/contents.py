@@ -45,7 +45,9 @@ class Contents:
         self._add_python(with_packages=spec.python is not None)
         for path in _MOUNT_POINTS:
             self._system.add_folder(path)
-        self.inputs = {self._mount_point(it): os.path.realpath(it) for it in outermost(spec.inputs)}
+        self.inputs = {
+            self._mount_point(folder): os.path.realpath(folder) for folder in outermost(spec.inputs)
+        }
         """The guest's path of each granted folder, and the host's. The nth is /n on their disk."""
         self.under_scratch = [
             path
@@ -77,7 +79,9 @@ class Contents:
             self._system.add(os.path.join(os.path.dirname(python), name))
 
     def _is_in_view(self, path: str) -> bool:
-        return any(Path(path).is_relative_to(it) for it in (*self._view.paths, *self._view.links))
+        return any(
+            Path(path).is_relative_to(shown) for shown in (*self._view.paths, *self._view.links)
+        )
 
     def _mount_point(self, granted: str) -> str:
         if not os.path.isdir(granted):
@@ -91,7 +95,9 @@ class Contents:
         raise Unavailable(f"the input {granted} would cover the guest's own. Grant a folder in it.")
 
     def _write_system(self, image: Path) -> None:
-        objects = [it.source for it in self._system.files() if _SHARED_OBJECT.search(it.source)]
+        objects = [
+            file.source for file in self._system.files() if _SHARED_OBJECT.search(file.source)
+        ]
         ldd = host.program("ldd", "libc-bin")
         # It fails for a script, and still answers for the rest.
         listed = os.fsdecode(host.output_of(ldd, *self._programs, *objects, check=False))

@@ -35,10 +35,12 @@ def find(named: str | None) -> Path:
         if not (os.path.isfile(named) and os.access(named, os.R_OK)):
             raise Unavailable(f"the guest kernel {named} is not a readable file. {_REMEDY}")
         return Path(named).resolve()
-    usable = [it for it in BOOT.glob("vmlinuz-*") if os.access(it, os.R_OK) and _module_folder(it)]
+    usable = [
+        file for file in BOOT.glob("vmlinuz-*") if os.access(file, os.R_OK) and _module_folder(file)
+    ]
     if not usable:
         raise Unavailable(f"the microvm sandbox found no readable kernel in {BOOT}. {_REMEDY}")
-    return max(usable, key=lambda it: [int(number) for number in re.findall(r"\d+", it.name)])
+    return max(usable, key=lambda file: [int(number) for number in re.findall(r"\d+", file.name)])
 
 
 def uncompressed(kernel: Path) -> BinaryIO:
@@ -66,8 +68,8 @@ def modules(kernel: Path) -> list[bytes]:
 def _module_folder(kernel: Path) -> Path | None:
     """For TOP/boot/vmlinuz-VERSION, which holds for an installed and an unpacked package alike."""
     version = kernel.name.partition("-")[2]
-    folders = (kernel.parent.parent / it / "modules" / version for it in ("lib", "usr/lib"))
-    return next((it / "kernel" for it in folders if (it / "kernel").is_dir()), None)
+    folders = (kernel.parent.parent / lib / "modules" / version for lib in ("lib", "usr/lib"))
+    return next((folder / "kernel" for folder in folders if (folder / "kernel").is_dir()), None)
 
 
 def _elf(kernel: Path) -> bytes:

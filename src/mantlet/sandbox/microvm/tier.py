@@ -194,7 +194,7 @@ class MicrovmTier(Tier):
         disks = (*self._machine.disks, *(self._inputs[1:] if self._inputs else ()))
         machine = self._machine._replace(disks=disks, is_accelerated=is_accelerated)
         launch = self._monitor.launch(machine)
-        fds = [it.fileno() for it in (machine.kernel, machine.initramfs, *disks, *launch.files)]
+        fds = [file.fileno() for file in (machine.kernel, machine.initramfs, *disks, *launch.files)]
         try:
             command = [self._program, *launch.arguments]
             child = Child(command, {}, "/", pass_fds=fds, user=_monitor_user())

@@ -38,7 +38,7 @@ class StandIn:
 
     def stage(self, paths: Sequence[str], writable: Collection[str]) -> tuple[int, dict[str, str]]:
         """A mount namespace, and where in it the paths are that have been mounted again."""
-        granted = [it for it in paths if it in writable or not _is_system(it)]
+        granted = [path for path in paths if path in writable or not _is_system(path)]
         # A thread can have a mount namespace of its own, and this one ends with its task.
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(self._stage, granted, writable).result()
@@ -78,7 +78,7 @@ class StandIn:
         return self._call(_MOUNT_SETATTR, tree, b"", flags, change, len(change)) == 0
 
     def _call(self, *arguments: int | bytes) -> int:
-        words = (ctypes.c_long(it) if isinstance(it, int) else it for it in arguments)
+        words = (ctypes.c_long(word) if isinstance(word, int) else word for word in arguments)
         return int(self._libc.syscall(*words))
 
 
@@ -96,9 +96,11 @@ def _mapping(unshare: str) -> int:
     """A user namespace with no process in it, which is how the kernel is given a map of ids."""
     command = [unshare, "--user", "/bin/sh", "-c", "echo; read -r _"]
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, env={}) as it:
-        if it.stdout and (complaint := it.stdout.readline().strip()):
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, env={}
+    ) as helper:
+        if helper.stdout and (complaint := helper.stdout.readline().strip()):
             raise OSError(complaint.decode(errors="replace"))
         for name in ("uid_map", "gid_map"):
-            Path(f"/proc/{it.pid}/{name}").write_text(f"0 {STAND_IN} 1\n1 1 {STAND_IN - 1}\n")
-        return os.open(f"/proc/{it.pid}/ns/user", os.O_RDONLY)
+            Path(f"/proc/{helper.pid}/{name}").write_text(f"0 {STAND_IN} 1\n1 1 {STAND_IN - 1}\n")
+        return os.open(f"/proc/{helper.pid}/ns/user", os.O_RDONLY)

@@ -116,7 +116,7 @@ class Bubblewrap:
 
             # The environment is on no command line, and no program outside the sandbox has it.
             orders = {
-                "command": [os.fsencode(it) for it in command],
+                "command": [os.fsencode(word) for word in command],
                 "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
                 "seccomp": self._rules.numbers["seccomp"],
                 "filter": self._rules.program,
@@ -176,20 +176,20 @@ def _mounts(
 ) -> Iterator[str]:
     """Parents come first. At one path, a later entry here replaces an earlier one."""
     scratch = ["--size", str(max(1, disk_mb << 20)), "--tmpfs"]  # a size of 0 would be no limit
-    covered = [it for it in view.hidden if os.path.isdir(it)]
+    covered = [path for path in view.hidden if os.path.isdir(path)]
     mounts = {
         "/proc": ["--proc", "/proc"],
         "/dev": ["--dev", "/dev"],
-        **{it: [*scratch, it] for it in (SCRATCH, "/dev/shm")},  # noqa: S108
-        **{it: ["--ro-bind", sources[it], it] for it in view.paths},
-        **{it: _writable(it, sources[it], [*sources, *view.hidden]) for it in writable},
-        **{it: ["--ro-bind", os.devnull, it] for it in view.hidden if os.path.exists(it)},
-        **{it: ["--tmpfs", it] for it in covered},
+        **{path: [*scratch, path] for path in (SCRATCH, "/dev/shm")},  # noqa: S108
+        **{path: ["--ro-bind", sources[path], path] for path in view.paths},
+        **{path: _writable(path, sources[path], [*sources, *view.hidden]) for path in writable},
+        **{path: ["--ro-bind", os.devnull, path] for path in view.hidden if os.path.exists(path)},
+        **{path: ["--tmpfs", path] for path in covered},
     }
     for link, target in view.links.items():
         if not any(map(PurePosixPath(link).is_relative_to, sources)):
             mounts[link] = ["--symlink", target, link]
-    for path in sorted(mounts, key=lambda it: PurePosixPath(it).parts):
+    for path in sorted(mounts, key=lambda path: PurePosixPath(path).parts):
         yield from mounts[path]
     for path in (*covered, "/dev", "/"):
         if path in covered or path not in writable:
@@ -202,8 +202,10 @@ def _writable(root: str, source: str, others: Sequence[str]) -> list[str]:
     A mount point cannot be renamed, so each of those folders becomes one. Binding the root again
     buries those mounts: they still hold, and files can be moved between the folders as usual.
     """
-    inside = [Path(it).relative_to(root) for it in others if Path(it).is_relative_to(root)]
+    inside = [Path(other).relative_to(root) for other in others if Path(other).is_relative_to(root)]
     folders = sorted({folder for path in inside for folder in path.parents[:-1]})
-    pins = [word for it in folders for word in ("--bind", f"{source}/{it}", f"{root}/{it}")]
+    pins = [
+        word for folder in folders for word in ("--bind", f"{source}/{folder}", f"{root}/{folder}")
+    ]
     bind = ["--bind", source, root]
     return [*bind, *pins, *bind] if pins else bind

@@ -32,7 +32,7 @@ class NamespaceTier(Tier):
         self._view = await asyncio.to_thread(view_of, self.spec)
         self._cgroups = await Cgroups.open()
         # RLIMIT_NPROC counts the whole sandbox. The memory rlimit holds only for each process.
-        self.unenforced = [it for it in self._cgroups.unenforced if it != "processes"]
+        self.unenforced = [limit for limit in self._cgroups.unenforced if limit != "processes"]
 
     async def start(self) -> Worker:
         if self._cgroups is None:

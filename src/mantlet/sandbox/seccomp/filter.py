@@ -38,7 +38,9 @@ class Filter:
             if (number := row[column]) is not None
         }
         self._names = {number: name for name, number in self.numbers.items()}
-        self.program = b"".join(struct.pack("<HBBI", *it) for it in self._instructions())
+        self.program = b"".join(
+            struct.pack("<HBBI", *instruction) for instruction in self._instructions()
+        )
 
     def name_of(self, architecture: int, number: int) -> str:
         return self._names.get(number, FOREIGN) if architecture == self._architecture else FOREIGN

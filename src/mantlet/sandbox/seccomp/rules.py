@@ -147,8 +147,11 @@ CONDITIONAL = (
         quietly=errno.EPROTONOSUPPORT,
     ),
     # A set-user-id file left in a writable folder would run as our user on the host.
-    *(Rule(it, (Argument(1, any_bit=_SETUID),)) for it in ("chmod", "fchmod", "creat", "mknod")),
-    *(Rule(it, (Argument(2, any_bit=_SETUID),)) for it in ("fchmodat", "fchmodat2", "mknodat")),
+    *(
+        Rule(call, (Argument(1, any_bit=_SETUID),))
+        for call in ("chmod", "fchmod", "creat", "mknod")
+    ),
+    *(Rule(call, (Argument(2, any_bit=_SETUID),)) for call in ("fchmodat", "fchmodat2", "mknodat")),
     Rule("open", (Argument(1, any_bit=_CREATES), Argument(2, any_bit=_SETUID))),
     Rule("openat", (Argument(2, any_bit=_CREATES), Argument(3, any_bit=_SETUID))),
 )

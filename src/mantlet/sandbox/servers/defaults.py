@@ -42,7 +42,7 @@ async def file_hosts(registry: Registry, package: str) -> list[str]:
     tls = ssl.create_default_context(cafile=registry.settings.get("SSL_CERT_FILE"))
     name, hosts = re.sub(r"[-_.]+", "-", package).lower(), []
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_ASK_SECONDS)) as http:
-        for index in (it for it in registry.places if not it.startswith("/")):
+        for index in (place for place in registry.places if not place.startswith("/")):
             with contextlib.suppress(aiohttp.ClientError, TimeoutError):
                 url = f"{index.rstrip('/')}/{name}/"
                 async with http.get(url, ssl=tls, allow_redirects=False) as reply:

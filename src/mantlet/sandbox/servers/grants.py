@@ -32,7 +32,7 @@ _MAX_TEXT_BYTES = 4 * 1024 * 1024
 class Grants:
     def __init__(self, untrusted: Iterable[str] = ()) -> None:
         """`untrusted` are the folders that sandboxed code can write, or could."""
-        self._untrusted = [os.path.realpath(it) for it in untrusted]
+        self._untrusted = [os.path.realpath(folder) for folder in untrusted]
         self._paths: set[str] = set()
         self._links: dict[str, str] = {}
         self._read_only: set[str] = set()
@@ -41,7 +41,7 @@ class Grants:
         for path in (PYTHON, f"{sys.base_prefix}/lib", f"{sys.base_prefix}/lib64"):
             self.grant(path, read_only=True)
         # A server that could change Mantlet's code would run unconfined at the next start.
-        gateway = (f"{sys.prefix}/{it}" for it in ("pyvenv.cfg", "bin", "lib"))
+        gateway = (f"{sys.prefix}/{part}" for part in ("pyvenv.cfg", "bin", "lib"))
         for own in (*gateway, *mantlet.__path__):
             if os.path.exists(own):
                 self._read_only.add(os.path.realpath(own))
@@ -74,10 +74,10 @@ class Grants:
     ) -> View:
         """All are real paths. `ours` are shown read-only even inside a protected folder."""
         paths = {
-            *outermost(it for it in self._paths if not is_under(it, (*writable, *protected))),
-            *(it for it in self._read_only if is_under(it, writable) and it not in writable),
+            *outermost(path for path in self._paths if not is_under(path, (*writable, *protected))),
+            *(path for path in self._read_only.difference(writable) if is_under(path, writable)),
         }
-        paths = {it for it in paths if not is_under(it, protected)}
+        paths = {path for path in paths if not is_under(path, protected)}
         hidden = within((*paths, *writable), protected)
         # Covering a folder makes an empty one, which is all that a program needs to start in.
         if not (is_under(cwd, (*paths, *writable, *ours)) or cwd in ("/", SCRATCH)):
@@ -125,4 +125,4 @@ def text_of(path: str | Path, limit: int = _MAX_TEXT_BYTES) -> str:
 def _is_too_wide(real: Path) -> bool:
     home = Path(os.path.realpath(os.path.expanduser("~")))
     is_a_home = real.parent == Path("/home")
-    return is_a_home or any((home / it).is_relative_to(real) for it in _SHARED_IN_HOME)
+    return is_a_home or any((home / shared).is_relative_to(real) for shared in _SHARED_IN_HOME)

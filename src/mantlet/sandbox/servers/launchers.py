@@ -106,8 +106,10 @@ def _read(manager: Manager, launcher: str, words: list[str]) -> Wanted:
     named = settings.pop("package", [])
     requirements = [*(named or [target]), *settings.pop("with", [])]
     if manager == "uv":
-        requirements = [re.sub(r"@(?=\d)", "==", it.removesuffix("@latest")) for it in requirements]
-    names = [_name_in(manager, it) for it in requirements]
+        requirements = [
+            re.sub(r"@(?=\d)", "==", written.removesuffix("@latest")) for written in requirements
+        ]
+    names = [_name_in(manager, requirement) for requirement in requirements]
     if named and not re.fullmatch(r"\w[\w.+-]*", target):
         raise CannotConfine(f"{target} is not the name of a package's program. Check its command.")
     program = target if named else names[0] if manager == "uv" else None

@@ -22,13 +22,15 @@ def show_script(grants: Grants, script: Path) -> None:
     if not grants.show(script):
         return
     real = follow(script)[0]
-    installed = [it for it in real.parents if it.name == "node_modules"]
+    installed = [folder for folder in real.parents if folder.name == "node_modules"]
     if installed:
         grants.show(installed[-1])
         return
     for folder in real.parents:
         grants.show(folder / "node_modules")
-    package = next((it for it in real.parents if (it / "package.json").is_file()), real.parent)
+    package = next(
+        (folder for folder in real.parents if (folder / "package.json").is_file()), real.parent
+    )
     grants.show(package / "package.json")
     if (top := real.relative_to(package).parts[0]) in _CODE_FOLDERS:
         grants.show(package / top)
@@ -56,7 +58,7 @@ def _show_imports(grants: Grants, script: Path, package: Path) -> None:
         for written in _RELATIVE_IMPORT.findall(text_of(file)):
             base = os.path.normpath(file.parent / written)
             spellings = (f"{base}{index}{end}" for index in ("", "/index") for end in _ENDINGS)
-            found = next((Path(it) for it in (base, *spellings) if os.path.isfile(it)), None)
+            found = next((Path(path) for path in (base, *spellings) if os.path.isfile(path)), None)
             if found and found not in seen and _is_code(found, package) and grants.show(found):
                 seen.add(found)
                 waiting.append(found)

@@ -64,7 +64,7 @@ class Ground:
         programs = Programs(grants, settings.env, self.cwd)
         # The server would look for `~` in its private home.
         command = programs.show(
-            [os.path.expanduser(it) if it[:2] == "~/" else it for it in command]
+            [os.path.expanduser(word) if word[:2] == "~/" else word for word in command]
         )
         env = base_environment(grants, settings.env)
         ours = [*installed, socket] if socket else installed
@@ -73,6 +73,10 @@ class Ground:
             env |= dict.fromkeys(("HOME", "TMPDIR"), _OTHER_SCRATCH)
         env |= settings.env | programs.variables
         if unwanted := _BETTER_WITHOUT.get(launch_of(command).label):
-            kept = (it for it in env["PATH"].split(":") if not os.path.exists(f"{it}/{unwanted}"))
+            kept = (
+                folder
+                for folder in env["PATH"].split(":")
+                if not os.path.exists(f"{folder}/{unwanted}")
+            )
             env["PATH"] = ":".join(kept) or "/nowhere"
         return Plan(through(socket, command) if socket else command, env, view)

@@ -82,7 +82,9 @@ class Programs:
             self._show(self.find(interpreter[0]), words, depth - 1)
             return
         prefix = real.parent.parent
-        if real.parent.name == "bin" and any(any(prefix.glob(it)) for it in _INSTALLATION_MARKS):
+        if real.parent.name == "bin" and any(
+            any(prefix.glob(mark)) for mark in _INSTALLATION_MARKS
+        ):
             for part in _INSTALLATION_PARTS:
                 self._grants.show(prefix / part)
         kind = re.sub(r"[\d.]+t?$", "", program.name)
@@ -95,7 +97,11 @@ class Programs:
         if kind == "python":
             self._variables |= python_files.show_packages(self._grants, interpreter)
             self._show_copied_from(interpreter)
-            folders = [self._cwd / it for it in self._env.get("PYTHONPATH", "").split(":") if it]
+            folders = [
+                self._cwd / folder
+                for folder in self._env.get("PYTHONPATH", "").split(":")
+                if folder
+            ]
             if option == "-m":
                 names = [source, f"{source}.__main__"]
                 python_files.show_modules(self._grants, names, [self._cwd, *folders])
@@ -105,7 +111,7 @@ class Programs:
                 python_files.show_script(self._grants, script, folders)
         elif kind == "node" and script:
             spellings = (script, Path(f"{script}.js"), script / node_files.main_of(script))
-            if found := next((it for it in spellings if it.is_file()), None):
+            if found := next((file for file in spellings if file.is_file()), None):
                 self._grants.show(script / "package.json")
                 node_files.show_script(self._grants, found)
         elif script and script.is_file():

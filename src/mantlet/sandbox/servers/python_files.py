@@ -27,7 +27,7 @@ def show_packages(grants: Grants, python: Path) -> dict[str, str]:
     else:
         real = follow(python)[0]
         user = Path(os.path.expanduser("~/.local"))
-        sites = [it for it in [user / "lib" / real.name / "site-packages"] if grants.show(it)]
+        sites = [site for site in [user / "lib" / real.name / "site-packages"] if grants.show(site)]
         variables = {"PYTHONUSERBASE": str(user)} if sites else {}
         sites += real.parent.parent.glob(f"lib/{real.name}/site-packages")
     for site in sites:
@@ -95,7 +95,7 @@ def _editable(site: Path) -> Iterator[Path]:
     for file in site.glob("*.pth"):
         for line in text_of(file).splitlines():
             if os.path.isabs(line):
-                yield from (it.parent for it in Path(line).glob("*/__init__.py"))
+                yield from (marker.parent for marker in Path(line).glob("*/__init__.py"))
                 yield from Path(line).glob("*.py")
     for file in site.glob("__editable__*finder.py"):
         if found := _EDITABLE_MAPPING.search(text_of(file)):

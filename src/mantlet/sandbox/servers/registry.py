@@ -41,12 +41,14 @@ class Registry(Struct, frozen=True):
 
     @property
     def hosts(self) -> list[str]:
-        return list(dict.fromkeys(_host_of(it) for it in self.places if not it.startswith("/")))
+        return list(
+            dict.fromkeys(_host_of(place) for place in self.places if not place.startswith("/"))
+        )
 
     @property
     def files(self) -> list[str]:
         certificates = (self.settings.get(key) for key in ("cafile", "SSL_CERT_FILE"))
-        return [it for it in (*self.places, *certificates) if it and it.startswith("/")]
+        return [path for path in (*self.places, *certificates) if path and path.startswith("/")]
 
 
 def npm_registry(
@@ -64,7 +66,9 @@ def npm_registry(
         if value and name.lower().startswith("npm_config_") and (key := name[len("npm_config_") :])
     }
     folders = (Path(cwd), *Path(cwd).parents)
-    project = next((it for it in folders if (it / "package.json").is_file()), folders[0])
+    project = next(
+        (folder for folder in folders if (folder / "package.json").is_file()), folders[0]
+    )
     files = (
         given.get("globalconfig", prefix / "etc/npmrc"),
         given.get("userconfig", "~/.npmrc"),
@@ -74,7 +78,7 @@ def npm_registry(
     for text in _texts(files, roots):
         for key, value in re.findall(r"(?m)^[ \t]*([^#;=\s]+)[ \t]*=(.*)$", text):
             value = value.strip().strip("\"'")
-            found[key] = re.sub(r"\$\{(\w+)\??\}", lambda it: env.get(it[1], ""), value)
+            found[key] = re.sub(r"\$\{(\w+)\??\}", lambda match: env.get(match[1], ""), value)
     found |= given | {key: values[-1] for key, values in wanted.settings.items()}
     found["registry"] = found.get("registry") or default()
 
@@ -96,7 +100,8 @@ def uv_registry(
 ) -> Registry:
     """uv does not read pip's settings. Here they count where uv's own name no index."""
     user = env.get("XDG_CONFIG_HOME") or "~/.config"
-    files = [it] if (it := env.get("UV_CONFIG_FILE")) else ["/etc/uv/uv.toml", f"{user}/uv/uv.toml"]
+    chosen = env.get("UV_CONFIG_FILE")
+    files = [chosen] if chosen else ["/etc/uv/uv.toml", f"{user}/uv/uv.toml"]
     pip = _pip_settings(env, user, roots)
     found: dict[str, Any] = {"index-url": pip.get("index-url")}
     extra: list[str] = []
@@ -156,7 +161,7 @@ def _pip_settings(env: Mapping[str, str], user: str, roots: Iterable[str]) -> di
         with contextlib.suppress(configparser.Error):
             parser.read_string(text)
     sections = [parser[name] for name in ("global", "install") if name in parser]
-    found = {key.replace("_", "-"): value for it in sections for key, value in it.items()}
+    found = {key.replace("_", "-"): value for section in sections for key, value in section.items()}
     given = {"index-url": env.get("PIP_INDEX_URL"), "cert": env.get("PIP_CERT")}
     return found | {key: value for key, value in given.items() if value}
 

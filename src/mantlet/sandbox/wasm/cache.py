@@ -28,7 +28,7 @@ _BUILD_SECONDS = 1800
 
 def program(name: str, *arguments: str) -> Child:
     """Start one of this package's programs, which finds its libraries where we do."""
-    search = {it: os.environ[it] for it in ("PYTHONPATH", "PYTHONUSERBASE") if it in os.environ}
+    search = {key: os.environ[key] for key in ("PYTHONPATH", "PYTHONUSERBASE") if key in os.environ}
     command = [sys.executable, "-P", str(_HERE / name), *arguments]
     return Child(command, {**minimal_environment(), **search}, None)
 

@@ -61,7 +61,7 @@ class Grants:
 
     def _value(self, request: _Request) -> Any:
         asked = PurePosixPath(request.path)
-        folder = next((it for it in self.folders if asked.is_relative_to(it)), None)
+        folder = next((granted for granted in self.folders if asked.is_relative_to(granted)), None)
         if self._jail is None or folder is None:
             raise FileNotFoundError(errno.ENOENT, "not granted")
         # The jail knows a granted folder by its real name, and decides on all that follows it.

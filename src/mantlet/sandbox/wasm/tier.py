@@ -72,7 +72,7 @@ class WasmTier(Tier):
         self._settings = _settings(self.spec.limits, await compiled_python(), self._grants)
         self._cgroups = await Cgroups.open()
         # Wasmtime itself caps memory, and WebAssembly has no processes.
-        self.unenforced = [it for it in self._cgroups.unenforced if it == "cpu_cores"]
+        self.unenforced = [limit for limit in self._cgroups.unenforced if limit == "cpu_cores"]
 
     async def start(self) -> WasmWorker:
         limits = self.spec.limits

@@ -224,7 +224,7 @@ class _Transaction:
 @lru_cache(256)
 def _numbered(sql: str) -> bytes:
     numbers = itertools.count(1)
-    return _MARK.sub(lambda it: f"${next(numbers)}" if it[0] == "?" else it[0], sql).encode()
+    return _MARK.sub(lambda mark: f"${next(numbers)}" if mark[0] == "?" else mark[0], sql).encode()
 
 
 def _cause(error: Exception) -> str:

@@ -40,7 +40,8 @@ class WorkerPool:
         outcome: Future[T] = Future()
         self._jobs.put(_Job(work, outcome, time.monotonic()))
         done = asyncio.wrap_future(outcome)
-        done.add_done_callback(lambda it: it.cancelled() or it.exception())  # if nobody waits
+        # If nobody waits, a failure must not be logged as never retrieved.
+        done.add_done_callback(lambda future: future.cancelled() or future.exception())
         await asyncio.wait([done], timeout=QUEUE_SECONDS)
         if outcome.cancel():  # which fails once the work has begun
             raise _late()

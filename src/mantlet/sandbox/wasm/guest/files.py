@@ -157,5 +157,5 @@ class Files:
         return folder.children, name
 
     def _is_granted(self, path: str) -> bool:
-        inside = (it for it in self._mounts if f"{path}/".startswith(it.rstrip("/") + "/"))
+        inside = (mount for mount in self._mounts if f"{path}/".startswith(mount.rstrip("/") + "/"))
         return next(inside, self._scratch) != self._scratch
