@@ -3,7 +3,7 @@ import json
 import subprocess
 import sys
 
-from mantlet.audit.maintenance import kept
+from mantlet.audit.maintenance import maintained
 from mantlet.audit.signing import Signer
 from mantlet.audit.verify import verify
 from mantlet.config.audit import AuditSettings
@@ -20,7 +20,7 @@ async def becomes(export, expected):
 
 
 async def test_it_signs_by_count_and_at_exit(store, log, export):
-    async with kept(AuditSettings(checkpoint_records=3), store, log):
+    async with maintained(AuditSettings(checkpoint_records=3), store, log):
         for expected in ("d", "dd", "dddc", "dddcd"):
             await log.append("decision", {})
             await becomes(export, expected)
@@ -30,7 +30,7 @@ async def test_it_signs_by_count_and_at_exit(store, log, export):
 
 
 async def test_it_signs_by_time_only_what_is_new(store, log, export):
-    async with kept(AuditSettings(checkpoint_seconds=0.01), store, log):
+    async with maintained(AuditSettings(checkpoint_seconds=0.01), store, log):
         await log.append("decision", {})
         await becomes(export, "dc")
         await asyncio.sleep(0.05)
@@ -38,18 +38,18 @@ async def test_it_signs_by_time_only_what_is_new(store, log, export):
 
 
 async def test_it_prunes_only_what_is_old(store, log, export):
-    async with kept(AuditSettings(), store, log):
+    async with maintained(AuditSettings(), store, log):
         await log.append("decision", {})
-    async with kept(AuditSettings(retain_days=1), store, log):
+    async with maintained(AuditSettings(retain_days=1), store, log):
         await asyncio.sleep(0.05)
     assert await shape(export) == "dc"
-    async with kept(AuditSettings(retain_days=1e-9), store, log):
+    async with maintained(AuditSettings(retain_days=1e-9), store, log):
         await becomes(export, "cc")
     assert verify(await export())["local"].first == 2
 
 
 async def test_a_store_that_fails_at_exit_is_reported(store, log, caplog):
-    async with kept(AuditSettings(), store, log):
+    async with maintained(AuditSettings(), store, log):
         store.close()
     assert "cannot write an audit checkpoint" in caplog.text
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from mantlet.audit import AuditLog, reader
-from mantlet.audit.maintenance import kept
+from mantlet.audit.maintenance import maintained
 from mantlet.audit.retention import prune
 from mantlet.audit.signing import Signer
 from mantlet.audit.verify import Tampered, verify
@@ -18,12 +18,12 @@ async def test_replicas_on_postgres_sign_for_each_other_and_prune(postgres):
     for _ in range(2):
         with closing(open_store(url)) as store:
             log = await AuditLog.open(store)
-            async with kept(AuditSettings(), store, log):
+            async with maintained(AuditSettings(), store, log):
                 for _ in range(3):
                     await log.append("decision", {})
     with closing(open_store(url)) as store:
         signer = await Signer.open(None, store)
-        assert await prune(store, signer, datetime.now(UTC), shipping=False) == 6
+        assert await prune(store, signer, datetime.now(UTC), is_uploading=False) == 6
         lines = [line async for page in reader.pages(store) for line in page]
         pruner = store.replica
     chains = verify(lines, [signer.public()])

@@ -13,7 +13,7 @@ from botocore.exceptions import ClientError
 from mantlet.audit import AuditLog, reader
 from mantlet.audit.s3 import bucket as shipping_bucket
 from mantlet.audit.s3 import upload
-from mantlet.audit.s3.upload import kept_checkpoints, shipped, shipped_up_to
+from mantlet.audit.s3.upload import kept_checkpoints, uploaded_up_to, uploading
 from mantlet.audit.verify import verify
 from mantlet.config.errors import ConfigError
 from mantlet.config.s3 import S3Settings, resolve
@@ -45,12 +45,12 @@ async def stretch(log, records=3):
 
 
 async def ship(settings, store):
-    async with shipped(settings, store):
+    async with uploading(settings, store):
         pass
 
 
 async def mark(store):
-    return await store.read(partial(shipped_up_to, chain=store.replica))
+    return await store.read(partial(uploaded_up_to, chain=store.replica))
 
 
 async def until(condition):
@@ -176,7 +176,7 @@ class TestShipping:
             return await mark(store) == 8
 
         s3.client.delete_bucket(Bucket=settings.bucket)
-        async with shipped(settings, store):
+        async with uploading(settings, store):
             await stretch(log)
             await until(logged)
             await stretch(log)

@@ -17,7 +17,7 @@ from mantlet.controls.records.lookup import Records
 from mantlet.controls.records.uris import ResourceRules
 from mantlet.dlp.detector import Detector
 from mantlet.dlp.masking import Masker
-from mantlet.dlp.recent import Recent
+from mantlet.dlp.recent import RecentValues
 from mantlet.dlp.tokens import Value
 from mantlet.dlp.vault import open_vault
 from mantlet.engine import recorder
@@ -104,7 +104,7 @@ async def supplied(count):
     "The oldest is found by its form alone",
 )
 def restored(count):
-    recent = Recent(60)
+    recent = RecentValues(60)
     for n in range(count):
         recent.add("user", str(n), "name")
     return "0" in recent.of("user")
@@ -184,7 +184,7 @@ def passages(count):
 
 def is_recorded(arguments):
     return (
-        Masker(Detector(DlpSettings()), frozenset(), Recent(1)).arguments(arguments, [])
+        Masker(Detector(DlpSettings()), frozenset(), RecentValues(1)).arguments(arguments, [])
         == arguments
     )
 

@@ -164,7 +164,7 @@ class TestPruning:
 
     async def left_after_pruning(self):
         before = await self.store.write(lambda tx: retention.old_before(tx, timedelta(days=30)))
-        await retention.prune(self.store, self.signer, before, shipping=False)
+        await retention.prune(self.store, self.signer, before, is_uploading=False)
         return await self.left()
 
     async def test_a_start_a_year_ahead_prunes_nothing(self, machine, monkeypatch):
@@ -176,7 +176,7 @@ class TestPruning:
 
         monkeypatch.setattr(retention, "prune", observed)
         machine.set_clock(YEAR)
-        async with maintenance.kept(AuditSettings(retain_days=30), self.store, self.log):
+        async with maintenance.maintained(AuditSettings(retain_days=30), self.store, self.log):
             await asyncio.wait_for(pruned.wait(), 30)
         assert await self.left() == 1
 

@@ -20,11 +20,11 @@ _RETRY_SECONDS = 1
 
 
 @contextlib.asynccontextmanager
-async def kept(settings: AuditSettings, store: Store, audit: AuditLog) -> AsyncIterator[None]:
+async def maintained(settings: AuditSettings, store: Store, audit: AuditLog) -> AsyncIterator[None]:
     signer = await Signer.open(settings.key_file, store)
-    keeper = _Keeper(settings, store, signer)
-    audit.on_append = keeper.notice
-    tasks = [asyncio.create_task(keeper.run())]
+    signing = _Checkpoints(settings, store, signer)
+    audit.on_append = signing.notice
+    tasks = [asyncio.create_task(signing.run())]
     if settings.retain_days is not None:
         age = timedelta(days=settings.retain_days)
         tasks.append(asyncio.create_task(_retain(store, signer, age, settings.s3 is not None)))
@@ -34,11 +34,11 @@ async def kept(settings: AuditSettings, store: Store, audit: AuditLog) -> AsyncI
         audit.on_append = None
         for task in tasks:
             task.cancel()
-        await keeper.sign(1)
+        await signing.sign(1)
         await asyncio.wait(tasks)
 
 
-class _Keeper:
+class _Checkpoints:
     def __init__(self, settings: AuditSettings, store: Store, signer: Signer) -> None:
         self._settings = settings
         self._store = store
@@ -94,14 +94,14 @@ class _Keeper:
         return True
 
 
-async def _retain(store: Store, signer: Signer, age: timedelta, shipping: bool) -> None:
+async def _retain(store: Store, signer: Signer, age: timedelta, is_uploading: bool) -> None:
     from mantlet.audit.retention import old_before, prune
 
     await asyncio.to_thread(signer.public)
     while True:
         try:
             before = await store.write(lambda tx: old_before(tx, age))
-            await prune(store, signer, before, shipping=shipping)
+            await prune(store, signer, before, is_uploading=is_uploading)
         except (StoreError, SetupError) as error:
             log.warning("cannot prune the audit log: %s", error)
         await asyncio.sleep(_PRUNE_SECONDS)

@@ -8,7 +8,16 @@ from operator import methodcaller
 from typing import NamedTuple
 
 from mantlet.audit.record import CHECKPOINT
-from mantlet.audit.stored import PAGE, RANGE, Span, joined, line_of, pages_of, parsed, spans_in
+from mantlet.audit.stored import (
+    PAGE,
+    RANGE,
+    ChainRange,
+    joined,
+    line_of,
+    pages_of,
+    parsed,
+    spans_in,
+)
 from mantlet.model import Json
 from mantlet.protocol.strict import dumps
 from mantlet.store import Store, StoreError
@@ -19,15 +28,15 @@ _AHEAD = 2_000
 """How many records beyond a page's start are searched for the results of its calls."""
 
 
-class Found(NamedTuple):
+class StoredEntry(NamedTuple):
     chain: str
     seq: int
     """Where it is stored, whatever it says of itself."""
     entry: Json
 
 
-class Page(NamedTuple):
-    found: list[Found]
+class LogPage(NamedTuple):
+    found: list[StoredEntry]
     older: dict[str, int] | None
     """Where the next page starts, if the log goes on."""
 
@@ -40,13 +49,13 @@ async def ends(store: Store) -> dict[str, int]:
     return {span.chain: span.last for span in spans}
 
 
-async def records(store: Store, chain: str, first: int, last: int) -> AsyncIterator[Found]:
+async def records(store: Store, chain: str, first: int, last: int) -> AsyncIterator[StoredEntry]:
     """Newest first. Other tasks get their turn between batches."""
     while first <= last:
         query = methodcaller("execute", f"{RANGE} DESC LIMIT {PAGE}", (chain, first, last))
         rows = await store.read(query)
         for seq, line in rows:
-            yield Found(chain, seq, parsed(line_of(line)))
+            yield StoredEntry(chain, seq, parsed(line_of(line)))
         if len(rows) < PAGE:
             return
         last = rows[-1][0] - 1
@@ -64,7 +73,7 @@ async def call_at(store: Store, chain: str, seq: int, decision: Json) -> Json:
         return joined(decision, None)
     call = decision.get("id")
     needle = b'"id":' + dumps(call)  # most lines are ruled out without being parsed
-    after = Span(chain, seq + 1, (await ends(store)).get(chain, seq))
+    after = ChainRange(chain, seq + 1, (await ends(store)).get(chain, seq))
     async for lines in pages_of(store, after, backwards=False):
         for record in (parsed(line) for line in lines if needle in line):
             if record.get("id") == call and record.get("event") in ("decision", "result"):
@@ -75,7 +84,7 @@ async def call_at(store: Store, chain: str, seq: int, decision: Json) -> Json:
 
 async def page(
     store: Store, count: int, wanted: Callable[[Json], bool], start: Mapping[str, int]
-) -> Page:
+) -> LogPage:
     """Up to `count` entries, as `reader.latest` has them. A chain not in `start` is read whole."""
     waiting: list[_Chain] = []
     for chain, end in (await ends(store)).items():
@@ -84,13 +93,13 @@ async def page(
         top = await record_at(store, chain, seq) or {}
         waiting.append(_Chain(_entries(store, chain, seq, end), _time(top)))
     heapq.heapify(waiting)
-    found: list[Found] = []
+    found: list[StoredEntry] = []
     older, searched = dict(start), 0
     while waiting:
         newest = waiting[0]
         if (upcoming := newest.upcoming) is not None:
             if len(found) == count or searched == SEARCHED:
-                return Page(found, older)
+                return LogPage(found, older)
             searched, older[upcoming.chain] = searched + 1, upcoming.seq - 1
             if wanted(upcoming.entry):
                 found.append(upcoming)
@@ -100,14 +109,14 @@ async def page(
         else:
             newest.time = _time(newest.upcoming.entry)
             heapq.heapreplace(waiting, newest)
-    return Page(found, None)
+    return LogPage(found, None)
 
 
 @dataclass
 class _Chain:
-    rest: AsyncIterator[Found]
+    rest: AsyncIterator[StoredEntry]
     time: str
-    upcoming: Found | None = None
+    upcoming: StoredEntry | None = None
 
     def __lt__(self, other: "_Chain") -> bool:
         return self.time > other.time
@@ -117,7 +126,7 @@ def _time(entry: Json) -> str:
     return str(entry.get("time", "9999"))  # what is damaged does not hold its chain back
 
 
-async def _entries(store: Store, chain: str, start: int, end: int) -> AsyncIterator[Found]:
+async def _entries(store: Store, chain: str, start: int, end: int) -> AsyncIterator[StoredEntry]:
     results: dict[str, Json] = {}
     async for _, seq, record in records(store, chain, 1, min(start + _AHEAD, end) if start else 0):
         event, call = record.get("event"), str(record.get("id"))
@@ -125,4 +134,6 @@ async def _entries(store: Store, chain: str, start: int, end: int) -> AsyncItera
             results[call] = record
         elif seq <= start and event != CHECKPOINT:
             is_call = event == "decision"
-            yield Found(chain, seq, joined(record, results.pop(call, None)) if is_call else record)
+            yield StoredEntry(
+                chain, seq, joined(record, results.pop(call, None)) if is_call else record
+            )

@@ -11,7 +11,16 @@ from collections.abc import AsyncIterator, Iterable
 from operator import methodcaller
 
 from mantlet.audit.selection import Selection
-from mantlet.audit.stored import PAGE, RANGE, Span, joined, line_of, pages_of, parsed, spans_in
+from mantlet.audit.stored import (
+    PAGE,
+    RANGE,
+    ChainRange,
+    joined,
+    line_of,
+    pages_of,
+    parsed,
+    spans_in,
+)
 from mantlet.model import Json
 from mantlet.protocol.strict import dumps
 from mantlet.store import Store
@@ -82,7 +91,9 @@ async def latest_refusal(store: Store) -> Json | None:
     return max(found, key=_time, default=None)
 
 
-async def _latest(store: Store, spans: list[Span], count: int, wanted: Selection) -> list[Json]:
+async def _latest(
+    store: Store, spans: list[ChainRange], count: int, wanted: Selection
+) -> list[Json]:
     found: list[Json] = []
     for span in spans:
         entries: list[Json] = []
@@ -112,7 +123,7 @@ class _Tail:
         self.seq = seq
         self._running: dict[str, tuple[float, Json]] = {}
 
-    async def advance(self, store: Store, span: Span) -> list[Json]:
+    async def advance(self, store: Store, span: ChainRange) -> list[Json]:
         """The entries that the next page completes, and those that have waited long enough."""
         unread = span.chain, self.seq + 1, span.last
         rows = await store.read(methodcaller("execute", f"{RANGE} LIMIT {PAGE}", unread))
@@ -140,7 +151,7 @@ class _Tail:
         return None
 
 
-async def _entries(store: Store, span: Span, needle: bytes = b"") -> AsyncIterator[Json]:
+async def _entries(store: Store, span: ChainRange, needle: bytes = b"") -> AsyncIterator[Json]:
     """Newest first, from the lines that hold `needle`."""
     results: dict[str, Json] = {}  # going backwards, a result comes before its decision
     async for page in pages_of(store, span, backwards=True):

@@ -78,10 +78,10 @@ def _text(time: datetime) -> str:
     return time.astimezone(UTC).replace(tzinfo=None).isoformat(timespec="microseconds") + "Z"
 
 
-async def prune(store: Store, signer: Signer, before: datetime, *, shipping: bool) -> int:
+async def prune(store: Store, signer: Signer, before: datetime, *, is_uploading: bool) -> int:
     """Remove what precedes each chain's last checkpoint up to `before`. Returns how many."""
     time = _text(before)
-    cuts = await store.write(lambda tx: _declare(tx, store.replica, signer, time, shipping))
+    cuts = await store.write(lambda tx: _declare(tx, store.replica, signer, time, is_uploading))
     total = 0
     for chain, last in cuts.items():
         while count := await store.write(partial(_remove, chain=chain, last=last.seq)):
@@ -91,7 +91,7 @@ async def prune(store: Store, signer: Signer, before: datetime, *, shipping: boo
 
 
 def _declare(
-    tx: Transaction, own: str, signer: Signer, time: str, shipping: bool
+    tx: Transaction, own: str, signer: Signer, time: str, is_uploading: bool
 ) -> dict[str, Head]:
     """By chain, the last record that may go, once a signature says so."""
     # Earlier statements are repeated, since the records that hold them will go in their turn.
@@ -106,7 +106,7 @@ def _declare(
     cuts, now = dict(declared), _text(datetime.fromtimestamp(wall(), UTC))
     heads = checkpoints.heads(tx)
     for chain, head in heads.items():
-        limit = _shipped(tx, chain) if shipping else head.seq
+        limit = _uploaded(tx, chain) if is_uploading else head.seq
         # What follows a young checkpoint is young too, even if a clock that was behind dated it.
         [(young,)] = tx.execute(_FIRST_YOUNG, (chain, time, now))
         newest = min(limit, young) if type(young) is int else limit
@@ -139,10 +139,10 @@ def _genuine(line: bytes | None, signer: Signer) -> Json | None:
     return record if signed else None
 
 
-def _shipped(tx: Transaction, chain: str) -> int:
-    from mantlet.audit.s3.upload import shipped_up_to
+def _uploaded(tx: Transaction, chain: str) -> int:
+    from mantlet.audit.s3.upload import uploaded_up_to
 
-    return shipped_up_to(tx, chain)
+    return uploaded_up_to(tx, chain)
 
 
 def _first(tx: Transaction, chain: str) -> int:

@@ -20,7 +20,7 @@ _ENDS = (
 RANGE = "SELECT seq, record FROM audit WHERE chain = ? AND seq >= ? AND seq <= ? ORDER BY seq"
 
 
-class Span(NamedTuple):
+class ChainRange(NamedTuple):
     chain: str
     first: int
     last: int
@@ -46,20 +46,22 @@ def parsed(line: bytes) -> Json:
     return record
 
 
-async def spans_in(store: Store) -> list[Span]:
-    def find(tx: Transaction) -> list[Span]:
+async def spans_in(store: Store) -> list[ChainRange]:
+    def find(tx: Transaction) -> list[ChainRange]:
         # Each of these is one step in the index, where GROUP BY would read all of it.
         spans = []
         [(chain,)] = tx.execute(_FIRST_CHAIN)
         while chain is not None:
-            spans.append(Span(chain, *tx.execute(_ENDS, (chain, chain))[0]))
+            spans.append(ChainRange(chain, *tx.execute(_ENDS, (chain, chain))[0]))
             [(chain,)] = tx.execute(_NEXT_CHAIN, (chain,))
         return spans
 
     return await store.read(find)
 
 
-async def pages_of(store: Store, span: Span, *, backwards: bool) -> AsyncIterator[list[bytes]]:
+async def pages_of(
+    store: Store, span: ChainRange, *, backwards: bool
+) -> AsyncIterator[list[bytes]]:
     # One row more than a page is fetched, and the next page starts at it.
     sql = f"{RANGE} {'DESC' if backwards else 'ASC'} LIMIT {PAGE + 1}"
     while True:

@@ -9,7 +9,7 @@ from itertools import islice
 from mantlet.config.dlp import DlpSettings
 from mantlet.dlp import context, fields, rules, secret_rules, tokens
 from mantlet.dlp.plain import Plain, unmasked
-from mantlet.dlp.rules import Ranges, Rule
+from mantlet.dlp.rules import DetectionRule, Ranges
 from mantlet.dlp.scanner import PatternSet, ranges, unanchored
 from mantlet.dlp.span import Span
 
@@ -42,11 +42,11 @@ class _Plan:
             raise ValueError(f"Unknown kind {min(unknown, key=str)!r}. Use one of: {known}.")
         every = (
             *(
-                Rule("secret", rule.pattern, _check(rule.accept), True)
+                DetectionRule("secret", rule.pattern, _check(rule.accept), True)
                 for rule in secret_rules.RULES
             ),
             *(
-                Rule(kind, pattern, _check(None), True)
+                DetectionRule(kind, pattern, _check(None), True)
                 for kind, pattern in settings.patterns.items()
             ),
             *rules.RULES,

@@ -9,7 +9,7 @@ import msgspec
 
 from mantlet.dlp import tokens
 from mantlet.dlp.detector import Detector
-from mantlet.dlp.recent import Recent, spellings
+from mantlet.dlp.recent import RecentValues, spellings
 from mantlet.dlp.walk import walk
 from mantlet.protocol import strict
 
@@ -19,7 +19,7 @@ _LARGEST_COPY = 16384
 
 
 class Masker(logging.Filter):
-    def __init__(self, detector: Detector, kinds: frozenset[str], recent: Recent) -> None:
+    def __init__(self, detector: Detector, kinds: frozenset[str], recent: RecentValues) -> None:
         super().__init__()
         self._recent = recent
         self._detector = detector

@@ -17,7 +17,7 @@ def spellings(text: str) -> set[str]:
     return {*cases, *escaped, quote(text, safe="")}
 
 
-class Recent:
+class RecentValues:
     """The newest few, in this process's memory, for as long as their tokens would live."""
 
     def __init__(self, seconds: float) -> None:

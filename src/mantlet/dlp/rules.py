@@ -15,7 +15,7 @@ Check = Callable[[bytes, int, int], Ranges]
 """Takes the text and a candidate's place in it, and returns the values there."""
 
 
-class Rule(Struct, frozen=True):
+class DetectionRule(Struct, frozen=True):
     kind: str
     pattern: str
     check: Check
@@ -261,16 +261,16 @@ def _national_lengths(country_code: int) -> frozenset[int]:
 
 
 RULES = (
-    Rule("email", _EMAIL, _email),
-    Rule("iban", _IBAN, _iban),
-    Rule("card", _CARD, _card),
-    Rule("ssn", _SSN, _ssn),
-    Rule("ssn", _CUED_SSN, _ssn, grouped=True),
-    Rule("ip", _IPV4, _ip),
-    Rule("ip", _IPV6, _ip),
-    Rule("phone", _INTERNATIONAL, _international),
-    Rule("phone", _NATIONAL, _national),
-    Rule("phone", _CUED_PHONE, _cued_phone, grouped=True),
+    DetectionRule("email", _EMAIL, _email),
+    DetectionRule("iban", _IBAN, _iban),
+    DetectionRule("card", _CARD, _card),
+    DetectionRule("ssn", _SSN, _ssn),
+    DetectionRule("ssn", _CUED_SSN, _ssn, grouped=True),
+    DetectionRule("ip", _IPV4, _ip),
+    DetectionRule("ip", _IPV6, _ip),
+    DetectionRule("phone", _INTERNATIONAL, _international),
+    DetectionRule("phone", _NATIONAL, _national),
+    DetectionRule("phone", _CUED_PHONE, _cued_phone, grouped=True),
 )
 
 _SHAPES: dict[str, tuple[re.Pattern[bytes], Callable[[bytes], bool]]] = {

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from mantlet.dlp import tokens
 from mantlet.dlp.detector import Detector
-from mantlet.dlp.recent import Recent, spellings
+from mantlet.dlp.recent import RecentValues, spellings
 from mantlet.dlp.redaction import Redaction
 from mantlet.dlp.restore import Places, restore_tokens
 from mantlet.dlp.schemas import loosened
@@ -54,7 +54,7 @@ class DlpRules(NamedTuple):
 class DlpStage:
     """On the way in, `scan` and `restore`. On the way out, `tokenize`."""
 
-    def __init__(self, detector: Detector, vault: Vault, recent: Recent) -> None:
+    def __init__(self, detector: Detector, vault: Vault, recent: RecentValues) -> None:
         self._recent = recent
         self._detector = detector
         self._vault = vault

@@ -11,9 +11,9 @@ from mantlet.controls.flow import FlowState
 from mantlet.controls.policy.stage import PolicyStage
 from mantlet.controls.records.stage import RecordsStage
 from mantlet.dlp.detector import Detector
-from mantlet.dlp.recent import Recent
+from mantlet.dlp.recent import RecentValues
 from mantlet.dlp.stage import DlpStage
-from mantlet.dlp.vault.keys import Keys
+from mantlet.dlp.vault.keys import VaultKeys
 from mantlet.dlp.vault.memory import MemoryVault
 from mantlet.engine.caller_state import CallerState
 from mantlet.engine.decide import CallChecks
@@ -39,8 +39,8 @@ async def dry_run(
     state.flow = FlowState(read={label: [] for label in labels}, active=state.now)
     state.baseline = anomalies.supposed(signals, settings, state.now)
     seconds = settings.dlp.ttl_seconds
-    vault = MemoryVault(seconds, Keys.random())
-    dlp = DlpStage(Detector(settings.dlp, held_secrets(config)), vault, Recent(seconds))
+    vault = MemoryVault(seconds, VaultKeys.random())
+    dlp = DlpStage(Detector(settings.dlp, held_secrets(config)), vault, RecentValues(seconds))
     config = replace(config, settings=settings)
     lookups = RecordsStage(settings, policy := PolicyStage(config), given=records)
     checks = CallChecks(config, policy, lookups, dlp, digest=repr)  # nobody has denied anything

@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator
 
 from mantlet.audit import AuditLog
-from mantlet.audit.maintenance import kept
+from mantlet.audit.maintenance import maintained
 from mantlet.audit.signers import compare_keys
 from mantlet.config import Config
 from mantlet.config.dlp import DlpSettings
@@ -17,7 +17,7 @@ from mantlet.controls.policy.stage import PolicyStage
 from mantlet.controls.records.stage import RecordsStage
 from mantlet.dlp.detector import Detector
 from mantlet.dlp.masking import Masker
-from mantlet.dlp.recent import Recent
+from mantlet.dlp.recent import RecentValues
 from mantlet.dlp.stage import DlpStage
 from mantlet.dlp.vault import open_vault
 from mantlet.engine.admissions import Admissions
@@ -49,10 +49,10 @@ async def open_engine(config: Config) -> AsyncIterator[tuple[Engine, Store]]:
             audit = await AuditLog.open(store)
             await compare_keys(settings.audit.key_file, store)
             if settings.audit.s3 is not None:
-                from mantlet.audit.s3.upload import shipped
+                from mantlet.audit.s3.upload import uploading
 
-                await stack.enter_async_context(shipped(settings.audit.s3, store))
-            await stack.enter_async_context(kept(settings.audit, store, audit))
+                await stack.enter_async_context(uploading(settings.audit.s3, store))
+            await stack.enter_async_context(maintained(settings.audit, store, audit))
             approvals = await Approvals.open(store, audit, settings)
             stack.push_async_callback(approvals.close)
             vault = await open_vault(settings.dlp, store)
@@ -62,7 +62,7 @@ async def open_engine(config: Config) -> AsyncIterator[tuple[Engine, Store]]:
         except StoreError as error:
             raise SetupError(str(error)) from None
 
-        recent = Recent(settings.dlp.ttl_seconds)
+        recent = RecentValues(settings.dlp.ttl_seconds)
         checks = CallChecks(
             config, policy, records, DlpStage(detector, vault, recent), audit.digest
         )

@@ -9,8 +9,8 @@ from mantlet.identity import claims
 from mantlet.identity.challenge import Challenge, ProtectedResource
 from mantlet.identity.discovery import DiscoveredKeys
 from mantlet.identity.dpop import Proofs
-from mantlet.identity.jose import Signed, Unreadable
-from mantlet.identity.keys import FileKeys, Keys
+from mantlet.identity.jose import BadToken, Signed
+from mantlet.identity.keys import FileKeys, IssuerKeys
 from mantlet.model import Caller, Refused
 from mantlet.store import Store
 
@@ -27,7 +27,7 @@ class Authenticator:
         self._resource = ProtectedResource(settings)
         self.metadata = self._resource.metadata
         self.metadata_paths = self._resource.metadata_paths
-        self._keys: Keys = (
+        self._keys: IssuerKeys = (
             FileKeys(settings.jwks_file) if settings.jwks_file else DiscoveredKeys(settings.issuer)
         )
         self._proofs = Proofs(self._resource.url, settings.algorithms, store)
@@ -90,7 +90,7 @@ class Authenticator:
     def _read(self, text: str) -> Signed:
         try:
             token = Signed(text, self._settings.algorithms)
-        except Unreadable as error:
+        except BadToken as error:
             raise claims.invalid(str(error)) from None
         if not claims.is_access_token(token.type, token.claims):
             raise claims.invalid("is not an access token")

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from mantlet.config.auth import is_safe_to_fetch
-from mantlet.identity.keys import MAX_BYTES, Keys, NoKeys
+from mantlet.identity.keys import MAX_BYTES, IssuerKeys, NoKeys
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
@@ -27,7 +27,7 @@ class _Metadata(msgspec.Struct):
     jwks_uri: str
 
 
-class DiscoveredKeys(Keys):
+class DiscoveredKeys(IssuerKeys):
     def __init__(self, issuer: str) -> None:
         super().__init__()
         self._issuer = issuer

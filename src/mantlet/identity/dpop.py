@@ -11,7 +11,7 @@ from joserfc.util import urlsafe_b64encode
 
 from mantlet.config.auth import is_loopback
 from mantlet.identity import urls
-from mantlet.identity.jose import Signed, Unreadable, public_key
+from mantlet.identity.jose import BadToken, Signed, public_key
 from mantlet.model import Refused
 from mantlet.store import Store, StoreError, Transaction
 
@@ -61,7 +61,7 @@ class Proofs:
             raise _invalid("is missing")
         try:
             signed = Signed(text, self._algorithms)
-        except Unreadable as error:
+        except BadToken as error:
             raise _invalid(str(error)) from None
         if signed.type != "dpop+jwt":
             raise _invalid("does not have the typ dpop+jwt")

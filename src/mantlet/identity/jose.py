@@ -22,7 +22,7 @@ _RSA_BITS = range(2048, 8192 + 1)  # the upper end bounds what a proof can cost 
 _object = msgspec.json.Decoder(Json).decode
 
 
-class Unreadable(Exception):
+class BadToken(Exception):
     """The message completes "the token ...", and quotes none of it."""
 
 
@@ -31,9 +31,9 @@ class Signed:
 
     def __init__(self, text: str, algorithms: Collection[str]) -> None:
         if len(text) > MAX_LENGTH:
-            raise Unreadable(f"is longer than {MAX_LENGTH} characters")
+            raise BadToken(f"is longer than {MAX_LENGTH} characters")
         if not _COMPACT.fullmatch(text):
-            raise Unreadable("is not a signed JWT")
+            raise BadToken("is not a signed JWT")
         self._message, _, signature = text.encode().rpartition(b".")
         try:
             self.header, self.claims = (
@@ -41,12 +41,12 @@ class Signed:
             )
             self._signature = urlsafe_b64decode(signature)
         except (ValueError, RecursionError, msgspec.DecodeError):
-            raise Unreadable("is not a signed JWT") from None
+            raise BadToken("is not a signed JWT") from None
         name = self.header.get("alg")
         if not isinstance(name, str) or name not in algorithms:
-            raise Unreadable("is signed with an algorithm that is not allowed")
+            raise BadToken("is signed with an algorithm that is not allowed")
         if "crit" in self.header or "b64" in self.header:
-            raise Unreadable("needs a JWS extension that is not supported")
+            raise BadToken("needs a JWS extension that is not supported")
         self._algorithm = JWSRegistry.algorithms[name]
 
     @property

@@ -24,7 +24,7 @@ class _KeySet(msgspec.Struct):
     keys: list[object]
 
 
-class Keys(ABC):
+class IssuerKeys(ABC):
     def __init__(self) -> None:
         self.current: tuple[PublicKey, ...] = ()
         """Replaced by a new object whenever the set changes, which voids what it had verified."""
@@ -67,7 +67,7 @@ class Keys(ABC):
         )
 
 
-class FileKeys(Keys):
+class FileKeys(IssuerKeys):
     """The file is the truth: while it is missing or broken, nobody gets in."""
 
     def __init__(self, path: str) -> None:

@@ -70,7 +70,7 @@ done
 """
 
 
-class Group:
+class Cgroup:
     """The cgroup of one sandbox."""
 
     def __init__(self, folders: dict[str, Path], versions: dict[Path, int]) -> None:
@@ -183,11 +183,11 @@ class Cgroups:
         self.unenforced = [n for n, c in _CONTROLLER_OF_LIMIT.items() if c not in self._folders]
         return self
 
-    def create(self, limits: Limits, extra_memory_mb: int = 0, extra_processes: int = 0) -> Group:
+    def create(self, limits: Limits, extra_memory_mb: int = 0, extra_processes: int = 0) -> Cgroup:
         """The extras are for the sandbox's own machinery. A thread counts as a process."""
         name = str(next(self._numbers))
         versions = {top / name: version for top, version in self._versions.items()}
-        group = Group({c: top / name for c, top in self._folders.items()}, versions)
+        group = Cgroup({c: top / name for c, top in self._folders.items()}, versions)
         try:
             group._make(limits, extra_memory_mb, extra_processes)
         except OSError as error:

@@ -8,7 +8,7 @@ import contextlib
 import pytest
 
 from mantlet.dlp.tokens import LOOK_ALIKE, PLACEHOLDER, Value, fingerprint, mint
-from mantlet.dlp.vault import Entry, contract
+from mantlet.dlp.vault import VaultEntry, contract
 from mantlet.model import Refused
 from tests.support.vault import TTL, clock, hashicorp_vault, mounted, opened  # noqa: F401
 
@@ -56,7 +56,7 @@ async def test_nothing_gives_nothing(vault):
 async def test_a_token_stays_the_same_and_gathers_its_servers(vault):
     servers = "db", "b", "db", "d><b", "%3C"
     [only] = {await token(vault, server=it, source=it.encode()) for it in servers}
-    assert await vault.resolve("a", {only}) == {only: Entry(MAIL, frozenset(servers))}
+    assert await vault.resolve("a", {only}) == {only: VaultEntry(MAIL, frozenset(servers))}
 
 
 async def test_foreign_and_unknown_tokens_are_absent(vault):
@@ -75,7 +75,9 @@ async def test_seeing_a_value_renews_it_and_resolving_does_not(vault, clock):
     clock.advance(1)
     assert await vault.resolve("a", {first}) == {}
     second = await token(vault, server="files")
-    assert await vault.resolve("a", {first, second}) == {second: Entry(MAIL, frozenset({"files"}))}
+    assert await vault.resolve("a", {first, second}) == {
+        second: VaultEntry(MAIL, frozenset({"files"}))
+    }
 
 
 async def test_what_a_caller_supplied_is_left_out_for_it_alone_and_for_a_time(vault, clock):

@@ -17,7 +17,7 @@ from mantlet.config.settings import ServerSettings
 from mantlet.sandbox.cgroups import Cgroups
 from mantlet.sandbox.contract import Unavailable
 from mantlet.sandbox.servers.sandbox import ServerSandbox
-from mantlet.sandbox.servers.watch import Watch
+from mantlet.sandbox.servers.watch import ServerWatch
 from tests.sandbox.probes import NODE, PYTHON, notes, processes_with, sandboxed, sh, stop, write
 from tests.support.clients import StdioClient, eventually, text_of
 from tests.support.configs import audit_records, write_config
@@ -230,7 +230,7 @@ async def test_a_flood_of_denied_calls_is_two_records():
     async def note(fields):
         records.append(fields["syscalls"])
 
-    watch = Watch(note)
+    watch = ServerWatch(note)
     for _ in range(20):
         watch.denied("mount")
         await asyncio.sleep(0)

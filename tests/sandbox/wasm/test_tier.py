@@ -15,7 +15,7 @@ import pytest
 from mantlet.sandbox.contract import Job, Limits, Spec, Unavailable
 from mantlet.sandbox.wasm import WasmTier
 from mantlet.sandbox.wasm.cache import compiled_python
-from mantlet.sandbox.wasm.grants import Grants
+from mantlet.sandbox.wasm.grants import GrantedFiles
 from tests.sandbox.tiers import prepared
 from tests.support.programs import path_for_anyone
 
@@ -143,7 +143,9 @@ def test_the_host_decides_whatever_the_instance_asks(tmp_path, request_, error):
     (tmp_path / "in").mkdir()
     for name in ("outside", "in-beside", "in/own", "in/data"):
         (tmp_path / name).write_text("abc")
-    grants = Grants(Spec(inputs=(str(tmp_path / "in"),), protected=(str(tmp_path / "in/own"),)))
+    grants = GrantedFiles(
+        Spec(inputs=(str(tmp_path / "in"),), protected=(str(tmp_path / "in/own"),))
+    )
     [inside] = grants.folders
     request_ = {"action": "read", "offset": 0, **request_, "path": request_["path"].format(inside)}
     reply = json.loads(grants.answer(json.dumps(request_).encode()))

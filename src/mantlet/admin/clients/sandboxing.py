@@ -57,7 +57,7 @@ def _of_roots(entry: Entry, roots: Sequence[str]) -> str | None:
 
 def _of_command(entry: Entry, profile: str, roots: Sequence[str]) -> str | None:
     from mantlet.sandbox.servers.launchers import wanted_by
-    from mantlet.sandbox.servers.plan import Ground
+    from mantlet.sandbox.servers.plan import ServerFolders
     from mantlet.sandbox.servers.program import CannotConfine
 
     command = entry.server_command
@@ -66,7 +66,7 @@ def _of_command(entry: Entry, profile: str, roots: Sequence[str]) -> str | None:
         return "its program was not found here"
     folders = tuple(filter(None, (located(entry, root) for root in roots)))
     try:
-        ground = Ground(ServerSettings(roots=folders, cwd=located(entry, ".")), ())
+        ground = ServerFolders(ServerSettings(roots=folders, cwd=located(entry, ".")), ())
         if not (installs := wanted_by(command) is not None):
             ground.plan(start, None)
     except (CannotConfine, OSError) as error:

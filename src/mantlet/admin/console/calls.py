@@ -26,7 +26,7 @@ async def log(request: web.Request) -> web.Response:
     if span not in SPANS:
         raise web.HTTPNotFound
     start = dict(map(_place, request.query.getall("from", [])))
-    found, chart, mistake = paging.Page([], None), None, None
+    found, chart, mistake = paging.LogPage([], None), None, None
     if opened := await request.app[STATE].opened():
         chart = opened.tally.chart(span)
         try:

@@ -40,7 +40,7 @@ _MARK = """INSERT INTO audit_shipped (chain, seq) VALUES (?, ?)
     ON CONFLICT (chain) DO UPDATE SET seq = excluded.seq WHERE audit_shipped.seq < excluded.seq"""
 
 
-def shipped_up_to(tx: Transaction, chain: str) -> int:
+def uploaded_up_to(tx: Transaction, chain: str) -> int:
     """The last record of `chain` that the bucket has acknowledged, or 0."""
     rows = tx.execute("SELECT seq FROM audit_shipped WHERE chain = ?", (chain,))
     return rows[0][0] if rows and type(rows[0][0]) is int else 0
@@ -71,7 +71,7 @@ def kept_checkpoints(settings: S3Settings, store: Store) -> Iterator[bytes]:
 
 
 @contextlib.asynccontextmanager
-async def shipped(settings: S3Settings, store: Store) -> AsyncIterator[None]:
+async def uploading(settings: S3Settings, store: Store) -> AsyncIterator[None]:
     """Ship in the background, and for a bounded time on the way out."""
     leaving = asyncio.Event()
     task = asyncio.create_task(_Shipper(Bucket(settings), store).run(leaving))
@@ -133,7 +133,7 @@ class _Shipper:
 
     async def _ship(self, chain: str) -> None:
         while True:
-            mark = await self._store.read(partial(shipped_up_to, chain=chain))
+            mark = await self._store.read(partial(uploaded_up_to, chain=chain))
             end = await self._next_checkpoint(chain, mark)
             if end is None:
                 return
@@ -144,7 +144,7 @@ class _Shipper:
                 size += len(line)
                 if seq >= end or size >= _SEGMENT_BYTES:
                     break
-            if not lines or await self._store.read(partial(shipped_up_to, chain=chain)) != mark:
+            if not lines or await self._store.read(partial(uploaded_up_to, chain=chain)) != mark:
                 return  # another process is ahead, and what it has shipped may be pruned already
             await _off_the_loop(partial(self._upload, chain, lines, end))
             await self._store.write(methodcaller("execute", _MARK, (chain, max(lines))))

@@ -36,11 +36,11 @@ def checkpoint(args: argparse.Namespace) -> int:
 
 def prune(args: argparse.Namespace) -> int:
     settings = audit_settings(args)
-    shipping = settings.s3 is not None
+    is_uploading = settings.s3 is not None
     with opened_state(args) as store, asyncio.Runner() as runner, Progress("Pruning"):
         signer = runner.run(Signer.open(settings.key_file, store))
         runner.run(compare_keys(settings.key_file, store))
-        count = runner.run(retention.prune(store, signer, args.before, shipping=shipping))
-    shipped = " that S3 has" if shipping else ""
+        count = runner.run(retention.prune(store, signer, args.before, is_uploading=is_uploading))
+    shipped = " that S3 has" if is_uploading else ""
     say(f"Records pruned: {count}. Each chain stays from its last checkpoint{shipped} by then.")
     return 0

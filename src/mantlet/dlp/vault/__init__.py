@@ -1,17 +1,17 @@
 """Holds the values that tokens stand for, until they expire."""
 
 from mantlet.config.dlp import DlpSettings
-from mantlet.dlp.vault.contract import Entry, Vault
-from mantlet.dlp.vault.keys import Keys
+from mantlet.dlp.vault.contract import Vault, VaultEntry
+from mantlet.dlp.vault.keys import VaultKeys
 from mantlet.dlp.vault.state import StateVault
 from mantlet.store import Store
 
-__all__ = ["Entry", "Vault", "open_vault"]
+__all__ = ["Vault", "VaultEntry", "open_vault"]
 
 
 async def open_vault(settings: DlpSettings, store: Store) -> Vault:
     """Open the vault that `settings` names, or raise `SetupError`. Close it before `store`."""
-    keys = Keys.from_file(settings.key_file) if settings.key_file else None
+    keys = VaultKeys.from_file(settings.key_file) if settings.key_file else None
     vault: Vault
     if settings.vault == "hashicorp":
         from mantlet.dlp.vault.hashicorp import HashicorpVault
@@ -20,9 +20,11 @@ async def open_vault(settings: DlpSettings, store: Store) -> Vault:
     elif settings.vault == "memory":
         from mantlet.dlp.vault.memory import MemoryVault
 
-        vault = MemoryVault(settings.ttl_seconds, keys or Keys.random())
+        vault = MemoryVault(settings.ttl_seconds, keys or VaultKeys.random())
     else:
-        vault = StateVault(settings.ttl_seconds, keys or Keys(await store.secret("vault")), store)
+        vault = StateVault(
+            settings.ttl_seconds, keys or VaultKeys(await store.secret("vault")), store
+        )
         await vault.erase_expired()
     vault.start_erasing()
     return vault

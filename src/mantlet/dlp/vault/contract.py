@@ -23,7 +23,7 @@ _ERASE_SECONDS = 1.0, 60.0
 _INLINE = 64
 
 
-class Entry(Struct, frozen=True):
+class VaultEntry(Struct, frozen=True):
     value: Value
     servers: frozenset[str]
     """Every server that has given the value to this caller."""
@@ -52,7 +52,7 @@ class Vault(ABC):
         """Remember for the TTL that the caller has sent values with these fingerprints."""
 
     @abstractmethod
-    async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, Entry]:
+    async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, VaultEntry]:
         """Unknown and expired tokens are absent, and so are another caller's."""
 
     @abstractmethod

@@ -21,10 +21,10 @@ import msgspec
 from mantlet.config.dlp import DlpSettings
 from mantlet.dlp.tokens import Value
 from mantlet.dlp.vault import contract
-from mantlet.dlp.vault.contract import Entry, T, Vault, off_loop, unavailable
-from mantlet.dlp.vault.keys import Keys
+from mantlet.dlp.vault.contract import T, Vault, VaultEntry, off_loop, unavailable
+from mantlet.dlp.vault.keys import VaultKeys
 from mantlet.dlp.vault.kv import TIMEOUT_SECONDS, Kv
-from mantlet.dlp.vault.ledger import Ledger, Record
+from mantlet.dlp.vault.ledger import Ledger, LedgerRow
 from mantlet.model import Json, Refused
 from mantlet.system.clock import SKEW_SECONDS, Clock
 
@@ -37,7 +37,7 @@ _CLAIM_MILLISECONDS = 3 * TIMEOUT_SECONDS * 1000
 
 
 class _Shard(msgspec.Struct):
-    records: dict[str, Record] = {}
+    records: dict[str, LedgerRow] = {}
     notes: dict[str, int] = {}
     claimed_until: int = 0
     """Deletion has no check-and-set, so whoever means to delete first keeps the writers out."""
@@ -45,7 +45,7 @@ class _Shard(msgspec.Struct):
 
 
 class HashicorpVault(Vault):
-    def __init__(self, settings: DlpSettings, keys: Keys | None) -> None:
+    def __init__(self, settings: DlpSettings, keys: VaultKeys | None) -> None:
         super().__init__(settings.ttl_seconds)
         self._kv = Kv(settings)
         self._known_keys = keys
@@ -93,10 +93,10 @@ class HashicorpVault(Vault):
         shares = await off_loop(len(fingerprints), spread)
         await _all(self._change(path, partial(keep, share)) for path, share in shares.items())
 
-    async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, Entry]:
+    async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, VaultEntry]:
         folder = f"callers/{(await self._keys()).of_caller(caller_id)}/"
 
-        def look(path: str) -> dict[str, Entry]:
+        def look(path: str) -> dict[str, VaultEntry]:
             shard = self._read(path)[1]
             ledger = Ledger(shard.records, clock=shard.clock)
             ledger.follow_clock()
@@ -132,7 +132,7 @@ class HashicorpVault(Vault):
     async def _run(self, work: Callable[..., T], *args: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, *args)
 
-    async def _keys(self) -> Keys:
+    async def _keys(self) -> VaultKeys:
         if self._known_keys is None:
             self._known_keys = await self._run(self._shared_keys)
         return self._known_keys
@@ -160,7 +160,7 @@ class HashicorpVault(Vault):
 
     # The methods below block.
 
-    def _shared_keys(self) -> Keys:
+    def _shared_keys(self) -> VaultKeys:
         if (data := self._kv.read("key")[1]) is None:
             self._kv.write("key", _wrapped(secrets.token_hex(32)), 0)
             data = self._kv.read("key")[1]
@@ -169,7 +169,7 @@ class HashicorpVault(Vault):
                 "the secret mantlet/key has been deleted. Undelete it or set dlp.key_file, and "
                 "turn off the mount's delete_version_after."
             )
-        return Keys(_unwrapped(data, str).encode())
+        return VaultKeys(_unwrapped(data, str).encode())
 
     def _erase(self, path: str) -> None:
         version, shard = self._read(path)

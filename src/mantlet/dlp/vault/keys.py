@@ -19,7 +19,7 @@ _NONCE_BYTES = 12
 _KEY_BYTES = range(32, 4097)
 
 
-class Keys:
+class VaultKeys:
     def __init__(self, secret: bytes) -> None:
         self._digest_key = hmac.digest(secret, b"mantlet vault digests", "sha256")
         self._cipher_key = hmac.digest(secret, b"mantlet vault values", "sha256")

@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping
 from msgspec import Struct
 
 from mantlet.dlp.tokens import Value, mint
-from mantlet.dlp.vault.contract import Entry, full
+from mantlet.dlp.vault.contract import VaultEntry, full
 from mantlet.system.clock import Clock
 
 
-class Record(Struct, array_like=True):
+class LedgerRow(Struct, array_like=True):
     value: Value
     source: str
     servers: frozenset[str]
@@ -21,7 +21,7 @@ class Ledger:
 
     def __init__(
         self,
-        records: dict[str, Record] | None = None,
+        records: dict[str, LedgerRow] | None = None,
         notes: dict[str, int] | None = None,
         clock: Clock | None = None,
     ) -> None:
@@ -76,7 +76,7 @@ class Ledger:
         for value in new:
             self.records.pop(self._tokens.get(value, ""), None)
             live[value] = self._tokens[value] = token = mint(value.kind)
-            self.records[token] = Record(value, source, servers, now + ttl)
+            self.records[token] = LedgerRow(value, source, servers, now + ttl)
         return live
 
     def note(self, notes: set[str], *, now: int, ttl: int, limit: int) -> None:
@@ -89,9 +89,9 @@ class Ledger:
                 raise full()
         self.notes |= dict.fromkeys(notes, now + ttl)
 
-    def resolve(self, tokens: Collection[str], now: int) -> dict[str, Entry]:
+    def resolve(self, tokens: Collection[str], now: int) -> dict[str, VaultEntry]:
         return {
-            token: Entry(record.value, record.servers)
+            token: VaultEntry(record.value, record.servers)
             for token in tokens
             if (record := self.records.get(token)) and record.expires > now
         }

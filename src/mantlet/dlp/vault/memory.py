@@ -5,13 +5,13 @@ from collections.abc import Collection
 
 from mantlet.dlp.tokens import Value
 from mantlet.dlp.vault import contract
-from mantlet.dlp.vault.contract import Entry, Vault, off_loop
-from mantlet.dlp.vault.keys import Keys
+from mantlet.dlp.vault.contract import Vault, VaultEntry, off_loop
+from mantlet.dlp.vault.keys import VaultKeys
 from mantlet.dlp.vault.ledger import Ledger
 
 
 class MemoryVault(Vault):
-    def __init__(self, ttl_seconds: float, keys: Keys) -> None:
+    def __init__(self, ttl_seconds: float, keys: VaultKeys) -> None:
         super().__init__(ttl_seconds)
         self._keys = keys
         self._ledgers: defaultdict[str, Ledger] = defaultdict(Ledger)  # used on the loop alone
@@ -38,7 +38,7 @@ class MemoryVault(Vault):
         )
         self._ledger(caller).note(notes, now=contract.now(), ttl=self._ttl, limit=contract.LIMIT)
 
-    async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, Entry]:
+    async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, VaultEntry]:
         return self._ledger(self._keys.of_caller(caller_id)).resolve(tokens, contract.now())
 
     async def erase_expired(self) -> None:

@@ -9,8 +9,8 @@ from urllib.parse import quote, unquote
 
 from mantlet.dlp.tokens import PLACEHOLDER, Value, mint
 from mantlet.dlp.vault import contract
-from mantlet.dlp.vault.contract import Entry, Vault, off_loop
-from mantlet.dlp.vault.keys import Keys
+from mantlet.dlp.vault.contract import Vault, VaultEntry, off_loop
+from mantlet.dlp.vault.keys import VaultKeys
 from mantlet.store import Store, Transaction, notes
 from mantlet.store.contract import Row
 from mantlet.system.clock import SKEW_SECONDS, Clock
@@ -39,7 +39,7 @@ class _Offer(NamedTuple):
 
 
 class StateVault(Vault):
-    def __init__(self, ttl_seconds: float, keys: Keys, store: Store) -> None:
+    def __init__(self, ttl_seconds: float, keys: VaultKeys, store: Store) -> None:
         super().__init__(ttl_seconds)
         self._keys = keys
         self._store = store
@@ -97,7 +97,7 @@ class StateVault(Vault):
 
         await self._store.write(keep)
 
-    async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, Entry]:
+    async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, VaultEntry]:
         caller = self._keys.of_caller(caller_id)
         # The `|| ''` keeps the planner on the tokens' index, and off all of the caller's rows.
         mine = "caller || '' = ? AND expires > ?"
@@ -105,9 +105,9 @@ class StateVault(Vault):
         wanted = [token for token in tokens if PLACEHOLDER.fullmatch(token)]
         rows = await self._store.read(lambda tx: _among(tx, query, wanted, caller, _stored_now(tx)))
 
-        def entry(token: str, sealed: str, servers: str) -> Entry:
+        def entry(token: str, sealed: str, servers: str) -> VaultEntry:
             names = frozenset(map(unquote, servers[1:-1].split("><")))
-            return Entry(self._keys.unseal(caller, token, sealed), names)
+            return VaultEntry(self._keys.unseal(caller, token, sealed), names)
 
         return await off_loop(len(rows), lambda: {row[0]: entry(*row) for row in rows})
 

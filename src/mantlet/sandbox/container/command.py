@@ -42,7 +42,7 @@ _WITHOUT_UNIFIED = (
 )
 
 
-class Contents(Struct, frozen=True, kw_only=True):
+class ContainerFiles(Struct, frozen=True, kw_only=True):
     image: str
     python: str
     environment: dict[str, str]
@@ -50,7 +50,7 @@ class Contents(Struct, frozen=True, kw_only=True):
     hidden: tuple[str, ...] = ()
 
 
-class Launch(Struct, frozen=True, kw_only=True):
+class ContainerLaunch(Struct, frozen=True, kw_only=True):
     """One way to start containers. Only trying it shows whether it works on a host."""
 
     engine: ContainerEngine
@@ -58,7 +58,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     """Whether we make the container's cgroup, beneath our own, in place of the engine."""
     without_unified: bool = False
 
-    def run(self, name: str, user: int, contents: Contents, limits: Limits) -> list[str]:
+    def run(self, name: str, user: int, contents: ContainerFiles, limits: Limits) -> list[str]:
         python, *arguments = agent_command(
             contents.python, limits, "RLIMIT_AS" if self.engine.is_gvisor else "RLIMIT_DATA"
         )
@@ -125,7 +125,7 @@ class Launch(Struct, frozen=True, kw_only=True):
             flag for limit in flags if limit not in self.engine.unenforced for flag in flags[limit]
         ]
 
-    def _mounts(self, contents: Contents, limits: Limits) -> list[str]:
+    def _mounts(self, contents: ContainerFiles, limits: Limits) -> list[str]:
         bind, tmpfs = _BIND[self.engine.name], _TMPFS[self.engine.name]
         empty = f"ro,size=4k,{tmpfs}"
         flags = [

@@ -9,7 +9,7 @@ import sys
 
 from mantlet.sandbox.cgroups import Cgroups
 from mantlet.sandbox.container import engine as container_engine
-from mantlet.sandbox.container.command import UNIFIED, Contents, Launch
+from mantlet.sandbox.container.command import UNIFIED, ContainerFiles, ContainerLaunch
 from mantlet.sandbox.container.engine import ContainerEngine
 from mantlet.sandbox.contract import (
     ENVIRONMENT,
@@ -42,8 +42,8 @@ _UNREADABLE = "import os\nresult = [it for it in input_data if not os.access(it,
 
 
 class ContainerTier(Tier):
-    _contents: Contents
-    _launch: Launch
+    _contents: ContainerFiles
+    _launch: ContainerLaunch
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
@@ -155,10 +155,10 @@ def _check(spec: Spec) -> None:
             raise Unavailable(f"the input {path} does not exist. Create it, or do not grant it.")
 
 
-def _contents(engine: ContainerEngine, spec: Spec) -> Contents:
+def _contents(engine: ContainerEngine, spec: Spec) -> ContainerFiles:
     if "image" in spec.options:
         paths = outermost(spec.inputs)
-        return Contents(
+        return ContainerFiles(
             image=container_engine.pulled_image(engine, spec.options["image"]),
             python="python3",
             # The image's own PATH leads to its Python.
@@ -172,7 +172,7 @@ def _contents(engine: ContainerEngine, spec: Spec) -> Contents:
             f"Python (`{engine.name} pull python:3-slim`) and name it in the option `image`."
         )
     view = view_of(spec)
-    return Contents(
+    return ContainerFiles(
         image=container_engine.empty_image(engine, view.links),
         python=view.python,
         environment=view.environment,
@@ -181,14 +181,14 @@ def _contents(engine: ContainerEngine, spec: Spec) -> Contents:
     )
 
 
-def _launches(engine: ContainerEngine, cgroups: Cgroups) -> list[Launch]:
+def _launches(engine: ContainerEngine, cgroups: Cgroups) -> list[ContainerLaunch]:
     """The best first. Our own cgroups are, if they limit as much: they also tell what was used."""
-    engines = Launch(engine=engine)
+    engines = ContainerLaunch(engine=engine)
     if not (engine.is_local and (engine.is_gvisor or os.path.basename(engine.runtime) == "crun")):
         return [engines]  # no other runtime can be told to leave cgroups alone
-    ours = [Launch(engine=engine, own_cgroups=True)]
+    ours = [ContainerLaunch(engine=engine, own_cgroups=True)]
     if os.path.ismount(UNIFIED) and not engine.is_gvisor:
-        ours.insert(0, Launch(engine=engine, own_cgroups=True, without_unified=True))
+        ours.insert(0, ContainerLaunch(engine=engine, own_cgroups=True, without_unified=True))
     return [engines, *ours] if len(engine.unenforced) < len(cgroups.unenforced) else ours
 
 

@@ -21,7 +21,7 @@ from pathlib import Path
 
 import msgspec
 
-from mantlet.sandbox.cgroups import Cgroups, Group
+from mantlet.sandbox.cgroups import Cgroup, Cgroups
 from mantlet.sandbox.contract import Job, Limits, Run, SandboxFailed, Spec, Tier, Unavailable
 from mantlet.sandbox.gvisor import bundle as gvisor_bundle
 from mantlet.sandbox.gvisor import trace as gvisor_trace
@@ -213,7 +213,7 @@ class GvisorWorker(AgentWorker):
             run.exit_code, run.limit = KILLED, "memory"
 
 
-def _without_start(group: Group) -> Callable[[Run], None]:
+def _without_start(group: Cgroup) -> Callable[[Run], None]:
     """The group's observer, less the CPU time used so far, which would dwarf a short job's."""
     start = Run()
     group.observe(start)

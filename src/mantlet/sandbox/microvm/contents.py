@@ -31,7 +31,7 @@ _LIBRARY = re.compile(r"^\t(?:\S+ => )?(/.*) \(0x[0-9a-f]+\)$", re.MULTILINE)
 _ASK = "import json, sys; print(json.dumps([sys.prefix + '/pyvenv.cfg', *sys.path]))"
 
 
-class Contents:
+class GuestFiles:
     """Lists the host's files when it is made, and so blocks."""
 
     def __init__(self, spec: Spec, view: View) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mantlet.sandbox.contract import SCRATCH, Limits, Unavailable
 from mantlet.sandbox.microvm import host
-from mantlet.sandbox.microvm.contents import Contents
+from mantlet.sandbox.microvm.contents import GuestFiles
 from mantlet.sandbox.view import View
 from mantlet.sandbox.worker import agent_command
 
@@ -27,7 +27,7 @@ _DROP_PRIVILEGES = (
 )
 
 
-def initramfs(modules: list[bytes], contents: Contents, view: View, limits: Limits) -> bytes:
+def initramfs(modules: list[bytes], contents: GuestFiles, view: View, limits: Limits) -> bytes:
     entries = [
         *((name, stat.S_IFDIR, b"") for name in _FOLDERS),
         *((f"links/{name}", stat.S_IFLNK, to.encode()) for name, to in _DEVICE_LINKS.items()),
@@ -39,7 +39,7 @@ def initramfs(modules: list[bytes], contents: Contents, view: View, limits: Limi
     return b"".join(_cpio(number, *entry) for number, entry in enumerate(entries, 1))
 
 
-def _init(contents: Contents, view: View, limits: Limits) -> str:
+def _init(contents: GuestFiles, view: View, limits: Limits) -> str:
     command = [
         *(contents.setpriv, *_DROP_PRIVILEGES, "/usr/bin/env", "-i", "-C", SCRATCH),
         *(f"{name}={value}" for name, value in view.environment.items()),

@@ -33,7 +33,7 @@ class Machine(NamedTuple):
     is_accelerated: bool
 
 
-class Launch(NamedTuple):
+class MonitorLaunch(NamedTuple):
     arguments: list[str]
     files: tuple[BinaryIO, ...] = ()
     """What was opened for this launch alone."""
@@ -49,7 +49,7 @@ def _path(file: BinaryIO) -> str:
     return f"/proc/self/fd/{file.fileno()}"
 
 
-def _qemu(machine: Machine) -> Launch:
+def _qemu(machine: Machine) -> MonitorLaunch:
     line = [*_KERNEL_LINE, "reboot=t"]
     if machine.is_accelerated:
         processor = ["-accel", "kvm", "-cpu", "host,-vmx,-svm"]
@@ -69,7 +69,7 @@ def _qemu(machine: Machine) -> Launch:
     for number, disk in enumerate(machine.disks):
         drive = f"id=disk{number},file={_path(disk)},format=raw,if=none,readonly=on"
         arguments += ["-drive", drive, "-device", f"virtio-blk-device,drive=disk{number}"]
-    return Launch(arguments)
+    return MonitorLaunch(arguments)
 
 
 def _tsc_khz() -> int:
@@ -80,7 +80,7 @@ def _tsc_khz() -> int:
     return round(float(found[1]) * 500)
 
 
-def _firecracker(machine: Machine) -> Launch:
+def _firecracker(machine: Machine) -> MonitorLaunch:
     settings: dict[str, Any] = {
         "boot-source": {
             "kernel_image_path": _path(machine.kernel),
@@ -101,14 +101,14 @@ def _firecracker(machine: Machine) -> Launch:
         "logger": {"log_path": os.devnull},
     }
     file = in_memory(json.dumps(settings).encode())
-    return Launch(["--no-api", "--config-file", _path(file)], (file,))
+    return MonitorLaunch(["--no-api", "--config-file", _path(file)], (file,))
 
 
 class Monitor(NamedTuple):
     program: str
     package: str
     can_emulate: bool
-    launch: Callable[[Machine], Launch]
+    launch: Callable[[Machine], MonitorLaunch]
 
 
 MONITORS = {

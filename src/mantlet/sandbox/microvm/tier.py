@@ -13,7 +13,7 @@ from typing import BinaryIO
 from mantlet.sandbox.cgroups import Cgroups
 from mantlet.sandbox.contract import Limits, Run, SandboxFailed, Spec, Tier, Unavailable, Worker
 from mantlet.sandbox.microvm import host, kernel
-from mantlet.sandbox.microvm.contents import Contents
+from mantlet.sandbox.microvm.contents import GuestFiles
 from mantlet.sandbox.microvm.disk import Disk
 from mantlet.sandbox.microvm.initramfs import NOBODY, initramfs
 from mantlet.sandbox.microvm.monitors import MONITORS, Machine, in_memory
@@ -135,7 +135,7 @@ class MicrovmTier(Tier):
 
     def _build(self) -> Machine:
         limits, view = self.spec.limits, view_of(self.spec)
-        self._contents = Contents(self.spec, view)
+        self._contents = GuestFiles(self.spec, view)
         start = initramfs(kernel.modules(self._kernel), self._contents, view, limits)
         return Machine(
             kernel.uncompressed(self._kernel),

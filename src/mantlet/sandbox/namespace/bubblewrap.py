@@ -18,14 +18,14 @@ from mantlet.sandbox.contract import SCRATCH, Spec, Unavailable
 from mantlet.sandbox.memory_file import memory_file
 from mantlet.sandbox.namespace.as_root import StandIn
 from mantlet.sandbox.seccomp.filter import MACHINES, Filter
-from mantlet.sandbox.seccomp.listener import Listener
+from mantlet.sandbox.seccomp.listener import DenialListener
 from mantlet.sandbox.view import View, view_of
 from mantlet.system.children import Child
 
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
     *("--unshare-cgroup", "--disable-userns", "--cap-drop", "ALL", "--hostname", "sandbox"),
-    # The first process is `seccomp_entry`, which also leaves the terminal's session.
+    # The first process is `seccomp/entry.py`, which also leaves the terminal's session.
     *("--as-pid-1", "--die-with-parent"),
 )
 _TRIAL_SECONDS = 20
@@ -36,12 +36,12 @@ _REMEDY = (
 )
 
 
-class Group(Protocol):
+class CommandWrapper(Protocol):
     def wrap(self, argv: Sequence[str], /) -> Sequence[str]: ...
 
 
 class Confined:
-    def __init__(self, child: Child, listener: Listener) -> None:
+    def __init__(self, child: Child, listener: DenialListener) -> None:
         self.child = child
         """Its stdio and exit code are the command's. When it ends, so does all that is inside."""
         self._listener = listener
@@ -92,7 +92,7 @@ class Bubblewrap:
         env: Mapping[str, str],
         cwd: str | None,
         disk_mb: int,
-        group: Group | None = None,
+        group: CommandWrapper | None = None,
         on_syscall: Callable[[str], None] | None = None,
         as_pid_1: bool = False,
     ) -> Confined:
@@ -111,7 +111,7 @@ class Bubblewrap:
             ours, theirs = socket.socketpair()
             passed.enter_context(theirs)
             on_failure.enter_context(ours)
-            listener = Listener(ours, self._rules, on_syscall)
+            listener = DenialListener(ours, self._rules, on_syscall)
             on_failure.callback(listener.close)
 
             # The environment is on no command line, and no program outside the sandbox has it.

@@ -1,4 +1,4 @@
-"""Compiles the tables of `seccomp_rules` to the classic BPF that the kernel runs."""
+"""Compiles the tables of `rules.py` to the classic BPF that the kernel runs."""
 
 import errno
 import struct
@@ -10,8 +10,8 @@ from mantlet.sandbox.seccomp.rules import (
     FORBIDDEN,
     INSPECTED,
     NEWEST,
-    Argument,
-    Rule,
+    ArgTest,
+    CallRule,
 )
 
 MACHINES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
@@ -67,7 +67,7 @@ def _return_if(test: int, operand: int, action: int) -> list[_Instruction]:
     return [(test, 0, 1, operand), (_RETURN, 0, 0, action)]
 
 
-def _conditional(number: int, rule: Rule) -> list[_Instruction]:
+def _conditional(number: int, rule: CallRule) -> list[_Instruction]:
     """Built from the end, so that each test knows how much to skip when it fails."""
     rest = [(_RETURN, 0, 0, _REPORT if rule.quietly is None else _FAIL | rule.quietly)]
     for argument in reversed(rule.when):
@@ -76,7 +76,7 @@ def _conditional(number: int, rule: Rule) -> list[_Instruction]:
     return [(_LOAD, 0, 0, _NUMBER), (_IF_EQUAL, 0, len(rest), number), *rest]
 
 
-def _tests(argument: Argument, skip: int) -> Iterator[_Instruction]:
+def _tests(argument: ArgTest, skip: int) -> Iterator[_Instruction]:
     if argument.any_bit:
         yield _IF_ANY_BIT, 0, skip, argument.any_bit
         return

@@ -19,7 +19,7 @@ _ANSWER = struct.Struct("=QqiI")  # id, value, error, flags
 _BURST, _REST_SECONDS = 100, 0.1
 
 
-class Listener:
+class DenialListener:
     """If it is closed, or we die, the kernel fails those calls by itself."""
 
     def __init__(

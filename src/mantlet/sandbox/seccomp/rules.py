@@ -108,7 +108,7 @@ INSPECTED: dict[str, Numbers] = {
 }
 
 
-class Argument(Struct, frozen=True):
+class ArgTest(Struct, frozen=True):
     """One test of an argument's low 32 bits, which are all that the kernel reads of these."""
 
     index: int
@@ -117,9 +117,9 @@ class Argument(Struct, frozen=True):
     none_of: tuple[int, ...] = ()
 
 
-class Rule(Struct, frozen=True):
+class CallRule(Struct, frozen=True):
     call: str
-    when: tuple[Argument, ...]
+    when: tuple[ArgTest, ...]
     """All of them hold."""
     quietly: int | None = None
     """The error to fail with, unreported. Otherwise it is as for `FORBIDDEN`."""
@@ -133,25 +133,28 @@ _CREATES = 0o100 | 0o20000000  # O_CREAT, O_TMPFILE
 _SETUID = 0o4000
 
 CONDITIONAL = (
-    Rule("clone", (Argument(0, any_bit=_NEW_NAMESPACES),)),
-    Rule("ioctl", (Argument(1, one_of=(_TIOCSTI, _TIOCLINUX, _TIOCSETD)),)),
+    CallRule("clone", (ArgTest(0, any_bit=_NEW_NAMESPACES),)),
+    CallRule("ioctl", (ArgTest(1, one_of=(_TIOCSTI, _TIOCLINUX, _TIOCSETD)),)),
     # A listener of the code's own could let a reported call through.
-    Rule("seccomp", (Argument(1, any_bit=_NEW_LISTENER),), quietly=errno.EPERM),
+    CallRule("seccomp", (ArgTest(1, any_bit=_NEW_LISTENER),), quietly=errno.EPERM),
     # Some families, such as vsock, reach past a network namespace.
-    Rule("socket", (Argument(0, none_of=(_UNIX, _INET, _INET6, _NETLINK)),)),
-    Rule("socketpair", (Argument(0, none_of=(_UNIX, _INET, _INET6)),)),
+    CallRule("socket", (ArgTest(0, none_of=(_UNIX, _INET, _INET6, _NETLINK)),)),
+    CallRule("socketpair", (ArgTest(0, none_of=(_UNIX, _INET, _INET6)),)),
     # Name lookup needs routes. Some builds of bash try the audit protocol.
-    Rule(
+    CallRule(
         "socket",
-        (Argument(0, one_of=(_NETLINK,)), Argument(2, none_of=(_NETLINK_ROUTE,))),
+        (ArgTest(0, one_of=(_NETLINK,)), ArgTest(2, none_of=(_NETLINK_ROUTE,))),
         quietly=errno.EPROTONOSUPPORT,
     ),
     # A set-user-id file left in a writable folder would run as our user on the host.
     *(
-        Rule(call, (Argument(1, any_bit=_SETUID),))
+        CallRule(call, (ArgTest(1, any_bit=_SETUID),))
         for call in ("chmod", "fchmod", "creat", "mknod")
     ),
-    *(Rule(call, (Argument(2, any_bit=_SETUID),)) for call in ("fchmodat", "fchmodat2", "mknodat")),
-    Rule("open", (Argument(1, any_bit=_CREATES), Argument(2, any_bit=_SETUID))),
-    Rule("openat", (Argument(2, any_bit=_CREATES), Argument(3, any_bit=_SETUID))),
+    *(
+        CallRule(call, (ArgTest(2, any_bit=_SETUID),))
+        for call in ("fchmodat", "fchmodat2", "mknodat")
+    ),
+    CallRule("open", (ArgTest(1, any_bit=_CREATES), ArgTest(2, any_bit=_SETUID))),
+    CallRule("openat", (ArgTest(2, any_bit=_CREATES), ArgTest(3, any_bit=_SETUID))),
 )

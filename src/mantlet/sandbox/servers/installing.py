@@ -10,9 +10,9 @@ from pathlib import Path
 from mantlet.guards.url.guard import UrlGuard
 from mantlet.sandbox.namespace.bubblewrap import Bubblewrap
 from mantlet.sandbox.servers.cache import InstallFolder
-from mantlet.sandbox.servers.recipes import Recipe, Step
+from mantlet.sandbox.servers.recipes import InstallStep, Recipe
 from mantlet.sandbox.servers.route import OnDecision, route, through
-from mantlet.sandbox.servers.watch import Watch
+from mantlet.sandbox.servers.watch import ServerWatch
 from mantlet.sandbox.view import View
 from mantlet.system.pipes import Reader
 
@@ -33,7 +33,7 @@ class Installer:
         self,
         name: str,
         recipe: Recipe,
-        watch: Watch,
+        watch: ServerWatch,
         on_decision: OnDecision,
         state: str,
         protected: Sequence[str],
@@ -47,33 +47,33 @@ class Installer:
         wanted, registry, runtime = recipe.wanted, recipe.registry, recipe.runtime
         # A newer interpreter at the same path may not load what was built for the older one.
         identity = (wanted.requirements, registry.places, registry.settings, str(runtime))
-        self._shelf = InstallFolder(wanted.name, (*identity, runtime.stat().st_size))
+        self._cache = InstallFolder(wanted.name, (*identity, runtime.stat().st_size))
 
     async def installed(self, bubblewrap: Bubblewrap) -> Path:
         """The install's folder, which stays as it is until `close`."""
-        self._bubblewrap, shelf = bubblewrap, self._shelf
-        async with shelf.locked():
+        self._bubblewrap, cache = bubblewrap, self._cache
+        async with cache.locked():
             try:
-                install = shelf.current()
+                install = cache.current()
                 if install is None or self._is_stale():
                     install = await self._replace(install)
-                shelf.hold(install)
+                cache.hold(install)
             finally:
-                await asyncio.to_thread(shelf.tidy)
+                await asyncio.to_thread(cache.tidy)
         return install
 
     def close(self) -> None:
-        self._shelf.release()
+        self._cache.release()
 
     def _is_stale(self) -> bool:
         wanted = self._recipe.wanted
-        is_old = not wanted.is_exact and self._shelf.age_seconds() > REFRESH_SECONDS
+        is_old = not wanted.is_exact and self._cache.age_seconds() > REFRESH_SECONDS
         return "never-install" not in wanted.settings and (is_old or "refresh" in wanted.settings)
 
     async def _replace(self, old: Path | None) -> Path:
         if "never-install" in self._recipe.wanted.settings:
             raise InstallFailed("it is not in the cache, and its command forbids an install")
-        install = self._shelf.new()
+        install = self._cache.new()
         try:
             await self._install(install)
         except InstallFailed as failure:
@@ -82,7 +82,7 @@ class Installer:
                 raise
             log.warning("%s could not be refreshed, so it runs as it was installed.", self._name)
             return old
-        self._shelf.publish(install)
+        self._cache.publish(install)
         return install
 
     async def _install(self, install: Path) -> None:
@@ -107,7 +107,7 @@ class Installer:
             raise InstallFailed("its package has no such program")
         await self._watch.note("installed", {"packages": packages, "hosts": " ".join(hosts)})
 
-    async def _run(self, step: Step, socket: str, view: View, install: Path) -> None:
+    async def _run(self, step: InstallStep, socket: str, view: View, install: Path) -> None:
         confined = self._bubblewrap.start(
             through(socket, step.command),
             view=view,

@@ -22,13 +22,13 @@ _OTHER_SCRATCH = "/dev/shm"  # noqa: S108 - the sandbox's own
 _BETTER_WITHOUT = {"mcp-server-fetch": "node", "mcp_server_fetch": "node"}
 
 
-class Plan(Struct, frozen=True):
+class ServerPlan(Struct, frozen=True):
     command: Sequence[str]
     env: dict[str, str]
     view: View
 
 
-class Ground:
+class ServerFolders:
     """A server's folders by their real paths, checked against each other."""
 
     def __init__(self, settings: ServerSettings, protected: Sequence[str]) -> None:
@@ -53,7 +53,9 @@ class Ground:
             if is_under(path, self.roots) and not os.path.exists(path):
                 os.makedirs(path, 0o700)
 
-    def plan(self, command: Sequence[str], socket: str | None, install: Path | None = None) -> Plan:
+    def plan(
+        self, command: Sequence[str], socket: str | None, install: Path | None = None
+    ) -> ServerPlan:
         settings = self._settings
         installed = [str(install)] if install else []
         grants = Grants([*self.roots, *installed])
@@ -79,4 +81,4 @@ class Ground:
                 if not os.path.exists(f"{folder}/{unwanted}")
             )
             env["PATH"] = ":".join(kept) or "/nowhere"
-        return Plan(through(socket, command) if socket else command, env, view)
+        return ServerPlan(through(socket, command) if socket else command, env, view)

@@ -19,7 +19,7 @@ from mantlet.sandbox.servers.program import CannotConfine, Programs
 from mantlet.sandbox.servers.registry import Registry, npm_registry, uv_registry
 
 
-class Step(Struct, frozen=True):
+class InstallStep(Struct, frozen=True):
     command: Sequence[str]
     env: Mapping[str, str]
 
@@ -49,7 +49,7 @@ class Recipe(ABC):
         """Find the tools and the registry."""
 
     @abstractmethod
-    def steps(self, install: Path, scratch: Path) -> Iterator[Step]:
+    def steps(self, install: Path, scratch: Path) -> Iterator[InstallStep]:
         """Both folders are empty and writable. `scratch` is removed afterwards."""
 
     @abstractmethod
@@ -79,7 +79,7 @@ class Npm(Recipe):
             partial(npm_default, self._npm, env),
         )
 
-    def steps(self, install: Path, scratch: Path) -> Iterator[Step]:
+    def steps(self, install: Path, scratch: Path) -> Iterator[InstallStep]:
         npm = [
             *(self._npm, f"--prefix={install}", f"--cache={scratch}/cache", "--git=/bin/false"),
             *(f"--userconfig={scratch}/npmrc", "--no-audit", "--no-fund", "--no-update-notifier"),
@@ -94,14 +94,14 @@ class Npm(Recipe):
 
         # No package's code runs while the login is there, and the login is gone when it does.
         fetch = [*npm, "install", "--ignore-scripts", "--", *self.wanted.requirements]
-        yield Step(fetch, env(settings | logins))
+        yield InstallStep(fetch, env(settings | logins))
         if settings.get("ignore-scripts") != "true":
             prefix = self.runtime.parent.parent
             # Without this, node-gyp would look for Node's headers on the web.
             headers = (
                 {"npm_config_nodedir": str(prefix)} if (prefix / "include/node").exists() else {}
             )
-            yield Step([*npm, "rebuild"], env(settings) | headers)
+            yield InstallStep([*npm, "rebuild"], env(settings) | headers)
 
     def program(self, install: Path) -> Path:
         return npm_program(self.wanted, install)
@@ -137,13 +137,13 @@ class Uv(Recipe):
         self.runtime = follow(self._programs.show([_python_for(request, env)])[0])[0]
         self.registry = uv_registry(self.wanted, env, roots, partial(uv_default, self._uv, env))
 
-    def steps(self, install: Path, scratch: Path) -> Iterator[Step]:
+    def steps(self, install: Path, scratch: Path) -> Iterator[InstallStep]:
         uv = [self._uv, "--no-config", "--no-python-downloads", f"--cache-dir={scratch}/cache"]
-        yield Step([*uv, "venv", "--python", str(self.runtime), f"{install}/env"], self._env)
+        yield InstallStep([*uv, "venv", "--python", str(self.runtime), f"{install}/env"], self._env)
         # Building a source package runs its code, in the same step that holds the login.
         wheels_only = ["--no-build"] if self.registry.logins else []
         options = [f"--python={install}/env", "--compile-bytecode", *wheels_only]
-        yield Step(
+        yield InstallStep(
             [*uv, "pip", "install", *options, "--", *self.wanted.requirements],
             self._env | self.registry.settings | self.registry.logins,
         )

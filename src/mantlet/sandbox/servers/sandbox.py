@@ -19,11 +19,11 @@ from mantlet.sandbox.namespace.bubblewrap import Bubblewrap
 from mantlet.sandbox.preparation import RETRY_SECONDS, Preparation, StillPreparing
 from mantlet.sandbox.servers.installing import Installer, InstallFailed
 from mantlet.sandbox.servers.launchers import wanted_by
-from mantlet.sandbox.servers.plan import Ground, Plan
+from mantlet.sandbox.servers.plan import ServerFolders, ServerPlan
 from mantlet.sandbox.servers.program import CannotConfine
 from mantlet.sandbox.servers.recipes import Npm, Recipe, Uv, local_npm_program
 from mantlet.sandbox.servers.route import OnDecision, route
-from mantlet.sandbox.servers.watch import Note, Watch, sample
+from mantlet.sandbox.servers.watch import Note, ServerWatch, sample
 from mantlet.system.background import Background
 from mantlet.system.children import Child
 
@@ -52,12 +52,12 @@ class ServerSandbox:
         self._name = name
         self._settings = settings
         self._stack = contextlib.AsyncExitStack()
-        self._watch = Watch(note)
+        self._watch = ServerWatch(note)
         self._stack.push_async_callback(self._watch.close)
         self._background = Background(expected=(NotStarted,))
         self._trial = Preparation(f"the sandbox of {name}", Bubblewrap.find)
         self._socket: str | None = None
-        self._plan: Plan | None = None
+        self._plan: ServerPlan | None = None
         self._failed_at = 0.0
 
     async def open(
@@ -68,7 +68,7 @@ class ServerSandbox:
             Bubblewrap.check()
             await self._trial.begin()
             await self._open_limits()
-            self._ground = ground = Ground(self._settings, protected)
+            self._folders = folders = ServerFolders(self._settings, protected)
             state = os.path.realpath(state)  # noqa: ASYNC240
             if egress:
                 routed = route(egress, on_egress, state)
@@ -76,12 +76,12 @@ class ServerSandbox:
             found = await asyncio.to_thread(self._plan_or_recipe)
         except (CannotConfine, Unavailable, OSError) as error:
             raise Unavailable(f"the server {self._name} cannot be sandboxed: {error}") from None
-        if isinstance(found, Plan):
+        if isinstance(found, ServerPlan):
             self._plan = found
             return
         self._recipe = found
         self._installer = Installer(
-            self._name, found, self._watch, on_egress, state, ground.protected
+            self._name, found, self._watch, on_egress, state, folders.protected
         )
         self._stack.callback(self._installer.close)
         self._installing = self._background.spawn(self._install())
@@ -116,16 +116,16 @@ class ServerSandbox:
             log.warning("%s: %s", self._name, problem)
             await self._watch.note("unenforced", {"unenforced": unenforced})
 
-    def _plan_or_recipe(self) -> Plan | Recipe:
-        command, ground = self._settings.command, self._ground
+    def _plan_or_recipe(self) -> ServerPlan | Recipe:
+        command, folders = self._settings.command, self._folders
         if (wanted := wanted_by(command)) is None:
-            return ground.plan(command, self._socket)
-        if local := local_npm_program(wanted, ground.cwd):
-            return ground.plan([str(local), *wanted.arguments], self._socket)
+            return folders.plan(command, self._socket)
+        if local := local_npm_program(wanted, folders.cwd):
+            return folders.plan([str(local), *wanted.arguments], self._socket)
         recipe = _RECIPES[wanted.manager]
-        return recipe(wanted, command[0], self._settings.env, ground.cwd, ground.roots)
+        return recipe(wanted, command[0], self._settings.env, folders.cwd, folders.roots)
 
-    async def _installed(self, patience: float) -> Plan:
+    async def _installed(self, patience: float) -> ServerPlan:
         if self._installing.done() and time.monotonic() - self._failed_at > RETRY_SECONDS:
             self._installing = self._background.spawn(self._install())
         # The install is everyone's, so it goes on when one caller stops waiting.
@@ -135,7 +135,7 @@ class ServerSandbox:
             raise NotStarted("is still being installed")
         return installing.result()
 
-    async def _install(self) -> Plan:
+    async def _install(self) -> ServerPlan:
         try:
             install = await self._installer.installed(await self._trial.result())
             self._plan = await asyncio.to_thread(self._plan_in, install)
@@ -146,19 +146,19 @@ class ServerSandbox:
             raise NotStarted(f"could not be installed{cause}. The log says why") from None
         return self._plan
 
-    def _plan_in(self, install: Path) -> Plan:
+    def _plan_in(self, install: Path) -> ServerPlan:
         command = [str(self._recipe.program(install)), *self._recipe.wanted.arguments]
-        return self._ground.plan(command, self._socket, install)
+        return self._folders.plan(command, self._socket, install)
 
-    async def _start(self, bubblewrap: Bubblewrap, plan: Plan) -> Started:
+    async def _start(self, bubblewrap: Bubblewrap, plan: ServerPlan) -> Started:
         group = self._cgroups.create(self._limits, _OWN_MEMORY_MB, _OWN_PROCESSES)
         try:
             confined = bubblewrap.start(
                 plan.command,
                 view=plan.view,
-                writable=self._ground.roots,
+                writable=self._folders.roots,
                 env=plan.env,
-                cwd=self._ground.cwd,
+                cwd=self._folders.cwd,
                 disk_mb=self._settings.disk_mb or _DISK_MB,
                 group=group,
                 on_syscall=self._watch.denied,

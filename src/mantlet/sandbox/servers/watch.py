@@ -19,7 +19,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 300.0
 _FIRST_SAMPLE, _LONGEST_SAMPLE = 0.1, 5.0
 
 
-class Watch:
+class ServerWatch:
     """A server chooses how many calls it is denied, so it must not choose how many records."""
 
     def __init__(self, note: Note) -> None:

@@ -25,7 +25,7 @@ class _Request(msgspec.Struct):
     offset: Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
-class Grants:
+class GrantedFiles:
     def __init__(self, spec: Spec) -> None:
         self.folders = {_inside(folder): os.path.abspath(folder) for folder in spec.inputs}
         """The host's path for each of the instance's. They differ on Windows."""

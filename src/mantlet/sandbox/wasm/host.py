@@ -58,7 +58,7 @@ else:
             os.setuid(NOBODY)
 
 
-class Host:
+class WasmHost:
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = settings
         self.is_ready = False
@@ -139,7 +139,7 @@ class Host:
 
 def main() -> None:
     settings = json.loads(sys.stdin.buffer.readline())
-    host, engine = Host(settings), Engine()
+    host, engine = WasmHost(settings), Engine()
     component = Component.deserialize_file(engine, settings["compiled"])
     drop_privileges()
 

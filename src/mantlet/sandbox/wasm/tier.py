@@ -18,7 +18,7 @@ from mantlet.sandbox.contract import (
     Unavailable,
 )
 from mantlet.sandbox.wasm.cache import compiled_python, is_built, program
-from mantlet.sandbox.wasm.grants import Grants
+from mantlet.sandbox.wasm.grants import GrantedFiles
 from mantlet.sandbox.worker import AgentWorker
 from mantlet.system.children import Child
 
@@ -33,7 +33,7 @@ _HOST_THREADS = 16 + (os.cpu_count() or 1)
 class WasmWorker(AgentWorker):
     """Knows one more frame than the agent does: a request for a granted file."""
 
-    def __init__(self, child: Child, limits: Limits, settings: bytes, grants: Grants) -> None:
+    def __init__(self, child: Child, limits: Limits, settings: bytes, grants: GrantedFiles) -> None:
         super().__init__(child, limits)
         self._requests: asyncio.Queue[bytes] = asyncio.Queue(1)
         self.cleanup.callback(asyncio.create_task(self._serve(grants)).cancel)
@@ -52,7 +52,7 @@ class WasmWorker(AgentWorker):
         else:
             self._requests.put_nowait(data)
 
-    async def _serve(self, grants: Grants) -> None:
+    async def _serve(self, grants: GrantedFiles) -> None:
         while True:
             request = await self._requests.get()
             self._input.write(await asyncio.to_thread(grants.answer, request))
@@ -68,7 +68,7 @@ class WasmTier(Tier):
 
     async def prepare(self) -> None:
         _check(self.spec)
-        self._grants = Grants(self.spec)
+        self._grants = GrantedFiles(self.spec)
         self._settings = _settings(self.spec.limits, await compiled_python(), self._grants)
         self._cgroups = await Cgroups.open()
         # Wasmtime itself caps memory, and WebAssembly has no processes.
@@ -107,7 +107,7 @@ def _check(spec: Spec) -> None:
         raise Unavailable(f"the wasm sandbox has no options. Remove: {', '.join(spec.options)}.")
 
 
-def _settings(limits: Limits, compiled: Path, grants: Grants) -> bytes:
+def _settings(limits: Limits, compiled: Path, grants: GrantedFiles) -> bytes:
     folder = Path(__file__).with_name("guest")
     guest = {
         "modules": {

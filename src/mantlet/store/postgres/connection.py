@@ -54,11 +54,11 @@ _MARK = re.compile(r"'[^']*'|\?")
 _WRITTEN = re.compile(r"\s*(?:INSERT INTO|UPDATE|DELETE FROM)\s+(\w+)")
 
 
-class Unreachable(StoreError):
+class Disconnected(StoreError):
     """There is no connection, or no longer."""
 
 
-class Dropped(Unreachable):
+class Dropped(Disconnected):
     """The server closed the connection, and nothing was committed."""
 
 
@@ -101,7 +101,7 @@ def _until(deadline: float, steps: Generator[Any, Any, T]) -> Generator[Any, Any
         return value
 
 
-class Connection:
+class PostgresConnection:
     def __init__(self, url: str, patience: float | None = None) -> None:
         try:
             name = f"mantlet {os.getpid()}@{socket.gethostname()}"[:63]
@@ -115,7 +115,7 @@ class Connection:
                 **options,
             )
         except (psycopg.ProgrammingError, ValueError):
-            raise Unreachable(
+            raise Disconnected(
                 "the state's URL is malformed. Write postgresql://USER:PASSWORD@HOST/DATABASE, "
                 "and percent-encode the password."
             ) from None
@@ -150,14 +150,14 @@ class Connection:
             self._roll_back()
             if isinstance(error, _TimedOut):
                 raise StoreError(f"{error}{self._holders()}") from None
-            if isinstance(tx.failure, Conflict | Unreachable):
+            if isinstance(tx.failure, Conflict | Disconnected):
                 raise tx.failure from None
             raise
         finally:
             tx.ended = True
         try:
             self.run("COMMIT")
-        except Unreachable:
+        except Disconnected:
             # Not `Dropped`, which would be tried again.
             raise _unreachable("it was lost during a commit, which may have succeeded") from None
         return value
@@ -203,7 +203,7 @@ class Connection:
 
 
 class _Transaction:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: PostgresConnection) -> None:
         self._connection = connection
         self.failure: StoreError | None = None
         self.ended = False
@@ -234,5 +234,5 @@ def _cause(error: Exception) -> str:
     return said or type(error).__name__
 
 
-def _unreachable(cause: str) -> Unreachable:
-    return Unreachable(f"cannot reach the state in PostgreSQL: {cause}.")
+def _unreachable(cause: str) -> Disconnected:
+    return Disconnected(f"cannot reach the state in PostgreSQL: {cause}.")

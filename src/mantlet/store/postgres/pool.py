@@ -9,14 +9,14 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from mantlet.store.contract import StoreError, T
-from mantlet.store.postgres.connection import Connection, Dropped, Unreachable
+from mantlet.store.postgres.connection import Disconnected, Dropped, PostgresConnection
 
 QUEUE_SECONDS = 5.0
 """Work that has not begun by then never will."""
 
 
 class _Job(NamedTuple):
-    work: Callable[[Connection], Any]
+    work: Callable[[PostgresConnection], Any]
     outcome: Future[Any]
     asked: float
 
@@ -33,7 +33,7 @@ class WorkerPool:
         for thread in self._threads:
             thread.start()
 
-    async def run(self, work: Callable[[Connection], T]) -> T:
+    async def run(self, work: Callable[[PostgresConnection], T]) -> T:
         """Cancelling the caller does not withdraw the work, so no record is lost that way."""
         if self._closed:
             raise StoreError("the store is closed.")
@@ -59,12 +59,12 @@ class WorkerPool:
             thread.join(max(0, deadline - time.monotonic()))
 
     def _serve(self) -> None:
-        connection: Connection | None = None
+        connection: PostgresConnection | None = None
 
         def attempt(job: _Job) -> Any:
             nonlocal connection
             if connection is None or connection.closed:
-                connection = Connection(self._url)
+                connection = PostgresConnection(self._url)
             outcome = job.outcome
             if not (outcome.running() or outcome.set_running_or_notify_cancel()):
                 raise _late()
@@ -95,7 +95,7 @@ class WorkerPool:
                 return attempt(job)
             except Dropped:  # the server may have restarted while the connection lay idle
                 return attempt(job)
-        except Unreachable as error:
+        except Disconnected as error:
             self._outage = time.monotonic(), str(error)
             raise
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from mantlet.model import SetupError
 from mantlet.store.contract import NoState, StoreError, Transaction
-from mantlet.store.postgres.connection import Connection
+from mantlet.store.postgres.connection import PostgresConnection
 from mantlet.store.schema import MIGRATIONS
 from mantlet.store.stopping import unstoppable
 
@@ -22,7 +22,7 @@ _EXISTS = """SELECT 1 FROM pg_catalog.pg_tables
 def prepare(url: str, *, create: bool) -> None:
     """A state in the current format is only read, so a role that may not write can open it."""
     try:
-        with closing(Connection(url)) as connection:
+        with closing(PostgresConnection(url)) as connection:
             version = connection.transact("BEGIN READ ONLY", _version)
         if version == 0 and not create:
             raise NoState(
@@ -30,7 +30,7 @@ def prepare(url: str, *, create: bool) -> None:
                 "the same -c FILE or MANTLET_STATE as the gateway has."
             )
         if version < len(MIGRATIONS):
-            with unstoppable, closing(Connection(url, _MIGRATION_SECONDS)) as connection:
+            with unstoppable, closing(PostgresConnection(url, _MIGRATION_SECONDS)) as connection:
                 connection.transact(_BEGIN, _upgrade)
     except StoreError as error:
         raise SetupError(

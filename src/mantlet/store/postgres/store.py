@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from mantlet.store.contract import RolledBack, Row, Store, StoreError, T, Transaction, check_reached
-from mantlet.store.postgres.connection import Conflict, Connection
+from mantlet.store.postgres.connection import Conflict, PostgresConnection
 from mantlet.store.postgres.pool import WorkerPool
 from mantlet.store.postgres.schema import prepare
 from mantlet.store.stopping import unstoppable
@@ -44,7 +44,7 @@ class PostgresStore(Store):
             tx.reached = self._reached.copy()
             return fn(tx), tx.reached
 
-        def work(connection: Connection) -> T:
+        def work(connection: PostgresConnection) -> T:
             value, self._reached = _write(connection, tracked)
             return value
 
@@ -88,7 +88,7 @@ class PostgresStore(Store):
         self._readers.close()
 
 
-def _write(connection: Connection, fn: Callable[[Transaction], T]) -> T:
+def _write(connection: PostgresConnection, fn: Callable[[Transaction], T]) -> T:
     deadline, begin, tries = time.monotonic() + _RETRY_SECONDS, _WRITE, itertools.count(1)
     while True:
         try:

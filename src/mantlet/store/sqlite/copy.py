@@ -16,7 +16,7 @@ from mantlet.store.sqlite.file import (
     no_state,
     unusable,
 )
-from mantlet.store.sqlite.store import Connection
+from mantlet.store.sqlite.store import SqliteConnection
 
 
 def is_read_only(path: Path) -> bool:
@@ -53,7 +53,7 @@ class SqliteCopy(Store):
                 check_size(self._db, path)
         except (OSError, sqlite3.Error) as error:
             raise SetupError(damage) if damage else unusable(path, error) from None
-        self._reader = Connection(self._db, path, "BEGIN")
+        self._reader = SqliteConnection(self._db, path, "BEGIN")
 
     async def write(self, fn: Callable[[Transaction], T]) -> T:
         """A command that only lists may tidy up first, which is fine if there is nothing to do."""

@@ -10,9 +10,9 @@ from pathlib import Path
 from mantlet.model import SetupError
 from mantlet.store.contract import NoState, StoreError
 from mantlet.store.schema import MIGRATIONS
-from mantlet.store.sqlite.folder import DAMAGED, SEEN, Folder
+from mantlet.store.sqlite.folder import DAMAGED, SEEN, StateFolder
 from mantlet.store.sqlite.locks import why_locked
-from mantlet.store.sqlite.watch import SUFFIXES, Disturbed, Watch, compare_files
+from mantlet.store.sqlite.watch import SUFFIXES, Disturbed, FileWatch, compare_files
 from mantlet.store.stopping import unstoppable
 
 NAME = "mantlet.db"
@@ -83,7 +83,7 @@ def pause() -> float:
     return random.uniform(0.001, 0.003)  # noqa: S311 - jitter
 
 
-class Database:
+class DatabaseFile:
     """An open database in the current format, with one connection to write and one to read."""
 
     def __init__(self, folder: Path, *, create: bool) -> None:
@@ -119,7 +119,7 @@ class Database:
 
     def _open(self, create: bool) -> None:
         with ExitStack() as undo:
-            self._folder = undo.enter_context(closing(Folder(self.path.parent)))
+            self._folder = undo.enter_context(closing(StateFolder(self.path.parent)))
             is_in_use = self._folder.is_in_use()
             if is_in_use and (seen := self._folder.seen()):
                 compare_files(str(self.path), seen[0])
@@ -132,7 +132,7 @@ class Database:
                 check_size(self.writer, self.path)
             self.reader = undo.enter_context(closing(for_reading(connect(self.path, "ro"))))
             format_of(self.reader, self.path)  # which opens the log
-            self.watch = Watch(str(self.path), self._folder, is_gateway=create)
+            self.watch = FileWatch(str(self.path), self._folder, is_gateway=create)
             undo.callback(self.watch.close)
             if is_in_use:
                 self.watch.start(is_in_use=True)

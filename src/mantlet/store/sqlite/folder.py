@@ -19,7 +19,7 @@ _F_OFD_GETLK, _F_OFD_SETLK = 36, 37  # a Python built against an old C library l
 _SEEN_BYTES = 256  # always the same, so that it can be rewritten on a full disk
 
 
-class Folder:
+class StateFolder:
     """Held by descriptor, so that nothing is written to another folder that takes its place."""
 
     def __init__(self, path: Path) -> None:

@@ -32,7 +32,7 @@ from mantlet.store.sqlite.file import (
     PATIENCE_SECONDS,
     RESTORE,
     WAL_BYTES,
-    Database,
+    DatabaseFile,
     is_busy,
     is_corrupt,
     pause,
@@ -50,7 +50,7 @@ class _Busy(StoreError):
     """Somebody else has the lock. Nothing was changed."""
 
 
-class Connection:
+class SqliteConnection:
     """Runs transactions, and turns every failure of SQLite's into a `StoreError`."""
 
     def __init__(self, db: sqlite3.Connection, path: Path, begin: str) -> None:
@@ -124,11 +124,11 @@ class SqliteStore(Store):
     replica = "local"
 
     def __init__(self, folder: Path, *, create: bool, fsync: bool = False) -> None:
-        self._database = database = Database(folder, create=create)
+        self._database = database = DatabaseFile(folder, create=create)
         self._watch = database.watch
         self._index_before = b""  # the index as it was before our last commit
-        self._writer = Connection(database.writer, database.path, "BEGIN IMMEDIATE")
-        self._reader = Connection(database.reader, database.path, "BEGIN")
+        self._writer = SqliteConnection(database.writer, database.path, "BEGIN IMMEDIATE")
+        self._reader = SqliteConnection(database.reader, database.path, "BEGIN")
         self._turn = threading.Lock()  # to write: the loop's or the checkpointer's
         self._checkpointer = Checkpointer(database, self._turn)
         self._queue = asyncio.Lock()

@@ -6,7 +6,14 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
 from mantlet.store.contract import StoreError
-from mantlet.store.sqlite.file import APPLICATION_ID, WAL_BYTES, Database, connect, is_busy, pause
+from mantlet.store.sqlite.file import (
+    APPLICATION_ID,
+    WAL_BYTES,
+    DatabaseFile,
+    connect,
+    is_busy,
+    pause,
+)
 from mantlet.store.stopping import unstoppable
 
 _TRIES = 50
@@ -22,7 +29,7 @@ _REWRITE = (
 
 
 class Checkpointer:
-    def __init__(self, database: Database, turn: threading.Lock) -> None:
+    def __init__(self, database: DatabaseFile, turn: threading.Lock) -> None:
         self._database = database
         self._turn = turn
         self._due = threading.Event()

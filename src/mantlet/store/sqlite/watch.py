@@ -12,7 +12,7 @@ import zlib
 from typing import Any
 
 from mantlet.store.contract import StoreError
-from mantlet.store.sqlite.folder import Folder
+from mantlet.store.sqlite.folder import StateFolder
 from mantlet.store.sqlite.locks import borrowed
 
 SUFFIXES = ("", "-wal", "-shm")
@@ -35,8 +35,8 @@ class Disturbed(StoreError):
         self.is_moved = is_moved
 
 
-class Watch:
-    def __init__(self, path: str, folder: Folder, *, is_gateway: bool) -> None:
+class FileWatch:
+    def __init__(self, path: str, folder: StateFolder, *, is_gateway: bool) -> None:
         self._paths = [path + suffix for suffix in SUFFIXES]
         self._folder = folder
         self._listing = 0, 0  # the folder's time, and when its files were compared

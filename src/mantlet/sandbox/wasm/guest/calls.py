@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from mantlet.sandbox.wasm.guest.files import File, Files, Folder, Node, failure
+from mantlet.sandbox.wasm.guest.files import FileSystem, Inode, ScratchFile, ScratchFolder, failure
 
 # Where the library holds `open` under a name of its own.
 _HOLDERS_OF_OPEN = (
@@ -24,11 +24,11 @@ _FIRST_DESCRIPTOR = 100
 
 
 class _Open:
-    def __init__(self, node: Node, flags: int) -> None:
+    def __init__(self, node: Inode, flags: int) -> None:
         self.node, self.flags, self.offset = node, flags, 0
 
-    def writable(self) -> File:
-        if not (isinstance(self.node, File) and _writes(self.flags)):
+    def writable(self) -> ScratchFile:
+        if not (isinstance(self.node, ScratchFile) and _writes(self.flags)):
             raise failure(errno.EBADF)
         return self.node
 
@@ -36,7 +36,7 @@ class _Open:
 class Calls:
     """Each public method replaces the function of `os` that has its name."""
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: FileSystem) -> None:
         self._files = files
         self._open: dict[int, _Open] = {}
         self._numbers = itertools.count(_FIRST_DESCRIPTOR)
@@ -49,12 +49,12 @@ class Calls:
             if not flags & os.O_CREAT:
                 raise
             entries, name = self._files.place(path)
-            node = entries[name] = File(self._files)
+            node = entries[name] = ScratchFile(self._files)
         else:
             if flags & os.O_CREAT and flags & os.O_EXCL:
                 raise failure(errno.EEXIST, path)
         if _writes(flags):
-            if not isinstance(node, File):
+            if not isinstance(node, ScratchFile):
                 raise failure(errno.EISDIR if node.is_folder else errno.EROFS, path)
             if flags & os.O_TRUNC:
                 node.resize(0)
@@ -146,7 +146,7 @@ class Calls:
         if self.access(path, os.F_OK):
             raise failure(errno.EEXIST, os.fsdecode(path))
         entries, name = self._files.place(self._files.absolute(path))
-        entries[name] = Folder(is_writable=True)
+        entries[name] = ScratchFolder(is_writable=True)
 
     def rmdir(self, path: Any, *, dir_fd: None = None) -> None:
         if self.listdir(path):
@@ -174,12 +174,12 @@ class Calls:
 
     replace = rename
 
-    def _find(self, path: Any) -> Node:
+    def _find(self, path: Any) -> Inode:
         if isinstance(path, int):
             return self._open[path].node
         return self._files.find(self._files.absolute(path))
 
-    def _changeable(self, path: Any) -> Node:
+    def _changeable(self, path: Any) -> Inode:
         if not (node := self._find(path)).is_writable:
             raise failure(errno.EROFS, str(path))
         return node
@@ -258,7 +258,7 @@ def _open(
     return text
 
 
-def install(files: Files) -> None:
+def install(files: FileSystem) -> None:
     calls = Calls(files)
     for name in vars(Calls):
         if not name.startswith("_"):

@@ -25,7 +25,7 @@ def failure(code: int, path: str | None = None) -> OSError:
     return OSError(code, os.strerror(code), *([path] if path else []))
 
 
-class Node:
+class Inode:
     kind = stat.S_IFREG | 0o644
     is_writable = False
     size = 0
@@ -45,22 +45,22 @@ class Node:
         raise failure(errno.ENOTDIR)
 
 
-class Folder(Node):
+class ScratchFolder(Inode):
     kind = stat.S_IFDIR | 0o755
 
     def __init__(self, *, is_writable: bool) -> None:
         super().__init__()
         self.is_writable = is_writable
-        self.children: dict[str, Node] = {}
+        self.children: dict[str, Inode] = {}
 
     def names(self) -> list[str]:
         return list(self.children)
 
 
-class File(Node):
+class ScratchFile(Inode):
     is_writable = True
 
-    def __init__(self, files: "Files") -> None:
+    def __init__(self, files: "FileSystem") -> None:
         super().__init__()
         self._files = files
         self._content = bytearray()
@@ -83,7 +83,7 @@ class File(Node):
         self.size, self.modified = size, time.time()
 
 
-class Granted(Node):
+class Granted(Inode):
     """A file or folder of the host's, which decides on every request."""
 
     def __init__(self, ask: Ask, path: str) -> None:
@@ -110,19 +110,19 @@ class Granted(Node):
         return reply["value"]
 
 
-class Files:
+class FileSystem:
     def __init__(self, ask: Ask, scratch: str, grants: list[str], room: int) -> None:
         self.room = room
         self.cwd = scratch
         self._ask = ask
-        self._root = Folder(is_writable=False)
+        self._root = ScratchFolder(is_writable=False)
         # The innermost of these decides whose a path is.
         self._mounts = sorted([scratch, *grants], key=len, reverse=True)
         self._scratch = scratch
         for mount in self._mounts:
             here: Any = self._root
             for name in filter(None, mount.split("/")):
-                here = here.children.setdefault(name, Folder(is_writable=False))
+                here = here.children.setdefault(name, ScratchFolder(is_writable=False))
             here.is_writable = mount == scratch
 
     def absolute(self, path: Any) -> str:
@@ -133,25 +133,25 @@ class Files:
             text = "/" + text.replace("\\", "/")
         return "/" + posixpath.normpath(posixpath.join(self.cwd, text)).lstrip("/")
 
-    def find(self, path: str) -> Node:
+    def find(self, path: str) -> Inode:
         if self._is_granted(path):
             return Granted(self._ask, path)
-        here: Node = self._root
+        here: Inode = self._root
         for name in filter(None, path.split("/")):
-            if not isinstance(here, Folder):
+            if not isinstance(here, ScratchFolder):
                 raise failure(errno.ENOTDIR, path)
             if name not in here.children:
                 raise failure(errno.ENOENT, path)
             here = here.children[name]
         return here
 
-    def place(self, path: str) -> tuple[dict[str, Node], str]:
+    def place(self, path: str) -> tuple[dict[str, Inode], str]:
         """The entries among which `path` may be made or removed, and its name there."""
         above, name = posixpath.split(path)
         folder = self.find(above)
         if not folder.is_folder:
             raise failure(errno.ENOTDIR, path)
-        if not (isinstance(folder, Folder) and folder.is_writable) or self._is_granted(path):
+        if not (isinstance(folder, ScratchFolder) and folder.is_writable) or self._is_granted(path):
             raise failure(errno.EROFS, path)
         folder.modified = time.time()
         return folder.children, name

@@ -14,7 +14,7 @@ import types
 from typing import Any
 
 from mantlet.sandbox.wasm.guest.calls import install
-from mantlet.sandbox.wasm.guest.files import Ask, Files
+from mantlet.sandbox.wasm.guest.files import Ask, FileSystem
 
 _PIECE = 65536
 _REHEARSAL = '{"kind": "python", "code": "print(1)"}\n'
@@ -97,7 +97,7 @@ def outcome(ask: Ask, first: str) -> str:
 
 def main(ask: Ask, settings: dict[str, Any]) -> None:
     thaw(settings)
-    install(Files(ask, settings["scratch"], settings["grants"], settings["disk_mb"] << 20))
+    install(FileSystem(ask, settings["scratch"], settings["grants"], settings["disk_mb"] << 20))
     vars(os)["_exit"] = lambda code: ask("end", json.dumps([code & 255, None]))
     atexit._clear()
     for _ in range(3):  # takes the page faults that the job would wait for; the host drops it all
