@@ -192,7 +192,7 @@ def is_recorded(arguments):
 @row(
     "Audit",
     "Characters of a text among the arguments",
-    "engine.masking:_LONGEST_TEXT",
+    "dlp.masking:_LONGEST_TEXT",
     "Its size is recorded instead",
 )
 def recorded_text(size):
@@ -202,7 +202,7 @@ def recorded_text(size):
 @row(
     "Audit",
     "Bytes of the arguments",
-    "engine.masking:_LARGEST_COPY",
+    "dlp.masking:_LARGEST_COPY",
     "Their size is recorded instead",
 )
 def recorded_arguments(size):
@@ -280,7 +280,7 @@ def recipient_fields(count):
 @row(
     "Records",
     "Characters of a URI that is matched with a guarded template",
-    "engine.resources:MAX_URI_LENGTH",
+    "controls.records.uris:MAX_URI_LENGTH",
     "schema.unknown_uri",
 )
 def templated_uri(size):

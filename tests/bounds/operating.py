@@ -160,7 +160,7 @@ def batch_line(size):
 @row(
     "Policy",
     "Tools of one server that the policy's names are compared with",
-    "engine.coverage:_LISTED_NAMES",
+    "controls.policy.coverage:_LISTED_NAMES",
     "A misspelt name gets no warning",
 )
 def listed_names(count):

@@ -183,7 +183,7 @@ async def about_a_request(count):
 )
 async def about_nothing(count):
     notifications, supervisor = (
-        Notifications(SimpleNamespace(on_change=[]), None, None),
+        Notifications(mock.Mock(), None, None),
         mock.Mock(),
     )
     with contextlib.closing(notifications):
