@@ -19,7 +19,7 @@ import sys
 from mantlet import known_clients
 
 known_clients.CLIENTS += (
-    known_clients.Client(
+    known_clients.KnownClient(
         name="Quill",
         user_files=(".quill/agent.json",),
         moved_by=("QUILL_HOME", ".quill"),

@@ -39,7 +39,7 @@ class VariableKeys(NamedTuple):
     """The list of the only variables that a command is given."""
 
 
-class Client(NamedTuple):
+class KnownClient(NamedTuple):
     """One client. The defaults describe the common layout, so a row says only what differs."""
 
     name: str
@@ -93,15 +93,15 @@ class Client(NamedTuple):
     """What stands for the open project in an argument, if the client has one."""
 
 
-OTHER = Client(name="MCP client")
+OTHER = KnownClient(name="MCP client")
 """For a file in the common layout that does not show whose it is."""
 
 _IN_EDITOR = "mcp.json settings.json profiles"
 _EDITOR_FOLDERS = {"userHome": "~", "workspaceFolder": "."}
 _OPENCODE = "opencode.json opencode.jsonc"
 
-CLIENTS: tuple[Client, ...] = (
-    Client(
+CLIENTS: tuple[KnownClient, ...] = (
+    KnownClient(
         name="Claude Desktop",
         user_files=(
             "{settings}/Claude/claude_desktop_config.json",
@@ -114,7 +114,7 @@ CLIENTS: tuple[Client, ...] = (
         settings_files={"": "claude_desktop_config.json", "{settings}/Claude": "config.json"},
         variable="",
     ),
-    Client(
+    KnownClient(
         name="Claude Code",
         user_files=(".claude.json",),
         moved_by=("CLAUDE_CONFIG_DIR", ".claude"),
@@ -128,7 +128,7 @@ CLIENTS: tuple[Client, ...] = (
         sign_in_keys=("oauth", "headersHelper"),
         project_folder=".",
     ),
-    Client(
+    KnownClient(
         name="Cursor",
         user_files=(".cursor/mcp.json",),
         project_file=".cursor/mcp.json",
@@ -142,7 +142,7 @@ CLIENTS: tuple[Client, ...] = (
         folder_variables=_EDITOR_FOLDERS,
         project_folder=WORKSPACE,
     ),
-    Client(
+    KnownClient(
         name="VS Code",
         user_files=tuple(
             f"{editor}/User/{profile}mcp.json"
@@ -167,7 +167,7 @@ CLIENTS: tuple[Client, ...] = (
         folder_variables=_EDITOR_FOLDERS,
         project_folder=".",
     ),
-    Client(
+    KnownClient(
         name="Windsurf",
         user_files=(".codeium/windsurf/mcp_config.json",),
         endings=("windsurf/mcp_config.json",),
@@ -180,7 +180,7 @@ CLIENTS: tuple[Client, ...] = (
         url_keys={"serverUrl": _SSE, "url": _SSE},
         variable="${env:NAME}",
     ),
-    Client(
+    KnownClient(
         name="Codex CLI",
         short_name="Codex",
         user_files=(".codex/config.toml",),
@@ -205,7 +205,7 @@ CLIENTS: tuple[Client, ...] = (
         variable_keys=VariableKeys("bearer_token_env_var", "env_http_headers", "env_vars"),
         project_folder=".",
     ),
-    Client(
+    KnownClient(
         name="Gemini CLI",
         user_files=(".gemini/settings.json",),
         moved_by=("GEMINI_CLI_HOME", ""),
@@ -221,7 +221,7 @@ CLIENTS: tuple[Client, ...] = (
         project_folder=".",
     ),
     # These have no `user_files`, so `init` does not look for them. Writes to their files are held.
-    Client(
+    KnownClient(
         name="opencode",
         settings_files={
             "": _OPENCODE,
@@ -229,8 +229,10 @@ CLIENTS: tuple[Client, ...] = (
             "{settings}/opencode": f"{_OPENCODE} config.json plugin plugins",
         },
     ),
-    Client(name="Zed", settings_files={".zed": "settings.json", "{settings}/zed": "settings.json"}),
-    Client(
+    KnownClient(
+        name="Zed", settings_files={".zed": "settings.json", "{settings}/zed": "settings.json"}
+    ),
+    KnownClient(
         name="Cline",
         settings_files={
             "": "cline_mcp_settings.json",
@@ -239,14 +241,16 @@ CLIENTS: tuple[Client, ...] = (
             "Documents/Cline": "Hooks Rules/Hooks",
         },
     ),
-    Client(
+    KnownClient(
         name="GitHub Copilot",
         settings_files={
             ".github": "hooks mcp.json",
             ".copilot": "mcp-config.json config.json hooks",
         },
     ),
-    Client(name="Roo Code", settings_files={"": "mcp_settings.json", ".roo": "mcp.json"}),
-    Client(name="Kiro", settings_files={".kiro": "settings/mcp.json hooks"}),
-    Client(name="Continue", settings_files={".continue": "config.json config.yaml mcpServers"}),
+    KnownClient(name="Roo Code", settings_files={"": "mcp_settings.json", ".roo": "mcp.json"}),
+    KnownClient(name="Kiro", settings_files={".kiro": "settings/mcp.json hooks"}),
+    KnownClient(
+        name="Continue", settings_files={".continue": "config.json config.yaml mcpServers"}
+    ),
 )

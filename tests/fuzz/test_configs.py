@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from mantlet.admin import clients
-from mantlet.admin.clients import changes, syntax
+from mantlet.admin.clients import changes, reading
 from mantlet.config import spans
 from mantlet.config.loading import load
 from mantlet.config.spans import line_of
@@ -54,7 +54,9 @@ def assert_spans_agree(text, kind, expected):
     for node in spans.scan(text, kind, (), 4, lines=kind == "toml"):
         if node.kind != "header":
             written = text[node.value : node.end]
-            found = spans.decoded(written, kind) if kind == "toml" else syntax.decode(written, kind)
+            found = (
+                spans.decoded(written, kind) if kind == "toml" else reading.decode(written, kind)
+            )
             assert repr(found) == repr(reduce(getitem, node.path, expected)), text
 
 
@@ -99,8 +101,8 @@ def test_damaged_json_with_comments_is_read_as_a_plain_reader_reads_it():
         except ValueError:
             expected = None
         try:
-            found = syntax.decode(text, "json")
-        except syntax.Malformed as error:
+            found = reading.decode(text, "json")
+        except reading.Malformed as error:
             assert expected is None or "given twice" in str(error), text  # noqa: PT017
         else:
             assert repr(found) == repr(expected), text

@@ -54,7 +54,8 @@ class Parser(argparse.ArgumentParser):
 
     @property
     def commands(self) -> dict[str, "Parser"]:
-        return next((it.choices for it in self._actions if isinstance(it.choices, dict)), {})
+        choices = (action.choices for action in self._actions if isinstance(action.choices, dict))
+        return next(choices, {})
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         # argparse leaves unknown words to the outermost parser, which does not know these flags.
@@ -106,7 +107,7 @@ def parser_for(chosen: Sequence[str]) -> Parser:
             module.configure(command)
             lines = command.description.splitlines()
             for action in command.commands.values():
-                own = (it for it in lines if f"{it} ".startswith(f"  {action.prog} "))
+                own = (line for line in lines if f"{line} ".startswith(f"  {action.prog} "))
                 action.description = "\n".join(("examples:", *own))
     return parser
 

@@ -40,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", dest="action", required=True)
     listing = actions.add_parser("list", help="show every caller, the latest first")
     listing.add_argument("--json", action="store_true", help="print one JSON array")
-    changes = [actions.add_parser(name, help=it[1]) for name, it in _CHANGES.items()]
+    changes = [actions.add_parser(name, help=change[1]) for name, change in _CHANGES.items()]
     for action in changes:
         action.add_argument("caller", metavar="CALLER", help="an id, a subject or a client name")
     for action in (listing, *changes):
@@ -94,10 +94,8 @@ def _lines(entry: Json) -> list[str]:
         lines.append(f"  client     {entry['client']}")
     lines.append(f"  last seen  {entry['last_seen']}")
     lines.append(f"  labels     {', '.join(entry['labels']) or 'none'}")
-    lines += (
-        f"  signal     {it['name']}, for {it['seconds_left']} more seconds: {it['message']}"
-        for it in entry["signals"]
-    )
+    signal = "  signal     {name}, for {seconds_left} more seconds: {message}"
+    lines += map(signal.format_map, entry["signals"])
     if entry["suspended"]:
         lines.append(f"  SUSPENDED  {entry['suspended']}")
     return lines

@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     lines = [f"{args.config} is valid.", f"state: {config.state_shown}", *policy]
     for kind, record in settings.records.items():
-        attributes = ", ".join(f"{name} ({it})" for name, it in record.attributes.items())
+        attributes = ", ".join(f"{name} ({held})" for name, held in record.attributes.items())
         lines.append(f"record {kind}: {attributes or 'no attributes'}")
     for name, server in settings.servers.items():
         lines += ["", f"server {name}", *(f"  {line}" for line in _server(server, settings))]
@@ -76,8 +76,10 @@ def _listing(config: Config, policy: list[str]) -> Json:
             "profile": server.profile,
             "roots": server.roots,
             "sandbox": sandbox.tiers_of(server) if server.builtin == "code" else server.sandbox,
-            "guards": {tool: it.args for tool, it in server.tools.items() if it.args},
-            "filters": {tool: it.filter.type for tool, it in server.tools.items() if it.filter},
+            "guards": {tool: entry.args for tool, entry in server.tools.items() if entry.args},
+            "filters": {
+                tool: entry.filter.type for tool, entry in server.tools.items() if entry.filter
+            },
             "resources": {uri: entry.args for uri, entry in server.resources.items() if entry.args},
             "warnings": _warnings(_server(server, settings)),
         }
@@ -89,14 +91,14 @@ def _listing(config: Config, policy: list[str]) -> Json:
         "state": config.state_shown,
         "policy": settings.policy,
         "policy_tests": settings.policy_tests,
-        "records": {kind: it.attributes for kind, it in settings.records.items()},
+        "records": {kind: record.attributes for kind, record in settings.records.items()},
         "servers": servers,
         "warnings": _warnings(policy),
     }
 
 
 def _warnings(lines: Iterable[str]) -> list[str]:
-    return [it.removeprefix("warning: ") for it in lines if it.startswith("warning: ")]
+    return [line.removeprefix("warning: ") for line in lines if line.startswith("warning: ")]
 
 
 def _policy(config: Config) -> Iterator[str]:
@@ -123,9 +125,9 @@ def _policy(config: Config) -> Iterator[str]:
 def _tests(file: str, config: Config, policy: "Policy") -> str:
     import asyncio
 
-    from mantlet.admin.policy_tests import run as expectations
+    from mantlet.admin.policy_tests import run as policy_tests
 
-    count, failures = asyncio.run(expectations.run(file, config, policy))
+    count, failures = asyncio.run(policy_tests.run(file, config, policy))
     if failures:
         lines = [f"{len(failures)} of {count} policy tests failed.", *failures]
         raise SetupError("\n".join(map(printable, lines)))
@@ -159,7 +161,9 @@ def _server(server: ServerSettings, settings: Settings) -> Iterator[str]:
     guards = [guard for arguments in guarded.values() for guard in arguments.values()]
     if not server.roots and any(isinstance(guard, PathArgument) for guard in guards):
         yield 'warning: with no roots, every path is refused. Add roots = ["FOLDER"].'
-    held = server.sandbox or any(isinstance(it, PathArgument | ShellArgument) for it in guards)
+    held = server.sandbox or any(
+        isinstance(guard, PathArgument | ShellArgument) for guard in guards
+    )
     if server.roots and not held:
         yield 'warning: no argument is held to the roots. Add a path guard, or profile = "paths".'
 

@@ -20,8 +20,7 @@ from collections.abc import Callable
 from mantlet.admin.console.access import LINK_MINUTES
 from mantlet.admin.console.server import serving
 from mantlet.cli.common import options
-from mantlet.cli.common.lifecycle import run_until_stopped
-from mantlet.cli.common.listening import listen
+from mantlet.cli.common.lifecycle import listen, run_until_stopped
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

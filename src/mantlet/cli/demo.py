@@ -21,7 +21,7 @@ from mantlet.admin.demo import tour
 from mantlet.admin.demo.folder import CONFIG, empty_folder, furnish
 from mantlet.admin.demo.scenes import Step, Verdict, scenes
 from mantlet.audit.verify import Tampered
-from mantlet.cli.common.lifecycle import run_until_stopped
+from mantlet.cli.common.lifecycle import run_to_end
 from mantlet.cli.common.styling import Style, say, say_wrapped
 from mantlet.gateway import setup
 from mantlet.sandbox.probing import Probe
@@ -45,22 +45,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    mistakes = []
-
-    async def work() -> None:
+    async def work() -> int:
         logging.getLogger("mantlet").setLevel(logging.ERROR)  # each refusal is shown anyway
         with empty_folder(args.keep) as folder:
-            mistakes.append(await _show(folder))
+            return await _show(folder)
 
-    run_until_stopped(work())
-    if not mistakes:  # a signal ended it
-        raise KeyboardInterrupt
+    mistakes = run_to_end(work)
     say()
     if args.keep is not None:
-        kept = shlex.quote(os.path.join(os.path.expanduser(args.keep), CONFIG))
-        say("Look at these calls:  ", ("bold", f"mantlet console -c {kept}"))
-    if mistakes[0]:
-        say(("red", f"Steps that did not turn out as they should: {mistakes[0]}."))
+        file = shlex.quote(os.path.join(os.path.expanduser(args.keep), CONFIG))
+        say("Look at these calls:  ", ("bold", f"mantlet console -c {file}"))
+    if mistakes:
+        say(("red", f"Steps that did not turn out as they should: {mistakes}."))
         return 1
     say("Protect your own servers:  ", ("bold", "mantlet init"))
     return 0
@@ -100,11 +96,11 @@ async def _show(folder: Path) -> int:
     return mistakes
 
 
-def _show_step(step: Step, outcome: tour.Outcome, folder: Path) -> None:
-    arguments = ", ".join(json.dumps(it, ensure_ascii=False) for it in step.arguments.values())
+def _show_step(step: Step, outcome: tour.StepOutcome, folder: Path) -> None:
+    arguments = json.dumps(list(step.arguments.values()), ensure_ascii=False)[1:-1]
     call = f"{step.tool.partition('__')[2]}({arguments})"
     call, answer, why = (
-        it.replace(str(folder), _FOLDER) for it in (call, outcome.answer, outcome.why)
+        text.replace(str(folder), _FOLDER) for text in (call, outcome.answer, outcome.why)
     )
     say("   ", (_STYLES[outcome.verdict], f"{outcome.verdict:<10}"), call)
     if outcome.verdict == "allowed":
@@ -122,8 +118,8 @@ def _show_no_sandbox(tried: list[Probe]) -> None:
         ("yellow", f"{'skipped':<10}"),
         "No sandbox started, and code never runs without one.",
     )
-    for it in tried:
-        say_wrapped(_INDENT, "dim", f"{it.tier}: {it.detail}")
+    for probe in tried:
+        say_wrapped(_INDENT, "dim", f"{probe.tier}: {probe.detail}")
     say_wrapped(
         _INDENT, "", "Mend one of those. `mantlet doctor --all-tiers` builds and tries all."
     )

@@ -18,7 +18,7 @@ from msgspec.structs import asdict
 
 from mantlet.admin.doctor.examination import Examination
 from mantlet.admin.doctor.findings import Finding, Level, Subject
-from mantlet.cli.common.lifecycle import run_until_stopped
+from mantlet.cli.common.lifecycle import run_to_end
 from mantlet.cli.common.progress import Progress
 from mantlet.cli.common.styling import Style, say, say_json, say_wrapped
 
@@ -45,26 +45,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     examination = Examination(args.config, args.client_config)
-    subjects: list[Subject] = []
 
-    async def work() -> None:
+    async def work() -> list[Subject]:
         logging.getLogger("mantlet").setLevel(logging.CRITICAL)  # a failure becomes a finding
         with Progress("Examining") as progress:
 
             def on_wait(waiting: list[str]) -> None:
                 progress.doing = f"Trying {', '.join(waiting)}" if waiting else "Examining"
 
-            subjects.extend(await examination.run(all_tiers=args.all_tiers, on_wait=on_wait))
+            return await examination.run(all_tiers=args.all_tiers, on_wait=on_wait)
 
-    run_until_stopped(work())
-    if not subjects:  # a signal ended it, which must not pass for a clean result
-        raise KeyboardInterrupt
-    counts = Counter(it.level for subject in subjects for it in subject.findings)
+    subjects = run_to_end(work)
+    counts = Counter(finding.level for subject in subjects for finding in subject.findings)
     if args.json:
         rows = [
-            {"file": s.file, "server": s.server, **asdict(it)}
+            {"file": s.file, "server": s.server, **asdict(finding)}
             for s in subjects
-            for it in s.findings
+            for finding in s.findings
         ]
         say_json(rows)
     else:
@@ -77,13 +74,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show(subjects: list[Subject]) -> None:
-    for file in dict.fromkeys(it.file for it in subjects):
+    for file in dict.fromkeys(subject.file for subject in subjects):
         say(("bold", file or "This host and its sandbox tiers"))
-        for subject in (it for it in subjects if it.file == file):
+        for subject in (subject for subject in subjects if subject.file == file):
             if subject.server is not None:
                 say("  ", ("cyan", subject.server))
             for level in _STYLES:
-                for finding in (it for it in subject.findings if it.level == level):
+                for finding in (finding for finding in subject.findings if finding.level == level):
                     _show_finding(finding)
         say()
 

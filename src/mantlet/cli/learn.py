@@ -20,7 +20,7 @@ from datetime import UTC, datetime
 from mantlet.admin.learn import draft, setting
 from mantlet.admin.learn.calls import Joiner, Past
 from mantlet.admin.learn.replay import CHANGES, Replay
-from mantlet.admin.learn.unconfigured import Survey
+from mantlet.admin.learn.unconfigured import LoggedServers
 from mantlet.audit.verify import Tampered, Verifier
 from mantlet.cli.audit.common import lines_of, opened_state, read_into, trusted_keys
 from mantlet.cli.common.options import check_stretch, moment
@@ -91,7 +91,7 @@ def _start(args: argparse.Namespace, log: _Log) -> draft.Start:
     if args.config is not None:
         config = setting.read(args.config)
         return draft.Start(config, read_text(str(config.file)), str(config.file))
-    survey = Survey()
+    survey = LoggedServers()
     log.read("Finding the servers", survey.take)
     if not survey.servers:
         raise _nothing()
@@ -123,10 +123,10 @@ def _learn(args: argparse.Namespace, log: _Log) -> None:
     config, policy = _path(made.config_file), _path(made.policy_file)
     lines = [f"The log verifies. Wrote {config} and {policy}."]
     for title, items in (("Narrowed in the config:", made.narrowed), ("Notes:", made.notes)):
-        lines += ["", title, *(f"  {it}" for it in items)] if items else []
+        lines += ["", title, *(f"  {item}" for item in items)] if items else []
     original = "" if args.config is None else f" -c {_path(start.file)}"
     ends = {"since": args.since, "until": args.until}
-    stretch = "".join(f" --{end} {it:%Y-%m-%dT%H:%M:%S%z}" for end, it in ends.items() if it)
+    stretch = "".join(f" --{end} {time:%Y-%m-%dT%H:%M:%S%z}" for end, time in ends.items() if time)
     lines += [
         "",
         *_changes(replay, "the draft"),
@@ -145,7 +145,7 @@ def _learn(args: argparse.Namespace, log: _Log) -> None:
 def _replay(args: argparse.Namespace, log: _Log) -> None:
     settings = _start(args, log).config.settings
     policy = Policy.load(os.path.expanduser(args.replay), settings.records)
-    replay = Replay(policy, setting.Setting(settings.servers))
+    replay = Replay(policy, setting.ConfiguredServers(settings.servers))
     log.read("Replaying", replay.take)
     if args.json:
         say_json({"v": 1, **replay.json()})
@@ -159,10 +159,10 @@ def _changes(replay: Replay, policy: str) -> Iterator[str]:
     for change in filter(replay.counts.get, CHANGES):
         yield f"{change.replace('_', ' ').capitalize()}: {replay.counts[change]:,}"
         groups = replay.groups(change)[:_SHOWN_GROUPS]
-        for it in groups:
-            what = ": ".join(filter(None, (it.call, it.resource, it.reason)))
-            yield f"  {it.count:>6,}  {it.caller}  {what}  ({', '.join(it.examples)})"
-        if rest := replay.counts[change] - sum(it.count for it in groups):
+        for group in groups:
+            what = ": ".join(filter(None, (group.call, group.resource, group.reason)))
+            yield f"  {group.count:>6,}  {group.caller}  {what}  ({', '.join(group.examples)})"
+        if rest := replay.counts[change] - sum(group.count for group in groups):
             yield f"  {rest:>6,}  others; --json lists more"
 
 

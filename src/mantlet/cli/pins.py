@@ -75,7 +75,7 @@ def _list(args: argparse.Namespace) -> int:
 def _diff(args: argparse.Namespace) -> int:
     waiting = _waiting(args)
     if args.json:
-        say_json([{**_summary(it), "diff": list(difference(it))} for it in waiting])
+        say_json([{**_summary(entry), "diff": list(difference(entry))} for entry in waiting])
         return 0
     for entry in waiting:
         say_lines(*_review(entry), "")
@@ -119,7 +119,7 @@ def _accept_one(args: argparse.Namespace, entry: Entry) -> bool:
 
 
 def _export(args: argparse.Namespace) -> int:
-    entries = [it for it in _entries(args) if it.kind != "command"]
+    entries = [entry for entry in _entries(args) if entry.kind != "command"]
     servers: dict[str, list[file.Pin]] = {}
     scopes: dict[str, str] = {}
     for entry in entries:
@@ -152,7 +152,9 @@ def _waiting(args: argparse.Namespace) -> list[Entry]:
     chosen: list[Entry] = []
     for name in args.names:
         # A server chooses its tools' names, so they never outrank a server's name.
-        answers_to = next((it for it in _NAMES if any(it(e) == name for e in entries)), None)
+        answers_to = next(
+            (naming for naming in _NAMES if any(naming(e) == name for e in entries)), None
+        )
         if answers_to is None:
             raise SetupError(
                 f"nothing is pinned or waiting as {printable(name)}. See `mantlet pins list`, "

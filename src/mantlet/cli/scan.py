@@ -17,9 +17,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import asdict
+
 from mantlet import config
 from mantlet.admin.list_tools import Offer, survey
-from mantlet.cli.common.lifecycle import run_until_stopped
+from mantlet.cli.common.lifecycle import run_to_end
 from mantlet.cli.common.progress import Progress
 from mantlet.cli.common.styling import say_json, say_lines
 from mantlet.config.text import read_text
@@ -88,16 +90,8 @@ def _live(args: argparse.Namespace) -> tuple[list[Offer], list[str]]:
         loaded = config.load(args.config, args.server)
     else:
         loaded = config.for_command(args.command, sandbox=args.sandbox)
-    results = []
-
-    async def work() -> None:
-        with Progress(f"Reading {', '.join(loaded.settings.servers)}"):
-            results.append(await survey(loaded))
-
-    run_until_stopped(work())
-    if not results:  # a signal ended it, which must not pass for a clean scan
-        raise KeyboardInterrupt
-    offers, failures = results[0]
+    with Progress(f"Reading {', '.join(loaded.settings.servers)}"):
+        offers, failures = run_to_end(lambda: survey(loaded))
     return offers, [str(failure) for failure in failures]
 
 
@@ -170,11 +164,8 @@ def _scanned(offers: list[Offer]) -> Iterator[list[Json]]:
     others = {server: frozenset(everything - own - {server}) for server, own in tools.items()}
     for offer in offers:
         about = {"kind": offer.kind, "server": offer.server or None}
-        yield [
-            {"tool": _name(offer), "rule": it.rule, "message": it.message, "detail": it.detail}
-            | about
-            for it in scan_definition(offer.definition, others=others[offer.server])
-        ]
+        findings = scan_definition(offer.definition, others=others[offer.server])
+        yield [{"tool": _name(offer), **asdict(finding), **about} for finding in findings]
 
 
 def _name(offer: Offer) -> str:

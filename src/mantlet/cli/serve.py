@@ -14,8 +14,7 @@ import logging
 import socket
 
 from mantlet import config
-from mantlet.cli.common.lifecycle import announce, run_until_stopped
-from mantlet.cli.common.listening import listen
+from mantlet.cli.common.lifecycle import announce, listen, run_until_stopped
 from mantlet.gateway import setup
 from mantlet.gateway.http.origin import is_loopback
 from mantlet.identity.bearer import Authenticator

@@ -40,7 +40,7 @@ _SCALAR = _each(f"STRING|{_BARE}")
 _PARTS = _each(r"STRING|(?P<comment>COMMENT)|(?P<opens>[\[{])|(?P<closes>[\]}])")
 
 
-class Node(Struct, frozen=True):
+class TextNode(Struct, frozen=True):
     """One key with its value, or one item of a list, by its offsets in the text."""
 
     path: Key
@@ -53,7 +53,7 @@ class Node(Struct, frozen=True):
     end: int
 
 
-def scan(text: str, syntax: Syntax, base: Key, depth: int, *, lines: bool) -> list[Node]:
+def scan(text: str, syntax: Syntax, base: Key, depth: int, *, lines: bool) -> list[TextNode]:
     """The nodes down to `depth` keys, in order. `text` is a value at `base`, or TOML's `lines`."""
     scanner = _Scanner(text, syntax, depth)
     if lines:
@@ -88,7 +88,7 @@ class _Scanner:
     def __init__(self, text: str, syntax: Syntax, depth: int) -> None:
         self._text, self._syntax, self._depth = text, syntax, depth
         self._at = 0
-        self.nodes: list[Node] = []
+        self.nodes: list[TextNode] = []
 
     def skip(self) -> int:
         return self._take(GAP[self._syntax]).end()
@@ -102,7 +102,7 @@ class _Scanner:
             table, keys = self._keys()
             self._took("]")
             self._at += self._text.startswith("]", self._at)
-            self.nodes.append(Node(table, "header", start, keys, self._at, self._at))
+            self.nodes.append(TextNode(table, "header", start, keys, self._at, self._at))
 
     def value(
         self, path: Key, kind: Literal["inline", "line"], start: int, keys: tuple[Span, ...]
@@ -123,7 +123,7 @@ class _Scanner:
                 self.value((*path, index), "inline", self._at, ())
                 self._took(",")
                 index += 1
-        self.nodes.append(Node(path, kind, start, keys, value, self._at))
+        self.nodes.append(TextNode(path, kind, start, keys, value, self._at))
 
     def _member(self, parent: Key, kind: Literal["inline", "line"]) -> None:
         start = self._at
@@ -136,8 +136,10 @@ class _Scanner:
         while not found or self._took("."):
             self.skip()
             found.append(self._take(_KEY))
-        names = (str(decoded(it[0], self._syntax)) if it[0][0] in "\"'" else it[0] for it in found)
-        return tuple(names), tuple(it.span() for it in found)
+        names = (
+            str(decoded(key[0], self._syntax)) if key[0][0] in "\"'" else key[0] for key in found
+        )
+        return tuple(names), tuple(key.span() for key in found)
 
     def _pass_over(self) -> None:
         depth = 0

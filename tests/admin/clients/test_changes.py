@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mantlet.admin import clients
-from mantlet.admin.clients import changes, reading, syntax
+from mantlet.admin.clients import changes, reading
 from mantlet.config import spans
 from mantlet.model import SetupError
 from tests.support.client_configs import SAVED, TOKEN, save, save_servers
@@ -211,12 +211,12 @@ def spelt(value, random):
 @given(VALUES, st.randoms(use_true_random=True))
 def test_the_reader_and_the_spans_agree_with_json(value, random):
     text = spelt(value, random)
-    assert syntax.decode(text, "json") == value
+    assert reading.decode(text, "json") == value
     for node in spans.scan(text, "json", (), 3, lines=False):
         inner = value
         for key in node.path:
             inner = inner[key]
-        assert syntax.decode(text[node.value : node.end], "json") == inner
+        assert reading.decode(text[node.value : node.end], "json") == inner
 
 
 @pytest.mark.slow

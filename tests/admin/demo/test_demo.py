@@ -63,7 +63,7 @@ def test_a_gateway_that_lets_attacks_through_fails_the_tour(monkeypatch, capsys)
         config.write_text('mode = "report"\n' + config.read_text())
 
     monkeypatch.setattr("mantlet.cli.demo.furnish", furnish)
-    monkeypatch.setattr("mantlet.cli.demo.run_until_stopped", asyncio.run)
+    monkeypatch.setattr("mantlet.cli.common.lifecycle.run_until_stopped", asyncio.run)
     monkeypatch.setattr("logging.Logger.setLevel", lambda *_: None)
     assert main(["demo"]) == 1
     shown = capsys.readouterr().out

@@ -43,7 +43,7 @@ def doctor(monkeypatch, capsys):
             return Probe(tier, tiers, "install it." * (tiers != "starts"))
 
         monkeypatch.setattr("mantlet.admin.doctor.examination.probe", probe)
-        monkeypatch.setattr("mantlet.cli.doctor.run_until_stopped", asyncio.run)
+        monkeypatch.setattr("mantlet.cli.common.lifecycle.run_until_stopped", asyncio.run)
         monkeypatch.setattr("logging.Logger.setLevel", lambda *_: None)
         capsys.readouterr()
         status = main(["doctor", "--json", *map(str, words)])

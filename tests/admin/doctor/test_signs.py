@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from mantlet.admin.doctor.arguments import Suspect, suspects
-from mantlet.admin.doctor.secrets import check_secrets
+from mantlet.admin.doctor.entries import check_secrets
 from mantlet.admin.doctor.versions import check_versions
 
 UNPINNED = {

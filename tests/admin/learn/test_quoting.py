@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mantlet.admin.learn import cedar, narrowing, quoting
-from mantlet.admin.learn.present import Present, Terms
+from mantlet.admin import quoting
+from mantlet.admin.learn import cedar, narrowing
+from mantlet.admin.learn.present import PresentPolicy, Terms
 from mantlet.admin.learn.uses import Evidence, Use, Who
 from mantlet.controls.policy.authorizer import Policy
 from mantlet.model import Caller, Resource
@@ -24,11 +25,11 @@ seeded = settings(derandomize=True, max_examples=40, deadline=None, database=Non
 @given(user=names, team=names, name=names)
 def test_any_name_survives_in_cedar(user, team, name):
     uses = {
-        Use(standing, who, "Program", "run", Terms(), it): Evidence(name, user, 1, {user})
-        for standing, it in (("plain", name), ("proposed", f"{name}!"))
+        Use(basis, who, "Program", "run", Terms(), it): Evidence(name, user, 1, {user})
+        for basis, it in (("plain", name), ("proposed", f"{name}!"))
         for who in (Who(user), Who(teams=(team,)))
     }
-    policy = Policy(cedar.policy(uses, Present(None, {}), [name]), "draft.cedar")
+    policy = Policy(cedar.policy(uses, PresentPolicy(None, {}), [name]), "draft.cedar")
     assert policy.rule_count == 2
     assert [policy.mentions(it) for it in ("User", "Team", "Program")] == [{user}, {team}, {name}]
     asked = (Resource("program", it, "run") for it in (name, f"{name}!"))

@@ -5,8 +5,8 @@ them behind Mantlet and takes them out again. Nothing is expanded, and any value
 hold terminal escapes. Errors are printable and quote no value.
 """
 
-from mantlet.admin.clients.entries import Entry, Wrapped
+from mantlet.admin.clients.entries import ClientEntry, Wrapped
 from mantlet.admin.clients.locations import find
 from mantlet.admin.clients.reading import ClientConfig, read
 
-__all__ = ["ClientConfig", "Entry", "Wrapped", "find", "read"]
+__all__ = ["ClientConfig", "ClientEntry", "Wrapped", "find", "read"]

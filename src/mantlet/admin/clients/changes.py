@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from mantlet.admin.clients import masking, record, wrapping
 from mantlet.admin.clients.editing import Document
-from mantlet.admin.clients.entries import Entry, Wrapped
+from mantlet.admin.clients.entries import ClientEntry, Wrapped
 from mantlet.admin.clients.protection import Protection, Unprotected, choose, lacks_parser
 from mantlet.admin.clients.reading import ClientConfig, failure, parse, read_bytes
-from mantlet.admin.clients.record import Record, key_of
+from mantlet.admin.clients.record import UndoRecord, key_of
 from mantlet.admin.clients.writing import write_atomically
 from mantlet.config import profiles, sql_parser
 from mantlet.config.errors import Key
@@ -21,8 +21,10 @@ Status = Literal["protected", "already protected", "repaired", "unprotected", "r
 _WHOLE_FILE: Key = ()
 
 
-class Outcome(Struct):
-    entry: Entry
+class EntryOutcome(Struct):
+    """What a change does to one entry."""
+
+    entry: ClientEntry
     status: Status
     protection: Protection = Protection()
     reason: str = ""
@@ -31,10 +33,12 @@ class Outcome(Struct):
 
 
 class Change(Struct, frozen=True):
+    """The new text of one config, before it is written."""
+
     config: ClientConfig
-    outcomes: list[Outcome]
+    outcomes: list[EntryOutcome]
     text: str
-    record: Record
+    record: UndoRecord
     is_undo: bool = False
 
     @property
@@ -43,12 +47,12 @@ class Change(Struct, frozen=True):
 
 
 def protect(config: ClientConfig, executable: str) -> Change:
-    kept = record.load(config.file)
-    earlier = copy.deepcopy(kept)
-    outcomes = {it.path: _decided(it, kept, executable) for it in config.entries}
+    layouts = record.load(config.file)
+    earlier = copy.deepcopy(layouts)
+    outcomes = {entry.path: _decided(entry, layouts, executable) for entry in config.entries}
     document = Document(config.text, config.syntax)
     originals = {}
-    edited = [path for path, it in outcomes.items() if it.status in ("protected", "repaired")]
+    edited = [path for path in outcomes if outcomes[path].status in ("protected", "repaired")]
     for path, text in document.fragments(edited):
         outcome, before = outcomes[path], text.copy()
         if outcome.status == "repaired":
@@ -59,50 +63,51 @@ def protect(config: ClientConfig, executable: str) -> Change:
         outcome.diff = masking.diff(before, text)
 
     result = _read_back(config, document.text)
-    entries = {it.path: it for it in result.entries}
+    entries = {entry.path: entry for entry in result.entries}
     for path, (original, text) in originals.items():
         old, new = outcomes[path].entry, entries[path]
         if not new.wrapped or (new.server_command, new.server_url) != (old.server_command, old.url):
             raise _cannot_edit(config)
         wrapping.unwrap(text, new, new.wrapped)
-        kept.remember(path, text.text, original)
+        layouts.remember(path, text.text, original)
     if originals and config.syntax == "toml":
         # A table has no closing mark, so taking one out can move where its entry ends.
-        kept.wrapped.pop(key_of(_WHOLE_FILE), None)
-        unwrapped = _undo(result, copy.deepcopy(kept)).text
-        kept.remember(_WHOLE_FILE, unwrapped, _undo(config, earlier).text)
-    return Change(config, list(outcomes.values()), document.text, kept)
+        layouts.wrapped.pop(key_of(_WHOLE_FILE), None)
+        unwrapped = _undo(result, copy.deepcopy(layouts)).text
+        layouts.remember(_WHOLE_FILE, unwrapped, _undo(config, earlier).text)
+    return Change(config, list(outcomes.values()), document.text, layouts)
 
 
 def undo(config: ClientConfig) -> Change:
     return _undo(config, record.load(config.file))
 
 
-def _undo(config: ClientConfig, kept: Record) -> Change:
-    outcomes = {it.path: Outcome(it, "restored") for it in config.entries if it.wrapped}
+def _undo(config: ClientConfig, layouts: UndoRecord) -> Change:
+    wrapped = (entry for entry in config.entries if entry.wrapped)
+    outcomes = {entry.path: EntryOutcome(entry, "restored") for entry in wrapped}
     document = Document(config.text, config.syntax)
     for path, text in document.fragments(list(reversed(outcomes))):
         outcome, before = outcomes[path], text.copy()
         entry = outcome.entry
         try:
-            if not (entry.wrapped and _is_ours(entry, entry.wrapped, kept)):
+            if not (entry.wrapped and _is_ours(entry, entry.wrapped, layouts)):
                 raise wrapping.CannotUnwrap("it was not init that put it behind Mantlet.")
             wrapping.unwrap(text, entry, entry.wrapped)
         except wrapping.CannotUnwrap as refusal:
             outcome.status, outcome.reason = "left", str(refusal)
             continue
-        text.text = kept.restore(path, text.text)
+        text.text = layouts.restore(path, text.text)
         outcome.diff = masking.diff(before, text)
-    result = _read_back(config, kept.restore(_WHOLE_FILE, document.text))
-    return Change(config, list(outcomes.values()), result.text, kept, is_undo=True)
+    result = _read_back(config, layouts.restore(_WHOLE_FILE, document.text))
+    return Change(config, list(outcomes.values()), result.text, layouts, is_undo=True)
 
 
-def _is_ours(entry: Entry, wrapped: Wrapped, kept: Record) -> bool:
+def _is_ours(entry: ClientEntry, wrapped: Wrapped, layouts: UndoRecord) -> bool:
     """With no record of it, as after a rename, only if `init` could have written all of it."""
     key = key_of(entry.path)
-    if key in kept.found_wrapped or not wrapping.is_as_init_writes(entry):
+    if key in layouts.found_wrapped or not wrapping.is_as_init_writes(entry):
         return False
-    return key in kept.wrapped or (os.path.isabs(wrapped.executable) and not wrapped.egress)
+    return key in layouts.wrapped or (os.path.isabs(wrapped.executable) and not wrapped.egress)
 
 
 def apply(change: Change) -> None:
@@ -124,27 +129,27 @@ def apply(change: Change) -> None:
         record.save(config.file, change.record)
 
 
-def _decided(entry: Entry, kept: Record, executable: str) -> Outcome:
+def _decided(entry: ClientEntry, layouts: UndoRecord, executable: str) -> EntryOutcome:
     if (wrapped := entry.wrapped) is None:
         try:
-            return Outcome(entry, "protected", choose(entry))
+            return EntryOutcome(entry, "protected", choose(entry))
         except Unprotected as refusal:
-            return Outcome(entry, "unprotected", reason=str(refusal))
-    is_ours = key_of(entry.path) in kept.wrapped
+            return EntryOutcome(entry, "unprotected", reason=str(refusal))
+    is_ours = key_of(entry.path) in layouts.wrapped
     is_gone = os.path.isabs(wrapped.executable) and not os.path.exists(wrapped.executable)
     if not (is_ours or is_gone):
-        kept.found_wrapped.add(key_of(entry.path))
+        layouts.found_wrapped.add(key_of(entry.path))
     has_moved = (is_ours or is_gone) and entry.command != executable and entry.args[:1] == ("run",)
     if lacks_parser(wrapped.command):
         reason = (
             f"it is behind Mantlet, which refuses its every query: {sql_parser.MISSING}. "
             f"{sql_parser.TO_UNWRAP} {sql_parser.TO_GUARD}"
         )
-        return Outcome(entry, "repaired" if has_moved else "unprotected", reason=reason)
+        return EntryOutcome(entry, "repaired" if has_moved else "unprotected", reason=reason)
     protection = Protection(
         profile=profiles.recognised(wrapped.command), roots=wrapped.roots, sandbox=wrapped.sandbox
     )
-    return Outcome(entry, "repaired" if has_moved else "already protected", protection)
+    return EntryOutcome(entry, "repaired" if has_moved else "already protected", protection)
 
 
 def _read_back(config: ClientConfig, text: str) -> ClientConfig:
@@ -155,7 +160,9 @@ def _read_back(config: ClientConfig, text: str) -> ClientConfig:
         result = parse(config.encode(text), config.file, config.client)
     except SetupError:
         raise _cannot_edit(config) from None
-    before, after = ({it.path: it.problem for it in each.entries} for each in (config, result))
+    before, after = (
+        {entry.path: entry.problem for entry in each.entries} for each in (config, result)
+    )
     if before != after:
         raise _cannot_edit(config)
     return result

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from mantlet.config.errors import Key
-from mantlet.config.spans import GAP, Node, Syntax, comments, scan
+from mantlet.config.spans import GAP, Syntax, TextNode, comments, scan
 
 _DEPTH = 2
 """How far into an entry an edit reaches, as in env.NAME."""
@@ -32,7 +32,7 @@ class Fragment:
     def copy(self) -> "Fragment":
         return Fragment(self.text, self.syntax, self._entry, self._base, self._newline)
 
-    def nodes(self) -> Iterator[tuple[Key, Node]]:
+    def nodes(self) -> Iterator[tuple[Key, TextNode]]:
         """With an empty path, those of other tables that stand between the entry's own."""
         base, depth = self._base, len(self._entry)
         for node in scan(self.text, self.syntax, base.path, depth + _DEPTH, lines=base.lines):
@@ -41,7 +41,7 @@ class Fragment:
     def string(self, text: str) -> str:
         # JSON's escapes are TOML's too. A lone surrogate cannot be encoded, so it stays an escape.
         written = json.dumps(text, ensure_ascii=False)
-        return re.sub("[\x7f\ud800-\udfff]", lambda it: f"\\u{ord(it[0]):04x}", written)
+        return re.sub("[\x7f\ud800-\udfff]", lambda match: f"\\u{ord(match[0]):04x}", written)
 
     def array(self, items: Iterable[str]) -> str:
         return f"[{', '.join(items)}]"
@@ -82,7 +82,7 @@ class Fragment:
     def remove(self, path: Key) -> None:
         while found := self._under(path):
             # The last of the outermost: without its header, a line would join another table.
-            node = max((it for _, it in found), key=lambda it: it.end)
+            node = max((member for _, member in found), key=lambda member: member.end)
             start, end = node.start, node.end
             if node.kind == "inline":
                 start, end = self._with_comma(node)
@@ -95,14 +95,14 @@ class Fragment:
         start = self._node((*path, 0)).start
         self._splice(start, start, f"{', '.join(items)},{self._break_before(start)}")
 
-    def behead(self, path: Key, count: int) -> None:
+    def drop_first(self, path: Key, count: int) -> None:
         """Take away the first items of a list that has more."""
         self._cut(self._node((*path, 0)).start, self._node((*path, count)).start)
 
-    def _with_comma(self, node: Node) -> tuple[int, int]:
+    def _with_comma(self, node: TextNode) -> tuple[int, int]:
         """Takes one comma with the member: the one before it, unless a comment is in the way."""
         # Dotted keys put members of other tables between a member and its siblings.
-        ends = [it.end for _, it in self.nodes() if it.end <= node.start]
+        ends = [other.end for _, other in self.nodes() if other.end <= node.start]
         before = self._past_gap(max(ends, default=0))
         follows = self.text.startswith(",", before) and self._past_gap(before + 1) == node.start
         if follows and self.text[max(ends) : node.start].strip() == ",":
@@ -121,17 +121,18 @@ class Fragment:
         """Comments stay, each on a line of its own."""
         cut = self.text[start:end]
         line = self._newline + (self._indent(start) or "")
-        kept = "".join(cut[a:b] + line for a, b in comments(cut, self.syntax))
-        self._splice(start, end, f" {kept}" if kept and self._indent(start) is None else kept)
+        remarks = "".join(cut[a:b] + line for a, b in comments(cut, self.syntax))
+        is_mid_line = self._indent(start) is None
+        self._splice(start, end, f" {remarks}" if remarks and is_mid_line else remarks)
 
-    def _under(self, path: Key) -> list[tuple[Key, Node]]:
+    def _under(self, path: Key) -> list[tuple[Key, TextNode]]:
         return [(inner, node) for inner, node in self.nodes() if inner[: len(path)] == path]
 
-    def _children(self, path: Key) -> list[tuple[Key, Node]]:
-        found = self._under(path)
-        return [it for it in found if len(it[0]) == len(path) + 1 and it[1].kind != "header"]
+    def _children(self, path: Key) -> list[tuple[Key, TextNode]]:
+        members = ((inner, node) for inner, node in self._under(path) if node.kind != "header")
+        return [(inner, node) for inner, node in members if len(inner) == len(path) + 1]
 
-    def _node(self, path: Key) -> Node:
+    def _node(self, path: Key) -> TextNode:
         return next(node for _, node in self.nodes() if node.path == (*self._entry, *path))
 
     def _key(self, key: str) -> str:
@@ -175,9 +176,9 @@ class Document:
         if self._syntax == "toml":
             for entry in entries:  # their tables may be interleaved, so each is looked for anew
                 nodes = scan(self.text, "toml", (), depth, lines=True)
-                own = [it for it in nodes if it.path[: len(entry)] == entry]
+                own = [node for node in nodes if node.path[: len(entry)] == entry]
                 if own[0].kind == "inline" and own[0].path != entry:  # dotted keys between braces
-                    own = [it for it in nodes if it.path == own[0].path[: -len(own[0].keys)]]
+                    own = [node for node in nodes if node.path == own[0].path[: -len(own[0].keys)]]
                 yield from self._lend(entry, own)
         elif entries:
             wanted = set(entries)
@@ -185,7 +186,7 @@ class Document:
                 if node.path in wanted:
                     yield from self._lend(node.path, [node])
 
-    def _lend(self, entry: Key, nodes: list[Node]) -> Iterator[tuple[Key, Fragment]]:
+    def _lend(self, entry: Key, nodes: list[TextNode]) -> Iterator[tuple[Key, Fragment]]:
         first = nodes[0]
         if len(first.path) <= len(entry) and first.kind != "header":
             start, end, base = first.value, first.end, Base(first.path, lines=False)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from mantlet.config.errors import Key
 from mantlet.config.expansion import absolute
 from mantlet.config.profiles import launch_of
-from mantlet.known_clients import CLIENTS, Client
+from mantlet.known_clients import CLIENTS, KnownClient
 
 # People copy entries from one client to another, so these are recognised in any client's file.
 _SSE_PATHS = {key: paths for row in reversed(CLIENTS) for key, paths in row.url_keys.items()}
@@ -41,10 +41,10 @@ class Wrapped(Struct, frozen=True, kw_only=True):
     server: str | None = None
 
 
-class Entry(Struct, frozen=True, kw_only=True):
+class ClientEntry(Struct, frozen=True, kw_only=True):
     """One server as it is written. `problem` is set if it makes no sense."""
 
-    client: Client
+    client: KnownClient
     file: str
     name: str
     path: Key
@@ -86,7 +86,7 @@ class Entry(Struct, frozen=True, kw_only=True):
         return self.env.get(url[4:], url) if url and url.startswith("env:") else url
 
 
-def described(entry: Entry, written: object) -> Entry:
+def described(entry: ClientEntry, written: object) -> ClientEntry:
     """`entry`, which says only where it is, with what is written there."""
     if not isinstance(written, dict):
         return replace(entry, problem="it is not a table of settings")
@@ -113,13 +113,13 @@ def headers_in(written: dict[str, Any]) -> dict[str, Any]:
     return next(filter(None, map(written.get, HEADER_KEYS)), {})
 
 
-def located(entry: Entry, path: str) -> str:
+def located(entry: ClientEntry, path: str) -> str:
     """Where a path in the entry leads, as its client would most likely read it."""
     folder = absolute(expanded(entry, entry.cwd or "."), entry.project or os.getcwd())
     return absolute(expanded(entry, path), folder)
 
 
-def expanded(entry: Entry, text: str) -> str:
+def expanded(entry: ClientEntry, text: str) -> str:
     """With the variables that stand for folders. Others stay, since they may hold secrets."""
     places = {"~": os.path.expanduser("~"), ".": entry.project or os.getcwd()}
     folders = {name: places[folder] for name, folder in _FOLDERS.items()}
@@ -143,10 +143,10 @@ def _is_one_path(command: str, words: Sequence[str]) -> bool:
         return True
     if not re.search(r"[/\\]", words[0]) or os.path.isfile(words[0]) or launch_of(words).package:
         return False
-    return not any(re.match(r"[-/@$~.]|\w:", it) for it in words[1:])
+    return not any(re.match(r"[-/@$~.]|\w:", word) for word in words[1:])
 
 
-def _problem(client: Client, written: dict[str, Any]) -> str | None:
+def _problem(client: KnownClient, written: dict[str, Any]) -> str | None:
     keys = client.variable_keys
     for key in ("command", "cwd", "type", *([keys.bearer] if keys else []), *URL_KEYS):
         if not isinstance(written.get(key), str | None):
@@ -155,7 +155,8 @@ def _problem(client: Client, written: dict[str, Any]) -> str | None:
         if not isinstance(written.get(key), dict | None):
             return f"its {key} is not a table"
     args = written.get("args")
-    if not isinstance(args, list | None) or any(not isinstance(it, str | int) for it in args or ()):
+    is_list = isinstance(args, list | None)
+    if not (is_list and all(isinstance(word, str | int) for word in args or ())):
         return "its args is not a list of strings"
     words = (written.get("command"), written.get("cwd"), *(args or ()))
     if re.search(r"[\0\ud800-\udfff]", "".join(map(str, words))):
@@ -170,7 +171,7 @@ def _texts(table: dict[str, Any] | None) -> dict[str, str]:
     return {key: str(value) for key, value in (table or {}).items() if value is not None}
 
 
-def _is_sse(client: Client, written: dict[str, Any], key: str) -> bool:
+def _is_sse(client: KnownClient, written: dict[str, Any], key: str) -> bool:
     if kind := written.get("type") or written.get("transport"):
         return bool(kind == "sse")
     path = re.split(r"[?#]", written[key])[0].rstrip("/")

@@ -6,22 +6,22 @@ import re
 import sys
 from collections.abc import Iterator
 
-from mantlet.known_clients import CLIENTS, SETTINGS, SETTINGS_FOLDERS, Client
+from mantlet.known_clients import CLIENTS, SETTINGS, SETTINGS_FOLDERS, KnownClient
 
 _IN_PROJECT = {client.project_file: client for client in CLIENTS if client.project_file}
 
 
-def find() -> dict[str, Client]:
+def find() -> dict[str, KnownClient]:
     """The configs that exist for this user and in the current folder, each with its client."""
     of_user = [(file, client) for client in CLIENTS for file in _of_user(client)]
-    found: dict[str, tuple[str, Client]] = {}
+    found: dict[str, tuple[str, KnownClient]] = {}
     for file, client in (*of_user, *_IN_PROJECT.items()):
         if os.path.exists(path := os.path.abspath(file)):
             found.setdefault(os.path.realpath(path), (path, client))
     return dict(found.values())
 
 
-def client_of(file: str) -> Client | None:
+def client_of(file: str) -> KnownClient | None:
     path = file.replace("\\", "/")
     for client in CLIENTS:
         endings = filter(None, (client.project_file, *client.user_files, *client.endings))
@@ -39,7 +39,7 @@ def project_of(file: str) -> str | None:
     return None
 
 
-def _of_user(client: Client) -> Iterator[str]:
+def _of_user(client: KnownClient) -> Iterator[str]:
     for file in client.user_files:
         variable, folder = client.moved_by
         if file.startswith(SETTINGS):

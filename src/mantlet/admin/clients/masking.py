@@ -29,7 +29,7 @@ _URL = re.compile(r"(\w+://)(\S*@)?([^/?#\s]*(?:/(?:mcp|sse|api|v\d)\b(?![^/?#\s
 
 def diff(before: Fragment, after: Fragment) -> tuple[str, ...]:
     """Lines that start with a space, `-` or `+`, or are `...`. They may hold terminal escapes."""
-    old, new = (re.split(r"\r\n?|\n", _fit_to_show(it)) for it in (before, after))
+    old, new = (re.split(r"\r\n?|\n", _fit_to_show(fragment)) for fragment in (before, after))
     lines = list(difflib.unified_diff(old, new, n=1, lineterm=""))[3:]
     return tuple("..." if line.startswith("@@") else line.expandtabs(4) for line in lines)
 
@@ -93,4 +93,6 @@ def _shown(path: Key, value: str, previous: str) -> str:
 
 
 def _without_url_secrets(text: str) -> str:
-    return _URL.sub(lambda it: f"{it[1]}{'***@' if it[2] else ''}{it[3]}{it[4] and _HIDDEN}", text)
+    return _URL.sub(
+        lambda url: f"{url[1]}{'***@' if url[2] else ''}{url[3]}{url[4] and _HIDDEN}", text
+    )

@@ -5,12 +5,13 @@ import ipaddress
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from mantlet.admin.clients import sandboxing
-from mantlet.admin.clients.entries import Entry, headers_in, words_of
+from mantlet.admin.clients.entries import ClientEntry, headers_in, words_of
 from mantlet.admin.clients.names import words_in
 from mantlet.admin.clients.wrapping import headers_from_variables, variable_for
 from mantlet.config import profiles, servers, sql_parser
@@ -42,6 +43,8 @@ class Unprotected(Exception):
 
 
 class Protection(Struct, frozen=True, kw_only=True):
+    """What an entry gets behind Mantlet."""
+
     options: tuple[str, ...] = ()
     """For `mantlet run`."""
     profile: str | None = None
@@ -51,7 +54,7 @@ class Protection(Struct, frozen=True, kw_only=True):
     """What it does not get, and why."""
 
 
-def choose(entry: Entry) -> Protection:
+def choose(entry: ClientEntry) -> Protection:
     if entry.problem:
         raise Unprotected(f"{entry.problem}. Correct the entry.")
     named = ("--name", _name_of(entry))
@@ -93,7 +96,7 @@ def lacks_parser(command: Sequence[str]) -> bool:
     return any(map(_POSTGRES.search, words)) and sql_parser.is_missing()
 
 
-def _if_postgres(entry: Entry) -> Iterator[str]:
+def _if_postgres(entry: ClientEntry) -> Iterator[str]:
     """A guess, which is too weak to leave a server unprotected for."""
     written = " ".join((entry.name, entry.url or "", *entry.server_command))
     if "postgres" in written.lower() and sql_parser.is_missing():
@@ -103,7 +106,7 @@ def _if_postgres(entry: Entry) -> Iterator[str]:
         )
 
 
-def _name_of(entry: Entry) -> str:
+def _name_of(entry: ClientEntry) -> str:
     """The client's own name for it, if that is legal. Two names never become one."""
     if servers.is_legal_name(entry.name) and entry.name[0] != "-":
         return entry.name
@@ -112,14 +115,15 @@ def _name_of(entry: Entry) -> str:
 
 
 def _roots(
-    entry: Entry, command: Sequence[str], profile: str | None
+    entry: ClientEntry, command: Sequence[str], profile: str | None
 ) -> tuple[tuple[str, ...], list[str]]:
+    may_exist = partial(_may_exist, entry)
     if profile is None:
         words = [word for line in command for word in _words_in(line)]
         at = next((n for n, word in enumerate(words) if _NEEDS_ROOTS.search(word)), None)
         if at is None:
             return (), []
-        if found := tuple(it for it in _folders(words[at + 1 :]) if _may_exist(entry, it)):
+        if found := tuple(filter(may_exist, _folders(words[at + 1 :]))):
             return found, []
         raise Unprotected(
             "its folders are not this machine's, as in a container, so Mantlet would refuse every "
@@ -129,8 +133,9 @@ def _roots(
         return (), []
     given = tuple(_folders(profiles.launch_of(command).arguments))
     # `run` does not start with a root that is missing, and the server may.
-    if found := tuple(it for it in given if _may_exist(entry, it)):
-        return found, [f"{it} is no root: it is not a folder" for it in given if it not in found]
+    if found := tuple(filter(may_exist, given)):
+        missing = (folder for folder in given if folder not in found)
+        return found, [f"{folder} is no root: it is not a folder" for folder in missing]
     if given:
         return given, ["none of its folders exists here, and it does not start without them"]
     if project := "." if entry.cwd else entry.client.project_folder:
@@ -150,12 +155,12 @@ def _folders(arguments: Sequence[str]) -> Iterator[str]:
     yield from dict.fromkeys(word for word in words if word and word[0] != "-")
 
 
-def _may_exist(entry: Entry, folder: str) -> bool:
-    found = sandboxing.located(entry, folder)
+def _may_exist(entry: ClientEntry, folder: str) -> bool:
+    found = sandboxing.known_place(entry, folder)
     return found is None or os.path.isdir(found)
 
 
-def _check_remote(entry: Entry) -> None:
+def _check_remote(entry: ClientEntry) -> None:
     written, passed = entry.written, headers_from_variables(entry)
     if entry.transport == "sse":
         raise Unprotected(
@@ -167,12 +172,12 @@ def _check_remote(entry: Entry) -> None:
     if entry.oauth:
         raise Unprotected(f"the client signs in to it, and Mantlet cannot. {_USE_TOKEN} instead.")
     names = [*entry.headers, *passed]
-    options = [f"{name}: env:{it}" for name, (_, it) in passed.items()]
+    options = [f"{name}: env:{variable}" for name, (_, variable) in passed.items()]
     options += [f"{name}: env:{variable_for(name)}" for name in entry.headers]
     values = headers_in(written).values()
     if (
         not all(map(HEADER.fullmatch, options))
-        or not all(isinstance(it, str) for it in values)
+        or not all(isinstance(value, str) for value in values)
         or len(set(map(variable_for, names))) < len(names)
     ):
         raise Unprotected("one of its headers is malformed or given twice. Correct it.")
@@ -194,7 +199,7 @@ def _check_remote(entry: Entry) -> None:
         )
 
 
-def _check_start(entry: Entry) -> None:
+def _check_start(entry: ClientEntry) -> None:
     """What `mantlet run` would refuse, as far as that shows before the client fills variables."""
     url = _SOME_URL if "$" in str(entry.url) else str(entry.url)
     values = {name: value.strip() for name, value in entry.headers.items()}
@@ -206,7 +211,7 @@ def _check_start(entry: Entry) -> None:
 
 
 def _has_credential(names: Sequence[str]) -> bool:
-    return any(_CREDENTIAL.search(words_in(it)) for it in names)
+    return any(_CREDENTIAL.search(words_in(name)) for name in names)
 
 
 def _may_sign_in(url: str) -> bool:

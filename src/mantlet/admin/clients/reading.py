@@ -1,20 +1,21 @@
 """Reads a client's config into entries, and keeps what is needed to write the same bytes again."""
 
+import json
 import os
 import re
 import stat
+import tomllib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from mantlet.admin.clients.entries import URL_KEYS, Entry, described
+from mantlet.admin.clients.entries import URL_KEYS, ClientEntry, described
 from mantlet.admin.clients.locations import client_of, project_of
-from mantlet.admin.clients.syntax import Malformed, decode, syntax_of
 from mantlet.config.errors import Key
-from mantlet.config.spans import Syntax
+from mantlet.config.spans import JSON_COMMENT, JSON_STRING, Syntax
 from mantlet.config.text import unmarked_encoding
-from mantlet.known_clients import CLIENTS, COMMON_KEYS, EACH_PROJECT, OTHER, Client
+from mantlet.known_clients import CLIENTS, COMMON_KEYS, EACH_PROJECT, OTHER, KnownClient
 from mantlet.model import SetupError
 from mantlet.system.text import printable
 
@@ -25,6 +26,14 @@ _OTHER_KEYS = {key for row in CLIENTS for key in row.other_keys}
 _KNOWN = 'Mantlet reads servers under "mcpServers", "servers" or [mcp_servers.NAME].'
 # UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
 _ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+_COMMENTS = re.compile(rf"({JSON_STRING})|{JSON_COMMENT}", re.DOTALL)
+_LAST_COMMAS = re.compile(rf"({JSON_STRING}|[\[{{]\s*+,)|,(?=\s*+[\]}}])", re.DOTALL)
+_REMARK = re.compile(r"//.*|[_$]?comments?")
+"""Keys that stand in for comments, and so are repeated."""
+
+
+class Malformed(ValueError):
+    """Its message quotes no value."""
 
 
 class _Table(NamedTuple):
@@ -36,9 +45,9 @@ class _Table(NamedTuple):
 class ClientConfig(Struct, frozen=True, kw_only=True):
     """A client's config file, as entries and as text."""
 
-    client: Client
+    client: KnownClient
     file: str
-    entries: tuple[Entry, ...]
+    entries: tuple[ClientEntry, ...]
     syntax: Syntax
     text: str
     """With its own line endings, and without `mark`."""
@@ -49,7 +58,7 @@ class ClientConfig(Struct, frozen=True, kw_only=True):
         return self.mark + text.encode(self.encoding)
 
 
-def read(file: str | os.PathLike[str], client: Client | None = None) -> ClientConfig:
+def read(file: str | os.PathLike[str], client: KnownClient | None = None) -> ClientConfig:
     """Read a config of any name. With no `client`, its path or else its content tells whose it is.
 
     No entries means that it has no servers: a file that cannot be understood raises `SetupError`.
@@ -73,7 +82,7 @@ def read_bytes(file: str) -> bytes:
     return data
 
 
-def parse(data: bytes, file: str, client: Client | None = None) -> ClientConfig:
+def parse(data: bytes, file: str, client: KnownClient | None = None) -> ClientConfig:
     mark, encoding = _encoding(data)
     try:
         text = data[len(mark) :].decode(encoding)
@@ -95,7 +104,9 @@ def parse(data: bytes, file: str, client: Client | None = None) -> ClientConfig:
         project = table.project or project_of(file)
         for name, written in table.servers.items():
             if not (name.startswith(("//", "_", "$")) and isinstance(written, str)):
-                at = Entry(client=client, file=file, name=name, path=(*path, name), project=project)
+                at = ClientEntry(
+                    client=client, file=file, name=name, path=(*path, name), project=project
+                )
                 entries.append(described(at, written))
     return ClientConfig(
         client=client,
@@ -117,6 +128,50 @@ def _encoding(data: bytes) -> tuple[bytes, str]:
         if marks := re.match(b"(?:%s)+" % re.escape("\ufeff".encode(encoding)), data):
             return marks[0], encoding
     return b"", unmarked_encoding(data)
+
+
+def syntax_of(text: str) -> Syntax:
+    return "json" if re.match(r'\s*+(?:[{/]|\[\s*+[{\]]|"\w+"\s*:|\Z)', text) else "toml"
+
+
+def decode(text: str, syntax: Syntax) -> Any:
+    if text.lstrip().startswith("```"):
+        raise Malformed("starts with the ``` of a Markdown page")
+    try:
+        if syntax == "toml":
+            return tomllib.loads(text)
+        plain = _LAST_COMMAS.sub(_blank, _COMMENTS.sub(_blank, text))
+        return json.loads(plain, object_pairs_hook=_once) if plain.strip() else {}
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        raise Malformed(
+            f"not valid JSON: {cause} (at line {error.lineno}, column {error.colno})"
+        ) from None
+    except tomllib.TOMLDecodeError as error:
+        raise Malformed(f"not valid TOML: {error}") from None
+    except RecursionError:
+        raise Malformed("nested too deeply") from None
+    except Malformed:
+        raise
+    except ValueError:
+        raise Malformed("holds a number that is too long") from None
+
+
+def _blank(match: re.Match[str]) -> str:
+    if match[1] is not None:
+        return match[1]
+    if match[0].startswith("/*") and not match[0][2:].endswith("*/"):
+        return match[0]
+    return re.sub(r"[^\r\n]", " ", match[0])
+
+
+def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table and not (_REMARK.fullmatch(key) and isinstance(value, str)):
+            raise Malformed(f'the key "{key[:64]}" is given twice, so one of them is ignored')
+        table[key] = value
+    return table
 
 
 def _tables(document: Any, layouts: Iterable[tuple[str, ...]]) -> dict[Key, _Table]:
@@ -163,7 +218,7 @@ def _strays(value: Any, path: Key, known: dict[Key, Any]) -> Iterator[Key]:
         yield from _strays(child, (*path, key), known)
 
 
-def _client_by_content(document: Any, syntax: Syntax) -> Client:
+def _client_by_content(document: Any, syntax: Syntax) -> KnownClient:
     """The last client whose own table of servers is there, or one of its telltale keys."""
     for client in reversed(CLIENTS):
         tables = _tables(document, client.keys) if client.syntax == syntax else {}

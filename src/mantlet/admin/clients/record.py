@@ -23,12 +23,16 @@ Piece = str | tuple[int, int]
 
 
 class Layout(Struct, frozen=True):
+    """How one entry was spelt before `init`."""
+
     digest: str = ""
     """Of the unwrapped entry that `pieces` point into."""
     pieces: tuple[Piece, ...] = ()
 
 
-class Record(Struct, tag_field="version", tag=1):
+class UndoRecord(Struct, tag_field="version", tag=1):
+    """The layouts of the entries in one config file."""
+
     salt: str = field(default_factory=lambda: os.urandom(16).hex())
     wrapped: dict[str, Layout] = {}
     """By entry, those that `init` wrapped."""
@@ -46,7 +50,9 @@ class Record(Struct, tag_field="version", tag=1):
         layout = self.wrapped.pop(key_of(entry), Layout())
         if layout.digest != self._digest(unwrapped):
             return unwrapped
-        return "".join(it if isinstance(it, str) else unwrapped[slice(*it)] for it in layout.pieces)
+        return "".join(
+            piece if isinstance(piece, str) else unwrapped[slice(*piece)] for piece in layout.pieces
+        )
 
     def _digest(self, text: str) -> str:
         return hashlib.sha256((self.salt + text).encode()).hexdigest()
@@ -56,16 +62,16 @@ def key_of(entry: Key) -> str:
     return hashlib.sha256(json.dumps(entry).encode()).hexdigest()[:16]
 
 
-def load(file: str) -> Record:
+def load(file: str) -> UndoRecord:
     """An empty record if there is none that can be read, since undoing works without."""
     try:
         with open(_place(file), "rb") as stream:
-            return msgspec.json.decode(stream.read(), type=Record)
+            return msgspec.json.decode(stream.read(), type=UndoRecord)
     except (OSError, ValueError, msgspec.MsgspecError):
-        return Record()
+        return UndoRecord()
 
 
-def save(file: str, record: Record) -> None:
+def save(file: str, record: UndoRecord) -> None:
     place = _place(file)
     if not (record.wrapped or record.found_wrapped):
         with contextlib.suppress(OSError):

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from functools import cache
 
-from mantlet.admin.clients.entries import ENV_KEYS, Entry
+from mantlet.admin.clients.entries import ENV_KEYS, ClientEntry
 from mantlet.config import profiles
 from mantlet.config.settings import ServerSettings
 from mantlet.known_clients import CLIENTS, WORKSPACE
@@ -18,7 +18,7 @@ _PROXIES = ("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy")
 _INSTALL_SECONDS = 60
 
 
-def obstacle(entry: Entry, profile: str | None, roots: Sequence[str]) -> str | None:
+def obstacle(entry: ClientEntry, profile: str | None, roots: Sequence[str]) -> str | None:
     """Why the entry gets no sandbox, if it gets none."""
     if profile is None:
         return "what it needs is not known. Try --sandbox with --root and --egress"
@@ -33,19 +33,19 @@ def obstacle(entry: Entry, profile: str | None, roots: Sequence[str]) -> str | N
     return _of_roots(entry, roots) or _of_command(entry, profile, roots) or _of_host()
 
 
-def located(entry: Entry, path: str) -> str | None:
+def known_place(entry: ClientEntry, path: str) -> str | None:
     """Where `path` leads, or `None` if only the client can tell."""
     cwd, path = (
-        it.replace(WORKSPACE, entry.project or WORKSPACE) for it in (entry.cwd or "", path)
+        text.replace(WORKSPACE, entry.project or WORKSPACE) for text in (entry.cwd or "", path)
     )
     found = os.path.join(entry.project or "", os.path.expanduser(cwd), os.path.expanduser(path))
     return found if os.path.isabs(found) and not _VARIABLE.search(found) else None
 
 
-def _of_roots(entry: Entry, roots: Sequence[str]) -> str | None:
+def _of_roots(entry: ClientEntry, roots: Sequence[str]) -> str | None:
     home = os.path.realpath(os.path.expanduser("~"))
     for root in roots:
-        if (found := located(entry, root)) is None:
+        if (found := known_place(entry, root)) is None:
             if not root.startswith(WORKSPACE):
                 return f"only the client knows where {root} is"
         elif not os.path.isdir(found):
@@ -55,18 +55,19 @@ def _of_roots(entry: Entry, roots: Sequence[str]) -> str | None:
     return None
 
 
-def _of_command(entry: Entry, profile: str, roots: Sequence[str]) -> str | None:
+def _of_command(entry: ClientEntry, profile: str, roots: Sequence[str]) -> str | None:
     from mantlet.sandbox.servers.launchers import wanted_by
     from mantlet.sandbox.servers.plan import ServerFolders
     from mantlet.sandbox.servers.program import CannotConfine
 
     command = entry.server_command
     start = command[: len(command) - len(profiles.launch_of(command).arguments)]
-    if any(_VARIABLE.search(it) or "\0" in it for it in start) or not shutil.which(command[0]):
+    is_unknown = any(_VARIABLE.search(word) or "\0" in word for word in start)
+    if is_unknown or not shutil.which(command[0]):
         return "its program was not found here"
-    folders = tuple(filter(None, (located(entry, root) for root in roots)))
+    folders = tuple(filter(None, (known_place(entry, root) for root in roots)))
     try:
-        ground = ServerFolders(ServerSettings(roots=folders, cwd=located(entry, ".")), ())
+        ground = ServerFolders(ServerSettings(roots=folders, cwd=known_place(entry, ".")), ())
         if not (installs := wanted_by(command) is not None):
             ground.plan(start, None)
     except (CannotConfine, OSError) as error:
@@ -77,7 +78,7 @@ def _of_command(entry: Entry, profile: str, roots: Sequence[str]) -> str | None:
     return _of_waiting(entry) if installs else None
 
 
-def _of_waiting(entry: Entry) -> str | None:
+def _of_waiting(entry: ClientEntry) -> str | None:
     client = entry.client
     given = ((entry.written.get(key), unit) for key, unit in client.start_keys.items())
     seconds = (count / unit for count, unit in given if isinstance(count, int | float))

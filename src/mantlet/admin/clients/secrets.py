@@ -29,8 +29,8 @@ _NO_SECRET = re.compile(
 )
 _SCHEME = re.compile(r"(?i)^\s*(?:bearer|basic|token)\b")
 _NAMED_VALUES = tuple(
-    re.compile(it)
-    for it in (
+    re.compile(pattern)
+    for pattern in (
         r"^([\w-]+): *(?!//)(.+)",  # a header
         r"(?:^|[\s?&;=])(?=([\w.-]{1,64})=([^\s&;#]+))",  # an option, a variable or a query
         r'"([\w-]{1,64})" *: *"([^"]+)"',  # JSON in a string
@@ -60,12 +60,14 @@ def places(value: object, key: Key = (), name: str = "") -> Iterator[Key]:
 
 
 def is_secret(name: str, written: str) -> bool:
-    text = _REFERENCE.sub(lambda it: it["default"] or "", written)
-    pairs = [(name, text), *(("password", unquote(it)) for it in _URL_PASSWORD.findall(text))]
+    text = _REFERENCE.sub(lambda reference: reference["default"] or "", written)
+    pairs = [(name, text), *(("password", unquote(word)) for word in _URL_PASSWORD.findall(text))]
     pairs += [pair for pattern in _NAMED_VALUES for pair in pattern.findall(text)]
     if any(_is_telling(*pair) for pair in pairs):
         return True
-    return any(not _NO_SECRET.fullmatch(text[it.start : it.end]) for it in dlp.find(text, "secret"))
+    return any(
+        not _NO_SECRET.fullmatch(text[span.start : span.end]) for span in dlp.find(text, "secret")
+    )
 
 
 def _is_telling(name: str, value: str) -> bool:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from mantlet.admin.clients.editing import Fragment
-from mantlet.admin.clients.entries import HEADER_KEYS, URL_KEYS, Entry, Wrapped, words_of
+from mantlet.admin.clients.entries import HEADER_KEYS, URL_KEYS, ClientEntry, Wrapped, words_of
 from mantlet.admin.clients.names import words_in
 from mantlet.config.command import HEADER
 
@@ -20,7 +20,7 @@ class CannotUnwrap(Exception):
     """The message says why, and what to do."""
 
 
-def wrap(text: Fragment, entry: Entry, executable: str, options: Sequence[str]) -> None:
+def wrap(text: Fragment, entry: ClientEntry, executable: str, options: Sequence[str]) -> None:
     if entry.command is None:
         _wrap_remote(text, entry, executable, options)
         return
@@ -35,19 +35,19 @@ def wrap(text: Fragment, entry: Entry, executable: str, options: Sequence[str]) 
         text.add(("args",), text.array(ours), after="command")
 
 
-def unwrap(text: Fragment, entry: Entry, wrapped: Wrapped) -> None:
+def unwrap(text: Fragment, entry: ClientEntry, wrapped: Wrapped) -> None:
     if wrapped.url is not None:
         _unwrap_remote(text, entry, wrapped)
         return
     program = len(entry.args) - len(wrapped.command)
     text.set(("command",), text.get(("args", program)))
     if len(wrapped.command) > 1:
-        text.behead(("args",), program + 1)
+        text.drop_first(("args",), program + 1)
     else:
         text.remove(("args",))
 
 
-def is_as_init_writes(entry: Entry) -> bool:
+def is_as_init_writes(entry: ClientEntry) -> bool:
     wrapped = entry.wrapped
     if wrapped is None or entry.args[:2] != ("run", "--name"):
         return False
@@ -58,7 +58,7 @@ def variable_for(header: str) -> str:
     return "MANTLET_HEADER_" + re.sub(r"[^A-Z0-9]", "_", header.upper())
 
 
-def headers_from_variables(entry: Entry) -> dict[str, tuple[str, str]]:
+def headers_from_variables(entry: ClientEntry) -> dict[str, tuple[str, str]]:
     """A header -> what comes before the value, and the variable that has it."""
     if (keys := entry.client.variable_keys) is None:
         return {}
@@ -69,7 +69,9 @@ def headers_from_variables(entry: Entry) -> dict[str, tuple[str, str]]:
     return found
 
 
-def _wrap_remote(text: Fragment, entry: Entry, executable: str, options: Sequence[str]) -> None:
+def _wrap_remote(
+    text: Fragment, entry: ClientEntry, executable: str, options: Sequence[str]
+) -> None:
     written = entry.written
     url_key = next(key for key in URL_KEYS if written.get(key))
     variables = {name: variable_for(name) for name in entry.headers}
@@ -108,10 +110,10 @@ def _wrap_remote(text: Fragment, entry: Entry, executable: str, options: Sequenc
         text.add(("env",), text.table({URL_VARIABLES[url_key]: url}), after="args")
 
 
-def _unwrap_remote(text: Fragment, entry: Entry, wrapped: Wrapped) -> None:
+def _unwrap_remote(text: Fragment, entry: ClientEntry, wrapped: Wrapped) -> None:
     client, keys = entry.client, entry.client.variable_keys
     url_variable = str(wrapped.url)[4:]
-    url_key = next(key for key, it in URL_VARIABLES.items() if it == url_variable)
+    url_key = next(key for key, variable in URL_VARIABLES.items() if variable == url_variable)
     moved, from_env, bearer = {}, {}, None
     for header in map(HEADER.fullmatch, wrapped.headers):
         if header and header["variable"] in entry.env and not header["scheme"]:

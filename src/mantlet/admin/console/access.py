@@ -25,7 +25,9 @@ def same(given: str, secret: str) -> bool:
 
 
 @dataclass(repr=False)
-class Session:
+class ConsoleSession:
+    """One browser that has signed in."""
+
     expires: Deadline
     name: str = field(default_factory=lambda: secrets.token_hex(16))
     """Of its path, and of its cookie, which no other server can then shadow."""
@@ -40,31 +42,33 @@ class Session:
 
 
 class Access:
+    """The one link that is valid now, and the sessions that links have started."""
+
     def __init__(self, port: int) -> None:
         default = "" if port == 80 else f":{port}"
         self.hosts = (f"127.0.0.1{default}", f"localhost{default}")
         self._token, self._expires = "", Deadline(0)
-        self._sessions: dict[str, Session] = {}
+        self._sessions: dict[str, ConsoleSession] = {}
 
     def new_link(self) -> str:
         """It ends the one before."""
         self._token, self._expires = _secret(), Deadline(LINK_MINUTES * 60)
         return f"http://{self.hosts[0]}/?token={self._token}"
 
-    def sign_in(self, link: str) -> Session | None:
+    def sign_in(self, link: str) -> ConsoleSession | None:
         """Use up the link, which may be given whole or as its token."""
         if self._expires.has_passed() or not same(link.strip().rpartition("=")[2], self._token):
             return None
         self._token, self._expires = _secret(), Deadline(0)
-        session = Session(Deadline(SESSION_HOURS * 3600))
+        session = ConsoleSession(Deadline(SESSION_HOURS * 3600))
         self._sessions[session.name] = session
         return session
 
-    def session(self, name: str, cookies: Mapping[str, str]) -> Session | None:
+    def session(self, name: str, cookies: Mapping[str, str]) -> ConsoleSession | None:
         session = self._sessions.get(name)
         if session is None or session.expires.has_passed():
             return None
         return session if same(cookies.get(name, ""), session.cookie) else None
 
-    def sign_out(self, session: Session) -> None:
+    def sign_out(self, session: ConsoleSession) -> None:
         self._sessions.pop(session.name, None)

@@ -108,5 +108,6 @@ def _time(filters: Mapping[str, str], name: str) -> datetime | None:
 def _has_rule(entry: Json, rule: str) -> bool:
     """A rule's id, or its family, such as `path`."""
     records = entry, object_at(entry, "result")
-    reasons = [*records, *(it for record in records for it in objects_at(record, "findings"))]
-    return any(f"{it.get('rule')}.".startswith(f"{rule.rstrip('.')}.") for it in reasons)
+    findings = (finding for record in records for finding in objects_at(record, "findings"))
+    reasons = [*records, *findings]
+    return any(f"{reason.get('rule')}.".startswith(f"{rule.rstrip('.')}.") for reason in reasons)

@@ -18,6 +18,8 @@ _POLL_SECONDS = 1
 
 
 class Bar(NamedTuple):
+    """The calls that began in one stretch of time."""
+
     start: int
     """In Unix seconds."""
     allowed: int
@@ -26,6 +28,8 @@ class Bar(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """The bars of the last hour or day."""
+
     span: str
     bars: list[Bar]
     top: int
@@ -34,6 +38,8 @@ class Chart(NamedTuple):
 
 
 class Tally:
+    """Follows the audit log, and keeps a count for each minute."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._minutes: defaultdict[int, Counter[str]] = defaultdict(Counter)
@@ -61,12 +67,12 @@ class Tally:
             # A call that was refused after its admission has been counted as allowed.
             allowed = max(0, sums["allow"] - sums["late"])
             bars.append(Bar(start * 60, allowed, sums["hold"], sums["deny"] + sums["late"]))
-        highest = max(it.allowed + it.held + it.refused for it in bars)
+        highest = max(bar.allowed + bar.held + bar.refused for bar in bars)
         return Chart(span, bars, _rounded_up(highest), self._is_whole)
 
     async def _count(self) -> None:
         oldest = _now() - _KEPT_MINUTES
-        for minute in [it for it in self._minutes if it < oldest]:
+        for minute in [counted for counted in self._minutes if counted < oldest]:
             del self._minutes[minute]
         for chain, end in (await paging.ends(self._store)).items():
             first = self._counted.get(chain, 0) + 1

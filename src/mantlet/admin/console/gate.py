@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from mantlet.admin.console.access import Access, Session, same
+from mantlet.admin.console.access import Access, ConsoleSession, same
 
 ACCESS = web.AppKey("access", Access)
-SESSION = web.RequestKey("session", Session)
+SESSION = web.RequestKey("session", ConsoleSession)
 FORM = web.RequestKey[Mapping[str, str]]("form")
 
 PUBLIC = frozenset({"door", "static"})

@@ -18,15 +18,19 @@ _PAUSE_FACTOR = 20
 Outcome = Literal["intact", "tampered", "unknown"]
 
 
-class Verdict(NamedTuple):
+class AuditVerdict(NamedTuple):
+    """What one run of `mantlet audit verify` said."""
+
     outcome: Outcome
     lines: list[str]
     started: float
 
 
 class Verification:
+    """Repeats the check in the background, and sooner when it is asked to."""
+
     def __init__(self, config: str | None) -> None:
-        self.verdict: Verdict | None = None
+        self.verdict: AuditVerdict | None = None
         self._words = ["audit", "verify", *([] if config is None else [f"--config={config}"])]
         self._asked = asyncio.Event()
         self._is_running = False
@@ -42,7 +46,7 @@ class Verification:
         while True:
             self._asked.clear()
             self._is_running, started, began = True, time.time(), time.monotonic()
-            self.verdict = Verdict(*await self._verify(), started)
+            self.verdict = AuditVerdict(*await self._verify(), started)
             self._is_running = False
             pause = max(_PAUSE_SECONDS, _PAUSE_FACTOR * (time.monotonic() - began))
             with contextlib.suppress(TimeoutError):
@@ -68,5 +72,5 @@ class Verification:
         if process.returncode == 0:
             return "intact", lines
         # Python also exits with 1 when it crashes.
-        found = process.returncode == 1 and any(it.startswith("Tampered") for it in lines)
+        found = process.returncode == 1 and any(line.startswith("Tampered") for line in lines)
         return "tampered" if found else "unknown", lines

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from string import Template
 
-from mantlet.admin.toml_text import toml
+from mantlet.admin.quoting import toml
 from mantlet.model import SetupError
 from mantlet.system.text import printable
 

@@ -16,6 +16,8 @@ _STRANGER = "review@example.net"
 
 
 class Step(Struct, frozen=True):
+    """One call, and how it must turn out."""
+
     tool: str
     """As `SERVER__TOOL`."""
     arguments: Json
@@ -29,6 +31,8 @@ class Step(Struct, frozen=True):
 
 
 class Scene(Struct, frozen=True):
+    """The calls that show one protection."""
+
     title: str
     steps: tuple[Step, ...]
     needs_sandbox: bool = False

@@ -33,7 +33,9 @@ _ENVELOPE: Json = {
 _STOPPED: dict[str, Verdict] = {"deny": "refused", "hold": "held"}
 
 
-class Outcome(Struct, frozen=True):
+class StepOutcome(Struct, frozen=True):
+    """What became of one call."""
+
     verdict: Verdict
     answer: str
     """What the model was told."""
@@ -52,15 +54,16 @@ async def find_sandbox() -> list[Probe]:
     return tried
 
 
-async def take(step: Step, running: setup.App, folder: Path) -> Outcome:
+async def take(step: Step, running: setup.App, folder: Path) -> StepOutcome:
     params = {"name": step.tool, "arguments": step.arguments, "_meta": _ENVELOPE}
     client = stateless_client(_ENVELOPE, CALLER.client, CALLER)
     exchange = Exchange(client, CALLER, RpcRequest(1, "tools/call", params), lambda _: None)
     response = await running.gateway.answer(exchange)
     if response.result is None:
-        return Outcome("failed", str((response.error or {}).get("message")), "", is_right=False)
+        return StepOutcome("failed", str((response.error or {}).get("message")), "", is_right=False)
     result = response.result
-    *_, record = (it for it in await reader.latest(running.store, 8) if it["event"] == "decision")
+    latest = await reader.latest(running.store, 8)
+    *_, record = (entry for entry in latest if entry["event"] == "decision")
     if decision := object_at(object_at(result, "_meta"), DECISION):
         verdict, evidence = _STOPPED[decision["outcome"]], decision["rule"]
         answer = _text(result).partition(": ")[2]
@@ -74,7 +77,7 @@ async def take(step: Step, running: setup.App, folder: Path) -> Outcome:
         and not (step.hides and step.hides in str(result))
         and (step.is_unharmed is None or step.is_unharmed(folder))
     )
-    return Outcome(verdict, answer, why, is_right)
+    return StepOutcome(verdict, answer, why, is_right)
 
 
 async def verified_records(loaded: config.Config) -> tuple[int, int]:
@@ -83,7 +86,7 @@ async def verified_records(loaded: config.Config) -> tuple[int, int]:
         key = (await Signer.open(None, store)).public()
         lines = [line async for page in reader.pages(store) for line in page]
     chains = verify(lines, [key]).values()
-    return sum(it.seq for it in chains), sum(it.signed for it in chains)
+    return sum(chain.seq for chain in chains), sum(chain.signed for chain in chains)
 
 
 def _as_recorded(call: Json) -> tuple[Verdict, str]:

@@ -16,6 +16,8 @@ _DEEPEST, _MOST_SCHEMAS, _TEXT_LENGTH = 12, 2000, 400
 
 
 class Suspect(Struct, frozen=True):
+    """An argument that looks as if it needs a guard."""
+
     name: str
     """As a config names it: `a.b` reaches into an object, or into each in a list."""
     kind: Kind
@@ -87,13 +89,15 @@ def suspects(tool: Json) -> list[Suspect]:
 
 def _kind(name: str, schema: Json, text: str, about: str) -> Kind | None:
     words = words_in(name[:_TEXT_LENGTH])
-    possible = {k: it for k, it in _SIGNS.items() if not re.search(it.unless, f"{words}. {text}")}
+    whole = f"{words}. {text}"
+    possible = {kind: signs for kind, signs in _SIGNS.items() if not re.search(signs.unless, whole)}
     for is_sign in (
-        lambda it: schema.get("format") in it.formats,
-        lambda it: re.search(rf"\b(?:{it.name})s?$", words),
-        lambda it: re.match(rf"(?:[\w-]+ ){{0,2}}{it.description}", text),
-        lambda it: (
-            re.fullmatch(f"(?:{it.vague_name})s?", words) and re.search(it.context, text or about)
+        lambda signs: schema.get("format") in signs.formats,
+        lambda signs: re.search(rf"\b(?:{signs.name})s?$", words),
+        lambda signs: re.match(rf"(?:[\w-]+ ){{0,2}}{signs.description}", text),
+        lambda signs: (
+            re.fullmatch(f"(?:{signs.vague_name})s?", words)
+            and re.search(signs.context, text or about)
         ),
     ):
         for kind, signs in possible.items():
@@ -115,7 +119,7 @@ def _walk(
     yield keys, schema, text, is_optional
     if depth == _DEEPEST:
         return
-    same = [it for word in ("anyOf", "oneOf", "allOf") for it in objects_at(schema, word)]
+    same = [branch for word in ("anyOf", "oneOf", "allOf") for branch in objects_at(schema, word)]
     for inner in filter(None, (*same, object_at(schema, "items"), _referred(schema, root))):
         yield from _walk(inner, root, keys, text, is_optional, depth + 1)
     required = schema.get("required")

@@ -1,4 +1,4 @@
-"""Judges one server in a client's config. Nothing that it names is started or opened."""
+"""Examines one server in a client's config. Nothing that it names is started or opened."""
 
 import os
 import re
@@ -9,21 +9,23 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from mantlet import config
-from mantlet.admin.clients import Entry, Wrapped
+from mantlet.admin.clients import ClientEntry, Wrapped
 from mantlet.admin.clients.entries import expanded, located
 from mantlet.admin.clients.protection import Unprotected, choose
+from mantlet.admin.clients.secrets import places
 from mantlet.admin.doctor.findings import Finding
 from mantlet.admin.doctor.guarded import Guarded
-from mantlet.admin.doctor.secrets import check_secrets
 from mantlet.admin.doctor.versions import check_versions
 from mantlet.config import profiles
 from mantlet.config.command import HEADER
+from mantlet.config.errors import dotted
+from mantlet.known_clients import OTHER, KnownClient
 
 _BYPASS = "It bypasses Mantlet: its calls are neither checked nor audited."
 _UNKNOWN_URL = "https://unset.invalid"
 
 
-def check_entry(entry: Entry) -> Iterator[Finding]:
+def check_entry(entry: ClientEntry) -> Iterator[Finding]:
     if entry.problem:
         yield Finding(
             "fix", "config.invalid", f"It cannot be read: {entry.problem}.", "Correct it."
@@ -37,7 +39,7 @@ def check_entry(entry: Entry) -> Iterator[Finding]:
     yield from check_secrets(entry.written, entry.client)
 
 
-def _bypass(entry: Entry) -> Finding:
+def _bypass(entry: ClientEntry) -> Finding:
     found = Finding("fix", "server.bypass", _BYPASS, "Run:", (_init(entry),))
     if entry.disabled:
         return replace(found, level="note", message="It is off, and would bypass Mantlet if on.")
@@ -50,11 +52,11 @@ def _bypass(entry: Entry) -> Finding:
     return found
 
 
-def _init(entry: Entry) -> str:
+def _init(entry: ClientEntry) -> str:
     return shlex.join(("mantlet", "init", "--client-config", entry.file))
 
 
-def can_start(entry: Entry, wrapped: Wrapped) -> bool:
+def can_start(entry: ClientEntry, wrapped: Wrapped) -> bool:
     program = expanded(entry, wrapped.executable)
     if "$" in program:  # only the client can tell
         return True
@@ -64,7 +66,7 @@ def can_start(entry: Entry, wrapped: Wrapped) -> bool:
     )
 
 
-def guarded_by(entry: Entry, wrapped: Wrapped) -> Guarded:
+def guarded_by(entry: ClientEntry, wrapped: Wrapped) -> Guarded:
     """The server of a `mantlet run` that has no config. Its roots need not exist from here."""
     command = [expanded(entry, word) for word in wrapped.command]
     if wrapped.url:
@@ -76,20 +78,47 @@ def guarded_by(entry: Entry, wrapped: Wrapped) -> Guarded:
     [(name, server)] = loaded.settings.servers.items()
     if wrapped.url:
         given = filter(None, map(HEADER.fullmatch, wrapped.headers))
-        headers = {it["name"]: f"{it['scheme'] or ''}${{{it['variable']}}}" for it in given}
+        headers = {
+            header["name"]: f"{header['scheme'] or ''}${{{header['variable']}}}" for header in given
+        }
         server = replace(server, headers=headers)
     else:
-        env = {it: f"${{{it}}}" for it in entry.env if not it.startswith("MANTLET_")}
-        roots = tuple(located(entry, it) for it in wrapped.roots)
+        env = {key: f"${{{key}}}" for key in entry.env if not key.startswith("MANTLET_")}
+        roots = tuple(located(entry, root) for root in wrapped.roots)
         egress = wrapped.egress or None
         server = replace(server, cwd=located(entry, "."), roots=roots, egress=egress, env=env)
     settings = replace(loaded.settings, servers={name: profiles.apply(server)})
     return in_state_of(entry, Guarded(replace(loaded, settings=settings), name))
 
 
-def in_state_of(entry: Entry, server: Guarded) -> Guarded:
+def in_state_of(entry: ClientEntry, server: Guarded) -> Guarded:
     state = expanded(entry, entry.env.get("MANTLET_STATE", ""))
     if not state or server.config.settings.state:
         return server
     state = state if "://" in state else located(entry, state)
     return replace(server, config=replace(server.config, state=state))
+
+
+def check_secrets(written: object, client: KnownClient = OTHER) -> Iterator[Finding]:
+    """`written` is a table as it stands in the file. Mantlet's own config has no `client`."""
+    for key in places(written):
+        yield Finding(
+            "fix",
+            "secret.plaintext",
+            f"{dotted(key)} holds a secret in plain text.",
+            f"{_remedy(client)} If the file was ever shared or committed, replace the secret.",
+        )
+
+
+def _remedy(client: KnownClient) -> str:
+    if client.variable:
+        return f"Set it as a variable, and write {client.variable} in its place."
+    if keys := client.variable_keys:
+        return (
+            f'Set it as a variable, and name that in {keys.passed} = ["NAME"] or, for a URL, in '
+            f'{keys.bearer} = "NAME".'
+        )
+    return (
+        "This client expands no variables, so start the server from a script that reads the "
+        "secret from your keychain."
+    )

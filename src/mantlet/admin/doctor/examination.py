@@ -12,11 +12,10 @@ from mantlet.admin import clients
 from mantlet.admin.clients.entries import located
 from mantlet.admin.clients.masking import masked
 from mantlet.admin.doctor import entries
+from mantlet.admin.doctor.entries import check_secrets
 from mantlet.admin.doctor.findings import Finding, Subject
 from mantlet.admin.doctor.guarded import Guarded
-from mantlet.admin.doctor.secrets import check_secrets
-from mantlet.admin.doctor.servers import check_sandbox, check_server, check_tier
-from mantlet.admin.doctor.state import check_states
+from mantlet.admin.doctor.servers import check_sandbox, check_server, check_states, check_tier
 from mantlet.admin.doctor.versions import check_versions
 from mantlet.admin.explain.config import load_unstarted
 from mantlet.config.document import document
@@ -83,7 +82,7 @@ class Examination:
         if not self._subjects:
             self._add(None, None, [_NO_CLIENTS])
         self._add(None, None, [*states, *map(check_tier, probes.values())])
-        return [_without_secrets(it) for it in self._subjects if it.findings]
+        return [_without_secrets(subject) for subject in self._subjects if subject.findings]
 
     def _add(self, file: str | None, server: str | None, findings: list[Finding]) -> Subject:
         self._subjects.append(Subject(file, server, findings))
@@ -100,7 +99,7 @@ class Examination:
             except SetupError as error:
                 subject.findings.append(_invalid(error))
 
-    def _follow(self, entry: clients.Entry, subject: Subject) -> None:
+    def _follow(self, entry: clients.ClientEntry, subject: Subject) -> None:
         if (wrapped := entry.wrapped) is None or not entries.can_start(entry, wrapped):
             return
         if wrapped.config is None:
@@ -117,7 +116,7 @@ class Examination:
             Finding("ok", "server.wrapped", f"It runs behind Mantlet, by {file}.")
         )
 
-    def _add_config(self, file: str, entry: clients.Entry | None = None) -> None:
+    def _add_config(self, file: str, entry: clients.ClientEntry | None = None) -> None:
         with document(file) as tables:
             written = object_at(tables, "servers")
         if not written:
@@ -144,7 +143,12 @@ def _invalid(error: SetupError) -> Finding:
 
 def _without_secrets(subject: Subject) -> Subject:
     findings = [
-        replace(it, message=masked(it.message), fix=masked(it.fix), lines=(*map(masked, it.lines),))
-        for it in subject.findings
+        replace(
+            finding,
+            message=masked(finding.message),
+            fix=masked(finding.fix),
+            lines=(*map(masked, finding.lines),),
+        )
+        for finding in subject.findings
     ]
     return replace(subject, server=subject.server and masked(subject.server), findings=findings)

@@ -12,6 +12,8 @@ _NAMED = 6
 
 
 class Finding(Struct, frozen=True):
+    """What the doctor says of a subject, with the fix if it needs one."""
+
     level: Level
     check: str
     """A stable id, such as `server.bypass`."""

@@ -10,7 +10,7 @@ from mantlet import config as configs
 from mantlet.admin.clients.masking import shown_word
 from mantlet.admin.doctor.findings import Finding
 from mantlet.admin.list_tools import survey_aside
-from mantlet.admin.toml_text import toml, toml_key
+from mantlet.admin.quoting import toml, toml_key
 from mantlet.config import Config, profiles
 from mantlet.config.settings import ServerSettings
 from mantlet.controls.pins import place_of, rows, scopes
@@ -19,6 +19,8 @@ from mantlet.store import StoreError, is_unmade, open_store
 
 
 class Guarded(Struct, frozen=True):
+    """A server behind Mantlet, with the config that it would run under."""
+
     config: Config
     """With this server alone. Its unset variables are made up, so it is never run."""
     name: str
@@ -45,11 +47,13 @@ class Guarded(Struct, frozen=True):
         keys = {"url": "..."} if server.url else {"command": command}
         more: Json = {"roots": server.roots, "sandbox": server.sandbox, "egress": server.egress}
         for table, values in (("env", server.env), ("headers", server.headers)):
-            more |= {f"{table}.{toml_key(name)}": it for name, it in values.items()}
-        return [f"{key} = {toml(it)}" for key, it in (keys | more).items() if it]
+            more |= {f"{table}.{toml_key(name)}": value for name, value in values.items()}
+        return [f"{key} = {toml(value)}" for key, value in (keys | more).items() if value]
 
 
 class Listed(Struct, frozen=True):
+    """A server's tools, and the name that it gave itself."""
+
     tools: list[Json]
     server_info_name: str | None
     """Pins do not hold it."""
@@ -97,12 +101,12 @@ async def _pinned(server: Guarded) -> list[Json] | None:
         found = await store.read(
             lambda tx: rows.read(tx, rows.PinGroup(scope, server.name, "tool"))
         )
-    return [rows.parsed(it.offered or it.pinned) or {} for it in found.values()] or None
+    return [rows.parsed(pin.offered or pin.pinned) or {} for pin in found.values()] or None
 
 
 async def _surveyed(file: str, name: str) -> Listed:
     offers, failures = await survey_aside(configs.load(file, only=name))
     if failures:
         raise SetupError(str(failures[0]))
-    tools = [it.definition for it in offers if it.kind == "tool"]
+    tools = [offer.definition for offer in offers if offer.kind == "tool"]
     return Listed(tools, offers[0].server_info_name if offers else "")

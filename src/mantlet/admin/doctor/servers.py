@@ -1,6 +1,7 @@
-"""Judges one server that stands behind Mantlet."""
+"""Examines the servers that stand behind Mantlet: their modes, sandboxes and states."""
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -9,8 +10,11 @@ from mantlet.admin.doctor.findings import Finding
 from mantlet.admin.doctor.guarded import Guarded, Listed, listed_by, lookalike
 from mantlet.admin.doctor.tools import check_tools
 from mantlet.admin.doctor.versions import ENGINES
-from mantlet.config import profiles, sandbox, sql_parser
+from mantlet.config import profiles, sandbox, sql_parser, state_location
+from mantlet.model import SetupError
 from mantlet.sandbox.probing import Probe
+from mantlet.store import StoreError, is_unmade, open_store
+from mantlet.store.contract import NoState
 
 
 async def check_server(server: Guarded) -> list[Finding]:
@@ -104,3 +108,24 @@ def check_tier(probe: Probe) -> Finding:
 
 def _sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+async def check_states(servers: Iterable[Guarded]) -> list[Finding]:
+    """A URL in a config that was only found is not opened."""
+    default = state_location(None)
+    used = {
+        server.config.state: server.is_asked_for or "://" not in server.config.state
+        for server in sorted(servers, key=lambda server: server.is_asked_for)
+    }
+    findings = []
+    for state, may_open in (used or {default: True}).items():
+        try:
+            if (may_open or state == default) and not is_unmade(state):
+                with contextlib.closing(open_store(state, create=False)) as store:
+                    await store.examine()
+        except (SetupError, StoreError, OSError) as error:
+            if not (isinstance(error, NoState) and "://" in state):
+                findings.append(
+                    Finding("fix", "state.damaged", "The state cannot be used.", str(error))
+                )
+    return findings

@@ -1,4 +1,4 @@
-"""Judges a server's tools by the guards and labels that the gateway would give them."""
+"""Examines a server's tools by the guards and labels that the gateway would give them."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from mantlet.admin.doctor.arguments import Kind, Suspect, suspects
 from mantlet.admin.doctor.findings import Finding, some_of
 from mantlet.admin.doctor.guarded import Guarded, Listed, lookalike, unexamined
-from mantlet.admin.toml_text import toml, toml_key
+from mantlet.admin.quoting import toml, toml_key
 from mantlet.config import profiles
 from mantlet.config.settings import PathArgument, PlainArgument, ServerSettings, ShellArgument
 from mantlet.model import Json, object_at
@@ -40,20 +40,20 @@ def _check_arguments(
 ) -> Iterator[Finding]:
     covered = {name: _covered(settings, name, tool) for name, tool in tools.items()}
     bare = [
-        (name, it)
+        (name, suspect)
         for name, tool in tools.items()
-        for it in suspects(tool)
-        if it.name not in covered[name]
+        for suspect in suspects(tool)
+        if suspect.name not in covered[name]
     ]
     for kind, (looks, _) in _GUARDS.items():
-        if found := [(name, it) for name, it in bare if it.kind == kind]:
-            lines = [_guard_line(settings, name, it) for name, it in found]
+        if found := [(name, suspect) for name, suspect in bare if suspect.kind == kind]:
+            lines = [_guard_line(settings, name, suspect) for name, suspect in found]
             if kind == "path" and not (settings.roots or settings.url):
                 lines.insert(0, 'roots = ["FOLDER"]')
-            named = some_of([f"{name}({it.name})" for name, it in found])
+            named = some_of([f"{name}({suspect.name})" for name, suspect in found])
             message = f"No guard checks what looks like {looks}: {named}."
             yield server.finding(Finding("fix", f"unguarded.{kind}", message, "adapt:"), *lines)
-    if guarded := sum(_has_guard(settings, *it) for it in tools.items()):
+    if guarded := sum(_has_guard(settings, *named_tool) for named_tool in tools.items()):
         message = f"{guarded} of its {len(tools)} tools have guarded arguments."
         yield Finding("ok", "tools.guarded", message)
     elif not bare:
@@ -70,7 +70,8 @@ def _properties(tool: Json) -> Json:
 
 
 def _has_guard(settings: ServerSettings, name: str, tool: Json) -> bool:
-    return not all(isinstance(it, PlainArgument) for it in _entries(settings, name, tool).values())
+    entries = _entries(settings, name, tool).values()
+    return not all(isinstance(entry, PlainArgument) for entry in entries)
 
 
 def _covered(settings: ServerSettings, name: str, tool: Json) -> set[str]:
@@ -97,12 +98,12 @@ def _guard_line(settings: ServerSettings, tool: str, suspect: Suspect) -> str:
 def _check_labels(
     server: Guarded, settings: ServerSettings, tools: dict[str, Json]
 ) -> Iterator[Finding]:
-    shipped = profiles.apply(ServerSettings(profile=settings.profile or profiles.NONE))
-    has_labels = any(entry.labels for entry in shipped.tools.values())
+    known = profiles.apply(ServerSettings(profile=settings.profile or profiles.NONE))
+    has_labels = any(entry.labels for entry in known.tools.values())
 
     def is_decided(name: str, tool: Json) -> bool:
         """A profile has decided on the tools that it names or guards, or that take nothing."""
-        is_known = name in shipped.tools or _has_guard(shipped, name, tool) or not _properties(tool)
+        is_known = name in known.tools or _has_guard(known, name, tool) or not _properties(tool)
         hint = object_at(tool, "annotations").get("openWorldHint")
         return (
             profiles.labels_of(settings, name) is not None
@@ -116,7 +117,7 @@ def _check_labels(
             message = f"Its profile does not know these, so they have every label: {some_of(bare)}."
         fix = "keep the labels that are true of each tool, or write [] for none:"
         lines = [
-            f'tools.{toml_key(it)}.labels = ["untrusted", "private", "outward"]' for it in bare
+            f'tools.{toml_key(name)}.labels = ["untrusted", "private", "outward"]' for name in bare
         ]
         yield server.finding(Finding("fix", "tools.unlabelled", message, fix), *lines)
     elif tools:

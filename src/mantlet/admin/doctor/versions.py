@@ -46,7 +46,9 @@ def _from_launcher(words: list[str]) -> list[str]:
     """The command from its launcher on, also behind `env`, `cmd /c` or `sh -c`."""
     if words and _WRAPPERS.fullmatch(_program(words[0])):
         with contextlib.suppress(ValueError):
-            words = [it for word in words for it in (shlex.split(word) if " " in word else [word])]
+            words = [
+                part for word in words for part in (shlex.split(word) if " " in word else [word])
+            ]
         while words and not _PROGRAMS.fullmatch(_program(words[0])):
             words = words[1:]
     return [_program(words[0]), *words[1:]] if words else []
@@ -61,7 +63,7 @@ def _unpinned(words: list[str]) -> Iterator[tuple[str, str]]:
     if "run" in words and words[0] in ENGINES:
         yield from _image(words[words.index("run") + 1 :])
     elif words[:2] in (["deno", "run"], ["go", "run"]):
-        target = next((it for it in words[2:] if not it.startswith("-")), "")
+        target = next((word for word in words[2:] if not word.startswith("-")), "")
         remote = re.match(r"(?:npm|jsr):@?[\w./-]+|[\w./-]+(?=@)", target)
         if remote and not re.search(rf"@(?:{_RELEASE}|[0-9a-f]{{12,40}})(?:/|$)", target):
             yield remote[0], f"{remote[0]}@VERSION"
@@ -80,7 +82,7 @@ def _image(words: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _packages(words: list[str]) -> Iterator[tuple[str, str]]:
-    own = [it for it in words[: len(words) - len(launch_of(words).arguments)] if it != "--"]
+    own = [word for word in words[: len(words) - len(launch_of(words).arguments)] if word != "--"]
     line = " ".join(own)
     is_npm = bool(re.match(rf"(?:{_NPM}) ", line))
     runs_a_package = is_npm or bool(re.match(rf"(?:{_PYTHON}) ", line))
@@ -98,5 +100,5 @@ def _packages(words: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _values(words: list[str], options: tuple[str, ...]) -> list[str]:
-    parts = [it for word in words for it in (word.split("=", 1) if word[:1] == "-" else [word])]
+    parts = [part for word in words for part in (word.split("=", 1) if word[:1] == "-" else [word])]
     return [value for option, value in pairwise(parts) if option in options]

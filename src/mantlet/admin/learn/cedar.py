@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import count, groupby
 
-from mantlet.admin.learn import quoting
-from mantlet.admin.learn.present import Present, Terms
+from mantlet.admin import quoting
+from mantlet.admin.learn.present import PresentPolicy, Terms
 from mantlet.admin.learn.uses import Evidence, Use, Who
 from mantlet.controls.policy import entities
 from mantlet.system.text import counted, printable
@@ -16,22 +16,22 @@ _HEADINGS = {
     "proposed": "NOT IN FORCE: these ran, but report mode objected or the present policy denies "
     "them. To allow one, remove its comment marks, and mind the forbids and the config's lists.",
 }
-_KEPT = "The present policy's forbids, unchanged."
+_FORBIDS = "The present policy's forbids, unchanged."
 
 
-def policy(uses: dict[Use, Evidence], present: Present, preface: list[str]) -> str:
-    parts = ["//\n".join(quoting.comment("//", it) for it in preface)]
+def policy(uses: dict[Use, Evidence], present: PresentPolicy, preface: list[str]) -> str:
+    parts = ["//\n".join(quoting.comment("//", paragraph) for paragraph in preface)]
     if present.forbids:
-        parts += [_heading(_KEPT), *(f"{it}\n" for it in present.forbids)]
+        parts += [_heading(_FORBIDS), *(f"{forbid}\n" for forbid in present.forbids)]
     ids = (name for n in count(1) if (name := f"learnt-{n}") not in present.ids)
-    needed = sorted((it for it in uses if not _is_implied(it, uses)), key=_order)
-    for standing, heading in _HEADINGS.items():
+    needed = sorted((use for use in uses if not _is_implied(use, uses)), key=_order)
+    for basis, heading in _HEADINGS.items():
         rules = [
             _rule(next(ids), group, uses)
-            for group in _groups([it for it in needed if it.standing == standing])
+            for group in _groups([use for use in needed if use.basis == basis])
         ]
-        if standing == "proposed":
-            rules = ["".join(f"// {line}\n" for line in it.splitlines()) for it in rules]
+        if basis == "proposed":
+            rules = ["".join(f"// {line}\n" for line in rule.splitlines()) for rule in rules]
         parts += [_heading(heading), *rules] if rules else []
     return "\n".join(parts)
 
@@ -45,7 +45,7 @@ def _order(use: Use) -> tuple[object, ...]:
 
 
 def _groups(uses: list[Use]) -> Iterator[list[Use]]:
-    for _, members in groupby(uses, lambda it: it._replace(id=None)):
+    for _, members in groupby(uses, lambda use: use._replace(id=None)):
         group = list(members)
         yield from (group[at : at + _PER_RULE] for at in range(0, len(group), _PER_RULE))
 
@@ -53,15 +53,15 @@ def _groups(uses: list[Use]) -> Iterator[list[Use]]:
 def _is_implied(use: Use, uses: dict[Use, Evidence]) -> bool:
     """Whether a plain permit for the same caller allows as much on fewer terms."""
     places = [(use.type, use.id)]
-    if use.id and use.type in ("File", "Folder") and use.standing != "plain":
-        places += [("Folder", it) for it in (use.id, *entities.above(use.id))]
+    if use.id and use.type in ("File", "Folder") and use.basis != "plain":
+        places += [("Folder", folder) for folder in (use.id, *entities.above(use.id))]
     wider = (
-        use._replace(standing="plain", terms=terms, type=kind, id=name, without=without)
+        use._replace(basis="plain", terms=terms, type=kind, id=name, without=without)
         for terms in (use.terms, Terms())
         for without in (use.without, ())
         for kind, name in places
     )
-    return any(it != use and it in uses for it in wider)
+    return any(other != use and other in uses for other in wider)
 
 
 def _rule(name: str, group: list[Use], uses: dict[Use, Evidence]) -> str:
@@ -69,7 +69,7 @@ def _rule(name: str, group: list[Use], uses: dict[Use, Evidence]) -> str:
     principal, *tests = _principal(use.who)
     kind = "File" if use.type == "Folder" else use.type
     lines = [
-        *_audience(use.who, {user for it in group for user in uses[it].users}),
+        *_audience(use.who, {user for member in group for user in uses[member].users}),
         f'@id("{name}")',
         f"permit ({principal}, action == Action::{quoting.cedar(use.action)}, resource is {kind})",
     ]
@@ -78,27 +78,26 @@ def _rule(name: str, group: list[Use], uses: dict[Use, Evidence]) -> str:
     else:
         # `in` on a list of tables would match their columns too, but the scope rules them out.
         lines.append("when { resource in [")
-        for it in group:
-            comma = "," * (it is not group[-1])
-            lines.append(
-                f"  {it.type}::{quoting.cedar(it.id or '')}{comma} // {_evidence(uses[it])}"
-            )
+        for member in group:
+            comma = "," * (member is not group[-1])
+            entity = f"{member.type}::{quoting.cedar(member.id or '')}"
+            lines.append(f"  {entity}{comma} // {_evidence(uses[member])}")
         lines.append("] }")
     if use.without:
-        folders = ",\n".join(f"  Folder::{quoting.cedar(it)}" for it in use.without)
+        folders = ",\n".join(f"  Folder::{quoting.cedar(folder)}" for folder in use.without)
         lines.append(f"unless {{ resource in [\n{folders}\n] }}")
-    lines += [f"when {{ {it} }}" for it in tests]
-    if use.standing == "approved":
+    lines += [f"when {{ {test} }}" for test in tests]
+    if use.basis == "approved":
         lines.append("when { context.approved }")
     known = ("", principal, *tests, f"resource is {kind}")
-    kept = [f"when {{ {it} }}" for it in use.terms[:2] if it not in known]
-    if kept := [*kept, *filter(None, [use.terms.conditions])]:
-        lines += ["// As the present policy asks:", *kept]
+    asked = [f"when {{ {term} }}" for term in use.terms[:2] if term not in known]
+    if asked := [*asked, *filter(None, [use.terms.conditions])]:
+        lines += ["// As the present policy asks:", *asked]
     return "\n".join(lines) + ";\n"
 
 
 def _principal(who: Who) -> list[str]:
-    teams = [f"principal in Team::{quoting.cedar(it)}" for it in who.teams]
+    teams = [f"principal in Team::{quoting.cedar(team)}" for team in who.teams]
     return teams or [f"principal == User::{quoting.cedar(who.user)}"]
 
 
@@ -110,5 +109,5 @@ def _audience(who: Who, users: set[str]) -> list[str]:
 
 
 def _evidence(seen: Evidence) -> str:
-    times = " to ".join(dict.fromkeys(f"{it[:16]}Z" for it in (seen.first, seen.last)))
+    times = " to ".join(dict.fromkeys(f"{time[:16]}Z" for time in (seen.first, seen.last)))
     return printable(f"{counted(seen.calls, 'call')}, {times}")

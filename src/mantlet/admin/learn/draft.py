@@ -10,12 +10,13 @@ from itertools import count
 
 from msgspec import Struct
 
-from mantlet.admin.learn import cedar, narrowing, quoting
-from mantlet.admin.learn.present import Present
-from mantlet.admin.learn.setting import Setting
-from mantlet.admin.learn.uses import Gap, Tally
+from mantlet.admin import quoting
+from mantlet.admin.learn import cedar, narrowing
+from mantlet.admin.learn.present import PresentPolicy
+from mantlet.admin.learn.setting import ConfiguredServers
+from mantlet.admin.learn.uses import Gap, UseTally
 from mantlet.admin.policy_tests import run
-from mantlet.admin.toml_text import toml, toml_key
+from mantlet.admin.quoting import toml, toml_key
 from mantlet.config import Config, sql_parser
 from mantlet.controls.policy.authorizer import Policy
 from mantlet.model import SetupError
@@ -33,7 +34,7 @@ _GAPS: dict[Gap, str] = {
     "moved": "In {calls}, a rule would not name what was used, as when a path is now a link",
     "too_many": "In {calls}, something is left out because the draft is full",
 }
-_STANDINGS = {
+_BASES = {
     "approved": "What was used only in calls that needed approval is permitted only with approval.",
     "proposed": "Some calls ran that report mode objected to, or that the present policy denies. "
     "Where the draft does not permit them, their rules are in it as comments.",
@@ -51,6 +52,8 @@ class Start(Struct, frozen=True):
 
 
 class Draft(Struct, frozen=True):
+    """The two drafts, before they are written."""
+
     config_file: str
     policy_file: str
     config_text: str
@@ -61,12 +64,14 @@ class Draft(Struct, frozen=True):
 
 
 class Drafter:
+    """Makes the drafts once its `tally` has been given every call."""
+
     def __init__(self, start: Start, *, by_team: bool) -> None:
         settings = start.config.settings
         self._start = start
-        self._present = Present(settings.policy, settings.records)
-        self.setting = Setting(settings.servers)
-        self.tally = Tally(self.setting, self._present, by_team=by_team)
+        self._present = PresentPolicy(settings.policy, settings.records)
+        self.setting = ConfiguredServers(settings.servers)
+        self.tally = UseTally(self.setting, self._present, by_team=by_team)
 
     def draft(self) -> Draft:
         start, settings = self._start, self._start.config.settings
@@ -102,7 +107,7 @@ class Drafter:
             text = changed
             if value is not None and key[-1] not in ("guard", "dialect"):
                 narrowed.append(shown)
-        header = "#\n".join(quoting.comment("#", it) for it in (preface, *of_config))
+        header = "#\n".join(quoting.comment("#", paragraph) for paragraph in (preface, *of_config))
         text = f"{header}\n{text}"
         return Draft(
             config_file, policy_file, text, policy_text, policy, narrowed, of_policy + of_config
@@ -114,8 +119,8 @@ class Drafter:
             if calls := tally.gaps[gap]:
                 said = text.format(calls=counted(calls, "call"))
                 yield f"{said} (such as {tally.examples[gap]})."
-        for standing, text in _STANDINGS.items():
-            if any(use.standing == standing for use in tally.uses):
+        for basis, text in _BASES.items():
+            if any(use.basis == basis for use in tally.uses):
                 yield text
         for folder, tool in sorted(tally.whole_roots)[:10]:
             yield f"{tool} was given all of {folder}, so a rule for that opens every folder in it."

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import tomlkit
-from msgspec.structs import fields, replace
+from msgspec.structs import asdict, fields, replace
 from tomlkit.exceptions import TOMLKitError
 
 from mantlet.admin.learn.setting import holds
-from mantlet.admin.toml_text import toml
+from mantlet.admin.quoting import toml
 from mantlet.config import guards, profiles, sql_parser
 from mantlet.config.settings import (
     Argument,
@@ -46,7 +46,7 @@ def edited(text: str, key: Key, value: Any) -> str | None:
         if value is None:
             del plain[first], table[first]
         else:
-            written = toml(functools.reduce(lambda it, k: {k: it}, reversed(rest), value))
+            written = toml(functools.reduce(lambda inner, k: {k: inner}, reversed(rest), value))
             plain[first], table[first] = (
                 tomllib.loads(f"v = {written}")["v"],
                 tomlkit.value(written),
@@ -84,9 +84,9 @@ def _entry(server: Json, tool: str, word: str) -> Json:
 
 
 def _as_written(argument: Argument) -> Json:
-    values = ((it.name, getattr(argument, it.name), it.default) for it in fields(argument))
-    given = {name: value for name, value, default in values if value != default}
-    return {"guard": argument.__struct_config__.tag, **given}
+    values = asdict(argument)
+    changed = (field.name for field in fields(argument) if values[field.name] != field.default)
+    return {"guard": argument.__struct_config__.tag} | {name: values[name] for name in changed}
 
 
 def _changed(key: Key, before: Any, after: list[str]) -> Iterator[Edit]:
@@ -104,20 +104,21 @@ def _narrowed(argument: Argument, server: ServerSettings, used: Used) -> Json:
         # A config that spells out a guard with no parser does not load.
         case SqlArgument() if not (sql_parser.is_needed_by(argument) and sql_parser.is_missing()):
             changes["allow_tables"] = tuple(_tables(argument, used))
-            if not any(it[:2] == ("Table", "write") for it in used):
+            if not any(use[:2] == ("Table", "write") for use in used):
                 changes["mode"] = "read"
         case ShellArgument():
             programs = _ids(used, "Program")
             # The list may not be empty. The policy then refuses every program.
             changes["allow"] = (
-                tuple(it for it in argument.allow if it in programs) or argument.allow
+                tuple(program for program in argument.allow if program in programs)
+                or argument.allow
             )
         # Where the proxy follows the list, it also admits redirects, which are not logged.
         case UrlArgument() if argument.allow_hosts and (
             server.builtin or argument != profiles.egress_of(server)
         ):
             changes["allow_hosts"] = tuple(_hosts(argument.allow_hosts, used))
-    return {option: it for option, it in changes.items() if it != getattr(argument, option)}
+    return {option: new for option, new in changes.items() if new != getattr(argument, option)}
 
 
 def _tables(argument: SqlArgument, used: Used) -> Iterator[str]:
@@ -126,30 +127,30 @@ def _tables(argument: SqlArgument, used: Used) -> Iterator[str]:
     mark = "`" if argument.dialect == "mysql" else '"'
     for table in _ids(used, "Table"):
         parts = [quoted.replace('""', '"') or bare for quoted, bare in _SQL_PART.findall(table)]
-        quoted = [mark + it.replace(mark, mark * 2) + mark for it in parts]
+        quoted = [mark + part.replace(mark, mark * 2) + mark for part in parts]
         try:
             guard.check(f"SELECT 1 FROM {'.'.join(quoted)}")  # noqa: S608 (parsed, never run)
         except Refused:
             continue
         yield ".".join(
-            it if re.fullmatch("[a-z0-9_]+", it) else other
-            for it, other in zip(parts, quoted, strict=True)
+            part if re.fullmatch("[a-z0-9_]+", part) else other
+            for part, other in zip(parts, quoted, strict=True)
         )
 
 
 def _hosts(entries: tuple[str, ...], used: Used) -> list[str]:
     """None is added: the log has no ports, and a listed name may resolve to a private address."""
-    hosts = [it for it in map(host_of, _ids(used, "Host")) if it is not None]
+    hosts = [host for host in map(host_of, _ids(used, "Host")) if host is not None]
 
     def is_used(entry: str) -> bool:
         port = re.search(r":([0-9]+)$", entry)
         listed = HostList("allow_hosts", [entry])
-        return any(listed.matches(it, int(port[1]) if port else 0) for it in hosts)
+        return any(listed.matches(host, int(port[1]) if port else 0) for host in hosts)
 
     # The names under a wildcard may resolve to any listed address.
-    needs_addresses = any(it.startswith("*") and is_used(it) for it in entries)
+    needs_addresses = any(entry.startswith("*") and is_used(entry) for entry in entries)
     is_address = re.compile(r"[0-9./:]+|.*:.*:.*").fullmatch
-    return [it for it in entries if is_used(it) or (needs_addresses and is_address(it))]
+    return [entry for entry in entries if is_used(entry) or (needs_addresses and is_address(entry))]
 
 
 def _roots(server: ServerSettings, written: Json, used: Used) -> list[str]:
@@ -160,5 +161,5 @@ def _roots(server: ServerSettings, written: Json, used: Used) -> list[str]:
         for n, (as_written, root) in enumerate(zip(written["roots"], server.roots, strict=False))
         if server.builtin != "files"
         or not n
-        or any(holds(os.path.realpath(root), it) for it in paths)
+        or any(holds(os.path.realpath(root), path) for path in paths)
     ]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from mantlet.admin.learn import quoting
+from mantlet.admin import quoting
 from mantlet.admin.learn.calls import Shape
 from mantlet.config.records import RecordSettings
 from mantlet.config.text import read_text
@@ -29,7 +29,9 @@ class _Permit(NamedTuple):
     terms: Terms
 
 
-class Present:
+class PresentPolicy:
+    """The forbids of the policy in force, and the terms of its permits."""
+
     def __init__(self, file: str | None, records: Mapping[str, RecordSettings]) -> None:
         self.forbids: list[str] = []
         self.ids: set[str] = set()
@@ -39,7 +41,7 @@ class Present:
             return
         Policy.load(file, records)  # a mistake is reported with its true line
         # A verdict names a rule by its line, so no two may start on one.
-        texts = [it.text for it in rules.statements_in(read_text(file))]
+        texts = [statement.text for statement in rules.statements_in(read_text(file))]
         self._policy = Policy("\n".join(texts), file, records)
         parsed = rules.parse("\n".join(texts), file, records)
         self.ids = set(parsed.names.values())
@@ -56,7 +58,7 @@ class Present:
         if self._policy is None:
             return {Terms()}
         if resource.kind == "record":  # the log does not hold its attributes
-            return {it.terms for it in self._permits.values() if _may_cover(it.tree, resource)}
+            return {terms for tree, terms in self._permits.values() if _may_cover(tree, resource)}
         verdict = self._policy.verdict(
             call.caller,
             resource,
@@ -70,12 +72,12 @@ class Present:
         found = {self._permits[line].terms for _, line in verdict.places}
         if resource.kind in ("file", "resource"):
             return found
-        return {it._replace(resource="") for it in found}  # it is named, and so known to fit
+        return {terms._replace(resource="") for terms in found}  # it is named, and so known to fit
 
 
 def _may_cover(tree: Json, record: Resource) -> bool:
     action, scope = tree["action"], tree["resource"]
-    actions = [it["id"] for it in action.get("entities", [action.get("entity")]) if it]
+    actions = [entity["id"] for entity in action.get("entities", [action.get("entity")]) if entity]
     kind = scope.get("entity_type") or scope.get("entity", {}).get("type")
     is_action = action["op"] == "All" or record.action in actions
     return is_action and kind in (None, record.name.partition("/")[0])

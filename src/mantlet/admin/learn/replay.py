@@ -1,14 +1,14 @@
 """Judges logged calls again, by another policy, and groups what would change."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from mantlet.admin.learn.calls import BY_POLICY, Past, Shape, is_altered
-from mantlet.admin.learn.setting import Setting
+from mantlet.admin.learn.setting import ConfiguredServers
 from mantlet.controls.policy.authorizer import Policy
 from mantlet.model import Json, Outcome, Resource
 
@@ -34,7 +34,9 @@ class _Difference(NamedTuple):
     reason: str
 
 
-class Group(Struct):
+class ChangeGroup(Struct):
+    """Calls whose outcome would change for the same reason."""
+
     caller: str
     call: str
     resource: str
@@ -44,10 +46,12 @@ class Group(Struct):
 
 
 class Replay:
-    def __init__(self, policy: Policy, setting: Setting) -> None:
+    """Takes logged calls one by one, and compares each with what `policy` would say."""
+
+    def __init__(self, policy: Policy, setting: ConfiguredServers) -> None:
         self.calls = 0
         self.counts: Counter[Change] = Counter()
-        self._groups: dict[Change, dict[_Difference, Group]] = {it: {} for it in CHANGES}
+        self._groups: dict[Change, dict[_Difference, ChangeGroup]] = defaultdict(dict)
         self._policy = policy
         self._setting = setting
         self._difference = lru_cache(_REMEMBERED)(self._compare)
@@ -61,7 +65,7 @@ class Replay:
         self.counts[found.change] += 1
         groups = self._groups[found.change]
         if found not in groups and len(groups) < MAX_GROUPS:
-            groups[found] = Group(found.caller, found.call, found.resource, found.reason)
+            groups[found] = ChangeGroup(found.caller, found.call, found.resource, found.reason)
         if group := groups.get(found):
             group.count += 1
             if len(group.examples) < _EXAMPLES and past.id not in group.examples:
@@ -71,12 +75,13 @@ class Replay:
     def unchanged(self) -> int:
         return self.calls - self.counts.total()
 
-    def groups(self, change: Change) -> list[Group]:
-        return sorted(self._groups[change].values(), key=lambda it: -it.count)
+    def groups(self, change: Change) -> list[ChangeGroup]:
+        return sorted(self._groups[change].values(), key=lambda group: -group.count)
 
     def json(self) -> Json:
         changes: Json = {
-            it: {"count": self.counts[it], "groups": self.groups(it)} for it in CHANGES
+            change: {"count": self.counts[change], "groups": self.groups(change)}
+            for change in CHANGES
         }
         return {"calls": self.calls, "unchanged": self.unchanged, **changes}
 
@@ -84,14 +89,14 @@ class Replay:
         by_policy = call.rule in BY_POLICY
         if call.was == "deny" and not by_policy:
             return None  # no policy lifts a guard's refusal
-        now, resource, reason = self._judge(call)
+        now, resource, reason = self._outcome(call)
         if now == call.was or (now == "allow" and not by_policy):
             return None
         about = call.subject.name if call.subject else call.server
         change = _BECOMES[now] if now else "cannot_tell"
         return _Difference(change, call.caller.subject, about, _grouped(resource), reason)
 
-    def _judge(self, call: Shape) -> tuple[Outcome | None, Resource | None, str]:
+    def _outcome(self, call: Shape) -> tuple[Outcome | None, Resource | None, str]:
         """The outcome, or None if the log cannot tell; what decided it; and why."""
         doubt: tuple[None, Resource | None, str] | None = None
         hold: tuple[Outcome, Resource, str] | None = None

@@ -2,6 +2,7 @@
 
 import os
 from functools import lru_cache
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -19,20 +20,23 @@ def read(file: str) -> Config:
     with document(os.path.expanduser(file)) as tables:
         names = list(object_at(tables, "servers"))
     configs = [load_unstarted(file, name)[0] for name in names] or [load(file)]
-    servers = {name: it for each in configs for name, it in each.settings.servers.items()}
+    servers = {name: server for each in configs for name, server in each.settings.servers.items()}
     return replace(configs[0], settings=replace(configs[0].settings, servers=servers))
 
 
-class Setting:
+class ConfiguredServers:
+    """Answers questions about the config's servers."""
+
     def __init__(self, servers: dict[str, ServerSettings]) -> None:
         self.servers = servers
-        self._roots = {name: tuple(map(os.path.realpath, it.roots)) for name, it in servers.items()}
+        self._roots = {name: tuple(map(os.path.realpath, servers[name].roots)) for name in servers}
         self.only_lists = lru_cache(4096)(self._only_lists)
 
     def is_inside_a_root(self, server: str, folder: str) -> bool:
         """Whether the folder is below one of the server's roots, and holds no server's root."""
         inside = any(holds(root, folder) for root in self._roots.get(server, ()))
-        return inside and not any(holds(folder, it) for all in self._roots.values() for it in all)
+        every_root = chain.from_iterable(self._roots.values())
+        return inside and not any(holds(folder, root) for root in every_root)
 
     def filtered_kind(self, server: str, tool: str) -> str | None:
         entry = self.servers.get(server, _UNKNOWN).tools.get(tool)
@@ -42,9 +46,12 @@ class Setting:
         server = self.servers.get(name, _UNKNOWN)
         readings = [server]
         if server.profile is None and tool not in server.tools:  # it was recognised as it started
-            readings = [profiles.apply(replace(server, profile=it)) for it in profiles.names()]
-        entries = (it.tools[tool].args.values() for it in readings if tool in it.tools)
-        return any({getattr(it, "access", None) for it in args} == {"list"} for args in entries)
+            readings = [
+                profiles.apply(replace(server, profile=profile)) for profile in profiles.names()
+            ]
+        entries = (reading.tools[tool].args for reading in readings if tool in reading.tools)
+        accesses = ({getattr(guard, "access", None) for guard in args.values()} for args in entries)
+        return any(access == {"list"} for access in accesses)
 
 
 def holds(folder: str, path: str) -> bool:

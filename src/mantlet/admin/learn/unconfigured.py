@@ -16,7 +16,7 @@ from mantlet.admin.clients.secrets import places
 from mantlet.admin.learn import setting
 from mantlet.admin.learn.calls import Past
 from mantlet.admin.learn.draft import Start
-from mantlet.admin.toml_text import toml
+from mantlet.admin.quoting import toml
 from mantlet.config import for_command, for_url, profiles, servers
 from mantlet.config.settings import ServerSettings
 from mantlet.model import Json, SetupError
@@ -27,7 +27,9 @@ _NOT_PLAIN = re.compile(r"""://|[\s{"]|(?<!=)=(?!=)|:.*@|(?=[A-Za-z]*[0-9])[A-Za
 _OPTION = re.compile(r"(--?[A-Za-z][\w-]*=)?(.*)", re.DOTALL)
 
 
-class Survey:
+class LoggedServers:
+    """Collects the servers that the log names, and starts a config for them."""
+
     def __init__(self) -> None:
         self.servers: dict[str, set[str]] = defaultdict(set)
         """By server, the tools whose calls showed resources."""
@@ -39,7 +41,7 @@ class Survey:
 
     def start(self, file: str) -> Start:
         notes: list[str] = []
-        entries: dict[str, list[clients.Entry]] = defaultdict(list)
+        entries: dict[str, list[clients.ClientEntry]] = defaultdict(list)
         for entry in _entries(notes):
             if entry.wrapped and entry.wrapped.config:
                 notes.append(f"{entry.name} has a config. Learn it with -c {entry.wrapped.config}")
@@ -50,7 +52,7 @@ class Survey:
             table = _table(name, entries[name], notes)
             if "command" in table and (profile := _profile(table, guarded)):
                 table["profile"] = profile
-            lines = (f"{key} = {toml(it)}\n" for key, it in table.items() if it != {})
+            lines = (f"{key} = {toml(value)}\n" for key, value in table.items() if value != {})
             text += f"\n[servers.{name}]\n{''.join(lines)}"
         with tempfile.TemporaryDirectory() as folder:
             with open(os.path.join(folder, "mantlet.toml"), "w", encoding="utf-8") as stream:
@@ -63,7 +65,7 @@ class Survey:
         return Start(config, text, file, tuple(dict.fromkeys(notes)))
 
 
-def _entries(notes: list[str]) -> Iterator[clients.Entry]:
+def _entries(notes: list[str]) -> Iterator[clients.ClientEntry]:
     for file, client in clients.find().items():
         try:
             yield from clients.read(file, client).entries
@@ -71,7 +73,7 @@ def _entries(notes: list[str]) -> Iterator[clients.Entry]:
             notes.append(f"Not read: {error}")
 
 
-def _name(entry: clients.Entry, run: clients.Wrapped) -> str:
+def _name(entry: clients.ClientEntry, run: clients.Wrapped) -> str:
     with contextlib.suppress(SetupError):
         url = entry.server_url
         config = for_url(url, name=run.name) if url else for_command(run.command, name=run.name)
@@ -79,12 +81,12 @@ def _name(entry: clients.Entry, run: clients.Wrapped) -> str:
     return run.name or entry.name
 
 
-def _table(name: str, entries: list[clients.Entry], notes: list[str]) -> Json:
+def _table(name: str, entries: list[clients.ClientEntry], notes: list[str]) -> Json:
     if not entries or (run := entries[0].wrapped) is None:
         notes.append(f"FILL IN the command and roots of {name}: no client's config here has them.")
         return {"command": ["FILL-IN"]}
     entry, blanks = entries[0], list[str]()
-    if any(it.server_command != entry.server_command for it in entries):
+    if any(other.server_command != entry.server_command for other in entries):
         notes.append(f"Several clients' entries are named {name}. That of {entry.file} is used.")
 
     def variable(label: str, default: str = "") -> str:
@@ -93,21 +95,21 @@ def _table(name: str, entries: list[clients.Entry], notes: list[str]) -> Json:
 
     table: Json
     if run.url is not None:
-        names = (re.split("[:=]", it)[0].strip() for it in run.headers)
+        names = (re.split("[:=]", header)[0].strip() for header in run.headers)
         table = {
             "url": variable(f"{name}_url".upper(), "https://fill-in.invalid"),
-            "headers": {it: variable(f"{name}_{it}".upper()) for it in names},
+            "headers": {header: variable(f"{name}_{header}".upper()) for header in names},
         }
     else:
         command = [
             start + (variable(f"{name}_arg{n}".upper(), "FILL-IN") if word is None else word)
             for n, (start, word) in enumerate(_words(run.command))
         ]
-        table = {"command": command, "env": {it: variable(it) for it in entry.env}}
+        table = {"command": command, "env": {key: variable(key) for key in entry.env}}
     folder = located(entry, ".")
     if run.url is None and os.path.isdir(folder):
         table["cwd"] = folder
-    roots = [located(entry, it) for it in run.roots]
+    roots = [located(entry, root) for root in run.roots]
     if found := list(filter(os.path.isdir, roots)):
         table["roots"] = found
     if found != roots:
@@ -144,6 +146,8 @@ def _profile(table: Json, guarded: set[str]) -> str | None:
     server = ServerSettings(command=tuple(table["command"]))
     if "roots" not in table or profiles.apply(server).profile:
         return None
-    known = (profiles.apply(ServerSettings(profile=it)) for it in profiles.names())
-    fitting = (it.profile for it in known if guarded and guarded <= it.tools.keys())
+    known = (profiles.apply(ServerSettings(profile=profile)) for profile in profiles.names())
+    fitting = (
+        settings.profile for settings in known if guarded and guarded <= settings.tools.keys()
+    )
     return next(fitting, "paths")

@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from mantlet.admin.learn.calls import BY_POLICY, Past, Shape, is_altered
-from mantlet.admin.learn.present import Present, Terms
-from mantlet.admin.learn.setting import Setting
+from mantlet.admin.learn.present import PresentPolicy, Terms
+from mantlet.admin.learn.setting import ConfiguredServers
 from mantlet.controls.policy import entities, uris
 from mantlet.model import Resource
 
@@ -18,7 +18,7 @@ _REMEMBERED = 8192
 _SHOWN_CALLERS = 20
 _MOST_SUBFOLDERS = 100
 
-CallerState = Literal["plain", "approved", "proposed"]
+Basis = Literal["plain", "approved", "proposed"]
 """A proposed use has run, but the present policy does not allow it."""
 Gap = Literal["refused", "objected", "foreign", "altered", "moved", "too_many"]
 
@@ -31,7 +31,9 @@ class Who(NamedTuple):
 
 
 class Use(NamedTuple):
-    standing: CallerState
+    """One thing that a rule must permit."""
+
+    basis: Basis
     who: Who
     type: str
     """Cedar's entity type."""
@@ -45,6 +47,8 @@ class Use(NamedTuple):
 
 @dataclass(slots=True)
 class Evidence:
+    """When, how often and by whom a use was seen."""
+
     first: str
     last: str
     calls: int = 0
@@ -63,8 +67,12 @@ class _Lesson(NamedTuple):
     """What could not be learnt, each with an example."""
 
 
-class Tally:
-    def __init__(self, setting: Setting, present: Present, *, by_team: bool) -> None:
+class UseTally:
+    """Takes logged calls one by one, and keeps their uses and what could not be learnt."""
+
+    def __init__(
+        self, setting: ConfiguredServers, present: PresentPolicy, *, by_team: bool
+    ) -> None:
         self.uses: dict[Use, Evidence] = {}
         self.by_server: dict[str, set[tuple[str, str, str]]] = defaultdict(set)
         """The type, action and id of all that is permitted."""
@@ -89,7 +97,7 @@ class Tally:
                     continue
                 self.uses[use] = Evidence(past.time, past.time)
             self.uses[use].add(past.time, past.shape.caller.subject)
-            if use.standing != "proposed":
+            if use.basis != "proposed":
                 self.by_server[past.shape.server].add((use.type, use.action, use.id or ""))
         for gap, example in gaps.items():
             self.gaps[gap] += 1
@@ -112,15 +120,15 @@ class Tally:
             if isinstance(names, str):
                 gaps[names] = resource.name[:200]
                 continue
-            standing: CallerState = "approved" if approved else "plain"
+            basis: Basis = "approved" if approved else "plain"
             terms = self._present.terms(call, resource, approved, shallow)
             if call.was == "deny" or not terms:
-                standing, terms = "proposed", {Terms()}
+                basis, terms = "proposed", {Terms()}
             is_parent = kind == "Folder" and names != [resource.name]
             without = self._subfolders(os.path.dirname(resource.name)) if is_parent else None
             uses.update(
-                Use(standing, who, kind, resource.action, it, name, without or ())
-                for it in terms
+                Use(basis, who, kind, resource.action, condition, name, without or ())
+                for condition in terms
                 for name in names
             )
         return _Lesson(frozenset(uses), gaps)
@@ -132,14 +140,12 @@ class Tally:
             (call.touched, is_held or call.approved),
             (call.later, is_held),
         ):
-            for it in resources:
-                if it.kind == "column":  # a column has its table's permits
-                    yield (
-                        Resource("table", entities.table_of(it.name) or it.name, it.action),
-                        approved,
-                    )
+            for resource in resources:
+                if resource.kind == "column":  # a column has its table's permits
+                    table = entities.table_of(resource.name) or resource.name
+                    yield Resource("table", table, resource.action), approved
                 else:
-                    yield it, approved
+                    yield resource, approved
         # The records in a filtered result are judged, but not logged.
         if kind := self._setting.filtered_kind(call.server, call.tool):
             yield Resource("record", f"{kind}/", "read"), False
@@ -159,11 +165,11 @@ class Tally:
         if resource.kind == "resource":
             server, _, uri = resource.name.partition("/")
             try:
-                names = [f"{server}/{it}" for it in uris.readings(uri)[0]]
+                names = [f"{server}/{reading}" for reading in uris.readings(uri)[0]]
             except ValueError:
                 return kind, "moved"
         # Links in a rule are resolved as it loads: one put here since would open its target.
-        if any(entities.canonical(kind, it, os.sep) != it for it in names):
+        if any(entities.canonical(kind, name, os.sep) != name for name in names):
             return kind, "moved"
         return kind, [*names]
 
@@ -185,7 +191,7 @@ def _subfolders(folder: str) -> tuple[str, ...] | None:
     """None if a rule could not name them all."""
     try:
         with os.scandir(folder) as entries:
-            found = sorted(it.path for it in entries if it.is_dir(follow_symlinks=False))
+            found = sorted(entry.path for entry in entries if entry.is_dir(follow_symlinks=False))
         "".join(found).encode()
     except FileNotFoundError:
         return ()

@@ -15,15 +15,21 @@ examples:
 """
 
 import argparse
+import asyncio
 import sys
 from contextlib import closing
 
+from mantlet.audit import checkpoints, retention
+from mantlet.audit.signers import compare_keys
+from mantlet.audit.signing import Signer
 from mantlet.cli.audit import log as audit_log
-from mantlet.cli.audit import signing, verify
-from mantlet.cli.audit.common import lines_of, opened_state
+from mantlet.cli.audit import verify
+from mantlet.cli.audit.common import audit_settings, lines_of, opened_state
 from mantlet.cli.common import options
 from mantlet.cli.common.progress import Progress
-from mantlet.cli.common.styling import say_json
+from mantlet.cli.common.styling import say, say_json
+from mantlet.config import state_location
+from mantlet.store import is_unmade, open_store
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,9 +41,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     check = actions.add_parser("verify", help="check the hashes and signatures")
     verify.configure(check)
     key = actions.add_parser("key", help="print the public key that checkpoints are signed with")
-    key.set_defaults(action=signing.key)
+    key.set_defaults(action=_key)
     sign = actions.add_parser("checkpoint", help="sign the log now, and print the checkpoint")
-    sign.set_defaults(action=signing.checkpoint)
+    sign.set_defaults(action=_checkpoint)
     prune = actions.add_parser("prune", help="remove old records; the rest stays verifiable")
     prune.add_argument(
         "--before",
@@ -46,7 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         required=True,
         help="an ISO time (UTC unless it says), or this long ago: 90d",
     )
-    prune.set_defaults(action=signing.prune)
+    prune.set_defaults(action=_prune)
     for action in (log, export, check, key, sign, prune):
         options.add_state(action)
 
@@ -61,4 +67,36 @@ def _export(args: argparse.Namespace) -> int:
     with opened_state(args) as store, closing(lines_of(store)) as lines, progress:
         for line in progress.counted(lines):
             say_json(line)
+    return 0
+
+
+def _key(args: argparse.Namespace) -> int:
+    if (key_file := audit_settings(args).key_file) is not None:
+        signer = Signer.from_file(key_file)
+    else:  # creates the state, so that the key can be put away before the first call
+        state = state_location(args.config)
+        with closing(open_store(state, create="://" in state or is_unmade(state))) as store:
+            signer = asyncio.run(Signer.open(None, store))
+    say(signer.public())
+    return 0
+
+
+def _checkpoint(args: argparse.Namespace) -> int:
+    with opened_state(args) as store, asyncio.Runner() as runner:
+        signer = runner.run(Signer.open(audit_settings(args).key_file, store))
+        runner.run(compare_keys(audit_settings(args).key_file, store))
+        signer.public()  # imports before the lock is taken
+        say_json(runner.run(store.write(lambda tx: checkpoints.write(tx, store.replica, signer))))
+    return 0
+
+
+def _prune(args: argparse.Namespace) -> int:
+    settings = audit_settings(args)
+    is_uploading = settings.s3 is not None
+    with opened_state(args) as store, asyncio.Runner() as runner, Progress("Pruning"):
+        signer = runner.run(Signer.open(settings.key_file, store))
+        runner.run(compare_keys(settings.key_file, store))
+        count = runner.run(retention.prune(store, signer, args.before, is_uploading=is_uploading))
+    in_s3 = " that S3 has" if is_uploading else ""
+    say(f"Records pruned: {count}. Each chain stays from its last checkpoint{in_s3} by then.")
     return 0

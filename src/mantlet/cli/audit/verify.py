@@ -55,8 +55,14 @@ def _verify(args: argparse.Namespace) -> int:
         return 1
     if args.json:
         listed = [
-            {"chain": name, "first": it.first, "last": it.seq, "hash": it.hash, "signed": it.signed}
-            for name, it in chains.items()
+            {
+                "chain": name,
+                "first": chain.first,
+                "last": chain.seq,
+                "hash": chain.hash,
+                "signed": chain.signed,
+            }
+            for name, chain in chains.items()
         ]
         found = {"signatures_checked": checked, "chains": listed, "notes": notes}
         say_json({"v": 1, "intact": True, **found})

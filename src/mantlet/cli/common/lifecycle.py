@@ -1,19 +1,24 @@
-"""What the long-running commands share: the event loop, signals and the log on stderr."""
+"""What the long-running commands share: the event loop, signals, a socket and the log on stderr."""
 
 import asyncio
 import contextlib
 import logging
+import os
 import queue
 import signal
+import socket
 import sys
 import threading
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
 
 from mantlet.model import SetupError
 from mantlet.system.pipes import write_fully
+from mantlet.system.text import printable
 from mantlet.system.tuning import tune
 from mantlet.telemetry import logs
+
+T = TypeVar("T")
 
 _QUEUED_LINES = 10_000
 
@@ -41,6 +46,19 @@ def run_until_stopped(main: Coroutine[Any, Any, None]) -> int:
     return 0
 
 
+def run_to_end(work: Callable[[], Awaitable[T]]) -> T:
+    """The result of `work`. A signal raises, since unfinished work must not pass for clean."""
+    results: list[T] = []
+
+    async def main() -> None:
+        results.append(await work())
+
+    run_until_stopped(main())
+    if not results:
+        raise KeyboardInterrupt
+    return results[0]
+
+
 def announce(text: str, level: int = logging.INFO) -> None:
     """Tell the operator something: a bare line, or a record where the log is JSON."""
     if logs.is_json():
@@ -48,6 +66,21 @@ def announce(text: str, level: int = logging.INFO) -> None:
     else:
         sys.stderr.write(f"{text}\n")
         sys.stderr.flush()
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    # The name is not looked up: a hosts file could send it anywhere.
+    address = "127.0.0.1" if host.lower() == "localhost" else host.strip("[]")
+    try:
+        return socket.create_server((address, port), family=family)
+    except (OSError, OverflowError, TypeError) as error:
+        number = getattr(error, "errno", None)
+        cause = os.strerror(number) if number and number > 0 else error
+        cause = "ports go from 0 to 65535" if isinstance(error, OverflowError) else cause
+        raise SetupError(
+            f"cannot listen on {printable(host)} port {port}: {cause}. Choose another with --port."
+        ) from None
 
 
 async def _with_signals(main: Coroutine[Any, Any, None]) -> None:

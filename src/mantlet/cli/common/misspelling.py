@@ -22,10 +22,10 @@ def _about_flag(parser: Parser) -> str | None:
     own = takewhile(lambda word: word != "--" and word not in parser.commands, parser.words)
     for word in own:
         flag = word.partition("=")[0]  # its value may be a secret
-        is_known = any(it.startswith(flag) for it in flags)
+        is_known = any(known.startswith(flag) for known in flags)
         if is_known or not re.fullmatch(r"--?[A-Za-z][\w-]*", flag):
             continue
-        if any(flag in _flags(it) for it in parser.commands.values()):
+        if any(flag in _flags(command) for command in parser.commands.values()):
             return f"{flag} goes after the action: {parser.prog} ACTION {flag}"
         meant = _meant(flag, flags)
         if meant or flag[:2] not in flags:  # -n5 is a flag and its value
@@ -39,9 +39,9 @@ def _about_choice(parser: Parser, message: str) -> str | None:
     name, word = found.groups()
     choices = [
         choice
-        for it in parser.arguments
-        if name in (it.metavar, "/".join(it.option_strings))
-        for choice in it.choices or ()
+        for argument in parser.arguments
+        if name in (argument.metavar, "/".join(argument.option_strings))
+        for choice in argument.choices or ()
     ]
     # `mantlet version` is `mantlet --version`.
     remedy = _meant(word, [*choices, *(_flags(parser) if parser.commands else ())])
@@ -50,10 +50,10 @@ def _about_choice(parser: Parser, message: str) -> str | None:
 
 
 def _flags(parser: Parser) -> list[str]:
-    return [flag for it in parser.arguments for flag in it.option_strings]
+    return [flag for argument in parser.arguments for flag in argument.option_strings]
 
 
 def _meant(word: str, known: Iterable[str]) -> str:
-    by_name = {it.lstrip("-"): it for it in known}
+    by_name = {name.lstrip("-"): name for name in known}
     close = get_close_matches(word.lstrip("-").lower(), by_name, n=1, cutoff=0.7)
     return f" Did you mean {by_name[close[0]]}?" if close else ""

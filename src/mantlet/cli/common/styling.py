@@ -21,7 +21,9 @@ _WIDEST, _NARROWEST = 100, 30
 
 def say(*parts: Part) -> None:
     """Print one line, in colour only on a terminal."""
-    styled: list[tuple[Style, str]] = [("", it) if isinstance(it, str) else it for it in parts]
+    styled: list[tuple[Style, str]] = [
+        ("", part) if isinstance(part, str) else part for part in parts
+    ]
     print("".join(_painted(style, printable(text)) for style, text in styled), flush=True)
 
 

@@ -36,8 +36,8 @@ TOOLS: dict[str, Callable[..., str]] = {
 
 
 def definition(name: str) -> dict[str, Any]:
-    arguments = [it for it in TOOLS[name].__annotations__ if it != "return"]
-    properties = {it: {"type": "string"} for it in arguments}
+    arguments = [parameter for parameter in TOOLS[name].__annotations__ if parameter != "return"]
+    properties = {argument: {"type": "string"} for argument in arguments}
     schema = {"type": "object", "properties": properties, "required": arguments}
     return {"name": name, "description": TOOLS[name].__doc__, "inputSchema": schema}
 
