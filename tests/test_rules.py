@@ -35,7 +35,7 @@ def test_the_table_and_the_source_name_the_same_rules():
             match node:
                 case ast.Constant(str(text)) if RULE.fullmatch(text):
                     in_source.add(text)
-                case ast.Call(ast.Name("Refused" | "Held" | "Finding"), given):
+                case ast.Call(ast.Name("Refused" | "Held" | "Finding" | "Diagnosis"), given):
                     # This finds a rule of a new family too. Doctor gives the level first.
                     texts = [str(word.value) for word in given[:2] if type(word) is ast.Constant]
                     in_source.update(filter(re.compile(r"[a-z]+\.[a-z_]+").fullmatch, texts))

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from mantlet.cli.common import progress
-from mantlet.cli.common.progress import Progress
+from mantlet.cli.common.progress import ProgressLine
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +18,7 @@ def test_a_terminal_sees_the_count_and_is_left_clean(monkeypatch):
     seen = b""
     with open(screen, "rb", 0) as reader, open(terminal, "w") as stderr:
         monkeypatch.setattr(sys, "stderr", stderr)
-        with Progress("Reading \x1b[2J") as shown:
+        with ProgressLine("Reading \x1b[2J") as shown:
             assert sum(shown.counted([1] * 1500)) == 1500
             while b"Reading \\u001b[2J: 1,500 records" not in seen:
                 seen += reader.read(4096)
@@ -31,6 +31,6 @@ def test_a_terminal_sees_the_count_and_is_left_clean(monkeypatch):
 
 
 def test_a_pipe_sees_nothing(capfd):
-    with Progress("Reading"):
+    with ProgressLine("Reading"):
         time.sleep(0.02)
     assert capfd.readouterr() == ("", "")

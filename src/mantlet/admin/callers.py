@@ -57,22 +57,23 @@ class Callers:
         return await self._change(name, "suspend", by, shown, edit)
 
     async def restore(self, name: str, by: str, shown: str | None = None) -> Caller:
-        return await self._change(
-            name, "restore", by, shown, lambda it: anomalies.restore(it.baseline)
-        )
+        def edit(state: CallerState) -> None:
+            anomalies.restore(state.baseline)
+
+        return await self._change(name, "restore", by, shown, edit)
 
     async def reset(self, name: str, by: str, shown: str | None = None) -> Caller:
-        return await self._change(name, "reset", by, shown, lambda it: flow.reset(it.flow))
+        return await self._change(name, "reset", by, shown, lambda state: flow.reset(state.flow))
 
     def _shown(self, state: CallerState) -> dict[str, str]:
         baseline, labels = state.baseline, state.flow
-        alerts = sorted(name for name, it in baseline.signals.items() if it.until > state.now)
+        alerts = sorted(name for name, alert in baseline.signals.items() if alert.until > state.now)
         facts = {
             "suspend": baseline.suspended,
             "restore": [baseline.suspended, baseline.episodes, alerts],
             "reset": [labels.read, str(float(labels.marked))],
         }
-        return {action: self._audit.digest(it) for action, it in facts.items()}
+        return {action: self._audit.digest(fact) for action, fact in facts.items()}
 
     async def _change(
         self,
@@ -94,6 +95,14 @@ class Callers:
             return caller
 
         return await self._store.write(write)
+
+
+CHANGES = {
+    "suspend": (Callers.suspend, "Suspended {}."),
+    "restore": (Callers.restore, "Restored {}."),
+    "reset": (Callers.reset, "Cleared the labels of {}."),
+}
+"""Each change that a person can make, and what is said once it is made."""
 
 
 def _find(tx: Transaction, name: str) -> tuple[Caller, int]:

@@ -29,7 +29,9 @@ from mantlet.store import is_unmade, open_store
 _LISTS = {"tool": "tools/list", "prompt": "prompts/list"}
 
 
-class Offer(Struct, frozen=True):
+class Offered(Struct, frozen=True):
+    """One tool or prompt of a server, or its instructions."""
+
     server: str
     kind: str
     """One of "instructions", "tool" and "prompt"."""
@@ -38,15 +40,12 @@ class Offer(Struct, frozen=True):
     """What the server calls itself."""
 
 
-async def survey(config: Config) -> tuple[list[Offer], list[ServerFailure]]:
+async def survey(
+    config: Config, aside_from: Config | None = None
+) -> tuple[list[Offered], list[ServerFailure]]:
     """What the servers offer, unfiltered, and why the others could not be read."""
-    return await _survey(config, aside_from=None)
-
-
-async def _survey(
-    config: Config, aside_from: Config | None
-) -> tuple[list[Offer], list[ServerFailure]]:
-    unpinned = {name: replace(it, pin=False) for name, it in config.settings.servers.items()}
+    servers = config.settings.servers
+    unpinned = {name: replace(server, pin=False) for name, server in servers.items()}
     bare = replace(config, settings=replace(config.settings, servers=unpinned, pins=None))
     async with contextlib.AsyncExitStack() as stack:
         engine, _ = await stack.enter_async_context(open_engine(bare))
@@ -62,18 +61,19 @@ async def _survey(
             )
             stack.push_async_callback(supervisors[-1].close)
         results = await asyncio.gather(*map(_offers, supervisors))
-    offers = [offer for it in results if isinstance(it, list) for offer in it]
-    return offers, [*withheld.values(), *(it for it in results if isinstance(it, ServerFailure))]
+    offers = [offer for result in results if isinstance(result, list) for offer in result]
+    failures = (result for result in results if isinstance(result, ServerFailure))
+    return offers, [*withheld.values(), *failures]
 
 
-async def survey_aside(config: Config) -> tuple[list[Offer], list[ServerFailure]]:
+async def survey_aside(config: Config) -> tuple[list[Offered], list[ServerFailure]]:
     """The same with a state of its own, which then goes, and with no vault, exporter or policy."""
-    servers = {name: replace(it, dlp={}) for name, it in config.settings.servers.items()}
+    servers = {name: replace(server, dlp={}) for name, server in config.settings.servers.items()}
     settings = Settings(servers=servers, limits=config.settings.limits)
     with tempfile.TemporaryDirectory(prefix="mantlet-") as state:
         protected = (*config.protected, state)
         aside = replace(config, settings=settings, state=state, protected=protected)
-        return await _survey(aside, aside_from=config)
+        return await survey(aside, aside_from=config)
 
 
 async def _relaunched(config: Config) -> dict[str, ServerFailure]:
@@ -100,16 +100,17 @@ async def _relaunched(config: Config) -> dict[str, ServerFailure]:
     return failures
 
 
-async def _offers(supervisor: Supervisor) -> list[Offer] | ServerFailure:
+async def _offers(supervisor: Supervisor) -> list[Offered] | ServerFailure:
     name = supervisor.server.name
     try:
         live = await supervisor.open()
         instructions = live.connection.greeting.get("instructions")
         own_name = str(server_info(live.connection.greeting).get("name"))
-        offers = [Offer(name, "instructions", {"description": instructions}, own_name)]
+        offers = [Offered(name, "instructions", {"description": instructions}, own_name)]
         offers = offers if instructions else []
         for kind, method in _LISTS.items():
-            offers += [Offer(name, kind, it, own_name) for it in await _every_page(live, method)]
+            items = await _every_page(live, method)
+            offers += [Offered(name, kind, item, own_name) for item in items]
     except ServerFailure as failure:
         return failure
     except Refused as refused:

@@ -11,25 +11,23 @@ examples:
 """
 
 import argparse
-import asyncio
 import re
 import sys
-from collections.abc import Callable, Coroutine
-from contextlib import closing, suppress
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
 
 from mantlet.audit import AuditLog
 from mantlet.cli.common import options
+from mantlet.cli.common.state import has_state, operator, with_state
 from mantlet.cli.common.styling import agrees, can_ask, say, say_json, say_lines
-from mantlet.config import state_location
 from mantlet.config.settings import Settings
 from mantlet.controls.approvals import Approval, Approvals
 from mantlet.controls.approvals.details import Details
 from mantlet.controls.approvals.stage import ApprovalsStage, can_last
 from mantlet.engine.caller_state import approve_destinations
-from mantlet.identity.local import local_caller
 from mantlet.model import Json, Refused, SetupError
-from mantlet.store import StoreError, is_unmade, open_store
+from mantlet.store import Store, StoreError
 from mantlet.system.text import printable
 
 T = TypeVar("T")
@@ -83,12 +81,12 @@ def _seconds(text: str) -> int:
 
 
 def _list(args: argparse.Namespace) -> int:
-    has_state = not is_unmade(state_location(args.config))
-    pending = _with_state(args, lambda approvals: approvals.ledger.pending()) if has_state else []
+    pending = _with_stage(args, lambda stage: stage.ledger.pending()) if has_state(args) else []
     if args.json:
-        say_json([_entry(it, it.details) for it in pending if it.details is not None])
+        say_json([_entry(call, call.details) for call in pending if call.details is not None])
     elif pending:
-        say_lines(*"\n\n".join(f"{it.describe()}\n{_time_left(it)}" for it in pending).split("\n"))
+        text = "\n\n".join(f"{call.describe()}\n{_time_left(call)}" for call in pending)
+        say_lines(*text.split("\n"))
     else:
         print("No call is waiting for approval.", file=sys.stderr)
     return 0
@@ -128,16 +126,13 @@ def _approve(args: argparse.Namespace) -> int:
 def _approve_for(args: argparse.Namespace, approval: Approval) -> int:
     decided = _find(args)  # somebody else may have decided while the question stood
     if was_pending := decided.status == "pending":
-        decided = _with_state(args, lambda it: it.approve_for(approval, args.seconds, by=_by()))
+        seconds, by = args.seconds, operator()
+        decided = _with_stage(args, lambda stage: stage.approve_for(approval, seconds, by=by))
     if not was_pending or decided.status != "approved":
         say(f"Nothing changed: the call {approval.id} was already {decided.status}.")
         return 1
     say(f"Approved. Its caller may send to the same place for {args.seconds} seconds.")
     return 0
-
-
-def _by() -> str:
-    return f"{local_caller('').subject} at the command line"
 
 
 def _deny(args: argparse.Namespace) -> int:
@@ -146,7 +141,7 @@ def _deny(args: argparse.Namespace) -> int:
 
 def _decide(args: argparse.Namespace, *, approve: bool) -> int:
     id = printable(args.id)
-    approval = _with_state(args, lambda approvals: approvals.ledger.decide(id, approve, by=_by()))
+    approval = _with_stage(args, lambda stage: stage.ledger.decide(id, approve, by=operator()))
     if (approval.status == "approved") != approve:
         say(f"Nothing changed: the call {approval.id} was already {approval.status}.")
         return 1
@@ -156,22 +151,18 @@ def _decide(args: argparse.Namespace, *, approve: bool) -> int:
 
 
 def _find(args: argparse.Namespace) -> Approval:
-    return _with_state(args, lambda approvals: approvals.ledger.find(printable(args.id)))
+    return _with_stage(args, lambda stage: stage.ledger.find(printable(args.id)))
 
 
-def _with_state(
-    args: argparse.Namespace, use: Callable[[ApprovalsStage], Coroutine[Any, Any, T]]
-) -> T:
-    async def work() -> T:
-        with closing(open_store(state_location(args.config), create=False)) as store:
-            # An approval carries its own lifetime, so no setting is needed to decide it.
-            audit = await AuditLog.open(store)
-            approvals = Approvals(store, audit, Settings())
-            with suppress(StoreError):  # a read-only copy can still be read
-                await approvals.sweep()
-            return await use(ApprovalsStage(approvals, audit, approve_destinations))
+def _with_stage(args: argparse.Namespace, use: Callable[[ApprovalsStage], Awaitable[T]]) -> T:
+    async def work(store: Store, audit: AuditLog) -> T:
+        # An approval carries its own lifetime, so no setting is needed to decide it.
+        approvals = Approvals(store, audit, Settings())
+        with suppress(StoreError):  # a read-only copy can still be read
+            await approvals.sweep()
+        return await use(ApprovalsStage(approvals, audit, approve_destinations))
 
-    return asyncio.run(work())
+    return with_state(args, work)
 
 
 def _entry(approval: Approval, call: Details) -> Json:
@@ -182,8 +173,8 @@ def _entry(approval: Approval, call: Details) -> Json:
         "server": call.server,
         "method": call.method,
         "tool": call.name,
-        "reason": " Also, ".join(it.message for it in call.reasons),
-        "rules": [it.rule for it in call.reasons],
+        "reason": " Also, ".join(reason.message for reason in call.reasons),
+        "rules": [reason.rule for reason in call.reasons],
         "resources": call.resources,
         "destinations": call.destinations,
         "arguments": call.arguments,

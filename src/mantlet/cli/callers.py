@@ -10,29 +10,23 @@ CALLER is an id from `list`, or a subject or client name that only one caller ha
 """
 
 import argparse
-import asyncio
 import sys
-from collections.abc import Callable, Coroutine
-from contextlib import closing
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
-from mantlet.admin.as_written import settings_named
-from mantlet.admin.callers import Callers, unknown_caller
-from mantlet.audit import AuditLog
+from mantlet.admin.callers import CHANGES, Callers, unknown_caller
+from mantlet.admin.unstarted import settings_named
 from mantlet.cli.common import options
+from mantlet.cli.common.state import has_state, operator, with_state
 from mantlet.cli.common.styling import say, say_json, say_lines
-from mantlet.config import state_location
-from mantlet.identity.local import local_caller
 from mantlet.model import Json
-from mantlet.store import is_unmade, open_store
 
 T = TypeVar("T")
 
-# Each action, its help, and what is said once it is done.
-_CHANGES = {
-    "suspend": (Callers.suspend, "refuse a caller's calls", "Suspended {}."),
-    "restore": (Callers.restore, "end a caller's suspension and signals", "Restored {}."),
-    "reset": (Callers.reset, "clear a caller's flow labels", "Cleared the labels of {}."),
+_HELP = {
+    "suspend": "refuse a caller's calls",
+    "restore": "end a caller's suspension and signals",
+    "reset": "clear a caller's flow labels",
 }
 
 
@@ -40,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", dest="action", required=True)
     listing = actions.add_parser("list", help="show every caller, the latest first")
     listing.add_argument("--json", action="store_true", help="print one JSON array")
-    changes = [actions.add_parser(name, help=change[1]) for name, change in _CHANGES.items()]
+    changes = [actions.add_parser(name, help=about) for name, about in _HELP.items()]
     for action in changes:
         action.add_argument("caller", metavar="CALLER", help="an id, a subject or a client name")
     for action in (listing, *changes):
@@ -53,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _list(args: argparse.Namespace) -> None:
-    entries = _with_state(args, Callers.described) or []
+    entries = _with_callers(args, Callers.described) if has_state(args) else []
     if args.json:
         say_json(entries)
     elif not entries:
@@ -64,28 +58,16 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _change(args: argparse.Namespace) -> None:
-    change, _, done = _CHANGES[args.action]
-    by = f"{local_caller('').subject} at the command line"
-    caller = _with_state(args, lambda callers: change(callers, args.caller, by))
-    if caller is None:
+    if not has_state(args):
         raise unknown_caller(args.caller)
+    change, done = CHANGES[args.action]
+    caller = _with_callers(args, lambda callers: change(callers, args.caller, operator()))
     say(done.format(caller.id))
 
 
-def _with_state(
-    args: argparse.Namespace, use: Callable[[Callers], Coroutine[Any, Any, T]]
-) -> T | None:
-    """`None` if no gateway has made the state yet."""
-    location = state_location(args.config)
-    if is_unmade(location):
-        return None
-
-    async def work() -> T:
-        with closing(open_store(location, create=False)) as store:
-            settings = settings_named(args.config)
-            return await use(Callers(store, await AuditLog.open(store), settings))
-
-    return asyncio.run(work())
+def _with_callers(args: argparse.Namespace, use: Callable[[Callers], Awaitable[T]]) -> T:
+    settings = settings_named(args.config)
+    return with_state(args, lambda store, audit: use(Callers(store, audit, settings)))
 
 
 def _lines(entry: Json) -> list[str]:

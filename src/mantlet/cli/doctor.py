@@ -17,9 +17,9 @@ from collections import Counter
 from msgspec.structs import asdict
 
 from mantlet.admin.doctor.examination import Examination
-from mantlet.admin.doctor.findings import Finding, Level, Subject
+from mantlet.admin.doctor.findings import Diagnosis, Level, Subject
 from mantlet.cli.common.lifecycle import run_to_end
-from mantlet.cli.common.progress import Progress
+from mantlet.cli.common.progress import ProgressLine
 from mantlet.cli.common.styling import Style, say, say_json, say_wrapped
 
 _STYLES: dict[Level, Style] = {"fix": "red", "note": "yellow", "ok": "green"}
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
 
     async def work() -> list[Subject]:
         logging.getLogger("mantlet").setLevel(logging.CRITICAL)  # a failure becomes a finding
-        with Progress("Examining") as progress:
+        with ProgressLine("Examining") as progress:
 
             def on_wait(waiting: list[str]) -> None:
                 progress.doing = f"Trying {', '.join(waiting)}" if waiting else "Examining"
@@ -85,7 +85,7 @@ def _show(subjects: list[Subject]) -> None:
         say()
 
 
-def _show_finding(finding: Finding) -> None:
+def _show_finding(finding: Diagnosis) -> None:
     say_wrapped((_STYLES[finding.level], f"    {finding.level:<6}"), "", finding.message)
     say_wrapped(_INDENT, "dim", finding.fix)
     for line in finding.lines:

@@ -15,7 +15,6 @@ import asyncio
 from collections.abc import Iterator
 from typing import get_args
 
-from mantlet.admin.explain.config import load_unstarted
 from mantlet.admin.explain.described import (
     METHODS,
     CallerLabel,
@@ -25,6 +24,7 @@ from mantlet.admin.explain.described import (
     explain,
 )
 from mantlet.admin.explain.past import explain_past
+from mantlet.admin.unstarted import load_unstarted
 from mantlet.cli.common.styling import say_json, say_lines
 from mantlet.identity.local import local_caller
 from mantlet.model import Caller, Json, Refused, SetupError
@@ -152,10 +152,10 @@ def _rows(told: Explanation) -> Iterator[tuple[str, str | None]]:
     yield "labels", ", ".join(told.labels)
     yield "signals", ", ".join(told.signals)
     yield "call", f"{told.method} {told.server}/{told.name}".removesuffix("/")
-    for n, it in enumerate(told.resources):
-        verdict = f"{it.outcome or '-':7}" if told.id is None and told.policy else ""
-        why = ", ".join(str(reason) for reason in (it.rule, *it.policy_rules) if reason)
-        yield "" if n else "touches", f"{verdict}{it.action} {it.kind} {it.name}  {why}".rstrip()
+    for n, use in enumerate(told.resources):
+        verdict = f"{use.outcome or '-':7}" if told.id is None and told.policy else ""
+        why = ", ".join(str(reason) for reason in (use.rule, *use.policy_rules) if reason)
+        yield "" if n else "touches", f"{verdict}{use.action} {use.kind} {use.name}  {why}".rstrip()
     yield "status", told.status
     yield "policy", _policy(told.policy)
     yield from (("note", note) for note in told.notes)

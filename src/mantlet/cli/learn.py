@@ -22,9 +22,10 @@ from mantlet.admin.learn.calls import Joiner, Past
 from mantlet.admin.learn.replay import CHANGES, Replay
 from mantlet.admin.learn.unconfigured import LoggedServers
 from mantlet.audit.verify import Tampered, Verifier
-from mantlet.cli.audit.common import lines_of, opened_state, read_into, trusted_keys
+from mantlet.cli.audit.common import lines_of, read_into, trusted_keys
 from mantlet.cli.common.options import check_stretch, moment
-from mantlet.cli.common.progress import Progress
+from mantlet.cli.common.progress import ProgressLine
+from mantlet.cli.common.state import opened_state
 from mantlet.cli.common.styling import say_json, say_lines
 from mantlet.config.text import read_text
 from mantlet.controls.policy.authorizer import Policy
@@ -69,7 +70,7 @@ class _Log:
     def read(self, doing: str, take: Callable[[Past], None], *, verify: bool = True) -> None:
         joiner = Joiner(take, self._args.since, self._until)
         verifier = Verifier(trusted_keys(self._args, self._store))
-        with ExitStack() as stack, Progress(doing) as progress:
+        with ExitStack() as stack, ProgressLine(doing) as progress:
 
             def lines() -> Iterator[bytes]:
                 return stack.enter_context(closing(lines_of(self._store)))

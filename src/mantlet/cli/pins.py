@@ -11,24 +11,16 @@ Without -c, they cover every config and wrapped command in the default state. `a
 """
 
 import argparse
-import asyncio
 import sys
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import closing
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
 
-from mantlet.admin.as_written import scope_named
-from mantlet.audit import AuditLog
+from mantlet.admin.unstarted import scope_named
+from mantlet.cli.common.state import has_state, operator, with_state
 from mantlet.cli.common.styling import agrees, can_ask, say_json, say_lines
-from mantlet.config import state_location
 from mantlet.controls.pins import Entry, Pins, file
 from mantlet.controls.pins.format import difference, label
-from mantlet.identity.local import local_caller
 from mantlet.model import Json, SetupError
-from mantlet.store import is_unmade, open_store
 from mantlet.system.text import printable
-
-T = TypeVar("T")
 
 _NOTHING_WAITS = "Nothing is waiting to be accepted."
 
@@ -107,10 +99,9 @@ def _accept_one(args: argparse.Namespace, entry: Entry) -> bool:
     if not (args.yes or agrees("Accept it?")):
         say_lines("Not accepted. It is still withheld.", "")
         return False
-    by = f"{local_caller('').subject} at the command line"
     try:
         # `entry` is the very one that was shown, so a later change cannot ride on this answer.
-        _with_state(args, lambda pins: pins.accept(entry, by=by))
+        with_state(args, lambda store, audit: Pins(store, audit).accept(entry, by=operator()))
     except SetupError as error:
         say_lines(str(error), "")
         return False
@@ -141,9 +132,11 @@ def _export(args: argparse.Namespace) -> int:
 
 
 def _entries(args: argparse.Namespace) -> list[Entry]:
-    if is_unmade(state_location(args.config)):
+    if not has_state(args):
         return []
-    return _with_state(args, lambda pins: pins.entries(scope_named(args.config)))
+    return with_state(
+        args, lambda store, audit: Pins(store, audit).entries(scope_named(args.config))
+    )
 
 
 def _waiting(args: argparse.Namespace) -> list[Entry]:
@@ -152,9 +145,7 @@ def _waiting(args: argparse.Namespace) -> list[Entry]:
     chosen: list[Entry] = []
     for name in args.names:
         # A server chooses its tools' names, so they never outrank a server's name.
-        answers_to = next(
-            (naming for naming in _NAMES if any(naming(e) == name for e in entries)), None
-        )
+        answers_to = next((naming for naming in _NAMES if name in map(naming, entries)), None)
         if answers_to is None:
             raise SetupError(
                 f"nothing is pinned or waiting as {printable(name)}. See `mantlet pins list`, "
@@ -174,14 +165,6 @@ _NAMES: tuple[Callable[[Entry], str], ...] = (
     lambda entry: f"{entry.server}__{entry.name}",
     lambda entry: entry.name,
 )
-
-
-def _with_state(args: argparse.Namespace, use: Callable[[Pins], Coroutine[Any, Any, T]]) -> T:
-    async def work() -> T:
-        with closing(open_store(state_location(args.config), create=False)) as store:
-            return await use(Pins(store, await AuditLog.open(store)))
-
-    return asyncio.run(work())
 
 
 def _heading(entry: Entry) -> str:

@@ -20,9 +20,9 @@ from typing import Any
 from msgspec.structs import asdict
 
 from mantlet import config
-from mantlet.admin.list_tools import Offer, survey
+from mantlet.admin.list_tools import Offered, survey
 from mantlet.cli.common.lifecycle import run_to_end
-from mantlet.cli.common.progress import Progress
+from mantlet.cli.common.progress import ProgressLine
 from mantlet.cli.common.styling import say_json, say_lines
 from mantlet.config.text import read_text
 from mantlet.model import Json, Refused, SetupError
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
     if args.sandbox and args.command is None:
         raise SetupError("--sandbox confines a COMMAND. A config names its own sandboxes.")
     offers, failures = (_saved(args.file), []) if args.file is not None else _live(args)
-    with Progress("Scanning") as progress:
+    with ProgressLine("Scanning") as progress:
         flagged = [found for found in progress.counted(_scanned(offers), "definitions") if found]
     findings = [finding for found in flagged for finding in found]
     if args.json:
@@ -85,17 +85,17 @@ def run(args: argparse.Namespace) -> int:
     return 1 if findings else 0
 
 
-def _live(args: argparse.Namespace) -> tuple[list[Offer], list[str]]:
+def _live(args: argparse.Namespace) -> tuple[list[Offered], list[str]]:
     if args.config is not None:
         loaded = config.load(args.config, args.server)
     else:
         loaded = config.for_command(args.command, sandbox=args.sandbox)
-    with Progress(f"Reading {', '.join(loaded.settings.servers)}"):
+    with ProgressLine(f"Reading {', '.join(loaded.settings.servers)}"):
         offers, failures = run_to_end(lambda: survey(loaded))
     return offers, [str(failure) for failure in failures]
 
 
-def _saved(file: str) -> list[Offer]:
+def _saved(file: str) -> list[Offered]:
     text = read_text(file)
     try:
         return [offer for value in _values(text) for offer in _offers_in(value)]
@@ -126,7 +126,7 @@ def _cause(refused: Refused) -> str:
     return refused.message.partition(". Send")[0].removeprefix("the message is ").rstrip(".")
 
 
-def _offers_in(value: Any) -> list[Offer]:
+def _offers_in(value: Any) -> list[Offered]:
     if type(value) is list:
         return [_offer("tool", item) for item in value]
     if type(value) is not dict:
@@ -142,20 +142,20 @@ def _offers_in(value: Any) -> list[Offer]:
     if "name" in value:
         offers.append(_offer("tool", value))
     elif "instructions" in value:
-        offers.append(Offer("", "instructions", {"description": value["instructions"]}))
+        offers.append(Offered("", "instructions", {"description": value["instructions"]}))
     elif not value.keys() & _MEMBERS.keys():
         raise ValueError("it holds no tools or prompts")
     return offers
 
 
-def _offer(kind: str, definition: Any) -> Offer:
+def _offer(kind: str, definition: Any) -> Offered:
     if type(definition) is not dict or type(definition.get("name")) is not str:
         raise ValueError(f'a {kind} is not an object with a "name"')
     server = definition.get("server")
-    return Offer(server if type(server) is str else "", kind, definition)
+    return Offered(server if type(server) is str else "", kind, definition)
 
 
-def _scanned(offers: list[Offer]) -> Iterator[list[Json]]:
+def _scanned(offers: list[Offered]) -> Iterator[list[Json]]:
     """Each offer's findings."""
     tools: defaultdict[str, set[str]] = defaultdict(set)
     for offer in offers:
@@ -168,7 +168,7 @@ def _scanned(offers: list[Offer]) -> Iterator[list[Json]]:
         yield [{"tool": _name(offer), **asdict(finding), **about} for finding in findings]
 
 
-def _name(offer: Offer) -> str:
+def _name(offer: Offered) -> str:
     return str(offer.definition.get("name", ""))
 
 

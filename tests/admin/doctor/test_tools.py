@@ -1,6 +1,6 @@
 import pytest
 
-from mantlet.admin.doctor.guarded import Guarded, Listed
+from mantlet.admin.doctor.guarded import GuardedServer, Listed
 from mantlet.admin.doctor.tools import check_tools
 from mantlet.config import load
 from tests.support.configs import write_config
@@ -15,7 +15,7 @@ def tool(name, *arguments, **more):
 
 def said(tmp_path, tools, own_name="", /, **keys):
     config = load(write_config(tmp_path, {"one": {"command": ["server"], **keys}}))
-    found = check_tools(Guarded(config, "one"), Listed(tools, own_name))
+    found = check_tools(GuardedServer(config, "one"), Listed(tools, own_name))
     return {it.check for it in found if it.level != "ok"}
 
 

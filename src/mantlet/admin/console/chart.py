@@ -37,7 +37,7 @@ class Chart(NamedTuple):
     is_whole: bool
 
 
-class Tally:
+class CallCounter:
     """Follows the audit log, and keeps a count for each minute."""
 
     def __init__(self, store: Store) -> None:

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from mantlet.admin.callers import Callers, Changed
+from mantlet.admin.callers import CHANGES, Changed
 from mantlet.admin.console.gate import FORM
 from mantlet.admin.console.rendering import done, page, stamp
 from mantlet.admin.console.state import STATE, Opened
@@ -16,33 +16,28 @@ _ANSWERS = {
     "a-while": f"Approved. Its caller may send to the same place for {A_WHILE_MINUTES} minutes.",
     "deny": "Denied.",
 }
-_CHANGES = {
-    "suspend": (Callers.suspend, "Suspended {}."),
-    "restore": (Callers.restore, "Restored {}."),
-    "reset": (Callers.reset, "Cleared the labels of {}."),
-}
 
 
 async def approvals(request: web.Request) -> web.Response:
     opened = await request.app[STATE].opened()
-    pending = await opened.holding.ledger.pending() if opened else []
+    pending = await opened.approvals.ledger.pending() if opened else []
     return await page(
         request, "approvals", pending=pending, can_last=can_last, minutes=A_WHILE_MINUTES
     )
 
 
 async def decide(request: web.Request) -> web.Response:
-    holding, by = (await _opened(request)).holding, request.app[STATE].by
+    stage, by = (await _opened(request)).approvals, request.app[STATE].by
     id, answer = printable(request[FORM].get("id", "")), request[FORM].get("answer", "")
     if answer not in _ANSWERS:
         raise web.HTTPBadRequest
     try:
-        approval = await holding.ledger.find(id)
+        approval = await stage.ledger.find(id)
         was_pending = approval.status == "pending"
         if answer != "a-while":
-            approval = await holding.ledger.decide(id, answer == "approve", by=by)
+            approval = await stage.ledger.decide(id, answer == "approve", by=by)
         elif can_last(approval):
-            approval = await holding.approve_for(approval, A_WHILE_MINUTES * 60, by=by)
+            approval = await stage.approve_for(approval, A_WHILE_MINUTES * 60, by=by)
         elif was_pending:
             raise web.HTTPBadRequest(reason="That call can only be approved once.")
     except Refused:
@@ -61,7 +56,8 @@ async def tools(request: web.Request) -> web.Response:
 async def accept(request: web.Request) -> web.Response:
     state, pins = request.app[STATE], (await _opened(request)).pins
     # The form names all that was shown, so a later change cannot ride on this answer.
-    shown = [it for it in await state.withheld() if stamp(it) == request[FORM].get("shown")]
+    withheld = await state.withheld()
+    shown = [entry for entry in withheld if stamp(entry) == request[FORM].get("shown")]
     if not shown:
         text = "Not accepted: it has changed since it was shown, or no longer waits. Look again."
         return done(request, "tools", text, changed=False)
@@ -80,11 +76,12 @@ async def callers(request: web.Request) -> web.Response:
 
 async def change_caller(request: web.Request) -> web.Response:
     known, form = (await _opened(request)).callers, request[FORM]
-    if form.get("change") not in _CHANGES:
+    if form.get("change") not in CHANGES:
         raise web.HTTPBadRequest
-    change, text = _CHANGES[form["change"]]
+    change, text = CHANGES[form["change"]]
     # An id holds the client's name, which may be too long or too odd for a form to return intact.
-    ids = [it["id"] for it in await known.described() if stamp(it["id"]) == form.get("caller")]
+    every_id = (caller["id"] for caller in await known.described())
+    ids = [id for id in every_id if stamp(id) == form.get("caller")]
     if not ids:
         return done(request, "callers", "Nothing changed: there is no such caller.", changed=False)
     try:

@@ -87,5 +87,5 @@ async def _counts(state: State) -> dict[str, object]:
         opened = await state.opened()
         counts["has_state"] = opened is not None
         counts["withheld"] = len(await state.withheld())
-        counts["held"] = len(await opened.holding.ledger.pending()) if opened else 0
+        counts["held"] = len(await opened.approvals.ledger.pending()) if opened else 0
     return counts

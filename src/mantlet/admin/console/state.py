@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from mantlet.admin.as_written import scope_named, settings_named
 from mantlet.admin.callers import Callers
-from mantlet.admin.console.chart import Tally
+from mantlet.admin.console.chart import CallCounter
 from mantlet.admin.console.verification import Verification
+from mantlet.admin.unstarted import scope_named, settings_named
 from mantlet.audit import AuditLog
 from mantlet.config import state_location
 from mantlet.controls.approvals import Approvals
@@ -23,14 +23,18 @@ from mantlet.system.background import Background
 
 @dataclass(frozen=True)
 class Opened:
+    """What the pages read and change, once there is a state."""
+
     store: Store
-    holding: ApprovalsStage
+    approvals: ApprovalsStage
     pins: Pins
     callers: Callers
-    tally: Tally
+    tally: CallCounter
 
 
 class State:
+    """Opens the state when a page first finds that it exists."""
+
     def __init__(self, config: str | None) -> None:
         self.config = config
         self.by = f"{local_caller('').subject} at the console"
@@ -58,7 +62,7 @@ class State:
         self._background.cancel()
         await self._background.wait()
         if self._opened is not None:
-            await self._opened.holding.ledger.close()
+            await self._opened.approvals.ledger.close()
             self._opened.store.close()
 
     async def _open(self) -> Opened:
@@ -67,14 +71,13 @@ class State:
             undo.callback(store.close)
             audit = await AuditLog.open(store)
             undo.pop_all()
-        holding = ApprovalsStage(
-            await Approvals.open(store, audit, self._settings), audit, approve_destinations
-        )
-        tally = Tally(store)
+        ledger = await Approvals.open(store, audit, self._settings)
+        stage = ApprovalsStage(ledger, audit, approve_destinations)
+        tally = CallCounter(store)
         self._background.spawn(tally.keep_counting())
         self._background.spawn(self.verification.keep_verifying())
         callers = Callers(store, audit, self._settings)
-        return Opened(store, holding, Pins(store, audit), callers, tally)
+        return Opened(store, stage, Pins(store, audit), callers, tally)
 
 
 STATE = web.AppKey("state", State)

@@ -13,8 +13,8 @@ from mantlet.admin.clients import ClientEntry, Wrapped
 from mantlet.admin.clients.entries import expanded, located
 from mantlet.admin.clients.protection import Unprotected, choose
 from mantlet.admin.clients.secrets import places
-from mantlet.admin.doctor.findings import Finding
-from mantlet.admin.doctor.guarded import Guarded
+from mantlet.admin.doctor.findings import Diagnosis
+from mantlet.admin.doctor.guarded import GuardedServer
 from mantlet.admin.doctor.versions import check_versions
 from mantlet.config import profiles
 from mantlet.config.command import HEADER
@@ -25,22 +25,22 @@ _BYPASS = "It bypasses Mantlet: its calls are neither checked nor audited."
 _UNKNOWN_URL = "https://unset.invalid"
 
 
-def check_entry(entry: ClientEntry) -> Iterator[Finding]:
+def check_entry(entry: ClientEntry) -> Iterator[Diagnosis]:
     if entry.problem:
-        yield Finding(
+        yield Diagnosis(
             "fix", "config.invalid", f"It cannot be read: {entry.problem}.", "Correct it."
         )
     elif entry.wrapped is None:
         yield _bypass(entry)
     elif not can_start(entry, entry.wrapped):
         message = "The Mantlet that it starts is not there, so the server cannot start."
-        yield Finding("fix", "server.no_mantlet", message, "Run:", (_init(entry),))
+        yield Diagnosis("fix", "server.no_mantlet", message, "Run:", (_init(entry),))
     yield from check_versions(entry.server_command)
     yield from check_secrets(entry.written, entry.client)
 
 
-def _bypass(entry: ClientEntry) -> Finding:
-    found = Finding("fix", "server.bypass", _BYPASS, "Run:", (_init(entry),))
+def _bypass(entry: ClientEntry) -> Diagnosis:
+    found = Diagnosis("fix", "server.bypass", _BYPASS, "Run:", (_init(entry),))
     if entry.disabled:
         return replace(found, level="note", message="It is off, and would bypass Mantlet if on.")
     try:
@@ -66,7 +66,7 @@ def can_start(entry: ClientEntry, wrapped: Wrapped) -> bool:
     )
 
 
-def guarded_by(entry: ClientEntry, wrapped: Wrapped) -> Guarded:
+def guarded_by(entry: ClientEntry, wrapped: Wrapped) -> GuardedServer:
     """The server of a `mantlet run` that has no config. Its roots need not exist from here."""
     command = [expanded(entry, word) for word in wrapped.command]
     if wrapped.url:
@@ -88,10 +88,10 @@ def guarded_by(entry: ClientEntry, wrapped: Wrapped) -> Guarded:
         egress = wrapped.egress or None
         server = replace(server, cwd=located(entry, "."), roots=roots, egress=egress, env=env)
     settings = replace(loaded.settings, servers={name: profiles.apply(server)})
-    return in_state_of(entry, Guarded(replace(loaded, settings=settings), name))
+    return in_state_of(entry, GuardedServer(replace(loaded, settings=settings), name))
 
 
-def in_state_of(entry: ClientEntry, server: Guarded) -> Guarded:
+def in_state_of(entry: ClientEntry, server: GuardedServer) -> GuardedServer:
     state = expanded(entry, entry.env.get("MANTLET_STATE", ""))
     if not state or server.config.settings.state:
         return server
@@ -99,10 +99,10 @@ def in_state_of(entry: ClientEntry, server: Guarded) -> Guarded:
     return replace(server, config=replace(server.config, state=state))
 
 
-def check_secrets(written: object, client: KnownClient = OTHER) -> Iterator[Finding]:
+def check_secrets(written: object, client: KnownClient = OTHER) -> Iterator[Diagnosis]:
     """`written` is a table as it stands in the file. Mantlet's own config has no `client`."""
     for key in places(written):
-        yield Finding(
+        yield Diagnosis(
             "fix",
             "secret.plaintext",
             f"{dotted(key)} holds a secret in plain text.",

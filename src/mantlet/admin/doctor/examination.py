@@ -13,11 +13,11 @@ from mantlet.admin.clients.entries import located
 from mantlet.admin.clients.masking import masked
 from mantlet.admin.doctor import entries
 from mantlet.admin.doctor.entries import check_secrets
-from mantlet.admin.doctor.findings import Finding, Subject
-from mantlet.admin.doctor.guarded import Guarded
+from mantlet.admin.doctor.findings import Diagnosis, Subject
+from mantlet.admin.doctor.guarded import GuardedServer
 from mantlet.admin.doctor.servers import check_sandbox, check_server, check_states, check_tier
 from mantlet.admin.doctor.versions import check_versions
-from mantlet.admin.explain.config import load_unstarted
+from mantlet.admin.unstarted import load_unstarted
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute
 from mantlet.model import SetupError, object_at
@@ -27,7 +27,7 @@ from mantlet.sandbox.tiers import TIERS
 T = TypeVar("T")
 
 _PROBE_SECONDS, _BUILD_SECONDS = 15, 900
-_NO_CLIENTS = Finding(
+_NO_CLIENTS = Diagnosis(
     "note",
     "config.none",
     "No client's config was found, for you or in this folder.",
@@ -40,7 +40,7 @@ class Examination:
 
     def __init__(self, file: str | None, client_files: Sequence[str]) -> None:
         self._subjects: list[Subject] = []
-        self._guarded: dict[tuple[str, str], tuple[Subject, Guarded]] = {}
+        self._guarded: dict[tuple[str, str], tuple[Subject, GuardedServer]] = {}
         self._read: set[str] = set()
         if file is not None:
             self._add_config(absolute(file, os.getcwd()))
@@ -84,13 +84,13 @@ class Examination:
         self._add(None, None, [*states, *map(check_tier, probes.values())])
         return [_without_secrets(subject) for subject in self._subjects if subject.findings]
 
-    def _add(self, file: str | None, server: str | None, findings: list[Finding]) -> Subject:
+    def _add(self, file: str | None, server: str | None, findings: list[Diagnosis]) -> Subject:
         self._subjects.append(Subject(file, server, findings))
         return self._subjects[-1]
 
     def _add_client(self, read: clients.ClientConfig) -> None:
         if not read.entries:
-            self._add(read.file, None, [Finding("ok", "config.empty", "It has no servers.")])
+            self._add(read.file, None, [Diagnosis("ok", "config.empty", "It has no servers.")])
         for entry in read.entries:
             name = f"{entry.name} (in {entry.project})" if entry.is_under_project else entry.name
             subject = self._add(entry.file, name, list(entries.check_entry(entry)))
@@ -113,7 +113,7 @@ class Examination:
             raise SetupError(f"its config {file} is not a file. Correct the path after -c.")
         self._add_config(file, entry)
         subject.findings.append(
-            Finding("ok", "server.wrapped", f"It runs behind Mantlet, by {file}.")
+            Diagnosis("ok", "server.wrapped", f"It runs behind Mantlet, by {file}.")
         )
 
     def _add_config(self, file: str, entry: clients.ClientEntry | None = None) -> None:
@@ -128,7 +128,7 @@ class Examination:
         for name in [only] if only else written:
             if (real, name) in self._guarded:
                 continue
-            server = Guarded(load_unstarted(file, name)[0], name, is_asked_for=entry is None)
+            server = GuardedServer(load_unstarted(file, name)[0], name, is_asked_for=entry is None)
             findings = [
                 *check_versions(written[name].get("command", ())),
                 *check_secrets(written[name]),
@@ -137,8 +137,8 @@ class Examination:
             self._guarded[real, name] = self._add(file, name, findings), server
 
 
-def _invalid(error: SetupError) -> Finding:
-    return Finding("fix", "config.invalid", "It could not be examined.", str(error))
+def _invalid(error: SetupError) -> Diagnosis:
+    return Diagnosis("fix", "config.invalid", "It could not be examined.", str(error))
 
 
 def _without_secrets(subject: Subject) -> Subject:

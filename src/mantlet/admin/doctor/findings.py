@@ -11,7 +11,7 @@ Level = Literal["fix", "note", "ok"]
 _NAMED = 6
 
 
-class Finding(Struct, frozen=True):
+class Diagnosis(Struct, frozen=True):
     """What the doctor says of a subject, with the fix if it needs one."""
 
     level: Level
@@ -28,7 +28,7 @@ class Subject(Struct, frozen=True):
 
     file: str | None
     server: str | None
-    findings: list[Finding]
+    findings: list[Diagnosis]
 
 
 def some_of(names: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from mantlet import config as configs
 from mantlet.admin.clients.masking import shown_word
-from mantlet.admin.doctor.findings import Finding
+from mantlet.admin.doctor.findings import Diagnosis
 from mantlet.admin.list_tools import survey_aside
 from mantlet.admin.quoting import toml, toml_key
 from mantlet.config import Config, profiles
@@ -18,7 +18,7 @@ from mantlet.model import Json, SetupError
 from mantlet.store import StoreError, is_unmade, open_store
 
 
-class Guarded(Struct, frozen=True):
+class GuardedServer(Struct, frozen=True):
     """A server behind Mantlet, with the config that it would run under."""
 
     config: Config
@@ -31,7 +31,7 @@ class Guarded(Struct, frozen=True):
     def settings(self) -> ServerSettings:
         return self.config.settings.servers[self.name]
 
-    def finding(self, found: Finding, *lines: str) -> Finding:
+    def finding(self, found: Diagnosis, *lines: str) -> Diagnosis:
         """`found`, with lines for this server's table as its fix."""
         table = f"[servers.{self.name}]"
         if self.config.file is not None:
@@ -59,7 +59,7 @@ class Listed(Struct, frozen=True):
     """Pins do not hold it."""
 
 
-async def listed_by(server: Guarded) -> Listed | Finding:
+async def listed_by(server: GuardedServer) -> Listed | Diagnosis:
     """Its tools, from its pins or else from itself, or why they cannot be had."""
     try:
         if (tools := await _pinned(server)) is not None:
@@ -76,8 +76,8 @@ async def listed_by(server: Guarded) -> Listed | Finding:
     return replace(found, lines=(shlex.join(("mantlet", "doctor", "-c", server.config.file)),))
 
 
-def unexamined(cause: str, fix: str) -> Finding:
-    return Finding("note", "tools.unexamined", f"Its tools were not examined: {cause}", fix)
+def unexamined(cause: str, fix: str) -> Diagnosis:
+    return Diagnosis("note", "tools.unexamined", f"Its tools were not examined: {cause}", fix)
 
 
 def lookalike(tools: list[Json]) -> str | None:
@@ -90,7 +90,7 @@ def lookalike(tools: list[Json]) -> str | None:
     return None
 
 
-async def _pinned(server: Guarded) -> list[Json] | None:
+async def _pinned(server: GuardedServer) -> list[Json] | None:
     state = server.config.state
     is_foreign_url = "://" in state and state != configs.state_location(None)
     if not server.settings.pin or is_unmade(state) or (is_foreign_url and not server.is_asked_for):

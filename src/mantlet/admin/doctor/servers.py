@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from mantlet.admin.clients.protection import lacks_parser
-from mantlet.admin.doctor.findings import Finding
-from mantlet.admin.doctor.guarded import Guarded, Listed, listed_by, lookalike
+from mantlet.admin.doctor.findings import Diagnosis
+from mantlet.admin.doctor.guarded import GuardedServer, Listed, listed_by, lookalike
 from mantlet.admin.doctor.tools import check_tools
 from mantlet.admin.doctor.versions import ENGINES
 from mantlet.config import profiles, sandbox, sql_parser, state_location
@@ -17,18 +17,18 @@ from mantlet.store import StoreError, is_unmade, open_store
 from mantlet.store.contract import NoState
 
 
-async def check_server(server: Guarded) -> list[Finding]:
+async def check_server(server: GuardedServer) -> list[Diagnosis]:
     findings = list(_check_mode(server))
     if server.settings.builtin is None:  # ours keep their guards and labels
         listed = await listed_by(server)
-        findings += [listed] if isinstance(listed, Finding) else check_tools(server, listed)
-        if _lacks_parser(server, None if isinstance(listed, Finding) else listed):
+        findings += [listed] if isinstance(listed, Diagnosis) else check_tools(server, listed)
+        if _lacks_parser(server, None if isinstance(listed, Diagnosis) else listed):
             untrue = ("mode.enforce", "tools.guarded")
             return [_no_parser(server), *(found for found in findings if found.check not in untrue)]
     return findings
 
 
-def _lacks_parser(server: Guarded, listed: Listed | None) -> bool:
+def _lacks_parser(server: GuardedServer, listed: Listed | None) -> bool:
     settings = profiles.apply(server.settings, listed.server_info_name if listed else None)
     if settings.profile is None and not (listed and listed.server_info_name is not None):
         if lacks_parser(settings.command):
@@ -37,21 +37,21 @@ def _lacks_parser(server: Guarded, listed: Listed | None) -> bool:
     return sql_parser.is_missing_for(settings)
 
 
-def _no_parser(server: Guarded) -> Finding:
+def _no_parser(server: GuardedServer) -> Diagnosis:
     is_enforced = (server.settings.mode or server.config.settings.mode) != "report"
     effect = "Every query is refused" if is_enforced else "No query is checked"
     way_out = 'To use it with no SQL guard, set profile = "none" in its table.'
     fix = f"{way_out if server.config.file else sql_parser.TO_UNWRAP} {sql_parser.TO_GUARD}"
-    return Finding("fix", "sql.unavailable", f"{effect}: {sql_parser.MISSING}.", fix)
+    return Diagnosis("fix", "sql.unavailable", f"{effect}: {sql_parser.MISSING}.", fix)
 
 
-def _check_mode(server: Guarded) -> Iterator[Finding]:
+def _check_mode(server: GuardedServer) -> Iterator[Diagnosis]:
     settings = server.settings
     if (settings.mode or server.config.settings.mode) == "report":
         message = (
             "It is in report mode: what the guards and the policy object to still goes through."
         )
-        yield server.finding(Finding("fix", "mode.report", message, "set:"), 'mode = "enforce"')
+        yield server.finding(Diagnosis("fix", "mode.report", message, "set:"), 'mode = "enforce"')
     else:
         policy = ", judged by a policy" if server.config.settings.policy else ""
         profile = (
@@ -59,13 +59,13 @@ def _check_mode(server: Guarded) -> Iterator[Finding]:
             if settings.profile not in (None, "none")
             else ""
         )
-        yield Finding("ok", "mode.enforce", f"Calls are checked{policy} and audited{profile}.")
+        yield Diagnosis("ok", "mode.enforce", f"Calls are checked{policy} and audited{profile}.")
     if not settings.pin:
         message = "Its tools are not pinned, so it can change them unnoticed."
-        yield server.finding(Finding("note", "pins.off", message, "set:"), "pin = true")
+        yield server.finding(Diagnosis("note", "pins.off", message, "set:"), "pin = true")
 
 
-def check_sandbox(server: Guarded, probes: Mapping[str, Probe]) -> Iterator[Finding]:
+def check_sandbox(server: GuardedServer, probes: Mapping[str, Probe]) -> Iterator[Diagnosis]:
     settings = server.settings
     tiers = (
         sandbox.tiers_of(settings).values() if settings.builtin == "code" else [settings.sandbox]
@@ -75,42 +75,42 @@ def check_sandbox(server: Guarded, probes: Mapping[str, Probe]) -> Iterator[Find
         # A probe has none of the server's options, such as a kernel's path.
         if probe.status == "unavailable" and not settings.sandbox_options:
             message = f"Its {tier} sandbox does not start here, so it cannot run."
-            yield Finding("fix", "sandbox.broken", message, _sentence(probe.detail))
+            yield Diagnosis("fix", "sandbox.broken", message, _sentence(probe.detail))
         else:
             untried = "" if probe.status == "starts" else ", which was not seen to start"
-            yield Finding("ok", "sandbox.on", f"It is set to the {tier} sandbox{untried}.")
+            yield Diagnosis("ok", "sandbox.on", f"It is set to the {tier} sandbox{untried}.")
     is_contained = profiles.launch_of(settings.command).label in ENGINES
     if not (settings.url or settings.builtin or settings.sandbox or is_contained):
         yield _unconfined(server, probes["namespace"])
 
 
-def _unconfined(server: Guarded, namespace: Probe) -> Finding:
+def _unconfined(server: GuardedServer, namespace: Probe) -> Diagnosis:
     check, message = "sandbox.none", "It has no sandbox, so it can reach all that you can."
     if namespace.status == "unavailable":
-        return Finding("note", check, message, _sentence(namespace.detail))
+        return Diagnosis("note", check, message, _sentence(namespace.detail))
     if server.config.file is None:
         fix = "If it needs no variables, add --sandbox to `mantlet run`, with each --root DIR and "
-        return Finding("note", check, message, f"{fix}--egress HOST that it needs.")
+        return Diagnosis("note", check, message, f"{fix}--egress HOST that it needs.")
     fix = "add this, and the roots and egress hosts that it needs:"
-    return server.finding(Finding("note", check, message, fix), 'sandbox = "namespace"')
+    return server.finding(Diagnosis("note", check, message, fix), 'sandbox = "namespace"')
 
 
-def check_tier(probe: Probe) -> Finding:
+def check_tier(probe: Probe) -> Diagnosis:
     check = f"tier.{probe.tier}"
     if probe.status == "starts":
         but = f", but {probe.detail}" if probe.detail else "."
-        return Finding("ok", check, f"{probe.tier} starts{but}")
+        return Diagnosis("ok", check, f"{probe.tier} starts{but}")
     if probe.status == "unavailable":
-        return Finding("note", check, f"{probe.tier} does not start.", _sentence(probe.detail))
+        return Diagnosis("note", check, f"{probe.tier} does not start.", _sentence(probe.detail))
     message = f"{probe.tier} was not tried: {probe.detail}"
-    return Finding("note", check, message, "Try it with `mantlet doctor --all-tiers`.")
+    return Diagnosis("note", check, message, "Try it with `mantlet doctor --all-tiers`.")
 
 
 def _sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-async def check_states(servers: Iterable[Guarded]) -> list[Finding]:
+async def check_states(servers: Iterable[GuardedServer]) -> list[Diagnosis]:
     """A URL in a config that was only found is not opened."""
     default = state_location(None)
     used = {
@@ -126,6 +126,6 @@ async def check_states(servers: Iterable[Guarded]) -> list[Finding]:
         except (SetupError, StoreError, OSError) as error:
             if not (isinstance(error, NoState) and "://" in state):
                 findings.append(
-                    Finding("fix", "state.damaged", "The state cannot be used.", str(error))
+                    Diagnosis("fix", "state.damaged", "The state cannot be used.", str(error))
                 )
     return findings

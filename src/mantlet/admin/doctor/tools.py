@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from mantlet.admin.doctor.arguments import Kind, Suspect, suspects
-from mantlet.admin.doctor.findings import Finding, some_of
-from mantlet.admin.doctor.guarded import Guarded, Listed, lookalike, unexamined
+from mantlet.admin.doctor.findings import Diagnosis, some_of
+from mantlet.admin.doctor.guarded import GuardedServer, Listed, lookalike, unexamined
 from mantlet.admin.quoting import toml, toml_key
 from mantlet.config import profiles
 from mantlet.config.settings import PathArgument, PlainArgument, ServerSettings, ShellArgument
@@ -21,7 +21,7 @@ _GUARDS: dict[Kind, tuple[str, str]] = {
 }
 
 
-def check_tools(server: Guarded, listed: Listed) -> Iterator[Finding]:
+def check_tools(server: GuardedServer, listed: Listed) -> Iterator[Diagnosis]:
     settings = profiles.apply(server.settings, listed.server_info_name)
     could_name_itself = settings.profile is None and listed.server_info_name is None
     if could_name_itself and (profile := lookalike(listed.tools)):
@@ -36,8 +36,8 @@ def check_tools(server: Guarded, listed: Listed) -> Iterator[Finding]:
 
 
 def _check_arguments(
-    server: Guarded, settings: ServerSettings, tools: dict[str, Json]
-) -> Iterator[Finding]:
+    server: GuardedServer, settings: ServerSettings, tools: dict[str, Json]
+) -> Iterator[Diagnosis]:
     covered = {name: _covered(settings, name, tool) for name, tool in tools.items()}
     bare = [
         (name, suspect)
@@ -52,13 +52,13 @@ def _check_arguments(
                 lines.insert(0, 'roots = ["FOLDER"]')
             named = some_of([f"{name}({suspect.name})" for name, suspect in found])
             message = f"No guard checks what looks like {looks}: {named}."
-            yield server.finding(Finding("fix", f"unguarded.{kind}", message, "adapt:"), *lines)
+            yield server.finding(Diagnosis("fix", f"unguarded.{kind}", message, "adapt:"), *lines)
     if guarded := sum(_has_guard(settings, *named_tool) for named_tool in tools.items()):
         message = f"{guarded} of its {len(tools)} tools have guarded arguments."
-        yield Finding("ok", "tools.guarded", message)
+        yield Diagnosis("ok", "tools.guarded", message)
     elif not bare:
         message = f"No argument of its {len(tools)} tools looks as if it needs a guard."
-        yield Finding("ok", "tools.guarded", message)
+        yield Diagnosis("ok", "tools.guarded", message)
 
 
 def _entries(settings: ServerSettings, name: str, tool: Json) -> dict[str, profiles.Entry]:
@@ -96,8 +96,8 @@ def _guard_line(settings: ServerSettings, tool: str, suspect: Suspect) -> str:
 
 
 def _check_labels(
-    server: Guarded, settings: ServerSettings, tools: dict[str, Json]
-) -> Iterator[Finding]:
+    server: GuardedServer, settings: ServerSettings, tools: dict[str, Json]
+) -> Iterator[Diagnosis]:
     known = profiles.apply(ServerSettings(profile=settings.profile or profiles.NONE))
     has_labels = any(entry.labels for entry in known.tools.values())
 
@@ -119,6 +119,6 @@ def _check_labels(
         lines = [
             f'tools.{toml_key(name)}.labels = ["untrusted", "private", "outward"]' for name in bare
         ]
-        yield server.finding(Finding("fix", "tools.unlabelled", message, fix), *lines)
+        yield server.finding(Diagnosis("fix", "tools.unlabelled", message, fix), *lines)
     elif tools:
-        yield Finding("ok", "tools.labelled", "Its tools' labels for flow control are settled.")
+        yield Diagnosis("ok", "tools.labelled", "Its tools' labels for flow control are settled.")

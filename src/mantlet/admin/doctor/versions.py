@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from mantlet.admin.doctor.findings import Finding
+from mantlet.admin.doctor.findings import Diagnosis
 from mantlet.config.profiles import launch_of
 
 ENGINES = ("docker", "podman", "nerdctl")
@@ -30,10 +30,10 @@ _SWITCHES = re.compile(
 """The options of `docker run` that do not take the next word."""
 
 
-def check_versions(command: Sequence[str]) -> Iterator[Finding]:
+def check_versions(command: Sequence[str]) -> Iterator[Diagnosis]:
     """Only a package's or an image's name is shown, since a URL may hold a password."""
     for name, exact in _unpinned(_from_launcher(list(command))):
-        yield Finding(
+        yield Diagnosis(
             "fix",
             "package.unpinned",
             f"{name} has no exact version, so a new release would run without review.",

@@ -31,6 +31,8 @@ class Rule(Struct, frozen=True):
 
 
 class Touched(Struct):
+    """One resource of a call."""
+
     kind: str
     name: str
     action: str
@@ -42,6 +44,8 @@ class Touched(Struct):
 
 
 class PolicyState(Struct):
+    """The policy that decided."""
+
     version: str
     file: str | None = None
     now: Literal["unchanged", "changed", "broken", "unknown"] | None = None
@@ -49,6 +53,8 @@ class PolicyState(Struct):
 
 
 class Explanation(Struct, kw_only=True):
+    """All that `mantlet explain` says of one call."""
+
     id: str | None = None
     time: str | None = None
     caller: Json

@@ -7,16 +7,14 @@ from contextlib import closing
 import msgspec
 
 from mantlet.admin.explain.described import Explanation, PolicyState, Rule
+from mantlet.admin.unstarted import settings_named
 from mantlet.audit import reader
 from mantlet.config import state_location
-from mantlet.config.decoding import decode
-from mantlet.config.document import document
 from mantlet.config.expansion import absolute
-from mantlet.config.settings import Settings
 from mantlet.config.text import printable, read_text
 from mantlet.model import Json, SetupError, object_at, objects_at
 from mantlet.rules import remedy
-from mantlet.store import StoreError, open_store
+from mantlet.store import open_store
 
 _CANDIDATES = 5
 _GROWING = ("resources", "findings")
@@ -62,15 +60,12 @@ def explain_entry(entry: Json, config_file: str | None) -> Explanation:
 
 
 async def _entry(state: str, prefix: str | None) -> Json:
-    try:
-        with closing(open_store(state, create=False)) as store:
-            if prefix is None:
-                if refusal := await reader.latest_refusal(store):
-                    return refusal
-                raise SetupError("the audit log holds no refusal. `mantlet audit log` lists ids.")
-            found = await reader.calls(store, prefix, _CANDIDATES)
-    except StoreError as error:
-        raise SetupError(printable(str(error))) from None
+    with closing(open_store(state, create=False)) as store:
+        if prefix is None:
+            if refusal := await reader.latest_refusal(store):
+                return refusal
+            raise SetupError("the audit log holds no refusal. `mantlet audit log` lists ids.")
+        found = await reader.calls(store, prefix, _CANDIDATES)
     if len(found) == 1:
         return found[0]
     if found:
@@ -91,8 +86,7 @@ def _policy_now(version: str, config_file: str | None) -> PolicyState:
 
     # The config is only decoded, so none of its variables or folders need exist.
     config_file = absolute(config_file, os.getcwd())
-    with document(config_file) as tables:
-        settings = decode(tables, Settings)
+    settings = settings_named(config_file)
     if settings.policy is None:
         return PolicyState(version, None, "changed")
     file = absolute(settings.policy, os.path.dirname(config_file))

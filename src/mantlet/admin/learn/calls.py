@@ -20,7 +20,7 @@ MAX_RUNNING = 10_000
 
 HOLDS = ("policy.needs_approval", flow.RULE)
 BY_POLICY = tuple(
-    f"policy.{it}" for it in ("not_permitted", "forbidden", "needs_approval", "error", "record")
+    f"policy.{rule}" for rule in ("not_permitted", "forbidden", "needs_approval", "error", "record")
 )
 _ALTERED = re.compile(r"<REDACTED_[A-Z0-9_]+_MASKED>|\\ud[89a-f][0-9a-f]{2}")
 
@@ -52,6 +52,8 @@ class Shape(Struct, frozen=True, cache_hash=True, kw_only=True):
 
 
 class Past(NamedTuple):
+    """One logged call."""
+
     id: str
     time: str
     shape: Shape
@@ -61,7 +63,7 @@ class _Event(Struct):
     event: str = ""
 
 
-class _Caller(Struct):
+class _LoggedCaller(Struct):
     subject: str
     client: str = ""
     teams: frozenset[str] = frozenset()
@@ -75,7 +77,7 @@ class _Finding(Struct):
 class _Record(Struct):
     id: str
     time: str
-    caller: _Caller
+    caller: _LoggedCaller
     server: str = ""
     method: str = ""
     tool: str = ""
@@ -175,10 +177,11 @@ def _objection(decision: _Record, result: _Record | None) -> tuple[Outcome, str]
     if result and result.status == "refused":
         return "deny", result.rule
     # A result's other findings are remarks, as on what it holds.
-    rules = [it.rule for it in decision.findings]
-    rules += [it.rule for it in (result.findings if result else ()) if it.rule in BY_POLICY]
+    rules = [finding.rule for finding in decision.findings]
+    remarks = result.findings if result else ()
+    rules += [finding.rule for finding in remarks if finding.rule in BY_POLICY]
     if not rules:
         return "allow", ""
     # A denial outranks a hold, and one that no policy could lift outranks the policy's.
-    rule = min(rules, key=lambda it: (it in HOLDS, it in BY_POLICY))
+    rule = min(rules, key=lambda name: (name in HOLDS, name in BY_POLICY))
     return "hold" if rule in HOLDS else "deny", rule

@@ -6,7 +6,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from mantlet.admin.explain.config import load_unstarted
+from mantlet.admin.unstarted import load_unstarted
 from mantlet.config import Config, load, profiles
 from mantlet.config.document import document
 from mantlet.config.settings import ServerSettings

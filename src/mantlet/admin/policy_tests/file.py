@@ -37,6 +37,8 @@ _ATTRIBUTE_TYPES: dict[str, Any] = {
 
 
 class Expectation(Section, frozen=True, kw_only=True):
+    """One policy test: a call or a resource, its caller, and the outcome that it must have."""
+
     user: str = "someone"
     teams: frozenset[str] = frozenset()
     scopes: frozenset[str] = frozenset()
@@ -71,6 +73,8 @@ class Expectation(Section, frozen=True, kw_only=True):
 
 
 class Expectations(Section, frozen=True, kw_only=True):
+    """A file of policy tests."""
+
     tests: dict[str, Expectation] = {}
 
     hints: ClassVar[dict[str, str]] = dict.fromkeys(

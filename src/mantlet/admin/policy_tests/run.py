@@ -79,7 +79,7 @@ def _meets(test: Expectation, decided: Explanation | Touched) -> bool:
 
 
 def _account(decided: Explanation | Touched) -> str:
-    by = ", ".join(str(it) for it in (decided.rule, *decided.policy_rules) if it)
+    by = ", ".join(str(rule) for rule in (decided.rule, *decided.policy_rules) if rule)
     account = f"{decided.outcome} by {by}" if by else str(decided.outcome)
     cause = decided.detail or (decided.message if isinstance(decided, Explanation) else None)
     return f"{account}: {cause}" if cause else account

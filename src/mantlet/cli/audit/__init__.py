@@ -24,9 +24,10 @@ from mantlet.audit.signers import compare_keys
 from mantlet.audit.signing import Signer
 from mantlet.cli.audit import log as audit_log
 from mantlet.cli.audit import verify
-from mantlet.cli.audit.common import audit_settings, lines_of, opened_state
+from mantlet.cli.audit.common import audit_settings, lines_of
 from mantlet.cli.common import options
-from mantlet.cli.common.progress import Progress
+from mantlet.cli.common.progress import ProgressLine
+from mantlet.cli.common.state import opened_state
 from mantlet.cli.common.styling import say, say_json
 from mantlet.config import state_location
 from mantlet.store import is_unmade, open_store
@@ -63,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _export(args: argparse.Namespace) -> int:
-    progress = Progress("Exporting", quiet=sys.stdout.isatty())
+    progress = ProgressLine("Exporting", quiet=sys.stdout.isatty())
     with opened_state(args) as store, closing(lines_of(store)) as lines, progress:
         for line in progress.counted(lines):
             say_json(line)
@@ -93,7 +94,7 @@ def _checkpoint(args: argparse.Namespace) -> int:
 def _prune(args: argparse.Namespace) -> int:
     settings = audit_settings(args)
     is_uploading = settings.s3 is not None
-    with opened_state(args) as store, asyncio.Runner() as runner, Progress("Pruning"):
+    with opened_state(args) as store, asyncio.Runner() as runner, ProgressLine("Pruning"):
         signer = runner.run(Signer.open(settings.key_file, store))
         runner.run(compare_keys(settings.key_file, store))
         count = runner.run(retention.prune(store, signer, args.before, is_uploading=is_uploading))

@@ -3,23 +3,17 @@
 import argparse
 import asyncio
 from collections.abc import Callable, Generator, Iterable
-from contextlib import closing
 from typing import BinaryIO
 
 from mantlet.audit import reader
 from mantlet.audit.signing import SECRET, Signer, public_key
 from mantlet.audit.verify import Verifier
-from mantlet.config import state_location
 from mantlet.config.audit import AuditSettings, read_table
 from mantlet.model import SetupError
-from mantlet.store import Store, open_store
+from mantlet.store import Store
 from mantlet.system.text import printable
 
 _KEY_BYTES = 4096
-
-
-def opened_state(args: argparse.Namespace) -> closing[Store]:
-    return closing(open_store(state_location(args.config), create=False))
 
 
 def audit_settings(args: argparse.Namespace) -> AuditSettings:

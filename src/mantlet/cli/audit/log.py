@@ -7,8 +7,8 @@ import sys
 from mantlet.audit import reader
 from mantlet.audit.format import DECISIONS, ENDINGS, describe
 from mantlet.audit.selection import Selection
-from mantlet.cli.audit.common import opened_state
 from mantlet.cli.common import options
+from mantlet.cli.common.state import opened_state
 from mantlet.cli.common.styling import say, say_json
 from mantlet.model import Json
 from mantlet.store import Store

@@ -10,8 +10,9 @@ from typing import BinaryIO
 from mantlet.audit import checkpoints
 from mantlet.audit.record import Head
 from mantlet.audit.verify import Chain, Tampered, Verifier
-from mantlet.cli.audit.common import lines_of, open_given, opened_state, read_into, trusted_keys
-from mantlet.cli.common.progress import Progress
+from mantlet.cli.audit.common import lines_of, open_given, read_into, trusted_keys
+from mantlet.cli.common.progress import ProgressLine
+from mantlet.cli.common.state import opened_state
 from mantlet.cli.common.styling import say, say_json
 from mantlet.config import load
 from mantlet.model import SetupError
@@ -78,7 +79,7 @@ def _verify(args: argparse.Namespace) -> int:
 
 def _examine(args: argparse.Namespace) -> tuple[dict[str, Chain], list[str], bool]:
     """The chains, some notes, and whether signatures were checked. Or raises `Tampered`."""
-    with ExitStack() as stack, Progress("Verifying") as progress:
+    with ExitStack() as stack, ProgressLine("Verifying") as progress:
         alone = args.file is not None and args.config is None
         store = None if alone else stack.enter_context(opened_state(args))
         keys = trusted_keys(args, store)

@@ -15,7 +15,7 @@ T = TypeVar("T")
 _TICK_SECONDS = 0.5
 
 
-class Progress:
+class ProgressLine:
     """Draws while its block runs, and leaves nothing behind. Work within one tick shows nothing."""
 
     def __init__(self, doing: str, *, quiet: bool = False) -> None:

@@ -1,15 +1,34 @@
-"""Loads a config to judge one server's calls, without the variables that only starting it needs."""
+"""Reads a config that will not be run, so its servers' variables need not be set."""
 
 import os
 import re
 from collections.abc import Iterator
 
 from mantlet.config import Config, load
+from mantlet.config.decoding import decode
 from mantlet.config.document import document
+from mantlet.config.expansion import absolute
+from mantlet.config.settings import Settings
+from mantlet.controls.pins import Place, place_of
 from mantlet.model import object_at
 
 _REQUIRED = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _CONNECTION = ("command", "env", "url", "headers", "oauth")
+
+
+def settings_named(file: str | None) -> Settings:
+    if file is None:
+        return Settings()
+    with document(os.path.expanduser(file)) as tables:
+        return decode(tables, Settings)
+
+
+def scope_named(file: str | None) -> Place | None:
+    """Whose pins are meant, which the file's place decides. `None` is everyone's."""
+    if file is None:
+        return None
+    path = absolute(os.path.expanduser(file), os.getcwd())
+    return place_of(Config(settings=Settings(), file=path, state="", protected=()))
 
 
 def load_unstarted(file: str, server: str) -> tuple[Config, list[str]]:
@@ -21,7 +40,7 @@ def load_unstarted(file: str, server: str) -> tuple[Config, list[str]]:
         table = object_at(object_at(tables, "servers"), server)
     stand_ins = dict(_references([table.get(key) for key in _CONNECTION]))
     # The start of `database` sets the SQL dialect, so only what comes later can be made up.
-    stand_ins |= {name: it for name, it in _references(table.get("database")) if it == "1"}
+    stand_ins |= {name: value for name, value in _references(table.get("database")) if value == "1"}
     # Lookups are real, so a made-up value must never reach one.
     needed = dict(_references({**tables, "servers": None}))
     unset = stand_ins.keys() - needed.keys() - os.environ.keys()
