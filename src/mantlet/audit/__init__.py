@@ -1,4 +1,4 @@
-"""The hash-chained audit log. `log` writes it, `reader` reads it and `verify` judges it."""
+"""The hash-chained audit log. Start reading at `log.py`, which writes what `verify.py` checks."""
 
 from mantlet.audit.log import AuditLog
 

@@ -24,6 +24,8 @@ _DEPTH = 32  # well within what JSON parsers accept, ours included
 
 
 class AuditLog:
+    """The writer of this process's chain."""
+
     def __init__(self, store: Store, key: bytes) -> None:
         self._store = store
         self._keyed = hmac.new(key, digestmod="sha256")

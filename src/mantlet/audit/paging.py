@@ -29,6 +29,8 @@ _AHEAD = 2_000
 
 
 class StoredEntry(NamedTuple):
+    """An entry of the log, with its place."""
+
     chain: str
     seq: int
     """Where it is stored, whatever it says of itself."""
@@ -36,6 +38,8 @@ class StoredEntry(NamedTuple):
 
 
 class LogPage(NamedTuple):
+    """Entries, newest first."""
+
     found: list[StoredEntry]
     older: dict[str, int] | None
     """Where the next page starts, if the log goes on."""

@@ -1,12 +1,15 @@
 """Ed25519 signatures on records. `cryptography` is imported on first use, not at start."""
 
+import logging
 from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
+from mantlet.audit.stored import line_of, parsed
 from mantlet.model import Json, SetupError
 from mantlet.protocol.strict import canonical
-from mantlet.store import Store
+from mantlet.store import Store, notes
+from mantlet.store.contract import READ_SECRET
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -14,9 +17,19 @@ if TYPE_CHECKING:
 SECRET = "audit.checkpoint"  # noqa: S105 (the name of the secret)
 _CONTEXT = b"mantlet audit checkpoint\n"  # so that nothing else that the key signs passes for one
 _PEM_BYTES = 65536
+RECENT_CHECKPOINTS = 100
+"""After a change of key, the warning ends once this many checkpoints have the new one."""
+
+_LAST = "audit.signer"  # the public key of the last process to start, which may not have signed yet
+_IN_STATE = "state"  # stands for the state's own key, which takes a slow import to spell out
+_RECENT = f"""SELECT a.record FROM (
+    SELECT chain, seq FROM audit_checkpoints ORDER BY time DESC LIMIT {RECENT_CHECKPOINTS}
+) c JOIN audit a ON a.chain = c.chain AND a.seq = c.seq"""  # noqa: S608 - a constant
 
 
 class Signer:
+    """Holds the private key that signs checkpoints."""
+
     def __init__(self, seed: bytes) -> None:
         self._seed = seed
 
@@ -95,3 +108,24 @@ def public_key(text: bytes) -> str | None:
 
 def _message(record: Json) -> bytes:
     return _CONTEXT + canonical({k: v for k, v in record.items() if k not in ("signature", "hash")})
+
+
+async def compare_keys(key_file: str | None, store: Store) -> None:
+    """Warn if others on this state sign with another key. Go on, as that may be deliberate."""
+    signer = await Signer.open(key_file, store)
+    own = _IN_STATE if key_file is None else signer.public()
+    last = {value for (value,) in await store.look_up(READ_SECRET, (_LAST,))}
+    records = (parsed(line_of(record)) for (record,) in await store.look_up(_RECENT))
+    keys = {str(record["key"]) for record in records if "key" in record}
+    if last != {own}:
+        await store.write(lambda tx: tx.execute(notes.WRITE, (_LAST, own)))
+    others = last - {own}
+    if keys:
+        others |= keys - {signer.public()}
+    if others:
+        logging.getLogger("mantlet").warning(
+            "this process signs the audit log with %s, but others on this state have used another "
+            "key. Give every process the same audit.key_file. If you changed the key on purpose, "
+            "give `mantlet audit verify` each public key with --key, or it reports tampering.",
+            "the state's own key" if key_file is None else f"the key in {key_file}",
+        )

@@ -21,6 +21,8 @@ RANGE = "SELECT seq, record FROM audit WHERE chain = ? AND seq >= ? AND seq <= ?
 
 
 class ChainRange(NamedTuple):
+    """The records of one chain from `first` to `last`, both included."""
+
     chain: str
     first: int
     last: int

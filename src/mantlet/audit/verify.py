@@ -62,6 +62,8 @@ class Tampered(Exception):
 
 @dataclass(slots=True)
 class Chain:
+    """What is known of one chain from the lines so far."""
+
     first: int
     line: int
     """Where `first` is."""

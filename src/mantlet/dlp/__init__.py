@@ -1,15 +1,23 @@
-"""Finds private data in text."""
+"""Finds private data in text, and puts tokens in its place. Start reading at `detector.py`."""
 
 from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
 
-from mantlet.dlp.span import Span
+from msgspec import Struct
 
 if TYPE_CHECKING:
     from mantlet.dlp.detector import Detector
 
 __all__ = ["Span", "find"]
+
+
+class Span(Struct, frozen=True):
+    """`text[start:end]` is a value of this kind."""
+
+    kind: str
+    start: int
+    end: int
 
 
 def find(text: str, kinds: Iterable[str] | None = None) -> list[Span]:

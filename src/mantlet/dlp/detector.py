@@ -7,13 +7,10 @@ from functools import cached_property, lru_cache, partial
 from itertools import islice
 
 from mantlet.config.dlp import DlpSettings
-from mantlet.dlp import context, fields, rules, secret_rules, tokens
+from mantlet.dlp import Span, context, fields, rules, secret_rules, tokens
 from mantlet.dlp.plain import Plain, unmasked
 from mantlet.dlp.rules import DetectionRule, Ranges
 from mantlet.dlp.scanner import PatternSet, ranges, unanchored
-from mantlet.dlp.span import Span
-
-__all__ = ["Detector", "Span"]
 
 Found = tuple[str, int, int]
 

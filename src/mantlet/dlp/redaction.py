@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from mantlet.dlp import tokens
-from mantlet.dlp.detector import Detector, Span
+from mantlet.dlp import Span, tokens
+from mantlet.dlp.detector import Detector
 from mantlet.dlp.tokens import Value
 from mantlet.dlp.walk import walk
 from mantlet.model import Json, Refused, objects_at

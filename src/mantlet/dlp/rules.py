@@ -16,6 +16,8 @@ Check = Callable[[bytes, int, int], Ranges]
 
 
 class DetectionRule(Struct, frozen=True):
+    """A pattern for one kind of value, and the check of what it matches."""
+
     kind: str
     pattern: str
     check: Check

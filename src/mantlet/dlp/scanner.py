@@ -12,6 +12,8 @@ _ANCHORS = ("^", "$", r"\A", r"\z")
 
 
 class PatternSet:
+    """Says in one pass which of its patterns may match."""
+
     def __init__(self, patterns: Sequence[str]) -> None:
         self._count = len(patterns)
         self._set = re2.Set.SearchSet(_options(64))

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 
 class SecretRule(NamedTuple):
+    """The shape of one kind of secret."""
+
     name: str
     pattern: str
     """Group 1, or else the whole match, is the value."""

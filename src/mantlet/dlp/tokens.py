@@ -21,6 +21,8 @@ _NUMBER = re.compile(r"(?:[a-z]{2}\d\d[a-z\d ]{8,40}|[\d\s+().-]*\d[\s)]*)")
 
 
 class Value(Struct, frozen=True):
+    """A private value that a token stands for."""
+
     kind: str
     text: str
     """Exactly as it stood, escapes and all."""

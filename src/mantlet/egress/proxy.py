@@ -15,9 +15,8 @@ from http import HTTPStatus
 import h11
 from msgspec import Struct
 
-from mantlet.egress.channel import Channel, header
+from mantlet.egress.channel import Channel, forward, header, tunnel
 from mantlet.egress.dialling import Resolver, Unreachable, dial, system_resolver
-from mantlet.egress.forwarding import forward, tunnel
 from mantlet.guards.url.guard import Target, UrlGuard, parse
 from mantlet.guards.url.rules import refusal
 from mantlet.model import Finding, Refused, Resource
@@ -87,6 +86,7 @@ class EgressProxy:
         return f"http://{self._login}@127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
 
     async def start(self) -> None:
+        """Begin to listen. From here on `url` is known."""
         if self._server is not None:
             raise RuntimeError("the proxy is already running.")
         if self._path:

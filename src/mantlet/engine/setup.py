@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from mantlet.audit import AuditLog
 from mantlet.audit.maintenance import maintained
-from mantlet.audit.signers import compare_keys
+from mantlet.audit.signing import compare_keys
 from mantlet.config import Config
 from mantlet.config.dlp import DlpSettings
 from mantlet.config.secrets import held_secrets

@@ -17,6 +17,8 @@ _OTHER_KINDS = {"typ": ("ID", "Refresh", "Offline", "Logout"), "token_use": ("id
 
 
 class Grant(Struct, frozen=True):
+    """What a valid token establishes."""
+
     caller: Caller
     until: float
     """When it stops being accepted, leeway included."""

@@ -28,6 +28,8 @@ class _Metadata(msgspec.Struct):
 
 
 class DiscoveredKeys(IssuerKeys):
+    """Keys that are fetched from the issuer, and kept fresh."""
+
     def __init__(self, issuer: str) -> None:
         super().__init__()
         self._issuer = issuer

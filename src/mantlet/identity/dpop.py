@@ -33,6 +33,8 @@ class _Proof(msgspec.Struct):
 
 
 class Proofs:
+    """Checks DPoP proofs, and accepts each once."""
+
     def __init__(self, url: str, algorithms: Collection[str], store: Store) -> None:
         self._public = urls.target(url)
         self._algorithms = algorithms

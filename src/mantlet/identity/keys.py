@@ -25,6 +25,8 @@ class _KeySet(msgspec.Struct):
 
 
 class IssuerKeys(ABC):
+    """The keys that may sign a token, wherever they come from."""
+
     def __init__(self) -> None:
         self.current: tuple[PublicKey, ...] = ()
         """Replaced by a new object whenever the set changes, which voids what it had verified."""

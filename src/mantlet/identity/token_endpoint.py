@@ -42,6 +42,8 @@ class NoCredential(Exception):
 
 
 class Issued(NamedTuple):
+    """A token, and how long it lasts."""
+
     token: str
     seconds: float
 
@@ -62,6 +64,8 @@ class _Login(NamedTuple):
 
 
 class TokenEndpoint:
+    """A client of one OAuth token endpoint."""
+
     def __init__(self, settings: OAuthSettings, server_url: str) -> None:
         self._url = settings.token_url
         resource = settings.resource

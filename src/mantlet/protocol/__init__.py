@@ -1,1 +1,1 @@
-"""JSON, JSON-RPC and the MCP revisions, with no I/O."""
+"""JSON, JSON-RPC and the MCP revisions, with no I/O. Start reading at `jsonrpc.py`."""

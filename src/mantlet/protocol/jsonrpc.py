@@ -25,17 +25,23 @@ DECISION = "mantlet/decision"
 
 
 class RpcRequest(Struct):
+    """A message that asks for a response."""
+
     id: Id
     method: str
     params: Json
 
 
 class Notification(Struct):
+    """A message that gets no response."""
+
     method: str
     params: Json
 
 
 class Response(Struct):
+    """The result of a request, or its error."""
+
     id: Id | None
     result: Json | None = None
     error: Json | None = None

@@ -160,6 +160,8 @@ class Cgroup:
 
 
 class Cgroups:
+    """Makes a cgroup for each sandbox, and knows which limits it cannot enforce."""
+
     def __init__(self) -> None:
         self.unenforced = list(_CONTROLLER_OF_LIMIT)
         """The fields of `Limits` for which this host gives us no cgroup."""

@@ -23,6 +23,8 @@ ENVIRONMENT = {
 
 
 class Limits(Struct, frozen=True, kw_only=True):
+    """What one job may use."""
+
     memory_mb: int = 256
     cpu_seconds: float = 10
     processes: int = 64
@@ -49,6 +51,8 @@ class Spec(Struct, frozen=True, kw_only=True):
 
 
 class Job(Struct, frozen=True):
+    """Code to run once."""
+
     kind: Kind
     code: str
     input_data: Any = None
@@ -103,6 +107,8 @@ class Worker(ABC):
 
 
 class Tier(ABC):
+    """One way to isolate code. It is prepared once, and then starts workers."""
+
     kinds: ClassVar[frozenset[Kind]] = frozenset({"python", "shell", "transform"})
 
     def __init__(self, spec: Spec) -> None:

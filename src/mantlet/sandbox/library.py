@@ -109,9 +109,11 @@ class Sandbox:
         return tuple(self._open_pool().tier.unenforced)
 
     async def run_python(self, code: str) -> Run:
+        """Run Python source as a script, in a fresh sandbox."""
         return await self._run(Job("python", code))
 
     async def run_shell(self, command: str) -> Run:
+        """Run a shell command in a fresh sandbox. The wasm tier has no shell."""
         return await self._run(Job("shell", command))
 
     async def run_data_transform(self, code: str, input_data: Any) -> Run:
@@ -164,15 +166,19 @@ class BlockingSandbox:
 
     @property
     def unenforced(self) -> tuple[str, ...]:
+        """The limits that this host cannot enforce."""
         return self._box.unenforced
 
     def run_python(self, code: str) -> Run:
+        """Run Python source as a script, in a fresh sandbox."""
         return self._wait(self._box.run_python(code))
 
     def run_shell(self, command: str) -> Run:
+        """Run a shell command in a fresh sandbox. The wasm tier has no shell."""
         return self._wait(self._box.run_shell(command))
 
     def run_data_transform(self, code: str, input_data: Any) -> Run:
+        """The code reads `input_data` and assigns `result`. Both travel as JSON."""
         return self._wait(self._box.run_data_transform(code, input_data))
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:

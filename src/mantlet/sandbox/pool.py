@@ -35,6 +35,8 @@ _LONGEST_PAUSE_SECONDS = 30
 
 
 class Capacity(Struct, frozen=True, kw_only=True):
+    """How many workers are kept ready, and how many jobs may run or wait."""
+
     workers: int
     """How many to keep ready."""
     running: int

@@ -13,6 +13,8 @@ _JOB, _ANSWER = Job("python", "print(6 * 7)"), "42"
 
 
 class Probe(Struct, frozen=True):
+    """What came of trying a tier."""
+
     tier: str
     status: Literal["starts", "unavailable", "not tried"]
     detail: str = ""

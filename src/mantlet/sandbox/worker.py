@@ -46,6 +46,8 @@ def _agent() -> str:
 
 
 class AgentWorker(Worker):
+    """A worker that is a child process, reached through its pipes."""
+
     def __init__(self, child: Child, limits: Limits) -> None:
         self.child = child
         self.cleanup = contextlib.AsyncExitStack()

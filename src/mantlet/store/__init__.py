@@ -1,4 +1,4 @@
-"""State that outlives a process and is shared by every gateway that names it."""
+"""State that outlives a process, and that gateways share. Start reading at `contract.py`."""
 
 import logging
 from pathlib import Path

@@ -8,6 +8,8 @@ from mantlet.system.background import Background
 
 
 class Batches:
+    """Gathers the changes of one turn of the loop into one commit."""
+
     _next: asyncio.Task[bool]
     """Commits those that are waiting."""
 

@@ -45,6 +45,8 @@ async def see_through(
 
 
 class Transaction(Protocol):
+    """What a function that is given to a `Store` works with."""
+
     memory: dict[object, Any]
     """Saves reading a row again. Whoever keeps a row here must keep it as it is in the database."""
     at_commit: dict[object, Callable[[], object]]

@@ -1,1 +1,1 @@
-"""The operating system: child processes, pipes and background tasks."""
+"""The operating system: processes, pipes, clocks and tasks. Start reading at `children.py`."""

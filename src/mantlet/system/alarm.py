@@ -5,6 +5,8 @@ import math
 
 
 class Alarm:
+    """Ends each of its futures when that is due."""
+
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._due: dict[asyncio.Future[None], float] = {}

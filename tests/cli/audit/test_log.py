@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from mantlet.audit import AuditLog, reader
-from mantlet.audit.selection import Selection
+from mantlet.audit.reader import Selection
 from mantlet.cli import main
 from mantlet.store import open_store
 from tests.support.configs import scripted

@@ -8,11 +8,16 @@ import pytest
 from uv import find_uv_bin
 
 import mantlet
-from mantlet.sandbox.servers.defaults import linked_hosts, npm_default, uv_default
 from mantlet.sandbox.servers.grants import Grants, is_under
 from mantlet.sandbox.servers.launchers import wanted_by
 from mantlet.sandbox.servers.program import CannotConfine, Programs
-from mantlet.sandbox.servers.registry import npm_registry, uv_registry
+from mantlet.sandbox.servers.registry import (
+    linked_hosts,
+    npm_default,
+    npm_registry,
+    uv_default,
+    uv_registry,
+)
 from tests.sandbox.probes import write
 from tests.support.programs import node_env, require
 

@@ -12,7 +12,7 @@ from mantlet.admin.console.rendering import page
 from mantlet.admin.console.state import STATE
 from mantlet.admin.explain.past import explain_entry
 from mantlet.audit import format, paging
-from mantlet.audit.selection import Selection
+from mantlet.audit.reader import Selection
 from mantlet.model import Json, object_at, objects_at
 from mantlet.protocol import strict
 

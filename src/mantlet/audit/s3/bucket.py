@@ -29,6 +29,8 @@ class Unlocked(BucketError):
 
 
 class Bucket:
+    """The S3 bucket that the settings name."""
+
     def __init__(self, settings: S3Settings) -> None:
         if find_spec("boto3") is None:
             raise SetupError("[audit.s3] needs the `s3` extra. Install 'mantlet[s3]'.")

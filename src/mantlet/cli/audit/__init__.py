@@ -20,8 +20,7 @@ import sys
 from contextlib import closing
 
 from mantlet.audit import checkpoints, retention
-from mantlet.audit.signers import compare_keys
-from mantlet.audit.signing import Signer
+from mantlet.audit.signing import Signer, compare_keys
 from mantlet.cli.audit import log as audit_log
 from mantlet.cli.audit import verify
 from mantlet.cli.audit.common import audit_settings, lines_of

@@ -6,7 +6,7 @@ import sys
 
 from mantlet.audit import reader
 from mantlet.audit.format import DECISIONS, ENDINGS, describe
-from mantlet.audit.selection import Selection
+from mantlet.audit.reader import Selection
 from mantlet.cli.common import options
 from mantlet.cli.common.state import opened_state
 from mantlet.cli.common.styling import say, say_json

@@ -1,4 +1,4 @@
-"""Holds the values that tokens stand for, until they expire."""
+"""Holds the values that tokens stand for, until they expire. Start reading at `contract.py`."""
 
 from mantlet.config.dlp import DlpSettings
 from mantlet.dlp.vault.contract import Vault, VaultEntry

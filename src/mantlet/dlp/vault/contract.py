@@ -24,6 +24,8 @@ _INLINE = 64
 
 
 class VaultEntry(Struct, frozen=True):
+    """What a token resolves to."""
+
     value: Value
     servers: frozenset[str]
     """Every server that has given the value to this caller."""

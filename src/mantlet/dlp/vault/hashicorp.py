@@ -45,6 +45,8 @@ class _Shard(msgspec.Struct):
 
 
 class HashicorpVault(Vault):
+    """Keeps each caller's values as ledgers in KV secrets."""
+
     def __init__(self, settings: DlpSettings, keys: VaultKeys | None) -> None:
         super().__init__(settings.ttl_seconds)
         self._kv = Kv(settings)

@@ -20,6 +20,8 @@ _KEY_BYTES = range(32, 4097)
 
 
 class VaultKeys:
+    """Makes the digests that name a vault's rows, and seals its values."""
+
     def __init__(self, secret: bytes) -> None:
         self._digest_key = hmac.digest(secret, b"mantlet vault digests", "sha256")
         self._cipher_key = hmac.digest(secret, b"mantlet vault values", "sha256")

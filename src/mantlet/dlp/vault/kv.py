@@ -57,6 +57,8 @@ def check_url(url: str) -> None:
 
 
 class Kv:
+    """A client of one KV mount."""
+
     def __init__(self, settings: DlpSettings) -> None:
         self._url, self._token = settings.vault_url or "", settings.vault_token or ""
         self._mount = settings.vault_mount

@@ -10,6 +10,8 @@ from mantlet.system.clock import Clock
 
 
 class LedgerRow(Struct, array_like=True):
+    """A value, where it came from, and when it expires."""
+
     value: Value
     source: str
     servers: frozenset[str]

@@ -11,6 +11,8 @@ from mantlet.dlp.vault.ledger import Ledger
 
 
 class MemoryVault(Vault):
+    """Keeps a ledger for each caller in memory."""
+
     def __init__(self, ttl_seconds: float, keys: VaultKeys) -> None:
         super().__init__(ttl_seconds)
         self._keys = keys

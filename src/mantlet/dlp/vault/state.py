@@ -39,6 +39,8 @@ class _Offer(NamedTuple):
 
 
 class StateVault(Vault):
+    """Keeps sealed values in the state's tables."""
+
     def __init__(self, ttl_seconds: float, keys: VaultKeys, store: Store) -> None:
         super().__init__(ttl_seconds)
         self._keys = keys

@@ -43,6 +43,8 @@ _WITHOUT_UNIFIED = (
 
 
 class ContainerFiles(Struct, frozen=True, kw_only=True):
+    """The image, and the host's files that a container sees."""
+
     image: str
     python: str
     environment: dict[str, str]

@@ -34,6 +34,8 @@ _ANSWER_SECONDS = 60
 
 
 class ContainerEngine(Struct, frozen=True, kw_only=True):
+    """An installed engine, and what it can do on this host."""
+
     name: str
     program: str
     runtime: str

@@ -42,6 +42,8 @@ _UNREADABLE = "import os\nresult = [it for it in input_data if not os.access(it,
 
 
 class ContainerTier(Tier):
+    """Finds a way to start containers here, and starts one for each job."""
+
     _contents: ContainerFiles
     _launch: ContainerLaunch
 

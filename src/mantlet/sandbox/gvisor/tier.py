@@ -64,6 +64,8 @@ rm -rf -- "$1"
 
 
 class GvisorTier(Tier):
+    """Lays out one bundle, and starts runsc on it for each job."""
+
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self._cleanup = contextlib.AsyncExitStack()

@@ -1,4 +1,7 @@
-"""A virtual machine for each job: its own kernel, read-only disks, and one serial line."""
+"""A virtual machine for each job: its own kernel, read-only disks, and one serial line.
+
+Start reading at `tier.py`.
+"""
 
 from mantlet.sandbox.microvm.tier import MicrovmTier
 

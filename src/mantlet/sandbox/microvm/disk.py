@@ -14,6 +14,8 @@ _BLOCK = 4096
 
 
 class File(NamedTuple):
+    """A host file to copy, as it was when it was listed."""
+
     source: str
     identity: tuple[int, int]
     size: int
@@ -21,6 +23,8 @@ class File(NamedTuple):
 
 
 class Link(NamedTuple):
+    """A symbolic link to make on the disk."""
+
     target: str
 
 

@@ -26,6 +26,8 @@ _QEMU_SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecont
 
 
 class Machine(NamedTuple):
+    """What one virtual machine is made of."""
+
     kernel: BinaryIO
     initramfs: BinaryIO
     disks: tuple[BinaryIO, ...]
@@ -34,6 +36,8 @@ class Machine(NamedTuple):
 
 
 class MonitorLaunch(NamedTuple):
+    """A monitor's arguments, and the open files that they name."""
+
     arguments: list[str]
     files: tuple[BinaryIO, ...] = ()
     """What was opened for this launch alone."""
@@ -105,6 +109,8 @@ def _firecracker(machine: Machine) -> MonitorLaunch:
 
 
 class Monitor(NamedTuple):
+    """A program that runs virtual machines."""
+
     program: str
     package: str
     can_emulate: bool

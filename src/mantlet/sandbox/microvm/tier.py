@@ -67,6 +67,8 @@ class _Guest(AgentWorker):
 
 
 class MicrovmTier(Tier):
+    """Boots a virtual machine for each job."""
+
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self.is_accelerated = False

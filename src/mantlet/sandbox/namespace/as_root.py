@@ -30,6 +30,8 @@ _OPEN_TREE_CLONE, _MOVE_FROM_FD, _ATTR_IDMAP = 1, 4, 0x100000
 
 
 class StandIn:
+    """The unprivileged user that root's sandboxes run as."""
+
     def __init__(self, unshare: str, nsenter: str) -> None:
         self._nsenter = nsenter
         self._libc = ctypes.CDLL(None, use_errno=True)

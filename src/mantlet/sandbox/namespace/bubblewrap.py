@@ -37,10 +37,14 @@ _REMEDY = (
 
 
 class CommandWrapper(Protocol):
+    """Whatever makes a command start inside it, such as a cgroup."""
+
     def wrap(self, argv: Sequence[str], /) -> Sequence[str]: ...
 
 
 class Confined:
+    """A command that is running in its sandbox."""
+
     def __init__(self, child: Child, listener: DenialListener) -> None:
         self.child = child
         """Its stdio and exit code are the command's. When it ends, so does all that is inside."""
@@ -52,6 +56,8 @@ class Confined:
 
 
 class Bubblewrap:
+    """The `bwrap` program, once it has been seen to work here."""
+
     def __init__(self, program: str, rules: Filter, stand_in: StandIn | None) -> None:
         self._program = program
         self._rules = rules

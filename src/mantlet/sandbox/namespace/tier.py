@@ -17,6 +17,8 @@ _OWN_MEMORY_MB, _OWN_PROCESSES = 16, 2
 
 
 class NamespaceTier(Tier):
+    """Starts bubblewrap for each job."""
+
     _cgroups: Cgroups | None = None
 
     def check(self) -> str:

@@ -29,6 +29,8 @@ _Instruction = tuple[int, int, int, int]
 
 
 class Filter:
+    """The compiled filter for one kind of processor."""
+
     def __init__(self, machine: str) -> None:
         column = list(MACHINES).index(machine)
         self._architecture = MACHINES[machine]

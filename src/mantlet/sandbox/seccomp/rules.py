@@ -118,6 +118,8 @@ class ArgTest(Struct, frozen=True):
 
 
 class CallRule(Struct, frozen=True):
+    """Denies a system call, always or for some arguments."""
+
     call: str
     when: tuple[ArgTest, ...]
     """All of them hold."""

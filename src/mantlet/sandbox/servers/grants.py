@@ -30,6 +30,8 @@ _MAX_TEXT_BYTES = 4 * 1024 * 1024
 
 
 class Grants:
+    """The files that one program is to see, beginning with the system's."""
+
     def __init__(self, untrusted: Iterable[str] = ()) -> None:
         """`untrusted` are the folders that sandboxed code can write, or could."""
         self._untrusted = [os.path.realpath(folder) for folder in untrusted]

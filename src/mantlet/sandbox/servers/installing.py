@@ -29,6 +29,8 @@ class InstallFailed(Exception):
 
 
 class Installer:
+    """Keeps one server installed and fresh."""
+
     def __init__(
         self,
         name: str,

@@ -71,6 +71,8 @@ _EXACT = {"npm": re.compile(r".+@\d+\.\d+\.\d+(?:-[\w.-]+)?"), "uv": re.compile(
 
 
 class Wanted(Struct, frozen=True):
+    """The packages and the program that a launcher's command asks for."""
+
     manager: Manager
     requirements: tuple[str, ...]
     name: str

@@ -9,9 +9,8 @@ from msgspec import Struct
 from mantlet.config.profiles import launch_of
 from mantlet.config.settings import ServerSettings
 from mantlet.sandbox.contract import SCRATCH
-from mantlet.sandbox.servers.environment import base_environment
 from mantlet.sandbox.servers.grants import Grants, follow, is_under
-from mantlet.sandbox.servers.program import CannotConfine, Programs
+from mantlet.sandbox.servers.program import CannotConfine, Programs, base_environment
 from mantlet.sandbox.servers.route import through
 from mantlet.sandbox.view import View
 from mantlet.system.cache import cache_folder
@@ -23,6 +22,8 @@ _BETTER_WITHOUT = {"mcp-server-fetch": "node", "mcp_server_fetch": "node"}
 
 
 class ServerPlan(Struct, frozen=True):
+    """All that bubblewrap is told about one server."""
+
     command: Sequence[str]
     env: dict[str, str]
     view: View

@@ -1,4 +1,4 @@
-"""Works out which files a command needs in order to run. Its other arguments grant nothing."""
+"""Works out which files and variables a command needs. Its other arguments grant nothing."""
 
 import os
 import re
@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from mantlet.sandbox.contract import SCRATCH
 from mantlet.sandbox.servers import node_files, python_files
 from mantlet.sandbox.servers.grants import Grants, follow, text_of
 from mantlet.system.children import minimal_environment
@@ -31,6 +32,12 @@ _ALIASES = {"nodejs": "node", "bun": "node", "bash": "sh", "dash": "sh", "zsh": 
 _TRAMPOLINE = re.compile(r"#!/bin/sh\n'''exec' (.+) \"\$0\" \"\$@\"\n")
 _BESIDE_THE_SCRIPT = '"$(dirname -- "$(realpath -- "$0")")"'
 _MAX_INTERPRETERS = 4
+_LOCALE = ("LANG", "LC_ALL", "LC_CTYPE", "TZ")
+# Each names certificates to trust, which the program must then be able to read.
+_CERTIFICATES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
+    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+)
 
 
 class CannotConfine(Exception):
@@ -189,3 +196,13 @@ def _source_of(kind: str, arguments: Sequence[str]) -> tuple[str, str]:
         elif not word.startswith("-"):
             return "", word
     return "", ""
+
+
+def base_environment(grants: Grants, own: Mapping[str, str]) -> dict[str, str]:
+    """A sandboxed program's first variables. Of `own`, only the locale and certificates count."""
+    given = {**os.environ, **own}
+    env = {name: given[name] for name in (*_LOCALE, *_CERTIFICATES) if name in given}
+    for name in _CERTIFICATES:
+        for path in filter(os.path.isabs, env.get(name, "").split(":")):
+            grants.show(path)
+    return {"HOME": SCRATCH, "TMPDIR": SCRATCH, "LANG": "C.UTF-8", **env}

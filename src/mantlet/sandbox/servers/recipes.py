@@ -10,16 +10,23 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from mantlet.sandbox.servers.defaults import file_hosts, npm_default, uv_default
-from mantlet.sandbox.servers.environment import base_environment
 from mantlet.sandbox.servers.grants import PYTHON, Grants, follow
 from mantlet.sandbox.servers.launchers import Wanted
 from mantlet.sandbox.servers.node_files import manifest_of
-from mantlet.sandbox.servers.program import CannotConfine, Programs
-from mantlet.sandbox.servers.registry import Registry, npm_registry, uv_registry
+from mantlet.sandbox.servers.program import CannotConfine, Programs, base_environment
+from mantlet.sandbox.servers.registry import (
+    Registry,
+    file_hosts,
+    npm_default,
+    npm_registry,
+    uv_default,
+    uv_registry,
+)
 
 
 class InstallStep(Struct, frozen=True):
+    """One command of an install."""
+
     command: Sequence[str]
     env: Mapping[str, str]
 
@@ -65,6 +72,8 @@ class Recipe(ABC):
 
 
 class Npm(Recipe):
+    """Installs what `npx` would run."""
+
     def _prepare(
         self, launcher: Path, env: Mapping[str, str], cwd: str, roots: Sequence[str]
     ) -> None:
@@ -129,6 +138,8 @@ def local_npm_program(wanted: Wanted, cwd: str) -> Path | None:
 
 
 class Uv(Recipe):
+    """Installs what `uvx` would run."""
+
     def _prepare(
         self, launcher: Path, env: Mapping[str, str], cwd: str, roots: Sequence[str]
     ) -> None:

@@ -1,6 +1,7 @@
 """Where the user's packages come from, by the settings of npm, uv and pip.
 
 Only the settings in the tables here reach an install. The rest of those files never does.
+Defaults are asked of the tools and registries themselves, so that we name no host of our own.
 """
 
 import configparser
@@ -8,6 +9,8 @@ import contextlib
 import logging
 import os
 import re
+import ssl
+import subprocess
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -16,6 +19,8 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
+from mantlet.guards.url.guard import UrlGuard
+from mantlet.model import Refused
 from mantlet.sandbox.servers.grants import is_under, text_of
 from mantlet.sandbox.servers.launchers import Wanted
 from mantlet.sandbox.servers.program import CannotConfine
@@ -29,9 +34,14 @@ _NPM_LOGIN = re.compile(r"//([^/\s]+)/\S*:(_authToken|_auth|username|_password)"
 # uv's settings, each of which is also a variable: `exclude-newer` is UV_EXCLUDE_NEWER.
 _UV_SETTINGS = ("exclude-newer", "index-strategy", "prerelease", "native-tls", "system-certs")
 _PORTS = {"http": 80, "https": 443}
+_ASK_SECONDS = 30
+_PAGE_BYTES = 64 * 1024
+_FILE_LINK = re.compile(rb'"(https://[^/"]+)/[^"]*\.(?:whl|tar\.gz)[#"]')
 
 
 class Registry(Struct, frozen=True):
+    """Where an install may fetch from, and with which settings."""
+
     places: tuple[str, ...]
     """URLs without their logins, and folders."""
     settings: dict[str, str]
@@ -193,3 +203,49 @@ def _host_of(url: str) -> str:
     except ValueError:
         pass
     raise CannotConfine("a registry in its settings is not an http or https URL. Correct it.")
+
+
+def npm_default(npm: str, env: Mapping[str, str]) -> str:
+    unset = [f"--userconfig={os.devnull}", f"--globalconfig={os.devnull}/none"]
+    return _ask([npm, "config", "get", "registry", *unset], env, r"(https?://\S+)")
+
+
+def uv_default(uv: str, env: Mapping[str, str]) -> str:
+    return _ask([uv, "pip", "install", "--help"], env, r"(?s)--default-index.*?<(https://[^>]+)>")
+
+
+def _ask(command: list[str], env: Mapping[str, str], answer: str) -> str:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        path = {"PATH": env.get("PATH", os.defpath)}
+        said = subprocess.run(command, env=path, cwd="/", capture_output=True, timeout=_ASK_SECONDS)
+        if found := re.search(answer, said.stdout.decode(errors="replace")):
+            return found[1]
+    raise CannotConfine(f"{command[0]} did not name its default registry. Configure one for it.")
+
+
+async def file_hosts(registry: Registry, package: str) -> list[str]:
+    """A Python index may keep its files on another host, which its page for a package shows."""
+    import aiohttp
+
+    tls = ssl.create_default_context(cafile=registry.settings.get("SSL_CERT_FILE"))
+    name, hosts = re.sub(r"[-_.]+", "-", package).lower(), []
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_ASK_SECONDS)) as http:
+        for index in (place for place in registry.places if not place.startswith("/")):
+            with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+                url = f"{index.rstrip('/')}/{name}/"
+                async with http.get(url, ssl=tls, allow_redirects=False) as reply:
+                    page = b""
+                    while len(page) < _PAGE_BYTES and (more := await reply.content.readany()):
+                        page += more
+                hosts += linked_hosts(page)
+    return hosts
+
+
+def linked_hosts(page: bytes) -> list[str]:
+    """Public hosts only: an index cannot open the way to anything private."""
+    hosts = []
+    for origin in dict.fromkeys(_FILE_LINK.findall(page)):
+        with contextlib.suppress(Refused, ValueError):
+            [host] = UrlGuard().check(origin.decode())
+            hosts += [f"{host.name}:443"] if re.fullmatch(r"[a-z0-9.-]+", host.name) else []
+    return hosts

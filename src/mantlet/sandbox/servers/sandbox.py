@@ -42,12 +42,16 @@ class NotStarted(Exception):
 
 
 class Started(Struct, frozen=True):
+    """A server that is running in its sandbox."""
+
     child: Child
     clean_up: Callable[[], Awaitable[None]]
     """To be awaited once the child has been stopped."""
 
 
 class ServerSandbox:
+    """Installs one server if need be, and starts it confined."""
+
     def __init__(self, name: str, settings: ServerSettings, note: Note) -> None:
         self._name = name
         self._settings = settings

@@ -1,4 +1,4 @@
-"""The wasm tier: CPython compiled to WebAssembly, under Wasmtime. It needs nothing of Linux."""
+"""The wasm tier, for any system: CPython under Wasmtime. Start reading at `tier.py`."""
 
 from mantlet.sandbox.wasm.tier import WasmTier
 

@@ -26,6 +26,8 @@ class _Request(msgspec.Struct):
 
 
 class GrantedFiles:
+    """The host's folders that an instance may read."""
+
     def __init__(self, spec: Spec) -> None:
         self.folders = {_inside(folder): os.path.abspath(folder) for folder in spec.inputs}
         """The host's path for each of the instance's. They differ on Windows."""

@@ -59,6 +59,8 @@ else:
 
 
 class WasmHost:
+    """The functions that the instance can call."""
+
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = settings
         self.is_ready = False

@@ -60,6 +60,8 @@ class WasmWorker(AgentWorker):
 
 
 class WasmTier(Tier):
+    """Runs each job in a new WebAssembly instance."""
+
     kinds = frozenset({"python", "transform"})
 
     def check(self) -> str:

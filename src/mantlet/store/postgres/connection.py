@@ -102,6 +102,8 @@ def _until(deadline: float, steps: Generator[Any, Any, T]) -> Generator[Any, Any
 
 
 class PostgresConnection:
+    """Runs transactions, and turns every failure into a `StoreError`."""
+
     def __init__(self, url: str, patience: float | None = None) -> None:
         try:
             name = f"mantlet {os.getpid()}@{socket.gethostname()}"[:63]

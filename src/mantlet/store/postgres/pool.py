@@ -22,6 +22,8 @@ class _Job(NamedTuple):
 
 
 class WorkerPool:
+    """Threads that take work from one queue."""
+
     def __init__(self, url: str, name: str, width: int) -> None:
         self._url = url
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()

@@ -26,6 +26,8 @@ def is_read_only(path: Path) -> bool:
 
 
 class SqliteCopy(Store):
+    """A store that only reads."""
+
     replica = "local"
 
     def __init__(self, path: Path, damage: str | None) -> None:

@@ -121,6 +121,8 @@ class SqliteConnection:
 
 
 class SqliteStore(Store):
+    """One process's writer and reader."""
+
     replica = "local"
 
     def __init__(self, folder: Path, *, create: bool, fsync: bool = False) -> None:

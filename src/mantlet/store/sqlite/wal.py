@@ -29,6 +29,8 @@ _REWRITE = (
 
 
 class Checkpointer:
+    """Copies the write-ahead log into the database when it is woken."""
+
     def __init__(self, database: DatabaseFile, turn: threading.Lock) -> None:
         self._database = database
         self._turn = turn

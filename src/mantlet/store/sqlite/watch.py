@@ -36,6 +36,8 @@ class Disturbed(StoreError):
 
 
 class FileWatch:
+    """Compares the files with SQLite's index, and with what was seen before."""
+
     def __init__(self, path: str, folder: StateFolder, *, is_gateway: bool) -> None:
         self._paths = [path + suffix for suffix in SUFFIXES]
         self._folder = folder

@@ -26,6 +26,8 @@ def failure(code: int, path: str | None = None) -> OSError:
 
 
 class Inode:
+    """A file or a folder, apart from its name."""
+
     kind = stat.S_IFREG | 0o644
     is_writable = False
     size = 0
@@ -46,6 +48,8 @@ class Inode:
 
 
 class ScratchFolder(Inode):
+    """A folder in the job's own memory."""
+
     kind = stat.S_IFDIR | 0o755
 
     def __init__(self, *, is_writable: bool) -> None:
@@ -58,6 +62,8 @@ class ScratchFolder(Inode):
 
 
 class ScratchFile(Inode):
+    """A file in the job's own memory."""
+
     is_writable = True
 
     def __init__(self, files: "FileSystem") -> None:
@@ -111,6 +117,8 @@ class Granted(Inode):
 
 
 class FileSystem:
+    """Finds what a path names."""
+
     def __init__(self, ask: Ask, scratch: str, grants: list[str], room: int) -> None:
         self.room = room
         self.cwd = scratch
