@@ -9,7 +9,7 @@ from mantlet import dlp
 from mantlet.audit.log import portable
 from mantlet.config.dlp import DlpSettings
 from mantlet.config.records import RecordSettings
-from mantlet.config.settings import RecordArgument, ResourceSettings, ServerSettings
+from mantlet.config.settings import ResourceSettings, ServerSettings
 from mantlet.controls.approvals.details import Details
 from mantlet.controls.approvals.format import describe
 from mantlet.controls.flow.destinations import Addressing
@@ -21,6 +21,7 @@ from mantlet.dlp.recent import RecentValues
 from mantlet.dlp.tokens import Value
 from mantlet.dlp.vault import open_vault
 from mantlet.engine import recorder
+from mantlet.guards.record import RecordArgument
 from mantlet.mcp_calls import new_request
 from mantlet.model import Caller, Refused
 from mantlet.protocol import strict

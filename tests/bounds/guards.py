@@ -47,9 +47,7 @@ def paths(count):
     return PathJail(".").check([str(n) for n in range(count)])
 
 
-@row(
-    "Path", "Steps in the paths of one list together", "guards.path.steps:MAX_STEPS", "path.invalid"
-)
+@row("Path", "Steps in the paths of one list together", "guards.totals:MAX_STEPS", "path.invalid")
 def listed_steps(count):
     own = os.getcwd().count("/") + 1
     whole, rest = divmod(count - own, own + 500)

@@ -8,14 +8,8 @@ import msgspec
 import pytest
 
 from mantlet.config import for_command, for_folder, load, state_location
-from mantlet.config.settings import (
-    HttpSettings,
-    Limits,
-    PathArgument,
-    ServerSettings,
-    Settings,
-    ToolSettings,
-)
+from mantlet.config.settings import HttpSettings, Limits, ServerSettings, Settings, ToolSettings
+from mantlet.guards.path.settings import PathArgument
 from mantlet.model import SetupError
 
 SERVER = '[servers.a]\ncommand = ["x"]\n'

@@ -1,7 +1,8 @@
 import pytest
 
 from mantlet.config import profiles
-from mantlet.config.settings import PathArgument, ServerSettings, ToolSettings
+from mantlet.config.settings import ServerSettings, ToolSettings
+from mantlet.guards.path.settings import PathArgument
 from tests.support.programs import node_env, require
 
 PACKAGE = "@modelcontextprotocol/server-filesystem"

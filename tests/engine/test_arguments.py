@@ -3,10 +3,12 @@
 import pytest
 
 from mantlet.config import load
-from mantlet.config.settings import PathArgument, ServerSettings, SqlArgument
+from mantlet.config.settings import ServerSettings
 from mantlet.engine.guarding import guarded_arguments
 from mantlet.engine.server_rules import ServerRules
-from mantlet.guards.path import steps
+from mantlet.guards import totals
+from mantlet.guards.path.settings import PathArgument
+from mantlet.guards.sql.settings import SqlArgument
 from mantlet.mcp_calls import new_request
 from mantlet.model import Caller, Refused
 from tests.support.configs import write_config
@@ -83,7 +85,7 @@ async def test_the_paths_of_a_list_share_a_budget_that_ends_with_the_call(
     def listing(count):
         return {"a": ["./" * 400 + "x" if name == "a" else {"b": ["./" * 400 + "x"]}] * count}
 
-    monkeypatch.setattr(steps, "MAX_STEPS", 1000)
+    monkeypatch.setattr(totals, "MAX_STEPS", 1000)
     (root := tmp_path / "root").mkdir()
     guards = {name: {"guard": "path", "access": "read"}}
     found = [await verdict(guards, listing(count), roots=[str(root)]) for count in (2, 3, 2)]

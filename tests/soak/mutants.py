@@ -23,7 +23,7 @@ PATTERNS = (
     "engine/server_rules.py",
 )
 _RULE = re.compile(r"[a-z]+\.[a-z_]+")
-_MAKES_A_REFUSAL = re.compile(r"Refused|_?refusal|_refusing")
+_MAKES_A_REFUSAL = re.compile(r"Refused|_?refusal|refusing")
 _WRAPPER = "try: pass\nexcept Exception:\n if __goes_through__({!r}): raise"
 
 

@@ -21,14 +21,10 @@ from mantlet.cli.common.styling import say_json, say_lines
 from mantlet.config import Config, load, sandbox
 from mantlet.config.arguments import BUILT_IN
 from mantlet.config.profiles import ANY_TOOL
-from mantlet.config.settings import (
-    Argument,
-    PathArgument,
-    PlainArgument,
-    ServerSettings,
-    Settings,
-    ShellArgument,
-)
+from mantlet.config.settings import PlainArgument, ServerSettings, Settings
+from mantlet.guards.contract import GuardSettings
+from mantlet.guards.path.settings import PathArgument
+from mantlet.guards.shell.settings import ShellArgument
 from mantlet.model import Json, SetupError
 from mantlet.system.text import printable
 
@@ -184,7 +180,7 @@ def _sandbox(server: ServerSettings) -> Iterator[str]:
         yield f"limits beside the defaults: {', '.join(limits) or 'none'}"
 
 
-def _guard(argument: Argument | PlainArgument) -> str:
+def _guard(argument: GuardSettings | PlainArgument) -> str:
     words = [f"{argument.__struct_config__.tag or 'no'} guard"]
     for name, value in asdict(argument).items():
         if value == () and name.startswith("allow") and name != "allow_functions":

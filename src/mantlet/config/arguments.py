@@ -2,20 +2,13 @@
 
 from msgspec.structs import replace
 
-from mantlet.config import guards, profiles, templates
+from mantlet.config import profiles, templates
 from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import existing, expand
-from mantlet.config.settings import (
-    Argument,
-    NameArgument,
-    PathArgument,
-    PlainArgument,
-    ServerSettings,
-    ShellArgument,
-    SqlArgument,
-    ToolSettings,
-    UrlArgument,
-)
+from mantlet.config.settings import PlainArgument, ServerSettings, ToolSettings
+from mantlet.guards.contract import GuardSettings
+from mantlet.guards.sql.settings import SqlArgument
+from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import Refused
 
 BUILT_IN: dict[str, dict[str, dict[str, str]]] = {
@@ -30,7 +23,7 @@ BUILT_IN: dict[str, dict[str, dict[str, str]]] = {
 def check_guards(written: ServerSettings, server: ServerSettings, key: Key) -> None:
     """Only the user's own: a profile's may lack what they need, and refuse calls meanwhile."""
     if server.egress is not None:
-        _build(UrlArgument(), server, (*key, "egress"))
+        _validate(UrlArgument(), server, (*key, "egress"))
     for tool, settings in written.tools.items():
         known = BUILT_IN.get(str(server.builtin), {tool: {}})
         if tool not in (*known, profiles.ANY_TOOL):
@@ -41,11 +34,7 @@ def check_guards(written: ServerSettings, server: ServerSettings, key: Key) -> N
                 continue
             if server.builtin is not None:
                 _check_built_in(server, tool, name, argument, here)
-            if isinstance(argument, PathArgument) and not server.roots:
-                raise ConfigError(
-                    here, 'a path guard needs roots. Add roots = ["FOLDER"] to the server.'
-                )
-            _build(argument, server, here)
+            _validate(argument, server, here)
     for template, resource in written.resources.items():
         try:
             variables = templates.parsed(template).variables
@@ -59,11 +48,11 @@ def check_guards(written: ServerSettings, server: ServerSettings, key: Key) -> N
                 raise ConfigError(
                     (*here, "restore"), "applies only to a tool's argument. Remove it."
                 )
-            _build(argument, server, here)
+            _validate(argument, server, here)
 
 
 def _check_built_in(
-    server: ServerSettings, tool: str, name: str, argument: Argument, key: Key
+    server: ServerSettings, tool: str, name: str, argument: GuardSettings, key: Key
 ) -> None:
     tools = BUILT_IN[str(server.builtin)]
     kept = tools.get(tool, {name: it for args in tools.values() for name, it in args.items()})
@@ -108,19 +97,9 @@ def with_database(server: ServerSettings, folder: str, key: Key) -> ServerSettin
     return replace(server, database=database, tools=tools)
 
 
-def _build(argument: Argument, server: ServerSettings, key: Key) -> None:
+def _validate(argument: GuardSettings, server: ServerSettings, key: Key) -> None:
     try:
-        match argument:
-            case PathArgument():
-                guards.path(argument, server, ())
-            case NameArgument():
-                guards.name(argument)
-            case ShellArgument():
-                guards.shell(argument, server, ())
-            case SqlArgument():
-                guards.sql(argument)
-            case UrlArgument():
-                guards.url(argument, server)
+        argument.validate(server.scope())
     except (ValueError, Refused) as error:
         wrong = str(error).partition(". ")[0] if str(error).startswith("cannot lift") else ""
         at = [("lift", n) for n, rule in enumerate(argument.lift) if repr(rule) in wrong]

@@ -6,12 +6,13 @@ import re
 from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
-from mantlet.config import guards, profiles, servers
+from mantlet.config import profiles, servers
 from mantlet.config.errors import ConfigError
 from mantlet.config.expansion import existing
 from mantlet.config.loading import Config, config_of
-from mantlet.config.settings import ServerSettings, Settings, UrlArgument
+from mantlet.config.settings import ServerSettings, Settings
 from mantlet.config.text import printable
+from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import SetupError
 
 log = logging.getLogger("mantlet")
@@ -116,7 +117,7 @@ def _given_roots(roots: Sequence[str]) -> tuple[str, ...]:
 
 def _given_hosts(hosts: Sequence[str]) -> tuple[str, ...]:
     try:
-        guards.url(UrlArgument(allow_hosts=tuple(hosts)), ServerSettings())
+        UrlArgument(allow_hosts=tuple(hosts)).build()
     except ValueError as error:
         raise SetupError(printable(str(error).replace("allow_hosts", "--egress", 1))) from None
     return tuple(hosts)

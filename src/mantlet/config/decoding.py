@@ -6,6 +6,7 @@ msgspec's errors leave out a table's keys, and its unions cannot hold a Struct w
 
 import math
 from functools import cache
+from itertools import chain
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -14,6 +15,8 @@ from msgspec import Struct
 from msgspec.structs import FieldInfo
 
 from mantlet.config.errors import ConfigError, Key, suggestion, unknown
+from mantlet.guards.contract import GuardSettings
+from mantlet.guards.registry import GUARDS
 
 S = TypeVar("S", bound=Struct)
 
@@ -34,7 +37,7 @@ def decode(table: dict[str, Any], kind: type[S]) -> S:
 
 
 def _value(value: Any, kind: Any, key: Key, hint: str = "") -> Any:
-    members = _members(kind)
+    members = alternatives(kind)
     if all(isinstance(member, type) and issubclass(member, Struct) for member in members):
         _expect(value, dict, key, hint)
         return _struct(value, _choose(value, members, key), key)
@@ -53,11 +56,13 @@ def _value(value: Any, kind: Any, key: Key, hint: str = "") -> Any:
     return _plain(value, kind, key, hint)
 
 
-def _members(kind: Any) -> tuple[Any, ...]:
-    """The alternatives of a union, but for None: TOML has no such value."""
+def alternatives(kind: Any) -> tuple[Any, ...]:
+    """The alternatives of a union, with each registered guard, and without None: TOML has none."""
     if get_origin(kind) in (Union, UnionType):
-        return tuple(member for member in get_args(kind) if member is not NoneType)
-    return (kind,)
+        return tuple(chain.from_iterable(map(alternatives, get_args(kind))))
+    if kind is GuardSettings:
+        return tuple(GUARDS)
+    return () if kind is NoneType else (kind,)
 
 
 def _choose(table: dict[str, Any], members: tuple[type[Struct], ...], key: Key) -> type[Struct]:

@@ -10,12 +10,12 @@ import json
 from functools import reduce
 from itertools import pairwise
 from operator import or_
-from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import msgspec
+from msgspec import Struct
 
-from mantlet.config.section import Section
+from mantlet.config.decoding import alternatives
 from mantlet.config.servers import KINDS
 from mantlet.config.settings import ServerSettings, Settings
 from mantlet.model import Json
@@ -28,20 +28,18 @@ def text() -> str:
 
 
 def _value(kind: Any) -> Json:
-    members = [kind]
-    if get_origin(kind) in (Union, UnionType):  # TOML has no null
-        members = [it for it in get_args(kind) if it is not NoneType]
-    if all(isinstance(it, type) and issubclass(it, Section) for it in members):
-        tables = [_table(it) for it in members]
+    members = alternatives(kind)
+    if all(isinstance(member, type) and issubclass(member, Struct) for member in members):
+        tables = [_table(member) for member in members]
         return tables[0] if len(tables) == 1 else {"anyOf": tables}
     if get_origin(members[0]) is dict:
         return {"type": "object", "additionalProperties": _value(get_args(members[0])[1])}
     return msgspec.json.schema(reduce(or_, members))
 
 
-def _table(kind: type[Section]) -> Json:
+def _table(kind: type[Struct]) -> Json:
     described: dict[str, str] = {}
-    for base in reversed(kind.__mro__[: kind.__mro__.index(Section)]):
+    for base in reversed(kind.__mro__[: kind.__mro__.index(Struct)]):
         described |= docstrings(base)
     keys: Json = {}
     required = []

@@ -13,11 +13,8 @@ from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import absolute, existing, expand
-from mantlet.config.settings import (
-    HttpSettings,
-    RecordArgument,
-    Settings,
-)
+from mantlet.config.settings import HttpSettings, Settings
+from mantlet.guards.record import RecordArgument
 from mantlet.model import SetupError
 from mantlet.system.cache import cache_folder
 

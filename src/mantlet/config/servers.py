@@ -11,7 +11,8 @@ from mantlet.config import credentials, profiles, sandbox
 from mantlet.config.arguments import check_guards, with_database
 from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import absolute, existing, expand, http_url
-from mantlet.config.settings import ServerSettings, ShellArgument
+from mantlet.config.settings import ServerSettings
+from mantlet.guards.shell.settings import ShellArgument
 from mantlet.protocol import revisions
 
 NAME_LENGTH = 32

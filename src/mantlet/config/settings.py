@@ -1,5 +1,6 @@
 """The config file as types. Once loaded, every path is absolute and every variable expanded."""
 
+from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 from mantlet.config.anomalies import AnomalySettings
@@ -13,95 +14,20 @@ from mantlet.config.records import FilterSettings, RecordSettings
 from mantlet.config.sandbox import SandboxKeys, TierName
 from mantlet.config.section import Count, Seconds, Section
 from mantlet.config.telemetry import TelemetrySettings
+from mantlet.guards.contract import GuardSettings, Scope
+from mantlet.guards.name import NameArgument
+from mantlet.guards.record import RecordArgument
 from mantlet.model import Mode
 
 Label = Literal["untrusted", "private", "outward"]
 
 
-class GuardedArgument(Section, frozen=True, kw_only=True, tag_field="guard"):
-    optional: bool = False
-    """Whether a call may leave the argument out when the tool's schema shows no default that the
-    guard could check."""
-    lift: tuple[str, ...] = ()
-    """The ids of the guard's rules to switch off for this argument. Not every rule can be
-    lifted."""
-    restore: tuple[str, ...] = ()
-    """The kinds of private data, such as `"email"`, whose tokens may be turned back into their
-    values in this argument once a person approves."""
-
-
 class PlainArgument(Section, frozen=True, kw_only=True):
+    """An entry of a tool's `args` that names no guard."""
+
     restore: tuple[str, ...]
     """The kinds of private data, such as `"email"`, whose tokens may be turned back into their
     values in this argument once a person approves. An entry with only this key needs no guard."""
-
-
-class PathArgument(GuardedArgument, frozen=True, kw_only=True, tag="path"):
-    """The path guard keeps a file's path inside the server's `roots`, and away from credentials."""
-
-    access: Literal["list", "read", "write", "write_inside"] = "write"
-    """What the tool does with the path. `"list"` shows a folder's names, `"read"` reads, and
-    `"write"` also covers moving and deleting. `"write_inside"` changes things in a folder but never
-    moves the folder."""
-    cwd_argument: str = ""
-    """The name of another argument of the tool, which gives the folder where a relative path
-    starts."""
-
-
-class NameArgument(GuardedArgument, frozen=True, kw_only=True, tag="name"):
-    """The name guard checks a revision, a branch, or the name of a file in a remote repository."""
-
-
-class ShellArgument(GuardedArgument, frozen=True, kw_only=True, tag="shell"):
-    """The shell guard checks which programs a command runs, and which files it names."""
-
-    allow: tuple[str, ...]
-    """The programs that a command may run."""
-    cwd_argument: str = ""
-    """The name of another argument of the tool, which gives the folder where the command runs."""
-
-
-class SqlArgument(GuardedArgument, frozen=True, kw_only=True, tag="sql"):
-    """The SQL guard checks what a statement does, and which tables and columns it uses."""
-
-    dialect: Literal["postgres", "sqlite", "mysql"]
-    """The kind of SQL that the database speaks."""
-    mode: Literal["read", "write"] = "read"
-    """With `"read"`, statements may only read. With `"write"`, they may also change rows."""
-    allow_tables: tuple[str, ...] | None = None
-    """The only tables that a statement may use. `*` and `?` are wildcards. By default it may use
-    any table that is not denied."""
-    deny_tables: tuple[str, ...] = ()
-    """The tables that no statement may use. `*` and `?` are wildcards."""
-    deny_columns: tuple[str, ...] = ()
-    """The columns that no statement may use, such as `"users.ssn"`."""
-    allow_functions: tuple[str, ...] = ()
-    """The functions that a statement may call, beside those that Mantlet knows to be safe."""
-    default_schema: str | None = None
-    """The schema that a table is taken to be in when a statement names none."""
-
-
-class UrlArgument(GuardedArgument, frozen=True, kw_only=True, tag="url"):
-    """The URL guard checks which host a URL leads to."""
-
-    allow_hosts: tuple[str, ...] | None = None
-    """The only hosts that a URL may name, such as `"*.example.com"`. The default is the server's
-    `egress`, or else any public host."""
-    deny_hosts: tuple[str, ...] = ()
-    """The hosts to refuse, whatever `allow_hosts` says."""
-
-
-class RecordArgument(GuardedArgument, frozen=True, kw_only=True, tag="record"):
-    """The record guard takes the argument as a record's id, so that the policy can decide by that
-    record's attributes."""
-
-    type: str
-    """The kind of record, which must be the name of a table under `records`."""
-    access: Literal["read", "write"] = "read"
-    """Whether the tool reads the record or changes it."""
-
-
-Argument = PathArgument | NameArgument | ShellArgument | SqlArgument | UrlArgument | RecordArgument
 
 
 class ToolSettings(Section, frozen=True, kw_only=True):
@@ -113,7 +39,7 @@ class ToolSettings(Section, frozen=True, kw_only=True):
     limits: ToolLimits | None = None
     """This table limits each caller's use of this tool, beside the top-level `limits`. Under `"*"`
     it counts all of the server's tools together."""
-    args: dict[str, Argument | PlainArgument] = {}
+    args: dict[str, GuardSettings | PlainArgument] = {}
     """Each entry guards the argument that it names. A name such as `"options.file"` reaches into an
     object, and a list is checked item by item. An argument with no entry gets no guard."""
     filter: FilterSettings | None = None
@@ -211,6 +137,16 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
         "state": "Move it to the top of the file, above the first [header].",
         "policy": "Move it to the top of the file, above the first [header].",
     }
+
+    def scope(self, protected: Sequence[str] = ()) -> Scope:
+        """What this server's guards are told about it."""
+        return Scope(
+            roots=self.roots,
+            cwd=self.cwd,
+            egress=self.egress,
+            profile=self.profile,
+            protected=protected,
+        )
 
     @property
     def uses_records(self) -> bool:

@@ -1,23 +1,20 @@
 """Whether a server's SQL can be checked here. PostgreSQL's parser has no wheel for some hosts."""
 
-from mantlet.config import guards
-from mantlet.config.settings import ServerSettings, SqlArgument
+from mantlet.config.settings import ServerSettings
+from mantlet.guards.sql.settings import TO_UNWRAP as TO_UNWRAP
+from mantlet.guards.sql.settings import SqlArgument
 
 MISSING = (
     "PostgreSQL's parser, the package pgparse, is not installed (it has no wheel for Windows or "
     "Intel Macs)"
 )
 TO_GUARD = "To guard it, run Mantlet where pgparse installs, such as in WSL or a Linux container."
-TO_UNWRAP = (
-    "To use it unprotected, run `mantlet init --undo` and then `mantlet init`, which leaves it "
-    "out, or take `mantlet run` out of its entry."
-)
 
 
 def is_missing() -> bool:
     """By building a guard, since a package that is there may yet fail to load."""
     try:
-        guards.sql(SqlArgument(dialect="postgres"))
+        SqlArgument(dialect="postgres").build()
     except ValueError:
         return True
     return False

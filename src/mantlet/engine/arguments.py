@@ -6,8 +6,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mantlet.guards.path.steps import counted_together, other_names_written
 from mantlet.guards.spelling import check_spelling
+from mantlet.guards.totals import counted_together, other_names_written
 from mantlet.model import Finding, Json, Refused, Request, Resource, object_at
 
 Checked = tuple[Any, list[Resource]]

@@ -1,12 +1,16 @@
-"""Guards: each parses an argument into the resources that it touches, or raises `Refused`."""
+"""Guards: each parses an argument into the resources that it touches, or raises `Refused`.
+
+Start reading at `registry.py`, which lists the guards and says how to add one. Each guard keeps its
+rule ids and limits in a `rules.py`, and its config keys in a `settings.py`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from mantlet.guards.path.guard import PathJail
-    from mantlet.guards.shell import ShellGuard
-    from mantlet.guards.sql import SqlGuard
+    from mantlet.guards.shell.guard import ShellGuard
+    from mantlet.guards.sql.guard import SqlGuard
     from mantlet.guards.url.guard import UrlGuard
 
 __all__ = ["PathJail", "ShellGuard", "SqlGuard", "UrlGuard"]
@@ -14,8 +18,8 @@ __all__ = ["PathJail", "ShellGuard", "SqlGuard", "UrlGuard"]
 # A guard's module loads on first use, so that nobody pays for a parser they do not need.
 _MODULES = {
     "PathJail": "path.guard",
-    "ShellGuard": "shell",
-    "SqlGuard": "sql",
+    "ShellGuard": "shell.guard",
+    "SqlGuard": "sql.guard",
     "UrlGuard": "url.guard",
 }
 

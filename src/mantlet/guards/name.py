@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
+from mantlet.guards.contract import Check, GuardSettings, Scope
 from mantlet.guards.lift import lifted
 from mantlet.guards.path import rules
 from mantlet.model import Refused, Resource
@@ -23,7 +24,17 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _STEP = re.compile(r"[/\\:]")  # git writes a file in a revision as REVISION:FILE
 
 
+class NameArgument(GuardSettings, frozen=True, kw_only=True, tag="name"):
+    """The name guard checks a revision, a branch, or the name of a file in a remote repository."""
+
+    def checker(self, scope: Scope) -> Check:
+        guard = NameGuard(lift=self.lift)
+        return lambda name, beside: (name, guard.check(name))
+
+
 class NameGuard:
+    """Accepts a name that is no option, no credential, and has no `..` step."""
+
     def __init__(self, *, lift: Iterable[str] = ()) -> None:
         self._lifted = lifted(lift, LIFTABLE)
 

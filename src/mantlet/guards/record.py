@@ -2,9 +2,23 @@
 
 from typing import Literal
 
+from mantlet.guards.contract import Check, GuardSettings, Scope
 from mantlet.model import Refused, Resource
 
 MAX_LENGTH = 512
+
+
+class RecordArgument(GuardSettings, frozen=True, kw_only=True, tag="record"):
+    """The record guard takes the argument as a record's id, so that the policy can decide by that
+    record's attributes."""
+
+    type: str
+    """The kind of record, which must be the name of a table under `records`."""
+    access: Literal["read", "write"] = "read"
+    """Whether the tool reads the record or changes it."""
+
+    def checker(self, scope: Scope) -> Check:
+        return lambda record_id, beside: (record_id, [record(self.type, record_id, self.access)])
 
 
 def record(kind: str, record_id: object, access: Literal["read", "write"]) -> Resource:

@@ -9,7 +9,9 @@ from mantlet.admin.doctor.findings import Diagnosis, some_of
 from mantlet.admin.doctor.guarded import GuardedServer, Listed, lookalike, unexamined
 from mantlet.admin.quoting import toml, toml_key
 from mantlet.config import profiles
-from mantlet.config.settings import PathArgument, PlainArgument, ServerSettings, ShellArgument
+from mantlet.config.settings import PlainArgument, ServerSettings
+from mantlet.guards.path.settings import PathArgument
+from mantlet.guards.shell.settings import ShellArgument
 from mantlet.model import Json, object_at
 
 # What it looks like, and the guard to start from.

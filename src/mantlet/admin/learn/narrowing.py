@@ -13,16 +13,13 @@ from tomlkit.exceptions import TOMLKitError
 
 from mantlet.admin.learn.setting import holds
 from mantlet.admin.quoting import toml
-from mantlet.config import guards, profiles, sql_parser
-from mantlet.config.settings import (
-    Argument,
-    PlainArgument,
-    ServerSettings,
-    ShellArgument,
-    SqlArgument,
-    UrlArgument,
-)
+from mantlet.config import profiles, sql_parser
+from mantlet.config.settings import PlainArgument, ServerSettings
+from mantlet.guards.contract import GuardSettings
+from mantlet.guards.shell.settings import ShellArgument
+from mantlet.guards.sql.settings import SqlArgument
 from mantlet.guards.url.hosts import HostList, host_of
+from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import Json, Refused
 
 Key = tuple[str, ...]
@@ -83,7 +80,7 @@ def _entry(server: Json, tool: str, word: str) -> Json:
     return entry
 
 
-def _as_written(argument: Argument) -> Json:
+def _as_written(argument: GuardSettings) -> Json:
     values = asdict(argument)
     changed = (field.name for field in fields(argument) if values[field.name] != field.default)
     return {"guard": argument.__struct_config__.tag} | {name: values[name] for name in changed}
@@ -98,7 +95,7 @@ def _ids(used: Used, *types: str) -> list[str]:
     return sorted({name for kind, _, name in used if kind in types})
 
 
-def _narrowed(argument: Argument, server: ServerSettings, used: Used) -> Json:
+def _narrowed(argument: GuardSettings, server: ServerSettings, used: Used) -> Json:
     changes: Json = {}
     match argument:
         # A config that spells out a guard with no parser does not load.
@@ -123,7 +120,7 @@ def _narrowed(argument: Argument, server: ServerSettings, used: Used) -> Json:
 
 def _tables(argument: SqlArgument, used: Used) -> Iterator[str]:
     """Those that the guard accepts today, quoted where a name could be taken for a pattern."""
-    guard = guards.sql(replace(argument, deny_columns=()))
+    guard = replace(argument, deny_columns=()).build()
     mark = "`" if argument.dialect == "mysql" else '"'
     for table in _ids(used, "Table"):
         parts = [quoted.replace('""', '"') or bare for quoted, bare in _SQL_PART.findall(table)]

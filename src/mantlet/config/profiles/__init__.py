@@ -15,16 +15,16 @@ from mantlet.config.expansion import absolute
 from mantlet.config.profiles.launch import Launch, launch_of
 from mantlet.config.section import Section
 from mantlet.config.settings import (
-    Argument,
     Label,
-    NameArgument,
-    PathArgument,
     PlainArgument,
     ResourceSettings,
     ServerSettings,
     ToolSettings,
-    UrlArgument,
 )
+from mantlet.guards.contract import GuardSettings
+from mantlet.guards.name import NameArgument
+from mantlet.guards.path.settings import PathArgument
+from mantlet.guards.url.settings import UrlArgument
 
 __all__ = [
     "ANY_TOOL",
@@ -43,7 +43,7 @@ __all__ = [
 
 ANY_TOOL = "*"
 NONE = "none"
-Entry = Argument | PlainArgument
+Entry = GuardSettings | PlainArgument
 
 _UNLABELLED = {
     "filesystem": "list_allowed_directories",

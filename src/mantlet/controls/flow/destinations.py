@@ -15,7 +15,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from mantlet.config.settings import ServerSettings, UrlArgument
+from mantlet.config.settings import ServerSettings
+from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import Json, Request, object_at
 from mantlet.protocol import strict
 

@@ -12,10 +12,10 @@ from typing import get_args
 from mantlet.config import Config
 from mantlet.config.anomalies import AnomalySettings
 from mantlet.config.document import document
-from mantlet.config.settings import SqlArgument
 from mantlet.controls.policy import entities, names
 from mantlet.controls.policy.folding import CASE
 from mantlet.controls.policy.rules import Mention, Rules
+from mantlet.guards.sql.settings import SqlArgument
 from mantlet.model import Json, SetupError
 
 Offers = Mapping[tuple[str, str], Collection[str]]

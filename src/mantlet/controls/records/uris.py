@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import unquote
 
-from mantlet.config import guards, templates
-from mantlet.config.settings import NameArgument, ResourceSettings
+from mantlet.config import templates
+from mantlet.config.settings import ResourceSettings
+from mantlet.guards.name import NameArgument, NameGuard
 from mantlet.guards.record import record
 from mantlet.guards.spelling import check_spelling
 from mantlet.model import Json, Refused, Request, Resource, object_at
@@ -104,7 +105,7 @@ def _touched(entry: ResourceSettings, values: Iterable[tuple[str, object]]) -> l
     found = []
     for name, value in values:
         if isinstance(argument := entry.args.get(name), NameArgument):
-            guards.name(argument).check(value)
+            NameGuard(lift=argument.lift).check(value)
         elif argument is not None:
             found.append(record(argument.type, value, argument.access))
     return found

@@ -3,9 +3,12 @@
 import contextlib
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from mantlet.config import Config, guards, sandbox
-from mantlet.config.settings import PathArgument, ServerSettings, SqlArgument, UrlArgument
+from mantlet.config import Config, sandbox
+from mantlet.config.settings import ServerSettings
 from mantlet.engine import Engine
+from mantlet.guards.path.settings import PathArgument
+from mantlet.guards.sql.settings import SqlArgument
+from mantlet.guards.url.settings import UrlArgument
 
 if TYPE_CHECKING:
     from mantlet.gateway.builtin.server import BuiltinServer
@@ -30,7 +33,7 @@ def _files(settings: ServerSettings, config: Config, engine: Engine) -> "Builtin
     lifted = PathArgument(
         lift=tuple(rule for argument in arguments for rule in getattr(argument, "lift", ()))
     )
-    return files_server(guards.path(lifted, settings, config.protected))
+    return files_server(lifted.build(settings.scope(config.protected)))
 
 
 def _sql(settings: ServerSettings, config: Config, engine: Engine) -> "BuiltinServer":
@@ -40,7 +43,7 @@ def _sql(settings: ServerSettings, config: Config, engine: Engine) -> "BuiltinSe
     argument = _argument(settings, "query", "sql", SqlArgument)
     return sql_server(
         str(settings.database),
-        guards.sql(argument),
+        argument.build(),
         writes=argument.mode == "write",
         max_rows=settings.max_rows,
         max_bytes=settings.max_bytes or 1024 * 1024,
@@ -54,7 +57,7 @@ def _fetch(settings: ServerSettings, config: Config, engine: Engine) -> "Builtin
     from mantlet.gateway.builtin.fetch.server import fetch_server
 
     return fetch_server(
-        guards.url(_argument(settings, "fetch", "url", UrlArgument), settings),
+        _argument(settings, "fetch", "url", UrlArgument).build(settings.egress),
         max_bytes=settings.max_bytes or 5 * 1024 * 1024,
         timeout_seconds=settings.timeout_seconds or TIMEOUT_SECONDS,
         authorize=engine.extend,

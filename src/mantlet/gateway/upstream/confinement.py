@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from mantlet.config import Config, guards, profiles
-from mantlet.config.settings import ServerSettings, UrlArgument
+from mantlet.config import Config, profiles
+from mantlet.config.settings import ServerSettings
 from mantlet.engine import Engine
 from mantlet.gateway.upstream.deferred import DeferredLink
 from mantlet.gateway.upstream.link import Link, LinkFactory, Receiver, ServerFailure
 from mantlet.gateway.upstream.process import ProcessLink
+from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import Caller, Json, Refused, Request, SetupError
 from mantlet.system.background import Background
 
@@ -116,7 +117,7 @@ def _egress_guard(settings: ServerSettings) -> "UrlGuard | None":
     rules = profiles.egress_of(settings)
     if settings.egress is not None:
         rules = replace(rules or UrlArgument(), allow_hosts=settings.egress)
-    return None if rules is None else guards.url(rules, settings)
+    return None if rules is None else rules.build(settings.egress)
 
 
 def _recorder(name: str, engine: Engine) -> Callable[["EgressDecision"], Awaitable[None]]:

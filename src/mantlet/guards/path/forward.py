@@ -8,7 +8,8 @@ import glob
 import os
 import re
 
-from mantlet.guards.path import rules, steps
+from mantlet.guards import totals
+from mantlet.guards.path import rules
 from mantlet.guards.path.guard import Access, PathJail, _in_git_folder, _text
 from mantlet.guards.path.resolve import Target
 
@@ -89,12 +90,12 @@ class ForwardingJail(PathJail):
         """Older servers expand a pattern themselves, through links and past `.gitignore`."""
         found, files = [os.sep if os.path.isabs(pattern) else folder], []
         *folders, last = pattern.rstrip("/").split("/")
-        with steps.counted_together():
+        with totals.counted_together():
             for name in [*(f"{it}/" for it in folders if it), last]:
                 found = [
                     os.path.join(at, it) for at in found for it in glob.glob(name, root_dir=at)
                 ]
-                steps.count(len(found))
+                totals.count(len(found))
                 # Folders on the way are judged too, so that nothing outside the roots is listed.
                 judged = [it for it in found if name == last or not self._is_above(it)]
                 files = [file for it in judged for file in self.forward(it, use, exact=True)[1]]

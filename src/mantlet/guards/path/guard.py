@@ -10,8 +10,9 @@ import stat
 from collections.abc import Iterable, Sequence
 from typing import IO, Any, BinaryIO, Literal, NamedTuple, TextIO, overload
 
+from mantlet.guards import totals
 from mantlet.guards.lift import lifted
-from mantlet.guards.path import rules, steps
+from mantlet.guards.path import rules
 from mantlet.guards.path.open import CappedFile, names_in, open_exact
 from mantlet.guards.path.protected import Protected
 from mantlet.guards.path.resolve import Target, Unresolvable, contains, resolve
@@ -78,7 +79,7 @@ class PathJail:
             raise refusal("path.invalid")
         if len(items) == 1:
             return [self._check(_text(items[0]), access)]
-        with steps.counted_together():
+        with totals.counted_together():
             return [self._check(_text(item), access) for item in items]
 
     @overload
@@ -127,9 +128,9 @@ class PathJail:
 
     def _target(self, text: str, access: Access) -> Target:
         target = self._admit(text, access)
-        steps.count(target.walked)
+        totals.count(target.walked)
         if access == "write":
-            steps.note_written(target.aliases)
+            totals.note_written(target.aliases)
         if "path.ambiguous" not in self._lifted and self._is_ambiguous(text, target, access):
             raise refusal("path.ambiguous", text)
         return target

@@ -1,15 +1,22 @@
 """Mantlet's own files, recognised by name and by identity."""
 
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import product
 
+from mantlet.guards import totals
+from mantlet.guards.contract import Scope
 from mantlet.guards.path.resolve import Target, Unresolvable, resolve
-from mantlet.guards.path.rules import folded
+from mantlet.guards.path.rules import REREADINGS, folded, refusal
+from mantlet.model import Refused, Resource
 
 
 class Protected:
+    """The files and folders that no guard exposes, whatever is lifted."""
+
     def __init__(self, paths: Iterable[str]) -> None:
         self._paths: list[str] = []
         self._names: set[tuple[str, ...]] = set()
@@ -53,3 +60,63 @@ class Protected:
             with suppress(OSError):  # not there yet, or closed: its name still protects it
                 info = os.stat(path)
                 yield info.st_dev, info.st_ino
+
+
+class UnconfinedPaths:
+    """Keeps paths that report mode forwards as they were sent away from Mantlet's own files.
+
+    No other rule applies, so a path may lead anywhere, and the server may start it at any root or
+    in its own folder.
+    """
+
+    def __init__(self, scope: Scope) -> None:
+        self._protected = Protected(scope.protected)
+        self._starts = [*scope.roots, *filter(None, [scope.cwd])] or [os.getcwd()]
+        self._seen: set[tuple[str, bool]] = set()
+        self._targets: list[Target] = []
+        self._steps = 0
+
+    def look_at(self, text: object, folders: Iterable[object], *, moves: bool) -> None:
+        """`folders` are the call's own working folders. `moves` says that it may take one away."""
+        if type(text) is not str or not text:
+            return
+        within = [os.path.expanduser(folder) for folder in folders if type(folder) is str]
+        for reading in {text, _as_expanded(text), *(reread(text) for reread in REREADINGS)} - {""}:
+            for start, folder in product(self._starts, within or [""]):
+                path = os.path.join(start, folder, reading)
+                # Some servers remove `..` before they follow links.
+                for spelt in {path, os.path.normpath(path)}:
+                    self._look_at(spelt, moves)
+
+    def written(self) -> list[Resource]:
+        """All that has been looked at, taken as written."""
+        for target in self._targets:
+            totals.note_written(target.aliases)
+        return [Resource("file", target.path, "write") for target in self._targets]
+
+    def _look_at(self, path: str, moves: bool) -> None:
+        if (path, moves) in self._seen:
+            return
+        self._seen.add((path, moves))
+        self._steps += path.count(os.sep)
+        if self._steps > totals.MAX_STEPS:
+            raise Refused(
+                "path.protected",
+                "there are too many paths to tell whether one is Mantlet's own. Send fewer.",
+            )
+        try:
+            target = resolve(path, self._is_local)
+        except (Unresolvable, ValueError):  # such as a loop of links, or a NUL: it names no file
+            return
+        self._steps += max(target.walked - path.count(os.sep), 0)
+        if self._protected.covers(target) or (moves and self._protected.lies_below(target.path)):
+            raise refusal("path.protected", target.path)
+        self._targets.append(target)
+
+    def _is_local(self, place: str) -> bool:
+        """On Windows, a share is not so much as looked at, unless the server starts in it."""
+        return os.name != "nt" or any(start.startswith(place) for start in self._starts)
+
+
+def _as_expanded(text: str) -> str:
+    return os.path.expanduser(os.path.expandvars(re.sub(r"(?i)^file:(//[^/]*)?", "", text)))

@@ -1,5 +1,1 @@
-"""The shell guard: which programs does a command start, and which files does it name?"""
-
-from mantlet.guards.shell.guard import ShellGuard
-
-__all__ = ["ShellGuard"]
+"""The shell guard: which programs and files does a command name? Start at `guard.py`."""

@@ -44,7 +44,7 @@ class Judge:
         """
         for text, _ in arguments:
             self.files.suspect(self.cwd, text, "write", even_if_absent=not text.startswith("-"))
-            for part in _parts(text):
+            for part in possible_paths(text):
                 if part.startswith("~/"):  # many programs expand this themselves
                     part = os.path.expanduser(part)
                 if part != text:
@@ -89,7 +89,7 @@ class Judge:
             self.files.suspect(start, text, "read", even_if_absent=":" not in text)
 
 
-def _parts(text: str) -> Iterator[str]:
+def possible_paths(text: str) -> Iterator[str]:
     """Where a path may hide: `--out=PATH`, `-xfPATH`, `@PATH`, `PATH::test`, `PATH,PATH`."""
     if short := _SHORT_OPTIONS.match(text):
         yield from (text[start:] for start in range(2, short.end() + 1))

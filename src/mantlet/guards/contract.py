@@ -1,0 +1,81 @@
+"""What the config and the engine ask of every guard."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from mantlet.model import Finding, Json, Refused, Resource
+
+Checked = tuple[Any, list[Resource]]
+"""What to forward in an argument's place, and what that touches."""
+Check = Callable[[Any, Json], Checked]
+"""Takes a value and the object that it stands in. It may raise `Refused`."""
+Hold = Callable[[str, list[Resource], Sequence[str]], Finding | None]
+"""Takes a tool's name, what an argument touches, and the other names of the files written."""
+
+
+class Scope(Struct, frozen=True, kw_only=True):
+    """What a guard is told about its server. All but `protected` are the server's own keys."""
+
+    roots: tuple[str, ...] = ()
+    cwd: str | None = None
+    egress: tuple[str, ...] | None = None
+    profile: str | None = None
+    protected: Sequence[str] = ()
+    """Mantlet's own files and folders."""
+
+
+class GuardSettings(
+    Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="guard"
+):
+    """One entry of a tool's `args`. Each guard has a subclass, whose tag is the guard's name.
+
+    Its fields are the entry's keys, and its docstrings describe them to users. Only `checker` must
+    be written. Every start imports the subclass, so a parser is imported inside a method.
+    """
+
+    optional: bool = False
+    """Whether a call may leave the argument out when the tool's schema shows no default that the
+    guard could check."""
+    lift: tuple[str, ...] = ()
+    """The ids of the guard's rules to switch off for this argument. Not every rule can be
+    lifted."""
+    restore: tuple[str, ...] = ()
+    """The kinds of private data, such as `"email"`, whose tokens may be turned back into their
+    values in this argument once a person approves."""
+
+    takes_list: ClassVar[bool] = False
+    """Whether a list is one value to this guard. Otherwise each item is checked by itself."""
+
+    def checker(self, scope: Scope) -> Check:
+        """Build the check for this argument. A bad setting raises `ValueError`."""
+        raise NotImplementedError
+
+    def validate(self, scope: Scope) -> None:
+        """Raise `ValueError` if a config that has this entry should not load."""
+        self.checker(scope)
+
+    def hold(self, scope: Scope, siblings: Sequence["GuardSettings"]) -> Hold | None:
+        """What asks for approval of an accepted value. `siblings` are all the tool's guards."""
+        return None
+
+    def look_again(self, values: Sequence[tuple[Any, Json]], scope: Scope) -> list[Resource]:
+        """Apply the rules that report mode never lifts, to an argument that drew an objection.
+
+        `values` pairs each value with the object that it stands in. The result goes to `hold`.
+        """
+        return []
+
+
+def refusing(rule: str, message: str) -> Check:
+    """For a profile's guard that lacks what it needs: the server starts, but this call fails."""
+
+    def check(value: Any, beside: Json) -> Checked:
+        raise Refused(rule, message)
+
+    return check
+
+
+def listed(value: Any) -> list[Any]:
+    return value if type(value) is list else [value]

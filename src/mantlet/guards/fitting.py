@@ -1,0 +1,76 @@
+"""Builds the guards of one tool together, since one argument may be another's working folder."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from mantlet.guards.contract import Check, Checked, GuardSettings, Hold, Scope
+from mantlet.guards.path.settings import PathArgument
+from mantlet.guards.shell.settings import ShellArgument, shell_roots
+from mantlet.guards.totals import counted_together
+from mantlet.model import Json
+
+
+class Fitted(NamedTuple):
+    """The guard of one argument, ready for calls."""
+
+    name: str
+    settings: GuardSettings
+    check: Check
+    hold: Hold | None = None
+
+
+def fit(entries: Mapping[str, GuardSettings], scope: Scope) -> list[Fitted]:
+    """In the order to check them: a working folder comes before what is relative to it."""
+    folders = {folder.name: folder for folder in _working_folders(entries, scope)}
+    rest = {name: entry for name, entry in entries.items() if name not in folders}
+    return [*folders.values()] + [
+        Fitted(name, entry, _checker(entry, scope), entry.hold(scope, [*rest.values()]))
+        for name, entry in rest.items()
+    ]
+
+
+def _working_folders(entries: Mapping[str, GuardSettings], scope: Scope) -> Iterator[Fitted]:
+    """Each argument that a `cwd_argument` names. It gets a path guard unless it has its own."""
+    for entry in entries.values():
+        if isinstance(entry, PathArgument | ShellArgument) and (name := entry.cwd_argument):
+            folder = entries.get(name, PathArgument(access="read", optional=True))
+            roots = shell_roots(scope) if isinstance(entry, ShellArgument) else scope.roots
+            within = replace(scope, roots=roots)
+            if isinstance(folder, PathArgument):
+                check = _over_lists(folder.checker(within, is_start=True))
+            else:
+                check = _checker(folder, within)
+            if name not in entries and _only_runs_commands(name, entries):
+                check = _unreported(check)
+            yield Fitted(name, folder, check)
+
+
+def _only_runs_commands(folder: str, entries: Mapping[str, GuardSettings]) -> bool:
+    """Whether a shell guard is sure to see this working folder, and to say what is read in it."""
+    return all(
+        isinstance(entry, ShellArgument) and not entry.optional and "." not in name + folder
+        for name, entry in entries.items()
+        if isinstance(entry, PathArgument | ShellArgument) and entry.cwd_argument == folder
+    )
+
+
+def _unreported(check: Check) -> Check:
+    return lambda value, beside: (check(value, beside)[0], [])
+
+
+def _checker(entry: GuardSettings, scope: Scope) -> Check:
+    check = entry.checker(scope)
+    return check if entry.takes_list else _over_lists(check)
+
+
+def _over_lists(check: Check) -> Check:
+    def check_each(value: Any, beside: Json) -> Checked:
+        if type(value) is not list:
+            return check(value, beside)
+        with counted_together():
+            checked = [check(item, beside) for item in value]
+        return [item for item, _ in checked], [one for _, found in checked for one in found]
+
+    return check_each

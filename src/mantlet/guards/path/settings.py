@@ -1,0 +1,76 @@
+"""The path guard's keys in a config, and how it is fitted to a call."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from mantlet.guards.contract import Check, Checked, GuardSettings, Hold, Scope, refusing
+from mantlet.guards.path.rules import MAX_PATHS
+from mantlet.guards.totals import add_up
+from mantlet.model import Json, Resource
+
+if TYPE_CHECKING:
+    from mantlet.guards.path.forward import ForwardingJail
+
+
+class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
+    """The path guard keeps a file's path inside the server's `roots`, and away from credentials."""
+
+    access: Literal["list", "read", "write", "write_inside"] = "write"
+    """What the tool does with the path. `"list"` shows a folder's names, `"read"` reads, and
+    `"write"` also covers moving and deleting. `"write_inside"` changes things in a folder but never
+    moves the folder."""
+    cwd_argument: str = ""
+    """The name of another argument of the tool, which gives the folder where a relative path
+    starts."""
+
+    def build(self, scope: Scope) -> "ForwardingJail":
+        from mantlet.guards.path.forward import ForwardingJail
+
+        return ForwardingJail(scope.roots, protected=scope.protected, lift=self.lift)
+
+    def validate(self, scope: Scope) -> None:
+        if not scope.roots:
+            raise ValueError('a path guard needs roots. Add roots = ["FOLDER"] to the server.')
+        self.build(scope)
+
+    def checker(self, scope: Scope, *, is_start: bool = False) -> Check:
+        """`is_start` says that the path is the folder where other arguments start."""
+        if not scope.roots:
+            return refusing(
+                "path.no_roots",
+                "no folder has been opened to this server. The operator must name one, with "
+                "--root DIR or with `roots` in the config.",
+            )
+        jail = self.build(scope)
+        forward_in = jail.forward_to_git if scope.profile == "git" else jail.forward_in
+        writes = "write" in self.access
+
+        def check(path: Any, beside: Json) -> Checked:
+            add_up("path.invalid", "paths", 1, MAX_PATHS)
+            if is_start:
+                path, files = jail.forward_start(path, self.access)
+            elif type(folder := beside.get(self.cwd_argument)) is str:
+                path, files = forward_in(folder, path, self.access)
+            else:
+                path, files = jail.forward(path, self.access)
+            return path, [Resource("file", file, "write" if writes else "read") for file in files]
+
+        return check
+
+    def hold(self, scope: Scope, siblings: Sequence[GuardSettings]) -> Hold | None:
+        if "write" not in self.access:
+            return None
+        from mantlet.guards.path import client_files
+
+        # A tool that needs two paths may well put the one in the other's place.
+        paths = sum(isinstance(other, PathArgument) and not other.optional for other in siblings)
+        return partial(client_files.hold, scope.roots, paths > 1 and self.access == "write")
+
+    def look_again(self, values: Sequence[tuple[Any, Json]], scope: Scope) -> list[Resource]:
+        from mantlet.guards.path.protected import UnconfinedPaths
+
+        paths = UnconfinedPaths(scope)
+        for path, beside in values:
+            paths.look_at(path, [beside.get(self.cwd_argument)], moves=self.access == "write")
+        return paths.written() if "write" in self.access else []

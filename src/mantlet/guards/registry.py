@@ -1,0 +1,22 @@
+"""Every guard that a config can name.
+
+To add one, write a subclass of `GuardSettings` (`record.py` is the shortest example) and add it
+here. The config, its JSON Schema, the engine and the commands all work from this list.
+"""
+
+from mantlet.guards.contract import GuardSettings
+from mantlet.guards.name import NameArgument
+from mantlet.guards.path.settings import PathArgument
+from mantlet.guards.record import RecordArgument
+from mantlet.guards.shell.settings import ShellArgument
+from mantlet.guards.sql.settings import SqlArgument
+from mantlet.guards.url.settings import UrlArgument
+
+GUARDS: list[type[GuardSettings]] = [
+    PathArgument,
+    NameArgument,
+    ShellArgument,
+    SqlArgument,
+    UrlArgument,
+    RecordArgument,
+]

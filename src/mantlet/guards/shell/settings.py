@@ -1,0 +1,73 @@
+"""The shell guard's keys in a config, and how it is fitted to a call."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+from mantlet.guards.contract import Check, Checked, GuardSettings, Hold, Scope, listed
+from mantlet.guards.spelling import check_spelling
+from mantlet.guards.totals import add_up
+from mantlet.model import Json, Resource
+
+_MORE_WORDS = ("args", "argv")
+"""Where a tool that takes a command may take the rest of it."""
+
+
+class ShellArgument(GuardSettings, frozen=True, kw_only=True, tag="shell"):
+    """The shell guard checks which programs a command runs, and which files it names."""
+
+    allow: tuple[str, ...]
+    """The programs that a command may run."""
+    cwd_argument: str = ""
+    """The name of another argument of the tool, which gives the folder where the command runs."""
+
+    takes_list: ClassVar[bool] = True  # the words of one command
+
+    def checker(self, scope: Scope) -> Check:
+        from mantlet.guards.shell import rules
+        from mantlet.guards.shell.guard import ShellGuard
+
+        roots = shell_roots(scope)
+        guard = ShellGuard(self.allow, roots=roots, protected=scope.protected, lift=self.lift)
+
+        def check(command: Any, beside: Json) -> Checked:
+            check_spelling(beside, _MORE_WORDS)
+            cwd = beside.get(self.cwd_argument) or scope.cwd
+            more = _more_words(beside)
+            words = [*listed(command), *more]
+            found = guard.check(words if more else command, cwd=cwd)
+            if more:  # the server may pass these on as words, or join them for a shell
+                found = list(dict.fromkeys(found + guard.check(" ".join(words), cwd=cwd)))
+            programs = sum(resource.kind == "program" for resource in found)
+            add_up("shell.too_large", "bytes", len("".join(words).encode()), rules.MAX_BYTES)
+            add_up("shell.too_large", "programs", programs or 1, rules.MAX_COMMANDS)
+            add_up("shell.too_large", "paths", len(found) - programs, rules.MAX_PATHS)
+            return command, found
+
+        return check
+
+    def hold(self, scope: Scope, siblings: Sequence[GuardSettings]) -> Hold:
+        from mantlet.guards.path import client_files
+
+        return partial(client_files.hold, shell_roots(scope), False)
+
+    def look_again(self, values: Sequence[tuple[Any, Json]], scope: Scope) -> list[Resource]:
+        from mantlet.guards.path.protected import UnconfinedPaths
+        from mantlet.guards.shell.loose import look_through
+
+        paths = UnconfinedPaths(scope)
+        programs: list[Resource] = []
+        for command, beside in values:
+            check_spelling(beside, _MORE_WORDS)
+            words = [word for word in (*listed(command), *_more_words(beside)) if type(word) is str]
+            programs += look_through(words, beside.get(self.cwd_argument), paths)
+        return programs + paths.written()
+
+
+def shell_roots(scope: Scope) -> tuple[str, ...]:
+    """Without roots, a command is held to the folder that its server runs in."""
+    return scope.roots or (scope.cwd or ".",)
+
+
+def _more_words(beside: Json) -> list[Any]:
+    return [word for name in _MORE_WORDS for word in listed(beside.get(name) or [])]
