@@ -8,7 +8,8 @@ import msgspec
 import pytest
 
 from mantlet.config import for_command, for_folder, load, state_location
-from mantlet.config.settings import HttpSettings, Limits, ServerSettings, Settings, ToolSettings
+from mantlet.config.http import HttpSettings
+from mantlet.config.settings import Limits, ServerSettings, Settings, ToolSettings
 from mantlet.guards.path.settings import PathArgument
 from mantlet.model import SetupError
 

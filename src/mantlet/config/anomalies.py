@@ -8,6 +8,8 @@ Response = Literal["off", "alert", "hold", "suspend"]
 
 
 class AnomalySettings(Section, frozen=True, kw_only=True):
+    """What follows from each sign of unusual use."""
+
     refusals: Response = "alert"
     """What to do when 10 of a caller's last 20 calls were refused."""
     enumeration: Response = "alert"

@@ -55,14 +55,14 @@ def _check_built_in(
     server: ServerSettings, tool: str, name: str, argument: GuardSettings, key: Key
 ) -> None:
     tools = BUILT_IN[str(server.builtin)]
-    kept = tools.get(tool, {name: it for args in tools.values() for name, it in args.items()})
-    if not kept:
+    required = tools.get(tool, {name: tag for args in tools.values() for name, tag in args.items()})
+    if not required:
         raise ConfigError(key, "no argument of this tool takes a guard. Remove it.")
-    if name not in kept:
-        raise unknown(key, "argument", name, kept)
-    if argument.__struct_config__.tag != kept[name]:
+    if name not in required:
+        raise unknown(key, "argument", name, required)
+    if argument.__struct_config__.tag != required[name]:
         raise ConfigError(
-            (*key, "guard"), f'a built-in server keeps its guard. Use "{kept[name]}".'
+            (*key, "guard"), f'a built-in server keeps its guard. Use "{required[name]}".'
         )
     if isinstance(argument, UrlArgument) and None not in (argument.allow_hosts, server.egress):
         raise ConfigError((*key, "allow_hosts"), "says the same as the server's egress. Keep one.")

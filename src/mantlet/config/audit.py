@@ -15,6 +15,8 @@ from mantlet.config.section import Count, Seconds, Section
 
 
 class AuditSettings(Section, frozen=True, kw_only=True):
+    """How the audit log is signed, kept and copied."""
+
     fsync: bool = False
     """Whether to wait for the disk at every commit, so that a record also survives a loss of
     power."""

@@ -9,7 +9,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from mantlet.config.errors import ConfigError
-from mantlet.config.expansion import existing, expand
+from mantlet.config.expansion import existing, expand, http_host
 from mantlet.config.section import Section
 
 Algorithm = Literal[
@@ -27,6 +27,8 @@ _URL = re.compile(r"(?ai)https?://([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?(/[\w.~%!$&
 
 
 class AuthSettings(Section, frozen=True, kw_only=True):
+    """Whose tokens the HTTP endpoint accepts."""
+
     issuer: str
     """The identity provider that issues the tokens. It must equal a token's `iss` claim exactly, a
     trailing slash included."""
@@ -118,7 +120,4 @@ def is_loopback(host: str) -> bool:
 
 
 def _is_url(text: str) -> bool:
-    try:
-        return bool(_URL.fullmatch(text)) and urlsplit(text).port != 0
-    except ValueError:
-        return False
+    return bool(_URL.fullmatch(text) and http_host(text))

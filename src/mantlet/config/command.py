@@ -6,14 +6,14 @@ import re
 from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
-from mantlet.config import profiles, servers
+from mantlet.config import profiles, server_setup, servers
 from mantlet.config.errors import ConfigError
 from mantlet.config.expansion import existing
 from mantlet.config.loading import Config, config_of
 from mantlet.config.settings import ServerSettings, Settings
-from mantlet.config.text import printable
 from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import SetupError
+from mantlet.system.text import printable
 
 log = logging.getLogger("mantlet")
 
@@ -59,17 +59,19 @@ def for_url(url: str, *, name: str | None = None, headers: Sequence[str] = ()) -
         url = os.environ[variable["variable"]]
     try:
         server = remote(url, _given_headers(headers))
-    except ConfigError as mistake:
-        option = "--url" if mistake.key[-1] == "url" else f"--header {mistake.key[-1]}"
-        raise SetupError(printable(f"{option}: {mistake.problem}")) from None
+    except ConfigError as error:
+        option = "--url" if error.key[-1] == "url" else f"--header {error.key[-1]}"
+        raise SetupError(printable(f"{option}: {error.problem}")) from None
     name = name or legal_name(urlsplit(url).hostname or "")
     return config_of(Settings(servers={name: server}), None)
 
 
 def remote(url: str, headers: Mapping[str, str]) -> ServerSettings:
     """With nothing expanded. Raises `ConfigError`."""
-    sent = {k: _literal(it) for k, it in headers.items() if k.lower() not in _SET_BY_TRANSPORT}
-    return servers.resolve("", ServerSettings(url=_literal(url), headers=sent), os.getcwd())
+    sent = {
+        k: _literal(value) for k, value in headers.items() if k.lower() not in _SET_BY_TRANSPORT
+    }
+    return server_setup.resolve("", ServerSettings(url=_literal(url), headers=sent), os.getcwd())
 
 
 def for_folder(roots: Sequence[str]) -> Config:
@@ -111,8 +113,8 @@ def _given_headers(options: Sequence[str]) -> dict[str, str]:
 def _given_roots(roots: Sequence[str]) -> tuple[str, ...]:
     try:
         return tuple(existing("folder", root, os.getcwd(), ()) for root in roots)
-    except ConfigError as mistake:
-        raise SetupError(printable(f"--root: {mistake.problem}")) from None
+    except ConfigError as error:
+        raise SetupError(printable(f"--root: {error.problem}")) from None
 
 
 def _given_hosts(hosts: Sequence[str]) -> tuple[str, ...]:

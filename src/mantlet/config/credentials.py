@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from mantlet.config.auth import is_loopback
 from mantlet.config.errors import ConfigError, Key
-from mantlet.config.expansion import expand
+from mantlet.config.expansion import expand, http_host
 from mantlet.config.section import Section
 
 _SCOPE = r"[!#-\[\]-~]+"  # RFC 6749, section 3.3
@@ -16,6 +16,8 @@ _ABSOLUTE_URI = r"[A-Za-z][A-Za-z0-9+.-]*:[!\"$-~]+"  # RFC 8707 allows no fragm
 
 
 class OAuthSettings(Section, frozen=True, kw_only=True):
+    """How Mantlet gets its token for one server."""
+
     grant: Literal["client_credentials", "token_exchange"]
     """With `"client_credentials"`, Mantlet gets one token of its own. With `"token_exchange"`, it
     exchanges each caller's token for one that is meant for this server."""
@@ -73,13 +75,9 @@ def _filled(written: str, key: Key) -> str:
 
 def _token_url(written: str, key: Key) -> str:
     url = _filled(written, key)
-    try:
-        parts = urlsplit(url)
-        legal = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        legal = False
-    if not legal or re.search(r"[ \\#]", url):
+    if not http_host(url) or re.search(r"[ \\#]", url):
         raise ConfigError(key, "not an https URL. Write it as https://HOST/PATH.")
+    parts = urlsplit(url)
     if "@" in parts.netloc:
         raise ConfigError(key, "holds a user or a password. Use client_id and client_secret.")
     if parts.scheme == "http" and not is_loopback(str(parts.hostname)):

@@ -1,4 +1,4 @@
-"""The `[dlp]` and `[approvals]` tables."""
+"""The `[dlp]` table."""
 
 import re
 from typing import Literal
@@ -19,6 +19,8 @@ _KIND = re.compile(r"[a-z][a-z0-9_]{0,31}")
 
 
 class DlpSettings(Section, frozen=True, kw_only=True):
+    """What counts as private data, and what happens to it."""
+
     actions: dict[str, Action] = {}
     """What happens to each kind of private data, such as `{ email = "mask" }`. By default `ip`,
     `name` and `place` are allowed, and every other kind is replaced by a token."""
@@ -49,14 +51,6 @@ class DlpSettings(Section, frozen=True, kw_only=True):
     def all_actions(self) -> dict[str, Action]:
         own: dict[str, Action] = dict.fromkeys((*self.patterns, *self.fields), "tokenize")
         return {**own, **DEFAULT_ACTIONS, **self.actions}
-
-
-class ApprovalSettings(Section, frozen=True, kw_only=True):
-    expire_seconds: Seconds = 900
-    """How many seconds a held call can wait for approval before it expires."""
-    elicit: bool = True
-    """Whether to ask the person at the client, if the client can show a question. Otherwise only
-    the operator can approve."""
 
 
 def resolve(dlp: DlpSettings, folder: str) -> DlpSettings:

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from mantlet.config.errors import ConfigError, dotted
-from mantlet.config.text import printable, read_text
+from mantlet.config.text import read_text
 from mantlet.model import SetupError
+from mantlet.system.text import printable
 
 # (pattern in the offending line, remedy). The line is never shown: it may hold a secret.
 _SYNTAX_REMEDIES = (
@@ -32,11 +33,11 @@ def document(file: str) -> Iterator[dict[str, Any]]:
     tables = _parse(file, text)
     try:
         yield tables
-    except ConfigError as mistake:
+    except ConfigError as error:
         from mantlet.config.spans import line_of
 
-        place = f"{file}:{line_of(text, mistake.key)}: {dotted(mistake.key)}"
-        raise SetupError(printable(f"{place}: {mistake.problem}")) from None
+        place = f"{file}:{line_of(text, error.key)}: {dotted(error.key)}"
+        raise SetupError(printable(f"{place}: {error.problem}")) from None
 
 
 def _parse(file: str, text: str) -> dict[str, Any]:

@@ -65,11 +65,15 @@ def existing(noun: str, path: str, folder: str, key: Key) -> str:
 
 def http_url(written: str, key: Key, form: str = "https://HOST/PATH") -> str:
     url = expand(written, key)
-    try:
-        parts = urlsplit(url)
-        legal = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        legal = False
-    if not legal or not url.isprintable() or " " in url:
+    if not http_host(url) or not url.isprintable() or " " in url:
         raise ConfigError(key, f"not an http or https URL. Write it as {form}.")
     return url
+
+
+def http_host(url: str) -> str:
+    """The host of an http or https URL whose port is usable. Otherwise it is empty."""
+    try:
+        parts = urlsplit(url)
+        return parts.hostname or "" if parts.scheme in ("http", "https") and parts.port != 0 else ""
+    except ValueError:
+        return ""

@@ -1,9 +1,16 @@
-"""The `[flow]` table."""
+"""The `[flow]` table, and the labels that flow control goes by."""
 
 import re
+from typing import Literal, get_args
 
 from mantlet.config.errors import ConfigError
 from mantlet.config.section import Seconds, Section
+
+ReadLabel = Literal["untrusted", "private"]
+"""What a caller can have read. Every other list of labels is made from this and `Label`."""
+Label = Literal[ReadLabel, "outward"]
+READ_LABELS: tuple[str, ...] = get_args(ReadLabel)
+LABELS: tuple[str, ...] = get_args(Label)
 
 _DOMAIN = r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*"
 _FORMS = (
@@ -15,6 +22,8 @@ _FORMS = (
 
 
 class FlowSettings(Section, frozen=True, kw_only=True):
+    """Where a caller may still send after reading untrusted and private content."""
+
     trusted_destinations: tuple[str, ...] = ()
     """The places that a call may send to without being held. Each is a host, an email address,
     `SERVER/TOOL` or `SERVER:PLACE`."""
@@ -26,7 +35,9 @@ class FlowSettings(Section, frozen=True, kw_only=True):
 def check(flow: FlowSettings) -> None:
     for n, entry in enumerate(flow.trusted_destinations):
         has_port = re.fullmatch(r"(?:localhost|[\w-]*\.[\w.-]*):\d+", entry)
-        if has_port or not any(re.fullmatch(it, entry, re.ASCII | re.IGNORECASE) for it in _FORMS):
+        if has_port or not any(
+            re.fullmatch(form, entry, re.ASCII | re.IGNORECASE) for form in _FORMS
+        ):
             raise ConfigError(
                 ("flow", "trusted_destinations", n),
                 f"{entry!r} is no destination. Write a host with no scheme or port (example.com, "

@@ -67,7 +67,9 @@ def _table(kind: type[Struct]) -> Json:
 def docstrings(kind: type) -> dict[str, str]:
     """By attribute, the string beneath it, which Python does not keep."""
     tree = ast.parse(inspect.getsource(inspect.getmodule(kind) or kind))
-    own = next(it for it in tree.body if isinstance(it, ast.ClassDef) and it.name == kind.__name__)
+    own = next(
+        node for node in tree.body if isinstance(node, ast.ClassDef) and node.name == kind.__name__
+    )
     found = {}
     for pair in pairwise(own.body):
         match pair:

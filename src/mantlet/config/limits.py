@@ -4,6 +4,8 @@ from mantlet.config.section import Count, Section
 
 
 class Limits(Section, frozen=True, kw_only=True):
+    """The limits that hold over all servers."""
+
     message_bytes: Count = 16 * 1024 * 1024
     """The size of the largest message that Mantlet accepts, in bytes."""
     calls_per_minute: Count = 600

@@ -8,21 +8,16 @@ import platformdirs
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mantlet.config import audit, auth, dlp, flow, records, servers, telemetry
+from mantlet.config import audit, auth, dlp, flow, http, records, server_setup, servers, telemetry
 from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import absolute, existing, expand
-from mantlet.config.settings import HttpSettings, Settings
+from mantlet.config.settings import Settings
 from mantlet.guards.record import RecordArgument
 from mantlet.model import SetupError
 from mantlet.system.cache import cache_folder
 
-# key -> (what each entry must match, how to write one). Anything else could match no request.
-_HTTP_ENTRIES = {
-    "allowed_hosts": (r"[^/\s*]+", "HOST or HOST:PORT, with no scheme, path or wildcard"),
-    "allowed_origins": (r"[\w+.-]+://[^/\s*]+", "https://HOST[:PORT], with no path or wildcard"),
-}
 _OTHER_URL = "no state can be kept at such an address. Name a folder or a postgresql:// URL."
 _OTHER_ADDRESS = re.compile(
     r"(?i)://|^postgres(ql)?:|(^|[\s;])(host|hostaddr|dbname|user|password|service)\s*="
@@ -31,6 +26,8 @@ _OTHER_ADDRESS = re.compile(
 
 
 class Config(Struct, frozen=True, kw_only=True):
+    """Checked settings, with the places where Mantlet keeps its own files."""
+
     settings: Settings
     file: str | None
     state: str
@@ -59,7 +56,7 @@ def load(file: str | os.PathLike[str], only: str | None = None) -> Config:
             raise ConfigError(("servers",), "there is no server. Add a [servers.NAME] table.")
         if only is not None and only not in settings.servers:
             raise unknown(("servers",), "server", only, settings.servers)
-        _check_http(settings.http)
+        http.check(settings.http)
         _check_together(settings)
         flow.check(settings.flow)
         policy, tests = settings.policy, settings.policy_tests
@@ -74,10 +71,11 @@ def load(file: str | os.PathLike[str], only: str | None = None) -> Config:
             dlp=dlp.resolve(settings.dlp, folder),
             auth=settings.auth and auth.resolve(settings.auth, folder),
             records={
-                name: records.resolve(name, it, folder) for name, it in settings.records.items()
+                name: records.resolve(name, record, folder)
+                for name, record in settings.records.items()
             },
             servers={
-                name: servers.resolve(name, server, folder)
+                name: server_setup.resolve(name, server, folder)
                 for name, server in settings.servers.items()
                 if only in (None, name)
             },
@@ -190,10 +188,3 @@ def _check_together(settings: Settings) -> None:
                 if kind not in settings.records:
                     key = ("servers", name, "tools", tool, *where, "type")
                     raise unknown(key, "kind of record", kind, settings.records)
-
-
-def _check_http(http: HttpSettings) -> None:
-    for word, (pattern, form) in _HTTP_ENTRIES.items():
-        for n, entry in enumerate(getattr(http, word)):
-            if not re.fullmatch(pattern, entry):
-                raise ConfigError(("http", word, n), f"would match no request. Write {form}.")

@@ -29,6 +29,8 @@ _SQL_TOKEN = re.compile(
 
 
 class RecordSettings(Section, frozen=True, kw_only=True):
+    """One kind of record, and where to look its attributes up."""
+
     attributes: dict[str, AttributeType] = {}
     """The name and type of each attribute that the policy may read, such as `{ owner = "user"
     }`."""
@@ -59,6 +61,8 @@ class RecordSettings(Section, frozen=True, kw_only=True):
 
 
 class FilterSettings(Section, frozen=True, kw_only=True):
+    """Where a tool's result lists records."""
+
     type: str
     """The kind of record in the result, which must be the name of a table under `records`."""
     items: str = ""

@@ -2,14 +2,13 @@
 
 import re
 from typing import Annotated, ClassVar, Literal
-from urllib.parse import urlsplit
 
 from msgspec import Meta
 from msgspec.structs import replace
 
 from mantlet.config.auth import is_loopback
 from mantlet.config.errors import ConfigError
-from mantlet.config.expansion import expand
+from mantlet.config.expansion import expand, http_host
 from mantlet.config.section import Section
 
 _KEY = ("audit", "s3")
@@ -29,6 +28,8 @@ _TEXTS = {
 
 
 class S3Settings(Section, frozen=True, kw_only=True):
+    """The bucket that the audit log is copied to."""
+
     bucket: str
     """The name of the bucket, which must have Object Lock switched on."""
     prefix: str = ""
@@ -70,12 +71,7 @@ def resolve(s3: S3Settings, folder: str) -> S3Settings:
 
 def _check_endpoint(url: str) -> None:
     key = (*_KEY, "endpoint_url")
-    try:
-        parts = urlsplit(url)
-        host = parts.hostname if parts.port != 0 else None
-    except ValueError:
-        host = None
-    if not host:
+    if not (host := http_host(url)):
         raise ConfigError(key, _TEXTS["endpoint_url"][1])
-    if parts.scheme == "http" and not is_loopback(host):
+    if url.startswith("http:") and not is_loopback(host):
         raise ConfigError(key, "would send the log in the clear. Use https, or a loopback address.")

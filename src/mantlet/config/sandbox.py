@@ -30,6 +30,8 @@ _INTERPRETERS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe"
 
 
 class SandboxKeys(Section, frozen=True, kw_only=True):
+    """The keys of a server's table that set up its sandbox."""
+
     sandbox: TierName | None = None
     """The kind of sandbox (its tier) that confines the server. The `code` server uses `"namespace"`
     on Linux and `"wasm"` elsewhere by default. A `command` has no sandbox by default, and takes
@@ -113,7 +115,8 @@ def resolve(server: "ServerSettings", folder: str, key: Key) -> "ServerSettings"
     """Checks the keys together, and anchors their paths at `folder`."""
     _check(server, key)
     inputs = tuple(
-        existing("folder", it, folder, (*key, "inputs", n)) for n, it in enumerate(server.inputs)
+        existing("folder", path, folder, (*key, "inputs", n))
+        for n, path in enumerate(server.inputs)
     )
     try:
         python = None if server.python is None else interpreter(absolute(server.python, folder))

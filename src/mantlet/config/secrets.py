@@ -27,12 +27,14 @@ def held_secrets(config: Config) -> set[str]:
     for server in settings.servers.values():
         found += [*_named(server.env), *_named(server.headers)]
         found += [
-            it for url in (server.url, server.database, *server.command) for it in _in_url(url)
+            secret
+            for url in (server.url, server.database, *server.command)
+            for secret in _in_url(url)
         ]
         found.append(server.oauth.client_secret if server.oauth else None)
     for record in settings.records.values():
         found += [*_named(record.headers), *_in_url(record.url), *_in_url(record.database)]
-    return {it for it in found if it and len(it) >= _SHORTEST}
+    return {secret for secret in found if secret and len(secret) >= _SHORTEST}
 
 
 def _named(values: Mapping[str, str]) -> Iterator[str]:

@@ -1,19 +1,20 @@
-"""Takes one server from its settings as written to the settings that the gateway runs."""
+"""The `[servers.NAME]` tables. `server_setup` takes one from there to what the gateway runs."""
 
-import os
 import re
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Literal
 
-from msgspec.structs import replace
-
-from mantlet.config import credentials, profiles, sandbox
-from mantlet.config.arguments import check_guards, with_database
-from mantlet.config.errors import ConfigError, Key, unknown
-from mantlet.config.expansion import absolute, existing, expand, http_url
-from mantlet.config.settings import ServerSettings
-from mantlet.guards.shell.settings import ShellArgument
-from mantlet.protocol import revisions
+from mantlet.config import sandbox
+from mantlet.config.credentials import OAuthSettings
+from mantlet.config.dlp import Action
+from mantlet.config.errors import ConfigError
+from mantlet.config.sandbox import SandboxKeys
+from mantlet.config.section import Count, Seconds
+from mantlet.config.templates import ResourceSettings
+from mantlet.config.tools import ToolSettings
+from mantlet.guards.contract import ServerScope
+from mantlet.guards.record import RecordArgument
+from mantlet.model import Mode
 
 NAME_LENGTH = 32
 NAME_RULE = (
@@ -40,16 +41,112 @@ _APPLIES_TO = {
     "role": ("sql",),
     "max_rows": ("sql",),
     "max_bytes": ("sql", "fetch"),
-    **dict.fromkeys(sandbox.SandboxKeys.__struct_fields__, ("code",)),
+    **dict.fromkeys(SandboxKeys.__struct_fields__, ("code",)),
     **dict.fromkeys(("sandbox", *sandbox.FOR_COMMANDS), ("code", "command")),
 }
 
-_HEADER_NAME = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
-_HEADER_VALUE = r"[\t\x20-\x7e]*"
-_TRANSPORT_HEADER = (
-    "accept|connection|content-(length|type)|transfer-encoding|last-event-id"
-    "|mcp-(session-id|protocol-version|method|name|param-.*)"
-)
+
+class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
+    """One server: how to reach it, and what holds for its calls."""
+
+    command: tuple[str, ...] = ()
+    """The program that starts a stdio server, followed by each of its arguments. No shell is
+    involved. Give exactly one of `command`, `url` and `builtin`."""
+    url: str | None = None
+    """The address of a Streamable HTTP server. Give exactly one of `command`, `url` and
+    `builtin`."""
+    builtin: Literal["files", "sql", "fetch", "code"] | None = None
+    """The name of one of Mantlet's own servers. Give exactly one of `command`, `url` and
+    `builtin`."""
+
+    env: dict[str, str] = {}
+    """The environment variables for `command`. They are added to a minimal environment, not to
+    yours."""
+    cwd: str | None = None
+    """The folder where `command` runs. The default is the config file's folder, or the first root
+    if the server has `roots` and a shell guard."""
+    headers: dict[str, str] = {}
+    """The HTTP headers to send with every request to `url`."""
+    oauth: OAuthSettings | None = None
+    """This table says how Mantlet gets the token that it sends to `url`."""
+    profile: str | None = None
+    """The name of a ready-made set of guards for a known server, or `"none"`. By default Mantlet
+    chooses one if it recognises the server."""
+    roots: tuple[str, ...] = ()
+    """The folders that paths must stay in. They must exist, and they bind only arguments that have
+    a path or shell guard."""
+    egress: tuple[str, ...] | None = None
+    """The hosts that a `command` or the `fetch` server may reach. A command without a `sandbox` is
+    only pointed at a proxy, which it can ignore."""
+    database: str | None = None
+    """The database of the `sql` server, as a `postgresql://` URL or the path of a SQLite file."""
+    role: str | None = None
+    """The PostgreSQL role that the `sql` server runs each query as. `"{subject}"` stands for the
+    caller's name. The default is the role that logs in."""
+    max_rows: Count = 1000
+    """The most rows that the `sql` server returns for one query."""
+    max_bytes: Count | None = None
+    """The most bytes in one result. The default is 1 MiB for the `sql` server and 5 MiB for the
+    `fetch` server."""
+    dlp: dict[str, Action] = {}
+    """What happens to each kind of private data from this server, such as `{ email = "allow" }`. It
+    wins over `dlp.actions`."""
+    trusted: bool = False
+    """Whether to believe the annotations of this server's tools, and take flow labels from them
+    where the config and the profile give none."""
+    pin: bool = True
+    """Whether to withhold a definition that the server has changed until a person accepts it."""
+    mode: Mode | None = None
+    """Whether to enforce or only report objections to this server's calls. The default is the
+    top-level `mode`."""
+    protocol: str | None = None
+    """The only MCP revision to speak to this server, whatever the client speaks. By default the
+    revision is negotiated."""
+    shared: bool | None = None
+    """Whether all clients share one connection to the server. By default a `command` is shared and
+    a `url` is not."""
+    methods: tuple[str, ...] = ()
+    """The request methods outside MCP to pass to this server. They are audited, but no guard checks
+    them."""
+    timeout_seconds: Seconds | None = None
+    """How many seconds a request may go without progress, 120 by default. For the `sql` and `fetch`
+    servers it limits a whole call, 30 by default. For the `code` server it limits one run, 10 by
+    default."""
+    start_seconds: Seconds = 60
+    """How many seconds the server may take to start."""
+    tools: dict[str, ToolSettings] = {}
+    """Each table here holds the guards, labels and limits of the tool that it names. The name `"*"`
+    stands for any tool that has the guarded argument."""
+    resources: dict[str, ResourceSettings] = {}
+    """Each table here holds the guards and labels of the resources that fit a URI template. Once a
+    template has a guard, every URI of its scheme must fit one of the templates."""
+
+    hints: ClassVar[dict[str, str]] = {
+        "command": 'No shell splits it, so list each word: ["npx", "-y", "PACKAGE"].',
+        "args": 'Put the arguments in command, after the program: ["npx", "-y", "PACKAGE"].',
+        "type": "Remove it: command, url or builtin says what the server is.",
+        "state": "Move it to the top of the file, above the first [header].",
+        "policy": "Move it to the top of the file, above the first [header].",
+    }
+
+    def scope(self, protected: Sequence[str] = ()) -> ServerScope:
+        """What this server's guards are told about it."""
+        return ServerScope(
+            roots=self.roots,
+            cwd=self.cwd,
+            egress=self.egress,
+            profile=self.profile,
+            protected=protected,
+        )
+
+    @property
+    def uses_records(self) -> bool:
+        """Whether a guard or a filter of this server names a kind of record."""
+        entries: list[ToolSettings | ResourceSettings]
+        entries = [*self.tools.values(), *self.resources.values()]
+        return any(tool.filter for tool in self.tools.values()) or any(
+            isinstance(guard, RecordArgument) for entry in entries for guard in entry.args.values()
+        )
 
 
 def is_legal_name(name: str) -> bool:
@@ -75,101 +172,3 @@ def check_shape(name: str, written: Mapping[str, object]) -> None:
         if {kinds[0], written.get("builtin")}.isdisjoint(_APPLIES_TO.get(word, KINDS)):
             kind = f"builtin {written['builtin']}" if "builtin" in written else kinds[0]
             raise ConfigError((*key, word), f"does not apply to a {kind} server. Remove it.")
-
-
-def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
-    """Expands variables, anchors paths at `folder` and applies the profile."""
-    key = ("servers", name)
-    for word, known in (("protocol", revisions.ALL), ("profile", profiles.names())):
-        value = getattr(server, word)
-        if value is not None and value not in known:
-            raise unknown((*key, word), word, value, known)
-
-    server = sandbox.resolve(server, folder, key)
-    roots = tuple(
-        existing("folder", root, folder, (*key, "roots", n)) for n, root in enumerate(server.roots)
-    )
-    if server.builtin == "sql":
-        resolved = with_database(replace(server, roots=roots), folder, key)
-    elif server.builtin is not None:
-        resolved = replace(server, roots=roots or ((folder,) if server.builtin == "files" else ()))
-    elif server.url is not None:
-        url = http_url(server.url, (*key, "url"))
-        headers = _headers(server.headers, (*key, "headers"))
-        oauth = server.oauth and credentials.resolve(server.oauth, (*key, "oauth"))
-        if oauth and "authorization" in map(str.lower, headers):
-            raise ConfigError(
-                (*key, "oauth"), "cannot stand beside an Authorization header. Keep one."
-            )
-        resolved = replace(server, roots=roots, url=url, headers=headers, oauth=oauth)
-    else:
-        resolved = replace(
-            server,
-            roots=roots,
-            command=_command(server.command, folder, (*key, "command")),
-            env=_environment(server.env, (*key, "env")),
-            cwd=existing("folder", server.cwd or ".", folder, (*key, "cwd")),
-        )
-    resolved = profiles.apply(resolved)
-    if server.command and roots and _runs_commands(server):
-        resolved = _inside_roots(resolved, folder, key, cwd_given=server.cwd is not None)
-
-    check_guards(server, resolved, key)
-    return resolved
-
-
-def _runs_commands(server: ServerSettings) -> bool:
-    arguments = (argument for tool in server.tools.values() for argument in tool.args.values())
-    return any(isinstance(argument, ShellArgument) for argument in arguments)
-
-
-def _inside_roots(
-    server: ServerSettings, folder: str, key: Key, *, cwd_given: bool
-) -> ServerSettings:
-    """A command's relative paths start where its server runs, so that must be inside the roots."""
-    if cwd_given:
-        cwd = Path(str(server.cwd)).resolve()
-        if not any(cwd.is_relative_to(Path(root).resolve()) for root in server.roots):
-            raise ConfigError((*key, "cwd"), "is outside the roots of its shell guard. Remove it.")
-        return server
-    # The server moves to its first root; the script that it is started from stays where it is.
-    program, *words = server.command
-    words = [
-        it if not os.path.isfile(absolute(it, folder)) else absolute(it, folder) for it in words
-    ]
-    return replace(server, cwd=server.roots[0], command=(program, *words))
-
-
-def _command(written: tuple[str, ...], folder: str, key: Key) -> tuple[str, ...]:
-    words = [expand(word, (*key, n)) for n, word in enumerate(written)]
-    if not words or not words[0].strip():
-        raise ConfigError(key, 'names no program. Write ["program", "argument"].')
-    program = absolute(words[0], folder) if os.path.dirname(words[0]) else words[0]
-    return (program, *words[1:])
-
-
-def _environment(written: dict[str, str], key: Key) -> dict[str, str]:
-    for name in written:
-        if not re.fullmatch(r"[^=\0]+", name):
-            raise ConfigError((*key, name), 'not a legal variable name. Write NAME = "value".')
-    return {name: expand(value, (*key, name)) for name, value in written.items()}
-
-
-def _headers(written: dict[str, str], key: Key) -> dict[str, str]:
-    headers: dict[str, str] = {}
-    for name, value in written.items():
-        here = (*key, name)
-        if not re.fullmatch(_HEADER_NAME, name):
-            raise ConfigError(here, 'not a legal header name. Use letters, digits and "-".')
-        if re.fullmatch(_TRANSPORT_HEADER, name.lower()):
-            raise ConfigError(here, "Mantlet sets this header itself. Remove it.")
-        if name.lower() in map(str.lower, headers):
-            raise ConfigError(here, "given twice, since header names ignore case. Keep one.")
-        headers[name] = expand(value, here)
-        if not re.fullmatch(_HEADER_VALUE, headers[name]):
-            raise ConfigError(
-                here,
-                "holds a line break or a character outside printable ASCII. "
-                "Remove it from the value, or from the variable that supplies it.",
-            )
-    return headers

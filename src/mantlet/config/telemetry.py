@@ -12,6 +12,8 @@ _ENDPOINT = r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[^\s?#]*)?"
 
 
 class TelemetrySettings(Section, frozen=True, kw_only=True):
+    """Where traces and metrics go, and the format of the log."""
+
     otlp_endpoint: str | None = None
     """The base URL of an OpenTelemetry collector, such as `"https://HOST:4318"`. Without one,
     nothing is traced and nothing is sent."""

@@ -1,12 +1,30 @@
-"""URI templates (RFC 6570), read strictly enough that a URI has one reading or none."""
+"""A server's `resources` tables, and the URI templates (RFC 6570) that name them.
+
+A template is read strictly enough that a URI has one reading or none.
+"""
 
 import re
 from functools import cache
 from urllib.parse import unquote
 
+from mantlet.config.flow import ReadLabel
+from mantlet.config.section import Section
+from mantlet.guards.name import NameArgument
+from mantlet.guards.record import RecordArgument
+
 _NAME = r"[\w.-]+"
 _VARIABLE = re.compile(rf"\{{([+/]?)({_NAME})(\*?)\}}")
 _QUERY = re.compile(rf"\{{[?&]({_NAME}(?:,{_NAME})*)\}}|[?&]({_NAME})=\{{({_NAME})\}}")
+
+
+class ResourceSettings(Section, frozen=True, kw_only=True):
+    """The guards and labels of the resources that fit one URI template."""
+
+    labels: tuple[ReadLabel, ...] = ()
+    """What flow control should know about these resources: they hold `"untrusted"` content,
+    `"private"` content or both."""
+    args: dict[str, NameArgument | RecordArgument] = {}
+    """Each entry guards the variable of the URI template that it names."""
 
 
 class Template:

@@ -3,6 +3,7 @@
 import codecs
 
 from mantlet.model import SetupError
+from mantlet.system.text import printable
 
 # UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
 _MARKS = (
@@ -31,11 +32,6 @@ def read_text(file: str) -> str:
             f"{printable(file)}:{line}: not valid {encoding.upper()}. Save the file as UTF-8."
         ) from None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def printable(text: str) -> str:
-    """`text` with whatever a terminal would act on, or hide, spelled as an escape."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _encoding(data: bytes) -> str:

@@ -1,6 +1,6 @@
 """What the config and the engine ask of every guard."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -15,7 +15,7 @@ Hold = Callable[[str, list[Resource], Sequence[str]], Finding | None]
 """Takes a tool's name, what an argument touches, and the other names of the files written."""
 
 
-class Scope(Struct, frozen=True, kw_only=True):
+class ServerScope(Struct, frozen=True, kw_only=True):
     """What a guard is told about its server. All but `protected` are the server's own keys."""
 
     roots: tuple[str, ...] = ()
@@ -48,24 +48,35 @@ class GuardSettings(
     takes_list: ClassVar[bool] = False
     """Whether a list is one value to this guard. Otherwise each item is checked by itself."""
 
-    def checker(self, scope: Scope) -> Check:
+    def checker(self, scope: ServerScope) -> Check:
         """Build the check for this argument. A bad setting raises `ValueError`."""
         raise NotImplementedError
 
-    def validate(self, scope: Scope) -> None:
+    def validate(self, scope: ServerScope) -> None:
         """Raise `ValueError` if a config that has this entry should not load."""
         self.checker(scope)
 
-    def hold(self, scope: Scope, siblings: Sequence["GuardSettings"]) -> Hold | None:
+    def hold(self, scope: ServerScope, siblings: Sequence["GuardSettings"]) -> Hold | None:
         """What asks for approval of an accepted value. `siblings` are all the tool's guards."""
         return None
 
-    def look_again(self, values: Sequence[tuple[Any, Json]], scope: Scope) -> list[Resource]:
+    def look_again(self, values: Sequence[tuple[Any, Json]], scope: ServerScope) -> list[Resource]:
         """Apply the rules that report mode never lifts, to an argument that drew an objection.
 
         `values` pairs each value with the object that it stands in. The result goes to `hold`.
         """
         return []
+
+
+def lifted(lift: Iterable[str], liftable: Collection[str]) -> frozenset[str]:
+    """Return the rule ids in `lift`, or raise `ValueError` if one cannot be switched off."""
+    rules = frozenset([lift] if isinstance(lift, str) else lift)
+    if wrong := rules.difference(liftable):
+        raise ValueError(
+            f"cannot lift {', '.join(sorted(map(repr, wrong)))}. "
+            f"The rules that can be lifted are: {', '.join(sorted(liftable))}."
+        )
+    return rules
 
 
 def refusing(rule: str, message: str) -> Check:

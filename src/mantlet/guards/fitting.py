@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from mantlet.guards.contract import Check, Checked, GuardSettings, Hold, Scope
+from mantlet.guards.contract import Check, Checked, GuardSettings, Hold, ServerScope
 from mantlet.guards.path.settings import PathArgument
 from mantlet.guards.shell.settings import ShellArgument, shell_roots
 from mantlet.guards.totals import counted_together
@@ -21,7 +21,7 @@ class Fitted(NamedTuple):
     hold: Hold | None = None
 
 
-def fit(entries: Mapping[str, GuardSettings], scope: Scope) -> list[Fitted]:
+def fit(entries: Mapping[str, GuardSettings], scope: ServerScope) -> list[Fitted]:
     """In the order to check them: a working folder comes before what is relative to it."""
     folders = {folder.name: folder for folder in _working_folders(entries, scope)}
     rest = {name: entry for name, entry in entries.items() if name not in folders}
@@ -31,8 +31,11 @@ def fit(entries: Mapping[str, GuardSettings], scope: Scope) -> list[Fitted]:
     ]
 
 
-def _working_folders(entries: Mapping[str, GuardSettings], scope: Scope) -> Iterator[Fitted]:
-    """Each argument that a `cwd_argument` names. It gets a path guard unless it has its own."""
+def _working_folders(entries: Mapping[str, GuardSettings], scope: ServerScope) -> Iterator[Fitted]:
+    """Each argument that a `cwd_argument` names. It gets a path guard unless it has its own.
+
+    It is reported as a folder that is read, unless only commands that must be given run in it.
+    """
     for entry in entries.values():
         if isinstance(entry, PathArgument | ShellArgument) and (name := entry.cwd_argument):
             folder = entries.get(name, PathArgument(access="read", optional=True))
@@ -60,7 +63,7 @@ def _unreported(check: Check) -> Check:
     return lambda value, beside: (check(value, beside)[0], [])
 
 
-def _checker(entry: GuardSettings, scope: Scope) -> Check:
+def _checker(entry: GuardSettings, scope: ServerScope) -> Check:
     check = entry.checker(scope)
     return check if entry.takes_list else _over_lists(check)
 

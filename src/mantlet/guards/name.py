@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from mantlet.guards.contract import Check, GuardSettings, Scope
-from mantlet.guards.lift import lifted
+from mantlet.guards.contract import Check, GuardSettings, ServerScope, lifted
 from mantlet.guards.path import rules
 from mantlet.model import Refused, Resource
 
@@ -27,7 +26,7 @@ _STEP = re.compile(r"[/\\:]")  # git writes a file in a revision as REVISION:FIL
 class NameArgument(GuardSettings, frozen=True, kw_only=True, tag="name"):
     """The name guard checks a revision, a branch, or the name of a file in a remote repository."""
 
-    def checker(self, scope: Scope) -> Check:
+    def checker(self, scope: ServerScope) -> Check:
         guard = NameGuard(lift=self.lift)
         return lambda name, beside: (name, guard.check(name))
 

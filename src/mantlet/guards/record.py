@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from mantlet.guards.contract import Check, GuardSettings, Scope
+from mantlet.guards.contract import Check, GuardSettings, ServerScope
 from mantlet.model import Refused, Resource
 
 MAX_LENGTH = 512
@@ -17,7 +17,7 @@ class RecordArgument(GuardSettings, frozen=True, kw_only=True, tag="record"):
     access: Literal["read", "write"] = "read"
     """Whether the tool reads the record or changes it."""
 
-    def checker(self, scope: Scope) -> Check:
+    def checker(self, scope: ServerScope) -> Check:
         return lambda record_id, beside: (record_id, [record(self.type, record_id, self.access)])
 
 

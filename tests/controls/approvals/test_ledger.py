@@ -9,7 +9,7 @@ from decimal import Decimal
 import pytest
 
 from mantlet.audit import AuditLog
-from mantlet.config.dlp import ApprovalSettings
+from mantlet.config.approvals import ApprovalSettings
 from mantlet.config.settings import Settings
 from mantlet.controls.approvals import Approvals, ledger
 from mantlet.model import Caller, Finding, Refused, Resource

@@ -3,7 +3,8 @@
 import pytest
 
 from mantlet.config.auth import AuthSettings
-from mantlet.config.settings import HttpSettings, Settings
+from mantlet.config.http import HttpSettings
+from mantlet.config.settings import Settings
 from mantlet.gateway.http.origin import OriginCheck, is_loopback, served_hosts
 from mantlet.model import Refused
 

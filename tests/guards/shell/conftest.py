@@ -29,11 +29,11 @@ def guard(root):
 def verdict(root):
     """The rule that refuses a command, or "allowed"."""
 
-    def judge(command, cwd=None, allow=None, **options):
+    def checks(command, cwd=None, allow=None, **options):
         try:
             ShellGuard(allow or ALLOW.split(), roots=root, **options).check(command, cwd=cwd)
         except Refused as refused:
             return refused.rule
         return "allowed"
 
-    return judge
+    return checks

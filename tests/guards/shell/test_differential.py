@@ -11,7 +11,7 @@ import pytest
 from mantlet import Refused
 from mantlet.guards import ShellGuard
 from mantlet.guards.shell import programs
-from mantlet.guards.shell.arguments import Judge
+from mantlet.guards.shell.arguments import ArgumentChecks
 from mantlet.guards.shell.scripts import SCRIPTS
 
 pytestmark = pytest.mark.slow
@@ -80,11 +80,11 @@ def test_the_shell_starts_only_what_the_guard_saw(shell, tmp_path, monkeypatch):
     before, seen = lay_out(root), set()
 
     # Operands go unjudged here, so that only redirections account for the files that appear.
-    def record(judge, arguments):
-        name = [it.name for it in judge.files.resources if it.kind == "program"][-1]
-        seen.add((name, os.path.realpath(judge.cwd), *(it.text for it in arguments)))
+    def record(checks, arguments):
+        name = [it.name for it in checks.files.resources if it.kind == "program"][-1]
+        seen.add((name, os.path.realpath(checks.cwd), *(it.text for it in arguments)))
 
-    monkeypatch.setattr(Judge, "without_rules", record)
+    monkeypatch.setattr(ArgumentChecks, "without_rules", record)
     guard = ShellGuard(["one", "two", "fails"], roots=root)
     rng, started = random.Random(shell), 0
     for _ in range(800 * ROUNDS):

@@ -11,10 +11,11 @@ from mantlet.admin.unstarted import settings_named
 from mantlet.audit import reader
 from mantlet.config import state_location
 from mantlet.config.expansion import absolute
-from mantlet.config.text import printable, read_text
+from mantlet.config.text import read_text
 from mantlet.model import Json, SetupError, object_at, objects_at
 from mantlet.rules import remedy
 from mantlet.store import open_store
+from mantlet.system.text import printable
 
 _CANDIDATES = 5
 _GROWING = ("resources", "findings")

@@ -12,15 +12,10 @@ from mantlet.config.decoding import decode
 from mantlet.config.dlp import Action
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute
-from mantlet.config.profiles.launch import Launch, launch_of
+from mantlet.config.flow import Label
+from mantlet.config.profiles.launch import LaunchedServer, launch_of
 from mantlet.config.section import Section
-from mantlet.config.settings import (
-    Label,
-    PlainArgument,
-    ResourceSettings,
-    ServerSettings,
-    ToolSettings,
-)
+from mantlet.config.settings import PlainArgument, ResourceSettings, ServerSettings, ToolSettings
 from mantlet.guards.contract import GuardSettings
 from mantlet.guards.name import NameArgument
 from mantlet.guards.path.settings import PathArgument
@@ -55,6 +50,8 @@ _UNLABELLED = {
 
 
 class Profile(Section, frozen=True, kw_only=True):
+    """How to recognise a known server, and the guards and labels that it gets."""
+
     builtin: str | None = None
     packages: tuple[str, ...] = ()
     executables: tuple[str, ...] = ()
@@ -71,17 +68,17 @@ class Profile(Section, frozen=True, kw_only=True):
     tools: dict[str, ToolSettings] = field(default_factory=dict)
     resources: dict[str, ResourceSettings] = field(default_factory=dict)
 
-    def starts(self, launch: Launch) -> bool:
+    def starts(self, launch: LaunchedServer) -> bool:
         return launch.package in self.packages or launch.label in self.executables
 
 
 def names() -> tuple[str, ...]:
     """What `profile` may be set to."""
-    return (*_shipped(), NONE)
+    return (*_profiles(), NONE)
 
 
 def named(name: str) -> Profile:
-    return _shipped()[name]
+    return _profiles()[name]
 
 
 def recognised(command: Sequence[str]) -> str | None:
@@ -97,7 +94,7 @@ def apply(server: ServerSettings, server_info_name: str | None = None) -> Server
     """
     launch = launch_of(server.command)
     name = server.profile or _recognise(server, launch, server_info_name)
-    profile = _shipped().get(name or NONE)
+    profile = _profiles().get(name or NONE)
     if profile is None:
         return server
     roots = server.roots
@@ -107,14 +104,16 @@ def apply(server: ServerSettings, server_info_name: str | None = None) -> Server
         roots = tuple(dict.fromkeys(filter(os.path.isdir, folders)))
     # The user's "*" replaces what we ship, except for paths: it cannot know each tool's access.
     for_all = server.tools.get(ANY_TOOL, ToolSettings())
-    general = {key: it for key, it in for_all.args.items() if not isinstance(it, PathArgument)}
+    general = {
+        key: guard for key, guard in for_all.args.items() if not isinstance(guard, PathArgument)
+    }
     tools = {
         tool: replace(
-            shipped,
-            args={key: _kept(it, general.get(key, it)) for key, it in shipped.args.items()},
-            labels=shipped.labels and tuple(sorted({*shipped.labels, *(for_all.labels or ())})),
+            base,
+            args={key: _merged(guard, general.get(key, guard)) for key, guard in base.args.items()},
+            labels=base.labels and tuple(sorted({*base.labels, *(for_all.labels or ())})),
         )
-        for tool, shipped in profile.tools.items()
+        for tool, base in profile.tools.items()
     }
     for tool, own in server.tools.items():
         tools[tool] = _over(tools.get(tool, ToolSettings()), own)
@@ -141,23 +140,23 @@ def arguments_of(
         for name, argument in general.items()
         if name in schema_properties or name.partition(".")[0] in schema_properties
     }
-    return applying | {name: _kept(applying.get(name), it) for name, it in own.items()}
+    return applying | {name: _merged(applying.get(name), guard) for name, guard in own.items()}
 
 
 def own_tools(server: ServerSettings) -> set[str]:
     """The tools that the user has named, and the profile has not."""
-    profile = _shipped().get(server.profile or NONE)
+    profile = _profile_of(server)
     return server.tools.keys() - {ANY_TOOL, *(profile.tools if profile else ())}
 
 
 def dlp_of(server: ServerSettings) -> dict[str, Action]:
-    profile = _shipped().get(server.profile or NONE)
+    profile = _profile_of(server)
     return profile.dlp if profile else {}
 
 
 def is_unknown(server: ServerSettings, tool: str) -> bool:
     """Whether the profile labels tools but does not know this one, nor has the user labelled it."""
-    profile = _shipped().get(server.profile or NONE)
+    profile = _profile_of(server)
     return (
         profile is not None
         and server.builtin is None
@@ -178,24 +177,24 @@ def labels_of(server: ServerSettings, tool: str) -> tuple[Label, ...] | None:
     return general
 
 
-def _over(shipped: ToolSettings, own: ToolSettings) -> ToolSettings:
+def _over(base: ToolSettings, own: ToolSettings) -> ToolSettings:
     args = {
-        **shipped.args,
-        **{name: _kept(shipped.args.get(name), it) for name, it in own.args.items()},
+        **base.args,
+        **{name: _merged(base.args.get(name), guard) for name, guard in own.args.items()},
     }
-    labels = shipped.labels if own.labels is None else own.labels
-    destinations = shipped.destinations if own.destinations is None else own.destinations
+    labels = base.labels if own.labels is None else own.labels
+    destinations = base.destinations if own.destinations is None else own.destinations
     return replace(own, args=args, labels=labels, destinations=destinations)
 
 
-def _kept(under: Entry | None, own: Entry) -> Entry:
+def _merged(under: Entry | None, own: Entry) -> Entry:
     """An entry that only says `restore` adds to a guard, and does not take it away."""
     return replace(under, restore=own.restore) if under and isinstance(own, PlainArgument) else own
 
 
 def egress_of(server: ServerSettings) -> UrlArgument | None:
     """The URL guard whose rules the profile extends to all of the server's connections."""
-    profile = _shipped().get(server.profile or NONE)
+    profile = _profile_of(server)
     if profile is None or not profile.egress_follows:
         return None
     tool, name = profile.egress_follows
@@ -203,15 +202,21 @@ def egress_of(server: ServerSettings) -> UrlArgument | None:
     return argument if isinstance(argument, UrlArgument) else None
 
 
-def _recognise(server: ServerSettings, launch: Launch, server_info_name: str | None) -> str | None:
-    for name, profile in _shipped().items():
+def _recognise(
+    server: ServerSettings, launch: LaunchedServer, server_info_name: str | None
+) -> str | None:
+    for name, profile in _profiles().items():
         if profile.starts(launch) or (server.builtin and server.builtin == profile.builtin):
             return name
-    return next((n for n, p in _shipped().items() if server_info_name in p.server_names), None)
+    return next((n for n, p in _profiles().items() if server_info_name in p.server_names), None)
+
+
+def _profile_of(server: ServerSettings) -> Profile | None:
+    return _profiles().get(server.profile or NONE)
 
 
 @cache
-def _shipped() -> dict[str, Profile]:
+def _profiles() -> dict[str, Profile]:
     folder = os.path.dirname(__file__)
     profiles = {}
     for file in sorted(os.listdir(folder)):

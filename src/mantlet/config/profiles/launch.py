@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 
-class Launch(Struct, frozen=True):
+class LaunchedServer(Struct, frozen=True):
+    """The server that a command starts."""
+
     package: str
     """The package or module, without its version; empty if the command names none."""
     label: str
@@ -52,7 +54,7 @@ _LAUNCHERS: dict[tuple[str, ...], frozenset[str]] = {
 }
 
 
-def launch_of(command: Sequence[str]) -> Launch:
+def launch_of(command: Sequence[str]) -> LaunchedServer:
     words = list(command)
     launched = False
     while inner := _unwrap(words):
@@ -63,8 +65,8 @@ def launch_of(command: Sequence[str]) -> Launch:
     elif launched and (named := re.match(r"((?:@[\w.-]+/)?\w[\w.-]*)(?:$|[@=<>~!\[])", target)):
         package = named[1]
     else:
-        return Launch("", _bare(target), tuple(words[1:]))
-    return Launch(package, _bare(package), tuple(words[1:]))
+        return LaunchedServer("", _bare(target), tuple(words[1:]))
+    return LaunchedServer(package, _bare(package), tuple(words[1:]))
 
 
 def _unwrap(words: list[str]) -> list[str]:

@@ -10,11 +10,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet.config.records import RecordSettings
-from mantlet.config.text import printable
 from mantlet.controls.policy import entities, history, schema
 from mantlet.controls.policy.folding import Folding
 from mantlet.controls.policy.names import Pattern, nodes, patterns_in
 from mantlet.model import Json, SetupError
+from mantlet.system.text import printable
 
 _STRING_OR_COMMENT = r'"(?:\\.|[^"\\])*"|//[^\n]*'
 _SYNTAX_REMEDY = 'A rule reads "permit (principal, action, resource) when { ... };".'

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 import cedarpy
 
 from mantlet.config.records import RecordSettings
-from mantlet.config.text import printable, read_text
+from mantlet.config.text import read_text
 from mantlet.model import SetupError
+from mantlet.system.text import printable
 
 # By an attribute's type in the config: Cedar's type for one value, and whether it is a set.
 ATTRIBUTE_TYPES = {

@@ -38,14 +38,12 @@ def finding(
     With `moves`, a folder above such a file counts too. `places` are more such files, by path.
     """
     names, parents, _ = _tables()
-    known = [_key(it) for it in places]
-    for path in (it.name for it in resources if it.kind == "file" and it.action == "write"):
+    known = tuple(map(_key, places))
+    for path in _named(resources, "file", "write"):
         for key in map(_key, {path, *(reread(path) for reread in REREADINGS)}):
-            if (
-                any(name in key for name in names)
-                or key.startswith(tuple(known))
-                or (moves and (key.endswith(parents) or any(it.startswith(key) for it in known)))
-            ):
+            is_one = any(name in key for name in names) or key.startswith(known)
+            holds_one = key.endswith(parents) or any(place.startswith(key) for place in known)
+            if is_one or (moves and holds_one):
                 message = "it may change a client's settings, which say what servers and hooks run."
                 return Finding(RULE, message, ascii(path))
     return None
@@ -55,25 +53,30 @@ def hold(
     roots: Sequence[str], moves: bool, tool: str, resources: list[Resource], aliases: Sequence[str]
 ) -> Finding | None:
     """`finding`, with what only the disk can tell: where links lead, and what a folder holds."""
-    written = [it.name for it in resources if it.kind == "file" and it.action == "write"]
+    written = _named(resources, "file", "write")
     if not written:
         return None
-    roots = [os.path.realpath(it) for it in roots]
-    programs = [os.path.basename(it.name) for it in resources if it.kind == "program"]
+    roots = [os.path.realpath(root) for root in roots]
+    programs = list(map(os.path.basename, _named(resources, "program", "run")))
     moves = moves or any(map(_MOVES.search, programs or [tool]))
     if programs:  # `mv a/b .` leaves the root where it is
-        written = [it for it in written if it not in roots or os.path.basename(it)[:1] == "."]
+        written = [
+            file for file in written if file not in roots or os.path.basename(file)[:1] == "."
+        ]
     places = list(_places(roots, written))
     if moves:
         places += _held_in(written)
     for path in written:
         with suppress(OSError):
             if (info := os.stat(path)).st_nlink > 1 and stat.S_ISREG(info.st_mode):
-                places += [
-                    path for it in places if os.path.exists(it) and os.path.samefile(it, path)
-                ]
-    files = [Resource("file", it, "write") for it in (*written, *aliases)]
+                existing = filter(os.path.exists, places)
+                places += [path for place in existing if os.path.samefile(place, path)]
+    files = [Resource("file", file, "write") for file in (*written, *aliases)]
     return finding(files, moves=moves, places=places)
+
+
+def _named(resources: Iterable[Resource], kind: str, action: str) -> list[str]:
+    return [found.name for found in resources if (found.kind, found.action) == (kind, action)]
 
 
 def _places(roots: Sequence[str], written: list[str]) -> Iterator[str]:
@@ -106,10 +109,10 @@ def _found(folder: str, tree: Tree, *, moved: bool = False) -> Iterator[str]:
 def _held_in(written: list[str]) -> Iterator[str]:
     """The files below these folders. One that is too large to look through counts itself."""
     tree = _tables()[2]
-    tops = [it for it in written if os.path.basename(it) not in _NOT_PROJECTS]
+    tops = [file for file in written if os.path.basename(file) not in _NOT_PROJECTS]
     walk = ((top, *step) for top in tops for step in os.walk(top))
     for _, folder, below, files in islice(walk, MAX_FOLDERS):
-        yield from _found(folder, {it: tree[it] for it in (*below, *files) if it in tree})
+        yield from _found(folder, {name: tree[name] for name in (*below, *files) if name in tree})
         below[:] = set(below) - _NOT_PROJECTS
     for top, *_ in islice(walk, 1):
         yield top

@@ -11,7 +11,7 @@ import re
 from mantlet.guards import totals
 from mantlet.guards.path import rules
 from mantlet.guards.path.guard import Access, PathJail, _in_git_folder, _text
-from mantlet.guards.path.resolve import Target
+from mantlet.guards.path.resolve import ResolvedPath
 
 Forwarded = tuple[str, list[str]]
 
@@ -41,9 +41,9 @@ class ForwardingJail(PathJail):
         readings = {spelt: target}
         if ".." in spelt.split(os.sep):  # some servers remove it before they follow links
             readings[plain] = self._target(plain, access)
-        files = [it.path for it in readings.values()]
-        links = [link for it in readings.values() for link in it.links]
-        if any(it.respelt for it in readings.values()):
+        files = [reading.path for reading in readings.values()]
+        links = [link for reading in readings.values() for link in reading.links]
+        if any(reading.respelt for reading in readings.values()):
             if links or not exact or self._root_of(plain) is None:
                 return target.path, [target.path]
             files.append(plain)  # the server may not take the one name for the other
@@ -52,7 +52,8 @@ class ForwardingJail(PathJail):
         if "path.ambiguous" not in self._lifted and self._can_be_misread(spelt, access):
             raise rules.refusal("path.ambiguous", text)
         if exact:
-            files += [link for it in readings.items() for link in self._link_at(*it, access)]
+            for spelling, reading in readings.items():
+                files += self._link_at(spelling, reading, access)
         return spelt, list(dict.fromkeys(files))
 
     def forward_start(self, path: object, use: str) -> Forwarded:
@@ -79,9 +80,9 @@ class ForwardingJail(PathJail):
         pattern = text[magic.end() :] if magic else text
         if magic and pattern and not _EXCLUDES.search(magic[0]):
             files += self.forward(os.path.join(folder, pattern), use, exact=True)[1]
-        for it in {text} if magic and _EXCLUDES.search(magic[0]) else {text, pattern}:
-            if _WILDCARD.search(it):
-                files += self._matches(folder, it, use)
+        for spelling in {text} if magic and _EXCLUDES.search(magic[0]) else {text, pattern}:
+            if _WILDCARD.search(spelling):
+                files += self._matches(folder, spelling, use)
         # Given a repository's `.git`, the server starts at the working tree and not at `folder`.
         is_top = os.path.lexists(os.path.join(folder, ".git"))
         return text if is_top and not text.startswith("-") else spelt, list(dict.fromkeys(files))
@@ -91,14 +92,18 @@ class ForwardingJail(PathJail):
         found, files = [os.sep if os.path.isabs(pattern) else folder], []
         *folders, last = pattern.rstrip("/").split("/")
         with totals.counted_together():
-            for name in [*(f"{it}/" for it in folders if it), last]:
+            for name in [*(f"{step}/" for step in folders if step), last]:
                 found = [
-                    os.path.join(at, it) for at in found for it in glob.glob(name, root_dir=at)
+                    os.path.join(at, entry)
+                    for at in found
+                    for entry in glob.glob(name, root_dir=at)
                 ]
                 totals.count(len(found))
                 # Folders on the way are judged too, so that nothing outside the roots is listed.
-                judged = [it for it in found if name == last or not self._is_above(it)]
-                files = [file for it in judged for file in self.forward(it, use, exact=True)[1]]
+                judged = [match for match in found if name == last or not self._is_above(match)]
+                files = [
+                    file for match in judged for file in self.forward(match, use, exact=True)[1]
+                ]
         return sorted(files)
 
     def _from_real_root(self, spelt: str) -> str:
@@ -112,7 +117,7 @@ class ForwardingJail(PathJail):
         real = os.path.realpath(folder)
         return self._is_known(real) and self._root_of(real) is None
 
-    def _link_at(self, spelt: str, target: Target, access: Access) -> list[str]:
+    def _link_at(self, spelt: str, target: ResolvedPath, access: Access) -> list[str]:
         """The link that the path ends in, if any. Its name has been judged with its target's."""
         if not target.aliases:
             return []

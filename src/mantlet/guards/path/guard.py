@@ -1,6 +1,6 @@
 """The path guard: which file does a path mean, and may it be touched?
 
-The rules are tables in `path_rules`. `PathJail._admit` applies them, for every method alike.
+The rules are tables in `rules`. `PathJail._admit` applies them, for every method alike.
 """
 
 import errno
@@ -11,11 +11,11 @@ from collections.abc import Iterable, Sequence
 from typing import IO, Any, BinaryIO, Literal, NamedTuple, TextIO, overload
 
 from mantlet.guards import totals
-from mantlet.guards.lift import lifted
+from mantlet.guards.contract import lifted
 from mantlet.guards.path import rules
 from mantlet.guards.path.open import CappedFile, names_in, open_exact
 from mantlet.guards.path.protected import Protected
-from mantlet.guards.path.resolve import Target, Unresolvable, contains, resolve
+from mantlet.guards.path.resolve import ResolvedPath, Unresolvable, contains, resolve
 from mantlet.guards.path.rules import refusal
 from mantlet.model import Refused, Resource
 
@@ -27,11 +27,15 @@ _MAX_SCANNED = 50_000
 
 
 class Entry(NamedTuple):
+    """One name in a folder."""
+
     name: str
     is_folder: bool
 
 
 class Listing(NamedTuple):
+    """A folder's entries, and whether a limit has cut them short."""
+
     entries: list[Entry]
     truncated: bool
 
@@ -126,7 +130,7 @@ class PathJail:
     def _check(self, text: str, access: Access) -> Resource:
         return Resource("file", self._target(text, access).path, access)
 
-    def _target(self, text: str, access: Access) -> Target:
+    def _target(self, text: str, access: Access) -> ResolvedPath:
         target = self._admit(text, access)
         totals.count(target.walked)
         if access == "write":
@@ -135,7 +139,7 @@ class PathJail:
             raise refusal("path.ambiguous", text)
         return target
 
-    def _admit(self, text: str, access: Access) -> Target:
+    def _admit(self, text: str, access: Access) -> ResolvedPath:
         # 1. Where does it lead? Whatever lies outside gets one answer, before any other rule.
         target = self._resolve(text)
         path, info, writing = target.path, target.info, access == "write"
@@ -167,7 +171,7 @@ class PathJail:
             raise refusal("path.git_internals", path)
         return target
 
-    def _resolve(self, text: str) -> Target:
+    def _resolve(self, text: str) -> ResolvedPath:
         try:
             return resolve(self._absolute(text), self._is_known)
         except Unresolvable as error:
@@ -181,7 +185,7 @@ class PathJail:
             text = os.path.expanduser(text)
         return os.path.join(self._roots[0], text)
 
-    def _is_ambiguous(self, text: str, target: Target, access: Access) -> bool:
+    def _is_ambiguous(self, text: str, target: ResolvedPath, access: Access) -> bool:
         if target.info is None and (rules.NOT_PLAIN.search(text) or text[-1].isspace()):
             return True
         return self._can_be_misread(target.path, access)
@@ -196,13 +200,13 @@ class PathJail:
             return True
         return False
 
-    def _existing(self, path: StrPath) -> Target:
+    def _existing(self, path: StrPath) -> ResolvedPath:
         target = self._admit(_text(path), "read")
         if target.info is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), target.path)
         return target
 
-    def _verify(self, descriptor: int, target: Target) -> None:
+    def _verify(self, descriptor: int, target: ResolvedPath) -> None:
         """Repeat, on the file that was opened, every rule that its name does not settle."""
         info = os.fstat(descriptor)
         if not stat.S_ISREG(info.st_mode):
@@ -260,11 +264,11 @@ def _text(path: object) -> str:
     return text
 
 
-def _is_folder(target: Target) -> bool:
+def _is_folder(target: ResolvedPath) -> bool:
     return target.info is not None and stat.S_ISDIR(target.info.st_mode)
 
 
-def _may_hold_key(target: Target) -> bool:
+def _may_hold_key(target: ResolvedPath) -> bool:
     if target.info is None or _is_folder(target):
         return False
     paths = (target.path, *target.aliases)

@@ -8,8 +8,8 @@ from contextlib import suppress
 from itertools import product
 
 from mantlet.guards import totals
-from mantlet.guards.contract import Scope
-from mantlet.guards.path.resolve import Target, Unresolvable, resolve
+from mantlet.guards.contract import ServerScope
+from mantlet.guards.path.resolve import ResolvedPath, Unresolvable, resolve
 from mantlet.guards.path.rules import REREADINGS, folded, refusal
 from mantlet.model import Refused, Resource
 
@@ -29,7 +29,7 @@ class Protected:
             # Whoever replaces a link on the way to the config replaces the config.
             self._names.update(map(folded, [target.path, *target.aliases]))
 
-    def covers(self, target: Target) -> bool:
+    def covers(self, target: ResolvedPath) -> bool:
         """Whether `target` is a protected file, or lies in a protected folder."""
         if not self._paths:
             return False
@@ -69,11 +69,10 @@ class UnconfinedPaths:
     in its own folder.
     """
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: ServerScope) -> None:
         self._protected = Protected(scope.protected)
-        self._starts = [*scope.roots, *filter(None, [scope.cwd])] or [os.getcwd()]
-        self._seen: set[tuple[str, bool]] = set()
-        self._targets: list[Target] = []
+        self._starts = {*scope.roots, *filter(None, [scope.cwd])} or {os.getcwd()}
+        self._aliases: dict[str, list[str]] = {}
         self._steps = 0
 
     def look_at(self, text: object, folders: Iterable[object], *, moves: bool) -> None:
@@ -83,6 +82,7 @@ class UnconfinedPaths:
         within = [os.path.expanduser(folder) for folder in folders if type(folder) is str]
         for reading in {text, _as_expanded(text), *(reread(text) for reread in REREADINGS)} - {""}:
             for start, folder in product(self._starts, within or [""]):
+                self._count(os.path.join(folder, reading).count(os.sep) + 1)
                 path = os.path.join(start, folder, reading)
                 # Some servers remove `..` before they follow links.
                 for spelt in {path, os.path.normpath(path)}:
@@ -90,28 +90,27 @@ class UnconfinedPaths:
 
     def written(self) -> list[Resource]:
         """All that has been looked at, taken as written."""
-        for target in self._targets:
-            totals.note_written(target.aliases)
-        return [Resource("file", target.path, "write") for target in self._targets]
+        for aliases in self._aliases.values():
+            totals.note_written(aliases)
+        return [Resource("file", path, "write") for path in self._aliases]
 
     def _look_at(self, path: str, moves: bool) -> None:
-        if (path, moves) in self._seen:
+        try:
+            target = resolve(path, self._is_local)
+        except (Unresolvable, ValueError):  # such as a loop of links, or a NUL: it names no file
             return
-        self._seen.add((path, moves))
-        self._steps += path.count(os.sep)
+        self._count(target.walked - path.count(os.sep))  # the steps within links
+        if self._protected.covers(target) or (moves and self._protected.lies_below(target.path)):
+            raise refusal("path.protected", target.path)
+        self._aliases.setdefault(target.path, []).extend(target.aliases)
+
+    def _count(self, steps: int) -> None:
+        self._steps += steps
         if self._steps > totals.MAX_STEPS:
             raise Refused(
                 "path.protected",
                 "there are too many paths to tell whether one is Mantlet's own. Send fewer.",
             )
-        try:
-            target = resolve(path, self._is_local)
-        except (Unresolvable, ValueError):  # such as a loop of links, or a NUL: it names no file
-            return
-        self._steps += max(target.walked - path.count(os.sep), 0)
-        if self._protected.covers(target) or (moves and self._protected.lies_below(target.path)):
-            raise refusal("path.protected", target.path)
-        self._targets.append(target)
 
     def _is_local(self, place: str) -> bool:
         """On Windows, a share is not so much as looked at, unless the server starts in it."""

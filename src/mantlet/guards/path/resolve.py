@@ -19,7 +19,9 @@ MAX_LINKS = 40
 _HAS_OTHER_SPELLING = re.compile(r"[^\x00-\x7f]|[ K;`]")
 
 
-class Target(NamedTuple):
+class ResolvedPath(NamedTuple):
+    """The file that a path leads to, and what was passed on the way."""
+
     path: str
     info: os.stat_result | None
     """None if nothing is there yet."""
@@ -49,7 +51,7 @@ def contains(folder: str, path: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
-def resolve(path: str, known: Callable[[str], bool] = lambda _: True) -> Target:
+def resolve(path: str, known: Callable[[str], bool] = lambda _: True) -> ResolvedPath:
     """Resolve an absolute path as the kernel would, one name at a time.
 
     `..` leads only out of places that are `known`. Otherwise a detour through a foreign folder
@@ -94,7 +96,7 @@ def resolve(path: str, known: Callable[[str], bool] = lambda _: True) -> Target:
             here, steps = "", []
     info = steps[-1] if steps else os.lstat("/")
     passed = [step for step in steps if step]
-    return Target(here or "/", info, aliases, passed, walked, links, respelt)
+    return ResolvedPath(here or "/", info, aliases, passed, walked, links, respelt)
 
 
 def _look_up(
@@ -136,7 +138,7 @@ def _lstat(path: str) -> os.stat_result | None:
         return None
 
 
-def _resolve_by_system(path: str, known: Callable[[str], bool]) -> Target:
+def _resolve_by_system(path: str, known: Callable[[str], bool]) -> ResolvedPath:
     """Windows removes `..` before it follows links, and only it knows junctions and short names."""
     spelt = os.path.abspath(path)
     drive = os.path.splitdrive(spelt)[0]
@@ -149,4 +151,4 @@ def _resolve_by_system(path: str, known: Callable[[str], bool]) -> Target:
     except OSError as error:
         raise Unresolvable(spelt, error.errno) from None
     aliases = [spelt] if spelt != real else []
-    return Target(real, info, aliases, [info] if info else [], path.count(os.sep))
+    return ResolvedPath(real, info, aliases, [info] if info else [], path.count(os.sep))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from mantlet.guards.contract import Check, Checked, GuardSettings, Hold, Scope, refusing
+from mantlet.guards.contract import Check, Checked, GuardSettings, Hold, ServerScope, refusing
 from mantlet.guards.path.rules import MAX_PATHS
 from mantlet.guards.totals import add_up
 from mantlet.model import Json, Resource
@@ -24,17 +24,17 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
     """The name of another argument of the tool, which gives the folder where a relative path
     starts."""
 
-    def build(self, scope: Scope) -> "ForwardingJail":
+    def build(self, scope: ServerScope) -> "ForwardingJail":
         from mantlet.guards.path.forward import ForwardingJail
 
         return ForwardingJail(scope.roots, protected=scope.protected, lift=self.lift)
 
-    def validate(self, scope: Scope) -> None:
+    def validate(self, scope: ServerScope) -> None:
         if not scope.roots:
             raise ValueError('a path guard needs roots. Add roots = ["FOLDER"] to the server.')
         self.build(scope)
 
-    def checker(self, scope: Scope, *, is_start: bool = False) -> Check:
+    def checker(self, scope: ServerScope, *, is_start: bool = False) -> Check:
         """`is_start` says that the path is the folder where other arguments start."""
         if not scope.roots:
             return refusing(
@@ -58,7 +58,7 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
 
         return check
 
-    def hold(self, scope: Scope, siblings: Sequence[GuardSettings]) -> Hold | None:
+    def hold(self, scope: ServerScope, siblings: Sequence[GuardSettings]) -> Hold | None:
         if "write" not in self.access:
             return None
         from mantlet.guards.path import client_files
@@ -67,7 +67,7 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
         paths = sum(isinstance(other, PathArgument) and not other.optional for other in siblings)
         return partial(client_files.hold, scope.roots, paths > 1 and self.access == "write")
 
-    def look_again(self, values: Sequence[tuple[Any, Json]], scope: Scope) -> list[Resource]:
+    def look_again(self, values: Sequence[tuple[Any, Json]], scope: ServerScope) -> list[Resource]:
         from mantlet.guards.path.protected import UnconfinedPaths
 
         paths = UnconfinedPaths(scope)

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from mantlet.guards.schema import patterns
 from mantlet.guards.schema.steps import Weight, size_of, to_check, weight
-from mantlet.model import Json
+from mantlet.model import Json, object_at
 
 MAX_COST = 10_000
 MAX_CHAIN = 1000
@@ -42,22 +42,24 @@ _Group = tuple[list[Json], list[Any]]
 
 
 class Cost:
+    """How much work one schema can demand."""
+
     def __init__(self, schema: Json) -> None:
         self._schema = schema
         objects = list(_objects(schema))
-        self._documents = [schema, *(it for it in objects if _texts(it, _IDS))]
+        self._documents = [schema, *(inner for inner in objects if _texts(inner, _IDS))]
         self._named: dict[str, list[Json]] = {}
         for node in objects:
             for name in _texts(node, _IDS + _ANCHORS):
                 self._named.setdefault(_last_part(name), []).append(node)
-        references = {text for it in objects for text in _texts(it, _REFERENCES)}
+        references = {text for inner in objects for text in _texts(inner, _REFERENCES)}
         self.fault = ""
         """How the schema asks too much, whatever the arguments are."""
         self._targets: dict[str, list[Json]] = {}
         if len(references) > min(MAX_COST, _MAX_LOOK_UPS // len(self._documents)):
             self.fault = "it has too many references"
         else:
-            self._targets = {it: self._meant(it) for it in references}
+            self._targets = {text: self._meant(text) for text in references}
             if _most(objects, self._beside, _none) > MAX_COST:
                 self.fault = f"it applies more than {MAX_COST} subschemas to one value"
             elif _most(objects, _none, self._beside) > MAX_CHAIN:
@@ -65,17 +67,21 @@ class Cost:
         self.pattern_bytes = 0 if self.fault else patterns.compiled_bytes(objects)
         if self.pattern_bytes > patterns.MAX_BYTES:
             self.fault = "its patterns are too many or too large to compile"
-        self._branches = any("anyOf" in it or "oneOf" in it for it in objects)
+        self._branches = any("anyOf" in inner or "oneOf" in inner for inner in objects)
         self._may_be_a_tree = self._branches and not any(
-            (it is not schema and _texts(it, _IDS)) or it.keys() & _UNEVALUATED for it in objects
+            (inner is not schema and _texts(inner, _IDS)) or inner.keys() & _UNEVALUATED
+            for inner in objects
         )
         self._weights: dict[int, Weight] = {}
         self._for_a_byte = _most(
-            [schema], self._at_any_step, _at_one_step, lambda it: self._weight(it).most_for_a_byte
+            [schema],
+            self._at_any_step,
+            _at_one_step,
+            lambda inner: self._weight(inner).most_for_a_byte,
         )
         self._is_always_low = (
             _most([schema], self._at_any_step, _at_one_step) <= MAX_COST
-            and _most([schema], _none, lambda it: self._at_any_step(it) + _at_one_step(it))
+            and _most([schema], _none, lambda inner: self._at_any_step(inner) + _at_one_step(inner))
             <= MAX_CHAIN
         )
         self.is_plain = self._is_always_low and self._for_a_byte <= _PLAIN
@@ -96,7 +102,7 @@ class Cost:
 
     def can_explain(self, arguments: Json) -> bool:
         def copied(weights: list[Weight], values: list[Any]) -> int:
-            errors = sum(it.for_a_value for it in weights) * len(values)
+            errors = sum(part.for_a_value for part in weights) * len(values)
             return errors * _FOR_AN_ERROR + len(weights) * size_of(values)
 
         return not (self._branches and self._exceeds(_MAX_COPIED, copied, arguments))
@@ -129,7 +135,7 @@ class Cost:
                 if (look_ups := look_ups + len(applied) * (len(steps) + 1)) > _MAX_LOOK_UPS:
                     return True
                 for step, members in steps.items():
-                    if below := [it for node in afresh for it in _below(node, step)]:
+                    if below := [inner for node in afresh for inner in _below(node, step)]:
                         deeper.setdefault(tuple(map(id, below)), (below, []))[1].extend(members)
                     if (look_ups := look_ups + max(len(below) - len(applied), 0)) > _MAX_LOOK_UPS:
                         return True
@@ -143,10 +149,10 @@ class Cost:
 
     def _beside(self, node: Json, followed: Container[str] = ()) -> list[Json]:
         """The subschemas that apply to the same value as `node`, as often as they may."""
-        found = [it for key in _IN_PLACE if key in node for it in _schemas(node[key])]
-        found += (it for key in _BY_PROPERTY if key in node for it in _members(node, key))
+        found = [inner for key in _IN_PLACE if key in node for inner in _schemas(node[key])]
+        found += (inner for key in _BY_PROPERTY if key in node for inner in _members(node, key))
         texts = (text for text in _texts(node, _REFERENCES) if text not in followed)
-        found += (it for text in texts for it in self._targets.get(text, ()))
+        found += (inner for text in texts for inner in self._targets.get(text, ()))
         return found * _REPEATS if any(key in node for key in _UNEVALUATED) else found
 
     def _following_once(self, starts: list[Json]) -> list[Json]:
@@ -171,7 +177,7 @@ class Cost:
             found = [*self._named.get(name, ()), *(() if fragment else self._named.get("", ()))]
         else:
             found = self._documents
-        return list({id(it): it for it in found if type(it) is dict}.values())
+        return list({id(inner): inner for inner in found if type(inner) is dict}.values())
 
 
 def _most(
@@ -198,15 +204,15 @@ def _most(
 
 def _below(node: Json, step: Step) -> list[Json]:
     if isinstance(step, int):
-        found = [it[step] for it in _tuples(node) if 0 <= step < len(it)]
+        found = [items[step] for items in _tuples(node) if 0 <= step < len(items)]
         found += map(node.get, ("items", "additionalItems", "contains"))
         found += [node.get("unevaluatedItems")] * _REPEATS
     else:
-        listed = _table(node, "properties")
+        listed = object_at(node, "properties")
         found = [listed[step] if step in listed else node.get("additionalProperties")]
         found += [*_members(node, "patternProperties"), node.get("propertyNames")]
         found += [node.get("unevaluatedProperties")] * _REPEATS
-    return [it for it in found if type(it) is dict]
+    return [inner for inner in found if type(inner) is dict]
 
 
 def _none(_: Json) -> list[Json]:
@@ -214,7 +220,10 @@ def _none(_: Json) -> list[Json]:
 
 
 def _at_one_step(node: Json) -> list[Json]:
-    return [*_members(node, "properties"), *(it for each in _tuples(node) for it in _schemas(each))]
+    return [
+        *_members(node, "properties"),
+        *(inner for each in _tuples(node) for inner in _schemas(each)),
+    ]
 
 
 def _tuples(node: Json) -> list[list[Any]]:
@@ -222,9 +231,9 @@ def _tuples(node: Json) -> list[list[Any]]:
 
 
 def _by_step(values: list[Any], applied: list[Json]) -> dict[Step, list[Any]]:
-    distinct = {id(it): it for it in applied}.values()
-    listed = {name for node in distinct for name in _table(node, "properties")}
-    longest = max((len(it) for node in distinct for it in _tuples(node)), default=0)
+    distinct = {id(inner): inner for inner in applied}.values()
+    listed = {name for node in distinct for name in object_at(node, "properties")}
+    longest = max((len(items) for node in distinct for items in _tuples(node)), default=0)
     found: dict[Step, list[Any]] = {}
     for value in values:
         if type(value) is dict:
@@ -247,16 +256,12 @@ def _texts(node: Json, keys: tuple[str, ...]) -> list[str]:
     return [node[key] for key in keys if type(node.get(key)) is str]
 
 
-def _table(node: Json, key: str) -> Json:
-    return table if type(table := node.get(key)) is dict else {}
-
-
 def _members(node: Json, key: str) -> list[Json]:
-    return _schemas(list(_table(node, key).values()))
+    return _schemas(list(object_at(node, key).values()))
 
 
 def _schemas(value: Any) -> list[Json]:
-    return [it for it in (value if type(value) is list else [value]) if type(it) is dict]
+    return [inner for inner in (value if type(value) is list else [value]) if type(inner) is dict]
 
 
 def _objects(value: Any) -> Iterator[Json]:

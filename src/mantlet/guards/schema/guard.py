@@ -28,6 +28,8 @@ servers write theirs for engines that accept more than ours."""
 
 
 class SchemaGuard:
+    """One tool's input schema, compiled. If it is unusable, every call is refused."""
+
     def __init__(self, schema: Any) -> None:
         self.ignored: list[str] = []
         """Where the schema has a malformed keyword that is not enforced."""

@@ -12,7 +12,7 @@ _SIZES = (16 * 1024, 128 * 1024, 1024 * 1024, 10 * 1024 * 1024)
 
 def compiled_bytes(objects: list[Json]) -> int:
     """An estimate from above, which stops once it is past `MAX_BYTES`."""
-    patterns = {it["pattern"] for it in objects if type(it.get("pattern")) is str}
+    patterns = {node["pattern"] for node in objects if type(node.get("pattern")) is str}
     for node in objects:
         if type(table := node.get("patternProperties")) is dict:
             patterns.update(table)

@@ -38,14 +38,14 @@ def size_of(value: Any) -> int:
 
 def weight(node: Json) -> Weight:
     options = [*_entries(node.get("enum")), *([node["const"]] if "const" in node else ())]
-    others = [it for it in options if type(it) is not str]
-    listed = [it for key in _LOOKED_UP for it in _entries(node.get(key))]
-    names = len(options) + sum(len(it) if type(it) is list else 1 for it in listed)
+    others = [option for option in options if type(option) is not str]
+    listed = [entry for key in _LOOKED_UP for entry in _entries(node.get(key))]
+    names = len(options) + sum(len(entry) if type(entry) is list else 1 for entry in listed)
     return Weight(
         1
         + names // _NAMES_A_STEP
         + (size_of(others) // _BYTES_A_STEP if others else 0)
-        + sum(type(it) is bool for key in _APPLIED for it in _entries(node.get(key)))
+        + sum(type(entry) is bool for key in _APPLIED for entry in _entries(node.get(key)))
         + _DIVISION * ("multipleOf" in node),
         reads_numbers=bool(others) or any(key in node for key in _READS_NUMBERS),
         reads_all=any(key in node for key in _READS_ALL),
@@ -53,11 +53,11 @@ def weight(node: Json) -> Weight:
 
 
 def to_check(weights: list[Weight], values: list[Any]) -> int:
-    members = sum(len(it) for it in values if type(it) in (dict, list))
-    steps = sum(it.for_a_value for it in weights) * len(values) + len(weights) * members
-    if readers := sum(it.reads_numbers for it in weights):
+    members = sum(len(value) for value in values if type(value) in (dict, list))
+    steps = sum(part.for_a_value for part in weights) * len(values) + len(weights) * members
+    if readers := sum(part.reads_numbers for part in weights):
         steps += readers * sum(map(_to_read, values))
-    if readers := sum(it.reads_all for it in weights):
+    if readers := sum(part.reads_all for part in weights):
         steps += readers * size_of(values) // _BYTES_A_STEP
     return steps
 

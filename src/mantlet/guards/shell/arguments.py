@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from mantlet.guards.path.protected import Protected
 from mantlet.guards.shell import options
-from mantlet.guards.shell.files import Files
-from mantlet.guards.shell.globs import Argument
+from mantlet.guards.shell.files import TouchedFiles
+from mantlet.guards.shell.globs import ExpandedWord
 from mantlet.guards.shell.programs import Program
 from mantlet.guards.shell.rules import refusal
 from mantlet.guards.shell.scripts import SCRIPTS
@@ -19,13 +19,15 @@ _SEPARATORS = re.compile(r"[=,:@]")
 
 
 @dataclass
-class Judge:
-    files: Files
+class ArgumentChecks:
+    """Checks each of a program's arguments by what it means to that program."""
+
+    files: TouchedFiles
     protected: Protected
     lifted: frozenset[str]
     cwd: str
 
-    def by_rules(self, program: Program, arguments: Iterable[Argument], *, piped: bool) -> None:
+    def by_rules(self, program: Program, arguments: Iterable[ExpandedWord], *, piped: bool) -> None:
         reading = options.read(program, arguments, self.lifted)
         values = options.meanings(reading, piped=piped)
         for value in values:
@@ -37,7 +39,7 @@ class Judge:
         if program.style == "git":  # from any folder, and whatever its operands, it sees it all
             self.files.use_as_far_as_rooted(_work_tree(self.cwd))
 
-    def without_rules(self, arguments: Iterable[Argument]) -> None:
+    def without_rules(self, arguments: Iterable[ExpandedWord]) -> None:
         """Nothing is known of the program, so whatever could be a path counts as written.
 
         It may also read its folder without being told to.
@@ -51,7 +53,7 @@ class Judge:
                     self.files.suspect(self.cwd, part, "write", even_if_absent="/" in part)
         self.files.use(self.cwd, ".")
 
-    def _value(self, value: options.Value, *, recursive: bool) -> None:
+    def _value(self, value: options.Meaning, *, recursive: bool) -> None:
         files, cwd, text = self.files, self.cwd, value.argument.text
         if value.may_be_file:
             files.suspect(cwd, text, "read")

@@ -11,7 +11,7 @@ from mantlet.model import Refused, Resource
 _MAX_NAME_BYTES = 255
 
 
-class Files:
+class TouchedFiles:
     """Lives for one check, so that threads share nothing. `cwd` is always an absolute path."""
 
     def __init__(self, jail: PathJail) -> None:
@@ -64,7 +64,7 @@ class Files:
         """For a real folder that may lie above the roots. Those in it then stand for it."""
         roots = self._jail.roots
         is_inside = any(contains(root, folder) for root in roots)
-        for path in [folder] if is_inside else [it for it in roots if contains(folder, it)]:
+        for path in [folder] if is_inside else [root for root in roots if contains(folder, root)]:
             self.use(path, ".")
 
     def names_in(self, folder: str) -> list[str]:

@@ -3,7 +3,7 @@
 import os
 from itertools import takewhile
 
-from mantlet.guards.shell.files import Files
+from mantlet.guards.shell.files import TouchedFiles
 from mantlet.guards.shell.rules import MAX_FOLDERS, refusal
 from mantlet.guards.shell.syntax import PIPES, Command
 
@@ -44,7 +44,7 @@ def cd_target(commands: list[Command], index: int) -> str:
     return word.text
 
 
-def enter(cwd: str, target: str, files: Files) -> set[str]:
+def enter(cwd: str, target: str, files: TouchedFiles) -> set[str]:
     """The shell removes `..` from the path as spelt, and lets the kernel try if that fails.
 
     Nothing is reported: being in a folder reads nothing, and to a policy a folder is all below it.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from mantlet.guards.shell.files import Files
+from mantlet.guards.shell.files import TouchedFiles
 from mantlet.guards.shell.rules import refusal
 from mantlet.guards.shell.words import Word
 
@@ -15,7 +15,9 @@ _ESCAPED = re.compile(r"\[[*?[]\]")
 _WILD = re.compile(r"[*?[]")
 
 
-class Argument(NamedTuple):
+class ExpandedWord(NamedTuple):
+    """One argument as the program gets it."""
+
     text: str
     matched: bool = False
     """It came from a pattern. The order of matches depends on the server's locale."""
@@ -28,9 +30,11 @@ class Search(NamedTuple):
     takes: Callable[[str], bool]
 
 
-def expand(words: Iterable[Word], cwd: str, files: Files) -> tuple[list[Argument], list[Search]]:
+def expand(
+    words: Iterable[Word], cwd: str, files: TouchedFiles
+) -> tuple[list[ExpandedWord], list[Search]]:
     """Return the arguments that the program gets. Every match is judged, whatever it is for."""
-    arguments: list[Argument] = []
+    arguments: list[ExpandedWord] = []
     searches: list[Search] = []
     for word in words:
         matches = _matches(word, cwd, files, searches) if word.pattern else []
@@ -38,7 +42,7 @@ def expand(words: Iterable[Word], cwd: str, files: Files) -> tuple[list[Argument
             if match.startswith("-"):
                 raise refusal("shell.glob", "matches a name that starts with - (use ./*)", match)
             files.use(cwd, match)
-        arguments += [Argument(match, True) for match in matches] or [Argument(word.text)]
+        arguments += [ExpandedWord(match, True) for match in matches] or [ExpandedWord(word.text)]
     return arguments, searches
 
 
@@ -59,7 +63,7 @@ def check_settled(searches: list[tuple[int, Search]], writes: list[tuple[int, st
                 raise refusal("shell.glob", "could match a file that the command creates", name)
 
 
-def _matches(word: Word, cwd: str, files: Files, searches: list[Search]) -> list[str]:
+def _matches(word: Word, cwd: str, files: TouchedFiles, searches: list[Search]) -> list[str]:
     if len(word.text) > _MAX_PATTERN or "//" in word.text:
         raise refusal("shell.glob", "is very long, or holds //", word.text)
     found, wild = [""], False

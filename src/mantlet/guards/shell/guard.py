@@ -4,13 +4,13 @@ import os
 import re
 from collections.abc import Iterable
 
-from mantlet.guards.lift import lifted
+from mantlet.guards.contract import lifted
 from mantlet.guards.path import rules as path_rules
 from mantlet.guards.path.guard import PathJail, StrPath
 from mantlet.guards.path.protected import Protected
 from mantlet.guards.shell import globs, programs, rules, syntax
-from mantlet.guards.shell.arguments import Judge
-from mantlet.guards.shell.files import Files
+from mantlet.guards.shell.arguments import ArgumentChecks
+from mantlet.guards.shell.files import TouchedFiles
 from mantlet.guards.shell.folders import Folders, cd_target, enter
 from mantlet.guards.shell.rules import refusal, shown
 from mantlet.guards.shell.syntax import Command
@@ -55,7 +55,7 @@ class ShellGuard:
         among the files only if a program may read it.
         """
         _check_size(command)
-        files = Files(self._jail)
+        files = TouchedFiles(self._jail)
         start = self._start(cwd, files)
         if isinstance(command, str):
             self._follow(syntax.parse(command), Folders(start), files)
@@ -64,13 +64,13 @@ class ShellGuard:
                 self._run(Command([Word(text, "") for text in command]), folder, files)
         return list(dict.fromkeys(files.resources))
 
-    def _start(self, cwd: StrPath | None, files: Files) -> set[str]:
+    def _start(self, cwd: StrPath | None, files: TouchedFiles) -> set[str]:
         if cwd is None or cwd == "":
             return {self._root}
         self._jail.check([cwd])  # this also refuses what is not text
         return enter(self._root, os.path.expanduser(cwd), files)
 
-    def _follow(self, commands: list[Command], folders: Folders, files: Files) -> None:
+    def _follow(self, commands: list[Command], folders: Folders, files: TouchedFiles) -> None:
         searches: list[tuple[int, globs.Search]] = []
         writes: list[tuple[int, str]] = []
         for index, command in enumerate(commands):
@@ -82,11 +82,13 @@ class ShellGuard:
                     searches += [(index, found) for found in self._run(command, cwd, files)]
                 for redirection in command.redirections:
                     self._redirect(redirection, cwd, files)
-            writes += [(index, it.name) for it in files.resources[known:] if it.action == "write"]
+            writes += [
+                (index, file.name) for file in files.resources[known:] if file.action == "write"
+            ]
             folders.advance(command.joiner, moved_to)
         globs.check_settled(searches, writes)
 
-    def _run(self, command: Command, cwd: str, files: Files) -> list[globs.Search]:
+    def _run(self, command: Command, cwd: str, files: TouchedFiles) -> list[globs.Search]:
         # 1. The program, exactly as listed. A relative path names another file in another folder.
         name = command.words[0].text
         moved = "/" in name and not os.path.isabs(name) and cwd != self._root
@@ -100,16 +102,16 @@ class ShellGuard:
 
         # 2. The arguments that it gets, and what they mean to it.
         arguments, searches = globs.expand(command.words[1:], cwd, files)
-        judge = Judge(files, self._protected, self._lifted, cwd)
+        checks = ArgumentChecks(files, self._protected, self._lifted, cwd)
         if program := programs.rules_for(known_as):
-            judge.by_rules(program, arguments, piped=command.piped)
+            checks.by_rules(program, arguments, piped=command.piped)
         else:
-            judge.without_rules(arguments)
+            checks.without_rules(arguments)
         return searches
 
-    def _redirect(self, redirection: syntax.Redirection, cwd: str, files: Files) -> None:
+    def _redirect(self, redirection: syntax.Redirection, cwd: str, files: TouchedFiles) -> None:
         real = files.use(cwd, redirection.path, "write" if redirection.writes else "read")
-        listed = (os.path.realpath(os.path.join(self._root, it)) for it in self._listed_by_path)
+        listed = (os.path.realpath(os.path.join(self._root, name)) for name in self._listed_by_path)
         if redirection.writes and real in listed:
             raise refusal("shell.redirection", "writing to an allowed program", real)
 

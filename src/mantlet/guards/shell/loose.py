@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 
 from mantlet.guards.path.protected import UnconfinedPaths
+from mantlet.guards.path.rules import MAX_PATH_BYTES
 from mantlet.guards.shell.arguments import possible_paths
 from mantlet.guards.shell.rules import MAX_FOLDERS
 from mantlet.model import Resource
@@ -23,10 +24,10 @@ def look_through(words: list[str], cwd: object, paths: UnconfinedPaths) -> list[
         name = program.rpartition("/")[2]
         programs.append(Resource("program", name, "run"))
         # `cp a .` and `mv a .` leave the last folder where it is.
-        moved = {"rm": arguments, "rmdir": arguments, "mv": arguments[:-1]}.get(name, ())
+        moved = set({"rm": arguments, "rmdir": arguments, "mv": arguments[:-1]}.get(name, ()))
         for word in dict.fromkeys((program, *arguments)):
             paths.look_at(word, folders, moves=word in moved)
-            for part in {*possible_paths(word)} - {word}:
+            for part in {*possible_paths(word[:MAX_PATH_BYTES])} - {word}:
                 paths.look_at(part, folders, moves=False)
         if name == "cd" and arguments and len(folders) < MAX_FOLDERS:
             folders += [f"{folder or '.'}/{arguments[-1]}" for folder in folders] + arguments[-1:]

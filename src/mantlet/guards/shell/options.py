@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from mantlet.guards.shell.globs import Argument
+from mantlet.guards.shell.globs import ExpandedWord
 from mantlet.guards.shell.programs import Kind, Program, rules_for, subcommands_of
 from mantlet.guards.shell.rules import refusal, shown
 from mantlet.model import Refused
@@ -15,22 +15,26 @@ _COUNT = re.compile(r"-[0-9]+")
 _FIND_OPERATORS = ("(", ")", "!", ",")
 
 
-class Value(NamedTuple):
+class Meaning(NamedTuple):
+    """One argument, and what the program takes it for."""
+
     kind: Kind
-    argument: Argument
+    argument: ExpandedWord
     may_be_file: bool = False
     """It follows an operand, where a program that is not GNU's takes options for more files."""
 
 
 @dataclass
 class Reading:
+    """A program's arguments, sorted into options and operands."""
+
     program: Program
     seen: set[str] = field(default_factory=set)
-    values: list[Value] = field(default_factory=list)
-    operands: list[Argument] = field(default_factory=list)
+    values: list[Meaning] = field(default_factory=list)
+    operands: list[ExpandedWord] = field(default_factory=list)
     dashes_at: int | None = None
     """How many operands stood before `--`."""
-    unread: list[Argument] = field(default_factory=list)
+    unread: list[ExpandedWord] = field(default_factory=list)
     """What no rule explains. Empty unless a rule is lifted."""
 
     @property
@@ -39,7 +43,7 @@ class Reading:
         return when if isinstance(when, bool) else not when.isdisjoint(self.seen)
 
 
-def read(program: Program, arguments: Iterable[Argument], lifted: frozenset[str]) -> Reading:
+def read(program: Program, arguments: Iterable[ExpandedWord], lifted: frozenset[str]) -> Reading:
     reading, rest = Reading(program), deque(arguments)
     while rest:
         before = rest[0]
@@ -58,12 +62,12 @@ def read(program: Program, arguments: Iterable[Argument], lifted: frozenset[str]
     return reading
 
 
-def meanings(reading: Reading, *, piped: bool) -> list[Value]:
+def meanings(reading: Reading, *, piped: bool) -> list[Meaning]:
     """The options' values and then the operands, each with its kind."""
     program, operands = reading.program, reading.operands
     values, skipped = list(reading.values), 0
     if program.first and operands and program.first_unless.isdisjoint(reading.seen):
-        values.append(Value(program.first, operands[0]))
+        values.append(Meaning(program.first, operands[0]))
         skipped = 1
     for index, operand in enumerate(operands[skipped:], skipped):
         if program.operands is None or index == program.most:
@@ -71,16 +75,16 @@ def meanings(reading: Reading, *, piped: bool) -> list[Value]:
             raise _bad_operand(program, "so many operands", accepted)
         if program.operands_need and program.operands_need.isdisjoint(reading.seen):
             raise _bad_operand(program, "a name, which it would create", "Add --list.")
-        values.append(Value(program.operands, operand))
+        values.append(Meaning(program.operands, operand))
         if program.operands == "revision" and reading.dashes_at in range(index + 1):
-            values.append(Value("read", operand))
+            values.append(Meaning("read", operand))
     from_pipe = piped and program.prefers_pipe and "--files" not in reading.seen
     if len(operands) == skipped and (program.reads_cwd or reading.is_recursive) and not from_pipe:
-        values.append(Value("read", Argument(".")))
+        values.append(Meaning("read", ExpandedWord(".")))
     return values
 
 
-def _step(reading: Reading, rest: deque[Argument]) -> None:
+def _step(reading: Reading, rest: deque[ExpandedWord]) -> None:
     program, argument = reading.program, rest.popleft()
     text = argument.text
     if program.style == "find":
@@ -107,7 +111,7 @@ def _step(reading: Reading, rest: deque[Argument]) -> None:
             reading.seen.add(name)
 
 
-def _operand(reading: Reading, argument: Argument) -> None:
+def _operand(reading: Reading, argument: ExpandedWord) -> None:
     program = reading.program
     if not program.subcommands:
         reading.operands.append(argument)
@@ -118,7 +122,7 @@ def _operand(reading: Reading, argument: Argument) -> None:
     reading.program, reading.seen = subcommand, set()
 
 
-def _option(reading: Reading, name: str, attached: str | None, rest: deque[Argument]) -> None:
+def _option(reading: Reading, name: str, attached: str | None, rest: deque[ExpandedWord]) -> None:
     program = reading.program
     kinds = program.values.get(name, ())
     reading.seen.add(name)
@@ -126,7 +130,7 @@ def _option(reading: Reading, name: str, attached: str | None, rest: deque[Argum
         name in program.flags if attached is None else f"{name}=" in program.attached
     ):
         if kinds and attached is not None:
-            reading.values.append(Value(kinds[0], Argument(attached)))
+            reading.values.append(Meaning(kinds[0], ExpandedWord(attached)))
         return
     if not kinds or f"{name}=" in program.attached:
         raise _bad_option(program, name)
@@ -134,7 +138,7 @@ def _option(reading: Reading, name: str, attached: str | None, rest: deque[Argum
         # ripgrep drops the = of -f=FILE, and tree reads what is attached as more options.
         if program.style == "separate" or (kinds != ("text",) and attached.startswith("=")):
             raise _bad_operand(program, f"a value attached to {name}", "Put a space between them.")
-        reading.values.append(Value(kinds[0], Argument(attached)))
+        reading.values.append(Meaning(kinds[0], ExpandedWord(attached)))
         return
     for kind in kinds[: len(rest)]:
         value = rest.popleft()
@@ -143,10 +147,10 @@ def _option(reading: Reading, name: str, attached: str | None, rest: deque[Argum
             accepted = "Attach it, as in --option=VALUE."
             raise _bad_operand(program, f"a value for {name} that starts with -", accepted)
         late = program.style == "getopt" and not program.first and bool(reading.operands)
-        reading.values.append(Value(kind, value, late))
+        reading.values.append(Meaning(kind, value, late))
 
 
-def _find_step(reading: Reading, argument: Argument, rest: deque[Argument]) -> None:
+def _find_step(reading: Reading, argument: ExpandedWord, rest: deque[ExpandedWord]) -> None:
     """Folders come first. Then each test is a word of its own."""
     text = argument.text
     if text.startswith("-") or text in _FIND_OPERATORS:

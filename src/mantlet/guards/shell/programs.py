@@ -15,6 +15,8 @@ Kind = Literal[
 
 
 class Program(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The rules for one program or subcommand."""
+
     name: str
     style: Literal["getopt", "separate", "git", "find", "builtin", "text"] = "getopt"
     flags: frozenset[str] = frozenset()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar
 
-from mantlet.guards.contract import Check, Checked, GuardSettings, Hold, Scope, listed
+from mantlet.guards.contract import Check, Checked, GuardSettings, Hold, ServerScope, listed
 from mantlet.guards.spelling import check_spelling
 from mantlet.guards.totals import add_up
 from mantlet.model import Json, Resource
@@ -23,7 +23,7 @@ class ShellArgument(GuardSettings, frozen=True, kw_only=True, tag="shell"):
 
     takes_list: ClassVar[bool] = True  # the words of one command
 
-    def checker(self, scope: Scope) -> Check:
+    def checker(self, scope: ServerScope) -> Check:
         from mantlet.guards.shell import rules
         from mantlet.guards.shell.guard import ShellGuard
 
@@ -46,12 +46,12 @@ class ShellArgument(GuardSettings, frozen=True, kw_only=True, tag="shell"):
 
         return check
 
-    def hold(self, scope: Scope, siblings: Sequence[GuardSettings]) -> Hold:
+    def hold(self, scope: ServerScope, siblings: Sequence[GuardSettings]) -> Hold:
         from mantlet.guards.path import client_files
 
         return partial(client_files.hold, shell_roots(scope), False)
 
-    def look_again(self, values: Sequence[tuple[Any, Json]], scope: Scope) -> list[Resource]:
+    def look_again(self, values: Sequence[tuple[Any, Json]], scope: ServerScope) -> list[Resource]:
         from mantlet.guards.path.protected import UnconfinedPaths
         from mantlet.guards.shell.loose import look_through
 
@@ -64,7 +64,7 @@ class ShellArgument(GuardSettings, frozen=True, kw_only=True, tag="shell"):
         return programs + paths.written()
 
 
-def shell_roots(scope: Scope) -> tuple[str, ...]:
+def shell_roots(scope: ServerScope) -> tuple[str, ...]:
     """Without roots, a command is held to the folder that its server runs in."""
     return scope.roots or (scope.cwd or ".",)
 

@@ -52,12 +52,16 @@ _LITERAL_IN_DOUBLE = re.compile(r'"(?:[^"\\`$]|\\[^\n]|\$(?=["|/) ])|)*+')
 
 
 class Redirection(NamedTuple):
+    """A file that the shell opens for a command."""
+
     path: str
     writes: bool
 
 
 @dataclass
 class Command:
+    """One program with its words and redirections."""
+
     words: list[Word] = field(default_factory=list)
     redirections: list[Redirection] = field(default_factory=list)
     joiner: str = ";"

@@ -24,6 +24,8 @@ _SIMPLE_BRACKETS = re.compile(r"\[!?(?>(?:[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9]|[A
 
 
 class Word(NamedTuple):
+    """A word without its quotes, before any pattern in it is expanded."""
+
     text: str
     shape: str
     """The characters that the shell may still act on, with `QUOTED` in place of the others."""

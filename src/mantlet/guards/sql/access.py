@@ -11,6 +11,8 @@ from mantlet.model import Resource
 
 
 class Dialect(NamedTuple):
+    """How one database finds a table by its name."""
+
     default_schema: str
     fold: names.Fold | None
     """None where a quoted name keeps its case."""

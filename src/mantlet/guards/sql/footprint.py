@@ -19,12 +19,16 @@ class Table(Struct, frozen=True, order=True):
 
 
 class Footprint(Struct):
+    """The tables and columns that a statement reads or writes."""
+
     tables: set[tuple[Table, Access]] = set()
     columns: set[tuple[Table, str, Access]] = set()
     """We have no catalog, so a bare column is listed under every table that it could be of."""
 
 
 class Options(Struct, frozen=True):
+    """The guard's settings that a walker needs."""
+
     writes: bool
     """Whether statements may change data. They may never change the schema."""
     functions: frozenset[str]

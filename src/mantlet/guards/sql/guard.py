@@ -7,7 +7,7 @@ then judges the names that it found. Rule ids and limits are in `rules`.
 from collections.abc import Iterable
 from typing import Literal
 
-from mantlet.guards.lift import lifted
+from mantlet.guards.contract import lifted
 from mantlet.guards.sql import names, rules
 from mantlet.guards.sql.access import DIALECTS, Lists
 from mantlet.guards.sql.footprint import Options, Walker

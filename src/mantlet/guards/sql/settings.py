@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from mantlet.guards.contract import Check, Checked, GuardSettings, Scope, refusing
+from mantlet.guards.contract import Check, Checked, GuardSettings, ServerScope, refusing
 from mantlet.guards.totals import add_up
 from mantlet.model import Json
 
@@ -48,10 +48,10 @@ class SqlArgument(GuardSettings, frozen=True, kw_only=True, tag="sql"):
             lift=self.lift,
         )
 
-    def validate(self, scope: Scope) -> None:
+    def validate(self, scope: ServerScope) -> None:
         self.build()
 
-    def checker(self, scope: Scope) -> Check:
+    def checker(self, scope: ServerScope) -> Check:
         from mantlet.guards.sql import rules
 
         try:

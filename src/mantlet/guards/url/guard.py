@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ada_url import URL
 
-from mantlet.guards.lift import lifted
+from mantlet.guards.contract import lifted
 from mantlet.guards.url import rules
 from mantlet.guards.url.addresses import Address, destinations, reach_of_address, reach_of_name
 from mantlet.guards.url.hosts import Host, HostList, host_of

@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING, Any
 
-from mantlet.guards.contract import Check, Checked, GuardSettings, Scope
+from mantlet.guards.contract import Check, Checked, GuardSettings, ServerScope
 from mantlet.model import Json
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class UrlArgument(GuardSettings, frozen=True, kw_only=True, tag="url"):
         allowed = egress if self.allow_hosts is None else self.allow_hosts
         return UrlGuard(allow_hosts=allowed, deny_hosts=self.deny_hosts, lift=self.lift)
 
-    def checker(self, scope: Scope) -> Check:
+    def checker(self, scope: ServerScope) -> Check:
         guard = self.build(scope.egress)
 
         def check(url: Any, beside: Json) -> Checked:

@@ -11,11 +11,16 @@ A subquery, CTE or function has none, because what it reads is recorded where it
 """
 
 
-class Scope:
+class PostgresScope:
+    """The tables and CTEs in sight at one place."""
+
     __slots__ = ("ctes", "named", "own", "parent", "tables")
 
     def __init__(
-        self, parent: "Scope | None", sources: Sequence[Source] = (), ctes: Collection[str] = ()
+        self,
+        parent: "PostgresScope | None",
+        sources: Sequence[Source] = (),
+        ctes: Collection[str] = (),
     ) -> None:
         self.parent = parent
         self.ctes = ctes
@@ -32,7 +37,7 @@ class Scope:
         """What a bare column can be of: an inner table hides only the columns that it has."""
 
     def has_cte(self, name: str) -> bool:
-        scope: Scope | None = self
+        scope: PostgresScope | None = self
         while scope:
             if name in scope.ctes:
                 return True

@@ -13,7 +13,7 @@ from mantlet.guards.sql.footprint import EVERY_COLUMN, Access, Footprint, Option
 from mantlet.guards.sql.postgres import rules
 from mantlet.guards.sql.postgres.parse import Node, parse
 from mantlet.guards.sql.postgres.rules import BRANCHES, LEAVES, OPERATOR_FIELDS
-from mantlet.guards.sql.postgres.scope import Scope, Source
+from mantlet.guards.sql.postgres.scope import PostgresScope, Source
 from mantlet.guards.sql.rules import MAX_RESOURCES, MAX_STATEMENTS, refusal
 
 MAX_SOURCES = 1000
@@ -27,6 +27,8 @@ _CHANGE_PARTS = frozenset(
 
 
 class PostgresWalker:
+    """The `Walker` for PostgreSQL. It keeps no state between calls."""
+
     def __init__(self, options: Options) -> None:
         self.writes = options.writes
         self.lifted = options.lifted
@@ -36,7 +38,7 @@ class PostgresWalker:
         )
 
     def walk(self, text: str) -> Footprint:
-        walk = _Walk(self)
+        walk = _PostgresWalk(self)
         try:
             statements = parse(text, allow_ambiguous="sql.ambiguous" in self.lifted)
             if not statements:
@@ -59,7 +61,7 @@ class PostgresWalker:
             raise refusal("sql.function", ".".join(parts))
 
 
-class _Walk:
+class _PostgresWalk:
     """The state of one walk."""
 
     __slots__ = ("found", "reads", "sources", "walker")
@@ -69,7 +71,7 @@ class _Walk:
         self.found = Footprint()
         self.sources = self.reads = 0
 
-    def statement(self, node: Node, outer: Scope | None) -> None:
+    def statement(self, node: Node, outer: PostgresScope | None) -> None:
         ((kind, body),) = node.items()
         if kind == "SelectStmt":
             self.select(body, outer)
@@ -82,7 +84,7 @@ class _Walk:
         elif kind != "VariableShowStmt":
             raise refusal("sql.statement", rules.describe(kind))
 
-    def select(self, body: Node, outer: Scope | None) -> None:
+    def select(self, body: Node, outer: PostgresScope | None) -> None:
         if "intoClause" in body:
             raise refusal("sql.into")
         if "lockingClause" in body:
@@ -100,20 +102,20 @@ class _Walk:
         pending = _children(body, _SELECT_PARTS)
         if "sortClause" in body:
             pending += _sort_keys(body)
-        self.expressions(pending, Scope(outer, sources))
+        self.expressions(pending, PostgresScope(outer, sources))
 
-    def ctes(self, clause: Node, outer: Scope | None) -> Scope:
+    def ctes(self, clause: Node, outer: PostgresScope | None) -> PostgresScope:
         """Without RECURSIVE, a CTE sees only those before it: its own name means a table."""
         ctes = [item["CommonTableExpr"] for item in clause["ctes"]]
         visible = {cte["ctename"] for cte in ctes} if clause.get("recursive") else set()
-        scope = Scope(outer, ctes=visible)
+        scope = PostgresScope(outer, ctes=visible)
         for cte in ctes:
             self.statement(cte["ctequery"], scope)
             self.expressions(_children(cte, ("ctequery",)), scope)
             visible.add(cte["ctename"])
         return scope
 
-    def change(self, kind: str, body: Node, outer: Scope | None) -> None:
+    def change(self, kind: str, body: Node, outer: PostgresScope | None) -> None:
         if "withClause" in body:
             outer = self.ctes(body["withClause"], outer)
         self.count_source()
@@ -125,7 +127,7 @@ class _Walk:
         merged = [body["sourceRelation"]] if "sourceRelation" in body else []
         for item in body.get("fromClause") or body.get("usingClause") or merged:
             sources += self.source(item, outer, sources)
-        scope = Scope(outer, sources)
+        scope = PostgresScope(outer, sources)
         self.expressions(_children(body, _CHANGE_PARTS), scope)
 
         if kind != "DeleteStmt" and kind != "MergeStmt":
@@ -140,8 +142,10 @@ class _Walk:
                 self.assign(table, clause.get("targetList"))
             self.expressions(_children(clause), scope)
         if "returningList" in body:
-            versions = Scope(outer, [("old", (table,)), ("new", (table,))])  # since PostgreSQL 18
-            self.expressions(list(body["returningList"]), Scope(versions, sources))
+            versions = PostgresScope(
+                outer, [("old", (table,)), ("new", (table,))]
+            )  # since PostgreSQL 18
+            self.expressions(list(body["returningList"]), PostgresScope(versions, sources))
         if any(of == table and access == "read" for of, _, access in self.found.columns):
             self.found.tables.add((table, "read"))
 
@@ -150,7 +154,7 @@ class _Walk:
         for column in columns or [EVERY_COLUMN]:
             self.touch((table,), column, "write")
 
-    def conflict(self, clause: Node, target: Source, outer: Scope | None) -> None:
+    def conflict(self, clause: Node, target: Source, outer: PostgresScope | None) -> None:
         tables = target[1]
         pending = _children(clause, ("infer",))
         if "targetList" in clause:
@@ -164,9 +168,9 @@ class _Walk:
             if "name" in element:
                 self.touch(tables, element["name"])
             pending += _children(element)
-        self.expressions(pending, Scope(outer, [target, ("excluded", tables)]))
+        self.expressions(pending, PostgresScope(outer, [target, ("excluded", tables)]))
 
-    def source(self, node: Node, outer: Scope | None, before: list[Source]) -> list[Source]:
+    def source(self, node: Node, outer: PostgresScope | None, before: list[Source]) -> list[Source]:
         """Judge an item of FROM. Only what is lateral sees the items `before` it."""
         self.count_source()
         ((kind, body),) = node.items()
@@ -184,12 +188,14 @@ class _Walk:
                 return joined
             tables = [table for _, some in joined for table in some]
         elif kind == "RangeSubselect":
-            self.statement(body["subquery"], Scope(outer, before) if "lateral" in body else outer)
+            self.statement(
+                body["subquery"], PostgresScope(outer, before) if "lateral" in body else outer
+            )
         elif kind in rules.COMPUTED_SOURCES:  # lateral, whether or not they say so
-            self.expressions(_children(body), Scope(outer, before))
+            self.expressions(_children(body), PostgresScope(outer, before))
         elif kind == "RangeTableSample":
             self.walker.admit_function(_strings(body["method"]))
-            self.expressions(_children(body, ("relation",)), Scope(outer, before))
+            self.expressions(_children(body, ("relation",)), PostgresScope(outer, before))
             return self.source(body["relation"], outer, before)
         else:
             raise refusal("sql.construct", rules.describe(kind))
@@ -204,10 +210,10 @@ class _Walk:
         if self.sources > MAX_SOURCES:
             raise refusal("sql.too_large", f"the limit is {MAX_SOURCES} tables and joins")
 
-    def join(self, body: Node, outer: Scope | None, before: list[Source]) -> list[Source]:
+    def join(self, body: Node, outer: PostgresScope | None, before: list[Source]) -> list[Source]:
         joined = self.source(body["larg"], outer, before)
         joined += self.source(body["rarg"], outer, before + joined)
-        scope = Scope(outer, joined)
+        scope = PostgresScope(outer, joined)
         if "quals" in body:
             self.expressions([body["quals"]], scope)
         elif "isNatural" in body:
@@ -218,7 +224,7 @@ class _Walk:
             joined.append((body["join_using_alias"]["aliasname"], ()))
         return joined
 
-    def expressions(self, pending: list[Node], scope: Scope) -> None:
+    def expressions(self, pending: list[Node], scope: PostgresScope) -> None:
         for node in pending:  # the list grows as we go
             for kind in node:
                 body = node[kind]
@@ -252,7 +258,7 @@ class _Walk:
                     elif type(child) is list:
                         pending += child
 
-    def column(self, fields: list[Node], scope: Scope) -> None:
+    def column(self, fields: list[Node], scope: PostgresScope) -> None:
         last = fields[-1]
         name = last["String"]["sval"] if "String" in last else EVERY_COLUMN
         if len(fields) == 1:

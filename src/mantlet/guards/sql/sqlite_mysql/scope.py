@@ -7,10 +7,10 @@ from mantlet.guards.sql.footprint import Table
 
 
 @dataclass(eq=False)
-class Scope:
+class FromScope:
     """The sources of one FROM clause, and the columns that are named within its sight."""
 
-    outer: list["Scope"]
+    outer: list["FromScope"]
     """Where a name is looked up next. The body of a CTE has one for each place that uses it."""
     sources: dict[str, set[Table]] = field(default_factory=dict)
     """By alias. A subquery's or a CTE's set is empty: its own body reports what it reads."""
@@ -27,7 +27,7 @@ class Scope:
 
     def reads(self) -> Iterator[tuple[Table, str]]:
         """A name falls through to an outer table if the inner lacks it, so all of them count."""
-        visible = Scope([])
+        visible = FromScope([])
         for scope in self._chain():
             for alias, tables in scope.sources.items():
                 visible.add(alias, tables)
@@ -36,7 +36,7 @@ class Scope:
             for table in visible.sources.get(qualifier, every) if qualifier else every:
                 yield table, name
 
-    def _chain(self) -> set["Scope"]:
+    def _chain(self) -> set["FromScope"]:
         seen, pending = {self}, [self]
         while pending:
             fresh = set(pending.pop().outer) - seen

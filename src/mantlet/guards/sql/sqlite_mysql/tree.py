@@ -12,7 +12,7 @@ from mantlet.guards.sql.footprint import EVERY_COLUMN, Footprint, Options, Table
 from mantlet.guards.sql.rules import refusal
 from mantlet.guards.sql.sqlite_mysql import functions
 from mantlet.guards.sql.sqlite_mysql.names import Names
-from mantlet.guards.sql.sqlite_mysql.scope import Scope
+from mantlet.guards.sql.sqlite_mysql.scope import FromScope
 from mantlet.guards.sql.sqlite_mysql.words import ROW_IDS, SQLITE_SYNONYMS, Dialect, words
 
 MAX_SOURCES = 500
@@ -32,7 +32,7 @@ _QUERIES = (exp.Select, exp.SetOperation, exp.Subquery, exp.Values)
 _WRITES = (exp.Insert, exp.Update, exp.Delete)
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
-Ctes = dict[str, Scope]
+Ctes = dict[str, FromScope]
 
 
 def fold(name: str, dialect: Dialect) -> str:
@@ -64,7 +64,7 @@ class TreeWalk:
         self._dialect = dialect
         self._options = options
         self._found = found
-        self._scopes: list[Scope] = []
+        self._scopes: list[FromScope] = []
         self._sources = 0
         self._reported = 0
 
@@ -78,12 +78,12 @@ class TreeWalk:
             for table, name in scope.reads() if scope.columns else ():
                 self._read(table, name)
 
-    def _root(self, tree: exp.Expr, top: Scope) -> None:
+    def _root(self, tree: exp.Expr, top: FromScope) -> None:
         if not isinstance(tree, _QUERIES + _WRITES):
             raise refusal("sql.syntax", "it is neither a query nor a data change")
         self._query(tree, top, {})
 
-    def _query(self, node: exp.Expr, outer: Scope, ctes: Ctes) -> Scope:
+    def _query(self, node: exp.Expr, outer: FromScope, ctes: Ctes) -> FromScope:
         """Return the scope in which an ORDER BY after the query is resolved."""
         if isinstance(node, exp.SetOperation | exp.Subquery):
             return self._compound(node, outer, ctes)
@@ -100,7 +100,7 @@ class TreeWalk:
         self._walk(children(node, "with_", "from_", "joins", "alias"), scope, ctes)
         return scope
 
-    def _compound(self, root: exp.Expr, outer: Scope, ctes: Ctes) -> Scope:
+    def _compound(self, root: exp.Expr, outer: FromScope, ctes: Ctes) -> FromScope:
         tail = self._scope()
         pending = [(root, ctes)]
         while pending:
@@ -114,7 +114,7 @@ class TreeWalk:
             self._walk(children(node, "with_", "this", "expression", "alias"), tail, ctes)
         return tail
 
-    def _with(self, node: exp.Expr, outer: Scope, ctes: Ctes) -> Ctes:
+    def _with(self, node: exp.Expr, outer: FromScope, ctes: Ctes) -> Ctes:
         """SQLite shows every CTE of a list to all of them. MySQL shows only the earlier ones."""
         clause = node.args.get("with_")
         if clause is None:
@@ -139,7 +139,7 @@ class TreeWalk:
         # MySQL may or may not ignore case here, so a name in another case counts as a table.
         return self._name(name) if self._dialect == "sqlite" else self._names.as_written(name)
 
-    def _joins(self, node: exp.Expr, scope: Scope, ctes: Ctes) -> None:
+    def _joins(self, node: exp.Expr, scope: FromScope, ctes: Ctes) -> None:
         natural, shared = False, []
         for join in node.args.get("joins") or ():
             self._source(join.this, scope, ctes)
@@ -150,7 +150,7 @@ class TreeWalk:
             for table in scope.own():
                 self._read(table, name)
 
-    def _source(self, node: exp.Expr, scope: Scope, ctes: Ctes, target: bool = False) -> None:
+    def _source(self, node: exp.Expr, scope: FromScope, ctes: Ctes, target: bool = False) -> None:
         self._sources += 1
         if self._sources > MAX_SOURCES:
             raise refusal("sql.too_large", f"more than {MAX_SOURCES} tables and subqueries")
@@ -172,7 +172,9 @@ class TreeWalk:
             raise self._unlisted(node)
         self._joins(node, scope, ctes)
 
-    def _group(self, node: exp.Expr, alias: str, scope: Scope, ctes: Ctes, target: bool) -> None:
+    def _group(
+        self, node: exp.Expr, alias: str, scope: FromScope, ctes: Ctes, target: bool
+    ) -> None:
         inner = self._scope(scope)
         self._source(node.this, inner, ctes, target)
         self._walk(children(node, "this", "alias", "joins"), inner, ctes)
@@ -182,7 +184,9 @@ class TreeWalk:
         for name, tables in [*inner.sources.items(), (alias, inner.own())]:
             scope.add(name, tables)
 
-    def _table(self, node: exp.Table, alias: str, scope: Scope, ctes: Ctes, target: bool) -> None:
+    def _table(
+        self, node: exp.Table, alias: str, scope: FromScope, ctes: Ctes, target: bool
+    ) -> None:
         this, db = node.this, node.args.get("db")
         if node.args.get("catalog") or node.alias_column_names:
             raise refusal("sql.syntax", "a table is written as name or schema.name, then an alias")
@@ -217,7 +221,7 @@ class TreeWalk:
         else:
             self._found.tables.add((table, "read"))
 
-    def _walk(self, nodes: Iterator[exp.Expr], scope: Scope, ctes: Ctes) -> None:
+    def _walk(self, nodes: Iterator[exp.Expr], scope: FromScope, ctes: Ctes) -> None:
         pending = list(nodes)
         while pending:
             node = pending.pop()
@@ -246,7 +250,7 @@ class TreeWalk:
             else:
                 raise self._unlisted(node)
 
-    def _call(self, node: exp.Anonymous, scope: Scope) -> list[exp.Expr]:
+    def _call(self, node: exp.Anonymous, scope: FromScope) -> list[exp.Expr]:
         schema, name = (fold(part, self._dialect) for part in self._names.function(node))
         if schema or name not in functions.FUNCTIONS[self._dialect]:
             self._require_added(schema, name)
@@ -283,13 +287,13 @@ class TreeWalk:
     def _name(self, node: Any) -> str:
         return fold(self._names.as_written(node), self._dialect)
 
-    def _scope(self, *outer: Scope) -> Scope:
+    def _scope(self, *outer: FromScope) -> FromScope:
         if len(self._scopes) > 4 * MAX_SOURCES:
             raise refusal("sql.too_large", "too many subqueries")
-        self._scopes.append(Scope(list(outer)))
+        self._scopes.append(FromScope(list(outer)))
         return self._scopes[-1]
 
-    def _read_all(self, scope: Scope) -> None:
+    def _read_all(self, scope: FromScope) -> None:
         for table in scope.own():
             self._read(table, EVERY_COLUMN)
 

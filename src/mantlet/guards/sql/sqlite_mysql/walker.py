@@ -1,7 +1,7 @@
 """SQLite and MySQL: which statement is this, and what does it touch?
 
-`glot_lex` splits the text as the database does, `glot_parse` has sqlglot build a tree from those
-tokens, `glot_tree` walks it, and `glot_names` checks that the tree left no name out.
+`lex` splits the text as the database does, `parse` has sqlglot build a tree from those
+tokens, `tree` walks it, and `names` checks that the tree left no name out.
 """
 
 import re
@@ -149,15 +149,15 @@ class GlotWalker:
 
     def _without_locks(self, tokens: list[Token]) -> list[Token]:
         outline = _outline(tokens)
-        kept: list[Token] = []
+        remaining: list[Token] = []
         index = offset = 0
         for match in _LOCK.finditer(outline):
             if "sql.lock" not in self._options.lifted:
                 raise refusal("sql.lock", match["clause"])
             start = index + outline.count(" ", offset, match.start())
-            kept += tokens[index:start]
+            remaining += tokens[index:start]
             index, offset = start + match[0].count(" "), match.end()
-        return kept + tokens[index:]
+        return remaining + tokens[index:]
 
 
 def _outline(tokens: list[Token]) -> str:

@@ -13,6 +13,8 @@ def words(text: str) -> frozenset[str]:
 
 
 class Words(NamedTuple):
+    """The words that are special in one dialect."""
+
     keywords: frozenset[str]
     """All that sqlglot is shown as a keyword, which keeps other dialects' syntax out of reach."""
     reserved: frozenset[str]

@@ -4,14 +4,14 @@ from sqlglot import exp
 
 from mantlet.guards.sql.footprint import EVERY_COLUMN, Table
 from mantlet.guards.sql.rules import refusal
-from mantlet.guards.sql.sqlite_mysql.scope import Scope
+from mantlet.guards.sql.sqlite_mysql.scope import FromScope
 from mantlet.guards.sql.sqlite_mysql.tree import Ctes, TreeWalk, children
 
 
 class WriteWalk(TreeWalk):
     """Also admits a data change, as the whole statement only."""
 
-    def _root(self, node: exp.Expr, top: Scope) -> None:
+    def _root(self, node: exp.Expr, top: FromScope) -> None:
         if not isinstance(node, exp.Insert | exp.Update | exp.Delete):
             super()._root(node, top)
             return
@@ -32,7 +32,7 @@ class WriteWalk(TreeWalk):
             for column in self._spellings(EVERY_COLUMN if replaces else name):
                 self._found.columns.add((table, column, "write"))
 
-    def _insert(self, node: exp.Insert, scope: Scope, ctes: Ctes) -> set[tuple[Table, str]]:
+    def _insert(self, node: exp.Insert, scope: FromScope, ctes: Ctes) -> set[tuple[Table, str]]:
         into, columns = node.this, []
         if isinstance(into, exp.Schema):
             into, columns = into.this, [self._name(column) for column in into.expressions]
@@ -50,7 +50,7 @@ class WriteWalk(TreeWalk):
         self._walk(children(node, "with_", "this", "expression", "conflict"), scope, ctes)
         return changed
 
-    def _update(self, node: exp.Update, scope: Scope, ctes: Ctes) -> set[tuple[Table, str]]:
+    def _update(self, node: exp.Update, scope: FromScope, ctes: Ctes) -> set[tuple[Table, str]]:
         self._source(node.this, scope, ctes, target=True)
         changed = self._assign(node.expressions, scope, scope, ctes)
         if clause := node.args.get("from_"):
@@ -60,7 +60,7 @@ class WriteWalk(TreeWalk):
         self._walk(children(node, "with_", "this", "expressions", "from_"), scope, ctes)
         return changed
 
-    def _delete(self, node: exp.Expr, scope: Scope, ctes: Ctes) -> set[tuple[Table, str]]:
+    def _delete(self, node: exp.Expr, scope: FromScope, ctes: Ctes) -> set[tuple[Table, str]]:
         sources, targets = [node.this], node.args.get("tables") or []
         if not node.this:
             raise refusal("sql.syntax", "DELETE needs FROM")
@@ -74,7 +74,7 @@ class WriteWalk(TreeWalk):
         return {(table, EVERY_COLUMN) for alias in aliases for table in scope.own(alias)}
 
     def _assign(
-        self, assignments: list[exp.Expr], targets: Scope, scope: Scope, ctes: Ctes
+        self, assignments: list[exp.Expr], targets: FromScope, scope: FromScope, ctes: Ctes
     ) -> set[tuple[Table, str]]:
         changed = set()
         for assignment in assignments:

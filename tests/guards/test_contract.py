@@ -1,6 +1,6 @@
 import pytest
 
-from mantlet.guards.lift import lifted
+from mantlet.guards.contract import lifted
 
 
 def test_liftable_rules_are_returned():

@@ -1,0 +1,121 @@
+"""Takes one server from its settings as written to the settings that the gateway runs."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from mantlet.config import credentials, profiles, sandbox
+from mantlet.config.arguments import check_guards, with_database
+from mantlet.config.errors import ConfigError, Key, unknown
+from mantlet.config.expansion import absolute, existing, expand, http_url
+from mantlet.config.settings import ServerSettings
+from mantlet.guards.shell.settings import ShellArgument
+from mantlet.protocol import revisions
+
+_HEADER_NAME = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
+_HEADER_VALUE = r"[\t\x20-\x7e]*"
+_TRANSPORT_HEADER = (
+    "accept|connection|content-(length|type)|transfer-encoding|last-event-id"
+    "|mcp-(session-id|protocol-version|method|name|param-.*)"
+)
+
+
+def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
+    """Expands variables, anchors paths at `folder` and applies the profile."""
+    key = ("servers", name)
+    for word, known in (("protocol", revisions.ALL), ("profile", profiles.names())):
+        value = getattr(server, word)
+        if value is not None and value not in known:
+            raise unknown((*key, word), word, value, known)
+
+    server = sandbox.resolve(server, folder, key)
+    roots = tuple(
+        existing("folder", root, folder, (*key, "roots", n)) for n, root in enumerate(server.roots)
+    )
+    if server.builtin == "sql":
+        resolved = with_database(replace(server, roots=roots), folder, key)
+    elif server.builtin is not None:
+        resolved = replace(server, roots=roots or ((folder,) if server.builtin == "files" else ()))
+    elif server.url is not None:
+        url = http_url(server.url, (*key, "url"))
+        headers = _headers(server.headers, (*key, "headers"))
+        oauth = server.oauth and credentials.resolve(server.oauth, (*key, "oauth"))
+        if oauth and "authorization" in map(str.lower, headers):
+            raise ConfigError(
+                (*key, "oauth"), "cannot stand beside an Authorization header. Keep one."
+            )
+        resolved = replace(server, roots=roots, url=url, headers=headers, oauth=oauth)
+    else:
+        resolved = replace(
+            server,
+            roots=roots,
+            command=_command(server.command, folder, (*key, "command")),
+            env=_environment(server.env, (*key, "env")),
+            cwd=existing("folder", server.cwd or ".", folder, (*key, "cwd")),
+        )
+    resolved = profiles.apply(resolved)
+    if server.command and roots and _runs_commands(server):
+        resolved = _inside_roots(resolved, folder, key, cwd_given=server.cwd is not None)
+
+    check_guards(server, resolved, key)
+    return resolved
+
+
+def _runs_commands(server: ServerSettings) -> bool:
+    arguments = (argument for tool in server.tools.values() for argument in tool.args.values())
+    return any(isinstance(argument, ShellArgument) for argument in arguments)
+
+
+def _inside_roots(
+    server: ServerSettings, folder: str, key: Key, *, cwd_given: bool
+) -> ServerSettings:
+    """A command's relative paths start where its server runs, so that must be inside the roots."""
+    if cwd_given:
+        cwd = Path(str(server.cwd)).resolve()
+        if not any(cwd.is_relative_to(Path(root).resolve()) for root in server.roots):
+            raise ConfigError((*key, "cwd"), "is outside the roots of its shell guard. Remove it.")
+        return server
+    # The server moves to its first root; the script that it is started from stays where it is.
+    program, *words = server.command
+    words = [
+        word if not os.path.isfile(absolute(word, folder)) else absolute(word, folder)
+        for word in words
+    ]
+    return replace(server, cwd=server.roots[0], command=(program, *words))
+
+
+def _command(written: tuple[str, ...], folder: str, key: Key) -> tuple[str, ...]:
+    words = [expand(word, (*key, n)) for n, word in enumerate(written)]
+    if not words or not words[0].strip():
+        raise ConfigError(key, 'names no program. Write ["program", "argument"].')
+    program = absolute(words[0], folder) if os.path.dirname(words[0]) else words[0]
+    return (program, *words[1:])
+
+
+def _environment(written: dict[str, str], key: Key) -> dict[str, str]:
+    for name in written:
+        if not re.fullmatch(r"[^=\0]+", name):
+            raise ConfigError((*key, name), 'not a legal variable name. Write NAME = "value".')
+    return {name: expand(value, (*key, name)) for name, value in written.items()}
+
+
+def _headers(written: dict[str, str], key: Key) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for name, value in written.items():
+        here = (*key, name)
+        if not re.fullmatch(_HEADER_NAME, name):
+            raise ConfigError(here, 'not a legal header name. Use letters, digits and "-".')
+        if re.fullmatch(_TRANSPORT_HEADER, name.lower()):
+            raise ConfigError(here, "Mantlet sets this header itself. Remove it.")
+        if name.lower() in map(str.lower, headers):
+            raise ConfigError(here, "given twice, since header names ignore case. Keep one.")
+        headers[name] = expand(value, here)
+        if not re.fullmatch(_HEADER_VALUE, headers[name]):
+            raise ConfigError(
+                here,
+                "holds a line break or a character outside printable ASCII. "
+                "Remove it from the value, or from the variable that supplies it.",
+            )
+    return headers
