@@ -80,7 +80,7 @@ def failure(function, *args, **options):
         (SERVER + 'roots = [""]', "3: servers.a.roots[0]", "empty"),
         (SERVER + 'protocol = "2025-11-26"', "3: servers.a.protocol", '"2025-11-25"'),
         (SERVER + 'profile = "filesytem"', "3: servers.a.profile", '"filesystem"'),
-        (SERVER + '"\\u001b[2J" = 1', '3: servers.a."\\x1b[2J"', "unknown key"),
+        (SERVER + '"\\u001b[2J" = 1', '3: servers.a."\\u001b[2J"', "unknown key"),
         (SERVER + 'tools.t.args.p.guard = "path"', "3: servers.a.tools.t.args.p", "needs roots"),
         (GUARD + '{ guard = "pth" }', "4: servers.a.tools.t.args.p.guard", '"path"?'),
         (GUARD + '{ gaurd = "path" }', "4: servers.a.tools.t.args.p.gaurd", '"guard"?'),

@@ -17,7 +17,10 @@ from mantlet.guards.sql.rules import MAX_BYTES, MAX_DEPTH, refusal
 Node = dict[str, Any]
 
 MAX_STEPS = 600
-"""Words and operators on the way down to any leaf. A 512 KB stack bears about 4,000."""
+"""Words and operators on the way down to any leaf. A 512 KB stack bears about 4,000.
+
+Lists (IN, VALUES, AND, OR, WHEN) do not count as chains, as `a + b + ...` and UNION do.
+"""
 _BRACKET_STEPS = 3
 
 _LETTER = r"A-Za-z_\x80-\U0010ffff"
