@@ -5,7 +5,7 @@ from pathlib import Path
 
 import aiohttp
 
-from mantlet.config.credentials import OAuthSettings
+from mantlet.config.oauth import OAuthSettings
 from mantlet.config.settings import Settings
 from mantlet.controls.flow import state
 from mantlet.controls.limits import LimitsStage, Usage

@@ -70,6 +70,13 @@ def test_the_user_wins_per_argument(tmp_path):
     assert profiles.apply(server) == server
 
 
+def test_the_users_wildcard_labels_settle_a_tool_that_the_profile_does_not_know():
+    for labels, is_unknown in ((None, True), ((), False)):
+        tools = {"*": ToolSettings(labels=labels)}
+        server = profiles.apply(ServerSettings(profile="filesystem", tools=tools))
+        assert profiles.is_unknown(server, "file_hash") == is_unknown
+
+
 def test_the_wildcard_covers_what_a_schema_has_and_no_named_entry_does():
     tools = {"*": ToolSettings(args={"path": READ, "options.file": READ})}
     server = profiles.apply(ServerSettings(profile="filesystem", tools=tools))

@@ -4,7 +4,7 @@ import pytest
 
 from mantlet.config import load
 from mantlet.config.settings import ServerSettings
-from mantlet.engine.guarding import guarded_arguments
+from mantlet.engine.arguments import guarded_arguments
 from mantlet.engine.server_rules import ServerRules
 from mantlet.guards import totals
 from mantlet.guards.path.settings import PathArgument

@@ -36,7 +36,7 @@ forbid (principal, action, resource == Tool::"one/asks") unless { context.approv
 LIFTED = [
     ("read", {"n": "text"}, "schema.invalid_arguments"),
     ("path", {}, "schema.guarded_missing"),
-    ("path", {"a": "/"}, "path.outside_root"),
+    ("path", {"a": "/elsewhere"}, "path.outside_root"),
     ("path", {"a": ".env"}, "path.credential"),
     ("name", {"a": "-x"}, "path.option_like"),
     ("shell", {"a": "pwd"}, "shell.program"),
@@ -51,6 +51,8 @@ KEPT = [
     ("path", {"a": "x", "A": "y"}, "wire.ambiguous_key"),
     ("path", {"a": "mantlet.toml"}, "path.protected"),
     ("path", {"a": ".mcp.json"}, "path.client_settings"),
+    ("path", {"a": ["../x", "mantlet.toml"]}, "path.protected"),
+    ("path", {"a": ["../x", ".mcp.json"]}, "path.client_settings"),
     ("record", {"a": 1}, "policy.lookup_failed"),
     ("send", {"to": "TOKEN"}, "dlp.not_restorable"),
     ("restore", {"to": "TOKEN"}, "dlp.needs_approval"),

@@ -5,7 +5,7 @@ import sys
 import pytest
 from mcp import Client, MCPError
 
-from mantlet.config import load, templates
+from mantlet.config import load, resources
 from mantlet.engine.server_rules import ServerRules
 from mantlet.mcp_calls import new_request
 from mantlet.middleware import protect
@@ -166,7 +166,7 @@ def test_subscriptions_and_resources_that_nothing_covers(tmp_path):
     ],
 )
 def test_a_uri_has_one_reading_or_none(template, uri, values):
-    assert templates.parsed(template).values_in(uri) == values
+    assert resources.parsed(template).values_in(uri) == values
 
 
 @pytest.mark.parametrize(

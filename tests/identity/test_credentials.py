@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mantlet.config.credentials import OAuthSettings
+from mantlet.config.oauth import OAuthSettings
 from mantlet.identity.credentials import Credentials, NoCredential
 from mantlet.model import Caller, Token
 from tests.support.token_endpoint import token_endpoint

@@ -19,7 +19,6 @@ PATTERNS = (
     "guards/**/*.py",
     "egress/*.py",
     "engine/arguments.py",
-    "engine/guarding.py",
     "engine/server_rules.py",
 )
 _RULE = re.compile(r"[a-z]+\.[a-z_]+")

@@ -186,6 +186,6 @@ def _guard(argument: GuardSettings | PlainArgument) -> str:
         if value == () and name.startswith("allow") and name != "allow_functions":
             words.append(f"{name}=nothing")  # an empty list refuses all; an absent one does not
         elif value:
-            shown = " ".join(value) if isinstance(value, tuple) else value
+            shown = " ".join(map(str, value)) if isinstance(value, tuple) else value
             words.append(name if value is True else f"{name}={shown}")
     return ", ".join(words)

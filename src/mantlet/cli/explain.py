@@ -17,7 +17,6 @@ from typing import get_args
 
 from mantlet.admin.explain.described import (
     METHODS,
-    CallerLabel,
     Explanation,
     PolicyState,
     described,
@@ -26,6 +25,7 @@ from mantlet.admin.explain.described import (
 from mantlet.admin.explain.past import explain_past
 from mantlet.admin.unstarted import load_unstarted
 from mantlet.cli.common.styling import say_json, say_lines
+from mantlet.config.flow import ReadLabel
 from mantlet.identity.local import local_caller
 from mantlet.model import Caller, Json, Refused, SetupError
 from mantlet.protocol import strict
@@ -59,7 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     call.add_argument(
         "--label",
         action="append",
-        choices=get_args(CallerLabel),
+        choices=get_args(ReadLabel),
         help="as if the caller had read such content; may be repeated",
     )
     call.add_argument(

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from mantlet.config import profiles, templates
+from mantlet.config import profiles, resources
 from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import existing, expand
 from mantlet.config.settings import PlainArgument, ServerSettings, ToolSettings
@@ -37,7 +37,7 @@ def check_guards(written: ServerSettings, server: ServerSettings, key: Key) -> N
             _validate(argument, server, here)
     for template, resource in written.resources.items():
         try:
-            variables = templates.parsed(template).variables
+            variables = resources.parsed(template).variables
         except ValueError as error:
             raise ConfigError((*key, "resources", template), str(error)) from None
         for name, argument in resource.args.items():

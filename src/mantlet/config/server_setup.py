@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mantlet.config import credentials, profiles, sandbox
+from mantlet.config import oauth, profiles, sandbox
 from mantlet.config.arguments import check_guards, with_database
 from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import absolute, existing, expand, http_url
@@ -41,12 +41,12 @@ def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
     elif server.url is not None:
         url = http_url(server.url, (*key, "url"))
         headers = _headers(server.headers, (*key, "headers"))
-        oauth = server.oauth and credentials.resolve(server.oauth, (*key, "oauth"))
-        if oauth and "authorization" in map(str.lower, headers):
+        grant = server.oauth and oauth.resolve(server.oauth, (*key, "oauth"))
+        if grant and "authorization" in map(str.lower, headers):
             raise ConfigError(
                 (*key, "oauth"), "cannot stand beside an Authorization header. Keep one."
             )
-        resolved = replace(server, roots=roots, url=url, headers=headers, oauth=oauth)
+        resolved = replace(server, roots=roots, url=url, headers=headers, oauth=grant)
     else:
         resolved = replace(
             server,

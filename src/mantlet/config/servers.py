@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar, Literal
 
 from mantlet.config import sandbox
-from mantlet.config.credentials import OAuthSettings
 from mantlet.config.dlp import Action
 from mantlet.config.errors import ConfigError
+from mantlet.config.oauth import OAuthSettings
+from mantlet.config.resources import ResourceSettings
 from mantlet.config.sandbox import SandboxKeys
 from mantlet.config.section import Count, Seconds
-from mantlet.config.templates import ResourceSettings
 from mantlet.config.tools import ToolSettings
 from mantlet.guards.contract import ServerScope
 from mantlet.guards.record import RecordArgument

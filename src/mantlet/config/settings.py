@@ -11,10 +11,10 @@ from mantlet.config.flow import FlowSettings
 from mantlet.config.http import HttpSettings
 from mantlet.config.limits import Limits
 from mantlet.config.records import RecordSettings
+from mantlet.config.resources import ResourceSettings
 from mantlet.config.section import Section
 from mantlet.config.servers import ServerSettings
 from mantlet.config.telemetry import TelemetrySettings
-from mantlet.config.templates import ResourceSettings
 from mantlet.config.tools import PlainArgument, ToolSettings
 from mantlet.model import Mode
 

@@ -1,21 +1,17 @@
 """Finds the guarded arguments in a call, and puts the checked values in their place."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mantlet.config.settings import PlainArgument, ServerSettings
+from mantlet.guards.contract import Check, GuardSettings, Hold, LookAgain
+from mantlet.guards.fitting import fit
 from mantlet.guards.spelling import check_spelling
-from mantlet.guards.totals import counted_together, other_names_written
+from mantlet.guards.totals import counted_together, gathering_writes
 from mantlet.model import Finding, Json, Refused, Request, Resource, object_at
-
-Checked = tuple[Any, list[Resource]]
-"""What to forward in an argument's place, and what that touches."""
-Guard = Callable[[Any, Json], Checked]
-"""Takes an argument and the object that it stands in. It may raise `Refused`."""
-Hold = Callable[[str, list[Resource], Sequence[str]], Finding | None]
-"""Takes a tool's name, what an argument touches, and the other names of the files written."""
 
 
 class Guarded(Struct, frozen=True):
@@ -35,7 +31,14 @@ class GuardedArgument:
     """One argument of one tool, with its guard."""
 
     def __init__(
-        self, name: str, schema: Json, guard: Guard, *, optional: bool, hold: Hold | None = None
+        self,
+        name: str,
+        schema: Json,
+        guard: Check,
+        *,
+        optional: bool,
+        hold: Hold | None = None,
+        look_again: LookAgain | None = None,
     ) -> None:
         self._name = name
         # A dot reaches into an object, unless the tool really has an argument of that name.
@@ -44,14 +47,22 @@ class GuardedArgument:
         self._guard = guard
         self._optional = optional
         self._hold = hold
+        self._look_again = look_again
 
     def check(self, request: Request, touched: list[Resource]) -> tuple[Request, Finding | None]:
         """The request to forward, and any reason to hold it. It adds to what is `touched`."""
         known = len(touched)
-        with other_names_written() as aliases:
+        with gathering_writes() as writes:
             arguments = self._within(request.arguments, self._keys, self._schema, touched)
-        hold = self._hold(request.name, touched[known:], aliases) if self._hold else None
+        hold = self._hold(request.name, touched[known:], writes) if self._hold else None
         return replace(request, params={**request.params, "arguments": arguments}), hold
+
+    def look_again(self, request: Request) -> Finding | None:
+        """Apply what report mode never lifts, since `check` stopped at its first objection."""
+        values = list(_values(request.arguments, self._keys, self._schema))
+        with gathering_writes() as writes:
+            touched = self._look_again(values) if self._look_again else []
+        return self._hold(request.name, touched, writes) if self._hold else None
 
     def _within(self, parent: Any, keys: list[str], schema: Json, found: list[Resource]) -> Any:
         if type(parent) is list:
@@ -79,3 +90,30 @@ class GuardedArgument:
         checked, resources = self._guard(value, parent)
         found.extend(resources)
         return {**parent, key: checked}
+
+
+def _values(parent: Any, keys: list[str], schema: Json) -> Iterator[tuple[Any, Json]]:
+    """Each value of an argument with the object that it stands in, past whatever is malformed."""
+    key, *deeper = keys
+    member = object_at(object_at(schema, "properties"), key)
+    if type(parent) is list:
+        for item in parent:
+            yield from _values(item, keys, object_at(schema, "items"))
+    elif type(parent) is dict:
+        check_spelling(parent, (key,))
+        value = member.get("default") if parent.get(key) is None else parent[key]
+        yield from _values(value, deeper, member) if deeper else [(value, parent)]
+
+
+def guarded_arguments(
+    entries: Mapping[str, GuardSettings | PlainArgument],
+    schema: Json,
+    server: ServerSettings,
+    protected: Sequence[str],
+) -> list[GuardedArgument]:
+    """A tool's guarded arguments, in the order to check them."""
+    guards = {name: entry for name, entry in entries.items() if isinstance(entry, GuardSettings)}
+    return [
+        GuardedArgument(name, schema, check, optional=optional, hold=hold, look_again=look_again)
+        for name, optional, check, look_again, hold in fit(guards, server.scope(protected))
+    ]

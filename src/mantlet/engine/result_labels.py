@@ -2,11 +2,12 @@
 
 import asyncio
 
+from mantlet.config.flow import READ_LABELS
 from mantlet.model import Admission, Finding, Json, Result
 from mantlet.scan import planted
 
 _INLINE_BYTES = 32 * 1024
-_READ = frozenset({"untrusted", "private"})
+_READ = frozenset(READ_LABELS)
 
 
 def scan(

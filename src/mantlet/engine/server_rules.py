@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from mantlet.config import Config, profiles
+from mantlet.config.flow import LABELS
 from mantlet.config.records import FilterSettings
 from mantlet.config.settings import ToolSettings
 from mantlet.controls.flow import Addressing
 from mantlet.controls.records.uris import ResourceRules
 from mantlet.dlp.stage import DlpRules
-from mantlet.engine.arguments import Guarded, GuardedArgument
-from mantlet.engine.guarding import guarded_arguments
+from mantlet.engine.arguments import Guarded, GuardedArgument, guarded_arguments
 from mantlet.guards.schema.guard import SchemaGuard
 from mantlet.model import (
     Finding,
@@ -33,7 +33,7 @@ log = logging.getLogger("mantlet")
 _COMPILED_TOOLS = 10_000
 _INLINE_BYTES = 4096
 """Larger arguments are parsed in a thread, so that other calls go on meanwhile."""
-_ALL_LABELS = frozenset({"untrusted", "private", "outward"})
+_ALL_LABELS = frozenset(LABELS)
 
 
 class ToolRules:
@@ -71,13 +71,18 @@ class ToolRules:
         for argument in self._arguments:
             if objections and mode == "enforce":
                 break
+            hold = None
             try:
-                request, hold = argument.check(request, touched)
-            except Refused as refused:
-                objections.append(refused)
-            else:
-                if hold is not None:
-                    holds.setdefault(hold.rule, hold)
+                try:
+                    request, hold = argument.check(request, touched)
+                except Refused as refused:
+                    objections.append(refused)
+                    if mode == "report":
+                        hold = argument.look_again(request)
+            except Refused as never_lifted:
+                objections.append(never_lifted)
+            if hold is not None:
+                holds.setdefault(hold.rule, hold)
         # After the guards, so that these are read from the values that will be forwarded.
         destinations: Sequence[str] = ()
         if self._addressing is not None and not (objections and mode == "enforce"):

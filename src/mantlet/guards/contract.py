@@ -5,14 +5,18 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
+from mantlet.guards.totals import Writes
 from mantlet.model import Finding, Json, Refused, Resource
 
 Checked = tuple[Any, list[Resource]]
 """What to forward in an argument's place, and what that touches."""
 Check = Callable[[Any, Json], Checked]
 """Takes a value and the object that it stands in. It may raise `Refused`."""
-Hold = Callable[[str, list[Resource], Sequence[str]], Finding | None]
-"""Takes a tool's name, what an argument touches, and the other names of the files written."""
+Hold = Callable[[str, list[Resource], Writes], Finding | None]
+"""Takes a tool's name, what an argument touches, and what else is known of its writes."""
+Values = Sequence[tuple[Any, Json]]
+"""Each value of one argument in a call, with the object that it stands in."""
+LookAgain = Callable[[Values], list[Resource]]
 
 
 class ServerScope(Struct, frozen=True, kw_only=True):
@@ -60,10 +64,10 @@ class GuardSettings(
         """What asks for approval of an accepted value. `siblings` are all the tool's guards."""
         return None
 
-    def look_again(self, values: Sequence[tuple[Any, Json]], scope: ServerScope) -> list[Resource]:
+    def look_again(self, scope: ServerScope, values: Values) -> list[Resource]:
         """Apply the rules that report mode never lifts, to an argument that drew an objection.
 
-        `values` pairs each value with the object that it stands in. The result goes to `hold`.
+        The values may have any type. What they write goes to `hold`, and is not recorded.
         """
         return []
 

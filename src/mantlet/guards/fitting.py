@@ -1,11 +1,12 @@
 """Builds the guards of one tool together, since one argument may be another's working folder."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from mantlet.guards.contract import Check, Checked, GuardSettings, Hold, ServerScope
+from mantlet.guards.contract import Check, Checked, GuardSettings, Hold, LookAgain, ServerScope
 from mantlet.guards.path.settings import PathArgument
 from mantlet.guards.shell.settings import ShellArgument, shell_roots
 from mantlet.guards.totals import counted_together
@@ -16,8 +17,9 @@ class Fitted(NamedTuple):
     """The guard of one argument, ready for calls."""
 
     name: str
-    settings: GuardSettings
+    optional: bool
     check: Check
+    look_again: LookAgain
     hold: Hold | None = None
 
 
@@ -25,10 +27,11 @@ def fit(entries: Mapping[str, GuardSettings], scope: ServerScope) -> list[Fitted
     """In the order to check them: a working folder comes before what is relative to it."""
     folders = {folder.name: folder for folder in _working_folders(entries, scope)}
     rest = {name: entry for name, entry in entries.items() if name not in folders}
-    return [*folders.values()] + [
-        Fitted(name, entry, _checker(entry, scope), entry.hold(scope, [*rest.values()]))
-        for name, entry in rest.items()
-    ]
+    fitted = [*folders.values()]
+    for name, entry in rest.items():
+        check, hold = _checker(entry, scope), entry.hold(scope, [*rest.values()])
+        fitted.append(Fitted(name, entry.optional, check, partial(entry.look_again, scope), hold))
+    return fitted
 
 
 def _working_folders(entries: Mapping[str, GuardSettings], scope: ServerScope) -> Iterator[Fitted]:
@@ -47,7 +50,7 @@ def _working_folders(entries: Mapping[str, GuardSettings], scope: ServerScope) -
                 check = _checker(folder, within)
             if name not in entries and _only_runs_commands(name, entries):
                 check = _unreported(check)
-            yield Fitted(name, folder, check)
+            yield Fitted(name, folder.optional, check, partial(folder.look_again, within))
 
 
 def _only_runs_commands(folder: str, entries: Mapping[str, GuardSettings]) -> bool:

@@ -1,15 +1,29 @@
 """What adds up over the values of one argument, however many checks they are spread over."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+
+from msgspec import Struct
 
 from mantlet.model import Refused
 
 MAX_STEPS = 100_000
 
+
+class Writes(Struct):
+    """What the guards have seen of an argument's writes, beyond what its resources say."""
+
+    aliases: list[str] = []
+    """The names that lead through links to a written file. A resource has only the real one."""
+    changed: list[str] = []
+    """What a command may change, or work in."""
+    moved: list[str] = []
+    """What a command may replace or take away, with all that is in it."""
+
+
 _taken: ContextVar[dict[str, int] | None] = ContextVar("taken", default=None)
-_aliases: ContextVar[list[str] | None] = ContextVar("aliases", default=None)
+_writes: ContextVar[Writes | None] = ContextVar("writes", default=None)
 
 
 @contextmanager
@@ -38,16 +52,18 @@ def count(steps: int) -> None:
 
 
 @contextmanager
-def other_names_written() -> Iterator[list[str]]:
-    """Gathers the names that lead through links to a written file. A resource has only the real."""
-    aliases: list[str] = []
-    token = _aliases.set(aliases)
+def gathering_writes() -> Iterator[Writes]:
+    token = _writes.set(writes := Writes())
     try:
-        yield aliases
+        yield writes
     finally:
-        _aliases.reset(token)
+        _writes.reset(token)
 
 
-def note_written(aliases: list[str]) -> None:
-    if aliases and (noted := _aliases.get()) is not None:
-        noted += aliases
+def note_writes(
+    *, aliases: Iterable[str] = (), changed: Iterable[str] = (), moved: Iterable[str] = ()
+) -> None:
+    if (writes := _writes.get()) is not None:
+        writes.aliases += aliases
+        writes.changed += changed
+        writes.moved += moved

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mantlet.config.credentials import OAuthSettings
+from mantlet.config.oauth import OAuthSettings
 from mantlet.identity.token_endpoint import NoCredential, TokenEndpoint
 from mantlet.model import Caller, Token
 

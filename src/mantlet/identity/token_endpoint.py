@@ -10,7 +10,7 @@ import aiohttp
 import msgspec
 
 from mantlet import __version__
-from mantlet.config.credentials import OAuthSettings
+from mantlet.config.oauth import OAuthSettings
 from mantlet.identity.urls import folded
 
 _GRANTS = {

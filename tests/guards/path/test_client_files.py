@@ -10,6 +10,7 @@ from mantlet.admin.clients import locations
 from mantlet.config import load
 from mantlet.engine.dry_run import dry_run
 from mantlet.guards.path import client_files
+from mantlet.guards.totals import Writes
 from mantlet.known_clients import CLIENTS
 from mantlet.mcp_calls import new_request
 from mantlet.model import Caller, Resource
@@ -38,7 +39,7 @@ def test_every_location_that_init_knows_is_covered(tmp_path, monkeypatch, platfo
     found += [f"{tmp_path}/p/{name}" for name in locations._IN_PROJECT]
     for file in found:
         written = [Resource("file", os.path.normpath(file), "write")]
-        assert client_files.hold([str(tmp_path)], False, "write", written, []), file
+        assert client_files.hold([str(tmp_path)], False, "write", written, Writes()), file
 
 
 @pytest.mark.parametrize(
@@ -47,6 +48,8 @@ def test_every_location_that_init_knows_is_covered(tmp_path, monkeypatch, platfo
         *(".claude/settings.local.json", ".claude/hooks/a.sh", ".codex/hooks.json"),
         *(".config/opencode/plugins/a.js", "opencode.jsonc", ".zed/settings.json"),
         *("x/cline_mcp_settings.json", ".cursor/hooks.json", "a.code-workspace"),
+        *(".vs/mcp.json", ".junie/mcp/mcp.json", ".gemini/antigravity/mcp_config.json"),
+        ".config/github-copilot/intellij/mcp.json",
         *(".MCP.Json", ".mcp.json.", ".Cursor/MCP.json", "%2Emcp.json", ".cursor\\mcp.json"),
     ],
 )
@@ -130,6 +133,13 @@ async def test_a_folder_too_large_to_look_through(verdict, tmp_path, monkeypatch
     for name, rule in (("b", None), ("c", RULE)):
         (tmp_path / "root/src" / name).mkdir()
         assert await verdict("files", "move_file", source="src", destination="new") == rule
+    source = [Resource("file", str(tmp_path / "root/src"), "write")]
+    assert "too many to look through" in client_files.hold([], True, "", source, Writes()).message
+
+
+async def test_a_tool_moves_a_folder_only_if_its_name_says_so(verdict):
+    assert await verdict("files", "delete_folder", path="apps") == RULE
+    assert await verdict("files", "extract_symbols", path="apps") is None
 
 
 async def test_work_in_a_folder_that_holds_settings(verdict):
@@ -141,12 +151,16 @@ async def test_work_in_a_folder_that_holds_settings(verdict):
 async def test_a_shell_command(verdict):
     for command in (
         *("echo x > .mcp.json", "cd .vscode && echo x >> mcp.json", "rm -r apps", "mv src .zed"),
-        *("echo x > apps/.cursor/mcp.json", "cp src/a .vscode/", "rm innocent"),
+        *("echo x > apps/.cursor/mcp.json", "rm innocent", "cp .mcp.json src"),
+        *("cp mcp.json .vscode/", "mv .vscode/mcp.json src", "cp -r src/. .vscode", "cp a twin"),
+        *("cp -T src .vscode", "cp -t .vscode src/a", "cp -l .mcp.json b", "cp -r apps new"),
+        *("mkdir new && cp .mcp.json new", "rm a; pytest apps; rm -r apps", "mv src/a innocent"),
     ):
         assert await verdict("shell", "run", command=command) == RULE, command
     for command in (
         *("cat .mcp.json > copy", "pytest . apps", "mv src/a .", "mkdir .cursor"),
-        "rm -r node_modules src",
+        *("rm -r node_modules src", "cp src/a .vscode/", "mv src/a apps/web"),
+        *("cp .mcp.json backup.txt", "rm old.log; pytest apps"),
     ):
         assert await verdict("shell", "run", command=command) is None, command
 

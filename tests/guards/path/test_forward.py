@@ -76,6 +76,11 @@ def test_another_reading_is_judged_too(jail, method, arguments, rule):
     assert refused.value.rule == rule
 
 
+def test_a_refused_pattern_is_told_what_to_send_instead(jail):
+    with pytest.raises(Refused, match="or a list of names"):
+        jail.forward_to_git(jail.roots[0], "sub/aw*/b", "read")
+
+
 def test_a_path_stays_relative_only_where_its_start_is_sure(jail):
     root = jail.roots[0]
     sent = [jail.forward_in(root, it, "read")[0] for it in (".", "a", "-n", "~/x")]

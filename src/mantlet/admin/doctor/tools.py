@@ -9,6 +9,7 @@ from mantlet.admin.doctor.findings import Diagnosis, some_of
 from mantlet.admin.doctor.guarded import GuardedServer, Listed, lookalike, unexamined
 from mantlet.admin.quoting import toml, toml_key
 from mantlet.config import profiles
+from mantlet.config.flow import LABELS
 from mantlet.config.settings import PlainArgument, ServerSettings
 from mantlet.guards.path.settings import PathArgument
 from mantlet.guards.shell.settings import ShellArgument
@@ -118,9 +119,7 @@ def _check_labels(
         if all(profiles.is_unknown(settings, name) for name in bare):
             message = f"Its profile does not know these, so they have every label: {some_of(bare)}."
         fix = "keep the labels that are true of each tool, or write [] for none:"
-        lines = [
-            f'tools.{toml_key(name)}.labels = ["untrusted", "private", "outward"]' for name in bare
-        ]
+        lines = [f"tools.{toml_key(name)}.labels = {toml(list(LABELS))}" for name in bare]
         yield server.finding(Diagnosis("fix", "tools.unlabelled", message, fix), *lines)
     elif tools:
         yield Diagnosis("ok", "tools.labelled", "Its tools' labels for flow control are settled.")

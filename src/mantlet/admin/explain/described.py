@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from mantlet.controls.policy.authorizer import Policy
 
 METHODS = {"tool": "tools/call", "prompt": "prompts/get", "resource": "resources/read"}
-CallerLabel = Literal["untrusted", "private"]
 
 
 class Rule(Struct, frozen=True):

@@ -5,8 +5,9 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
-from mantlet.admin.explain.described import METHODS, CallerLabel, described
+from mantlet.admin.explain.described import METHODS, described
 from mantlet.config.errors import ConfigError, Key, unknown
+from mantlet.config.flow import ReadLabel
 from mantlet.config.section import Section
 from mantlet.config.settings import Settings
 from mantlet.controls.policy.entities import canonical
@@ -44,7 +45,7 @@ class Expectation(Section, frozen=True, kw_only=True):
     scopes: frozenset[str] = frozenset()
     client: str = ""
     approved: bool = False
-    labels: frozenset[CallerLabel] = frozenset()
+    labels: frozenset[ReadLabel] = frozenset()
     signals: frozenset[str] = frozenset()
 
     tool: str | None = None

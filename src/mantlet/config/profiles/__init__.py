@@ -40,13 +40,12 @@ ANY_TOOL = "*"
 NONE = "none"
 Entry = GuardSettings | PlainArgument
 
-_UNLABELLED = {
-    "filesystem": "list_allowed_directories",
-    "git": "git_checkout git_commit git_create_branch git_init git_reset",
-    "postgres-mcp": "analyze_db_health analyze_query_indexes explain_query get_object_details "
-    "list_objects list_schemas",
-}
-"""By profile, the tools that it knows although its file has no entry for them."""
+
+class ToolGroup(ToolSettings, frozen=True, kw_only=True):
+    """Settings that several tools of a profile share."""
+
+    tools: str
+    """Their names, with spaces between."""
 
 
 class Profile(Section, frozen=True, kw_only=True):
@@ -65,6 +64,10 @@ class Profile(Section, frozen=True, kw_only=True):
     hold for all of its connections."""
     sandbox_would_lack: str = "more than a sandbox is known to give"
     """What the server needs beyond its roots and its URL guard's hosts. Empty if nothing."""
+    unlabelled: tuple[str, ...] = ()
+    """The tools that it knows, although it has nothing to say of them."""
+    groups: tuple[ToolGroup, ...] = ()
+    """These are added to `tools` as the profile loads."""
     tools: dict[str, ToolSettings] = field(default_factory=dict)
     resources: dict[str, ResourceSettings] = field(default_factory=dict)
 
@@ -161,8 +164,8 @@ def is_unknown(server: ServerSettings, tool: str) -> bool:
         profile is not None
         and server.builtin is None
         and tool not in profile.tools
-        and tool not in _UNLABELLED.get(str(server.profile), "").split()
-        and server.tools.get(tool, ToolSettings()).labels is None
+        and tool not in profile.unlabelled
+        and labels_of(server, tool) is None
         and any(entry.labels for entry in profile.tools.values())
     )
 
@@ -222,5 +225,7 @@ def _profiles() -> dict[str, Profile]:
     for file in sorted(os.listdir(folder)):
         if file.endswith(".toml"):
             with document(os.path.join(folder, file)) as tables:
-                profiles[file.removesuffix(".toml")] = decode(tables, Profile)
+                profile = decode(tables, Profile)
+            tools = {tool: group for group in profile.groups for tool in group.tools.split()}
+            profiles[file.removesuffix(".toml")] = replace(profile, tools=tools | profile.tools)
     return profiles

@@ -12,6 +12,7 @@ from typing import get_args
 from mantlet.config import Config
 from mantlet.config.anomalies import AnomalySettings
 from mantlet.config.document import document
+from mantlet.config.flow import READ_LABELS
 from mantlet.controls.policy import entities, names
 from mantlet.controls.policy.folding import CASE
 from mantlet.controls.policy.rules import Mention, Rules
@@ -25,7 +26,7 @@ _NOTHING = "matches nothing"
 _NO_WILDCARDS = "An id has no wildcards. Compare resource.name with `like`."
 _FORMS = {"Table": "SCHEMA.TABLE", "Column": "SCHEMA.TABLE.COLUMN"}
 _CONTEXT = {
-    "labels": ["untrusted", "private"],
+    "labels": list(READ_LABELS),
     "signals": [
         name for name, kind in AnomalySettings.__annotations__.items() if "hold" in get_args(kind)
     ],

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import unquote
 
-from mantlet.config import templates
+from mantlet.config import resources
 from mantlet.config.settings import ResourceSettings
 from mantlet.guards.name import NameArgument, NameGuard
 from mantlet.guards.record import record
@@ -22,12 +22,12 @@ class ResourceRules:
 
     def __init__(self, declared: Mapping[str, ResourceSettings]) -> None:
         self._declared = declared
-        self._guarded = {templates.scheme_of(key) for key, entry in declared.items() if entry.args}
+        self._guarded = {resources.scheme_of(key) for key, entry in declared.items() if entry.args}
         self.has_guards = bool(self._guarded)
 
     def covers(self, uri: str) -> bool:
         """Whether the config has decided on a URI, or on a template."""
-        return templates.scheme_of(uri) in self._guarded or bool(self._fitting(uri))
+        return resources.scheme_of(uri) in self._guarded or bool(self._fitting(uri))
 
     def labels(self, uri: str) -> set[str]:
         return {label for entry, _ in self._fitting(uri) for label in entry.labels}
@@ -47,7 +47,7 @@ class ResourceRules:
 
     def touched_by(self, uri: str) -> list[Resource]:
         """The records that a URI names. Raises `Refused` if a guard objects."""
-        if templates.scheme_of(uri) not in self._guarded:
+        if resources.scheme_of(uri) not in self._guarded:
             return []
         fitting = self._fitting(uri, as_template=False)
         found = [resource for entry, values in fitting for resource in _touched(entry, values)]
@@ -71,7 +71,7 @@ class ResourceRules:
     def _completed(self, request: Request) -> ResourceSettings | None:
         if (
             request.kind != "resource_completion"
-            or templates.scheme_of(request.name) not in self._guarded
+            or resources.scheme_of(request.name) not in self._guarded
         ):
             return None
         if request.name not in self._declared:
@@ -88,12 +88,12 @@ class ResourceRules:
             (entry, values)
             for key, entry in self._declared.items()
             if len(uri) <= MAX_URI_LENGTH
-            and (values := templates.parsed(key).values_in(uri)) is not None
+            and (values := resources.parsed(key).values_in(uri)) is not None
         ]
 
     def _unknown(self, uri: str) -> Refused:
-        scheme = templates.scheme_of(uri)
-        known = ", ".join(key for key in self._declared if templates.scheme_of(key) == scheme)
+        scheme = resources.scheme_of(uri)
+        known = ", ".join(key for key in self._declared if resources.scheme_of(key) == scheme)
         return Refused(
             "schema.unknown_uri",
             f"the URI cannot be checked. With no . or .. step, it must fit one of: {known}.",

@@ -3,12 +3,13 @@
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 from mantlet.guards.path.rules import REREADINGS, folded
+from mantlet.guards.totals import Writes
 from mantlet.known_clients import CLIENTS, SETTINGS, SETTINGS_FOLDERS
 from mantlet.model import Finding, Resource
 
@@ -20,12 +21,19 @@ _MOVED_BY = dict(client.moved_by for client in CLIENTS) | {
 }
 """Variables that give a client's folder another name."""
 
-_MOVES = re.compile(
-    r"(?:\A|[^A-Za-z])(?:mv|rm|cp|ln|rmdir|rsync|tar|unzip|ditto)(?:[^A-Za-z]|\Z)"
-    r"|(?i:move|rename|delete|copy|trash|extract|symlink)"
+_IN_A_DOT_FOLDER = re.compile(r"/\.[^/]+/(?:[^/]+/){0,2}mcp(?:[_-]config)?\.json/")
+"""Where most clients keep their servers, so that one which is not listed above is covered too."""
+
+MOVES = re.compile(
+    r"(?:\A|[^A-Za-z])(?:mv|rm|cp|ln|rmdir|rsync|tar|unzip|ditto|xcopy|robocopy)(?:[^A-Za-z]|\Z)"
+    r"|(?i:move|rename|delete|trash|symlink)"
 )
 """Programs and tools that replace or take away a whole folder. Others only work in it."""
 _NOT_PROJECTS = frozenset({".git", "node_modules", ".venv", "site-packages"})
+
+_exists: Callable[[str], bool] = os.path.lexists
+if os.access in os.supports_follow_symlinks:  # the same answer, several times faster
+    _exists = partial(os.access, mode=os.F_OK, follow_symlinks=False)
 
 Tree = dict[str, "Tree"]
 
@@ -39,44 +47,67 @@ def finding(
     """
     names, parents, _ = _tables()
     known = tuple(map(_key, places))
-    for path in _named(resources, "file", "write"):
+    for path in _written(resources):
         for key in map(_key, {path, *(reread(path) for reread in REREADINGS)}):
             is_one = any(name in key for name in names) or key.startswith(known)
             holds_one = key.endswith(parents) or any(place.startswith(key) for place in known)
-            if is_one or (moves and holds_one):
+            if is_one or _IN_A_DOT_FOLDER.search(key) or (moves and holds_one):
                 message = "it may change a client's settings, which say what servers and hooks run."
                 return Finding(RULE, message, ascii(path))
     return None
 
 
 def hold(
-    roots: Sequence[str], moves: bool, tool: str, resources: list[Resource], aliases: Sequence[str]
+    roots: Sequence[str], moves: bool, tool: str, resources: list[Resource], writes: Writes
+) -> Finding | None:
+    """For a path. `moves` says that the tool may move it, whatever the tool is called."""
+    if moves or MOVES.search(tool):
+        return _on_disk(roots, [], _written(resources), writes.aliases)
+    return _on_disk(roots, _written(resources), [], writes.aliases)
+
+
+def hold_command(
+    roots: Sequence[str], tool: str, resources: list[Resource], writes: Writes
+) -> Finding | None:
+    """For a shell command, in which each program moves only what it is given."""
+    # `rsync a/b .` leaves the root where it is.
+    staying = {root for root in map(os.path.realpath, roots) if os.path.basename(root)[:1] != "."}
+    moved = [path for path in writes.moved if path not in staying]
+    return _on_disk(roots, writes.changed, moved, writes.aliases)
+
+
+def _on_disk(
+    roots: Sequence[str], changed: list[str], moved: list[str], aliases: list[str]
 ) -> Finding | None:
     """`finding`, with what only the disk can tell: where links lead, and what a folder holds."""
-    written = _named(resources, "file", "write")
-    if not written:
+    if not (written := list(dict.fromkeys(changed + moved))):
         return None
-    roots = [os.path.realpath(root) for root in roots]
-    programs = list(map(os.path.basename, _named(resources, "program", "run")))
-    moves = moves or any(map(_MOVES.search, programs or [tool]))
-    if programs:  # `mv a/b .` leaves the root where it is
-        written = [
-            file for file in written if file not in roots or os.path.basename(file)[:1] == "."
-        ]
-    places = list(_places(roots, written))
-    if moves:
-        places += _held_in(written)
-    for path in written:
+    places = list(_places([os.path.realpath(root) for root in roots], written))
+    # Look below each folder that is moved.
+    tree = _tables()[2]
+    tops = [path for path in dict.fromkeys(moved) if os.path.basename(path) not in _NOT_PROJECTS]
+    walk = ((top, *step) for top in tops for step in os.walk(top))
+    for _, folder, below, files in islice(walk, MAX_FOLDERS):
+        places += _found(folder, {name: tree[name] for name in (*below, *files) if name in tree})
+        below[:] = set(below) - _NOT_PROJECTS
+    for path in written:  # a hard link is the file under another name
         with suppress(OSError):
             if (info := os.stat(path)).st_nlink > 1 and stat.S_ISREG(info.st_mode):
                 existing = filter(os.path.exists, places)
                 places += [path for place in existing if os.path.samefile(place, path)]
-    files = [Resource("file", file, "write") for file in (*written, *aliases)]
-    return finding(files, moves=moves, places=places)
+    for paths, moves in ((changed, False), (moved, True), (aliases, bool(moved))):
+        resources = [Resource("file", path, "write") for path in paths]
+        if paths and (found := finding(resources, moves=moves, places=places)):
+            return found
+    message = (
+        f"it moves or deletes more than {MAX_FOLDERS} folders, too many to look through for a "
+        "client's settings."
+    )
+    return next((Finding(RULE, message, ascii(top)) for top, *_ in walk), None)
 
 
-def _named(resources: Iterable[Resource], kind: str, action: str) -> list[str]:
-    return [found.name for found in resources if (found.kind, found.action) == (kind, action)]
+def _written(resources: Iterable[Resource]) -> list[str]:
+    return [file.name for file in resources if file.kind == "file" and file.action == "write"]
 
 
 def _places(roots: Sequence[str], written: list[str]) -> Iterator[str]:
@@ -98,24 +129,13 @@ def _places(roots: Sequence[str], written: list[str]) -> Iterator[str]:
 
 def _found(folder: str, tree: Tree, *, moved: bool = False) -> Iterator[str]:
     """Once a folder has `moved`, no name gives its files away, so absent ones count too."""
+    prefix = os.path.join(folder, "")
     for name, below in tree.items():
-        path = os.path.join(folder, name)
-        if moved or os.path.lexists(path):
+        path = prefix + name
+        if moved or _exists(path):
             is_link = os.path.islink(path)
             real = os.path.realpath(path) if is_link else path
             yield from _found(real, below, moved=moved or is_link) if below else {path, real}
-
-
-def _held_in(written: list[str]) -> Iterator[str]:
-    """The files below these folders. One that is too large to look through counts itself."""
-    tree = _tables()[2]
-    tops = [file for file in written if os.path.basename(file) not in _NOT_PROJECTS]
-    walk = ((top, *step) for top in tops for step in os.walk(top))
-    for _, folder, below, files in islice(walk, MAX_FOLDERS):
-        yield from _found(folder, {name: tree[name] for name in (*below, *files) if name in tree})
-        below[:] = set(below) - _NOT_PROJECTS
-    for top, *_ in islice(walk, 1):
-        yield top
 
 
 def _key(path: str) -> str:

@@ -12,6 +12,7 @@ from mantlet.guards import totals
 from mantlet.guards.path import rules
 from mantlet.guards.path.guard import Access, PathJail, _in_git_folder, _text
 from mantlet.guards.path.resolve import ResolvedPath
+from mantlet.model import Refused
 
 Forwarded = tuple[str, list[str]]
 
@@ -19,6 +20,10 @@ _PLAIN_START = re.compile(r"[\w.]")  # so no option, home folder or variable
 _MAGIC = re.compile(r":(?:\([^)]*\)|[/!^]*:?)")
 _EXCLUDES = re.compile(r"[!^]|\bexclude\b")
 _WILDCARD = re.compile(r"[*?[]")
+_IN_A_PATTERN = (
+    ' This is about what the pattern matches on disk, even if git ignores it. Send "." or a list '
+    "of names in the pattern's place."
+)
 
 
 class ForwardingJail(PathJail):
@@ -82,7 +87,12 @@ class ForwardingJail(PathJail):
             files += self.forward(os.path.join(folder, pattern), use, exact=True)[1]
         for spelling in {text} if magic and _EXCLUDES.search(magic[0]) else {text, pattern}:
             if _WILDCARD.search(spelling):
-                files += self._matches(folder, spelling, use)
+                try:
+                    files += self._matches(folder, spelling, use)
+                except Refused as refused:
+                    raise Refused(
+                        refused.rule, refused.message + _IN_A_PATTERN, refused.detail
+                    ) from None
         # Given a repository's `.git`, the server starts at the working tree and not at `folder`.
         is_top = os.path.lexists(os.path.join(folder, ".git"))
         return text if is_top and not text.startswith("-") else spelt, list(dict.fromkeys(files))

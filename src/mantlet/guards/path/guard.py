@@ -134,7 +134,7 @@ class PathJail:
         target = self._admit(text, access)
         totals.count(target.walked)
         if access == "write":
-            totals.note_written(target.aliases)
+            totals.note_writes(aliases=target.aliases)
         if "path.ambiguous" not in self._lifted and self._is_ambiguous(text, target, access):
             raise refusal("path.ambiguous", text)
         return target

@@ -91,7 +91,7 @@ class UnconfinedPaths:
     def written(self) -> list[Resource]:
         """All that has been looked at, taken as written."""
         for aliases in self._aliases.values():
-            totals.note_written(aliases)
+            totals.note_writes(aliases=aliases)
         return [Resource("file", path, "write") for path in self._aliases]
 
     def _look_at(self, path: str, moves: bool) -> None:

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from mantlet.guards.contract import Check, Checked, GuardSettings, Hold, ServerScope, refusing
+from mantlet.guards.contract import (
+    Check,
+    Checked,
+    GuardSettings,
+    Hold,
+    ServerScope,
+    Values,
+    refusing,
+)
 from mantlet.guards.path.rules import MAX_PATHS
 from mantlet.guards.totals import add_up
 from mantlet.model import Json, Resource
@@ -67,10 +75,13 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
         paths = sum(isinstance(other, PathArgument) and not other.optional for other in siblings)
         return partial(client_files.hold, scope.roots, paths > 1 and self.access == "write")
 
-    def look_again(self, values: Sequence[tuple[Any, Json]], scope: ServerScope) -> list[Resource]:
+    def look_again(self, scope: ServerScope, values: Values) -> list[Resource]:
         from mantlet.guards.path.protected import UnconfinedPaths
 
         paths = UnconfinedPaths(scope)
-        for path, beside in values:
+        pending = list(values)
+        for path, beside in pending:
+            if type(path) is list:
+                pending += [(item, beside) for item in path]
             paths.look_at(path, [beside.get(self.cwd_argument)], moves=self.access == "write")
         return paths.written() if "write" in self.access else []

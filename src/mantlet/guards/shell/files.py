@@ -1,14 +1,19 @@
 """What one check has found on the disk, and how much more it may look at."""
 
 import os
+import re
 from contextlib import suppress
 
+from mantlet.guards.path.client_files import MOVES
 from mantlet.guards.path.guard import Access, PathJail
 from mantlet.guards.path.resolve import contains
 from mantlet.guards.shell.rules import MAX_PATH_STEPS, MAX_PATHS, MAX_SCANNED, refusal
+from mantlet.guards.totals import note_writes
 from mantlet.model import Refused, Resource
 
 _MAX_NAME_BYTES = 255
+_PLAIN_OPTIONS = re.compile(r"-[afinprRuv]+")
+"""Those of cp and mv that change neither which operand is which, nor where a file goes."""
 
 
 class TouchedFiles:
@@ -80,3 +85,28 @@ class TouchedFiles:
         except OSError:  # the server may be able to list what we cannot
             raise refusal("shell.glob", "or comparison needs a closed folder", folder) from None
         return sorted(names)
+
+
+def note_program_writes(
+    program: str, words: list[str], cwd: str, written: list[str], *, is_first: bool
+) -> None:
+    """Say which of the paths that count as `written` the program may change, and which move.
+
+    Unless it `is_first` to run, another program may have made a folder that is not there yet.
+    """
+    operands = [word for word in words if not _PLAIN_OPTIONS.fullmatch(word)]
+    is_plain = len(operands) > 1 and not any(word.startswith("-") for word in operands)
+    if program in ("cp", "mv") and is_plain:
+        *sources, target = [os.path.join(cwd, word) for word in operands]
+        moved = [source for source in sources if program == "mv" or not os.path.isfile(source)]
+        if not os.path.isdir(target):
+            moved.append(target)
+        if not is_first or os.path.isdir(target):
+            # A source that ends in / or /. may stand for what it holds, which lands in the target.
+            names = map(os.path.basename, [*sources, *map(os.path.normpath, sources)])
+            moved += [os.path.join(target, name) for name in names]
+        note_writes(moved=[*map(os.path.normpath, moved), *map(os.path.realpath, moved)])
+    elif MOVES.search(program):
+        note_writes(moved=written)
+    else:
+        note_writes(changed=written)

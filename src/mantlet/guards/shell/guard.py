@@ -10,11 +10,12 @@ from mantlet.guards.path.guard import PathJail, StrPath
 from mantlet.guards.path.protected import Protected
 from mantlet.guards.shell import globs, programs, rules, syntax
 from mantlet.guards.shell.arguments import ArgumentChecks
-from mantlet.guards.shell.files import TouchedFiles
+from mantlet.guards.shell.files import TouchedFiles, note_program_writes
 from mantlet.guards.shell.folders import Folders, cd_target, enter
 from mantlet.guards.shell.rules import refusal, shown
 from mantlet.guards.shell.syntax import Command
 from mantlet.guards.shell.words import Word
+from mantlet.guards.totals import note_writes
 from mantlet.model import Resource
 
 _PROGRAM_NAME = re.compile(r"[\w./][\w./+@-]*(?<!/)")
@@ -102,15 +103,23 @@ class ShellGuard:
 
         # 2. The arguments that it gets, and what they mean to it.
         arguments, searches = globs.expand(command.words[1:], cwd, files)
+        known = len(files.resources)
         checks = ArgumentChecks(files, self._protected, self._lifted, cwd)
         if program := programs.rules_for(known_as):
             checks.by_rules(program, arguments, piped=command.piped)
         else:
             checks.without_rules(arguments)
+        written = [file.name for file in files.resources[known:] if file.action == "write"]
+        programs_so_far = sum(found.kind == "program" for found in files.resources)
+        is_first = programs_so_far == 1 and command.joiner not in syntax.PIPES
+        words = [word.text for word in arguments]
+        note_program_writes(known_as, words, cwd, written, is_first=is_first)
         return searches
 
     def _redirect(self, redirection: syntax.Redirection, cwd: str, files: TouchedFiles) -> None:
         real = files.use(cwd, redirection.path, "write" if redirection.writes else "read")
+        if redirection.writes and real != "/dev/null":
+            note_writes(changed=[real])
         listed = (os.path.realpath(os.path.join(self._root, name)) for name in self._listed_by_path)
         if redirection.writes and real in listed:
             raise refusal("shell.redirection", "writing to an allowed program", real)

@@ -7,22 +7,22 @@ that the command sets, or a script.
 import re
 from collections.abc import Iterator
 
+from mantlet.guards.path.client_files import MOVES
 from mantlet.guards.path.protected import UnconfinedPaths
 from mantlet.guards.path.rules import MAX_PATH_BYTES
 from mantlet.guards.shell.arguments import possible_paths
 from mantlet.guards.shell.rules import MAX_FOLDERS
-from mantlet.model import Resource
 
 _PIECE = re.compile(r"""[;&|()`\n]|(?:'[^']*'|"[^"]*"|\\.|[^\s;&|()`<>])+""")
 _QUOTING = re.compile(r"""['"\\]""")
 
 
-def look_through(words: list[str], cwd: object, paths: UnconfinedPaths) -> list[Resource]:
-    """Show `paths` whatever could be a path in the command, and return the programs in it."""
-    folders, programs = [cwd], []
+def look_through(words: list[str], cwd: object, paths: UnconfinedPaths) -> bool:
+    """Show `paths` whatever could be a path in the command. Return whether it moves files."""
+    folders, moves = [cwd], False
     for program, *arguments in (words, *_commands(" ".join(words))) if words else ():
         name = program.rpartition("/")[2]
-        programs.append(Resource("program", name, "run"))
+        moves = moves or bool(name.isalnum() and MOVES.search(name))
         # `cp a .` and `mv a .` leave the last folder where it is.
         moved = set({"rm": arguments, "rmdir": arguments, "mv": arguments[:-1]}.get(name, ()))
         for word in dict.fromkeys((program, *arguments)):
@@ -31,7 +31,7 @@ def look_through(words: list[str], cwd: object, paths: UnconfinedPaths) -> list[
                 paths.look_at(part, folders, moves=False)
         if name == "cd" and arguments and len(folders) < MAX_FOLDERS:
             folders += [f"{folder or '.'}/{arguments[-1]}" for folder in folders] + arguments[-1:]
-    return programs
+    return moves
 
 
 def _commands(text: str) -> Iterator[list[str]]:

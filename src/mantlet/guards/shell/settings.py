@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar
 
-from mantlet.guards.contract import Check, Checked, GuardSettings, Hold, ServerScope, listed
+from mantlet.guards.contract import Check, Checked, GuardSettings, Hold, ServerScope, Values, listed
 from mantlet.guards.spelling import check_spelling
-from mantlet.guards.totals import add_up
+from mantlet.guards.totals import add_up, note_writes
 from mantlet.model import Json, Resource
 
 _MORE_WORDS = ("args", "argv")
@@ -49,19 +49,21 @@ class ShellArgument(GuardSettings, frozen=True, kw_only=True, tag="shell"):
     def hold(self, scope: ServerScope, siblings: Sequence[GuardSettings]) -> Hold:
         from mantlet.guards.path import client_files
 
-        return partial(client_files.hold, shell_roots(scope), False)
+        return partial(client_files.hold_command, shell_roots(scope))
 
-    def look_again(self, values: Sequence[tuple[Any, Json]], scope: ServerScope) -> list[Resource]:
+    def look_again(self, scope: ServerScope, values: Values) -> list[Resource]:
         from mantlet.guards.path.protected import UnconfinedPaths
         from mantlet.guards.shell.loose import look_through
 
         paths = UnconfinedPaths(scope)
-        programs: list[Resource] = []
+        moves = False
         for command, beside in values:
             check_spelling(beside, _MORE_WORDS)
             words = [word for word in (*listed(command), *_more_words(beside)) if type(word) is str]
-            programs += look_through(words, beside.get(self.cwd_argument), paths)
-        return programs + paths.written()
+            moves |= look_through(words, beside.get(self.cwd_argument), paths)
+        names = [file.name for file in paths.written()]
+        note_writes(changed=names, moved=names if moves else ())
+        return []
 
 
 def shell_roots(scope: ServerScope) -> tuple[str, ...]:

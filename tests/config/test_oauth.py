@@ -2,8 +2,8 @@
 
 import pytest
 
-from mantlet.config.credentials import OAuthSettings, resolve
 from mantlet.config.errors import ConfigError
+from mantlet.config.oauth import OAuthSettings, resolve
 
 USUAL = {
     "grant": "token_exchange",
