@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -10,7 +11,7 @@ from pathlib import Path
 from harness import gateways
 from harness.clients import HANDSHAKE, STATELESS, HttpClient, StdioClient, WrongAnswer
 from harness.gateways import POLICY, echoing, message, reading, write_config
-from harness.programs import ECHO, SERVERS, listening, memory_mib, peer, version
+from harness.programs import ECHO, ROOT, SERVERS, listening, memory_mib, peer, version
 from harness.timing import interleave, latency_table, machine, percentile, table
 from servers.documents import KINDS
 
@@ -19,6 +20,7 @@ CALLS = 250
 """In a round. Its first call finds cold caches, and with 100 the p99 would be just that call."""
 AT_ONCE = 16
 MEGABYTE = 1_000_000
+RELEASE = "3068734"
 FASTMCP = ("FastMCP, default", "FastMCP, connected")
 
 
@@ -167,7 +169,32 @@ def large(folder, revision, rounds):
     return table([("Path", *columns), *zip(clients, *columns.values(), strict=True)])
 
 
-MEASURES = {it.__name__: it for it in (stdio, http, rate, start, large)}
+def release(folder, revision, rounds):
+    """One call at a time with 5 Cedar rules, beside the last release, in ms and as a ratio"""
+    source = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE, "src"])
+    subprocess.run(["tar", "-x", "-C", folder], input=source, check=True)
+    versions = {"The release": ["env", f"PYTHONPATH={folder / 'src'}"], "This checkout": []}
+    calls, tables = WARM_UP + rounds * CALLS, []
+    for transport in ("stdio", "HTTP"):
+        with contextlib.ExitStack() as stack:
+            contenders, configs = {}, []
+            for name, prefix in versions.items():
+                configs.append(config := write_config(folder / f"{name}, {transport}", POLICY))
+                if transport == "stdio":
+                    client = StdioClient([*prefix, *gateways.running(config)], revision)
+                else:
+                    header = gateways.add_auth(config)("sales-user")
+                    _, url = stack.enter_context(listening([*prefix, *gateways.serving(config)]))
+                    client = HttpClient(url, revision, header)
+                contenders[f"{name}, {transport}"] = echoing(stack.enter_context(client))
+            samples = interleave(contenders, rounds=rounds, calls=CALLS, warm_up=WARM_UP)
+        for config in configs:
+            gateways.check_audited(config, calls)
+        tables.append(latency_table(samples, f"The release, {transport}"))
+    return "\n\n".join(tables)
+
+
+MEASURES = {it.__name__: it for it in (stdio, http, rate, start, large, release)}
 
 
 def main():
