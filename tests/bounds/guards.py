@@ -7,7 +7,8 @@ from mantlet.guards import PathJail, ShellGuard, SqlGuard, UrlGuard
 from mantlet.guards.name import NameGuard
 from mantlet.guards.path import client_files
 from mantlet.guards.record import record
-from mantlet.guards.shell.files import Files
+from mantlet.guards.shell.files import TouchedFiles
+from mantlet.guards.totals import Writes
 from mantlet.model import Resource
 from tests.bounds.rows import row
 
@@ -146,7 +147,7 @@ def glob(size):
 
 @row("Shell", "Paths that a command has checked", "guards.shell.files:MAX_PATHS", "shell.too_large")
 def checked_paths(count):
-    files = Files(PathJail("."))
+    files = TouchedFiles(PathJail("."))
     return all(files.admit(os.getcwd(), str(n)) for n in range(count))
 
 
@@ -154,7 +155,7 @@ def checked_paths(count):
     "Shell", "Steps in those paths together", "guards.shell.files:MAX_PATH_STEPS", "shell.too_large"
 )
 def path_steps(count):
-    files, root = Files(PathJail(".")), os.getcwd()
+    files, root = TouchedFiles(PathJail(".")), os.getcwd()
     own = root.count("/") + 1
     whole, rest = divmod(count - own, own + 500)
     return all(files.admit(root, "./" * steps + "a") for steps in [500] * whole + [rest])
@@ -284,4 +285,4 @@ def searched_folders(count):
     for n in range(count - 1):
         os.makedirs(f"top/{n}")
     moved = [Resource("file", os.path.abspath("top"), "write")]
-    return client_files.hold([os.getcwd()], True, "move_file", moved, ()) is None
+    return client_files.hold([os.getcwd()], True, "move_file", moved, Writes()) is None

@@ -51,8 +51,6 @@ KEPT = [
     ("path", {"a": "x", "A": "y"}, "wire.ambiguous_key"),
     ("path", {"a": "mantlet.toml"}, "path.protected"),
     ("path", {"a": ".mcp.json"}, "path.client_settings"),
-    ("path", {"a": ["../x", "mantlet.toml"]}, "path.protected"),
-    ("path", {"a": ["../x", ".mcp.json"]}, "path.client_settings"),
     ("record", {"a": 1}, "policy.lookup_failed"),
     ("send", {"to": "TOKEN"}, "dlp.not_restorable"),
     ("restore", {"to": "TOKEN"}, "dlp.needs_approval"),
@@ -94,3 +92,5 @@ def test_which_rules_are_lifted(tmp_path, mode):
             decisions = [it for it in audit_records() if it["event"] == "decision"]
             noted = [it["findings"][0]["rule"] for it in decisions[-len(LIFTED) :]]
             assert noted == [rule for _, _, rule in LIFTED]
+            for name, rule in (("mantlet.toml", "protected"), (".mcp.json", "client_settings")):
+                assert rule_of(client.call("path", a=["../x", name])) == f"path.{rule}"

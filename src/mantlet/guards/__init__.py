@@ -16,16 +16,11 @@ if TYPE_CHECKING:
 __all__ = ["PathJail", "ShellGuard", "SqlGuard", "UrlGuard"]
 
 # A guard's module loads on first use, so that nobody pays for a parser they do not need.
-_MODULES = {
-    "PathJail": "path.guard",
-    "ShellGuard": "shell.guard",
-    "SqlGuard": "sql.guard",
-    "UrlGuard": "url.guard",
-}
+_FOLDERS = {"PathJail": "path", "ShellGuard": "shell", "SqlGuard": "sql", "UrlGuard": "url"}
 
 if not TYPE_CHECKING:  # seen by a type checker, this would make every misspelt name valid
 
     def __getattr__(name: str) -> object:
-        if name not in _MODULES:
+        if name not in _FOLDERS:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return getattr(import_module(f"{__name__}.{_FOLDERS[name]}.guard"), name)
