@@ -69,7 +69,7 @@ jobs:
           tests/guards/url
           tests/guards/sql/sqlite_mysql
           tests/guards/shell/test_grammar.py
-          tests/guards/test_lift.py
+          tests/guards/test_contract.py
           tests/guards/test_name.py
           tests/scan
           tests/dlp
