@@ -70,8 +70,8 @@ def test_the_user_wins_per_argument(tmp_path):
     assert profiles.apply(server) == server
 
 
-def test_the_users_wildcard_labels_settle_a_tool_that_the_profile_does_not_know():
-    for labels, is_unknown in ((None, True), ((), False)):
+def test_an_empty_list_of_wildcard_labels_settles_a_tool_that_the_profile_does_not_know():
+    for labels, is_unknown in ((None, True), (("private",), True), ((), False)):
         tools = {"*": ToolSettings(labels=labels)}
         server = profiles.apply(ServerSettings(profile="filesystem", tools=tools))
         assert profiles.is_unknown(server, "file_hash") == is_unknown

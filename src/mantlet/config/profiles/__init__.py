@@ -165,7 +165,9 @@ def is_unknown(server: ServerSettings, tool: str) -> bool:
         and server.builtin is None
         and tool not in profile.tools
         and tool not in profile.unlabelled
-        and labels_of(server, tool) is None
+        and server.tools.get(tool, ToolSettings()).labels is None
+        # Labels under "*" are added to a tool's own, but an empty list there says that it has none.
+        and labels_of(server, tool) != ()
         and any(entry.labels for entry in profile.tools.values())
     )
 
