@@ -55,8 +55,11 @@ class Desk:
 
 
 @contextlib.asynccontextmanager
-async def desk_in(folder, state="state", **settings):
+async def desk_in(folder, state="state", guards=None, **settings):
+    """`guards` are on the arguments of `send`, with the folder `p` as the root."""
     server = scripted("handshake", tools={k: {"labels": v} for k, v in LABELS.items()})
+    if guards:
+        server["tools"]["send"]["args"], server["roots"] = guards, ["p"]
     config = load(write_config(folder, {"s": server}, state=state, **settings))
     async with open_engine(config) as (engine, store):
         yield Desk(engine, store, Callers(store, await AuditLog.open(store), config.settings))

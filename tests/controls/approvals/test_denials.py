@@ -98,3 +98,73 @@ async def test_it_stops_a_call_that_is_already_being_checked(desk, monkeypatch):
 
     monkeypatch.setattr(desk.engine._checks, "decide", deny_meanwhile)
     assert await desk.send("no") == DENIED
+
+
+PATH = {"guard": "path", "access": "read", "optional": True}
+GUARDS = {
+    "file": PATH,
+    "mail.files": PATH,
+    "inside": {**PATH, "cwd_argument": "cwd"},
+    "link": {"guard": "url", "optional": True},
+}
+PAGE = "https://other.test"
+
+
+@pytest.fixture
+async def guarded(tmp_path):
+    (tmp_path / "p/sub").mkdir(parents=True)
+    for name in ("a.txt", "b.txt"):
+        (tmp_path / "p" / name).touch()
+    (tmp_path / "p/alias").symlink_to("a.txt")
+    async with desk_in(tmp_path, guards=GUARDS) as desk:
+        await desk.read_both()
+        yield desk
+
+
+async def send(desk, **arguments):
+    return await desk.call("send", **{"to": "a@other.test", "mail": {}, **arguments})
+
+
+async def deny(desk, **arguments):
+    assert await send(desk, **arguments) == HELD
+    await desk.approvals.ledger.decide(desk.last.approval.id, False, by="ada")
+
+
+@pytest.mark.parametrize("spelt", ["./a.txt", ".//a.txt", "sub/../a.txt", "alias", "{p}/./a.txt"])
+async def test_it_holds_for_every_spelling_of_a_path(guarded, tmp_path, spelt):
+    places = (
+        lambda path: {"file": path},
+        lambda path: {"mail": {"files": ["b.txt", path]}},
+        lambda path: {"cwd": ".", "inside": path},
+    )
+    for place in places:
+        await deny(guarded, **place("a.txt"))
+    assert await send(guarded) == HELD
+    await guarded.approvals.approve_for(guarded.last.approval, 1800, by="ada")
+    for place in places:
+        assert await send(guarded, **place(spelt.format(p=tmp_path / "p"))) == DENIED
+        assert await send(guarded, **place("b.txt")) == "ok"
+        assert await send(guarded, **place("a.txt"), text="/another") == "ok"
+
+
+async def test_it_holds_for_every_spelling_of_a_url(guarded):
+    await deny(guarded, link=f"{PAGE}/a")
+    for spelt in ("HTTPS://Other.test:443/a", f"{PAGE}/./a", f"{PAGE}/b/../%61"):
+        assert await send(guarded, link=spelt) == DENIED
+    for other in (f"{PAGE}/b", f"{PAGE}/a?page=2", f"{PAGE}/A"):
+        assert await send(guarded, link=other) == HELD
+
+
+async def test_a_null_argument_makes_no_other_call(guarded):
+    await deny(guarded, text=None)
+    assert await send(guarded) == await send(guarded, cc=None, mail={"cc": None}) == DENIED
+    assert await send(guarded, text=0) == HELD
+
+
+async def test_one_that_an_earlier_version_stored_holds_for_another_spelling(guarded):
+    await deny(guarded, file="a.txt")
+    [(about,)] = await guarded.sql("SELECT about FROM approvals")
+    await guarded.sql(
+        "UPDATE approvals SET about = ?", json.dumps(json.loads(about) | {"calls": []})
+    )
+    assert [await send(guarded, file=path) for path in ("./a.txt", "b.txt")] == [DENIED, HELD]

@@ -132,4 +132,5 @@ class ApprovalsStage:
 
     def _digest(self, call: Decision, *other_rules: str, continuing: bool) -> str:
         rules = [*other_rules, *(hold.rule for hold in call.holds)]
-        return denials.shown_digest(call, self._audit.digest, rules, continuing=continuing)
+        params = call.request.params
+        return denials.shown_digest(call, params, self._audit.digest, rules, continuing=continuing)
