@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from mantlet.cli import main
 from mantlet.controls.policy import folding
 from mantlet.controls.policy.authorizer import Policy
 from mantlet.model import Caller, Resource
+from tests.support.configs import scripted, write_config
 
 ALL = "permit (principal, action, resource);\n"
 SECRET = 'resource in Folder::"p/secret"'
@@ -87,3 +89,24 @@ def test_a_long_rule_is_folded_whole(caseless):
     files = (Resource("file", str(caseless / f"a.K{n}"), "read") for n in range(71))
     outcomes = [policy.verdict(Caller("1", "u"), file).outcome for file in files]
     assert outcomes == ["deny"] * 70 + ["allow"]
+
+
+NESTED = forbidding(
+    "".join(f'if resource.name like "*.e{n}" then true else ' for n in range(62)) + "false"
+)
+
+
+def test_a_rule_too_deep_to_fold_works_where_spellings_differ(tmp_path):
+    assert outcome(tmp_path, NESTED, "p/a.txt") == outcome(tmp_path, NESTED, "p/a.E7") == "allow"
+    assert outcome(tmp_path, NESTED, "p/a.e7") == "deny"
+
+
+def test_a_rule_too_deep_to_fold_refuses_where_they_do_not(caseless):
+    assert outcome(caseless, NESTED, "p/a.E7") == "deny"
+
+
+@pytest.mark.parametrize(("text", "is_named"), [(NESTED, True), (forbidding("false"), False)])
+def test_check_names_a_rule_too_deep_to_fold(tmp_path, capsys, text, is_named):
+    config = write_config(tmp_path, {"s": scripted("handshake")}, policy=text)
+    assert main(["check", "-c", str(config)]) == 0
+    assert ("policy.cedar:2: this rule is nested too deeply" in capsys.readouterr().out) is is_named

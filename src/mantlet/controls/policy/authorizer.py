@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from types import MappingProxyType
 from typing import Self
 
@@ -36,6 +35,10 @@ _WITHIN = {
     "column": "the policy does not let you {action} all of {name}. Name the columns that you need.",
     "file": "the policy does not let you {action} all that {name} may hold. Name a path inside it.",
 }
+_TOO_DEEP = (
+    "this rule is nested too deeply to be checked against other spellings of a path. On a disk "
+    "that ignores case or Unicode forms, files are refused until you split it, or use a set."
+)
 
 
 class Verdict(Struct, frozen=True):
@@ -59,8 +62,17 @@ class Policy:
         self._rules = rules.parse(text, file, records)
         self._questions = Questions(self._rules, dict(records))
         self._evaluator = Evaluator(self._rules)
-        self._records = records
         self._allowed_tools: dict[tuple[Asker, Resource], Verdict] = {}
+        self._folded: list[tuple[folding.Folding, Questions, Evaluator]] = []
+        self._unfoldable: list[folding.Folding] = []
+        """The ways in which a `forbid` is nested too deeply to be folded."""
+        for way in (folding.CASE, folding.FORM):
+            try:
+                if folded := rules.folded(self._rules, way):
+                    questions = Questions(folded, records, way.fold)
+                    self._folded.append((way, questions, Evaluator(folded)))
+            except ValueError:
+                self._unfoldable.append(way)
         best_case = self._rules.best_case
         self._at_best = (
             None if best_case is None else Evaluator(replace(self._rules, parsed=best_case))
@@ -82,8 +94,11 @@ class Policy:
         return {name for found, name in self._rules.entities if found == kind}
 
     def warnings(self, config: Config, offers: unmatched.Offers) -> list[str]:
-        """The names in the rules that match nothing, each with its line and likely spelling."""
-        return unmatched.warnings(self._rules, self._file, config, offers)
+        """The names that match nothing and the rules that are too deep, each with its line."""
+        file = os.path.basename(self._file)
+        deep = rules.too_deep(self._rules, self._unfoldable[0]) if self._unfoldable else []
+        found = unmatched.warnings(self._rules, self._file, config, offers)
+        return found + [f"{file}:{line}: {_TOO_DEEP}" for line in deep]
 
     def authorize(
         self,
@@ -210,15 +225,9 @@ class Policy:
                     if way.applies_to(file.name):
                         return answer, question.within
                     break
+        if any(way.applies_to(file.name) for way in self._unfoldable):
+            return Answer("error", cause="a forbid is nested too deeply for this disk"), False
         return None
-
-    @cached_property
-    def _folded(self) -> list[tuple[folding.Folding, Questions, Evaluator]]:
-        return [
-            (way, Questions(folded, self._records, way.fold), Evaluator(folded))
-            for way in (folding.CASE, folding.FORM)
-            if (folded := rules.folded(self._rules, way))
-        ]
 
     def _detail(self, answer: Answer) -> str:
         if answer.effect == "forbidden":

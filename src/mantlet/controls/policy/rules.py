@@ -110,6 +110,15 @@ def folded(rules: Rules, folding: Folding) -> Rules | None:
     )
 
 
+def too_deep(rules: Rules, folding: Folding) -> Iterator[int]:
+    """The line of each `forbid` for which `folded` raises `ValueError`."""
+    for rule, tree in rules.trees.items():
+        try:
+            compiled(folding.of_rules({rule: tree} if tree["effect"] == "forbid" else {}))
+        except ValueError:
+            yield rules.lines[rule]
+
+
 def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
     # Cedar numbers the rules in the order of the text.
     statements = {f"policy{n}": statement for n, statement in enumerate(statements_in(text))}
