@@ -132,6 +132,22 @@ def test_another_file_behind_a_link_inherits_the_pins_and_does_not_share_them(si
 
 
 @slow
+@pytest.mark.parametrize("folders", [("app-1.2", "app-1.2.1"), ("blue", "green")])
+def test_released_pins_survive_a_link_that_moves_with_the_upgrade(site, capsys, folders):
+    site.as_released("Old.", site.deploy(folders[0], "live"))
+    config = site.deploy(folders[1], "live")
+    assert site.shown("New.", "-c", config) == "b"
+    assert waiting(capsys, config) == ["a"]
+
+
+@slow
+def test_released_pins_of_another_command_are_left_alone(site):
+    site.as_released("Old.", site.deploy("blue", "one"))
+    site.command.insert(1, "-B")
+    assert site.shown("New.", "-c", site.deploy("green", "two")) == "ab"
+
+
+@slow
 def test_a_config_that_moves_and_leaves_a_link_keeps_its_pins(site):
     config = write_config(site.root, {"s": {"command": site.command}})
     site.as_released("Old.", config)
@@ -150,6 +166,7 @@ def test_configs_in_numbered_folders_do_not_share(site):
     [
         ("/s/releases/old/m", "/s/releases/new/m", "/s/current/m", True),
         ("/s/app-1.9/m", "/s/app-1.10/m", "/s/app/m", True),
+        ("/s/app-1.2/m", "/s/app-1.2.1/m", "/s/app/m", True),
         ("/s/3f2a9c1/m", "/s/b07d55e/m", "/s/live/m", True),
         ("/s/releases/1/m", "/s/releases/2/m", "/s/releases/2/m", False),
         ("/s/releases/1/other", "/s/releases/2/m", "/s/current/m", False),

@@ -11,7 +11,7 @@ from mantlet.config import Config
 from mantlet.controls.pins.launch import scope_of
 
 # A number or a commit's hash that stands by itself in a name: `7`, `app-v1.2`, `..2026_01_31`.
-_VERSION = re.compile(r"(?<![^\W_])(?:v?\d+(?:T\d+Z?)?|[\da-f]{7,})(?![^\W_])")
+_VERSION = re.compile(r"(?<![^\W_])(?:v?\d+(?:\.\d+)*(?:T\d+Z?)?|[\da-f]{7,})(?![^\W_])")
 
 
 class Place(NamedTuple):

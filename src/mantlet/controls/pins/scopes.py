@@ -7,10 +7,13 @@ Every function here runs inside a transaction.
 """
 
 import os
+from collections.abc import Mapping
 
 from mantlet.controls.pins import rows
+from mantlet.controls.pins.entry import text_of
 from mantlet.controls.pins.place import Place, is_version_of, version_order
 from mantlet.controls.pins.rows import PinGroup
+from mantlet.model import Json
 from mantlet.store import Transaction
 
 _NAME = "name 1"
@@ -23,12 +26,14 @@ def find(tx: Transaction, place: Place) -> str:
     return earlier[0] if earlier and scope not in _scopes(tx) else scope
 
 
-def claim(tx: Transaction, place: Place) -> str:
+def claim(tx: Transaction, place: Place, launches: Mapping[str, Json]) -> str:
     """The scope for a gateway to use, once it holds the pins that the place inherits."""
     scope, earlier = _lineage(tx, place)
-    for source in earlier:
-        for group in _shelves(tx, source):
-            _inherit(tx, group, group._replace(scope=scope))
+    groups = [group for source in earlier for group in _groups(tx, source)]
+    if place.names and not groups and scope not in _scopes(tx):
+        groups = _unclaimed(tx, launches)
+    for group in groups:
+        _inherit(tx, group, group._replace(scope=scope))
     for name in (*place.names, place.real):
         tx.execute("DELETE FROM pin_baselines WHERE server = ? AND kind = ?", (name, _NAME))
         tx.execute("INSERT INTO pin_baselines VALUES (?, ?, ?)", (scope, name, _NAME))
@@ -61,6 +66,22 @@ def _lineage(tx: Transaction, place: Place) -> tuple[str, list[str]]:
     return real, found
 
 
+def _unclaimed(tx: Transaction, launches: Mapping[str, Json]) -> list[PinGroup]:
+    """What an earlier version pinned for these very servers, in scopes that no name has led to.
+
+    If a link moves together with the upgrade, nothing else says where it led before.
+    """
+    claimed = tx.execute("SELECT scope FROM pin_baselines WHERE kind = ?", (_NAME,))
+    scopes = _scopes(tx) - {scope for (scope,) in claimed}
+    return [
+        group
+        for scope in sorted(scopes, key=version_order, reverse=True)
+        for group in _groups(tx, scope)
+        if (command := rows.read(tx, group._replace(kind="command")).get(""))
+        and command.pinned == text_of(launches.get(group.server, {}))
+    ]
+
+
 def _inherit(tx: Transaction, source: PinGroup, target: PinGroup) -> None:
     """Take what `target` has not seen, and withhold again what only a new first use let through."""
     is_unseen, known = not rows.has_baseline(tx, target), rows.read(tx, target)
@@ -71,7 +92,7 @@ def _inherit(tx: Transaction, source: PinGroup, target: PinGroup) -> None:
     rows.end_first_use(tx, target)
 
 
-def _shelves(tx: Transaction, scope: str) -> list[PinGroup]:
+def _groups(tx: Transaction, scope: str) -> list[PinGroup]:
     query = "SELECT scope, server, kind FROM pin_baselines WHERE scope = ? AND kind <> ?"
     return [PinGroup(*row) for row in tx.execute(query, (scope, _NAME))]
 

@@ -36,10 +36,10 @@ _EVERY_SECONDS = 0.5
 class PinsStage:
     """Compares what servers offer with their pins, and follows what people accept."""
 
-    def __init__(self, config: Config, store: Store, audit: AuditLog, scope: str) -> None:
+    def __init__(self, config: Config, store: Store, audit: AuditLog) -> None:
         self._servers = pinned_servers(config)
         self._store = store
-        self._scope = scope
+        self._scope = ""
         self._launches = launches(config, audit.digest) if self._servers else {}
         self._reviewer = Reviewer(store, audit, self._launches)
         option = f" -c {shlex.quote(config.file)}" if config.file else ""
@@ -57,10 +57,10 @@ class PinsStage:
 
     @classmethod
     async def open(cls, config: Config, store: Store, audit: AuditLog) -> Self:
-        scope = ""
-        if pinned_servers(config):
-            scope = await store.write(partial(scopes.claim, place=place_of(config)))
-        self = cls(config, store, audit, scope)
+        self = cls(config, store, audit)
+        if self._servers:
+            place = place_of(config)
+            self._scope = await store.write(lambda tx: scopes.claim(tx, place, self._launches))
         path = config.settings.pins
         if path is not None and not os.path.exists(path):  # noqa: ASYNC240 - once, at the start
             log.warning("%s does not exist, so servers are trusted on first use.", path)
@@ -74,7 +74,8 @@ class PinsStage:
         self._revision = await store.read(partial(rows.revision, scope=self._scope))
         for server in self._servers:
             # What is wrapped is its own scope, so it differs only by the folder that it is in.
-            if not config.file and await self._has_baseline(PinGroup(scope, server, "command")):
+            command = PinGroup(self._scope, server, "command")
+            if not config.file and await self._has_baseline(command):
                 continue
             if await self._review(server, "command", {"": self._launches[server]}, whole=True):
                 self._relaunched.add(server)
