@@ -1,7 +1,7 @@
 """Input within every limit that could cost far more than its size. Each must end under the caps."""
 
 from mantlet.config.settings import ServerSettings
-from mantlet.controls.flow.destinations import Addressing, Trusted
+from mantlet.controls.flow.destinations import Addressing, TrustedDestinations
 from mantlet.mcp_calls import new_request
 from mantlet.model import Caller
 from tests.bounds.data import form_of
@@ -17,7 +17,7 @@ def is_trusted(arguments):
         Caller("user", "user"), "one", "tools/call", "send", {"arguments": arguments}
     )
     [destination] = Addressing(ServerSettings(), "send", {"properties": {"to": {}}}).of(call)
-    return destination in Trusted(["*.example.com"])
+    return destination in TrustedDestinations(["*.example.com"])
 
 
 @costly("A host of a million labels")

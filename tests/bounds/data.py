@@ -10,7 +10,7 @@ from mantlet.audit.log import portable
 from mantlet.config.dlp import DlpSettings
 from mantlet.config.records import RecordSettings
 from mantlet.config.settings import ResourceSettings, ServerSettings
-from mantlet.controls.approvals.details import Details
+from mantlet.controls.approvals.details import HeldCall
 from mantlet.controls.approvals.format import describe
 from mantlet.controls.flow.destinations import Addressing
 from mantlet.controls.records.lookup import Records
@@ -226,7 +226,7 @@ def recorded_depth(levels):
 
 
 def form_of(arguments):
-    details = Details("user", "", "one", "tools/call", "send", [], [], arguments, [])
+    details = HeldCall("user", "", "one", "tools/call", "send", [], [], arguments, [])
     return describe("id", details, whole=False)
 
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from mantlet.audit import AuditLog
 from mantlet.cli import main
 from mantlet.config.settings import Settings
-from mantlet.controls.approvals import Approvals
+from mantlet.controls.approvals import ApprovalLedger
 from mantlet.model import Caller, Finding
 from mantlet.store import open_store
 from tests.support.calls import new_decision
@@ -31,7 +31,9 @@ def hold(folder):
 
     async def request():
         with contextlib.closing(open_store(str(folder))) as store:
-            return await Approvals(store, await AuditLog.open(store), Settings()).request(call, "d")
+            return await ApprovalLedger(store, await AuditLog.open(store), Settings()).request(
+                call, "d"
+            )
 
     return asyncio.run(request())
 

@@ -93,9 +93,9 @@ async def _relaunched(config: Config) -> dict[str, ServerFailure]:
         launched = launches(config, audit.digest)
         for name in servers:
             group = rows.PinGroup(scope, name, "command")
-            offer = review.Offer(group, {"": launched[name]}, whole=True)
+            offer = review.ServerOffer(group, {"": launched[name]}, whole=True)
             is_pinned = await store.read(partial(rows.has_baseline, group=group))
-            if is_pinned and await review.Reviewer(store, audit, launched).withheld(offer):
+            if is_pinned and await review.PinReviewer(store, audit, launched).withheld(offer):
                 failures[name] = ServerFailure(name, cause)
     return failures
 

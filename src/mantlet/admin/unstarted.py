@@ -9,7 +9,7 @@ from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute
 from mantlet.config.settings import Settings
-from mantlet.controls.pins import Place, place_of
+from mantlet.controls.pins import ConfigPlace, place_of
 from mantlet.model import object_at
 
 _REQUIRED = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
@@ -23,7 +23,7 @@ def settings_named(file: str | None) -> Settings:
         return decode(tables, Settings)
 
 
-def scope_named(file: str | None) -> Place | None:
+def scope_named(file: str | None) -> ConfigPlace | None:
     """Whose pins are meant, which the file's place decides. `None` is everyone's."""
     if file is None:
         return None

@@ -22,8 +22,8 @@ from mantlet.cli.common import options
 from mantlet.cli.common.state import has_state, operator, with_state
 from mantlet.cli.common.styling import agrees, can_ask, say, say_json, say_lines
 from mantlet.config.settings import Settings
-from mantlet.controls.approvals import Approval, Approvals
-from mantlet.controls.approvals.details import Details
+from mantlet.controls.approvals import Approval, ApprovalLedger
+from mantlet.controls.approvals.details import HeldCall
 from mantlet.controls.approvals.stage import ApprovalsStage, can_last
 from mantlet.engine.caller_state import approve_destinations
 from mantlet.model import Json, Refused, SetupError
@@ -157,7 +157,7 @@ def _find(args: argparse.Namespace) -> Approval:
 def _with_stage(args: argparse.Namespace, use: Callable[[ApprovalsStage], Awaitable[T]]) -> T:
     async def work(store: Store, audit: AuditLog) -> T:
         # An approval carries its own lifetime, so no setting is needed to decide it.
-        approvals = Approvals(store, audit, Settings())
+        approvals = ApprovalLedger(store, audit, Settings())
         with suppress(StoreError):  # a read-only copy can still be read
             await approvals.sweep()
         return await use(ApprovalsStage(approvals, audit, approve_destinations))
@@ -165,7 +165,7 @@ def _with_stage(args: argparse.Namespace, use: Callable[[ApprovalsStage], Awaita
     return with_state(args, work)
 
 
-def _entry(approval: Approval, call: Details) -> Json:
+def _entry(approval: Approval, call: HeldCall) -> Json:
     return {
         "id": approval.id,
         "caller": call.subject,

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from mantlet.admin.unstarted import scope_named
 from mantlet.cli.common.state import has_state, operator, with_state
 from mantlet.cli.common.styling import agrees, can_ask, say_json, say_lines
-from mantlet.controls.pins import Entry, Pins, file
+from mantlet.controls.pins import PinEntry, PinLedger, file
 from mantlet.controls.pins.format import difference, label
 from mantlet.model import Json, SetupError
 from mantlet.system.text import printable
@@ -92,7 +92,7 @@ def _accept(args: argparse.Namespace) -> int:
     return 0 if all(accepted) else 1
 
 
-def _accept_one(args: argparse.Namespace, entry: Entry) -> bool:
+def _accept_one(args: argparse.Namespace, entry: PinEntry) -> bool:
     say_lines(*_review(entry))
     # A long definition scrolls its heading off the screen, so the question repeats it.
     say_lines(f"That is {_heading(entry)}; scanner findings: {len(entry.findings)}.")
@@ -101,7 +101,7 @@ def _accept_one(args: argparse.Namespace, entry: Entry) -> bool:
         return False
     try:
         # `entry` is the very one that was shown, so a later change cannot ride on this answer.
-        with_state(args, lambda store, audit: Pins(store, audit).accept(entry, by=operator()))
+        with_state(args, lambda store, audit: PinLedger(store, audit).accept(entry, by=operator()))
     except SetupError as error:
         say_lines(str(error), "")
         return False
@@ -131,18 +131,18 @@ def _export(args: argparse.Namespace) -> int:
     return 0
 
 
-def _entries(args: argparse.Namespace) -> list[Entry]:
+def _entries(args: argparse.Namespace) -> list[PinEntry]:
     if not has_state(args):
         return []
     return with_state(
-        args, lambda store, audit: Pins(store, audit).entries(scope_named(args.config))
+        args, lambda store, audit: PinLedger(store, audit).entries(scope_named(args.config))
     )
 
 
-def _waiting(args: argparse.Namespace) -> list[Entry]:
+def _waiting(args: argparse.Namespace) -> list[PinEntry]:
     entries = _entries(args)
     waiting = [entry for entry in entries if entry.status != "pinned"]
-    chosen: list[Entry] = []
+    chosen: list[PinEntry] = []
     for name in args.names:
         # A server chooses its tools' names, so they never outrank a server's name.
         answers_to = next((naming for naming in _NAMES if name in map(naming, entries)), None)
@@ -159,7 +159,7 @@ def _waiting(args: argparse.Namespace) -> list[Entry]:
     return chosen if args.names else waiting
 
 
-_NAMES: tuple[Callable[[Entry], str], ...] = (
+_NAMES: tuple[Callable[[PinEntry], str], ...] = (
     lambda entry: entry.server,
     label,
     lambda entry: f"{entry.server}__{entry.name}",
@@ -167,17 +167,17 @@ _NAMES: tuple[Callable[[Entry], str], ...] = (
 )
 
 
-def _heading(entry: Entry) -> str:
+def _heading(entry: PinEntry) -> str:
     return f"the {entry.status} {entry.kind} {label(entry)}"
 
 
-def _review(entry: Entry) -> Iterator[str]:
+def _review(entry: PinEntry) -> Iterator[str]:
     yield f"{label(entry)}: {entry.status} {entry.kind}, in {entry.scope}"
     yield from difference(entry)
     for finding in entry.findings:
         yield f"! {finding.rule}: {finding.message} {finding.detail}".rstrip()
 
 
-def _summary(entry: Entry) -> Json:
+def _summary(entry: PinEntry) -> Json:
     fields = ("scope", "server", "kind", "name", "status", "digest", "findings")
     return {field: getattr(entry, field) for field in fields}

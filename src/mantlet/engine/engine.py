@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from mantlet.controls.approvals.stage import ApprovalsStage, Pending, Verdict
-from mantlet.controls.limits.stage import Place
+from mantlet.controls.limits.stage import Seat
 from mantlet.controls.pins.stage import PinsStage
 from mantlet.engine import result_labels
 from mantlet.engine.admissions import Admissions, admission_of
@@ -149,11 +149,11 @@ class Engine:
 
     # Before a call is admitted, or in place of that.
 
-    def enter(self, request: Request) -> list[Place]:
+    def enter(self, request: Request) -> list[Seat]:
         """Take the call's places among those under way, to `leave` later, or raise `Refused`."""
         return self._checks.limits.enter(request)
 
-    def leave(self, places: list[Place]) -> None:
+    def leave(self, places: list[Seat]) -> None:
         """Give back what `enter` took."""
         self._checks.limits.leave(places)
 

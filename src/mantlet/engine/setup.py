@@ -10,7 +10,7 @@ from mantlet.audit.signing import compare_keys
 from mantlet.config import Config
 from mantlet.config.dlp import DlpSettings
 from mantlet.config.secrets import held_secrets
-from mantlet.controls.approvals import Approvals
+from mantlet.controls.approvals import ApprovalLedger
 from mantlet.controls.approvals.stage import ApprovalsStage
 from mantlet.controls.pins.stage import PinsStage
 from mantlet.controls.policy.stage import PolicyStage
@@ -53,7 +53,7 @@ async def open_engine(config: Config) -> AsyncIterator[tuple[Engine, Store]]:
 
                 await stack.enter_async_context(uploading(settings.audit.s3, store))
             await stack.enter_async_context(maintained(settings.audit, store, audit))
-            approvals = await Approvals.open(store, audit, settings)
+            approvals = await ApprovalLedger.open(store, audit, settings)
             stack.push_async_callback(approvals.close)
             vault = await open_vault(settings.dlp, store)
             stack.push_async_callback(vault.close)

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from mantlet.audit import AuditLog, paging, reader
 from mantlet.audit.log import append_record
 from mantlet.config.settings import Settings
-from mantlet.controls.approvals import Approvals
-from mantlet.controls.pins import Pins
-from mantlet.controls.pins.review import Offer, Reviewer
+from mantlet.controls.approvals import ApprovalLedger
+from mantlet.controls.pins import PinLedger
+from mantlet.controls.pins.review import PinReviewer, ServerOffer
 from mantlet.controls.pins.rows import PinGroup
 from mantlet.engine import caller_state
 from mantlet.model import Caller, Finding
@@ -57,7 +57,7 @@ async def hold(store, rule="dlp.needs_approval", digest="d"):
     call = replace(
         call, holds=(Finding(rule, "it needs a person."),), destinations=("buyer@example.com",)
     )
-    return await Approvals(store, await AuditLog.open(store), Settings()).request(call, digest)
+    return await ApprovalLedger(store, await AuditLog.open(store), Settings()).request(call, digest)
 
 
 async def test_it_waits_for_a_state_and_makes_none(visit, state_folder):
@@ -181,18 +181,18 @@ async def test_a_destination_is_approved_for_a_while(visit, store):
 async def test_only_the_version_that_was_shown_is_accepted(visit, store, log):
     async def offer(description):
         definitions = {"a": {"name": "a", "description": description}}
-        offered = Offer(PinGroup("scope", "s", "tool"), definitions, True)
-        await Reviewer(store, log, ["s"]).withheld(offered)
+        offered = ServerOffer(PinGroup("scope", "s", "tool"), definitions, True)
+        await PinReviewer(store, log, ["s"]).withheld(offered)
         return await visitor.fields("tools", "shown")
 
     visitor = await visit()
     assert await offer("One.") == []
     [seen], [latest] = await offer("Two."), await offer("Three.")
     assert "Not accepted" in await visitor.submit("tools", shown=seen)
-    [entry] = await Pins(store, log).entries(None)
+    [entry] = await PinLedger(store, log).entries(None)
     assert entry.status == "changed"
     assert "Accepted s/a" in await visitor.submit("tools", shown=latest)
-    [entry] = await Pins(store, log).entries(None)
+    [entry] = await PinLedger(store, log).entries(None)
     assert (entry.status, entry.pinned["description"]) == ("pinned", "Three.")
 
 

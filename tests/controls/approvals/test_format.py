@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from mantlet.controls.approvals.details import Details
+from mantlet.controls.approvals.details import HeldCall
 from mantlet.controls.approvals.format import describe
 from mantlet.model import Caller, Finding, Resource
 from tests.support.calls import new_decision
@@ -21,7 +21,7 @@ def words(arguments, *, text="plain", restored=(), whole=False):
         resources=(Resource("file", text, "write"),),
         restored=dict.fromkeys(restored, ("email", "token")),
     )
-    return describe("1234", Details.of(call), whole=whole)
+    return describe("1234", HeldCall.of(call), whole=whole)
 
 
 def test_an_ordinary_call_is_shown_whole():
@@ -82,4 +82,4 @@ def test_a_resource_is_shown_by_its_uri():
     call = new_decision(
         Caller("id", "hr-user"), "docs", "resources/read", "a://b", {"uri": "a://b"}
     )
-    assert 'uri: "a://b"' in describe("1234", Details.of(call), whole=False)
+    assert 'uri: "a://b"' in describe("1234", HeldCall.of(call), whole=False)

@@ -11,7 +11,7 @@ import pytest
 from mantlet.audit import AuditLog
 from mantlet.config.approvals import ApprovalSettings
 from mantlet.config.settings import Settings
-from mantlet.controls.approvals import Approvals, ledger
+from mantlet.controls.approvals import ApprovalLedger, ledger
 from mantlet.model import Caller, Finding, Refused, Resource
 from mantlet.store import StoreError, open_store
 from tests.support.calls import new_decision
@@ -34,7 +34,7 @@ def held(caller="sales-user", **arguments):
 async def opened(folder, seconds=100):
     with contextlib.closing(open_store(str(folder))) as store:
         settings = Settings(approvals=ApprovalSettings(expire_seconds=seconds))
-        approvals = await Approvals.open(store, await AuditLog.open(store), settings)
+        approvals = await ApprovalLedger.open(store, await AuditLog.open(store), settings)
         try:
             yield approvals
         finally:

@@ -4,12 +4,14 @@ import pytest
 
 from mantlet.config import load
 from mantlet.config.settings import PlainArgument, ServerSettings, ToolSettings
-from mantlet.controls.flow.destinations import Addressing, Trusted
+from mantlet.controls.flow.destinations import Addressing, TrustedDestinations
 from mantlet.mcp_calls import new_request
 from mantlet.model import Caller, SetupError
 from tests.support.configs import write_config
 
-TRUSTED = Trusted(["*@Example.com", "*.example.com", "docs.test", "s:acme/*", "s:#ops", "s/other"])
+TRUSTED = TrustedDestinations(
+    ["*@Example.com", "*.example.com", "docs.test", "s:acme/*", "s:#ops", "s/other"]
+)
 OK = "ops@example.com"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mantlet.audit import AuditLog
-from mantlet.controls.pins import Pins
+from mantlet.controls.pins import PinLedger
 from mantlet.controls.pins.file import dumps
 from mantlet.store import open_store
 from tests.support.clients import StdioClient, rule_of, text_of
@@ -43,7 +43,7 @@ def names(client):
 def accept_all(state):
     async def accept():
         with contextlib.closing(open_store(str(state))) as store:
-            pins = Pins(store, await AuditLog.open(store))
+            pins = PinLedger(store, await AuditLog.open(store))
             for entry in await pins.entries(None):
                 await pins.accept(entry, by="reviewer")
 

@@ -12,7 +12,7 @@ import pytest
 
 from mantlet.admin.console.state import State
 from mantlet.cli import main
-from mantlet.controls.pins.place import is_version_of
+from mantlet.controls.pins.scopes import is_version_of
 from tests.support.clients import StdioClient
 from tests.support.configs import write_config
 

@@ -4,9 +4,9 @@ import contextlib
 import pytest
 
 from mantlet.audit import AuditLog
-from mantlet.controls.pins import Pins
+from mantlet.controls.pins import PinLedger
 from mantlet.controls.pins.entry import matches
-from mantlet.controls.pins.review import Offer, Reviewer
+from mantlet.controls.pins.review import PinReviewer, ServerOffer
 from mantlet.controls.pins.rows import PinGroup
 from mantlet.model import SetupError
 from mantlet.store import open_store
@@ -16,11 +16,13 @@ from mantlet.store import open_store
 async def opened(folder):
     with contextlib.closing(open_store(str(folder))) as store:
         audit = await AuditLog.open(store)
-        yield Reviewer(store, audit, ["s", "t"]), Pins(store, audit)
+        yield PinReviewer(store, audit, ["s", "t"]), PinLedger(store, audit)
 
 
 def offer(name, server="s", **more):
-    return Offer(PinGroup("scope", server, "tool"), {name: {"name": name, **more}}, whole=True)
+    return ServerOffer(
+        PinGroup("scope", server, "tool"), {name: {"name": name, **more}}, whole=True
+    )
 
 
 async def test_of_two_first_uses_at_once_one_is_trusted(state_folder):

@@ -12,9 +12,9 @@ from mantlet.admin.console.verification import Verification
 from mantlet.admin.unstarted import scope_named, settings_named
 from mantlet.audit import AuditLog
 from mantlet.config import state_location
-from mantlet.controls.approvals import Approvals
+from mantlet.controls.approvals import ApprovalLedger
 from mantlet.controls.approvals.stage import ApprovalsStage
-from mantlet.controls.pins import Entry, Pins
+from mantlet.controls.pins import PinEntry, PinLedger
 from mantlet.engine.caller_state import approve_destinations
 from mantlet.identity.local import local_caller
 from mantlet.store import Store, is_unmade, open_store
@@ -27,7 +27,7 @@ class Opened:
 
     store: Store
     approvals: ApprovalsStage
-    pins: Pins
+    pins: PinLedger
     callers: Callers
     tally: CallCounter
 
@@ -53,7 +53,7 @@ class State:
                 self._opened = await self._open()
         return self._opened
 
-    async def withheld(self) -> list[Entry]:
+    async def withheld(self) -> list[PinEntry]:
         opened = await self.opened()
         entries = await opened.pins.entries(self._scope) if opened else []
         return [entry for entry in entries if entry.status != "pinned"]
@@ -71,13 +71,13 @@ class State:
             undo.callback(store.close)
             audit = await AuditLog.open(store)
             undo.pop_all()
-        ledger = await Approvals.open(store, audit, self._settings)
+        ledger = await ApprovalLedger.open(store, audit, self._settings)
         stage = ApprovalsStage(ledger, audit, approve_destinations)
         tally = CallCounter(store)
         self._background.spawn(tally.keep_counting())
         self._background.spawn(self.verification.keep_verifying())
         callers = Callers(store, audit, self._settings)
-        return Opened(store, stage, Pins(store, audit), callers, tally)
+        return Opened(store, stage, PinLedger(store, audit), callers, tally)
 
 
 STATE = web.AppKey("state", State)

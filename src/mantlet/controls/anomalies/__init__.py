@@ -1,4 +1,4 @@
-"""Notices when a caller stops behaving like itself."""
+"""Notices when a caller stops behaving like itself. Start at `stage.py`."""
 
 from mantlet.controls.anomalies.baseline import Baseline, describe
 from mantlet.controls.anomalies.stage import SIGNALS, AnomaliesStage, restore, supposed

@@ -23,11 +23,15 @@ class Walk(Struct, array_like=True):
 
 
 class Signal(Struct, array_like=True):
+    """An anomaly that a caller has shown, and how long it counts."""
+
     until: float
     why: str
 
 
 class Baseline(Struct, omit_defaults=True):
+    """One caller's usual behaviour, its recent calls, and what has come of them."""
+
     # The norm.
     calls: int = 0
     tools: list[int] = []

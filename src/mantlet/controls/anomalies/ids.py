@@ -58,7 +58,11 @@ def mark_of(call: Decision, *, any_name: bool) -> int | None:
         elif any_name and role != "position":
             others.append(checksum(text))
     if not ids and call.resources:
-        ids = [_counted(it.name[:_LONGEST]) for it in call.resources if it.kind == "record"]
+        ids = [
+            _counted(resource.name[:_LONGEST])
+            for resource in call.resources
+            if resource.kind == "record"
+        ]
     return sum(ids or others) % MARKS if ids or others else None
 
 

@@ -99,7 +99,7 @@ def new_tool(baseline: Baseline, call: Decision) -> str | None:
         return None
     if "outward" in call.tool_labels:
         risk = "sends data out"
-    elif actions := {it.action for it in call.resources} & {"run", "write"}:
+    elif actions := {resource.action for resource in call.resources} & {"run", "write"}:
         risk = "runs programs" if "run" in actions else "writes"
     else:
         return None
@@ -109,7 +109,7 @@ def new_tool(baseline: Baseline, call: Decision) -> str | None:
 
 
 def sandbox(call: Decision, findings: list[Finding]) -> str | None:
-    found = [it.message for it in findings if it.rule.startswith("sandbox.")]
+    found = [finding.message for finding in findings if finding.rule.startswith("sandbox.")]
     return f"in the sandbox of {_tool(call)}, {' Also, '.join(found[:3])}" if found else None
 
 

@@ -119,7 +119,9 @@ class AnomaliesStage:
             baseline.forget_evidence()
         baseline.at = int(now)
         if baseline.signals:
-            baseline.signals = {k: it for k, it in baseline.signals.items() if it.until > now}
+            baseline.signals = {
+                k: signal for k, signal in baseline.signals.items() if signal.until > now
+            }
 
     def _first_use(self, baseline: Baseline, call: Decision) -> str | None:
         if (why := signals.new_tool(baseline, call)) is None:

@@ -1,6 +1,5 @@
-"""Held calls, and what a person has decided about them."""
+"""Held calls, and what a person has decided about them. Start at `stage.py`."""
 
-from mantlet.controls.approvals.approval import Approval
-from mantlet.controls.approvals.ledger import Approvals
+from mantlet.controls.approvals.ledger import Approval, ApprovalLedger
 
-__all__ = ["Approval", "Approvals"]
+__all__ = ["Approval", "ApprovalLedger"]

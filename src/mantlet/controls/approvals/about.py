@@ -9,7 +9,7 @@ from mantlet.store import StoreError
 from mantlet.system.clock import Clock
 
 
-class About(Struct, omit_defaults=True):
+class ApprovalFacts(Struct, omit_defaults=True):
     """The column `about`. Earlier versions wrote neither `calls` nor `clock`."""
 
     caller: dict[str, str]
@@ -21,10 +21,10 @@ class About(Struct, omit_defaults=True):
     clock: Clock = field(default_factory=Clock)
 
     @staticmethod
-    def parse(text: str) -> "About":
+    def parse(text: str) -> "ApprovalFacts":
         """Read the column, or raise `StoreError`."""
         try:
-            return msgspec.json.decode(text, type=About)
+            return msgspec.json.decode(text, type=ApprovalFacts)
         except msgspec.DecodeError:
             raise StoreError("a row of the table approvals is damaged. Delete it.") from None
 
@@ -35,7 +35,7 @@ class About(Struct, omit_defaults=True):
     def for_the_log(self) -> Json:
         """The fields of the audit record of a decision."""
         fields: Json = msgspec.to_builtins(self)
-        return {key: it for key, it in fields.items() if key not in ("calls", "clock")}
+        return {key: value for key, value in fields.items() if key not in ("calls", "clock")}
 
     def corrected(self, expires: int, status: str) -> int:
         """Read the clock, and give the row's `expires` by what it now says."""
@@ -46,5 +46,5 @@ class About(Struct, omit_defaults=True):
 
 def denial(text: str, digest: str, expires: int) -> Denial:
     """From the columns `about`, `digest` and `expires` of a denied call."""
-    about = About.parse(text)
+    about = ApprovalFacts.parse(text)
     return Denial(about.corrected(expires, "denied") / 1000, about.calls, digest, about.rules)

@@ -16,7 +16,9 @@ _VERSION = "1"
 _NONCE_BYTES = 12
 
 
-class Details(Struct, frozen=True):
+class HeldCall(Struct, frozen=True):
+    """All that a person is shown of a held call, with its real values."""
+
     subject: str
     client: str
     server: str
@@ -48,19 +50,19 @@ class Details(Struct, frozen=True):
             request.arguments or uri,
             [(kind, value) for value, (kind, _) in call.restored.items()],
             list(call.destinations)
-            if any(it.rule.startswith("flow.") for it in call.holds)
+            if any(hold.rule.startswith("flow.") for hold in call.holds)
             else [],
             request.kind,
         )
 
     def __repr__(self) -> str:
-        return "Details(...)"  # real values stay out of logs and tracebacks
+        return "HeldCall(...)"  # real values stay out of logs and tracebacks
 
 
-_decode = msgspec.json.Decoder(Details, float_hook=Decimal).decode
+_decode = msgspec.json.Decoder(HeldCall, float_hook=Decimal).decode
 
 
-def seal(key: bytes, details: Details, binding: bytes) -> str:
+def seal(key: bytes, details: HeldCall, binding: bytes) -> str:
     """It opens only with the same `binding`, so one call cannot be shown in another's place."""
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -69,7 +71,7 @@ def seal(key: bytes, details: Details, binding: bytes) -> str:
     return f"{_VERSION}:{base64.b64encode(data).decode()}"
 
 
-def unseal(key: bytes, sealed: str, binding: bytes) -> Details:
+def unseal(key: bytes, sealed: str, binding: bytes) -> HeldCall:
     from cryptography.exceptions import InvalidTag
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from mantlet.controls.approvals.details import Details
+from mantlet.controls.approvals.details import HeldCall
 from mantlet.protocol import strict
 from mantlet.system.text import printable
 
@@ -31,14 +31,18 @@ class _Value(NamedTuple):
     json: str
 
 
-def describe(approval: str, call: Details, *, whole: bool) -> str:
+def describe(approval: str, call: HeldCall, *, whole: bool) -> str:
     page = _Page(whole)
     crowd = len(call.arguments)
-    values = [it for key, value in call.arguments.items() for it in _values(key, value, crowd)]
+    values = [part for key, value in call.arguments.items() for part in _values(key, value, crowd)]
     # A crowd of nested values must not push one that stands alone off the list.
-    short = sorted((it for it in values if len(it.json) <= _SHORT), key=lambda it: it.crowd)
-    long = sorted((it for it in values if len(it.json) > _SHORT), key=lambda it: len(it.json))
-    touched = sorted(call.resources, key=lambda it: it.action == "read")
+    short = sorted(
+        (value for value in values if len(value.json) <= _SHORT), key=lambda value: value.crowd
+    )
+    long = sorted(
+        (value for value in values if len(value.json) > _SHORT), key=lambda value: len(value.json)
+    )
+    touched = sorted(call.resources, key=lambda resource: resource.action == "read")
 
     client = f", whose client calls itself {page.show(_json(call.client))}" if call.client else ""
     kind = call.kind.title() if call.kind in ("tool", "prompt") else "Request"
@@ -46,17 +50,19 @@ def describe(approval: str, call: Details, *, whole: bool) -> str:
     page.lines += [
         f"Caller: {page.show(_json(call.subject))}{client}",
         f"{kind}: {method}{page.show(_json(f'{call.server}/{call.name}'))}",
-        *(f"Reason: {page.show(it.message)} ({it.rule})" for it in call.reasons),
+        *(f"Reason: {page.show(reason.message)} ({reason.rule})" for reason in call.reasons),
     ]
-    page.section("It sends", [("to", _json(it)) for it in call.destinations])
-    page.section("Arguments", [(it.label, it.json) for it in short])
-    page.section("It touches", [(f"{it.action} {it.kind}", _json(it.name)) for it in touched])
+    page.section("It sends", [("to", _json(place)) for place in call.destinations])
+    page.section("Arguments", [(value.label, value.json) for value in short])
+    page.section(
+        "It touches", [(f"{thing.action} {thing.kind}", _json(thing.name)) for thing in touched]
+    )
     if call.restored:  # never cut: they are what is at stake
         page.lines.append("Private values in the arguments:")
-        for name, value in sorted(call.restored, key=lambda it: len(it[1])):
+        for name, value in sorted(call.restored, key=lambda pair: len(pair[1])):
             page.lines.append(f"  {name}: {_escaped(_json(value))}")
     room = max(_SHORT, _LONG_TOGETHER // max(1, len(long)))
-    page.section("Long arguments", [(it.label, it.json) for it in long], room)
+    page.section("Long arguments", [(value.label, value.json) for value in long], room)
 
     head = [f"Mantlet is holding call {approval} until a person decides."]
     if page.is_cut:

@@ -10,15 +10,18 @@ expires, whatever its status, so that a late answer cannot meet a new call under
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
+
+from msgspec import Struct
 
 from mantlet.audit import AuditLog
 from mantlet.config.settings import Settings
-from mantlet.controls.approvals.about import About
-from mantlet.controls.approvals.approval import Approval, Status
+from mantlet.controls.approvals.about import ApprovalFacts
 from mantlet.controls.approvals.denials import call_digests
-from mantlet.controls.approvals.details import Details, seal, unseal
+from mantlet.controls.approvals.details import HeldCall, seal, unseal
+from mantlet.controls.approvals.format import describe
 from mantlet.model import Decision, Json, Refused
 from mantlet.protocol import strict
 from mantlet.store import Store, StoreError, Transaction
@@ -29,6 +32,30 @@ MAX_PENDING = 32
 """For one caller. More than a person would read is a way to wear that person down."""
 _SWEEP_SECONDS = 10.0
 _LONGEST_SECONDS = 10**9  # keeps any configured time within a BIGINT
+
+
+Status = Literal["pending", "approved", "denied"]
+
+
+class Approval(Struct, frozen=True):
+    """One held call, as it stood when it was read."""
+
+    id: str
+    status: Status
+    expires: float
+    """In Unix seconds."""
+    details: HeldCall | None
+    """`None` once the call is decided and they are erased."""
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0.0, self.expires - time.time())
+
+    def describe(self, *, whole: bool = False) -> str:
+        """What a person decides on. Unless `whole`, it is cut to fit a form, and then says so."""
+        if self.details is None:
+            return f"The call {self.id} has been {self.status}."
+        return describe(self.id, self.details, whole=whole)
 
 
 class _Row(NamedTuple):
@@ -59,7 +86,9 @@ _UNUSED = "id = ? AND status = 'approved' AND digest IS NOT NULL"
 _OF_CALL = "caller = ? AND digest = ?"
 
 
-class Approvals:
+class ApprovalLedger:
+    """Holds calls for a person, and records what that person decides."""
+
     def __init__(self, store: Store, audit: AuditLog, settings: Settings) -> None:
         self.elicit = settings.approvals.elicit
         self._store = store
@@ -83,7 +112,7 @@ class Approvals:
         if rows := await self._store.read(lambda tx: _live(tx, _OF_CALL, *key)):
             return await self._opened(rows[0])
         new = self._row(call, digest, "pending")
-        new = new._replace(sealed=seal(await self._key(), Details.of(call), new.binding))
+        new = new._replace(sealed=seal(await self._key(), HeldCall.of(call), new.binding))
 
         def add(tx: Transaction) -> _Row:
             _sweep(tx)
@@ -112,7 +141,9 @@ class Approvals:
         """Whether that id is of this very call, for whatever reasons it was held."""
         rows = await self._store.read(lambda tx: _live(tx, "caller = ?", call.request.caller.id))
         own = set(call_digests(call, self._audit.digest))
-        return any(it.id == id and own.intersection(About.parse(it.about).calls) for it in rows)
+        return any(
+            row.id == id and own.intersection(ApprovalFacts.parse(row.about).calls) for row in rows
+        )
 
     async def decide(
         self,
@@ -133,7 +164,7 @@ class Approvals:
             row = _find(tx, id)
             if row.status != "pending":
                 return row
-            about = About.parse(row.about)
+            about = ApprovalFacts.parse(row.about)
             expires = int(about.clock.at * 1000) + row.lifetime
             tx.execute(_DECIDE, (status, expires, row.about, id))
             more = together_with(tx, row.caller) if together_with else {}
@@ -184,7 +215,7 @@ class Approvals:
             await asyncio.sleep(min(max(self._seconds, 0.1), _SWEEP_SECONDS))
 
     def _row(self, call: Decision, digest: str, status: Status) -> _Row:
-        about = About(
+        about = ApprovalFacts(
             {"subject": call.request.caller.subject, "client": call.request.caller.client},
             call.request.server,
             call.request.method,
@@ -201,7 +232,7 @@ class Approvals:
         )
 
     def _record(self, tx: Transaction, about: str, fields: Json) -> None:
-        self._audit.append_in(tx, "approval", About.parse(about).for_the_log() | fields)
+        self._audit.append_in(tx, "approval", ApprovalFacts.parse(about).for_the_log() | fields)
 
     async def _opened(self, row: _Row) -> Approval:
         details = None if row.sealed is None else unseal(await self._key(), row.sealed, row.binding)
@@ -215,7 +246,7 @@ def _live(tx: Transaction, condition: str, *params: str) -> list[_Row]:
     """The rows that have not expired, with their times by the clock as it is now."""
     rows = []
     for row in map(_Row._make, tx.execute(_SELECT + condition, params)):
-        about = About.parse(row.about)
+        about = ApprovalFacts.parse(row.about)
         if (expires := about.corrected(row.expires, row.status)) > about.clock.at * 1000:
             rows.append(row._replace(expires=expires, about=about.text()))
     return rows
@@ -230,11 +261,11 @@ def _find(tx: Transaction, id: str) -> _Row:
     )
 
 
-def _due(tx: Transaction) -> list[tuple[str, int, About]]:
+def _due(tx: Transaction) -> list[tuple[str, int, ApprovalFacts]]:
     """The rows that have expired, and those whose clock has jumped or is new to this machine."""
     due = []
     for id, status, stored, text in tx.execute("SELECT id, status, expires, about FROM approvals"):
-        about = About.parse(text)
+        about = ApprovalFacts.parse(text)
         is_new = boot() not in about.clock.starts
         expires = about.corrected(stored, status)
         if is_new or expires != stored or expires <= about.clock.at * 1000:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from mantlet.audit import AuditLog
 from mantlet.controls import flow
-from mantlet.controls.approvals import Approval, Approvals, denials
+from mantlet.controls.approvals import Approval, ApprovalLedger, denials
 from mantlet.model import Admission, Caller, Decision, Held, Json, Refused, Result
 from mantlet.store import Transaction
 
@@ -49,7 +49,7 @@ class ApprovalsStage:
     """Matches held calls with what people have decided. `ledger` keeps those decisions."""
 
     def __init__(
-        self, ledger: Approvals, audit: AuditLog, approve_destinations: ApproveDestinations
+        self, ledger: ApprovalLedger, audit: AuditLog, approve_destinations: ApproveDestinations
     ) -> None:
         self.ledger = ledger
         self._audit = audit

@@ -1,4 +1,4 @@
-"""Where a caller may send what it has read."""
+"""Where a caller may send what it has read. Start at `stage.py`."""
 
 from mantlet.controls.flow.destinations import Addressing
 from mantlet.controls.flow.stage import RULE, FlowStage

@@ -51,9 +51,9 @@ class Addressing:
 
     def __init__(self, server: ServerSettings, tool: str, schema: Json) -> None:
         self._defaults = {
-            key: it["default"]
-            for key, it in object_at(schema, "properties").items()
-            if type(it) is dict and "default" in it
+            key: member["default"]
+            for key, member in object_at(schema, "properties").items()
+            if type(member) is dict and "default" in member
         }
         declared = list(islice(_declared_recipients(schema, _SCHEMA_DEPTH), MAX_DECLARED + 1))
         names, self._is_guessed = _names(server, tool, schema, declared[:MAX_DECLARED])
@@ -62,20 +62,24 @@ class Addressing:
 
     def of(self, request: Request) -> list[str]:
         arguments = self._defaults | {k: v for k, v in request.arguments.items() if v is not None}
-        found = [it for place in self._places for it in _at(request, arguments, place)]
+        found = [target for place in self._places for target in _at(request, arguments, place)]
         if self._is_partial:
             found.append(tool_of(request))
         guessed = _recipients(arguments, []) if self._is_guessed else ()
         # The server may ignore an argument that it does not declare, so such a one can add a
         # destination but cannot stand in for the tool.
-        if more := [it for value in guessed for it in _read(request, value)]:
+        if more := [target for value in guessed for target in _read(request, value)]:
             found = (found or [tool_of(request)]) + more
         return list(dict.fromkeys(found))
 
 
-class Trusted:
+class TrustedDestinations:
+    """The destinations to which a call may send without a person."""
+
     def __init__(self, entries: Iterable[str]) -> None:
-        self._entries = frozenset(it if _kind(it) in ("/", ":") else it.lower() for it in entries)
+        self._entries = frozenset(
+            entry if _kind(entry) in ("/", ":") else entry.lower() for entry in entries
+        )
         self._longest = max(map(len, self._entries), default=1)
 
     def __contains__(self, destination: str) -> bool:
@@ -120,10 +124,10 @@ def _names(
     elif names := list(filter(is_declared, (general and general.destinations) or ())):
         is_guessed = False
     else:
-        names = [name for name, it in arguments.items() if it.restore]
+        names = [name for name, argument in arguments.items() if argument.restore]
         names, is_guessed = names + declared, True
     # The URL guard has put these among the resources.
-    return [it for it in names if not isinstance(arguments.get(it), UrlArgument)], is_guessed
+    return [name for name in names if not isinstance(arguments.get(name), UrlArgument)], is_guessed
 
 
 def _declared_recipients(schema: Json, depth: int) -> Iterator[str]:
@@ -191,16 +195,18 @@ def _at(request: Request, arguments: Json, place: list[Path]) -> Iterator[str]:
     if not all(list(_values(arguments, path, exact=True)) for path in place):
         yield tool_of(request)  # a part is missing, or spelt so that the server may not see it
     if len(place) == 1:
-        yield from (it for value in parts[0] for it in _read(request, value))
-    elif all(len(it) == 1 and type(it[0]) is str and _SEGMENT.fullmatch(it[0]) for it in parts):
-        yield f"{request.server}:{'/'.join(it[0] for it in parts)}"
+        yield from (target for value in parts[0] for target in _read(request, value))
+    elif all(
+        len(part) == 1 and type(part[0]) is str and _SEGMENT.fullmatch(part[0]) for part in parts
+    ):
+        yield f"{request.server}:{'/'.join(part[0] for part in parts)}"
     elif all(parts):
         yield _opaque(request, parts)
 
 
 def _read(request: Request, value: Any) -> Iterator[str]:
     if type(value) is list:
-        yield from (it for item in _flat(value, []) for it in _read(request, item))
+        yield from (target for item in _flat(value, []) for target in _read(request, item))
     elif value is None or value == "":
         return
     elif type(value) is not str:

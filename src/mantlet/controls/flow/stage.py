@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mantlet.config.settings import Settings
-from mantlet.controls.flow.destinations import Trusted, tool_of
+from mantlet.controls.flow.destinations import TrustedDestinations, tool_of
 from mantlet.controls.flow.state import FlowState, is_approved
 from mantlet.model import Decision, Held, Request
 
@@ -23,7 +23,7 @@ class FlowStage:
 
     def __init__(self, settings: Settings) -> None:
         self._idle = settings.flow.idle_seconds
-        self._trusted = Trusted(settings.flow.trusted_destinations)
+        self._trusted = TrustedDestinations(settings.flow.trusted_destinations)
 
     def labels(self, state: FlowState, now: float) -> frozenset[str]:
         """What the caller has read, unless it has since been idle for long."""

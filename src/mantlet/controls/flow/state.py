@@ -15,6 +15,8 @@ MAX_APPROVED = 16
 
 
 class FlowState(Struct, omit_defaults=True):
+    """One caller's labels and approved destinations."""
+
     read: dict[str, list[str]] = {}
     """By label, the first few tools that gave it."""
     active: float = 0
@@ -33,9 +35,9 @@ class FlowState(Struct, omit_defaults=True):
 
 def approve(state: FlowState, destinations: Iterable[str], seconds: float, now: float) -> None:
     state.salt = state.salt or os.urandom(8).hex()
-    new = {_digest(state, it): now + seconds for it in destinations}
-    old = [it for it in state.approved.items() if it[1] > now and it[0] not in new]
-    old.sort(key=lambda it: it[1])
+    new = {_digest(state, place): now + seconds for place in destinations}
+    old = [pair for pair in state.approved.items() if pair[1] > now and pair[0] not in new]
+    old.sort(key=lambda pair: pair[1])
     state.approved = dict([*old, *new.items()][-MAX_APPROVED:])
 
 

@@ -1,4 +1,4 @@
-"""How much one caller may do."""
+"""How much one caller may do. Start at `stage.py`."""
 
 from mantlet.controls.limits.stage import LimitsStage, Usage
 

@@ -1,8 +1,8 @@
 """Notices a caller that repeats itself and learns nothing.
 
-An answer is *news* unless one of the last few different calls was the same and had the same
-result. News starts the counts again. So a cycle is a loop, in whatever order its calls come, while
-polling that shows a change, or reading a file between different edits, is none.
+An answer is *new* unless one of the last few different calls was the same and had the same
+result. A new one starts the counts again. So a cycle is a loop, in whatever order its calls come,
+while polling that shows a change, or reading a file between different edits, is none.
 """
 
 from zlib import crc32
@@ -20,16 +20,16 @@ _WATCHED = ("tool", "prompt", "resource")
 """Tools, prompts and resources. A task is polled until it ends, so its requests are left out."""
 
 
-class Recent(Struct, array_like=True):
+class RecentCalls(Struct, array_like=True):
     """Keyed by a checksum of the call. A collision can only cost its own caller a wait."""
 
     results: dict[int, tuple[int, int]] = {}
     """The checksum and the time of each call's last result, oldest first."""
     repeats: dict[int, Window] = {}
-    """How often each has had that result, for those made since the last news."""
+    """How often each has had that result, for those made since the last new answer."""
 
 
-def wait(recent: Recent, request: Request, limit: int, now: int) -> int:
+def wait(recent: RecentCalls, request: Request, limit: int, now: int) -> int:
     """The milliseconds until the call may be repeated; 0 if it may now."""
     if request.kind in _WATCHED:
         for key, repeats in recent.repeats.items():
@@ -39,7 +39,7 @@ def wait(recent: Recent, request: Request, limit: int, now: int) -> int:
     return 0
 
 
-def note(recent: Recent, request: Request, answer: Answer, limit: int, now: int) -> None:
+def note(recent: RecentCalls, request: Request, answer: Answer, limit: int, now: int) -> None:
     message = answer.message
     if request.kind not in _WATCHED or answer.status == "input_required":
         return
@@ -63,7 +63,4 @@ def _key(request: Request) -> int:
 
 
 def _without(message: Json, *keys: str) -> Json:
-    rest = message.copy()
-    for key in keys:
-        rest.pop(key, None)
-    return rest
+    return {key: value for key, value in message.items() if key not in keys}

@@ -18,6 +18,8 @@ _KINDS = {
 
 
 class Quota(Struct, frozen=True):
+    """One limit of the config."""
+
     key: str
     """Its place in the config, which also names what is counted against it."""
     limit: int
@@ -29,7 +31,7 @@ class Quota(Struct, frozen=True):
         return Refused(self.rule, message, f"set by {self.key}")
 
 
-class Plan(Struct, frozen=True):
+class CallQuotas(Struct, frozen=True):
     """All the limits on one call."""
 
     calls: tuple[Quota, ...]
@@ -38,14 +40,14 @@ class Plan(Struct, frozen=True):
     identical: int
 
 
-class Plans:
+class QuotaTable:
     """Only what the config names has a quota, so no caller can make its own record grow."""
 
     def __init__(self, settings: Settings) -> None:
-        self._general = _narrowed(Plan((), (), (), 0), settings.limits, "limits", "")
-        self._tools: dict[tuple[str, str], Plan] = {}
+        self._general = _narrowed(CallQuotas((), (), (), 0), settings.limits, "limits", "")
+        self._tools: dict[tuple[str, str], CallQuotas] = {}
         for name, server in settings.servers.items():
-            # "*" comes first, since the plans of the others build on it.
+            # "*" comes first, since the quotas of the others build on it.
             for tool in sorted(server.tools, key=_ANY_TOOL.__ne__):
                 if (limits := server.tools[tool].limits) is not None:
                     under = self._tools.get((name, _ANY_TOOL), self._general)
@@ -53,7 +55,7 @@ class Plans:
                     table = f"servers.{name}.tools.{tool}.limits"
                     self._tools[name, tool] = _narrowed(under, limits, table, scope)
 
-    def of(self, request: Request) -> Plan:
+    def of(self, request: Request) -> CallQuotas:
         tools = self._tools
         if not tools or request.kind != "tool":
             return self._general
@@ -61,7 +63,7 @@ class Plans:
         return own or tools.get((request.server, _ANY_TOOL), self._general)
 
 
-def _narrowed(under: Plan, limits: Limits | ToolLimits, table: str, scope: str) -> Plan:
+def _narrowed(under: CallQuotas, limits: Limits | ToolLimits, table: str, scope: str) -> CallQuotas:
     def quota(key: str) -> tuple[Quota, ...]:
         if (limit := getattr(limits, key)) is None:
             return ()
@@ -69,7 +71,7 @@ def _narrowed(under: Plan, limits: Limits | ToolLimits, table: str, scope: str) 
         words = f"{limit} {unit}{scope}"
         return (Quota(f"{table}.{key}", limit, own if scope else general, words),)
 
-    return Plan(
+    return CallQuotas(
         under.calls + quota("calls_per_minute"),
         under.bytes + quota("bytes_per_minute"),
         under.at_once + quota("concurrent_calls"),

@@ -6,13 +6,13 @@ from msgspec import Struct, field
 
 from mantlet.config.settings import Settings
 from mantlet.controls.limits import loops, window
-from mantlet.controls.limits.loops import Recent
-from mantlet.controls.limits.quotas import RATE, TOOL_RATE, Plan, Plans, Quota
+from mantlet.controls.limits.loops import RecentCalls
+from mantlet.controls.limits.quotas import RATE, TOOL_RATE, CallQuotas, Quota, QuotaTable
 from mantlet.controls.limits.window import Window
 from mantlet.model import Answer, Refused, Request
 from mantlet.system.clock import Jump
 
-Place = tuple[str, str]
+Seat = tuple[str, str]
 """A caller, and the key of a quota of calls at once."""
 
 _FREE = ("listing", "ping")
@@ -27,7 +27,7 @@ class Usage(Struct):
 
     windows: dict[str, Window] = {}
     """By the key of a quota."""
-    recent: Recent = field(default_factory=Recent)
+    recent: RecentCalls = field(default_factory=RecentCalls)
 
     def move(self, jump: Jump) -> None:
         """Follow a jump of the clock."""
@@ -41,46 +41,46 @@ class LimitsStage:
     """Counts calls, bytes and repeats. Give it each request as it was sent."""
 
     def __init__(self, settings: Settings) -> None:
-        self._plans = Plans(settings)
-        self._running: dict[Place, int] = {}
+        self._quotas = QuotaTable(settings)
+        self._running: dict[Seat, int] = {}
         self.under_way = 0
 
     def check(self, usage: Usage, request: Request, now: float) -> None:
         """Refuse a call that is over a limit. Nothing is changed."""
         if request.kind not in _FREE:
-            self._check(usage, request, self._plans.of(request), int(now * 1000))
+            self._check(usage, request, self._quotas.of(request), int(now * 1000))
 
     def count(self, usage: Usage, request: Request, refused: Refused | None, now: float) -> None:
         """Count a call. One that was allowed is checked again, as another may have overtaken it."""
         # A call that finds no room takes none, or a caller that kept trying would never get in.
         if request.kind in _FREE or (refused is not None and refused.rule in (RATE, TOOL_RATE)):
             return
-        plan, at, windows = self._plans.of(request), int(now * 1000), usage.windows
+        quotas, at, windows = self._quotas.of(request), int(now * 1000), usage.windows
         if refused is None:
-            self._check(usage, request, plan, at)
-        for quota in plan.calls:
+            self._check(usage, request, quotas, at)
+        for quota in quotas.calls:
             used = windows.setdefault(quota.key, [])
             if refused is None or not window.wait(used, quota.limit, at):
                 window.add(used, 1, quota.limit, at)
-        if len(windows) > len(plan.calls):
-            usage.windows = {key: it for key, it in windows.items() if not window.is_over(it, at)}
+        if len(windows) > len(quotas.calls):
+            usage.windows = {
+                key: used for key, used in windows.items() if not window.is_over(used, at)
+            }
 
     def answered(self, usage: Usage, request: Request, answer: Answer, now: float) -> None:
         if request.kind in _FREE:
             return
         # A task's result is charged to the tool that started it.
-        plan, at = (
-            self._plans.of(request.origin.request if request.origin else request),
-            int(now * 1000),
-        )
-        for quota in plan.bytes:
+        quotas = self._quotas.of(request.origin.request if request.origin else request)
+        at = int(now * 1000)
+        for quota in quotas.bytes:
             window.add(usage.windows.setdefault(quota.key, []), len(answer.data), quota.limit, at)
-        loops.note(usage.recent, request, answer, plan.identical, at)
+        loops.note(usage.recent, request, answer, quotas.identical, at)
 
-    def enter(self, request: Request) -> list[Place]:
+    def enter(self, request: Request) -> list[Seat]:
         """Take the call's places in this process, to `leave` afterwards, or raise `Refused`."""
         running, places = self._running, []
-        for quota in () if request.kind in _FREE else self._plans.of(request).at_once:
+        for quota in () if request.kind in _FREE else self._quotas.of(request).at_once:
             places.append(place := (request.caller.id, quota.key))
             if running.get(place, 0) >= quota.limit:
                 raise quota.refusal("when one of them has ended")
@@ -89,17 +89,17 @@ class LimitsStage:
         self.under_way += 1
         return places
 
-    def leave(self, places: list[Place]) -> None:
+    def leave(self, places: list[Seat]) -> None:
         self.under_way -= 1
         for place in places:
             if left := self._running.pop(place) - 1:
                 self._running[place] = left
 
-    def _check(self, usage: Usage, request: Request, plan: Plan, now: int) -> None:
+    def _check(self, usage: Usage, request: Request, quotas: CallQuotas, now: int) -> None:
         """Of the limits that are reached, the refusal names the one that lasts longest."""
-        longest = loops.wait(usage.recent, request, plan.identical, now)
+        longest = loops.wait(usage.recent, request, quotas.identical, now)
         reached: Quota | None = None
-        for quota in plan.calls + plan.bytes:
+        for quota in quotas.calls + quotas.bytes:
             used = usage.windows.get(quota.key)
             if used and (left := window.wait(used, quota.limit, now)) > longest:
                 longest, reached = left, quota
@@ -109,5 +109,5 @@ class LimitsStage:
         when = "in 1 second" if seconds == 1 else f"in {seconds} seconds"
         if reached is not None:
             raise reached.refusal(when)
-        message = _LOOP.format(limit=plan.identical, when=when)
+        message = _LOOP.format(limit=quotas.identical, when=when)
         raise Refused("limit.loop", message, "set by identical_calls")

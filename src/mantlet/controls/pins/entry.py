@@ -15,7 +15,7 @@ Status = Literal["pinned", "changed", "new", "flagged"]
 _EXECUTIONS = [{"taskSupport": word} for word in ("forbidden", "optional", "required")]
 
 
-class Entry(Struct, frozen=True):
+class PinEntry(Struct, frozen=True):
     """A command and instructions have the name "". Instructions are `{"description": text}`."""
 
     scope: str
@@ -59,5 +59,7 @@ def matches(pinned: Json, offered: Json) -> bool:
     if "outputSchema" not in offered and object_at(pinned, "outputSchema").get("type") != "object":
         ignored.add("outputSchema")
     # As text, because Python holds that 1 equals true.
-    first, second = ({k: v for k, v in it.items() if k not in ignored} for it in (pinned, offered))
+    first, second = (
+        {k: v for k, v in side.items() if k not in ignored} for side in (pinned, offered)
+    )
     return text_of(first) == text_of(second)

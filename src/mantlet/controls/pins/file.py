@@ -40,17 +40,17 @@ def read(path: str) -> dict[str, list[Pin]]:
             )
         servers = msgspec.convert(value, _File).servers
     except Refused as refused:
-        raise _mistake(path, refused.message.partition(". Send")[0]) from None
+        raise _setup_error(path, refused.message.partition(". Send")[0]) from None
     except msgspec.ValidationError as error:
-        raise _mistake(path, str(error)) from None
+        raise _setup_error(path, str(error)) from None
     for server, pins in servers.items():
         seen = set()
         for pin in pins:
             if (pin.kind, pin.name) in seen:
-                raise _mistake(path, f"the {pin.kind} {server}/{pin.name} appears twice")
+                raise _setup_error(path, f"the {pin.kind} {server}/{pin.name} appears twice")
             seen.add((pin.kind, pin.name))
     return {
-        server: [(it.kind, it.name, it.definition) for it in pins]
+        server: [(pin.kind, pin.name, pin.definition) for pin in pins]
         for server, pins in servers.items()
     }
 
@@ -70,7 +70,7 @@ def dumps(servers: Mapping[str, Sequence[Pin]]) -> bytes:
     return "".join(f"{printable(line)}\n" for line in text.split("\n")).encode()
 
 
-def _mistake(path: str, problem: str) -> SetupError:
+def _setup_error(path: str, problem: str) -> SetupError:
     return SetupError(
         printable(
             f"{path}: not a file of pins: {problem}. Mend it, or write it again with "

@@ -4,16 +4,16 @@ import difflib
 
 import msgspec
 
-from mantlet.controls.pins.entry import Entry
+from mantlet.controls.pins.entry import PinEntry
 from mantlet.model import Json
 from mantlet.protocol import strict
 
 
-def label(entry: Entry) -> str:
+def label(entry: PinEntry) -> str:
     return f"{entry.server}/{entry.name if entry.kind in ('tool', 'prompt') else entry.kind}"
 
 
-def difference(entry: Entry) -> list[str]:
+def difference(entry: PinEntry) -> list[str]:
     """A unified diff that leaves no line out."""
     before, after = _lines(entry.pinned), _lines(entry.offered)
     context = len(before) + len(after)

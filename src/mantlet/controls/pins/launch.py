@@ -77,7 +77,7 @@ def rendered(words: Sequence[str]) -> list[str]:
         else:
             text = word
             for pattern in _SECRETS:
-                text = pattern.sub(lambda it: it["before"] + _hidden(it["value"]), text)
+                text = pattern.sub(lambda hit: hit["before"] + _hidden(hit["value"]), text)
             shown.append(text)
     return [word.encode(errors="backslashreplace").decode() for word in shown]
 

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from mantlet.audit import AuditLog
 from mantlet.controls.pins import rows, scopes
-from mantlet.controls.pins.entry import Entry, Kind, digest_of
-from mantlet.controls.pins.place import Place
-from mantlet.controls.pins.rows import PinGroup, Row
+from mantlet.controls.pins.entry import Kind, PinEntry, digest_of
+from mantlet.controls.pins.rows import PinGroup, PinRow
+from mantlet.controls.pins.scopes import ConfigPlace
 from mantlet.model import Json, SetupError
 from mantlet.store import Store, Transaction
 
@@ -17,27 +17,33 @@ _SHARED: tuple[Kind, ...] = ("instructions", "tool", "prompt")
 _NAME_LENGTH = 128
 
 
-class Pins:
+class PinLedger:
+    """Lists what is pinned or withheld, and accepts changes."""
+
     def __init__(self, store: Store, audit: AuditLog) -> None:
         self._store = store
         self._audit = audit
 
-    async def entries(self, of: Place | str | None) -> list[Entry]:
+    async def entries(self, of: ConfigPlace | str | None) -> list[PinEntry]:
         """Of one config's place, of one scope, or of all."""
 
-        def read(tx: Transaction) -> list[tuple[PinGroup, dict[str, Row]]]:
-            scope = scopes.find(tx, of) if isinstance(of, Place) else of
-            return [(it, rows.read(tx, it)) for it in rows.shelves(tx) if scope in (None, it.scope)]
+        def read(tx: Transaction) -> list[tuple[PinGroup, dict[str, PinRow]]]:
+            scope = scopes.find(tx, of) if isinstance(of, ConfigPlace) else of
+            return [
+                (group, rows.read(tx, group))
+                for group in rows.groups(tx)
+                if scope in (None, group.scope)
+            ]
 
         found = await self._store.read(read)
         return [row.entry(group, name) for group, named in found for name, row in named.items()]
 
-    async def accept(self, entry: Entry, *, by: str) -> None:
+    async def accept(self, entry: PinEntry, *, by: str) -> None:
         """Pin what `entry` offers. Raises `SetupError` if the server has moved on since."""
         group = PinGroup(entry.scope, entry.server, entry.kind)
 
         def accept(tx: Transaction) -> None:
-            row = rows.read(tx, group).get(entry.name, Row())
+            row = rows.read(tx, group).get(entry.name, PinRow())
             current = row.entry(group, entry.name)
             if current.digest != entry.digest:
                 raise SetupError(
@@ -75,7 +81,7 @@ class Pins:
         await self._store.write(seed)
 
 
-def about(entry: Entry) -> Json:
+def about(entry: PinEntry) -> Json:
     """What the audit log says of an entry: never a definition's text."""
     return {
         "status": entry.status,
@@ -88,13 +94,13 @@ def about(entry: Entry) -> Json:
     }
 
 
-def _seeded(known: dict[str, Row], given: dict[str, Json]) -> dict[str, Row]:
+def _seeded(known: dict[str, PinRow], given: dict[str, Json]) -> dict[str, PinRow]:
     changes = {
         name: replace(row, pinned=None, source="", seeded="")
         for name, row in known.items()
         if name not in given and (row.seeded or row.source == rows.FIRST_USE)
     }
     for name, definition in given.items():
-        if known.get(name, Row()).seeded != (digest := digest_of(definition)):
+        if known.get(name, PinRow()).seeded != (digest := digest_of(definition)):
             changes[name] = rows.pinning(definition, rows.FILE, digest)
     return changes

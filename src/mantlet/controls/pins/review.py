@@ -10,16 +10,18 @@ from msgspec.structs import replace
 
 from mantlet.audit import AuditLog
 from mantlet.controls.pins import rows
-from mantlet.controls.pins.entry import Entry, matches, text_of
+from mantlet.controls.pins.entry import PinEntry, matches, text_of
 from mantlet.controls.pins.ledger import about
-from mantlet.controls.pins.rows import PinGroup, Row
+from mantlet.controls.pins.rows import PinGroup, PinRow
 from mantlet.controls.pins.shadowing import Neighbours
 from mantlet.model import Finding, Json
 from mantlet.scan import scan_definition
 from mantlet.store import Store, Transaction
 
 
-class Offer(Struct, frozen=True):
+class ServerOffer(Struct, frozen=True):
+    """The definitions of one kind that a server lists now."""
+
     group: PinGroup
     definitions: dict[str, Json]
     whole: bool
@@ -27,18 +29,20 @@ class Offer(Struct, frozen=True):
 
 
 class _Known(Struct, frozen=True):
-    rows: dict[str, Row]
+    rows: dict[str, PinRow]
     has_baseline: bool
     elsewhere: list[tuple[str, str]]
 
 
-class Reviewer:
+class PinReviewer:
+    """Trusts a first use, and withholds whatever differs afterwards."""
+
     def __init__(self, store: Store, audit: AuditLog, servers: Collection[str]) -> None:
         self._store = store
         self._audit = audit
         self._servers = frozenset(servers)
 
-    async def withheld(self, offer: Offer) -> dict[str, Entry]:
+    async def withheld(self, offer: ServerOffer) -> dict[str, PinEntry]:
         """Those of the offered definitions that may not be used, by name."""
         group = offer.group
         # Scanning is too slow for a transaction. So the outcome is stored only if the group is
@@ -52,16 +56,16 @@ class Reviewer:
         now = known.rows | changes
         return {n: now[n].entry(group, n) for n in offer.definitions if now[n].offered is not None}
 
-    def _changes(self, offer: Offer, known: _Known) -> dict[str, Row]:
+    def _changes(self, offer: ServerOffer, known: _Known) -> dict[str, PinRow]:
         neighbours = Neighbours(self._servers - {offer.group.server}, known.elsewhere)
         wanted = {name: _settled(row) for name, row in known.rows.items()} if offer.whole else {}
         others = frozenset(neighbours.names - {offer.group.server, *offer.definitions, *known.rows})
         for name in offer.definitions:
-            wanted[name] = _judged(offer, name, known, neighbours, others)
+            wanted[name] = _reviewed(offer, name, known, neighbours, others)
         return {name: row for name, row in wanted.items() if row != known.rows.get(name)}
 
     def _record(
-        self, offer: Offer, known: _Known, changes: dict[str, Row], tx: Transaction
+        self, offer: ServerOffer, known: _Known, changes: dict[str, PinRow], tx: Transaction
     ) -> bool:
         group = offer.group
         if _read(tx, group) != known:
@@ -82,10 +86,10 @@ def _read(tx: Transaction, group: PinGroup) -> _Known:
     return _Known(rows.read(tx, group), rows.has_baseline(tx, group), elsewhere)
 
 
-def _judged(
-    offer: Offer, name: str, known: _Known, neighbours: Neighbours, others: frozenset[str]
-) -> Row:
-    definition, row = offer.definitions[name], known.rows.get(name, Row())
+def _reviewed(
+    offer: ServerOffer, name: str, known: _Known, neighbours: Neighbours, others: frozenset[str]
+) -> PinRow:
+    definition, row = offer.definitions[name], known.rows.get(name, PinRow())
     text = text_of(definition)
     is_pinned = row.pinned == text or (
         (pinned := rows.parsed(row.pinned)) is not None and matches(pinned, definition)
@@ -107,5 +111,5 @@ def _judged(
     return replace(row, offered=text, findings=msgspec.json.encode(findings).decode())
 
 
-def _settled(row: Row) -> Row:
+def _settled(row: PinRow) -> PinRow:
     return replace(row, offered=None, findings="[]")

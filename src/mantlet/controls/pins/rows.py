@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from mantlet.controls.pins.entry import Entry, Kind, text_of
+from mantlet.controls.pins.entry import Kind, PinEntry, text_of
 from mantlet.model import Finding, Json
 from mantlet.protocol import strict
 from mantlet.store import Transaction
@@ -24,38 +24,40 @@ class PinGroup(NamedTuple):
     kind: Kind
 
 
-class Row(Struct, frozen=True):
+class PinRow(Struct, frozen=True):
+    """One definition as it is stored: what is pinned, and what is withheld."""
+
     pinned: str | None = None
     source: str = ""
     seeded: str = ""
     offered: str | None = None
     findings: str = "[]"
 
-    def entry(self, group: PinGroup, name: str) -> Entry:
+    def entry(self, group: PinGroup, name: str) -> PinEntry:
         findings = msgspec.json.decode(self.findings, type=tuple[Finding, ...])
-        return Entry(*group, name, parsed(self.pinned), parsed(self.offered), findings)
+        return PinEntry(*group, name, parsed(self.pinned), parsed(self.offered), findings)
 
 
 def parsed(text: str | None) -> Json | None:
     return None if text is None else strict.loads(text.encode())
 
 
-def pinning(definition: Json, source: str, seeded: str = "") -> Row:
-    return Row(text_of(definition), source, seeded)
+def pinning(definition: Json, source: str, seeded: str = "") -> PinRow:
+    return PinRow(text_of(definition), source, seeded)
 
 
-def shelves(tx: Transaction) -> list[PinGroup]:
+def groups(tx: Transaction) -> list[PinGroup]:
     found = tx.execute("SELECT DISTINCT scope, server, kind FROM pins ORDER BY scope, server, kind")
     return [PinGroup(*row) for row in found]
 
 
-def read(tx: Transaction, group: PinGroup) -> dict[str, Row]:
+def read(tx: Transaction, group: PinGroup) -> dict[str, PinRow]:
     columns = "name, pinned, source, seeded, offered, findings"
     found = tx.execute(f"SELECT {columns} FROM pins {_WHERE} ORDER BY name", group)  # noqa: S608
-    return {name: Row(*rest) for name, *rest in found}
+    return {name: PinRow(*rest) for name, *rest in found}
 
 
-def write(tx: Transaction, group: PinGroup, name: str, row: Row) -> None:
+def write(tx: Transaction, group: PinGroup, name: str, row: PinRow) -> None:
     tx.execute(f"DELETE FROM pins {_WHERE} AND name = ?", (*group, name))  # noqa: S608
     if row.pinned is not None or row.offered is not None:
         values = (*group, name, *msgspec.structs.astuple(row))

@@ -10,9 +10,9 @@ from typing import Self, cast
 
 from mantlet.audit import AuditLog
 from mantlet.config import Config
-from mantlet.controls.pins import Entry, Kind, Pins, place_of, rows, scopes, shadowing
+from mantlet.controls.pins import Kind, PinEntry, PinLedger, place_of, rows, scopes, shadowing
 from mantlet.controls.pins.launch import launches, pinned_servers
-from mantlet.controls.pins.review import Offer, Reviewer
+from mantlet.controls.pins.review import PinReviewer, ServerOffer
 from mantlet.controls.pins.rows import PinGroup
 from mantlet.model import Json, Listing, Refused, Request, objects_at
 from mantlet.protocol.strict import canonical
@@ -41,7 +41,7 @@ class PinsStage:
         self._store = store
         self._scope = ""
         self._launches = launches(config, audit.digest) if self._servers else {}
-        self._reviewer = Reviewer(store, audit, self._launches)
+        self._reviewer = PinReviewer(store, audit, self._launches)
         option = f" -c {shlex.quote(config.file)}" if config.file else ""
         commands = f"`mantlet pins diff{option}` and `mantlet pins accept{option}`"
         self._remedy = f"A person can review it with {commands}"
@@ -70,7 +70,7 @@ class PinsStage:
             for server, items in read(path).items():
                 if server in self._servers:
                     given = cast("list[tuple[Kind, str, Json]]", items)
-                    await Pins(store, audit).seed(self._scope, server, given)
+                    await PinLedger(store, audit).seed(self._scope, server, given)
         self._revision = await store.read(partial(rows.revision, scope=self._scope))
         for server in self._servers:
             # What is wrapped is its own scope, so it differs only by the folder that it is in.
@@ -84,7 +84,7 @@ class PinsStage:
     async def review(self, request: Request) -> Refused | None:
         """Why a request's tool or server is withheld, if it is. A change is put up for review."""
         server, name, definition = request.server, request.name, request.definition
-        # The gateway answers greetings and lists with nothing, so that a client stays connected.
+        # The gateway answers handshakes and lists with nothing, so that a client stays connected.
         if (
             server in self._relaunched
             and request.kind != "listing"
@@ -146,11 +146,11 @@ class PinsStage:
 
     async def _review(
         self, server: str, kind: Kind, offered: dict[str, Json], *, whole: bool
-    ) -> dict[str, Entry]:
+    ) -> dict[str, PinEntry]:
         group, revision = PinGroup(self._scope, server, kind), self._revision
         if server in self._relaunched:
             return {}  # the gateway has answered in its place, which says nothing about it
-        withheld = await self._reviewer.withheld(Offer(group, offered, whole))
+        withheld = await self._reviewer.withheld(ServerOffer(group, offered, whole))
         for name, definition in offered.items():
             if name in withheld or revision != self._revision:
                 self._passed.pop((server, kind, name), None)
@@ -170,7 +170,7 @@ class PinsStage:
     async def withholds(self, server: str) -> bool:
         """Whether the server's launch command or URL still waits for a person."""
         if server in self._relaunched:
-            offer = Offer(
+            offer = ServerOffer(
                 PinGroup(self._scope, server, "command"), {"": self._launches[server]}, True
             )
             if not await self._reviewer.withheld(offer):
@@ -202,7 +202,7 @@ class PinsStage:
         return Refused(rule, f"{subject} {_REASONS[rule]}. {self._remedy}")
 
 
-def _rule(entry: Entry) -> str:
+def _rule(entry: PinEntry) -> str:
     if any(finding.rule == shadowing.RULE for finding in entry.findings):
         return shadowing.RULE
     return f"pin.{entry.status}"

@@ -14,9 +14,9 @@ from mantlet.config.records import RecordSettings
 from mantlet.config.text import read_text
 from mantlet.controls.policy import folding, rules, unmatched
 from mantlet.controls.policy.entities import Asker
-from mantlet.controls.policy.evaluator import CACHED_ANSWERS, CACHED_LENGTH, Answer, Evaluator
+from mantlet.controls.policy.evaluator import CACHED_ANSWERS, CACHED_LENGTH, CedarAnswer, Evaluator
 from mantlet.controls.policy.questions import Questions
-from mantlet.controls.policy.stage import Offer, offered
+from mantlet.controls.policy.stage import OfferKind, offered
 from mantlet.model import Caller, Decision, Finding, Held, Json, Outcome, Refused, Resource
 
 _NO_RECORDS: Mapping[str, RecordSettings] = MappingProxyType({})
@@ -41,7 +41,9 @@ _TOO_DEEP = (
 )
 
 
-class Verdict(Struct, frozen=True):
+class PolicyVerdict(Struct, frozen=True):
+    """The policy's decision on one resource."""
+
     outcome: Outcome
     rules: tuple[str, ...] = ()
     """The names of the rules that decided. For a hold, those that would permit once approved."""
@@ -62,7 +64,7 @@ class Policy:
         self._rules = rules.parse(text, file, records)
         self._questions = Questions(self._rules, dict(records))
         self._evaluator = Evaluator(self._rules)
-        self._allowed_tools: dict[tuple[Asker, Resource], Verdict] = {}
+        self._allowed_tools: dict[tuple[Asker, Resource], PolicyVerdict] = {}
         self._folded: list[tuple[folding.Folding, Questions, Evaluator]] = []
         self._unfoldable: list[folding.Folding] = []
         """The ways in which a `forbid` is nested too deeply to be folded."""
@@ -140,12 +142,12 @@ class Policy:
         shallow: bool = False,
         labels: frozenset[str] = frozenset(),
         signals: frozenset[str] = frozenset(),
-    ) -> Verdict:
+    ) -> PolicyVerdict:
         """The decision on one resource. A record without `attributes` does not exist."""
         asker = Asker.of(caller, approved, labels, signals)
         return self._verdict(asker, resource, attributes, shallow)
 
-    def could_see(self, caller: Caller, server: str, kind: Offer, name: str) -> bool:
+    def could_see(self, caller: Caller, server: str, kind: OfferKind, name: str) -> bool:
         """Whether a list shows it: some context could let the caller use it.
 
         If not, `authorize` refuses it whatever the approval, labels and signals.
@@ -164,21 +166,21 @@ class Policy:
 
     def _verdict(
         self, asker: Asker, resource: Resource, attributes: Json | None, shallow: bool
-    ) -> Verdict:
+    ) -> PolicyVerdict:
         if resource.kind != "tool":
-            return self._judge(asker, resource, attributes, shallow)
+            return self._evaluate(asker, resource, attributes, shallow)
         # Every call asks this twice, and the answer depends on nothing but the key.
         if (verdict := self._allowed_tools.get((asker, resource))) is None:
-            verdict = self._judge(asker, resource, None, False)
+            verdict = self._evaluate(asker, resource, None, False)
             if verdict.finding is None and len(resource.name) + len(asker.client) <= CACHED_LENGTH:
                 if len(self._allowed_tools) >= CACHED_ANSWERS:
                     self._allowed_tools.clear()
                 self._allowed_tools[asker, resource] = verdict
         return verdict
 
-    def _judge(
+    def _evaluate(
         self, asker: Asker, resource: Resource, attributes: Json | None, shallow: bool
-    ) -> Verdict:
+    ) -> PolicyVerdict:
         answer, within = self._answer(asker, resource, attributes, shallow)
         if answer.effect == "permitted":
             return self._conclude("allow", answer)
@@ -196,24 +198,26 @@ class Policy:
         attributes: Json | None,
         shallow: bool,
         evaluator: Evaluator | None = None,
-    ) -> tuple[Answer, bool]:
+    ) -> tuple[CedarAnswer, bool]:
         """The first answer that denies, and whether it is about something inside the resource."""
         ask = (evaluator or self._evaluator).ask
         permits: tuple[str, ...] = ()
         try:
-            for it in self._questions.about(resource, attributes, shallow):
-                answer = ask(asker, resource.action, it.entity, it.family)
+            for question in self._questions.about(resource, attributes, shallow):
+                answer = ask(asker, resource.action, question.entity, question.family)
                 if answer.effect == "permitted":
                     permits += answer.rules
-                elif it.needs_permit or answer.effect != "not_permitted":
-                    return answer, it.within
+                elif question.needs_permit or answer.effect != "not_permitted":
+                    return answer, question.within
             if resource.kind == "file" and (found := self._respelt(asker, resource, shallow)):
                 return found
         except ValueError as error:
-            return Answer("error", cause=str(error)), False
-        return Answer("permitted", permits), False
+            return CedarAnswer("error", cause=str(error)), False
+        return CedarAnswer("permitted", permits), False
 
-    def _respelt(self, asker: Asker, file: Resource, shallow: bool) -> tuple[Answer, bool] | None:
+    def _respelt(
+        self, asker: Asker, file: Resource, shallow: bool
+    ) -> tuple[CedarAnswer, bool] | None:
         """A `forbid` that the path meets in another spelling, which its file system takes for it.
 
         No permit is asked, so none grows. The disk is probed only once such a `forbid` is found.
@@ -226,22 +230,22 @@ class Policy:
                         return answer, question.within
                     break
         if any(way.applies_to(file.name) for way in self._unfoldable):
-            return Answer("error", cause="a forbid is nested too deeply for this disk"), False
+            return CedarAnswer("error", cause="a forbid is nested too deeply for this disk"), False
         return None
 
-    def _detail(self, answer: Answer) -> str:
+    def _detail(self, answer: CedarAnswer) -> str:
         if answer.effect == "forbidden":
             names = (self._rules.names[rule] for rule in rules.in_order(answer.rules))
             return f"forbidden by {', '.join(names)}"
         return answer.cause or "no rule permits it"
 
     def _conclude(
-        self, outcome: Outcome, answer: Answer, finding: Finding | None = None
-    ) -> Verdict:
+        self, outcome: Outcome, answer: CedarAnswer, finding: Finding | None = None
+    ) -> PolicyVerdict:
         deciding = rules.in_order(answer.rules)
         names = tuple(self._rules.names[rule] for rule in deciding)
         places = tuple((self._file, self._rules.lines[rule]) for rule in deciding)
-        return Verdict(outcome, names, places, finding)
+        return PolicyVerdict(outcome, names, places, finding)
 
 
 def _finding(reason: str, resource: Resource, detail: str, within: bool = False) -> Finding:

@@ -59,6 +59,8 @@ class Asker(Struct, frozen=True, cache_hash=True):
 
 
 class Entity(NamedTuple):
+    """A resource as Cedar sees it."""
+
     type: str
     id: str
     name: str
@@ -98,7 +100,7 @@ def table_of(name: str) -> str:
 
 
 def file(path: str) -> Entity:
-    return Entity("File", path, path, tuple(("Folder", it) for it in (path, *above(path))))
+    return Entity("File", path, path, tuple(("Folder", folder) for folder in (path, *above(path))))
 
 
 def above(path: str) -> Iterator[str]:
@@ -114,10 +116,10 @@ def record(kind: str, name: str, settings: RecordSettings, values: Json) -> Enti
             continue
         one, many = ATTRIBUTE_TYPES[declared]
         items = value if many else [value]
-        if type(items) is not list or any(type(it) is not _PYTHON_TYPES[one] for it in items):
+        if type(items) is not list or any(type(item) is not _PYTHON_TYPES[one] for item in items):
             raise ValueError(f'the attribute {key} is not of the type "{declared}"')
         if one in ("User", "Team"):
-            items = [{"__entity": uid(one, it)} for it in items]
+            items = [{"__entity": uid(one, item)} for item in items]
         attributes[key] = items if many else items[0]
     return Entity(kind, name, name, attributes=attributes)
 
@@ -128,7 +130,7 @@ def canonical(kind: str, name: str, folder: str) -> str:
         case "File" | "Folder" if "\0" not in name:
             return os.path.realpath(os.path.join(folder, os.path.expanduser(name)))
         case "Table" | "Column":
-            return re.sub(r'"((?:[^"]|"")+)"', lambda it: spell(it[1].replace('""', '"')), name)
+            return re.sub(r'"((?:[^"]|"")+)"', lambda part: spell(part[1].replace('""', '"')), name)
         case "Host":
             return name.lower().removesuffix(".")
         case "Resource":

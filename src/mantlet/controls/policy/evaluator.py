@@ -18,7 +18,9 @@ CACHED_LENGTH = 1024
 """A caller chooses some of the text in a question, so long ones stay out of the cache."""
 
 
-class Answer(NamedTuple):
+class CedarAnswer(NamedTuple):
+    """What Cedar says to one question."""
+
     effect: Literal["permitted", "not_permitted", "forbidden", "error"]
     rules: tuple[str, ...] = ()
     """Cedar's ids for the rules that decided."""
@@ -26,14 +28,16 @@ class Answer(NamedTuple):
 
 
 class Evaluator:
+    """Asks one set of rules, and caches the answers."""
+
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._answers: dict[Hashable, Answer] = {}
+        self._answers: dict[Hashable, CedarAnswer] = {}
         self._worst_case = lru_cache(CACHED_FAMILIES)(self._compile_worst_case)
 
     def ask(
         self, asker: Asker, action: str, entity: Entity, family: Family | None = None
-    ) -> Answer:
+    ) -> CedarAnswer:
         """With `family`, the answer is the worst that any name in it could get."""
         if self._rules.patterns == ():
             family = None
@@ -62,12 +66,19 @@ class Evaluator:
             return (entity.type, own, text), len(text)
         if patterns is None:
             return (entity.type, own, parents, entity.name), len(entity.name)
-        return (entity.type, own, parents, *(names.matches(it, entity.name) for it in patterns)), 0
+        return (
+            entity.type,
+            own,
+            parents,
+            *(names.matches(pattern, entity.name) for pattern in patterns),
+        ), 0
 
     def _compile_worst_case(self, family: Family) -> cedarpy.PolicySet:
         return compiled(names.worst_case(self._rules.trees, family))
 
-    def _evaluate(self, asker: Asker, action: str, entity: Entity, family: Family | None) -> Answer:
+    def _evaluate(
+        self, asker: Asker, action: str, entity: Entity, family: Family | None
+    ) -> CedarAnswer:
         principal = asker.principal()
         request = {
             "principal": principal["uid"],
@@ -80,12 +91,12 @@ class Evaluator:
             entities = msgspec.json.encode([principal, entity.json()]).decode()
             answer = cedarpy.is_authorized(request, rules, entities)
         except ValueError as error:
-            return Answer("error", cause=str(error))
+            return CedarAnswer("error", cause=str(error))
         # Cedar skips a rule that fails, and so would allow past a broken `forbid`.
         if errors := answer.diagnostics.errors:
             text = "; ".join(errors)
-            return Answer("error", self._rules.quoted_in(text), self._rules.renamed(text))
+            return CedarAnswer("error", self._rules.quoted_in(text), self._rules.renamed(text))
         deciding = tuple(answer.diagnostics.reasons)
         if answer.allowed:
-            return Answer("permitted", deciding)
-        return Answer("forbidden" if deciding else "not_permitted", deciding)
+            return CedarAnswer("permitted", deciding)
+        return CedarAnswer("forbidden" if deciding else "not_permitted", deciding)

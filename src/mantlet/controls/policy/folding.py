@@ -19,6 +19,8 @@ Respell = Callable[[str], str]
 
 
 class Folding(NamedTuple):
+    """One way in which a file system may take several spellings for one."""
+
     fold: Respell
     """Gives one text for all the spellings."""
     twin: Respell

@@ -4,7 +4,7 @@ A list of tools outlives the history in which it was made. `best_case` rewrites 
 Cedar can answer for every history at once. What they then deny, no history allows.
 """
 
-from mantlet.controls.policy.names import nodes
+from mantlet.controls.policy.names import nodes, settled
 from mantlet.model import Json
 
 _CONTEXT = {"Var": "context"}
@@ -19,15 +19,7 @@ def is_read_in(tree: Json) -> bool:
 
 def best_case(trees: Json) -> Json:
     """The rules with each test of the history settled in the caller's favour."""
-    settled = {}
-    for rule, tree in trees.items():
-        permits = tree["effect"] == "permit"
-        conditions = [
-            {**it, "body": _settle(it["body"], permits == (it["kind"] == "when"))}
-            for it in tree["conditions"]
-        ]
-        settled[rule] = {**tree, "conditions": conditions}
-    return settled
+    return settled(trees, _settle, "permit")
 
 
 def _settle(node: Json, best: bool) -> Json:
@@ -36,7 +28,7 @@ def _settle(node: Json, best: bool) -> Json:
     ((operator, operands),) = node.items()
     if operator in ("&&", "||", "!"):
         best = best != (operator == "!")
-        return {operator: {side: _settle(it, best) for side, it in operands.items()}}
+        return {operator: {side: _settle(operand, best) for side, operand in operands.items()}}
     if operator == "if-then-else":
         then, otherwise = _settle(operands["then"], best), _settle(operands["else"], best)
         if is_read_in(operands["if"]):

@@ -4,7 +4,7 @@ A star, or a folder, stands for names that nobody has listed. `worst_case` rewri
 that Cedar can answer for all of those at once.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from mantlet.model import Json
@@ -74,15 +74,20 @@ def compares_name(node: Json) -> list[Pattern]:
 
 def worst_case(trees: Json, family: Family) -> Json:
     """The rules with each test of a name settled against the caller, if any member would be."""
-    settled = {}
+    return settled(trees, lambda body, worst: _settle(body, family, worst), "forbid")
+
+
+def settled(trees: Json, settle: Callable[[Json, bool], Json], favoured: str) -> Json:
+    """Rewrite each condition. `settle` is told which value helps the `favoured` effect to win."""
+    rewritten = {}
     for rule, tree in trees.items():
-        forbids = tree["effect"] == "forbid"
+        helps = tree["effect"] == favoured
         conditions = [
-            {**it, "body": _settle(it["body"], family, forbids == (it["kind"] == "when"))}
-            for it in tree["conditions"]
+            {**clause, "body": settle(clause["body"], helps == (clause["kind"] == "when"))}
+            for clause in tree["conditions"]
         ]
-        settled[rule] = {**tree, "conditions": conditions}
-    return settled
+        rewritten[rule] = {**tree, "conditions": conditions}
+    return rewritten
 
 
 def _settle(node: Json, family: Family, worst: bool) -> Json:
@@ -93,7 +98,9 @@ def _settle(node: Json, family: Family, worst: bool) -> Json:
     ((operator, operands),) = node.items()
     if operator in ("&&", "||", "!"):
         worst = worst != (operator == "!")
-        return {operator: {side: _settle(it, family, worst) for side, it in operands.items()}}
+        return {
+            operator: {side: _settle(operand, family, worst) for side, operand in operands.items()}
+        }
     return {"Value": worst} if any(map(_is_name, nodes(node))) else node
 
 
@@ -122,4 +129,6 @@ def _test(node: Json) -> list[Pattern] | None:
 
 def _literals(items: list[Json]) -> list[Pattern] | None:
     values: list[Any] = [item.get("Value") for item in items]
-    return [(it,) for it in values] if all(isinstance(it, str) for it in values) else None
+    return (
+        [(value,) for value in values] if all(isinstance(value, str) for value in values) else None
+    )

@@ -17,6 +17,8 @@ _ANY = "\0"
 
 
 class Question(NamedTuple):
+    """One entity to ask Cedar about."""
+
     entity: Entity
     needs_permit: bool = True
     """If not, it is enough that no rule forbids it."""
@@ -26,12 +28,16 @@ class Question(NamedTuple):
 
 
 class Questions:
+    """Turns a resource into the questions that these rules make necessary."""
+
     def __init__(
         self, rules: Rules, records: Mapping[str, RecordSettings], fold: Callable[[str], str] = str
     ) -> None:
         self._fold = fold
         self._records = records
-        self._reads_uris = rules.patterns != () or any(it[0] == "Resource" for it in rules.entities)
+        self._reads_uris = rules.patterns != () or any(
+            uid[0] == "Resource" for uid in rules.entities
+        )
         self._columns: dict[str, list[str]] = defaultdict(list)
         self._below: dict[str, list[tuple[str, str]]] = defaultdict(list)
         for kind, name in sorted(rules.entities):

@@ -51,6 +51,8 @@ class Mention(Struct, frozen=True):
 
 
 class Rules(Struct, frozen=True):
+    """A parsed policy, with what its rules name and read."""
+
     parsed: cedarpy.PolicySet
     names: dict[str, str]
     """By Cedar's id for a rule: its `@id`, or else FILE:LINE."""
@@ -68,7 +70,7 @@ class Rules(Struct, frozen=True):
 
     def quoted_in(self, message: str) -> tuple[str, ...]:
         """The rules that one of Cedar's messages is about."""
-        return tuple(it for it in re.findall(r"`(policy\d+)`", message) if it in self.names)
+        return tuple(rule for rule in re.findall(r"`(policy\d+)`", message) if rule in self.names)
 
     def renamed(self, message: str) -> str:
         """One of Cedar's messages, with our names for the rules in place of its ids."""
@@ -126,12 +128,14 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
         parsed = cedarpy.PolicySet.from_str(text)
     except ValueError as error:
         line, cause = next(filter(None, map(_syntax_fault, statements.values())), (1, str(error)))
-        raise _mistake(file, line, f"not valid Cedar: {cause}. {_SYNTAX_REMEDY}") from None
+        raise _setup_error(file, line, f"not valid Cedar: {cause}. {_SYNTAX_REMEDY}") from None
 
     # A template applies to nobody until it is linked, so a `forbid` would silently do nothing.
     if templates := parsed.templates():
         line = min(statements[template["id"]].line for template in templates)
-        raise _mistake(file, line, "templates are not supported. Replace each ?slot by an entity.")
+        raise _setup_error(
+            file, line, "templates are not supported. Replace each ?slot by an entity."
+        )
 
     faults = [
         (statements[fault.policy_id], re.sub(r"^for policy `\w+`, ", "", fault.error))
@@ -140,23 +144,22 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
     if faults:
         statement, cause = min(faults, key=lambda fault: fault[0].line)
         remedy = next(remedy for part, remedy in _REMEDIES if part in cause)
-        raise _mistake(file, statement.line_of(cause), f"{cause}. {remedy}")
+        raise _setup_error(file, statement.line_of(cause), f"{cause}. {remedy}")
 
     trees = msgspec.json.decode(cedarpy.policies_to_json_str(text))["staticPolicies"]
     ids: dict[str, str] = {}
     for rule, statement in statements.items():
         name = trees[rule].get("annotations", {}).get("id")
         if name in ids:
-            raise _mistake(file, statement.line, f'@id("{name}") is used twice. Rename one.')
+            raise _setup_error(file, statement.line, f'@id("{name}") is used twice. Rename one.')
         if name:
             ids[name] = rule
     places = {rule: f"{os.path.basename(file)}:{s.line}" for rule, s in statements.items()}
     mentions = []
     for rule, tree in trees.items():
         for node in nodes(tree):
-            if isinstance(kind := node.get("type"), str) and isinstance(
-                name := node.get("id"), str
-            ):
+            kind, name = node.get("type"), node.get("id")
+            if isinstance(kind, str) and isinstance(name, str):
                 node["id"] = entities.canonical(kind, name, os.path.dirname(file))
                 mentions.append(Mention(rule, kind, name, node["id"]))
     try:
@@ -166,7 +169,7 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
         best_case = compiled(history.best_case(trees)) if history.is_read_in(trees) else None
     except ValueError as error:
         problem = f"a rule is nested too deeply ({error}). Split it, or use a set."
-        raise _mistake(file, 1, problem) from None
+        raise _setup_error(file, 1, problem) from None
     return Rules(
         parsed,
         names=places | {rule: name for name, rule in ids.items()},
@@ -213,5 +216,5 @@ def _syntax_error(text: str) -> str | None:
     return None
 
 
-def _mistake(file: str, line: int, problem: str) -> SetupError:
+def _setup_error(file: str, line: int, problem: str) -> SetupError:
     return SetupError(printable(f"{file}:{line}: {problem}"))

@@ -1,4 +1,4 @@
-"""The shipped schema, with an entity type for each kind of record."""
+"""Mantlet's schema, with an entity type for each kind of record."""
 
 import os
 import re
@@ -35,9 +35,9 @@ def build(records: Mapping[str, RecordSettings]) -> cedarpy.Schema:
     built_in = re.findall(r"^(?:entity|type) (\w+)", text, re.MULTILINE)
     for kind, record in records.items():
         if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", kind):
-            raise _mistake(kind, "a kind's name must be a letter, then letters, digits or _")
+            raise _setup_error(kind, "a kind's name must be a letter, then letters, digits or _")
         if kind in built_in or _CEDARS_OWN.fullmatch(kind):
-            raise _mistake(kind, "the policy language already uses this name")
+            raise _setup_error(kind, "the policy language already uses this name")
         text = text.replace(_DATA, f"{_DATA}{kind}, ") + _declaration(kind, record)
     return cedarpy.Schema.from_str(text)
 
@@ -47,12 +47,12 @@ def _declaration(kind: str, record: RecordSettings) -> str:
     types = {"name": "String"}
     for name, given in record.attributes.items():
         if not name.isprintable() or re.search(r'["\\]', name):
-            raise _mistake(kind, f"a policy cannot name the attribute {name!r}")
+            raise _setup_error(kind, f"a policy cannot name the attribute {name!r}")
         one, many = ATTRIBUTE_TYPES[given]
         types[name] = f"Set<{one}>" if many else one
     fields = ", ".join(f'"{name}": {cedar}' for name, cedar in types.items())
     return f"entity {kind} {{ {fields} }};\n"
 
 
-def _mistake(kind: str, problem: str) -> SetupError:
+def _setup_error(kind: str, problem: str) -> SetupError:
     return SetupError(printable(f"records.{kind}: {problem}. Rename it."))

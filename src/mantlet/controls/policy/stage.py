@@ -10,11 +10,11 @@ from mantlet.model import Decision, Held, Json, Listing, Refused, Request, Resou
 if TYPE_CHECKING:
     from mantlet.controls.policy.authorizer import Policy
 
-Offer = Literal["tool", "prompt", "resource"]
+OfferKind = Literal["tool", "prompt", "resource"]
 
 # By the kind of a request or of a listing. The other kinds need no permit of their own: lists are
 # filtered item by item, and a task was judged as the call that started it.
-_ABOUT: dict[str, Offer] = {
+_ABOUT: dict[str, OfferKind] = {
     "tool": "tool",
     "prompt": "prompt",
     "prompt_completion": "prompt",
@@ -25,7 +25,7 @@ _ABOUT: dict[str, Offer] = {
 }
 
 
-def offered(server: str, kind: Offer, name: str) -> Resource:
+def offered(server: str, kind: OfferKind, name: str) -> Resource:
     """A tool, prompt or resource, as the policy is asked about it."""
     return Resource(kind, f"{server}/{name}", "call" if kind == "tool" else "read")
 
@@ -94,14 +94,10 @@ class PolicyStage:
     def check_visible(self, found: Decision) -> None:
         """What a caller can never use is refused before its schema can describe it."""
         request = found.request
-        if (
-            self.current
-            and request.kind in ("tool", "prompt")
-            and self._hides(found, request.kind, request.name)
-        ):
-            self.current.authorize(
-                found, [offered(request.server, _ABOUT[request.kind], request.name)]
-            )
+        is_named = request.kind in ("tool", "prompt")
+        if self.current and is_named and self._hides(found, request.kind, request.name):
+            subject = offered(request.server, _ABOUT[request.kind], request.name)
+            self.current.authorize(found, [subject])
 
     def check_may_hear(self, found: Decision, uri: str) -> None:
         """A server may report a change to a part of what was subscribed to, and name that part."""

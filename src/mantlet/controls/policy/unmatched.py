@@ -35,18 +35,18 @@ _CONTEXT = {
 
 def warnings(rules: Rules, file: str, config: Config, offers: Offers) -> list[str]:
     """A sentence for each, with its line and the likely spelling."""
-    survey = _Survey(rules, os.path.dirname(file), config, offers)
+    check = _NameCheck(rules, os.path.dirname(file), config, offers)
     found = [
         (rules.lines[mention.rule], f"{mention.kind}::{_quoted(mention.written)} {problem}")
         for mention in rules.mentions
-        if (problem := survey.problem_with(mention))
+        if (problem := check.problem_with(mention))
     ]
     for rule, tree in rules.trees.items():
-        found += [(rules.lines[rule], problem) for problem in survey.problems_in(tree)]
+        found += [(rules.lines[rule], problem) for problem in check.problems_in(tree)]
     return [f"{os.path.basename(file)}:{line}: {text}" for line, text in sorted(set(found))]
 
 
-class _Survey:
+class _NameCheck:
     def __init__(self, rules: Rules, folder: str, config: Config, offers: Offers) -> None:
         self._rules, self._folder, self._offers = rules, folder, offers
         self._servers = config.settings.servers

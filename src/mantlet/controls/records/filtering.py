@@ -69,7 +69,9 @@ async def _from_texts(
     texts: list[str | None], settings: FilterSettings, allowed: Allowed
 ) -> tuple[Json, int]:
     values = [_parsed(text) for text in texts]
-    holders = [(it, path) for it in values if (path := _path_to_list(it, settings)) is not None]
+    holders = [
+        (value, path) for value in values if (path := _path_to_list(value, settings)) is not None
+    ]
     if holders:
         lists = [_at(value, path) or [] for value, path in holders]
         kept = await _sifted(lists, settings, allowed)
@@ -92,8 +94,8 @@ def _one_per_block(
     if objects:
         # An object with a list and no id is more likely an envelope than an item.
         envelope = all(
-            _id_of(it, settings) is None and any(isinstance(v, list) for v in it.values())
-            for it in objects
+            _id_of(item, settings) is None and any(isinstance(v, list) for v in item.values())
+            for item in objects
         )
         return [] if envelope else objects
     # An id is sent without quotes. Only the lack of spaces tells it from prose.
@@ -104,9 +106,9 @@ async def _sifted(
     lists: list[list[Any]], settings: FilterSettings, allowed: Allowed
 ) -> list[list[Any]]:
     every = (_id_of(item, settings) for items in lists for item in items)
-    ids = [it for it in dict.fromkeys(every) if it is not None]
+    ids = [own for own in dict.fromkeys(every) if own is not None]
     verdicts = await allowed(ids) if ids else []
-    readable = {it for it, verdict in zip(ids, verdicts, strict=True) if verdict}
+    readable = {own for own, verdict in zip(ids, verdicts, strict=True) if verdict}
     return [[item for item in items if _id_of(item, settings) in readable] for items in lists]
 
 

@@ -12,11 +12,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 
-from mantlet.controls.records.source import Failed
+from mantlet.controls.records.source import LookupFailed
 from mantlet.model import SetupError
 
 
-class Function:
+class FunctionSource:
+    """Calls the function, on threads of its own if it is not async."""
+
     def __init__(self, reference: str, concurrency: int) -> None:
         self._function = _imported(reference)
         # Its own threads, so that a stuck function cannot starve the rest of the gateway.
@@ -29,7 +31,7 @@ class Function:
             answer = await asyncio.wrap_future(self._threads.submit(self._call, record_id))
             return await answer if inspect.isawaitable(answer) else answer
         except (Exception, SystemExit) as error:
-            raise Failed(f"the function raised {_described(error)}") from None
+            raise LookupFailed(f"the function raised {_described(error)}") from None
 
     async def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

@@ -7,7 +7,7 @@ import aiohttp
 from yarl import URL
 
 from mantlet import __version__
-from mantlet.controls.records.source import MAX_BYTES, Failed, too_large
+from mantlet.controls.records.source import MAX_BYTES, LookupFailed, too_large
 from mantlet.model import Refused, SetupError
 from mantlet.protocol.strict import loads
 
@@ -15,7 +15,9 @@ _MISSING = (404, 410)
 _MARK = "MantletRecordId"  # stands for the id while the rest of the URL is encoded
 
 
-class Http:
+class HttpSource:
+    """Sends one GET for each record, and follows no redirect."""
+
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
         try:
             self._pieces = str(URL(url.replace("{id}", _MARK))).split(_MARK)
@@ -39,7 +41,7 @@ class Http:
         url = URL(_encoded(record_id).join(self._pieces), encoded=True)
         async with self._session.get(url, allow_redirects=False) as response:
             if response.status != 200 and response.status not in _MISSING:
-                raise Failed(f"the endpoint answered with status {response.status}")
+                raise LookupFailed(f"the endpoint answered with status {response.status}")
             # A 404's body is read too, so that its connection can be used again.
             body = bytearray()
             async for chunk in response.content.iter_any():
@@ -53,9 +55,9 @@ class Http:
         try:
             answer = loads(bytes(body))
         except Refused as refusal:
-            raise Failed(f"the answer is not strict JSON ({refusal.rule})") from None
+            raise LookupFailed(f"the answer is not strict JSON ({refusal.rule})") from None
         if answer is None:
-            raise Failed("the answer is null. For a missing record, answer 404")
+            raise LookupFailed("the answer is null. For a missing record, answer 404")
         return answer
 
     async def close(self) -> None:

@@ -6,8 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 
 from mantlet.config.records import POSTGRES, RecordSettings
-from mantlet.controls.records.attributes import checked
-from mantlet.controls.records.source import Failed, Source
+from mantlet.controls.records.source import LookupFailed, RecordSource, checked
 from mantlet.model import Json, Refused, SetupError
 
 MAX_RECORDS = 1000
@@ -104,7 +103,7 @@ class _Kind:
         try:
             for record_id in queue:
                 found[f"{self._name}/{record_id}"] = await self._one(record_id)
-        except Failed as failure:
+        except LookupFailed as failure:
             return str(failure)
         except Exception as error:
             return f"the source raised {type(error).__name__}"
@@ -126,26 +125,26 @@ class _Kind:
         return attributes
 
 
-def _source(settings: RecordSettings) -> Source:
+def _source(settings: RecordSettings) -> RecordSource:
     if settings.function is not None:
-        from mantlet.controls.records.function import Function
+        from mantlet.controls.records.function import FunctionSource
 
-        return Function(settings.function, settings.concurrency)
+        return FunctionSource(settings.function, settings.concurrency)
     if settings.url is not None:
-        from mantlet.controls.records.http import Http
+        from mantlet.controls.records.http import HttpSource
 
-        return Http(settings.url, settings.headers)
+        return HttpSource(settings.url, settings.headers)
     if settings.database is None or settings.query is None:
         raise SetupError("names no source. Add database and query, or url, or function.")
     if not settings.database.startswith(POSTGRES):
-        from mantlet.controls.records.sqlite import Sqlite
+        from mantlet.controls.records.sqlite import SqliteSource
 
-        return Sqlite(settings.database, settings.query, settings)
+        return SqliteSource(settings.database, settings.query, settings)
     try:
-        from mantlet.controls.records.postgres import Postgres
+        from mantlet.controls.records.postgres import PostgresSource
     except ImportError:
         raise SetupError("PostgreSQL needs an extra. Install 'mantlet[postgres]'.") from None
-    return Postgres(settings.database, settings.query)
+    return PostgresSource(settings.database, settings.query)
 
 
 def _refusal(kind: str, cause: str) -> Refused:

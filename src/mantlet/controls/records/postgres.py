@@ -7,13 +7,15 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from mantlet.config.records import around_id
-from mantlet.controls.records.source import Failed, only_row
+from mantlet.controls.records.source import LookupFailed, only_row
 from mantlet.model import Json, SetupError
 
 Connection = psycopg.AsyncConnection[Any]
 
 
-class Postgres:
+class PostgresSource:
+    """Runs the query, and keeps its connections for the next lookup."""
+
     def __init__(self, url: str, query: str) -> None:
         try:
             conninfo_to_dict(url)
@@ -43,7 +45,7 @@ class Postgres:
         except psycopg.Error as error:
             # The server's words can quote a row, and libpq's the URL.
             code = error.sqlstate or "none"
-            raise Failed(f"PostgreSQL: {type(error).__name__} (SQLSTATE {code})") from None
+            raise LookupFailed(f"PostgreSQL: {type(error).__name__} (SQLSTATE {code})") from None
 
     async def close(self) -> None:
         self._closed = True
@@ -59,7 +61,7 @@ class Postgres:
                 fallback_application_name="mantlet-records",
             )
         except psycopg.OperationalError:
-            raise Failed("could not connect to PostgreSQL, or log in") from None
+            raise LookupFailed("could not connect to PostgreSQL, or log in") from None
         await connection.set_read_only(True)
         return connection
 
@@ -93,5 +95,5 @@ class Postgres:
             return only_row(columns, await cursor.fetchall())
 
 
-class _Lost(Failed):
+class _Lost(LookupFailed):
     """The connection broke, so another one may do better."""

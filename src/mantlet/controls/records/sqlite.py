@@ -9,14 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from mantlet.config.records import RecordSettings
-from mantlet.controls.records.source import MAX_BYTES, Failed, only_row, too_large
+from mantlet.controls.records.source import LIST_TYPES, MAX_BYTES, LookupFailed, only_row, too_large
 from mantlet.model import Json, Refused
 from mantlet.protocol.strict import loads
 
-_LISTS = ("strings", "users", "teams")
 
+class SqliteSource:
+    """Runs the query on a read-only connection for each thread."""
 
-class Sqlite:
     def __init__(self, path: str, query: str, settings: RecordSettings) -> None:
         self._path = Path(path).absolute()
         self._query = query
@@ -33,7 +33,7 @@ class Sqlite:
             code = getattr(error, "sqlite_errorname", type(error).__name__)
             # These name a part of the query. Other messages can quote a row.
             plain = str(error).startswith(("no such table", "no such column", "near "))
-            raise Failed(f"SQLite said {error if plain else code}") from None
+            raise LookupFailed(f"SQLite said {error if plain else code}") from None
 
     async def close(self) -> None:
         self._closed = True
@@ -75,11 +75,11 @@ class Sqlite:
         kind = self._settings.attributes.get(name)
         if kind == "boolean" and type(value) is int and value in (0, 1):
             return bool(value)
-        if kind in _LISTS and isinstance(value, str):
+        if kind in LIST_TYPES and isinstance(value, str):
             if len(value) > MAX_BYTES:
                 raise too_large()
             try:
                 return loads(value.encode())
             except Refused:
-                raise Failed(f'"{name}" is not a JSON array') from None
+                raise LookupFailed(f'"{name}" is not a JSON array') from None
         return value

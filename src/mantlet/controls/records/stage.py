@@ -71,17 +71,11 @@ class RecordsStage:
         self, call: Admission, result: Result, message: Json, rules: ResourceRules
     ) -> Json:
         """The same, where a list, a completion, a read or a notice names resources."""
-        request, listing, is_enforced = (
-            call.request,
-            result.listing,
-            call.decision.mode == "enforce",
-        )
-        if result.changed_resource is not None:
-            if (
-                rules.has_guards
-                and not await self._kept(call, [result.changed_resource], rules.touched_by)
-                and is_enforced
-            ):
+        request, listing = call.request, result.listing
+        is_enforced = call.decision.mode == "enforce"
+        if (uri := result.changed_resource) is not None:
+            is_hidden = rules.has_guards and not await self._filtered(call, [uri], rules.touched_by)
+            if is_hidden and is_enforced:
                 raise Refused("policy.not_permitted", "the caller may not know of this resource.")
             return message
         if result.status == "interim":
@@ -89,7 +83,7 @@ class RecordsStage:
         if request.kind == "resource_completion":
             values = object_at(message, "completion").get("values")
             if type(values) is list and rules.guards_completion(request):
-                kept = await self._kept(
+                kept = await self._filtered(
                     call, values, lambda value: rules.touched_by_completion(request, value)
                 )
                 if is_enforced:  # and without a total, which would count the others
@@ -115,13 +109,10 @@ class RecordsStage:
             request.server, (uri for uri in uris if not rules.covers(uri))
         )
         items = message.get(member)
-        if (
-            not rules.has_guards
-            or type(items) is not list
-            or (listing and listing.kind == "template")
-        ):
+        are_templates = listing is not None and listing.kind == "template"
+        if not rules.has_guards or type(items) is not list or are_templates:
             return message
-        kept = await self._kept(call, items, touched)
+        kept = await self._filtered(call, items, touched)
         return {**message, member: kept} if is_enforced else message
 
     async def close(self) -> None:
@@ -129,7 +120,7 @@ class RecordsStage:
         if self._records is not None:
             await self._records.close()
 
-    async def _kept(
+    async def _filtered(
         self, call: Admission, items: list[Any], touched: Callable[[Any], list[Resource]]
     ) -> list[Any]:
         kept = list(compress(items, await self._readable(call, items, touched)))

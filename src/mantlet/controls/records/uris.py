@@ -69,10 +69,8 @@ class ResourceRules:
         return _touched(entry, [(str(name), value)]) if entry else []
 
     def _completed(self, request: Request) -> ResourceSettings | None:
-        if (
-            request.kind != "resource_completion"
-            or resources.scheme_of(request.name) not in self._guarded
-        ):
+        is_completion = request.kind == "resource_completion"
+        if not is_completion or resources.scheme_of(request.name) not in self._guarded:
             return None
         if request.name not in self._declared:
             raise self._unknown(request.name)
