@@ -104,3 +104,21 @@ def test_a_gateway_warns_at_start_with_the_list_and_on_reload(tmp_path):
         (tmp_path / "policy.cedar").write_text(forbid('resource == Tool::"one/inspekt"'))
         eventually(lambda: 'Did you mean "one/inspect"?' in client.stderr)
         assert client.stderr.count("matches nothing") == 3
+
+
+@pytest.mark.parametrize(
+    ("tool", "is_misspelt"),
+    [
+        *((tool, True) for tool in ("write_fil", "Write_File", "writeFile")),
+        *((tool, False) for tool in ("write_file", "write_files", "write_note", "a_later_tool")),
+    ],
+)
+def test_a_profile_shows_a_misspelt_tool_before_the_server_starts(
+    tool, is_misspelt, tmp_path, capsys
+):
+    own = {"write_files": {"labels": []}}
+    servers = {"fs": {"command": ["x"], "profile": "filesystem", "roots": ["."], "tools": own}}
+    config = write_config(tmp_path, servers, policy=forbid(f'resource == Tool::"fs/{tool}"'))
+    assert main(["check", "-c", str(config)]) == 0
+    said = [line for line in capsys.readouterr().out.splitlines() if "policy.cedar:2" in line]
+    assert ['mean "fs/write_file"' in line for line in said] == [True] * is_misspelt

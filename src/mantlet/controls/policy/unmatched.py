@@ -9,7 +9,7 @@ from contextlib import suppress
 from difflib import get_close_matches
 from typing import get_args
 
-from mantlet.config import Config
+from mantlet.config import Config, profiles
 from mantlet.config.anomalies import AnomalySettings
 from mantlet.config.document import document
 from mantlet.config.flow import READ_LABELS
@@ -128,10 +128,21 @@ class _NameCheck:
                 f"{_NOTHING} that can be read. Write a whole URI, or use `like` on resource.name."
             )
         offered = self._offers.get((server, kind))
+        if offered is None and kind == "Tool":
+            return self._beside_profile(server, own)
         if offered is None or own in offered or own in self._servers[server].methods:
             return None
         likely = _closest(own, offered)
         return _instead(likely and f"{server}/{likely}", f"{server} does not list it now.")
+
+    def _beside_profile(self, name: str, tool: str) -> str | None:
+        """Until a server has listed its tools. It may have more, so only a near miss counts."""
+        server = self._servers.get(name)
+        if server is None or tool in server.tools or tool in server.methods:
+            return None
+        likely = _closest(tool, server.tools.keys() - profiles.own_tools(server), 0.85)
+        guess = f"Did you mean {_quoted(f'{name}/{likely}')}?"
+        return f"is not in the {server.profile} profile. {guess}" if likely else None
 
     def _table(self, kind: str, name: str) -> str | None:
         if not entities.table_of(name if kind == "Column" else f"{name}.column"):
