@@ -35,9 +35,10 @@ known_clients.CLIENTS += (
 COMMAND = "from mantlet.cli import main; sys.exit(main(sys.argv[1:]))"
 HELD = """
 from mantlet.guards.path.client_files import hold
+from mantlet.guards.totals import Writes
 from mantlet.model import Resource
 for file in sys.argv[1:]:
-    print(bool(hold(["."], False, "write", [Resource("file", file, "write")], [])))
+    print(bool(hold(["."], False, "write", [Resource("file", file, "write")], Writes())))
 """
 SERVERS = {
     "local": {"command": "notes", "args": ["--all"], "active": False},
