@@ -15,7 +15,7 @@ import pytest
 
 from mantlet.gateway.builtin.fetch.server import fetch_server
 from mantlet.gateway.builtin.files import files_server
-from mantlet.gateway.builtin.sql.server import sql_server
+from mantlet.gateway.builtin.sql.server import SqlServer
 from mantlet.guards import PathJail, SqlGuard, UrlGuard
 from mantlet.model import Caller
 from tests.support import clients
@@ -260,7 +260,7 @@ async def test_the_built_in_servers(tmp_path, gateway, site, database):
         ),
         (
             {"builtin": "sql", "database": database},
-            sql_server(
+            SqlServer(
                 database, SqlGuard("postgres"), writes=False, may_read=lambda *_: True, **bounds
             ),
             [

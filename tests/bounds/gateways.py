@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mantlet import config
 from mantlet.gateway import setup
-from mantlet.gateway.http.server import HttpFront
+from mantlet.gateway.http.server import HttpServer
 from mantlet.identity.bearer import Authenticator
 from mantlet.model import Refused
 from tests.support.clients import StdioClient, rule_of
@@ -40,8 +40,8 @@ async def over_http():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         async with setup.running(loaded, one_client=False) as running:
             auth = Authenticator(loaded.settings.auth, running.store)
-            front = HttpFront(running.gateway, loaded.settings, auth, running.is_ready)
-            serving = asyncio.create_task(front.serve(listener))
+            http_server = HttpServer(running.gateway, loaded.settings, auth, running.is_ready)
+            serving = asyncio.create_task(http_server.serve(listener))
             try:
                 yield listener.getsockname()[1], issuer
             finally:

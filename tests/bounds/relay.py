@@ -12,11 +12,10 @@ from unittest import mock
 
 from mantlet.config.limits import Limits
 from mantlet.config.settings import ServerSettings
+from mantlet.gateway.client import RequestsInFlight
 from mantlet.gateway.http.sessions import HttpSession
-from mantlet.gateway.in_flight import Running
-from mantlet.gateway.methods.listener import Listener
-from mantlet.gateway.methods.notifications import Notifications
-from mantlet.gateway.methods.request_state import Rounds
+from mantlet.gateway.methods.notifications import Notifications, Subscriber
+from mantlet.gateway.methods.request_state import RequestStates
 from mantlet.gateway.upstream import catalog
 from mantlet.gateway.upstream.pending_request import PendingRequest
 from mantlet.gateway.upstream.pool import ServerPool
@@ -42,11 +41,9 @@ def giving(value):
     return give
 
 
-@row(
-    "Gateway", "Requests under way for one client", "gateway.in_flight:MAX_RUNNING", "limit.running"
-)
+@row("Gateway", "Requests under way for one client", "gateway.client:MAX_RUNNING", "limit.running")
 def running(count):
-    requests = Running()
+    requests = RequestsInFlight()
     for n in range(count):
         try:
             requests.check_room(n)
@@ -59,12 +56,14 @@ def running(count):
 @row(
     "Gateway",
     "Things that one client watches",
-    "gateway.methods.listener:_MAX_TOPICS",
+    "gateway.methods.notifications:_MAX_TOPICS",
     "limit.subscriptions",
 )
 async def topics(count):
-    listener = Listener(mock.Mock(), mock.Mock(), set())
-    live = SimpleNamespace(supervisor=mock.Mock(topics={}), feeds=SimpleNamespace(add=giving({})))
+    listener = Subscriber(mock.Mock(), mock.Mock(), set())
+    live = SimpleNamespace(
+        supervisor=mock.Mock(topics={}), subscriptions=SimpleNamespace(add=giving({}))
+    )
     for n in range(count):
         await listener.watch(live, ("resource", str(n)))
     return len(listener.topics) == count
@@ -93,12 +92,12 @@ def questions(count):
 @row(
     "Gateway",
     "Calls of stateless clients that wait for input",
-    "gateway.methods.request_state:_MAX_BRIDGES",
+    "gateway.methods.request_state:_MAX_SUSPENDED",
     "The call fails",
     says="Too many calls",
 )
 async def bridges(count):
-    rounds = Rounds(os.urandom(32))
+    rounds = RequestStates(os.urandom(32))
     bridge = SimpleNamespace(wait=giving((None, {"q": {}})), cancel=lambda: None)
     return all([await rounds._wait(bridge) for _ in range(count)])
 
@@ -121,7 +120,7 @@ async def rounds(count):
 @row(
     "Gateway",
     "Connections to servers",
-    "gateway.upstream.pool:_MAX_SLOTS",
+    "gateway.upstream.pool:_MAX_CONNECTIONS",
     "The request fails",
     says="has too many clients",
 )

@@ -19,7 +19,7 @@ from tests.support import http_reading
 from tests.support.clients import HANDSHAKE, PREFIX, STATELESS
 
 FEW = {"MAX_CONNECTIONS": 64}
-ROOM = "gateway.http.capacity:Room(MAX_CONNECTIONS, many_subjects=True)"
+ROOM = "gateway.http.capacity:HttpCapacity(MAX_CONNECTIONS, many_subjects=True)"
 CROWD = 16
 """Enough subjects to fill the gateway before one of them has used its share."""
 

@@ -72,7 +72,7 @@ CALL_FAULTS = [
     # Before the engine, there is not yet a call to record.
     Row("gateway.http.origin:OriginCheck.check", **UNRECORDED),
     Row("identity.bearer:Authenticator.authenticate", **UNRECORDED),
-    Row("gateway.http.request:Http.read_body", **UNRECORDED),
+    Row("gateway.http.request:HttpRequest.read_body", **UNRECORDED),
     # A message that cannot be read is recorded as a call without a name.
     Row("protocol.strict:loads", recorded_late=True),
     Row("controls.limits:LimitsStage.enter"),

@@ -15,7 +15,7 @@ from unittest import mock
 
 from mantlet.config import load
 from mantlet.gateway import setup
-from mantlet.gateway.http.server import HttpFront
+from mantlet.gateway.http.server import HttpServer
 from mantlet.identity.bearer import Authenticator
 from tests.support.clients import HttpClient
 from tests.support.configs import scripted, write_config
@@ -84,7 +84,7 @@ class Rig:
         stack.push_async_callback(auth.close)
         self.engine = built.engine
         self.engine._checks.flow._idle = 0  # labels lapse at once, so each test earns its own
-        return HttpFront(built.gateway, config.settings, auth, built.is_ready)
+        return HttpServer(built.gateway, config.settings, auth, built.is_ready)
 
     def ask(self, method, params):
         """The reply, and all else that came with it. Every question is answered with a yes."""

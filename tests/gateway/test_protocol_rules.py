@@ -8,13 +8,11 @@ from unittest.mock import MagicMock, Mock
 
 import pytest
 
-from mantlet.gateway.client import Session
-from mantlet.gateway.http.capacity import Quota
+from mantlet.gateway.client import McpSession, RequestsInFlight
+from mantlet.gateway.http.capacity import SubjectQuota
 from mantlet.gateway.http.sessions import Sessions
-from mantlet.gateway.in_flight import Running
-from mantlet.gateway.methods.listener import Listener
-from mantlet.gateway.methods.notifications import Notifications
-from mantlet.gateway.upstream.connection import Connection
+from mantlet.gateway.methods.notifications import Notifications, Subscriber
+from mantlet.gateway.upstream.connection import ServerConnection
 from mantlet.model import Caller
 from mantlet.protocol import headers, revisions, translate
 from mantlet.protocol.jsonrpc import Notification
@@ -38,7 +36,7 @@ class Recorded:
 
 def connected():
     ends = Recorded()
-    return Connection("one", lambda _: ends, ends, private=True), ends
+    return ServerConnection("one", lambda _: ends, ends, private=True), ends
 
 
 async def test_initialize_is_never_cancelled():
@@ -60,7 +58,7 @@ async def test_progress_ends_with_its_request_unless_that_became_a_task():
 
 async def test_a_question_that_was_never_sent_is_not_cancelled():
     sent = []
-    asking = asyncio.create_task(Session("key", CALLER, {}, sent.append).ask("roots/list", {}))
+    asking = asyncio.create_task(McpSession("key", CALLER, {}, sent.append).ask("roots/list", {}))
     await asyncio.sleep(0)
     asking.cancel()
     await asyncio.wait([asking])
@@ -69,7 +67,7 @@ async def test_a_question_that_was_never_sent_is_not_cancelled():
 
 async def test_a_client_that_has_left_is_asked_nothing():
     sent = []
-    session = Session("key", CALLER, {}, sent.append)
+    session = McpSession("key", CALLER, {}, sent.append)
     session.close()
     async with asyncio.timeout(5):
         assert (await session.ask("roots/list", {})).error["message"] == "The client has left."
@@ -78,13 +76,13 @@ async def test_a_client_that_has_left_is_asked_nothing():
 
 @pytest.mark.parametrize(("declared", "takes_tools"), [({}, False), ({"tools": {}}, True)])
 def test_sampling_with_tools_needs_its_own_capability(declared, takes_tools):
-    session = Session("key", CALLER, {"capabilities": {"sampling": declared}}, print)
+    session = McpSession("key", CALLER, {"capabilities": {"sampling": declared}}, print)
     assert session.can_answer("sampling/createMessage", {})
     assert session.can_answer("sampling/createMessage", {"tools": [{}]}) == takes_tools
 
 
 async def test_true_is_not_the_id_1():
-    running, task = Running(), asyncio.create_task(asyncio.Event().wait())
+    running, task = RequestsInFlight(), asyncio.create_task(asyncio.Event().wait())
     running.add(1, task)
     running.cancel_one({"requestId": True})
     assert not task.cancelling()
@@ -99,7 +97,7 @@ def test_a_time_to_live_is_a_number_and_not_negative(ttl):
 
 
 async def test_a_session_gives_back_the_quota_that_it_took():
-    quota = Quota("limit.sessions", "sessions", total=2, shares=2)
+    quota = SubjectQuota("limit.sessions", "sessions", total=2, shares=2)
     sessions = Sessions(Mock(), 1000, quota)
     opened = sessions.open(CALLER, {})
     opened.session.caller = Caller(CALLER.id, "renamed")
@@ -114,7 +112,7 @@ async def test_news_that_was_being_checked_does_not_follow_a_cancellation():
 
     engine = MagicMock(release=release)
     notifications, heard = Notifications(engine, Mock(), lambda *_: True), asyncio.Queue()
-    gone, kept = (Listener(Mock(), lambda _, n=n: heard.put_nowait(n), {"tools"}) for n in "ab")
+    gone, kept = (Subscriber(Mock(), lambda _, n=n: heard.put_nowait(n), {"tools"}) for n in "ab")
     notifications.add(gone)
     notifications.add(kept)
     notifications.noticed(Mock(), Notification("notifications/tools/list_changed", {}))

@@ -2,18 +2,18 @@
 
 from unittest import mock
 
-from mantlet.gateway.http.connections import Connection, Connections
-from mantlet.gateway.http.request import Http
+from mantlet.gateway.http.connections import HttpConnection, HttpConnections
+from mantlet.gateway.http.request import HttpRequest
 
 
 async def _no_app(scope, receive, send):
     raise AssertionError("the app is never started here")
 
 
-_POOL = Connections(1, _no_app)
+_POOL = HttpConnections(1, _no_app)
 
 
-class Reading(Connection):
+class Reading(HttpConnection):
     """`found` has each whole request as its method, path, fields and body, and `None` for what is
     malformed. A request counts as answered once it is whole, so that the next may follow."""
 
@@ -31,7 +31,7 @@ class Reading(Connection):
         pass
 
     def http(self):
-        return Http(self.cycle.scope, self.cycle.receive, self.cycle.send)
+        return HttpRequest(self.cycle.scope, self.cycle.receive, self.cycle.send)
 
     def on_message_complete(self):
         super().on_message_complete()

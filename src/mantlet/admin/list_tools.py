@@ -20,7 +20,7 @@ from mantlet.gateway.methods.initialize import server_info
 from mantlet.gateway.upstream import catalog
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.setup import link_to
-from mantlet.gateway.upstream.supervisor import Live, Server, Supervisor
+from mantlet.gateway.upstream.supervisor import Server, Supervisor, Upstream
 from mantlet.model import Json, Refused, objects_at
 from mantlet.protocol import jsonrpc, revisions
 from mantlet.protocol.jsonrpc import Notification, Response, RpcError, RpcRequest
@@ -103,13 +103,13 @@ async def _relaunched(config: Config) -> dict[str, ServerFailure]:
 async def _offers(supervisor: Supervisor) -> list[Offered] | ServerFailure:
     name = supervisor.server.name
     try:
-        live = await supervisor.open()
-        instructions = live.connection.greeting.get("instructions")
-        own_name = str(server_info(live.connection.greeting).get("name"))
+        upstream = await supervisor.open()
+        instructions = upstream.connection.initialize_result.get("instructions")
+        own_name = str(server_info(upstream.connection.initialize_result).get("name"))
         offers = [Offered(name, "instructions", {"description": instructions}, own_name)]
         offers = offers if instructions else []
         for kind, method in _LISTS.items():
-            items = await _every_page(live, method)
+            items = await _every_page(upstream, method)
             offers += [Offered(name, kind, item, own_name) for item in items]
     except ServerFailure as failure:
         return failure
@@ -118,12 +118,12 @@ async def _offers(supervisor: Supervisor) -> list[Offered] | ServerFailure:
     return offers
 
 
-async def _every_page(live: Live, method: str) -> list[Json]:
+async def _every_page(upstream: Upstream, method: str) -> list[Json]:
     """Unlike the gateway's catalog, this keeps a second item of one name, and one with none."""
     capability, member, _ = revisions.LISTS[method]
-    connection, read = live.connection, []
+    connection, read = upstream.connection, []
     try:
-        async for page in catalog.pages(connection, method, live.server.timeout):
+        async for page in catalog.pages(connection, method, upstream.server.timeout):
             read.append(objects_at(page, member))
     except (RpcError, ServerFailure) as error:
         # A list that the server never declared is still asked for, but need not work.
@@ -139,7 +139,7 @@ async def _every_page(live: Live, method: str) -> list[Json]:
 class _NoClient:
     """Takes what a server says when nobody is behind the connection."""
 
-    def greeted(self, supervisor: Supervisor, greeting: Json) -> None: ...
+    def initialized(self, supervisor: Supervisor, initialize_result: Json) -> None: ...
 
     def noticed(self, supervisor: Supervisor, notification: Notification) -> None: ...
 

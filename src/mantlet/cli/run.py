@@ -13,7 +13,7 @@ import argparse
 from mantlet import config
 from mantlet.cli.common.lifecycle import run_until_stopped
 from mantlet.gateway import setup
-from mantlet.gateway.stdio import StdioFront
+from mantlet.gateway.stdio import StdioServer
 from mantlet.identity import local_caller
 from mantlet.model import SetupError
 
@@ -89,4 +89,4 @@ def _config(args: argparse.Namespace) -> config.Config:
 async def _serve(loaded: config.Config) -> None:
     async with setup.running(loaded, one_client=True) as running:
         limit = loaded.settings.limits.message_bytes
-        await StdioFront(running.gateway, local_caller, limit).serve()
+        await StdioServer(running.gateway, local_caller, limit).serve()

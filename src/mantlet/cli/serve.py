@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
 
 async def _serve(loaded: config.Config, listener: socket.socket) -> None:
     from mantlet.gateway.http.server import (
-        HttpFront,  # completion loads this module, but no uvicorn
+        HttpServer,  # completion loads this module, but no uvicorn
     )
 
     async with contextlib.AsyncExitStack() as stack:
@@ -66,7 +66,7 @@ async def _serve(loaded: config.Config, listener: socket.socket) -> None:
         if loaded.settings.auth is not None:
             auth = Authenticator(loaded.settings.auth, running.store)
             stack.push_async_callback(auth.close)
-        front = HttpFront(running.gateway, loaded.settings, auth, running.is_ready)
+        http_server = HttpServer(running.gateway, loaded.settings, auth, running.is_ready)
         host, port = listener.getsockname()[:2]
         authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         announce(f"Mantlet is serving http://{authority}/mcp")
@@ -74,4 +74,4 @@ async def _serve(loaded: config.Config, listener: socket.socket) -> None:
             announce(
                 "This is plain HTTP: put TLS in front, or tokens can be read.", logging.WARNING
             )
-        await front.serve(listener)
+        await http_server.serve(listener)

@@ -1,5 +1,5 @@
-"""Carries MCP between clients and servers, through the engine.
+"""Carries MCP between clients and servers, through the engine. Start reading at `gateway.py`.
 
-A request enters at one of the `fronts`, is routed by the `gateway`, checked and carried by the
-`dispatcher`, and leaves on a `connection` over one of the `links`.
+A request enters by `stdio.py` or `http/`. `gateway.py` looks up its method, `routing.py` finds its
+server, and `dispatch.py` takes it through the engine to a connection in `upstream/`.
 """

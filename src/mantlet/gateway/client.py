@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
@@ -14,10 +14,11 @@ from mantlet.protocol.jsonrpc import Id, Message, Notification, Response, RpcErr
 
 Send = Callable[[Message], None]
 
+MAX_RUNNING = 4096
 _RANK = {level: rank for rank, level in enumerate(revisions.LOG_LEVELS)}
 
 
-class Client:
+class McpClient:
     """A stateless client, as one request describes it."""
 
     stateless = True
@@ -64,7 +65,7 @@ class Client:
         return self.capabilities.get(capability) is not None
 
 
-class Session(Client):
+class McpSession(McpClient):
     """A client that has shaken hands, and so can be sent requests."""
 
     stateless = False
@@ -112,11 +113,11 @@ class Session(Client):
             self.answered(Response(request, error=_gone()))
 
 
-class Peer(Protocol):
+class ClientChannel(Protocol):
     """The client's end of one call."""
 
     @property
-    def client(self) -> Client: ...
+    def client(self) -> McpClient: ...
 
     def notify(self, method: str, params: Json) -> None: ...
 
@@ -130,7 +131,7 @@ class Exchange:
 
     def __init__(
         self,
-        client: Client,
+        client: McpClient,
         caller: Caller,
         request: RpcRequest,
         send: Send,
@@ -148,9 +149,47 @@ class Exchange:
         self.send(Notification(method, params))
 
     async def ask(self, method: str, params: Json) -> Response:
-        if not isinstance(self.client, Session):
+        if not isinstance(self.client, McpSession):
             raise cannot_answer(method)
         return await self.client.ask(method, params, self.send)
+
+
+class RequestsInFlight:
+    """One client's requests that are under way, so that it can cancel them by id."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[Id, asyncio.Task[None]] = {}
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    def check_room(self, request: Id) -> None:
+        if request in self._by_id:
+            refused = Refused("wire.duplicate_id", "its id is still in use. Choose a new one.")
+            raise RpcError.refusing(refused)
+        if len(self._by_id) >= MAX_RUNNING:
+            refused = Refused(
+                "limit.running", f"{MAX_RUNNING} requests are under way. Wait for an answer."
+            )
+            raise RpcError.refusing(refused)
+
+    def add(self, request: Id, task: asyncio.Task[None]) -> None:
+        self._by_id[request] = task
+
+    def remove(self, request: Id) -> None:
+        """Its own task calls this. If that was cancelled, the id may be another's by now."""
+        if self._by_id.get(request) is asyncio.current_task():
+            del self._by_id[request]
+
+    def cancel_one(self, params: Json) -> None:
+        request: Any = params.get("requestId")
+        if type(request) in (int, str) and (task := self._by_id.pop(request, None)):
+            reason = params.get("reason")
+            task.cancel(reason if type(reason) is str else None)
+
+    def cancel(self) -> None:
+        while self._by_id:
+            self._by_id.popitem()[1].cancel()
 
 
 @lru_cache(4096)
@@ -192,12 +231,12 @@ def read_envelope(request: RpcRequest) -> Json:
     return meta
 
 
-def stateless_client(envelope: Json, key: str, caller: Caller) -> Client:
+def stateless_client(envelope: Json, key: str, caller: Caller) -> McpClient:
     revision = envelope[revisions.PROTOCOL_VERSION]
     if revision != revisions.STATELESS:
         raise unsupported(revision)
     info = object_at(envelope, revisions.CLIENT_INFO)
-    client = Client(key, caller, revision, envelope[revisions.CLIENT_CAPABILITIES], info)
+    client = McpClient(key, caller, revision, envelope[revisions.CLIENT_CAPABILITIES], info)
     if (level := envelope.get(revisions.LOG_LEVEL)) is not None:
         client.set_log_level(level)
     return client

@@ -5,19 +5,19 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 
 from mantlet.engine import Engine
-from mantlet.gateway.client import Client, Exchange, Session
+from mantlet.gateway.client import Exchange, McpClient, McpSession
 from mantlet.gateway.dispatch import Dispatcher
-from mantlet.gateway.methods.initialize import greet, server_info
-from mantlet.gateway.methods.lists import Lister
+from mantlet.gateway.methods.initialize import answer_initialize, server_info
+from mantlet.gateway.methods.lists import Lists
 from mantlet.gateway.methods.notifications import Notifications
-from mantlet.gateway.methods.request_state import Rounds
+from mantlet.gateway.methods.request_state import RequestStates
 from mantlet.gateway.methods.subscriptions import Subscriptions
 from mantlet.gateway.methods.tasks import Tasks
 from mantlet.gateway.routing import Router
 from mantlet.gateway.upstream.connection import OUR_INFO
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.pool import ServerPool
-from mantlet.gateway.upstream.supervisor import Live, Server, Supervisor
+from mantlet.gateway.upstream.supervisor import Server, Supervisor, Upstream
 from mantlet.mcp_calls import new_request
 from mantlet.model import Caller, Json, Refused, object_at
 from mantlet.protocol import headers, jsonrpc, revisions, translate
@@ -32,19 +32,16 @@ _LEVEL_SECONDS = 5
 
 
 class Gateway:
+    """Serves MCP for the configured servers, whichever transport a client uses."""
+
     def __init__(
-        self,
-        servers: Sequence[Server],
-        engine: Engine,
-        *,
-        state_key: bytes,
-        one_client: bool,
+        self, servers: Sequence[Server], engine: Engine, *, state_key: bytes, one_client: bool
     ) -> None:
         self.engine = engine
         self._background = Background()
         self._tasks = Tasks(None if one_client else engine.admissions)
-        self._rounds = Rounds(state_key)
-        self._dispatcher = Dispatcher(engine, self._rounds, self._tasks)
+        self._request_states = RequestStates(state_key)
+        self._dispatcher = Dispatcher(engine, self._request_states, self._tasks)
         self._notifications = Notifications(engine, self._tasks, self._serves)
         self._pool = ServerPool(servers, self._notifications, one_client=one_client)
         engine.servers.on_stale.append(self._pool.forget_definitions)
@@ -52,11 +49,11 @@ class Gateway:
         self._subscriptions = subscriptions = Subscriptions(
             self._pool, self._router, self._dispatcher, self._tasks, self._notifications
         )
-        lister = Lister(self._pool, self._dispatcher, self._tasks)
+        lists = Lists(self._pool, self._dispatcher, self._tasks)
         self._handlers: dict[str, Handler] = {
             **{method: self._extra for server in servers for method in server.settings.methods},
-            **dict.fromkeys(revisions.LISTS, lister.page),
-            **dict.fromkeys(("initialize", "server/discover"), self._greet),
+            **dict.fromkeys(revisions.LISTS, lists.page),
+            **dict.fromkeys(("initialize", "server/discover"), self._initialize),
             **{f"tasks/{verb}": self._task for verb in ("get", "result", "update", "cancel")},
             "ping": self._ping,
             "logging/setLevel": self._set_log_level,
@@ -64,8 +61,10 @@ class Gateway:
             "prompts/get": self._get_prompt,
             "resources/read": self._read_resource,
             "completion/complete": self._complete,
-            "resources/subscribe": lambda it: subscriptions.subscribe(it, _subject(it)),
-            "resources/unsubscribe": lambda it: subscriptions.unsubscribe(it, _subject(it)),
+            "resources/subscribe": lambda asked: subscriptions.subscribe(asked, _subject(asked)),
+            "resources/unsubscribe": lambda asked: subscriptions.unsubscribe(
+                asked, _subject(asked)
+            ),
             "subscriptions/listen": subscriptions.listen,
         }
 
@@ -75,7 +74,7 @@ class Gateway:
         try:
             result = await self._dispatch(exchange)
             result = translate.result_for(client.revision, request.method, result)
-            if isinstance(client, Session) and request.method == "initialize":
+            if isinstance(client, McpSession) and request.method == "initialize":
                 self._subscriptions.hear_lists(client)
             return Response(request.id, self._signed(client, result))
         except RpcError as error:
@@ -87,23 +86,23 @@ class Gateway:
             failed = RpcError.of(jsonrpc.INTERNAL_ERROR, "Mantlet failed; its log says why.")
             return Response(request.id, error=failed.error)
 
-    def notice(self, session: Session, notification: Notification) -> None:
+    def notice(self, session: McpSession, notification: Notification) -> None:
         """A client's notification reaches only the connections that are its own."""
         if notification.method == "notifications/initialized":
             session.ready.set()
         elif notification.method in revisions.CLIENT_NOTICES:
             for supervisor in self._pool.owned_by(session):
-                if supervisor.live is not None and not supervisor.live.connection.stateless:
-                    supervisor.live.connection.link.send(notification)
+                if supervisor.upstream is not None and not supervisor.upstream.connection.stateless:
+                    supervisor.upstream.connection.link.send(notification)
 
     def unreadable(self, caller: Caller, refused: Refused) -> None:
-        """A front has refused a message that it could not parse."""
+        """A transport has refused a message that it could not parse."""
         self._background.spawn(self.engine.reject(new_request(caller, "", "", "", {}), refused))
 
-    def open_session(self, session: Session) -> None:
+    def open_session(self, session: McpSession) -> None:
         self._subscriptions.open_session(session)
 
-    def close_session(self, session: Session) -> None:
+    def close_session(self, session: McpSession) -> None:
         session.close()
         self._subscriptions.close_session(session)
         self._pool.release(session)
@@ -114,7 +113,7 @@ class Gateway:
 
     async def close(self) -> None:
         await self._background.wait()
-        await self._rounds.close()
+        await self._request_states.close()
         self._notifications.close()
         await self._pool.close()
 
@@ -126,8 +125,8 @@ class Gateway:
         handler = None if method in foreign else self._handlers.get(method)
         if handler is None:
             raise RpcError.of(jsonrpc.METHOD_NOT_FOUND, f"Method not found: {method[:64]}")
-        if self._rounds.is_resuming(exchange):
-            handler = self._rounds.resume
+        if self._request_states.is_resuming(exchange):
+            handler = self._request_states.resume
         try:
             return await handler(exchange)
         except Refused as refused:
@@ -151,26 +150,23 @@ class Gateway:
         )
         await self.engine.reject(call, Refused(rule, str(error)))
 
-    def _signed(self, client: Client, result: Json) -> Json:
+    def _signed(self, client: McpClient, result: Json) -> Json:
         """A stateless result names its server; among several, that is us."""
         only = self._pool.only
         if not client.stateless or (only and revisions.SERVER_INFO in result.get("_meta", ())):
             return result
         supervisor = self._pool.existing(only, client) if only else None
-        info = (
-            server_info(supervisor.live.connection.greeting)
-            if supervisor and supervisor.live
-            else None
-        )
+        upstream = supervisor.upstream if supervisor else None
+        info = server_info(upstream.connection.initialize_result) if upstream else None
         return with_meta(result, {revisions.SERVER_INFO: info or OUR_INFO})
 
-    def _serves(self, supervisor: Supervisor, client: Client) -> bool:
+    def _serves(self, supervisor: Supervisor, client: McpClient) -> bool:
         return self._pool.existing(supervisor.server, client) is supervisor
 
     def _forward(
         self,
         exchange: Exchange,
-        live: Live,
+        upstream: Upstream,
         name: str,
         definition: Json | None = None,
         own: Json | None = None,
@@ -179,12 +175,12 @@ class Gateway:
         request = exchange.request
         params = {**request.params, **(own or {})}
         call = new_request(
-            exchange.caller, live.server.name, request.method, name, params, definition
+            exchange.caller, upstream.server.name, request.method, name, params, definition
         )
-        return self._dispatcher.forward(exchange, live, call)
+        return self._dispatcher.forward(exchange, upstream, call)
 
-    async def _greet(self, exchange: Exchange) -> Json:
-        return await greet(exchange, self._pool, self._dispatcher)
+    async def _initialize(self, exchange: Exchange) -> Json:
+        return await answer_initialize(exchange, self._pool, self._dispatcher)
 
     async def _ping(self, exchange: Exchange) -> Json:
         return {}
@@ -193,33 +189,33 @@ class Gateway:
         level = exchange.request.params.get("level")
         exchange.client.set_log_level(level)
         for supervisor in self._pool.owned_by(exchange.client):
-            connection = supervisor.live.connection if supervisor.live else None
+            connection = supervisor.upstream.connection if supervisor.upstream else None
             if connection and not connection.stateless and "logging" in connection.capabilities:
                 with contextlib.suppress(RpcError, ServerFailure):  # we filter by level as well
                     await connection.request("logging/setLevel", {"level": level}, _LEVEL_SECONDS)
         return {}
 
     async def _call_tool(self, exchange: Exchange) -> Json:
-        live, name, tool = await self._router.named(exchange, "tools/list", _subject(exchange))
+        upstream, name, tool = await self._router.named(exchange, "tools/list", _subject(exchange))
         if tool is not None and exchange.headers is not None:
             params, required = exchange.request.params, exchange.client.stateless
             try:
                 headers.check_parameters(exchange.headers, params, tool, required=required)
             except Refused as refused:
                 raise RpcError.refusing(refused, jsonrpc.HEADER_MISMATCH) from None
-        result = await self._forward(exchange, live, name, tool, {"name": name})
-        self._router.note_links(exchange, live.server, result)
+        result = await self._forward(exchange, upstream, name, tool, {"name": name})
+        self._router.note_links(exchange, upstream.server, result)
         return result
 
     async def _get_prompt(self, exchange: Exchange) -> Json:
-        live, name, prompt = await self._prompt(exchange, _subject(exchange))
-        return await self._forward(exchange, live, name, prompt, {"name": name})
+        upstream, name, prompt = await self._prompt(exchange, _subject(exchange))
+        return await self._forward(exchange, upstream, name, prompt, {"name": name})
 
-    async def _prompt(self, exchange: Exchange, asked: str) -> tuple[Live, str, Json]:
-        live, name, prompt = await self._router.named(exchange, "prompts/list", asked)
+    async def _prompt(self, exchange: Exchange, asked: str) -> tuple[Upstream, str, Json]:
+        upstream, name, prompt = await self._router.named(exchange, "prompts/list", asked)
         if prompt is None:
             raise RpcError.of(jsonrpc.INVALID_PARAMS, f"Unknown prompt {asked[:128]!r}.")
-        return live, name, prompt
+        return upstream, name, prompt
 
     async def _read_resource(self, exchange: Exchange) -> Json:
         uri = _subject(exchange)
@@ -228,8 +224,10 @@ class Gateway:
     async def _complete(self, exchange: Exchange) -> Json:
         ref = object_at(exchange.request.params, "ref")
         if ref.get("type") == "ref/prompt":
-            live, name, prompt = await self._prompt(exchange, _string(ref, "name"))
-            return await self._forward(exchange, live, name, prompt, {"ref": {**ref, "name": name}})
+            upstream, name, prompt = await self._prompt(exchange, _string(ref, "name"))
+            return await self._forward(
+                exchange, upstream, name, prompt, {"ref": {**ref, "name": name}}
+            )
         if ref.get("type") != "ref/resource":
             raise RpcError.of(jsonrpc.INVALID_PARAMS, '"ref" must be a ref/prompt or ref/resource.')
         uri = _string(ref, "uri")
@@ -241,14 +239,8 @@ class Gateway:
         task_id = _subject(exchange)
         task = await self._tasks.of(exchange.client, task_id, self._pool)
         request, caller = exchange.request, exchange.caller
-        call = new_request(
-            caller,
-            task.call.request.server,
-            request.method,
-            task_id,
-            request.params,
-            origin=task.call,
-        )
+        server, params = task.call.request.server, request.params
+        call = new_request(caller, server, request.method, task_id, params, origin=task.call)
         return await self._dispatcher.forward(exchange, await task.supervisor.open(caller), call)
 
     async def _extra(self, exchange: Exchange) -> Json:

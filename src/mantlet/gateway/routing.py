@@ -7,7 +7,7 @@ from mantlet.gateway.client import Exchange
 from mantlet.gateway.upstream.catalog import SEPARATOR
 from mantlet.gateway.upstream.link import SessionEnded
 from mantlet.gateway.upstream.pool import ServerPool
-from mantlet.gateway.upstream.supervisor import Live, Server
+from mantlet.gateway.upstream.supervisor import Server, Upstream
 from mantlet.model import Json, object_at, objects_at
 from mantlet.protocol import jsonrpc
 from mantlet.protocol.jsonrpc import RpcError
@@ -18,13 +18,15 @@ _URI_LENGTH = 2048
 
 
 class Router:
+    """Routes by a name's prefix, or by which server claims a URI."""
+
     def __init__(self, pool: ServerPool) -> None:
         self._pool = pool
         self._links: OrderedDict[tuple[str, str], Server] = OrderedDict()
 
     async def named(
         self, exchange: Exchange, listed_by: str, name: str
-    ) -> tuple[Live, str, Json | None]:
+    ) -> tuple[Upstream, str, Json | None]:
         """The server of a tool or prompt, its own name for it, and its definition if it has one."""
         server, own_name = self._pool.only, name
         if server is None:
@@ -35,15 +37,15 @@ class Router:
                 jsonrpc.INVALID_PARAMS,
                 f"Unknown name {name[:128]!r}. Use one from {listed_by}: SERVER{SEPARATOR}NAME.",
             )
-        live = await self._pool.open(server, exchange.client)
+        upstream = await self._pool.open(server, exchange.client)
         try:
-            definition = await live.catalog.find(listed_by, name)
+            definition = await upstream.catalog.find(listed_by, name)
         except SessionEnded:
-            live = await self._pool.open(server, exchange.client)
-            definition = await live.catalog.find(listed_by, name)
-        return live, definition["name"] if definition else own_name, definition
+            upstream = await self._pool.open(server, exchange.client)
+            definition = await upstream.catalog.find(listed_by, name)
+        return upstream, definition["name"] if definition else own_name, definition
 
-    async def resource(self, exchange: Exchange, uri: str) -> Live:
+    async def resource(self, exchange: Exchange, uri: str) -> Upstream:
         """A URI is shown to one server only: asking around would tell each what the others hold."""
         server = self._pool.only or await self._claimant(exchange, uri)
         if server is None:
@@ -64,12 +66,12 @@ class Router:
     async def _claimant(self, exchange: Exchange, uri: str) -> Server | None:
         """The server that lists it, or linked to it, or has the template that fits best."""
 
-        async def claim(live: Live) -> tuple[bool, bool, int] | None:
-            if "resources" not in live.connection.capabilities:
+        async def claim(upstream: Upstream) -> tuple[bool, bool, int] | None:
+            if "resources" not in upstream.connection.capabilities:
                 return None
-            listed = await live.catalog.find("resources/list", uri) is not None
-            linked = self._links.get((exchange.caller.id, uri)) is live.server
-            templates = await live.catalog.items("resources/templates/list")
+            listed = await upstream.catalog.find("resources/list", uri) is not None
+            linked = self._links.get((exchange.caller.id, uri)) is upstream.server
+            templates = await upstream.catalog.items("resources/templates/list")
             return listed, linked, max((_fit(text, uri) for text in templates), default=0)
 
         answers = await self._pool.each(exchange.client, claim)

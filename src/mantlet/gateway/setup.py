@@ -15,7 +15,9 @@ from mantlet.model import SetupError
 from mantlet.store import Store, StoreError
 
 
-class App(Struct, frozen=True):
+class RunningGateway(Struct, frozen=True):
+    """A gateway, with the engine and the store behind it."""
+
     gateway: Gateway
     engine: Engine
     store: Store
@@ -30,7 +32,7 @@ class App(Struct, frozen=True):
 
 
 @contextlib.asynccontextmanager
-async def running(config: Config, *, one_client: bool) -> AsyncIterator[App]:
+async def running(config: Config, *, one_client: bool) -> AsyncIterator[RunningGateway]:
     async with contextlib.AsyncExitStack() as stack:
         engine, store = await stack.enter_async_context(open_engine(config))
         try:
@@ -41,11 +43,6 @@ async def running(config: Config, *, one_client: bool) -> AsyncIterator[App]:
             Server(name, settings, await link_to(name, config, engine, stack))
             for name, settings in config.settings.servers.items()
         ]
-        gateway = Gateway(
-            servers,
-            engine,
-            state_key=state_key,
-            one_client=one_client,
-        )
+        gateway = Gateway(servers, engine, state_key=state_key, one_client=one_client)
         stack.push_async_callback(gateway.close)
-        yield App(gateway, engine, store)
+        yield RunningGateway(gateway, engine, store)

@@ -5,9 +5,8 @@ import os
 from collections.abc import Callable
 
 from mantlet.gateway import client as clients
-from mantlet.gateway.client import Client, Exchange, Session
+from mantlet.gateway.client import Exchange, McpClient, McpSession, RequestsInFlight
 from mantlet.gateway.gateway import Gateway
-from mantlet.gateway.in_flight import Running
 from mantlet.gateway.parsing import LineReader
 from mantlet.model import Caller, Refused, object_at
 from mantlet.protocol import batch, jsonrpc, revisions
@@ -23,13 +22,15 @@ _LAST_ANSWERS_SECONDS = 3
 """How long requests may still run once the client has closed our input."""
 
 
-class StdioFront:
+class StdioServer:
+    """What `mantlet run` runs."""
+
     def __init__(self, gateway: Gateway, identify: Callable[[str], Caller], limit: int) -> None:
         self._gateway = gateway
         self._identify = identify
         self._limit = limit
-        self._session: Session | None = None
-        self._running = Running()
+        self._session: McpSession | None = None
+        self._running = RequestsInFlight()
         self._answering = Background()
         self._background = Background()
         # From here on a stray `print`, ours or a library's, lands on stderr.
@@ -130,7 +131,7 @@ class StdioFront:
         finally:
             self._running.remove(exchange.request.id)
 
-    def _client_of(self, request: RpcRequest) -> Client:
+    def _client_of(self, request: RpcRequest) -> McpClient:
         if not clients.is_stateless(request):
             if request.method == "initialize":
                 return self._open_session(request)
@@ -140,11 +141,11 @@ class StdioFront:
         name = clients.client_name(object_at(envelope, revisions.CLIENT_INFO))
         return clients.stateless_client(envelope, _KEY, self._identify(name))
 
-    def _open_session(self, request: RpcRequest) -> Session:
+    def _open_session(self, request: RpcRequest) -> McpSession:
         if self._session is not None:
             raise clients.already_initialized()
         caller = self._identify(clients.client_name(object_at(request.params, "clientInfo")))
-        self._session = Session(_KEY, caller, request.params, self._send)
+        self._session = McpSession(_KEY, caller, request.params, self._send)
         self._gateway.open_session(self._session)
         if self._session.revision == batch.REVISION:
             self._input.on_batch = self._on_batch

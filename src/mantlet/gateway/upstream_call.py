@@ -3,17 +3,20 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from decimal import Decimal
+from typing import Any
 
 from mantlet.engine import Engine
-from mantlet.gateway.client import Peer, cannot_answer
+from mantlet.gateway.client import ClientChannel, McpClient, cannot_answer
 from mantlet.gateway.upstream.link import ServerFailure
-from mantlet.gateway.upstream.supervisor import Live
+from mantlet.gateway.upstream.supervisor import Upstream
 from mantlet.mcp_calls import release_interim
 from mantlet.model import Admission, Json, Refused, object_at
 from mantlet.protocol import jsonrpc, revisions
 from mantlet.protocol.jsonrpc import Notification, Response, RpcError, RpcRequest
+
+Ask = Callable[[str, Json], Awaitable[Response]]
 
 _MAX_ROUNDS = 32
 _POLL_MS = 10, 1000, 30_000
@@ -21,15 +24,19 @@ _POLL_MS = 10, 1000, 30_000
 
 
 class UpstreamCall:
-    __slots__ = ("_call", "_client", "_connection", "_engine", "_peer", "_timeout")
+    """Forwards one call, and translates where client and server differ in generation."""
 
-    def __init__(self, engine: Engine, live: Live, call: Admission, peer: Peer) -> None:
+    __slots__ = ("_call", "_channel", "_client", "_connection", "_engine", "_timeout")
+
+    def __init__(
+        self, engine: Engine, upstream: Upstream, call: Admission, channel: ClientChannel
+    ) -> None:
         self._engine = engine
-        self._connection = live.connection
-        self._timeout = live.server.timeout
+        self._connection = upstream.connection
+        self._timeout = upstream.server.timeout
         self._call = call
-        self._peer = peer
-        self._client = peer.client
+        self._channel = channel
+        self._client = channel.client
 
     def run(self) -> Awaitable[Json]:
         """The server's answer, not yet released, in a form that the client's generation has."""
@@ -39,7 +46,7 @@ class UpstreamCall:
             return self._for_stateless_client()
         return self._request(self._call.request.method, self._call.request.params)
 
-    # A stateless client and a handshake server. `rounds.Bridge` carries the server's questions.
+    # A stateless client and a handshake server. A `SuspendedCall` carries the server's questions.
 
     async def _for_stateless_client(self) -> Json:
         call = self._call.request
@@ -173,19 +180,25 @@ class UpstreamCall:
         if method == "notifications/message" and not self._client.wants_log(params.get("level")):
             return
         with contextlib.suppress(Refused):  # it is withheld, and the call goes on
-            self._peer.notify(method, await release_interim(self._engine, self._call, params))
+            self._channel.notify(method, await release_interim(self._engine, self._call, params))
 
-    async def _ask(self, method: str, params: Json) -> Response:
-        if not self._client.can_answer(method, params):
-            raise cannot_answer(method)
-        try:
-            params = await release_interim(self._engine, self._call, params)
-            answer = await self._peer.ask(method, params)
-            if answer.result is not None:
-                answer.result = await self._engine.admit_input(self._call, answer.result)
-        except Refused as refused:
-            raise RpcError.refusing(refused) from None
-        return answer
+    def _ask(self, method: str, params: Json) -> Coroutine[Any, Any, Response]:
+        return ask_client(self._engine, self._call, self._client, self._channel.ask, method, params)
+
+
+async def ask_client(
+    engine: Engine, call: Admission, client: McpClient, ask: Ask, method: str, params: Json
+) -> Response:
+    """Put a server's question to a client. The engine checks the question and its answer."""
+    if not client.can_answer(method, params):
+        raise cannot_answer(method)
+    try:
+        answer = await ask(method, await release_interim(engine, call, params))
+        if answer.result is not None:
+            answer.result = await engine.admit_input(call, answer.result)
+    except Refused as refused:
+        raise RpcError.refusing(refused) from None
+    return answer
 
 
 def _pause(task: Json) -> float:

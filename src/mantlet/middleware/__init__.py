@@ -1,4 +1,7 @@
-"""The gateway's checks inside a server of your own: `protect(server, "mantlet.toml")`."""
+"""The gateway's checks inside a server of your own: `protect(server, "mantlet.toml")`.
+
+Start reading at `requests.py`.
+"""
 
 import os
 

@@ -25,7 +25,7 @@ _CALLER = "mantlet.caller"
 _CREDENTIALS = (b"authorization", b"dpop")
 
 
-class Gate:
+class AuthMiddleware:
     """ASGI middleware. A DPoP proof is single-use, so only this authenticates, once a request."""
 
     def __init__(self, app: ASGIApp, runtime: Runtime) -> None:
@@ -40,7 +40,7 @@ class Gate:
         """Our own answer, or `None` once the scope holds the caller."""
         from mantlet.identity.bearer import Challenge
 
-        auth = (await self._runtime.parts()).authenticator
+        auth = (await self._runtime.opened()).authenticator
         if auth is None:
             return None
         if scope["path"] in auth.metadata_paths and scope["method"] in ("GET", "HEAD"):
@@ -52,7 +52,9 @@ class Gate:
             body = {"jsonrpc": "2.0", "id": None, "error": RpcError.refusing(challenge).error}
             return JSONResponse(body, challenge.status, dict(challenge.headers))
         # A handler that passes its request's headers on must not pass the token with them.
-        scope["headers"] = [it for it in scope["headers"] if it[0].lower() not in _CREDENTIALS]
+        scope["headers"] = [
+            line for line in scope["headers"] if line[0].lower() not in _CREDENTIALS
+        ]
         scope[_CALLER] = caller
         # The SDK binds sessions and request state to this user, so no other can take them over.
         scopes, client = sorted(caller.scopes), caller.token.client_id if caller.token else ""

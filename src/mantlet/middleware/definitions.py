@@ -15,6 +15,8 @@ _REMEMBERED = 10_000
 
 
 class Definitions:
+    """Looks definitions up by asking the server for its lists."""
+
     def __init__(self, server: Server[Any]) -> None:
         self._server = server
         # By caller too, since a server may list different tools for each.

@@ -8,9 +8,9 @@ from typing import Any
 from mcp.server.lowlevel import Server
 from mcp.server.mcpserver import MCPServer
 
-from mantlet.middleware.callers import Gate
+from mantlet.middleware.callers import AuthMiddleware
 from mantlet.middleware.current import is_serving
-from mantlet.middleware.requests import Checkpoint
+from mantlet.middleware.requests import EngineMiddleware
 from mantlet.middleware.runtime import Runtime
 from mantlet.model import Json, SetupError
 
@@ -30,7 +30,7 @@ def install(server: Any, file: str | os.PathLike[str], name: str | None) -> None
         raise TypeError(
             f"protect() takes an MCPServer, a Server or a FastMCP, not {type(server).__name__}."
         )
-    if any(isinstance(it, Checkpoint) for it in core.middleware):
+    if any(isinstance(layer, EngineMiddleware) for layer in core.middleware):
         raise SetupError("this server is already protected. Call protect() once.")
 
     runtime = Runtime(file, name, core.name)
@@ -41,9 +41,9 @@ def install(server: Any, file: str | os.PathLike[str], name: str | None) -> None
                 "Remove the server's own `auth`."
             )
         for app in apps:
-            setattr(server, app, _gated(getattr(server, app), runtime))
+            setattr(server, app, _authenticating(getattr(server, app), runtime))
     # Outermost, so that no cache or other middleware can answer in the handler's place unjudged.
-    core.middleware.insert(0, Checkpoint(core, runtime, decode))
+    core.middleware.insert(0, EngineMiddleware(core, runtime, decode))
     if is_fastmcp:
         _close_side_door(server, core)
 
@@ -54,17 +54,17 @@ def _decoded(server: MCPServer[Any], tool: str, arguments: Json) -> Json:
     return arguments if found is None else found.fn_metadata.pre_parse_json(arguments)
 
 
-def _gated(build: Any, runtime: Runtime) -> Any:
+def _authenticating(build: Any, runtime: Runtime) -> Any:
     from starlette.middleware import Middleware
 
     @functools.wraps(build)
-    def build_gated(*args: Any, **kwargs: Any) -> Any:
+    def build_with_auth(*args: Any, **kwargs: Any) -> Any:
         app = build(*args, **kwargs)
         # Innermost, so that the app's own CORS and Host checks see a request first.
-        app.user_middleware.append(Middleware(Gate, runtime))
+        app.user_middleware.append(Middleware(AuthMiddleware, runtime))
         return app
 
-    return build_gated
+    return build_with_auth
 
 
 def _close_side_door(server: Any, core: Server[Any]) -> None:
@@ -72,7 +72,7 @@ def _close_side_door(server: Any, core: Server[Any]) -> None:
     from fastmcp.exceptions import FastMCPError
     from fastmcp.server.middleware import Middleware
 
-    class OnlyJudged(Middleware):
+    class _OnlyJudged(Middleware):
         async def on_call_tool(self, context: Any, call_next: Any) -> Any:
             if not is_serving(core):
                 raise FastMCPError(
@@ -83,4 +83,4 @@ def _close_side_door(server: Any, core: Server[Any]) -> None:
 
         on_read_resource = on_get_prompt = on_call_tool
 
-    server.middleware.insert(0, OnlyJudged())
+    server.middleware.insert(0, _OnlyJudged())

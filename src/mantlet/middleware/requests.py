@@ -46,7 +46,7 @@ who owns one."""
 _NOBODY = Caller("", "")
 
 
-class Checkpoint:
+class EngineMiddleware:
     """An SDK `ServerMiddleware`. `decode` does to a tool's arguments what the server will."""
 
     def __init__(
@@ -71,7 +71,7 @@ class Checkpoint:
         return result
 
     async def _answer(self, ctx: Context, call_next: CallNext) -> Json:
-        engine = (await self._runtime.parts()).engine
+        engine = (await self._runtime.opened()).engine
         request = new_request(_NOBODY, self._runtime.name, ctx.method, "", {})
         try:
             caller = caller_of(ctx, tokens=self._runtime.settings.auth is not None)
@@ -133,7 +133,7 @@ class Checkpoint:
 async def _interim(current: Serving, message: MCPMessage, send: SendNext) -> Json:
     """Progress, logs and questions reach the client too, and its answers reach the handler."""
     engine, call = current.engine, current.call
-    if message.method in revisions.CHANGES:  # news, which the caller must still be allowed to hear
+    if message.method in revisions.CHANGES:  # which the caller must still be allowed to hear
         caller = call.request.caller
         if caller.token is not None and caller.token.expires < time.time():
             return {}

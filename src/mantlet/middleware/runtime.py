@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from mantlet.identity.bearer import Authenticator
 
 
-class Parts(Struct, frozen=True):
+class OpenEngine(Struct, frozen=True):
+    """An engine, and with `[auth]` the authenticator that shares its store."""
+
     engine: Engine
     authenticator: "Authenticator | None"
 
@@ -41,55 +43,55 @@ class Runtime:
                 "Say which one this is, with server_name=."
             )
         [self.name] = self.settings.servers
-        self._parts: dict[asyncio.AbstractEventLoop, asyncio.Future[Parts]] = {}
-        self._holders: set[asyncio.Task[None]] = set()
+        self._engines: dict[asyncio.AbstractEventLoop, asyncio.Future[OpenEngine]] = {}
+        self._owners: set[asyncio.Task[None]] = set()
         # Only opening finds a broken policy, key file or state. This thread may have a loop.
         with ThreadPoolExecutor(1) as thread:
             thread.submit(asyncio.run, self._rehearse()).result()
 
-    async def parts(self) -> Parts:
+    async def opened(self) -> OpenEngine:
         loop = asyncio.get_running_loop()
-        if (parts := self._parts.get(loop)) is None:
-            parts = self._parts[loop] = loop.create_future()
-            holder = loop.create_task(self._hold(parts), context=contextvars.Context())
-            self._holders.add(holder)
-            holder.add_done_callback(self._holders.discard)
-        return parts.result() if parts.done() else await asyncio.shield(parts)
+        if (opened := self._engines.get(loop)) is None:
+            opened = self._engines[loop] = loop.create_future()
+            owner = loop.create_task(self._keep_open(opened), context=contextvars.Context())
+            self._owners.add(owner)
+            owner.add_done_callback(self._owners.discard)
+        return opened.result() if opened.done() else await asyncio.shield(opened)
 
     async def _rehearse(self) -> None:
-        async with self._opened():
+        async with self._open():
             pass
 
-    async def _hold(self, parts: asyncio.Future[Parts]) -> None:
+    async def _keep_open(self, opened: asyncio.Future[OpenEngine]) -> None:
         try:
-            async with self._opened() as ready:
-                parts.set_result(ready)
+            async with self._open() as ready:
+                opened.set_result(ready)
                 await asyncio.Event().wait()
         except Exception as error:
-            if parts.done():
+            if opened.done():
                 raise
-            parts.set_exception(error)
+            opened.set_exception(error)
         finally:
-            parts.cancel()
-            del self._parts[parts.get_loop()]
+            opened.cancel()
+            del self._engines[opened.get_loop()]
 
     @contextlib.asynccontextmanager
-    async def _opened(self) -> AsyncIterator[Parts]:
+    async def _open(self) -> AsyncIterator[OpenEngine]:
         async with open_engine(self._config) as (engine, store):
             engine.servers.recognise(self.name, self._own_name)
             if self.settings.auth is None:
-                yield Parts(engine, None)
+                yield OpenEngine(engine, None)
                 return
             from mantlet.identity.bearer import Authenticator
 
             authenticator = Authenticator(self.settings.auth, store)
             try:
-                yield Parts(engine, authenticator)
+                yield OpenEngine(engine, authenticator)
             finally:
                 await authenticator.close()
 
 
 def _without_pins(config: Config) -> Config:
     """The definitions are the very program's that we run in."""
-    servers = {name: replace(it, pin=False) for name, it in config.settings.servers.items()}
+    servers = {name: replace(own, pin=False) for name, own in config.settings.servers.items()}
     return replace(config, settings=replace(config.settings, servers=servers))

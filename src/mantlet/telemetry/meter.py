@@ -15,11 +15,13 @@ MAX_NAMES = 1000
 """Of each server's tools and prompts, and of rules. A server can list new names without end."""
 _NAME_LENGTH = 128
 
-Target = tuple[str, str, str]
+CallLabels = tuple[str, str, str]
 """A server, a method, and the tool or prompt if the method has one."""
 
 
 class Ending(NamedTuple):
+    """How a call has ended, as labels."""
+
     outcome: Outcome
     rule: str = ""
     error: str = ""
@@ -27,6 +29,8 @@ class Ending(NamedTuple):
 
 
 class Series:
+    """A histogram of durations."""
+
     __slots__ = ("counts", "seconds")
 
     def __init__(self) -> None:
@@ -38,27 +42,26 @@ class Meter:
     """Used from the event loop alone, so it needs no lock."""
 
     def __init__(self, settings: Settings) -> None:
-        self.series: dict[tuple[Target, Ending], Series] = {}
+        self.series: dict[tuple[CallLabels, Ending], Series] = {}
         self.in_flight = dict.fromkeys(settings.servers, 0)
         self._methods = {method for own in settings.servers.values() for method in own.methods}
         self._names: dict[str, set[str]] = {name: set() for name in settings.servers}
         self._rules: set[str] = set()
 
-    def begin(self, request: Request) -> Target:
+    def begin(self, request: Request) -> CallLabels:
         server, method, name = request.server, request.method, ""
         if server not in self._names:
             server = OTHER
             self._names.setdefault(OTHER, set())
         if request.kind in ("tool", "prompt"):
-            name = (
-                OTHER if request.definition is None else _bounded(request.name, self._names[server])
-            )
+            is_listed = request.definition is not None
+            name = _bounded(request.name, self._names[server]) if is_listed else OTHER
         elif request.kind == "other" and method not in self._methods:
             method = OTHER
         self.in_flight[server] = self.in_flight.get(server, 0) + 1
         return server, method, name
 
-    def end(self, request: Request, target: Target, ending: Ending) -> None:
+    def end(self, request: Request, target: CallLabels, ending: Ending) -> None:
         self.in_flight[target[0]] -= 1
         if ending.rule and _bounded(ending.rule, self._rules) == OTHER:
             ending = ending._replace(rule=OTHER)

@@ -25,7 +25,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from mantlet import __version__
 from mantlet.model import Admission, Json, Request, object_at
 from mantlet.telemetry.logs import trace_fields
-from mantlet.telemetry.meter import BUCKETS, OTHER, Ending, Target
+from mantlet.telemetry.meter import BUCKETS, OTHER, CallLabels, Ending
 
 _EXPORT_SECONDS = 5
 _CLOSE_SECONDS = 2
@@ -35,6 +35,8 @@ _W3C = TraceContextTextMapPropagator()
 
 
 class Tracing:
+    """Exports spans and durations to an OTLP collector."""
+
     def __init__(self, endpoint: str, headers: Mapping[str, str]) -> None:
         ours = {
             "service.name": "mantlet",
@@ -61,7 +63,7 @@ class Tracing:
             explicit_bucket_boundaries_advisory=BUCKETS,
         )
 
-    def begin(self, request: Request, target: Target) -> "Traced":
+    def begin(self, request: Request, target: CallLabels) -> "Traced":
         return Traced(self._tracer, self._duration, request, target)
 
     async def close(self) -> None:
@@ -73,7 +75,7 @@ class Tracing:
         for thread in threads:
             thread.start()
         deadline = time.monotonic() + _CLOSE_SECONDS
-        while any(it.is_alive() for it in threads) and time.monotonic() < deadline:  # noqa: ASYNC110
+        while any(one.is_alive() for one in threads) and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
 
 
@@ -81,7 +83,7 @@ class Traced:
     """One call's span, current until `end`. No exception is recorded: it may quote an argument."""
 
     def __init__(
-        self, tracer: Tracer, duration: Histogram, request: Request, target: Target
+        self, tracer: Tracer, duration: Histogram, request: Request, target: CallLabels
     ) -> None:
         self._duration, self._request, self._about = duration, request, _about(target, request.kind)
         _, method, name = target
@@ -131,7 +133,7 @@ class Traced:
         trace_fields.reset(self._outer_fields)
 
 
-def _about(target: Target, kind: str) -> dict[str, str]:
+def _about(target: CallLabels, kind: str) -> dict[str, str]:
     server, method, name = target
     attributes = {"mcp.method.name": method, "mantlet.server": server}
     if name:

@@ -13,7 +13,7 @@ import psycopg
 import pytest
 
 from mantlet.gateway.builtin.sql.rows import CONNECTIONS, OUTPUT_SCHEMA
-from mantlet.gateway.builtin.sql.server import sql_server
+from mantlet.gateway.builtin.sql.server import SqlServer
 from mantlet.guards import SqlGuard
 from mantlet.model import Caller, SetupError
 from mantlet.protocol import strict
@@ -60,7 +60,7 @@ async def serve(dialect, database):
 
     def start(guard=None, *, at=database, may_read=lambda call, resource: True, **limits):
         guard = SqlGuard(dialect, **(guard or {}))
-        servers.append(sql_server(at, guard, may_read=may_read, **LIMITS | limits))
+        servers.append(SqlServer(at, guard, may_read=may_read, **LIMITS | limits))
         return servers[-1]
 
     yield start

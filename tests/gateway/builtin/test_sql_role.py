@@ -7,7 +7,7 @@ import pytest
 from psycopg.sql import SQL, Identifier
 
 from mantlet.gateway.builtin.sql.role import NO_ROLE, Role
-from mantlet.gateway.builtin.sql.server import sql_server
+from mantlet.gateway.builtin.sql.server import SqlServer
 from mantlet.guards import SqlGuard
 from mantlet.identity import local_caller
 from mantlet.model import Caller, SetupError
@@ -59,7 +59,7 @@ async def serve(database):
         limits = {"max_rows": 100, "max_bytes": 100_000, "timeout_seconds": 30, "writes": writes}
         role = Role(template, functions)
         servers.append(
-            sql_server(url, SqlGuard("postgres"), may_read=lambda *_: True, role=role, **limits)
+            SqlServer(url, SqlGuard("postgres"), may_read=lambda *_: True, role=role, **limits)
         )
         return servers[-1]
 

@@ -13,7 +13,7 @@ from mantlet import config
 from mantlet.gateway import setup
 from mantlet.gateway.gateway import Gateway
 from mantlet.gateway.http import connections, server
-from mantlet.gateway.http.capacity import Quota
+from mantlet.gateway.http.capacity import SubjectQuota
 from mantlet.gateway.http.errors import HttpError
 from mantlet.gateway.http.log import LINES_A_MINUTE, Throttle
 from mantlet.identity.bearer import Authenticator
@@ -67,8 +67,10 @@ async def visitor(tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         async with setup.running(loaded, one_client=False) as running:
             auth = Authenticator(loaded.settings.auth, running.store)
-            front = server.HttpFront(running.gateway, loaded.settings, auth, running.is_ready)
-            serving = asyncio.create_task(front.serve(listener))
+            http_server = server.HttpServer(
+                running.gateway, loaded.settings, auth, running.is_ready
+            )
+            serving = asyncio.create_task(http_server.serve(listener))
             async with httpx2.AsyncClient() as client, contextlib.AsyncExitStack() as stack:
                 yield Visitor(issuer, listener.getsockname()[1], client, stack)
             serving.cancel()
@@ -181,7 +183,7 @@ async def test_a_failure_while_refusing_is_still_answered(visitor, monkeypatch):
 
 
 def test_a_full_gateway_says_so_even_to_a_subject_with_room():
-    quota = Quota("limit.running", "calls", total=2, shares=2)
+    quota = SubjectQuota("limit.running", "calls", total=2, shares=2)
     quota.take("sales-user")
     quota.take("hr-user")
     with pytest.raises(HttpError) as full:

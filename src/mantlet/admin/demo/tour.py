@@ -54,7 +54,7 @@ async def find_sandbox() -> list[Probe]:
     return tried
 
 
-async def take(step: Step, running: setup.App, folder: Path) -> StepOutcome:
+async def take(step: Step, running: setup.RunningGateway, folder: Path) -> StepOutcome:
     params = {"name": step.tool, "arguments": step.arguments, "_meta": _ENVELOPE}
     client = stateless_client(_ENVELOPE, CALLER.client, CALLER)
     exchange = Exchange(client, CALLER, RpcRequest(1, "tools/call", params), lambda _: None)

@@ -1,1 +1,1 @@
-"""Servers that run inside the gateway, behind the same engine as any other."""
+"""Servers that run inside the gateway, behind the same engine as any other. See `setup.py`."""

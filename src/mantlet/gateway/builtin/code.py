@@ -54,6 +54,8 @@ _OUTCOME = {
 
 
 class CodeServer(BuiltinServer):
+    """Has a tool for each kind of code, with a pool of sandboxes behind it."""
+
     def __init__(self, pools: Mapping[str, Pool], held: contextlib.AsyncExitStack) -> None:
         """`pools` has one for each tool, by its name. Closing `held` closes them."""
         super().__init__("mantlet-code", [_tool(name, pools[name]) for name in _OFFERS])

@@ -13,6 +13,8 @@ _CACHING = {"ttlMs": 60_000, "cacheScope": "private"}
 
 
 class Tool(Struct, frozen=True, kw_only=True):
+    """A definition, and the function that runs it."""
+
     name: str
     description: str
     input_schema: Json
@@ -48,6 +50,8 @@ def failure(text: str) -> Json:
 
 
 class BuiltinServer:
+    """Lists its tools, and runs the one that an admitted call names."""
+
     def __init__(self, name: str, tools: Iterable[Tool]) -> None:
         self.name = name
         self._tools = {tool.name: tool for tool in tools}

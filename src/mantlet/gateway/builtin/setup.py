@@ -38,10 +38,10 @@ def _files(settings: ServerSettings, config: Config, engine: Engine) -> "Builtin
 
 def _sql(settings: ServerSettings, config: Config, engine: Engine) -> "BuiltinServer":
     from mantlet.gateway.builtin.sql.role import Role
-    from mantlet.gateway.builtin.sql.server import sql_server
+    from mantlet.gateway.builtin.sql.server import SqlServer
 
     argument = _argument(settings, "query", "sql", SqlArgument)
-    return sql_server(
+    return SqlServer(
         str(settings.database),
         argument.build(),
         writes=argument.mode == "write",

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from mantlet.gateway.http.errors import HttpError
 from mantlet.gateway.http.log import log
-from mantlet.gateway.http.request import Http
+from mantlet.gateway.http.request import HttpRequest
 from mantlet.identity import local_caller
 from mantlet.identity.bearer import Authenticator, Challenge
 from mantlet.model import Caller
@@ -19,7 +19,7 @@ Identify = Callable[[str], Caller]
 """The authenticated sender of one HTTP request, given the name that its client goes by."""
 
 
-async def authenticate(auth: Authenticator | None, http: Http) -> Identify:
+async def authenticate(auth: Authenticator | None, http: HttpRequest) -> Identify:
     if auth is None:
         return local_caller
     try:

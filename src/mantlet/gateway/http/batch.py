@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from mantlet.gateway.client import Session
+from mantlet.gateway.client import McpSession
 from mantlet.gateway.http.errors import HttpError
 from mantlet.gateway.http.reply import Reply
-from mantlet.gateway.http.request import Http
+from mantlet.gateway.http.request import HttpRequest
 from mantlet.model import Refused
 from mantlet.protocol import batch, framing, headers, jsonrpc
 from mantlet.protocol.batch import Batch, Unreadable
@@ -16,7 +16,7 @@ from mantlet.protocol.jsonrpc import Message, Response, RpcError, RpcRequest
 class _Gathering(Reply):
     """Keeps responses back, and lets everything else through."""
 
-    def __init__(self, http: Http, limit: int) -> None:
+    def __init__(self, http: HttpRequest, limit: int) -> None:
         super().__init__(http, limit, lambda _: 200)
         self.responses = batch.Responses(limit)
 
@@ -31,9 +31,9 @@ class _Gathering(Reply):
 
 
 async def answer_batch(
-    http: Http,
+    http: HttpRequest,
     elements: Batch,
-    session: Session,
+    session: McpSession,
     limit: int,
     on_message: Callable[[Message, Reply], Awaitable[None]],
     on_unreadable: Callable[[Refused], None],

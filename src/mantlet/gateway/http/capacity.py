@@ -11,7 +11,7 @@ _SHARES = 8
 _RETRY = {"retry-after": "1"}
 
 
-class Quota:
+class SubjectQuota:
     """Counts one kind of thing, in all and for each subject."""
 
     def __init__(self, rule: str, things: str, total: int, shares: int) -> None:
@@ -43,16 +43,16 @@ class Quota:
             self._by_subject[subject] = left
 
 
-class Room:
-    """Calls and sessions together take less than requests may, so that a subject who has used up
-    both can still cancel a call or answer a question."""
+class HttpCapacity:
+    """The quotas. Calls and sessions together take less than requests may, so that a subject who
+    has used up both can still cancel a call or answer a question."""
 
     def __init__(self, connections: int, *, many_subjects: bool) -> None:
         shares = _SHARES if many_subjects else 1
         self.connections = connections
-        self.requests = Quota("limit.requests", "HTTP requests open", connections, shares)
-        self.calls = Quota("limit.running", "requests under way", connections // 2, shares)
-        self.sessions = Quota("limit.sessions", "sessions in use", connections // 4, shares)
+        self.requests = SubjectQuota("limit.requests", "HTTP requests open", connections, shares)
+        self.calls = SubjectQuota("limit.running", "requests under way", connections // 2, shares)
+        self.sessions = SubjectQuota("limit.sessions", "sessions in use", connections // 4, shares)
 
 
 def claim_descriptors() -> int:

@@ -1,6 +1,6 @@
 """Connections, which anybody can open before showing a token, and the bounds on them.
 
-uvicorn reads the requests and writes the responses. `Connection` adds what it leaves out.
+uvicorn reads the requests and writes the responses. `HttpConnection` adds what it leaves out.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from mantlet.gateway.http.log import log
-from mantlet.gateway.http.request import Http
+from mantlet.gateway.http.request import HttpRequest
 from mantlet.model import Refused
 from mantlet.protocol import jsonrpc
 from mantlet.protocol.jsonrpc import Response, RpcError
@@ -31,7 +31,7 @@ _SWEEP_SECONDS = 0.5
 _TOO_LARGE = f"its headers are larger than {MAX_HEAD_BYTES} bytes"
 
 
-class Connections:
+class HttpConnections:
     """When all are taken, a newcomer replaces the one that has gone longest without an
     authenticated request. So holding connections open locks nobody out."""
 
@@ -49,13 +49,13 @@ class Connections:
         )
         self.state = ServerState()
         self._limit = limit
-        self._spare: dict[Connection, None] = {}  # oldest first
-        self._in_use: dict[Connection, int] = {}  # a handler may outlast its response
+        self._spare: dict[HttpConnection, None] = {}  # oldest first
+        self._in_use: dict[HttpConnection, int] = {}  # a handler may outlast its response
 
-    def accept(self) -> "Connection":
-        return Connection(self)
+    def accept(self) -> "HttpConnection":
+        return HttpConnection(self)
 
-    def add(self, connection: "Connection") -> None:
+    def add(self, connection: "HttpConnection") -> None:
         self._spare[connection] = None
         if len(self._spare) + len(self._in_use) > self._limit:
             log.warning("closed a connection, because %d are open", self._limit)
@@ -63,16 +63,16 @@ class Connections:
             self.remove(oldest)
             oldest.abort()
 
-    def remove(self, connection: "Connection") -> None:
+    def remove(self, connection: "HttpConnection") -> None:
         self._spare.pop(connection, None)
         self._in_use.pop(connection, None)
 
-    def hold(self, connection: "Connection") -> None:
+    def hold(self, connection: "HttpConnection") -> None:
         if connection in self._spare or connection in self._in_use:
             self._spare.pop(connection, None)
             self._in_use[connection] = self._in_use.get(connection, 0) + 1
 
-    def release(self, connection: "Connection") -> None:
+    def release(self, connection: "HttpConnection") -> None:
         if connection in self._in_use:
             self._in_use[connection] -= 1
             if not self._in_use[connection]:
@@ -103,21 +103,21 @@ class Connections:
             task.cancel()
         await asyncio.gather(*self.state.tasks, return_exceptions=True)
 
-    def _all(self) -> list["Connection"]:
+    def _all(self) -> list["HttpConnection"]:
         return [*self._spare, *self._in_use]
 
 
-class Connection(HttpToolsProtocol):
+class HttpConnection(HttpToolsProtocol):
     """Serves one request at a time. One that is sent ahead of its turn closes the connection.
 
     The app finds it in its scope, as `state["connection"]`.
     """
 
-    def __init__(self, pool: Connections) -> None:
+    def __init__(self, pool: HttpConnections) -> None:
         super().__init__(pool.config, pool.state, {"connection": self})
         self.parser = httptools.HttpRequestParser(self)  # without uvicorn's leniency
         self.peer = "an unknown address"
-        self.request: Http | None = None
+        self.request: HttpRequest | None = None
         self.is_half_closed = False
         self.catching_up: asyncio.Event | None = None
         """While the client is behind with reading. It is set once it has caught up, or left."""

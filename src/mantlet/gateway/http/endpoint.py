@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from functools import partial
 from typing import cast
 
@@ -10,15 +11,16 @@ from mantlet.gateway.client import Exchange
 from mantlet.gateway.gateway import Gateway
 from mantlet.gateway.http.auth import Identify, at_expiry
 from mantlet.gateway.http.batch import answer_batch
-from mantlet.gateway.http.body import read_message
-from mantlet.gateway.http.capacity import Room
-from mantlet.gateway.http.errors import HttpError
+from mantlet.gateway.http.capacity import HttpCapacity
+from mantlet.gateway.http.errors import HttpError, TooLarge
 from mantlet.gateway.http.log import log
 from mantlet.gateway.http.reply import Reply
-from mantlet.gateway.http.request import Http
+from mantlet.gateway.http.request import HttpRequest
 from mantlet.gateway.http.sessions import HttpSession, Sessions
+from mantlet.gateway.parsing import parsed
 from mantlet.model import Refused, object_at
-from mantlet.protocol import headers, jsonrpc, revisions
+from mantlet.protocol import batch, headers, jsonrpc, revisions
+from mantlet.protocol.batch import Batch
 from mantlet.protocol.jsonrpc import Message, Notification, Response, RpcError, RpcRequest
 
 _LISTEN = "subscriptions/listen"
@@ -35,16 +37,18 @@ _STATELESS_STATUS = {
 
 
 class McpEndpoint:
-    def __init__(self, gateway: Gateway, limit: int, room: Room) -> None:
+    """Answers POST, GET and DELETE at `/mcp`, for a sender who is already authenticated."""
+
+    def __init__(self, gateway: Gateway, limit: int, capacity: HttpCapacity) -> None:
         self._gateway = gateway
         self._limit = limit
-        self._sessions = Sessions(gateway, limit, room.sessions)
-        self._calls = room.calls
+        self._sessions = Sessions(gateway, limit, capacity.sessions)
+        self._calls = capacity.calls
         self._under_way: set[asyncio.Task[None]] = set()
         self._closed = False
         self.draining = False
 
-    async def handle(self, http: Http, identify: Identify) -> None:
+    async def handle(self, http: HttpRequest, identify: Identify) -> None:
         try:
             if http.method == "POST":
                 await self._post(http, identify)
@@ -82,17 +86,15 @@ class McpEndpoint:
         if self._under_way:
             await asyncio.wait(self._under_way)
 
-    async def _post(self, http: Http, identify: Identify) -> None:
+    async def _post(self, http: HttpRequest, identify: Identify) -> None:
         def unreadable(refused: Refused) -> None:
             self._gateway.unreadable(identify(""), refused)
 
         found = self._sessions.get(http.headers.get(headers.SESSION, ""), identify)
-        message = await read_message(http, found, self._limit, unreadable)
+        message = await _read_message(http, found, self._limit, unreadable)
         if isinstance(message, list):
-            session, take = (
-                self._session(http, identify).session,
-                partial(self._take, http, identify),
-            )
+            session = self._session(http, identify).session
+            take = partial(self._take, http, identify)
             await answer_batch(http, message, session, self._limit, take, unreadable)
             return
         if isinstance(message, RpcRequest):
@@ -111,7 +113,9 @@ class McpEndpoint:
             reply = Reply(http, self._limit, _session_status)
             await self._answer_in_session(http, identify, message, reply)
 
-    async def _take(self, http: Http, identify: Identify, message: Message, reply: Reply) -> None:
+    async def _take(
+        self, http: HttpRequest, identify: Identify, message: Message, reply: Reply
+    ) -> None:
         """One element of a batch."""
         if isinstance(message, RpcRequest):
             self._require_running()
@@ -119,7 +123,9 @@ class McpEndpoint:
         else:
             self._pass_on(self._session(http, identify), message)
 
-    async def _answer_stateless(self, http: Http, identify: Identify, request: RpcRequest) -> None:
+    async def _answer_stateless(
+        self, http: HttpRequest, identify: Identify, request: RpcRequest
+    ) -> None:
         envelope = clients.read_envelope(request)
         if http.headers.get(headers.VERSION) != envelope[revisions.PROTOCOL_VERSION]:
             raise headers.mismatch(f"the header {headers.VERSION} is missing or differs from _meta")
@@ -143,13 +149,13 @@ class McpEndpoint:
             await self._answer(Exchange(client, caller, request, reply.put, http.headers), reply)
 
     async def _answer_in_session(
-        self, http: Http, identify: Identify, request: RpcRequest, reply: Reply
+        self, http: HttpRequest, identify: Identify, request: RpcRequest, reply: Reply
     ) -> None:
         """Here, hanging up cancels nothing."""
         headers.check_standard(http.headers, request, required=False)
         if request.method == "initialize":
             caller = identify(clients.client_name(object_at(request.params, "clientInfo")))
-            self._calls.check(caller.subject)  # or the session would open, and its greeting fail
+            self._calls.check(caller.subject)  # or the session would open, and its handshake fail
             found = self._sessions.open(caller, request.params)
             http.response_headers[headers.SESSION] = found.session.key
         else:
@@ -188,7 +194,7 @@ class McpEndpoint:
             self._under_way.discard(task)
             self._calls.give_back(subject)
 
-    async def _stream(self, http: Http, found: HttpSession) -> None:
+    async def _stream(self, http: HttpRequest, found: HttpSession) -> None:
         self._require_running()
         _require_stream(http, "a GET")
         if not http.is_over:
@@ -210,7 +216,7 @@ class McpEndpoint:
         else:
             self._gateway.notice(found.session, message)
 
-    def _session(self, http: Http, identify: Identify) -> HttpSession:
+    def _session(self, http: HttpRequest, identify: Identify) -> HttpSession:
         """The request's session, whose caller is from now on that of this request's token."""
         session_id = http.headers.get(headers.SESSION)
         if session_id is None:
@@ -222,11 +228,51 @@ class McpEndpoint:
         return found
 
 
+async def _read_message(
+    http: HttpRequest,
+    found: HttpSession | None,
+    limit: int,
+    on_unreadable: Callable[[Refused], None],
+) -> Message | Batch:
+    kind = http.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if kind != "application/json":
+        refused = Refused("wire.content_type", "its Content-Type must be application/json.")
+        raise HttpError.refusing(415, refused)
+    if http.headers.get("content-encoding", "").lower() not in ("", "identity"):
+        refused = Refused("wire.content_type", "it has a Content-Encoding. Send it uncompressed.")
+        raise HttpError.refusing(415, refused, headers={"accept-encoding": "identity"})
+    try:
+        # A running call may be waiting for this very message, whose id may come last.
+        body = await http.read_body(limit, to_the_end=bool(found and found.running))
+    except TooLarge as failure:
+        _leave_nobody_waiting(http, found, failure.edges, failure.error)
+        raise
+    try:
+        batches = found is not None and found.session.revision == batch.REVISION
+        message = await parsed(body, limit, batches=batches)
+    except Refused as refused:
+        on_unreadable(refused)
+        _leave_nobody_waiting(http, found, body, RpcError.refusing(refused))
+        raise
+    if isinstance(message, RpcRequest):
+        http.request_id = message.id
+    return message
+
+
+def _leave_nobody_waiting(
+    http: HttpRequest, found: HttpSession | None, edges: bytes, error: RpcError
+) -> None:
+    """A message that we cannot read may be the answer to a question."""
+    http.request_id = jsonrpc.salvage_id(edges)
+    if found is not None and jsonrpc.looks_like_response(edges):
+        found.session.answered(Response(http.request_id, error=error.error))
+
+
 def _this_task() -> asyncio.Task[None]:
     return cast("asyncio.Task[None]", asyncio.current_task())
 
 
-def _require_stream(http: Http, what: str) -> None:
+def _require_stream(http: HttpRequest, what: str) -> None:
     if not http.takes_stream:
         refused = Refused("wire.accept", f"{what} must accept text/event-stream.")
         raise HttpError.refusing(406, refused)

@@ -8,6 +8,8 @@ from mantlet.protocol.jsonrpc import RpcError
 
 
 class HttpError(Exception):
+    """A status, with a JSON-RPC error for the body."""
+
     def __init__(self, status: int, error: RpcError, headers: Mapping[str, str] | None = None):
         self.status = status
         self.error = error
@@ -25,6 +27,8 @@ class HttpError(Exception):
 
 
 class TooLarge(HttpError):
+    """The body is over the limit."""
+
     def __init__(self, limit: int, edges: bytes = b"") -> None:
         super().__init__(413, RpcError.refusing(strict.too_large(limit)))
         self.edges = edges

@@ -26,6 +26,8 @@ def served_hosts(settings: Settings) -> list[str]:
 
 
 class OriginCheck:
+    """Refuses a `Host` or an `Origin` that the config does not allow."""
+
     def __init__(self, hosts: Iterable[str], origins: Iterable[str]) -> None:
         self._hosts = {host.lower() for host in hosts}
         self._origins = {origin.lower() for origin in origins}

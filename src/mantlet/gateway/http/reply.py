@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from mantlet.gateway.http.request import Http
+from mantlet.gateway.http.request import HttpRequest
 from mantlet.protocol import framing, jsonrpc
 from mantlet.protocol.jsonrpc import Message, Notification, Response
 
@@ -10,7 +10,7 @@ from mantlet.protocol.jsonrpc import Message, Notification, Response
 class Reply:
     """A response that comes first goes as plain JSON, and anything else opens a stream."""
 
-    def __init__(self, http: Http, limit: int, status_of: Callable[[Response], int]) -> None:
+    def __init__(self, http: HttpRequest, limit: int, status_of: Callable[[Response], int]) -> None:
         self._http = http
         self._limit = limit
         self._status_of = status_of

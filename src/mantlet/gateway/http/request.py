@@ -16,7 +16,7 @@ from mantlet.protocol import jsonrpc
 from mantlet.protocol.jsonrpc import EDGE_BYTES, Id, Response
 
 if TYPE_CHECKING:
-    from mantlet.gateway.http.connections import Connection
+    from mantlet.gateway.http.connections import HttpConnection
 
 Event = dict[str, Any]
 Receive = Callable[[], Awaitable[Event]]
@@ -28,14 +28,14 @@ _SINGLE = ("mcp-", "host", "origin", "authorization", "dpop", "content-type")
 _UNWANTED = re.compile(r";\s*q=0(\.0*)?\s*(;|$)")
 
 
-class Http:
+class HttpRequest:
     """Any task may add to the response without waiting. The app must `flush` before it returns."""
 
     def __init__(self, scope: Event, receive: Receive, send: Send) -> None:
         self.method: str = scope["method"]
         self.path: str = scope["path"]
         self.headers, self._repeated = _read_headers(scope)
-        self.connection: Connection = scope["state"]["connection"]
+        self.connection: HttpConnection = scope["state"]["connection"]
         self.connection.request = self
         self.response_headers = {"cache-control": "no-store"}
         self.request_id: Id | None = None
@@ -72,7 +72,7 @@ class Http:
     def takes_stream(self) -> bool:
         """The most specific range in `Accept` decides."""
         accept = self.headers.get("accept", "*/*").lower()
-        ranges = {it.partition(";")[0].strip(): it for it in accept.split(",")}
+        ranges = {part.partition(";")[0].strip(): part for part in accept.split(",")}
         found = ranges.get(STREAM) or ranges.get("text/*") or ranges.get("*/*")
         return found is not None and not _UNWANTED.search(found)
 

@@ -8,14 +8,13 @@ from collections.abc import Awaitable, Callable
 from mantlet.config.settings import Settings
 from mantlet.gateway.gateway import Gateway
 from mantlet.gateway.http.auth import authenticate
-from mantlet.gateway.http.capacity import Room, claim_descriptors
-from mantlet.gateway.http.connections import Connections
+from mantlet.gateway.http.capacity import HttpCapacity, claim_descriptors
+from mantlet.gateway.http.connections import HttpConnections
 from mantlet.gateway.http.endpoint import McpEndpoint
 from mantlet.gateway.http.errors import ClientLeft, HttpError
 from mantlet.gateway.http.log import log
-from mantlet.gateway.http.metrics import metrics
 from mantlet.gateway.http.origin import OriginCheck, served_hosts
-from mantlet.gateway.http.request import Event, Http, Receive, Send
+from mantlet.gateway.http.request import Event, HttpRequest, Receive, Send
 from mantlet.identity.bearer import Authenticator
 from mantlet.model import Refused
 from mantlet.protocol import headers, jsonrpc, strict
@@ -25,7 +24,9 @@ _BACKLOG = 2048
 _FAREWELL_SECONDS = 0.5
 
 
-class HttpFront:
+class HttpServer:
+    """What `mantlet serve` runs."""
+
     def __init__(
         self,
         gateway: Gateway,
@@ -33,16 +34,16 @@ class HttpFront:
         auth: Authenticator | None,
         is_ready: Callable[[], Awaitable[bool]],
     ) -> None:
-        self._room = Room(claim_descriptors(), many_subjects=auth is not None)
-        self._connections = Connections(self._room.connections, self._app)
-        self._endpoint = McpEndpoint(gateway, settings.limits.message_bytes, self._room)
+        self._capacity = HttpCapacity(claim_descriptors(), many_subjects=auth is not None)
+        self._connections = HttpConnections(self._capacity.connections, self._app)
+        self._endpoint = McpEndpoint(gateway, settings.limits.message_bytes, self._capacity)
         self._origins = OriginCheck(served_hosts(settings), settings.http.allowed_origins)
         self._auth = auth
         self._documents = (
             dict.fromkeys(auth.metadata_paths, strict.dumps(auth.metadata)) if auth else {}
         )
         self._is_ready = is_ready
-        self._engine = gateway.engine
+        self._meter = gateway.engine.telemetry.meter
         self._drain_seconds = settings.http.drain_seconds
 
     async def serve(self, listener: socket.socket) -> None:
@@ -65,7 +66,7 @@ class HttpFront:
 
     async def _app(self, scope: Event, receive: Receive, send: Send) -> None:
         """The ASGI app."""
-        http = Http(scope, receive, send)
+        http = HttpRequest(scope, receive, send)
         try:
             try:
                 await self._route(http)
@@ -82,7 +83,7 @@ class HttpFront:
         if not http.is_over:  # nobody will answer it now, and no clock is running
             http.connection.abort()
 
-    async def _route(self, http: Http) -> None:
+    async def _route(self, http: HttpRequest) -> None:
         http.check_headers()
         # Probes and scrapers come by the machine's own address, with no token.
         if http.path in ("/healthz", "/readyz"):
@@ -90,7 +91,9 @@ class HttpFront:
             http.respond(503 if trouble else 200, trouble or b"ok\n", "text/plain")
             return
         if http.path == "/metrics" and http.method in ("GET", "HEAD"):
-            metrics(http, self._engine)
+            from mantlet.telemetry import prometheus
+
+            http.respond(200, prometheus.render(self._meter), prometheus.CONTENT_TYPE)
             return
         try:
             self._origins.check(http.headers)
@@ -114,11 +117,11 @@ class HttpFront:
             return b"stopping\n"
         return None if await self._is_ready() else b"the state store is unavailable\n"
 
-    async def _admit(self, http: Http) -> None:
+    async def _admit(self, http: HttpRequest) -> None:
         """The only way to the endpoint."""
         identify = await authenticate(self._auth, http)
         subject, connection = identify("").subject, http.connection
-        self._room.requests.take(subject)
+        self._capacity.requests.take(subject)
         self._connections.hold(connection)
         try:
             await self._endpoint.handle(http, identify)
@@ -128,9 +131,9 @@ class HttpFront:
                 await connection.catching_up.wait()
         finally:
             self._connections.release(connection)
-            self._room.requests.give_back(subject)
+            self._capacity.requests.give_back(subject)
 
-    def _allow_page(self, http: Http) -> bool:
+    def _allow_page(self, http: HttpRequest) -> bool:
         """Let a browser hand our answer to a page that the operator has listed."""
         origin = http.headers.get("origin")
         if origin is None or not self._origins.is_listed(origin):

@@ -4,13 +4,12 @@ import asyncio
 import secrets
 import time
 
-from mantlet.gateway.client import Session
+from mantlet.gateway.client import McpSession, RequestsInFlight
 from mantlet.gateway.gateway import Gateway
 from mantlet.gateway.http.auth import Identify
-from mantlet.gateway.http.capacity import Quota
+from mantlet.gateway.http.capacity import SubjectQuota
 from mantlet.gateway.http.errors import HttpError
 from mantlet.gateway.http.reply import Reply
-from mantlet.gateway.in_flight import Running
 from mantlet.model import Caller, Json, Refused
 from mantlet.protocol import jsonrpc
 from mantlet.protocol.jsonrpc import Message, Notification
@@ -21,11 +20,13 @@ _WAITING_MESSAGES = 10_000
 
 
 class HttpSession:
+    """A session, with its GET stream and the messages that wait for one."""
+
     def __init__(self, caller: Caller, hello: Json, limit: int) -> None:
-        self.session = Session(secrets.token_urlsafe(32), caller, hello, self.send)
+        self.session = McpSession(secrets.token_urlsafe(32), caller, hello, self.send)
         self.subject = caller.subject
         """Whose quota it counts against. A later token may give the same caller another."""
-        self.running = Running()
+        self.running = RequestsInFlight()
         self.used = time.monotonic()
         self._limit = limit
         self._stream: tuple[Reply, asyncio.Event] | None = None
@@ -68,7 +69,9 @@ class HttpSession:
 
 
 class Sessions:
-    def __init__(self, gateway: Gateway, limit: int, quota: Quota) -> None:
+    """Finds a session for its owner only, and ends those that are idle."""
+
+    def __init__(self, gateway: Gateway, limit: int, quota: SubjectQuota) -> None:
         self._quota = quota
         self._gateway = gateway
         self._limit = limit

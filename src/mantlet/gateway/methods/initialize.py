@@ -5,9 +5,9 @@ from typing import Any
 from mantlet.gateway.client import Exchange
 from mantlet.gateway.dispatch import Dispatcher
 from mantlet.gateway.upstream.connection import OUR_INFO
+from mantlet.gateway.upstream.local import PROMISED
 from mantlet.gateway.upstream.pool import ServerPool
-from mantlet.gateway.upstream.stand_in import PROMISED
-from mantlet.gateway.upstream.supervisor import Live
+from mantlet.gateway.upstream.supervisor import Upstream
 from mantlet.mcp_calls import new_request
 from mantlet.model import Json, object_at
 from mantlet.protocol import revisions, translate
@@ -16,43 +16,48 @@ from mantlet.protocol.jsonrpc import with_meta
 _OF_ONE_GENERATION = ("protocolVersion", "serverInfo", "supportedVersions", "ttlMs", "cacheScope")
 
 
-def server_info(greeting: Json) -> Json:
-    stateless = object_at(greeting.get("_meta", {}), revisions.SERVER_INFO)
-    return object_at(greeting, "serverInfo") or stateless
+def server_info(initialize_result: Json) -> Json:
+    stateless = object_at(initialize_result.get("_meta", {}), revisions.SERVER_INFO)
+    return object_at(initialize_result, "serverInfo") or stateless
 
 
-async def greet(exchange: Exchange, pool: ServerPool, dispatcher: Dispatcher) -> Json:
+async def answer_initialize(exchange: Exchange, pool: ServerPool, dispatcher: Dispatcher) -> Json:
     client, method = exchange.client, exchange.request.method
 
-    async def greeting_of(live: Live) -> Json:
+    async def result_of(upstream: Upstream) -> Json:
         async def stored() -> Json:
-            return live.connection.greeting
+            return upstream.connection.initialize_result
 
-        call = new_request(exchange.caller, live.server.name, method, "", {})
-        greeting = await dispatcher.answer_here(call, stored)
+        call = new_request(exchange.caller, upstream.server.name, method, "", {})
+        initialize_result = await dispatcher.answer_here(call, stored)
         # Of the server's kind of task and the client's, only a shared one is on offer.
-        revision = revisions.STATELESS if live.connection.stateless else revisions.HANDSHAKE[0]
-        offered = translate.capabilities_for(revision, object_at(greeting, "capabilities"))
-        return {**greeting, "capabilities": translate.capabilities_for(client.revision, offered)}
+        revision = revisions.STATELESS if upstream.connection.stateless else revisions.HANDSHAKE[0]
+        offered = translate.capabilities_for(revision, object_at(initialize_result, "capabilities"))
+        return {
+            **initialize_result,
+            "capabilities": translate.capabilities_for(client.revision, offered),
+        }
 
-    answers = await pool.each(client, greeting_of)
+    answers = await pool.each(client, result_of)
     unknown = {"capabilities": {"tools": PROMISED["tools"]} if pool.only else PROMISED}
-    greetings = {name: g if isinstance(g, dict) else unknown for name, g in answers.items()}
-    greeting = greetings[pool.only.name] if pool.only else _merged(greetings)
-    info = server_info(greeting) or OUR_INFO
-    result = {key: value for key, value in greeting.items() if key not in _OF_ONE_GENERATION}
+    results = {name: g if isinstance(g, dict) else unknown for name, g in answers.items()}
+    initialize_result = results[pool.only.name] if pool.only else _merged(results)
+    info = server_info(initialize_result) or OUR_INFO
+    result = {
+        key: value for key, value in initialize_result.items() if key not in _OF_ONE_GENERATION
+    }
     if client.stateless:
         result["supportedVersions"] = list(revisions.ALL)
         return with_meta(result, {revisions.SERVER_INFO: info})
     return {**result, "protocolVersion": client.revision, "serverInfo": info}
 
 
-def _merged(greetings: dict[str, Json]) -> Json:
+def _merged(results: dict[str, Json]) -> Json:
     merged: Json = {"capabilities": {}}
     instructions = []
-    for name, greeting in greetings.items():
-        merged["capabilities"] = _union(merged["capabilities"], greeting["capabilities"])
-        if text := greeting.get("instructions"):
+    for name, initialize_result in results.items():
+        merged["capabilities"] = _union(merged["capabilities"], initialize_result["capabilities"])
+        if text := initialize_result.get("instructions"):
             instructions.append(f"## Server {name} (its names start with {name}__)\n\n{text}")
     if instructions:
         merged["instructions"] = "\n\n".join(instructions)

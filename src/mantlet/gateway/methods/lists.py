@@ -9,7 +9,7 @@ from mantlet.gateway.methods.tasks import Tasks
 from mantlet.gateway.upstream.catalog import named_items
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.pool import ServerPool
-from mantlet.gateway.upstream.supervisor import Live
+from mantlet.gateway.upstream.supervisor import Upstream
 from mantlet.mcp_calls import new_request
 from mantlet.model import Json, Refused, object_at
 from mantlet.protocol import headers, jsonrpc, revisions, strict
@@ -18,7 +18,9 @@ from mantlet.protocol.jsonrpc import RpcError
 log = logging.getLogger("mantlet")
 
 
-class Lister:
+class Lists:
+    """Answers `tools/list` and the other list methods."""
+
     def __init__(self, pool: ServerPool, dispatcher: Dispatcher, tasks: Tasks) -> None:
         self._pool = pool
         self._dispatcher = dispatcher
@@ -26,28 +28,28 @@ class Lister:
 
     async def page(self, exchange: Exchange) -> Json:
         if server := self._pool.only:
-            live = await self._pool.open(server, exchange.client)
-            return await self._page_of(exchange, live, exchange.request.params)
+            upstream = await self._pool.open(server, exchange.client)
+            return await self._page_of(exchange, upstream, exchange.request.params)
         return await self._merged_page(exchange)
 
-    async def _page_of(self, exchange: Exchange, live: Live, params: Json) -> Json:
+    async def _page_of(self, exchange: Exchange, upstream: Upstream, params: Json) -> Json:
         method = exchange.request.method
         capability, member, key = revisions.LISTS[method]
         # Calls are checked against the definitions that the client is about to see.
-        live.catalog.forget(capability)
-        call = new_request(exchange.caller, live.server.name, method, "", params)
-        page = await self._dispatcher.forward(exchange, live, call)
-        if await live.supervisor.needs_whole(method):
-            await live.catalog.items(method)
-            call = new_request(exchange.caller, live.server.name, method, "", params)
-            page = await self._dispatcher.forward(exchange, live, call)
-        items = named_items(method, page, live.server.prefix)
-        if capability == "tools" and live.connection.stateless and live.server.settings.url:
+        upstream.catalog.forget(capability)
+        call = new_request(exchange.caller, upstream.server.name, method, "", params)
+        page = await self._dispatcher.forward(exchange, upstream, call)
+        if await upstream.supervisor.events.needs_whole(upstream.supervisor, method):
+            await upstream.catalog.items(method)
+            call = new_request(exchange.caller, upstream.server.name, method, "", params)
+            page = await self._dispatcher.forward(exchange, upstream, call)
+        items = named_items(method, page, upstream.server.prefix)
+        if capability == "tools" and upstream.connection.stateless and upstream.server.settings.url:
             for name in [name for name in items if not headers.are_well_declared(items[name])]:
                 log.warning("%s is left out: one of its x-mcp-header marks is invalid.", name)
                 del items[name]
         elif capability == "tasks":
-            owners = {name: self._tasks.at(live.supervisor, name) for name in items}
+            owners = {name: self._tasks.at(upstream.supervisor, name) for name in items}
             mine = [n for n, t in owners.items() if t and t.owner == exchange.caller.id]
             items = {name: items[name] for name in mine}
         return {**page, member: [{**item, key: name} for name, item in items.items()]}
@@ -58,20 +60,20 @@ class Lister:
         capability, member, key = revisions.LISTS[method]
         cursors = self._read_cursor(params.pop("cursor", None))
 
-        async def page_of(live: Live) -> Json:
-            if capability not in live.connection.capabilities:
+        async def page_of(upstream: Upstream) -> Json:
+            if capability not in upstream.connection.capabilities:
                 return {}
-            cursor = cursors[live.server.name]
+            cursor = cursors[upstream.server.name]
             own = params if cursor is None else {**params, "cursor": cursor}
             try:
-                return await self._page_of(exchange, live, own)
+                return await self._page_of(exchange, upstream, own)
             except RpcError as error:
                 if error.code == jsonrpc.METHOD_NOT_FOUND:
                     return {}
                 ours = jsonrpc.DECISION in object_at(error.error, "data")
                 cause = f"answered {method} with error {error.code}"
                 cause = f"gave no usable answer ({error})" if ours else cause
-                raise ServerFailure(live.server.name, cause) from None
+                raise ServerFailure(upstream.server.name, cause) from None
 
         servers = [server for name, server in self._pool.servers.items() if name in cursors]
         answers = await self._pool.each(exchange.client, page_of, servers)

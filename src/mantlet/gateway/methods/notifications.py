@@ -6,22 +6,31 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mantlet.engine import Engine
-from mantlet.gateway.client import Client, Send, Session, cannot_answer
+from mantlet.gateway.client import McpClient, McpSession, Send
 from mantlet.gateway.methods.initialize import server_info
-from mantlet.gateway.methods.listener import Listener
 from mantlet.gateway.methods.tasks import Tasks
 from mantlet.gateway.upstream.connection import related_task
-from mantlet.gateway.upstream.supervisor import Supervisor
+from mantlet.gateway.upstream.subscriptions import Topic
+from mantlet.gateway.upstream.supervisor import Supervisor, Upstream
+from mantlet.gateway.upstream_call import ask_client
 from mantlet.mcp_calls import release_interim
 from mantlet.mcp_calls.requests import new_notice
 from mantlet.mcp_calls.results import LISTINGS
 from mantlet.model import Admission, Caller, Json, Refused
 from mantlet.protocol import jsonrpc, revisions
-from mantlet.protocol.jsonrpc import Notification, Response, RpcError, RpcRequest, with_meta
+from mantlet.protocol.jsonrpc import (
+    Message,
+    Notification,
+    Response,
+    RpcError,
+    RpcRequest,
+    with_meta,
+)
 from mantlet.system.background import Background
 
 log = logging.getLogger("mantlet")
 
+_MAX_TOPICS = 1000
 _QUEUED = 10_000
 _WHOSE = (
     "Mantlet cannot tell which client this is meant for. The operator can set `shared = false` "
@@ -29,54 +38,110 @@ _WHOSE = (
 )
 
 
-class Notifications:
+class Subscriber:
+    """A session, or one `subscriptions/listen` request."""
+
     def __init__(
-        self, engine: Engine, tasks: Tasks, serves: Callable[[Supervisor, Client], bool]
+        self, client: McpClient, send: Send, lists: set[str], tag: Json | None = None
+    ) -> None:
+        self.client = client
+        self.send = send
+        self.lists = lists
+        """The capabilities whose changes it wants."""
+        self.tag = tag
+        self.topics: dict[Topic, Supervisor] = {}
+
+    def deliver(self, message: Message) -> None:
+        """`send` as it is now. It may have changed while the message was being checked."""
+        self.send(message)
+
+    async def watch(self, upstream: Upstream, topic: Topic) -> Json:
+        if topic in self.topics:
+            return {}
+        if len(self.topics) >= _MAX_TOPICS:
+            raise Refused(
+                "limit.subscriptions", f"at most {_MAX_TOPICS} things can be watched. Drop one."
+            )
+        # Registered first, because the first change may come hard on the server's answer.
+        self.topics[topic] = upstream.supervisor
+        upstream.supervisor.topics[topic] = upstream.supervisor.topics.get(topic, 0) + 1
+        try:
+            return await upstream.subscriptions.add(topic)
+        except BaseException:
+            self.unwatch(topic)
+            raise
+
+    def unwatch(self, topic: Topic) -> None:
+        supervisor = self.topics.pop(topic, None)
+        if supervisor is None:
+            return
+        supervisor.topics[topic] -= 1
+        if not supervisor.topics[topic]:
+            del supervisor.topics[topic]
+            if supervisor.upstream is not None:
+                supervisor.upstream.subscriptions.remove(topic)
+
+    def watches(self, supervisor: Supervisor, kind: str, name: str) -> bool:
+        """A server may report a change to a part of what was subscribed to."""
+        return any(
+            at is supervisor and kind == watched_kind and _is_within(name, watched)
+            for (watched_kind, watched), at in self.topics.items()
+        )
+
+
+def _is_within(name: str, watched: str) -> bool:
+    if not name.startswith(watched):
+        return False
+    return name == watched or watched.endswith("/") or name[len(watched)] in "/#?"
+
+
+class Notifications:
+    """The gateway's `ServerEvents`. It queues notifications, and checks each for each hearer."""
+
+    def __init__(
+        self, engine: Engine, tasks: Tasks, serves: Callable[[Supervisor, McpClient], bool]
     ) -> None:
         self._engine = engine
         self._tasks = tasks
         self._serves = serves
-        self._listeners: set[Listener] = set()
+        self._subscribers: set[Subscriber] = set()
         self._queue: asyncio.Queue[tuple[Supervisor, Notification]] = asyncio.Queue(_QUEUED)
         self._background = Background()
         self._background.spawn(self._deliver_in_order())
         engine.servers.on_change.append(self.announce_lists)
 
-    def add(self, listener: Listener) -> None:
-        self._listeners.add(listener)
+    def add(self, subscriber: Subscriber) -> None:
+        self._subscribers.add(subscriber)
 
-    def remove(self, listener: Listener) -> None:
-        self._listeners.discard(listener)
-        listener.send = lambda _: None
-        for topic in list(listener.topics):
-            listener.unwatch(topic)
+    def remove(self, subscriber: Subscriber) -> None:
+        self._subscribers.discard(subscriber)
+        subscriber.send = lambda _: None
+        for topic in list(subscriber.topics):
+            subscriber.unwatch(topic)
 
     def announce_lists(self) -> None:
         """Our own rules have changed, and with them what a caller is shown."""
         for method, capability in revisions.LIST_CHANGES.items():
-            for listener in self._listeners:
-                if capability in listener.lists:
-                    listener.send(Notification(method, _tagged({}, listener.tag)))
+            for subscriber in self._subscribers:
+                if capability in subscriber.lists:
+                    subscriber.send(Notification(method, _tagged({}, subscriber.tag)))
 
     def close(self) -> None:
         self._background.cancel()
 
     # Supervisors call these.
 
-    def greeted(self, supervisor: Supervisor, greeting: Json) -> None:
-        self._engine.servers.recognise(
-            supervisor.server.name, str(server_info(greeting).get("name"))
-        )
+    def initialized(self, supervisor: Supervisor, initialize_result: Json) -> None:
+        name = str(server_info(initialize_result).get("name"))
+        self._engine.servers.recognise(supervisor.server.name, name)
 
     async def catalogued(self, supervisor: Supervisor, method: str, items: list[Json]) -> None:
-        await self._engine.servers.note_whole_list(
-            supervisor.server.name, LISTINGS[method].kind, items
-        )
+        kind = LISTINGS[method].kind
+        await self._engine.servers.note_whole_list(supervisor.server.name, kind, items)
 
     async def needs_whole(self, supervisor: Supervisor, method: str) -> bool:
-        return await self._engine.servers.needs_whole_list(
-            supervisor.server.name, LISTINGS[method].kind
-        )
+        kind = LISTINGS[method].kind
+        return await self._engine.servers.needs_whole_list(supervisor.server.name, kind)
 
     async def withholds(self, supervisor: Supervisor) -> bool:
         return await self._engine.servers.is_withheld(supervisor.server.name)
@@ -88,7 +153,7 @@ class Notifications:
     async def asked(self, supervisor: Supervisor, request: RpcRequest) -> Response:
         task = self._tasks.at(supervisor, related_task(request.params))
         session = supervisor.owner or (task.client if task else None)
-        if not isinstance(session, Session):
+        if not isinstance(session, McpSession):
             if request.method == "roots/list":
                 roots = [{"uri": Path(root).as_uri()} for root in supervisor.server.settings.roots]
                 return Response(None, {"roots": roots})
@@ -96,17 +161,9 @@ class Notifications:
                 "%s: its %s was refused. %s", supervisor.server.name, request.method, _WHOSE
             )
             raise RpcError.of(jsonrpc.INTERNAL_ERROR, _WHOSE)
-        if not session.can_answer(request.method, request.params):
-            raise cannot_answer(request.method)
-        call = self._call(supervisor, session.caller, request.method, request.params)
-        try:
-            params = await release_interim(self._engine, call, request.params)
-            answer = await session.ask(request.method, params)
-            if answer.result is not None:
-                answer.result = await self._engine.admit_input(call, answer.result)
-        except Refused as refused:
-            raise RpcError.refusing(refused) from None
-        return answer
+        method, params = request.method, request.params
+        call = self._call(supervisor, session.caller, method, params)
+        return await ask_client(self._engine, call, session, session.ask, method, params)
 
     async def _deliver_in_order(self) -> None:
         while True:
@@ -122,15 +179,15 @@ class Notifications:
 
     def _audience(
         self, supervisor: Supervisor, notification: Notification
-    ) -> list[tuple[Client, Send, Json | None]]:
+    ) -> list[tuple[McpClient, Send, Json | None]]:
         method, params = notification.method, notification.params
-        listeners: list[Listener] = []
-        session: Client | None = None
+        subscribers: list[Subscriber] = []
+        session: McpClient | None = None
         if capability := revisions.LIST_CHANGES.get(method):
-            listeners = [
-                listener
-                for listener in self._listeners
-                if capability in listener.lists and self._serves(supervisor, listener.client)
+            subscribers = [
+                subscriber
+                for subscriber in self._subscribers
+                if capability in subscriber.lists and self._serves(supervisor, subscriber.client)
             ]
         elif method == "notifications/tasks/status":
             task = self._tasks.at(supervisor, params.get("taskId"))
@@ -138,16 +195,18 @@ class Notifications:
         elif method in revisions.TOPIC_CHANGES:
             kind, key = revisions.TOPIC_CHANGES[method]
             name = str(params.get(key))
-            listeners = [it for it in self._listeners if it.watches(supervisor, kind, name)]
-            if not listeners and kind == "resourceSubscriptions" and supervisor.live:
-                session = None if supervisor.live.connection.stateless else supervisor.owner
+            subscribers = [one for one in self._subscribers if one.watches(supervisor, kind, name)]
+            if not subscribers and kind == "resourceSubscriptions" and supervisor.upstream:
+                session = None if supervisor.upstream.connection.stateless else supervisor.owner
         elif supervisor.owner and (
             method != "notifications/message" or supervisor.owner.wants_log(params.get("level"))
         ):
             session = supervisor.owner
-        if isinstance(session, Session):
+        if isinstance(session, McpSession):
             return [(session, session.send, None)]
-        return [(listener.client, listener.deliver, listener.tag) for listener in listeners]
+        return [
+            (subscriber.client, subscriber.deliver, subscriber.tag) for subscriber in subscribers
+        ]
 
     def _call(self, supervisor: Supervisor, caller: Caller, method: str, params: Json) -> Admission:
         task = self._tasks.at(supervisor, related_task(params) or params.get("taskId"))

@@ -1,7 +1,7 @@
 """The `requestState` that a stateless client holds between the rounds of one call.
 
-It is always ours: a server's own state under our seal, the key to a `Bridge`, or an approval. All
-are bound to the caller, because the server sees one credential and cannot tell callers apart.
+It is always ours: a server's state under our seal, the key to a `SuspendedCall`, or an approval.
+All are bound to the caller, because the server sees one credential and cannot tell callers apart.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mantlet.gateway.client import Client, Exchange
+from mantlet.gateway.client import Exchange, McpClient
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.mcp_calls.elicitation import APPROVAL_STATE
 from mantlet.model import Json, Refused, Request, object_at
@@ -21,12 +21,12 @@ from mantlet.protocol import jsonrpc, strict, translate
 from mantlet.protocol.jsonrpc import Response, RpcError
 from mantlet.system.background import Background
 
-_SEALED, _BRIDGED = "s.", "b."
+_SEALED, _SUSPENDED = "s.", "b."
 _ANSWER_SECONDS = 600
-_MAX_BRIDGES = 4096
+_MAX_SUSPENDED = 4096
 
 
-class Bridge:
+class SuspendedCall:
     """Keeps a handshake server's call open while a stateless client goes away to answer it."""
 
     def __init__(self, exchange: Exchange) -> None:
@@ -39,7 +39,7 @@ class Bridge:
         self._work: asyncio.Task[Json]
 
     @property
-    def client(self) -> Client:
+    def client(self) -> McpClient:
         return self._client
 
     def notify(self, method: str, params: Json) -> None:
@@ -90,10 +90,12 @@ class Bridge:
         return None, {key: question for key, (question, _) in self._open.items()}
 
 
-class Rounds:
+class RequestStates:
+    """Seals and checks each `requestState`, and keeps the calls that wait for input."""
+
     def __init__(self, key: bytes) -> None:
         self._key = key
-        self._bridges: dict[str, tuple[Bridge, asyncio.TimerHandle]] = {}
+        self._suspended: dict[str, tuple[SuspendedCall, asyncio.TimerHandle]] = {}
         self._background = Background(expected=(RpcError, ServerFailure))
 
     def seal(self, call: Request, result: Json) -> Json:
@@ -114,49 +116,49 @@ class Rounds:
             raise _unknown_state()
         return replace(call, params={**call.params, "requestState": state})
 
-    async def bridge(
-        self, exchange: Exchange, work: Callable[[Bridge], Coroutine[Any, Any, Json]]
+    async def run_suspendable(
+        self, exchange: Exchange, work: Callable[[SuspendedCall], Coroutine[Any, Any, Json]]
     ) -> Json:
-        bridge = Bridge(exchange)
-        bridge.begin(self._background.spawn(work(bridge)))
-        return await self._wait(bridge)
+        call = SuspendedCall(exchange)
+        call.begin(self._background.spawn(work(call)))
+        return await self._wait(call)
 
     def is_resuming(self, exchange: Exchange) -> bool:
         state = exchange.request.params.get("requestState")
-        return type(state) is str and state.startswith(_BRIDGED)
+        return type(state) is str and state.startswith(_SUSPENDED)
 
     async def resume(self, exchange: Exchange) -> Json:
         state = exchange.request.params["requestState"]
-        if state not in self._bridges or self._bridges[state][0].binding != _binding(exchange):
+        if state not in self._suspended or self._suspended[state][0].binding != _binding(exchange):
             raise _unknown_state()
-        bridge, expiry = self._bridges.pop(state)
+        call, expiry = self._suspended.pop(state)
         expiry.cancel()
         exchange.judged = True
-        bridge.resume(exchange)
-        return await self._wait(bridge)
+        call.resume(exchange)
+        return await self._wait(call)
 
     async def close(self) -> None:
         self._background.cancel()
         await self._background.wait()
 
-    async def _wait(self, bridge: Bridge) -> Json:
+    async def _wait(self, call: SuspendedCall) -> Json:
         try:
-            result, questions = await bridge.wait()
+            result, questions = await call.wait()
         except asyncio.CancelledError as cancelled:
-            bridge.cancel(*cancelled.args[:1])
+            call.cancel(*cancelled.args[:1])
             raise
         if result is not None:
             return result
-        if len(self._bridges) >= _MAX_BRIDGES:
-            bridge.cancel()
+        if len(self._suspended) >= _MAX_SUSPENDED:
+            call.cancel()
             raise RpcError.of(jsonrpc.INTERNAL_ERROR, "Too many calls are waiting for input.")
-        state = _BRIDGED + secrets.token_urlsafe(24)
+        state = _SUSPENDED + secrets.token_urlsafe(24)
         expiry = asyncio.get_running_loop().call_later(_ANSWER_SECONDS, self._expire, state)
-        self._bridges[state] = bridge, expiry
+        self._suspended[state] = call, expiry
         return {"resultType": "input_required", "inputRequests": questions, "requestState": state}
 
     def _expire(self, state: str) -> None:
-        self._bridges.pop(state)[0].cancel("The client did not come back.")
+        self._suspended.pop(state)[0].cancel("The client did not come back.")
 
     def _seal(self, call: Request, state: str) -> str:
         sealed = strict.dumps([call.caller.id, call.server, call.method, call.name, state])

@@ -4,15 +4,14 @@ import asyncio
 import contextlib
 from functools import partial
 
-from mantlet.gateway.client import Exchange, Session
+from mantlet.gateway.client import Exchange, McpSession
 from mantlet.gateway.dispatch import Dispatcher
-from mantlet.gateway.methods.listener import Listener
-from mantlet.gateway.methods.notifications import Notifications
+from mantlet.gateway.methods.notifications import Notifications, Subscriber
 from mantlet.gateway.methods.tasks import Tasks
 from mantlet.gateway.routing import Router
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.pool import ServerPool
-from mantlet.gateway.upstream.supervisor import Live
+from mantlet.gateway.upstream.supervisor import Upstream
 from mantlet.mcp_calls import new_request
 from mantlet.model import Json, object_at
 from mantlet.protocol import jsonrpc, revisions
@@ -22,6 +21,8 @@ _RESOURCES, _TASKS = "resourceSubscriptions", "taskIds"
 
 
 class Subscriptions:
+    """Answers the methods that start and end a subscription."""
+
     def __init__(
         self,
         pool: ServerPool,
@@ -35,29 +36,29 @@ class Subscriptions:
         self._dispatcher = dispatcher
         self._tasks = tasks
         self._notifications = notifications
-        self._sessions: dict[str, Listener] = {}
+        self._sessions: dict[str, Subscriber] = {}
         self._ending = asyncio.Event()
 
-    def open_session(self, session: Session) -> None:
-        listener = Listener(session, session.send, set())
-        self._sessions[session.key] = listener
-        self._notifications.add(listener)
+    def open_session(self, session: McpSession) -> None:
+        subscriber = Subscriber(session, session.send, set())
+        self._sessions[session.key] = subscriber
+        self._notifications.add(subscriber)
 
-    def hear_lists(self, session: Session) -> None:
+    def hear_lists(self, session: McpSession) -> None:
         """A session hears of every changed list, from its handshake on."""
-        if listener := self._sessions.get(session.key):
-            listener.lists.update(revisions.LIST_CHANGES.values())
+        if subscriber := self._sessions.get(session.key):
+            subscriber.lists.update(revisions.LIST_CHANGES.values())
 
-    def close_session(self, session: Session) -> None:
-        if listener := self._sessions.pop(session.key, None):
-            self._notifications.remove(listener)
+    def close_session(self, session: McpSession) -> None:
+        if subscriber := self._sessions.pop(session.key, None):
+            self._notifications.remove(subscriber)
 
     def end_streams(self) -> None:
         self._ending.set()
 
     async def subscribe(self, exchange: Exchange, uri: str) -> Json:
-        live = await self._router.resource(exchange, uri)
-        return await self._watch(exchange, self._sessions[exchange.client.key], live, uri)
+        upstream = await self._router.resource(exchange, uri)
+        return await self._watch(exchange, self._sessions[exchange.client.key], upstream, uri)
 
     async def unsubscribe(self, exchange: Exchange, uri: str) -> Json:
         self._sessions[exchange.client.key].unwatch((_RESOURCES, uri))
@@ -71,21 +72,21 @@ class Subscriptions:
             exchange.client.require_extension(revisions.TASKS_EXTENSION)
         tag = {revisions.SUBSCRIPTION_ID: exchange.request.id}
         early: list[Message] = []  # nothing may go out ahead of the acknowledgement
-        listener = Listener(exchange.client, early.append, set(), tag)
-        self._notifications.add(listener)
+        subscriber = Subscriber(exchange.client, early.append, set(), tag)
+        self._notifications.add(subscriber)
         try:
-            granted = await self._grant(exchange, listener, wanted)
+            granted = await self._grant(exchange, subscriber, wanted)
             acknowledgement = {"_meta": tag, "notifications": granted}
             exchange.notify("notifications/subscriptions/acknowledged", acknowledgement)
             for message in early:
                 exchange.send(message)
-            listener.send = exchange.send
+            subscriber.send = exchange.send
             await self._ending.wait()
             return {"_meta": tag}
         finally:
-            self._notifications.remove(listener)
+            self._notifications.remove(subscriber)
 
-    async def _grant(self, exchange: Exchange, listener: Listener, wanted: Json) -> Json:
+    async def _grant(self, exchange: Exchange, subscriber: Subscriber, wanted: Json) -> Json:
         """Subscribe to what is wanted and can be had, and say what that is."""
         granted: Json = {}
         offers = await self._pool.each(exchange.client, _capabilities)
@@ -95,13 +96,13 @@ class Subscriptions:
                 isinstance(offer, ServerFailure) or object_at(offer, capability).get("listChanged")
                 for offer in offers.values()
             ):
-                listener.lists.add(capability)
+                subscriber.lists.add(capability)
                 granted[key] = True
         for uri in _strings(wanted, _RESOURCES):
             with contextlib.suppress(RpcError, ServerFailure):
-                live = await self._router.resource(exchange, uri)
-                if object_at(live.connection.capabilities, "resources").get("subscribe"):
-                    await self._watch(exchange, listener, live, uri)
+                upstream = await self._router.resource(exchange, uri)
+                if object_at(upstream.connection.capabilities, "resources").get("subscribe"):
+                    await self._watch(exchange, subscriber, upstream, uri)
                     granted.setdefault(_RESOURCES, []).append(uri)
         for task_id in _strings(wanted, _TASKS):
             with contextlib.suppress(RpcError, ServerFailure):
@@ -109,22 +110,24 @@ class Subscriptions:
                 call = new_request(
                     exchange.caller, task.call.request.server, "subscriptions/listen", task_id, {}
                 )
-                watch = partial(listener.watch, await task.supervisor.open(), (_TASKS, task_id))
+                watch = partial(subscriber.watch, await task.supervisor.open(), (_TASKS, task_id))
                 await self._dispatcher.answer_here(call, watch)
                 granted.setdefault(_TASKS, []).append(task_id)
         return granted
 
-    async def _watch(self, exchange: Exchange, listener: Listener, live: Live, uri: str) -> Json:
+    async def _watch(
+        self, exchange: Exchange, subscriber: Subscriber, upstream: Upstream, uri: str
+    ) -> Json:
         call = new_request(
-            exchange.caller, live.server.name, "resources/subscribe", uri, {"uri": uri}
+            exchange.caller, upstream.server.name, "resources/subscribe", uri, {"uri": uri}
         )
         return await self._dispatcher.answer_here(
-            call, partial(listener.watch, live, (_RESOURCES, uri))
+            call, partial(subscriber.watch, upstream, (_RESOURCES, uri))
         )
 
 
-async def _capabilities(live: Live) -> Json:
-    return live.connection.capabilities
+async def _capabilities(upstream: Upstream) -> Json:
+    return upstream.connection.capabilities
 
 
 def _strings(parent: Json, key: str) -> list[str]:

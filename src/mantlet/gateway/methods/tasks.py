@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from mantlet.engine.admissions import Admissions, without_arguments
 from mantlet.engine.refusal import as_refusal
-from mantlet.gateway.client import Client
+from mantlet.gateway.client import McpClient
 from mantlet.gateway.upstream.catalog import SEPARATOR
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Server, Supervisor
@@ -20,8 +20,10 @@ _REMEMBERED = 10_000
 
 
 class Task(Struct, frozen=True):
+    """A call that goes on at its server in the background."""
+
     supervisor: Supervisor
-    client: Client
+    client: McpClient
     call: Admission
     """The call that started it."""
 
@@ -39,7 +41,7 @@ class Tasks:
         self._by_id: OrderedDict[str, list[Task]] = OrderedDict()
 
     async def note(
-        self, supervisor: Supervisor, client: Client, call: Admission, result: Json
+        self, supervisor: Supervisor, client: McpClient, call: Admission, result: Json
     ) -> None:
         """Remember the task that `result` announces, if it announces one."""
         announced = result if result.get("resultType") == "task" else object_at(result, "task")
@@ -57,7 +59,7 @@ class Tasks:
     def at(self, supervisor: Supervisor, task_id: object) -> Task | None:
         return next((task for task in self._named(task_id) if task.supervisor is supervisor), None)
 
-    async def of(self, client: Client, task_id: str, pool: ServerPool) -> Task:
+    async def of(self, client: McpClient, task_id: str, pool: ServerPool) -> Task:
         """A task that is another's looks like one that does not exist."""
         for server in pool.servers.values():
             if server.prefix and not task_id.startswith(server.prefix + SEPARATOR):
@@ -83,7 +85,9 @@ class Tasks:
 
     def _remember(self, task_id: str, task: Task) -> None:
         # A server that has restarted may use an id again, and its old owner must lose it.
-        others = [it for it in self._by_id.pop(task_id, []) if it.supervisor is not task.supervisor]
+        others = [
+            old for old in self._by_id.pop(task_id, []) if old.supervisor is not task.supervisor
+        ]
         self._by_id[task_id] = [task, *others]
         if len(self._by_id) > _REMEMBERED:
             self._by_id.popitem(last=False)
@@ -92,7 +96,7 @@ class Tasks:
         return self._by_id.get(task_id, []) if type(task_id) is str else []
 
 
-def _travels(server: Server, client: Client) -> bool:
+def _travels(server: Server, client: McpClient) -> bool:
     """A process, like a session, belongs to one replica."""
     return client.stateless and server.settings.url is not None
 

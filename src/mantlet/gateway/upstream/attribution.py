@@ -9,7 +9,7 @@ import asyncio
 import time
 from collections.abc import Collection
 
-from mantlet.gateway.client import Client
+from mantlet.gateway.client import McpClient
 from mantlet.gateway.upstream.pending_request import PendingRequest
 from mantlet.protocol import revisions
 
@@ -19,6 +19,8 @@ _PATIENCE_SECONDS = 5
 
 
 class Attribution:
+    """Finds the one waiting request that a message can belong to."""
+
     def __init__(self, waiting: Collection[PendingRequest], *, private: bool) -> None:
         self._waiting = waiting
         self._private = private
@@ -26,13 +28,13 @@ class Attribution:
         self._several_subjects = False
         self._abandoned: dict[str, float] = {}
 
-    def started(self, client: Client) -> None:
+    def started(self, client: McpClient) -> None:
         # Without tokens every caller is one OS user, whatever its client is called.
         subject = client.caller.id if client.caller.token else client.caller.subject
         self._subject = self._subject or subject
         self._several_subjects |= subject != self._subject
 
-    def abandoned(self, client: Client) -> None:
+    def abandoned(self, client: McpClient) -> None:
         now = time.monotonic()
         self._abandoned = {key: end for key, end in self._abandoned.items() if end > now}
         self._abandoned[client.caller.id] = now + _ABANDONED_SECONDS

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from mantlet.gateway.upstream.connection import Connection
+from mantlet.gateway.upstream.connection import ServerConnection
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.model import Json, objects_at
 from mantlet.protocol import jsonrpc, revisions
@@ -43,7 +43,7 @@ class Catalog:
 
     def __init__(
         self,
-        connection: Connection,
+        connection: ServerConnection,
         prefix: str | None,
         timeout: float,
         on_read: Callable[[str, list[Json]], Awaitable[None]],
@@ -91,7 +91,7 @@ class Catalog:
         return items
 
 
-async def pages(connection: Connection, method: str, timeout: float) -> AsyncIterator[Json]:
+async def pages(connection: ServerConnection, method: str, timeout: float) -> AsyncIterator[Json]:
     params: Json = {}
     count = 0
     for _ in range(_MAX_PAGES):
@@ -109,5 +109,5 @@ async def pages(connection: Connection, method: str, timeout: float) -> AsyncIte
     )
 
 
-def unlisted(connection: Connection, method: str, error: RpcError) -> ServerFailure:
+def unlisted(connection: ServerConnection, method: str, error: RpcError) -> ServerFailure:
     return ServerFailure(connection.name, f"answered {method} with error {error.code}")

@@ -14,11 +14,11 @@ from msgspec.structs import replace
 from mantlet.config import Config, profiles
 from mantlet.config.settings import ServerSettings
 from mantlet.engine import Engine
-from mantlet.gateway.upstream.deferred import DeferredLink
-from mantlet.gateway.upstream.link import Link, LinkFactory, Receiver, ServerFailure
+from mantlet.gateway.upstream.link import LinkFactory, Receiver, ServerFailure, ServerLink
 from mantlet.gateway.upstream.process import ProcessLink
 from mantlet.guards.url.settings import UrlArgument
-from mantlet.model import Caller, Json, Refused, Request, SetupError
+from mantlet.model import Admission, Caller, Json, Refused, Request, SetupError
+from mantlet.protocol.jsonrpc import Id, Message
 from mantlet.system.background import Background
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ async def sandboxed(
     stack.callback(background.cancel)
     opened_late = cache(lambda: background.spawn(opening()))
 
-    async def connect(receiver: Receiver) -> Link:
+    async def connect(receiver: Receiver) -> ServerLink:
         try:
             if is_put_off:
                 await asyncio.shield(opened_late())
@@ -91,7 +91,7 @@ async def proxied(
     from mantlet.egress import EgressProxy
     from mantlet.sandbox.servers.forwarder import PROXY_VARIABLES, proxy_variables
 
-    if settings.egress is None and any(it.upper() in PROXY_VARIABLES for it in env):
+    if settings.egress is None and any(key.upper() in PROXY_VARIABLES for key in env):
         log.warning("%s has a proxy of its own, so its redirects are not checked.", name)
         return {}
     proxy = EgressProxy(guard, _recorder(name, engine))
@@ -130,3 +130,53 @@ def _recorder(name: str, engine: Engine) -> Callable[["EgressDecision"], Awaitab
             await engine.reject(request, refused, decision.resources)
 
     return record
+
+
+class DeferredLink:
+    """A link to a server that takes time to make ready, such as one that is being installed.
+
+    It holds the opening messages back. No call comes before they are answered, so they are few.
+    """
+
+    def __init__(
+        self, receiver: Receiver, *, connect: Callable[[Receiver], Awaitable[ServerLink]]
+    ) -> None:
+        self._receiver = receiver
+        self._link: ServerLink | None = None
+        self._held: list[tuple[Message, Admission | None]] = []
+        self._background = Background()
+        self._background.spawn(self._connect(connect))
+
+    def send(self, message: Message, call: Admission | None = None) -> None:
+        if self._link:
+            self._link.send(message, call)
+        else:
+            self._held.append((message, call))
+
+    def cancel(self, request: Id, notice: Message | None) -> None:
+        if self._link:
+            self._link.cancel(request, notice)
+        elif notice is not None:
+            self.send(notice)
+
+    def opened(self, revision: str) -> None:
+        if self._link:
+            self._link.opened(revision)
+
+    async def close(self) -> None:
+        self._background.cancel()
+        await self._background.wait()
+        if self._link:
+            await self._link.close()
+
+    async def _connect(self, connect: Callable[[Receiver], Awaitable[ServerLink]]) -> None:
+        try:
+            self._link = await connect(self._receiver)
+        except ServerFailure as failure:
+            self._receiver.lost(failure.cause)
+        except Exception:
+            self._receiver.lost("could not be started")
+            raise
+        else:
+            while self._held:
+                self._link.send(*self._held.pop(0))

@@ -7,7 +7,7 @@ from collections.abc import Coroutine, Sequence
 from typing import Any, Protocol
 
 from mantlet import __version__
-from mantlet.gateway.client import Client
+from mantlet.gateway.client import McpClient
 from mantlet.gateway.upstream.attribution import Attribution
 from mantlet.gateway.upstream.link import LinkFactory, ServerFailure
 from mantlet.gateway.upstream.pending_request import PendingRequest
@@ -23,7 +23,7 @@ _PING_SECONDS = 3
 _UNHEEDED_SECONDS = 30
 
 
-class Keeper(Protocol):
+class ConnectionEvents(Protocol):
     """Takes what belongs to no request."""
 
     caller: Caller | None
@@ -34,17 +34,21 @@ class Keeper(Protocol):
 
     def answers_itself(self, request: RpcRequest) -> bool: ...
 
-    def lost(self, connection: "Connection", cause: str) -> None: ...
+    def lost(self, connection: "ServerConnection", cause: str) -> None: ...
 
 
-class Connection:
-    def __init__(self, name: str, connect: LinkFactory, keeper: Keeper, *, private: bool) -> None:
+class ServerConnection:
+    """Sends requests over a link, and sorts what the server sends back."""
+
+    def __init__(
+        self, name: str, connect: LinkFactory, events: ConnectionEvents, *, private: bool
+    ) -> None:
         self.name = name
         self.stateless = False
-        self.greeting: Json = {}
+        self.initialize_result: Json = {}
         """The server's answer to `initialize` or `server/discover`."""
         self.closed = False
-        self._keeper = keeper
+        self._events = events
         self._private = private
         self._ids = itertools.count(1)
         self._waiting: dict[Id, PendingRequest] = {}
@@ -57,11 +61,11 @@ class Connection:
 
     @property
     def caller(self) -> Caller | None:
-        return self._keeper.caller
+        return self._events.caller
 
     @property
     def capabilities(self) -> Json:
-        return object_at(self.greeting, "capabilities")
+        return object_at(self.initialize_result, "capabilities")
 
     @property
     def busy(self) -> bool:
@@ -74,12 +78,12 @@ class Connection:
         method: str,
         params: Json,
         call: Admission | None = None,
-        client: Client | None = None,
+        client: McpClient | None = None,
         *,
         stateless: bool | None = None,
         extensions: Sequence[str] = (),
     ) -> PendingRequest:
-        """Send a request, under an id of ours. Whoever starts it must `finish` the ticket.
+        """Send a request, under an id of ours. Whoever starts it must `finish` it.
 
         `extensions` are declared beside the client's capabilities, because we handle them.
         """
@@ -137,7 +141,7 @@ class Connection:
 
     def silent(self, seconds: float) -> ServerFailure:
         """The failure of a request that timed out. A server that is stuck is then replaced."""
-        if self.greeting:
+        if self.initialize_result:
             self._background.spawn(self._check_alive())
         return ServerFailure(self.name, f"did not answer within {seconds:g} seconds")
 
@@ -155,9 +159,9 @@ class Connection:
 
     def unclaimed(self, message: Message | None) -> None:
         if isinstance(message, RpcRequest):
-            self.reply(message, self._keeper.asked(message))
+            self.reply(message, self._events.asked(message))
         elif isinstance(message, Notification):
-            self._keeper.noticed(message)
+            self._events.noticed(message)
 
     async def close(self, cause: str = "was stopped") -> None:
         self.closed = True
@@ -226,7 +230,7 @@ class Connection:
         if not self.closed:
             self.closed = True
             self.failed(None, ServerFailure(self.name, f"{cause}; Mantlet will start it again"))
-            self._keeper.lost(self, cause)
+            self._events.lost(self, cause)
 
     def _on_notification(self, message: Notification, related: Id | None) -> None:
         method, params = message.method, message.params
@@ -258,7 +262,7 @@ class Connection:
         else:
             pending = self._attribution.of_notification(stateless=self.stateless)
         if pending is None:
-            self._keeper.noticed(message)
+            self._events.noticed(message)
         else:
             pending.put(message)
 
@@ -270,7 +274,7 @@ class Connection:
             self.link.send(Response(request.id, error=error.error))
         elif request.id not in self._questions:
             self._questions[request.id] = None
-            if self._keeper.answers_itself(request):
+            if self._events.answers_itself(request):
                 self._hand(request, None)
             elif related is not None:
                 self._hand(request, self._waiting.get(related))
@@ -307,7 +311,7 @@ def _identifier(parent: Json, key: str) -> Id:
     return value if type(value) in (int, str) else ""
 
 
-def _envelope(client: Client | None, extensions: Sequence[str]) -> Json:
+def _envelope(client: McpClient | None, extensions: Sequence[str]) -> Json:
     declared = translate.capabilities_for(
         revisions.STATELESS, client.capabilities if client else {}
     )

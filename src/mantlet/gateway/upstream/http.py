@@ -36,6 +36,8 @@ _NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
 
 
 class HttpLink:
+    """Sends each message as a POST, and reads answers from bodies and event streams."""
+
     def __init__(
         self,
         receiver: Receiver,
@@ -257,7 +259,7 @@ class HttpLink:
                         had_stream = True
                         await self._read_stream(reply, events, None)
                     elif reply.status < 500:
-                        # A client that only waits for news sends no request that would find out.
+                        # A client that only listens sends no request that would find out.
                         if reply.status == 404 and had_stream and not self._running:
                             self._receiver.lost("ended our session")
                         return

@@ -24,6 +24,8 @@ class SessionEnded(ServerFailure):
 
 
 class Receiver(Protocol):
+    """What a link reports to."""
+
     @property
     def caller(self) -> Caller | None:
         """The latest caller on this connection, for traffic that belongs to no call."""
@@ -38,7 +40,9 @@ class Receiver(Protocol):
         """The link is of no further use."""
 
 
-class Link(Protocol):
+class ServerLink(Protocol):
+    """One transport to a server: a process, HTTP, or a call within this process."""
+
     def send(self, message: Message, call: Admission | None = None) -> None: ...
 
     def cancel(self, request: Id, notice: Message | None) -> None:
@@ -53,7 +57,7 @@ class Link(Protocol):
     async def close(self) -> None: ...
 
 
-LinkFactory = Callable[[Receiver], Link]
+LinkFactory = Callable[[Receiver], ServerLink]
 
 
 def unreadable(refused: Refused) -> Refused:

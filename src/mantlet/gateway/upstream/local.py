@@ -4,9 +4,10 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
+from mantlet.gateway.upstream.connection import OUR_INFO
 from mantlet.gateway.upstream.link import Receiver, ServerFailure
 from mantlet.model import Admission, Json, Refused
-from mantlet.protocol import jsonrpc
+from mantlet.protocol import jsonrpc, revisions
 from mantlet.protocol.jsonrpc import Id, Message, Response, RpcError, RpcRequest
 from mantlet.system.background import Background
 
@@ -16,7 +17,26 @@ Handler = Callable[[str, Json, Admission | None], Awaitable[Json]]
 """Answers a stateless request. `LookupError` itself means that there is no such method."""
 
 
+PROMISED: Json = {name: {"listChanged": True} for name in revisions.LIST_CHANGES.values()}
+"""What we promise for a server that is not up yet. A session cannot add capabilities later."""
+
+
+async def answer_for_withheld(method: str, params: Json, call: Admission | None) -> Json:
+    """Stand in for a server that may not be started, so that its clients stay connected."""
+    if method == "initialize":
+        revision = params["protocolVersion"]
+        return {"protocolVersion": revision, "capabilities": PROMISED, "serverInfo": OUR_INFO}
+    if method == "server/discover":
+        return {"supportedVersions": [revisions.STATELESS], "capabilities": PROMISED}
+    if method in revisions.LISTS:
+        return {revisions.LISTS[method][1]: []}
+    # The engine refuses all else, unless the acceptance came while the call was on its way.
+    raise Refused("pin.changed", "this server was accepted only just now. Try again")
+
+
 class LocalLink:
+    """Answers each request with a function, in a task of its own."""
+
     def __init__(self, receiver: Receiver, *, name: str, handle: Handler) -> None:
         self._receiver = receiver
         self._name = name

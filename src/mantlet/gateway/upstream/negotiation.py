@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 
-from mantlet.gateway.client import Session
-from mantlet.gateway.upstream.connection import OUR_INFO, Connection
+from mantlet.gateway.client import McpSession
+from mantlet.gateway.upstream.connection import OUR_INFO, ServerConnection
 from mantlet.gateway.upstream.link import Declined, ServerFailure
 from mantlet.model import Json, Refused
 from mantlet.protocol import revisions, translate
@@ -13,7 +13,7 @@ from mantlet.protocol.jsonrpc import Notification, RpcError
 _PROBE_SECONDS = 3
 """Some handshake servers never answer `server/discover`. After this, `initialize` goes out too."""
 
-_RELAYED: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
+_FOR_ANY_CLIENT: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
 """What we declare when no one client stands behind the connection. The server is told "no" later
 if the client whose call it is serving lacks the capability."""
 
@@ -21,8 +21,8 @@ _DECLINED = (RpcError, Declined, Refused)
 
 
 async def open_connection(
-    connection: Connection,
-    owner: Session | None,
+    connection: ServerConnection,
+    owner: McpSession | None,
     *,
     stateless: bool,
     only: str | None,
@@ -43,7 +43,7 @@ async def open_connection(
 
 
 async def _initialize_or_discover(
-    connection: Connection, owner: Session | None, timeout: float
+    connection: ServerConnection, owner: McpSession | None, timeout: float
 ) -> None:
     try:
         await _initialize(connection, owner, None, timeout)
@@ -55,7 +55,7 @@ async def _initialize_or_discover(
 
 
 async def _discover_or_initialize(
-    connection: Connection, owner: Session | None, timeout: float
+    connection: ServerConnection, owner: McpSession | None, timeout: float
 ) -> None:
     # Silence may also mean a slow start, so the probe stays open and the first success wins.
     attempts = [asyncio.create_task(_discover(connection, timeout))]
@@ -76,22 +76,24 @@ async def _discover_or_initialize(
         await asyncio.gather(*attempts, return_exceptions=True)
 
 
-async def _discover(connection: Connection, timeout: float) -> None:
+async def _discover(connection: ServerConnection, timeout: float) -> None:
     pending = connection.start("server/discover", {}, stateless=True)
-    greeting = await connection.result(pending, timeout)
-    offered = greeting.get("supportedVersions")
+    initialize_result = await connection.result(pending, timeout)
+    offered = initialize_result.get("supportedVersions")
     if type(offered) is not list or revisions.STATELESS not in offered:
         raise Declined(connection.name, f"does not speak MCP {revisions.STATELESS}")
-    if not connection.greeting:
-        connection.stateless, connection.greeting = True, greeting
+    if not connection.initialize_result:
+        connection.stateless, connection.initialize_result = True, initialize_result
         connection.link.opened(revisions.STATELESS)
 
 
 async def _initialize(
-    connection: Connection, owner: Session | None, revision: str | None, timeout: float
+    connection: ServerConnection, owner: McpSession | None, revision: str | None, timeout: float
 ) -> None:
     revision = revision or (owner.revision if owner else revisions.HANDSHAKE[0])
-    capabilities = translate.capabilities_for(revision, owner.capabilities if owner else _RELAYED)
+    capabilities = translate.capabilities_for(
+        revision, owner.capabilities if owner else _FOR_ANY_CLIENT
+    )
     hello = {
         "clientInfo": OUR_INFO,
         **(owner.hello if owner else {}),
@@ -99,13 +101,13 @@ async def _initialize(
         "capabilities": capabilities,
     }
     pending = connection.start("initialize", hello, stateless=False)
-    greeting = await connection.result(pending, timeout)
-    if greeting.get("protocolVersion") not in revisions.HANDSHAKE:
+    initialize_result = await connection.result(pending, timeout)
+    if initialize_result.get("protocolVersion") not in revisions.HANDSHAKE:
         raise Declined(connection.name, "speaks no revision of MCP that Mantlet knows")
-    if connection.greeting:
+    if connection.initialize_result:
         return
-    connection.greeting = greeting
-    connection.link.opened(greeting["protocolVersion"])
+    connection.initialize_result = initialize_result
+    connection.link.opened(initialize_result["protocolVersion"])
     connection.link.send(Notification("notifications/initialized", {}))
     # Without an owner, take every log message and filter by each client's own level.
     level = owner.log_level if owner else "debug"

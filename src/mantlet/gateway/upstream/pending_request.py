@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 
-from mantlet.gateway.client import Client
+from mantlet.gateway.client import McpClient
 from mantlet.model import Admission
 from mantlet.protocol.jsonrpc import Id, Message, Notification, RpcRequest
 from mantlet.system.alarm import Alarm
@@ -28,7 +28,12 @@ class PendingRequest:
     )
 
     def __init__(
-        self, request: int, method: str, call: Admission | None, client: Client | None, alarm: Alarm
+        self,
+        request: int,
+        method: str,
+        call: Admission | None,
+        client: McpClient | None,
+        alarm: Alarm,
     ) -> None:
         self.id = request
         self.method = method

@@ -5,9 +5,9 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
-from mantlet.gateway.client import Client, Session
+from mantlet.gateway.client import McpClient, McpSession
 from mantlet.gateway.upstream.link import ServerFailure
-from mantlet.gateway.upstream.supervisor import Host, Live, Server, Supervisor
+from mantlet.gateway.upstream.supervisor import Server, ServerEvents, Supervisor, Upstream
 from mantlet.model import Refused
 from mantlet.system.background import Background
 
@@ -18,57 +18,56 @@ _Key = tuple[str, str, bool]
 PATIENCE_SECONDS = 8
 """How long the other servers' answers wait for a slow one. Some clients give up after 10 s."""
 _IDLE_SECONDS = 1800
-_MAX_SLOTS = 2048
+_MAX_CONNECTIONS = 2048
 
 
 class ServerPool:
-    def __init__(self, servers: Sequence[Server], host: Host, *, one_client: bool) -> None:
+    """Has a supervisor for each connection, whether it is shared or private."""
+
+    def __init__(
+        self, servers: Sequence[Server], events: ServerEvents, *, one_client: bool
+    ) -> None:
         self.servers = {server.name: server for server in servers}
         self.only = servers[0] if len(servers) == 1 else None
         for server in () if self.only else servers:
             server.stand_among_others()
-        self._host = host
+        self._events = events
         self._one_client = one_client
         self._supervisors: dict[_Key, Supervisor] = {}
         self._closing = Background()
 
-    def existing(self, server: Server, client: Client) -> Supervisor | None:
+    def existing(self, server: Server, client: McpClient) -> Supervisor | None:
         return self._supervisors.get(self._key(server, client))
 
-    async def open(self, server: Server, client: Client) -> Live:
+    async def open(self, server: Server, client: McpClient) -> Upstream:
         key = self._key(server, client)
         supervisor = self._supervisors.get(key) or self._add(key, server, client)
-        live = await supervisor.open(client.caller)
-        if live.connection.stateless != key[2]:
+        upstream = await supervisor.open(client.caller)
+        if upstream.connection.stateless != key[2]:
             # It speaks only the other generation, so from now on both kinds of client meet there.
-            server.stateless = live.connection.stateless
+            server.stateless = upstream.connection.stateless
             if self._supervisors.get(key) is supervisor:
                 del self._supervisors[key]
-                if (
-                    self._supervisors.setdefault(self._key(server, client), supervisor)
-                    is not supervisor
-                ):
+                shared = self._supervisors.setdefault(self._key(server, client), supervisor)
+                if shared is not supervisor:
                     self._closing.spawn(supervisor.close())
             return await self.open(server, client)
-        if supervisor.private and supervisor.owner is None and isinstance(client, Session):
+        if supervisor.private and supervisor.owner is None and isinstance(client, McpSession):
             supervisor.owner = client
-        return live
+        return upstream
 
     async def each(
         self,
-        client: Client,
-        work: Callable[[Live], Awaitable[T]],
+        client: McpClient,
+        work: Callable[[Upstream], Awaitable[T]],
         servers: Iterable[Server] | None = None,
     ) -> dict[str, T | ServerFailure]:
         """Do `work` at every server at once, so that a slow or broken one costs only its share."""
 
         async def at(server: Server) -> T | ServerFailure:
             supervisor = self.existing(server, client)
-            waited = (
-                time.monotonic() - supervisor.opening_since
-                if supervisor and supervisor.opening_since
-                else 0
-            )
+            since = supervisor.opening_since if supervisor else None
+            waited = time.monotonic() - since if since else 0
             try:
                 async with asyncio.timeout(None if self.only else PATIENCE_SECONDS - waited):
                     return await work(await self.open(server, client))
@@ -89,23 +88,23 @@ class ServerPool:
     def forget_definitions(self) -> None:
         for supervisor in self._supervisors.values():
             for capability in ("tools", "prompts"):
-                if supervisor.live is not None:
-                    supervisor.live.catalog.forget(capability)
+                if supervisor.upstream is not None:
+                    supervisor.upstream.catalog.forget(capability)
 
-    def owned_by(self, client: Client) -> list[Supervisor]:
+    def owned_by(self, client: McpClient) -> list[Supervisor]:
         supervisors = (self.existing(server, client) for server in self.servers.values())
         return [
             supervisor for supervisor in supervisors if supervisor and supervisor.owner is client
         ]
 
-    def release(self, session: Session) -> None:
+    def release(self, session: McpSession) -> None:
         self._drop(lambda supervisor: supervisor.owner is session)
 
     async def close(self) -> None:
         self._drop(lambda supervisor: True)
         await self._closing.wait()
 
-    def _key(self, server: Server, client: Client) -> _Key:
+    def _key(self, server: Server, client: McpClient) -> _Key:
         stateless = client.stateless if server.stateless is None else server.stateless
         return server.name, "" if self._is_shared(server) else client.key, stateless
 
@@ -115,16 +114,18 @@ class ServerPool:
         shared = server.settings.shared
         return server.settings.url is None if shared is None else shared
 
-    def _add(self, key: _Key, server: Server, client: Client) -> Supervisor:
+    def _add(self, key: _Key, server: Server, client: McpClient) -> Supervisor:
         if not self._one_client:
             self._drop(
                 lambda supervisor: not self._is_shared(supervisor.server) and _is_idle(supervisor)
             )
-        if len(self._supervisors) >= _MAX_SLOTS:
+        if len(self._supervisors) >= _MAX_CONNECTIONS:
             raise ServerFailure(server.name, "has too many clients. Try again later")
-        owner = client if isinstance(client, Session) and not self._is_shared(server) else None
+        owner = client if isinstance(client, McpSession) and not self._is_shared(server) else None
         private = self._one_client or owner is not None
-        supervisor = Supervisor(server, self._host, stateless=key[2], private=private, owner=owner)
+        supervisor = Supervisor(
+            server, self._events, stateless=key[2], private=private, owner=owner
+        )
         self._supervisors[key] = supervisor
         return supervisor
 
@@ -137,10 +138,7 @@ class ServerPool:
 
 def _is_idle(supervisor: Supervisor) -> bool:
     """A stateless client never says goodbye, so its own connections end by disuse."""
-    if (
-        supervisor.owner
-        or supervisor.topics
-        or (supervisor.live and supervisor.live.connection.busy)
-    ):
+    upstream = supervisor.upstream
+    if supervisor.owner or supervisor.topics or (upstream and upstream.connection.busy):
         return False
     return time.monotonic() - supervisor.used > _IDLE_SECONDS

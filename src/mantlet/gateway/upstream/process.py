@@ -27,6 +27,8 @@ _BACKLOG_MESSAGES = 4
 
 
 class ProcessLink:
+    """Writes to a child's stdin, reads its stdout, and logs its stderr."""
+
     def __init__(
         self,
         receiver: Receiver,

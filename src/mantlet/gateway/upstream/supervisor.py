@@ -8,14 +8,13 @@ from functools import partial
 from typing import Protocol
 
 from mantlet.config.settings import ServerSettings
-from mantlet.gateway.client import Session
-from mantlet.gateway.upstream import stand_in
+from mantlet.gateway.client import McpSession
 from mantlet.gateway.upstream.catalog import SEPARATOR, Catalog
-from mantlet.gateway.upstream.connection import Connection
-from mantlet.gateway.upstream.feeds import Feeds, Topic
+from mantlet.gateway.upstream.connection import ServerConnection
 from mantlet.gateway.upstream.link import LinkFactory, ServerFailure
-from mantlet.gateway.upstream.local import LocalLink
+from mantlet.gateway.upstream.local import LocalLink, answer_for_withheld
 from mantlet.gateway.upstream.negotiation import open_connection
+from mantlet.gateway.upstream.subscriptions import Topic, UpstreamSubscriptions
 from mantlet.gateway.upstream.task_ids import PrefixedTasks
 from mantlet.model import Caller, Json
 from mantlet.protocol import revisions
@@ -31,10 +30,10 @@ _STABLE_SECONDS = 10
 """A server that has run this long starts its back-off afresh."""
 
 
-class Host(Protocol):
+class ServerEvents(Protocol):
     """Takes what a server says outside any call."""
 
-    def greeted(self, supervisor: "Supervisor", greeting: Json) -> None: ...
+    def initialized(self, supervisor: "Supervisor", initialize_result: Json) -> None: ...
 
     def noticed(self, supervisor: "Supervisor", notification: Notification) -> None: ...
 
@@ -44,7 +43,8 @@ class Host(Protocol):
         self, supervisor: "Supervisor", method: str, items: list[Json]
     ) -> None: ...
 
-    async def needs_whole(self, supervisor: "Supervisor", method: str) -> bool: ...
+    async def needs_whole(self, supervisor: "Supervisor", method: str) -> bool:
+        """Whether no page of this list may go out before all of them have been read."""
 
     async def withholds(self, supervisor: "Supervisor") -> bool:
         """Whether the server may not be started or contacted yet."""
@@ -72,31 +72,38 @@ class Server:
         self.connect = partial(PrefixedTasks, connect=self.connect, prefix=self.name + SEPARATOR)
 
 
-class Live:
+class Upstream:
     """A connection, with what lasts only as long as it does."""
 
     def __init__(
-        self, supervisor: "Supervisor", connection: Connection, *, stands_in: bool = False
+        self, supervisor: "Supervisor", connection: ServerConnection, *, stands_in: bool = False
     ) -> None:
         self.supervisor = supervisor
         self.stands_in = stands_in
         """Whether we answer in the place of a server that is withheld."""
         self.server = supervisor.server
         self.connection = connection
-        self.catalog = Catalog(
-            connection, self.server.prefix, self.server.timeout, supervisor.catalogued
-        )
-        self.feeds = Feeds(connection, self.server.timeout)
+        on_read = partial(supervisor.events.catalogued, supervisor)
+        self.catalog = Catalog(connection, self.server.prefix, self.server.timeout, on_read)
+        self.subscriptions = UpstreamSubscriptions(connection, self.server.timeout)
         self.since = time.monotonic()
 
     async def close(self) -> None:
-        self.feeds.close()
+        self.subscriptions.close()
         await self.connection.close()
 
 
 class Supervisor:
+    """Starts one connection when it is needed, and backs off after a failure."""
+
     def __init__(
-        self, server: Server, host: Host, *, stateless: bool, private: bool, owner: Session | None
+        self,
+        server: Server,
+        events: ServerEvents,
+        *,
+        stateless: bool,
+        private: bool,
+        owner: McpSession | None,
     ) -> None:
         self.server = server
         self.private = private
@@ -106,14 +113,14 @@ class Supervisor:
         self.topics: dict[Topic, int] = {}
         """What clients watch here, and how many of them."""
         self.caller: Caller | None = None
-        self.live: Live | None = None
+        self.upstream: Upstream | None = None
         self.used = time.monotonic()
         self.opening_since: float | None = None
         self._missed = False
         self._reopening: asyncio.Task[None] | None = None
-        self._host = host
+        self.events = events
         self._stateless = stateless
-        self._opening: asyncio.Task[Live | ServerFailure] | None = None
+        self._opening: asyncio.Task[Upstream | ServerFailure] | None = None
         self._failure = ServerFailure(server.name, "was stopped")
         self._delay = 0.0
         self._not_before = 0.0
@@ -121,15 +128,20 @@ class Supervisor:
         self._background = Background()
         self._stopping = Background()
 
-    async def open(self, caller: Caller | None = None) -> Live:
+    async def open(self, caller: Caller | None = None) -> Upstream:
         self.caller = caller or self.caller
         self.used = time.monotonic()
-        live = self.live
-        if live and live.stands_in and not await self._host.withholds(self) and self.live is live:
-            self.live = None
-            self._stopping.spawn(live.close())
-        if self.live is not None:
-            return self.live
+        upstream = self.upstream
+        if (
+            upstream
+            and upstream.stands_in
+            and not await self.events.withholds(self)
+            and self.upstream is upstream
+        ):
+            self.upstream = None
+            self._stopping.spawn(upstream.close())
+        if self.upstream is not None:
+            return self.upstream
         if self._closed:
             raise ServerFailure(self.server.name, "was stopped")
         if self._opening is None:
@@ -148,16 +160,9 @@ class Supervisor:
             raise ServerFailure(self.server.name, opened.cause)
         return opened
 
-    async def catalogued(self, method: str, items: list[Json]) -> None:
-        await self._host.catalogued(self, method, items)
-
-    async def needs_whole(self, method: str) -> bool:
-        """Whether no page of this list may go out before all of them have been read."""
-        return await self._host.needs_whole(self, method)
-
     def note_missed(self) -> None:
         """A client has gone without this server's lists, and is to be told once it is up."""
-        if self.live is None:
+        if self.upstream is None:
             self._missed = True
             self._keep_trying()
 
@@ -165,16 +170,16 @@ class Supervisor:
         self._closed = True
         self._background.cancel()
         await self._background.wait()
-        if live := self.live:
-            self.live = None
-            self._stopping.spawn(live.close())
+        if upstream := self.upstream:
+            self.upstream = None
+            self._stopping.spawn(upstream.close())
         await self._stopping.wait()
 
-    async def _open_after(self, wait: float) -> Live | ServerFailure:
+    async def _open_after(self, wait: float) -> Upstream | ServerFailure:
         try:
             if wait > 0:
                 await asyncio.sleep(wait)
-            self.live = await self._open_either()
+            self.upstream = await self._open_either()
         except ServerFailure as failure:
             self._back_off(failure)
             return failure
@@ -183,11 +188,11 @@ class Supervisor:
         if self._missed:
             self._missed = False
             for method, capability in revisions.LIST_CHANGES.items():
-                if capability in self.live.connection.capabilities:
-                    self._host.noticed(self, Notification(method, {}))
-        return self.live
+                if capability in self.upstream.connection.capabilities:
+                    self.events.noticed(self, Notification(method, {}))
+        return self.upstream
 
-    async def _open_either(self) -> Live:
+    async def _open_either(self) -> Upstream:
         settings, started = self.server.settings, time.monotonic()
         try:
             return await self._open(stateless=self._stateless)
@@ -199,38 +204,38 @@ class Supervisor:
                 raise
         return await self._open(stateless=False)
 
-    async def _open(self, *, stateless: bool) -> Live:
+    async def _open(self, *, stateless: bool) -> Upstream:
         server, settings = self.server, self.server.settings
         connect = server.connect
-        if withheld := await self._host.withholds(self):
-            connect = partial(LocalLink, name=server.name, handle=stand_in.answer)
-        connection = Connection(server.name, connect, self, private=self.private)
-        live = Live(self, connection, stands_in=withheld)
+        if withheld := await self.events.withholds(self):
+            connect = partial(LocalLink, name=server.name, handle=answer_for_withheld)
+        connection = ServerConnection(server.name, connect, self, private=self.private)
+        upstream = Upstream(self, connection, stands_in=withheld)
         try:
             await open_connection(
-                live.connection,
+                upstream.connection,
                 self.owner,
                 stateless=stateless,
                 only=settings.protocol,
                 timeout=settings.start_seconds,
             )
             if not withheld:
-                self._host.greeted(self, live.connection.greeting)
-                await live.feeds.open(list(self.topics))
-            if live.connection.closed:
+                self.events.initialized(self, upstream.connection.initialize_result)
+                await upstream.subscriptions.open(list(self.topics))
+            if upstream.connection.closed:
                 raise ServerFailure(server.name, "stopped as soon as it had started")
         except BaseException:
-            self._stopping.spawn(live.close())
+            self._stopping.spawn(upstream.close())
             raise
-        self._stateless = live.connection.stateless
-        return live
+        self._stateless = upstream.connection.stateless
+        return upstream
 
     def _back_off(self, failure: ServerFailure) -> None:
         self._failure = failure
         self._delay = min(_LONGEST_DELAY, 2 * self._delay or _FIRST_DELAY)
         self._not_before = time.monotonic() + self._delay
         log.warning("%s It will not be started again for %g s.", failure, self._delay)
-        # A call restarts the server by itself. Clients that only wait for news cannot.
+        # A call restarts the server by itself. Clients that only listen cannot.
         if self.topics or self._missed:
             self._keep_trying()
 
@@ -240,7 +245,7 @@ class Supervisor:
 
     async def _reopen(self) -> None:
         used = self.used
-        while self.live is None and not self._closed:
+        while self.upstream is None and not self._closed:
             await asyncio.sleep(self._delay)
             with contextlib.suppress(ServerFailure):
                 await self.open()
@@ -248,23 +253,23 @@ class Supervisor:
 
     # The connection calls these.
 
-    def lost(self, connection: Connection, cause: str) -> None:
-        live = self.live
-        if live is None or live.connection is not connection:
+    def lost(self, connection: ServerConnection, cause: str) -> None:
+        upstream = self.upstream
+        if upstream is None or upstream.connection is not connection:
             return  # still opening, and `_open` will see it
-        self.live = None
-        self._stopping.spawn(live.close())
-        if time.monotonic() - live.since > _STABLE_SECONDS:
+        self.upstream = None
+        self._stopping.spawn(upstream.close())
+        if time.monotonic() - upstream.since > _STABLE_SECONDS:
             self._delay = 0
         self._back_off(ServerFailure(self.server.name, cause))
 
     def noticed(self, notification: Notification) -> None:
-        if self.live and (capability := revisions.LIST_CHANGES.get(notification.method)):
-            self.live.catalog.forget(capability)
-        self._host.noticed(self, notification)
+        if self.upstream and (capability := revisions.LIST_CHANGES.get(notification.method)):
+            self.upstream.catalog.forget(capability)
+        self.events.noticed(self, notification)
 
     async def asked(self, request: RpcRequest) -> Response:
-        return await self._host.asked(self, request)
+        return await self.events.asked(self, request)
 
     def answers_itself(self, request: RpcRequest) -> bool:
         """One client's roots must not move a server that others use too."""

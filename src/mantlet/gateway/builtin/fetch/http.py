@@ -30,10 +30,14 @@ class FetchFailed(Exception):
 
 
 class Redirect(NamedTuple):
+    """An answer that points elsewhere."""
+
     location: str
 
 
-class Page(NamedTuple):
+class FetchedPage(NamedTuple):
+    """An answer with its body, which is inflated but not yet decoded."""
+
     url: str
     status: int
     media_type: str
@@ -44,7 +48,7 @@ class Page(NamedTuple):
 
 async def get(
     guard: UrlGuard, target: Target, max_bytes: int, resolver: Resolver
-) -> Page | Redirect:
+) -> FetchedPage | Redirect:
     streams = await dial(guard, target, tls=target.scheme == "https", resolver=resolver)
     server = Channel(h11.CLIENT, *streams)
     try:
@@ -62,7 +66,7 @@ async def get(
         server.abort()
     url = parse(target.url)
     url.username = url.password = ""
-    return Page(url.href, head.status_code, *_content_type(head), body, truncated)
+    return FetchedPage(url.href, head.status_code, *_content_type(head), body, truncated)
 
 
 def _request(target: Target) -> h11.Request:

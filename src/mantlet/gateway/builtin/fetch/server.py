@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from mantlet.egress.dialling import Resolver, Unreachable, system_resolver
-from mantlet.gateway.builtin.fetch.http import FetchFailed, Page, Redirect, get
+from mantlet.gateway.builtin.fetch.http import FetchedPage, FetchFailed, Redirect, get
 from mantlet.gateway.builtin.fetch.text import text_of
 from mantlet.gateway.builtin.server import BuiltinServer, Tool, failure, success
 from mantlet.guards.url.guard import UrlGuard, parse
@@ -52,7 +52,7 @@ def fetch_server(
         raise ValueError("max_bytes and timeout_seconds must be above 0.")
     slots = asyncio.Semaphore(_MAX_AT_ONCE)
 
-    async def follow(call: Admission) -> tuple[Page, int]:
+    async def follow(call: Admission) -> tuple[FetchedPage, int]:
         url, base = call.request.arguments.get("url"), None
         for redirects in range(MAX_REDIRECTS + 1):
             try:

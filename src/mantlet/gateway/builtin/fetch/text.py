@@ -4,7 +4,7 @@ import codecs
 import re
 
 from mantlet.gateway.builtin.fetch.html import readable
-from mantlet.gateway.builtin.fetch.http import Page
+from mantlet.gateway.builtin.fetch.http import FetchedPage
 
 _SNIFFED_BYTES = 2048
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
@@ -31,7 +31,7 @@ _SUPERSETS = {
 }
 
 
-def text_of(page: Page, raw: bool) -> str | None:
+def text_of(page: FetchedPage, raw: bool) -> str | None:
     """`None` if the content is binary."""
     if _BINARY_TYPE.match(page.media_type):
         return None
@@ -41,7 +41,7 @@ def text_of(page: Page, raw: bool) -> str | None:
     return readable(text, page.url) if page.media_type in _HTML_TYPES and not raw else text
 
 
-def _encoding(page: Page) -> str:
+def _encoding(page: FetchedPage) -> str:
     for mark, encoding in _MARKS.items():
         if page.body.startswith(mark):
             return encoding

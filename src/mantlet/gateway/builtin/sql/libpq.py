@@ -14,7 +14,7 @@ from psycopg.adapt import AdaptersMap, Loader, Transformer
 from psycopg.pq import DiagnosticField, ExecStatus, Format
 from psycopg.pq.abc import PGconn, PGresult
 
-from mantlet.gateway.builtin.sql.rows import Failed, Rows
+from mantlet.gateway.builtin.sql.rows import QueryFailed, Rows
 from mantlet.model import Refused
 from mantlet.protocol import strict
 
@@ -72,7 +72,7 @@ async def stream(
         if result.status == ExecStatus.FATAL_ERROR:
             error = error or _message(result)
         elif result.status != ExecStatus.SINGLE_TUPLE and result.status not in _ENDS:
-            raise Failed("COPY is not supported. Use SELECT or INSERT.")
+            raise QueryFailed("COPY is not supported. Use SELECT or INSERT.")
         elif not seen:
             loaders = _describe(result, into)
         if result.status == ExecStatus.SINGLE_TUPLE:
@@ -84,7 +84,7 @@ async def stream(
         if seen % _ROWS_PER_TURN == 0:
             await asyncio.sleep(0)
     if error:
-        raise Failed(error)
+        raise QueryFailed(error)
 
 
 def _describe(result: PGresult, into: Rows) -> list[Any]:

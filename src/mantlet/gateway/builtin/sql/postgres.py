@@ -14,7 +14,7 @@ from psycopg.sql import SQL, Identifier
 
 from mantlet.gateway.builtin.sql.libpq import stream
 from mantlet.gateway.builtin.sql.role import NO_ROLE, Role
-from mantlet.gateway.builtin.sql.rows import CONNECTIONS, Failed, Rows
+from mantlet.gateway.builtin.sql.rows import CONNECTIONS, QueryFailed, Rows
 from mantlet.model import Admission, SetupError
 
 log = logging.getLogger("mantlet")
@@ -52,7 +52,9 @@ _CAUSES = {
 }
 
 
-class Postgres:
+class PostgresDatabase:
+    """Runs statements on a few connections, each of which is reset between callers."""
+
     engine = "PostgreSQL"
     tables_query = """
         SELECT nspname AS schema, relname AS table,
@@ -107,9 +109,9 @@ class Postgres:
         except psycopg.Error as error:
             if error.sqlstate:
                 text = f"{error.diag.message_primary} (SQLSTATE {error.sqlstate})"
-                raise Failed(f"PostgreSQL said: {text}") from None
+                raise QueryFailed(f"PostgreSQL said: {text}") from None
             advice = "Check whether a change was made." if self._writes else "Try again."
-            raise Failed(f"The connection to the database was lost. {advice}") from None
+            raise QueryFailed(f"The connection to the database was lost. {advice}") from None
 
     async def close(self) -> None:
         self._closed = True
@@ -164,7 +166,7 @@ class Postgres:
                 "or has that role's rights or more.",
                 name,
             )
-            raise Failed(NO_ROLE)
+            raise QueryFailed(NO_ROLE)
 
     async def _connect(self) -> Connection:
         try:
@@ -179,7 +181,7 @@ class Postgres:
             causes = (cause for words, cause in _CAUSES.items() if words in str(error))
             message = f"Cannot connect to the database: {next(causes, 'it is unavailable')}."
             log.warning("%s", message)
-            raise Failed(message) from None
+            raise QueryFailed(message) from None
 
     async def _give_back(self, connection: Connection | None) -> None:
         """Keep a connection only once it is known to be as new."""

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Iterable
 
-from mantlet.gateway.builtin.sql.rows import Failed
+from mantlet.gateway.builtin.sql.rows import QueryFailed
 from mantlet.guards import SqlGuard
 from mantlet.model import Caller, Refused, SetupError
 
@@ -29,6 +29,8 @@ NO_ROLE = "You have no role in this database that Mantlet may use. Ask the opera
 
 
 class Role:
+    """The `role` of a `sql` server, as a template for each caller."""
+
     def __init__(self, template: str, allow_functions: Iterable[str] = ()) -> None:
         if (
             not template
@@ -57,13 +59,13 @@ class Role:
     def name(self, caller: Caller) -> str:
         name = self._template.replace(_SUBJECT, caller.subject)
         if not caller.subject or not name.isprintable() or len(name.encode()) > _NAME_BYTES:
-            raise Failed(NO_ROLE)
+            raise QueryFailed(NO_ROLE)
         return name
 
     def settings(self, caller: Caller) -> dict[str, str]:
         """For row-level policies. A statement that cannot leave the role cannot change these."""
         if not caller.subject.isprintable():
-            raise Failed(NO_ROLE)
+            raise QueryFailed(NO_ROLE)
         return {
             "mantlet.subject": caller.subject,
             "mantlet.teams": json.dumps(sorted(caller.teams)),
@@ -73,4 +75,6 @@ class Role:
         try:
             self._guard.check(sql)
         except Refused as refused:
-            raise Failed(f"Not run, because it might leave your database role. {refused}") from None
+            raise QueryFailed(
+                f"Not run, because it might leave your database role. {refused}"
+            ) from None

@@ -22,7 +22,7 @@ OUTPUT_SCHEMA = {
 }
 
 
-class Failed(Exception):
+class QueryFailed(Exception):
     """The database did not run a statement. The message is fit for the model to read."""
 
 
@@ -69,7 +69,9 @@ class Rows:
         return result if self.changed is None else {**result, "rows_changed": self.changed}
 
 
-class Database(Protocol):
+class SqlDatabase(Protocol):
+    """What PostgreSQL and SQLite both give the server."""
+
     engine: str
     tables_query: str
     """Gives `schema`, `table` and `kind`."""
@@ -77,7 +79,7 @@ class Database(Protocol):
     """Takes a schema and a table; gives `column`, `type`, `nullable` and `primary_key`."""
 
     async def run(self, call: Admission, sql: str, parameters: Sequence[str], into: Rows) -> None:
-        """Run one statement in a transaction of its own, or raise `Failed`.
+        """Run one statement in a transaction of its own, or raise `QueryFailed`.
 
         Cancelling this stops the statement in the database.
         """

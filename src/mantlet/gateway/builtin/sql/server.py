@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 from mantlet.gateway.builtin.server import BuiltinServer, Tool, failure, success
 from mantlet.gateway.builtin.sql.role import Role
-from mantlet.gateway.builtin.sql.rows import OUTPUT_SCHEMA, Database, Failed, Rows
+from mantlet.gateway.builtin.sql.rows import OUTPUT_SCHEMA, QueryFailed, Rows, SqlDatabase
 from mantlet.guards import SqlGuard
 from mantlet.model import Admission, Json, Refused, Resource, SetupError
 from mantlet.protocol import strict
@@ -21,56 +21,44 @@ _MESSAGE_LENGTH = 1000  # an error can quote a value of any size
 _GRACE_SECONDS = 0.25  # lets the database's own timeout come first, which keeps the connection
 
 
-def sql_server(
-    database: str,
-    guard: SqlGuard,
-    *,
-    writes: bool,
-    max_rows: int,
-    max_bytes: int,
-    timeout_seconds: float,
-    may_read: Callable[[Admission, Resource], bool],
-    role: Role | None = None,
-) -> BuiltinServer:
-    """`database` is a postgresql:// URL, or the absolute path of an existing SQLite file."""
-    opened: Database
-    if database.startswith(("postgresql://", "postgres://")):
-        opened = _postgres(database, guard.default_schema, writes, timeout_seconds, role)
-    elif role is not None:
-        raise SetupError("Only PostgreSQL has roles. Remove the sql server's role.")
-    else:
-        from mantlet.gateway.builtin.sql.sqlite import Sqlite
+def _database(
+    address: str, schema: str, writes: bool, max_bytes: int, seconds: float, role: Role | None
+) -> SqlDatabase:
+    if not address.startswith(("postgresql://", "postgres://")):
+        if role is not None:
+            raise SetupError("Only PostgreSQL has roles. Remove the sql server's role.")
+        from mantlet.gateway.builtin.sql.sqlite import SqliteDatabase
 
-        opened = Sqlite(database, writes=writes, max_bytes=max_bytes)
-    return _SqlServer(opened, guard, writes, max_rows, max_bytes, timeout_seconds, may_read, role)
-
-
-def _postgres(
-    url: str, schema: str, writes: bool, timeout_seconds: float, role: Role | None
-) -> Database:
+        return SqliteDatabase(address, writes=writes, max_bytes=max_bytes)
     try:
-        from mantlet.gateway.builtin.sql.postgres import Postgres
+        from mantlet.gateway.builtin.sql.postgres import PostgresDatabase
     except ImportError:
         raise SetupError(
             "The sql server needs psycopg to reach PostgreSQL. Install mantlet[postgres]."
         ) from None
-    return Postgres(url, schema=schema, writes=writes, timeout_seconds=timeout_seconds, role=role)
+    return PostgresDatabase(
+        address, schema=schema, writes=writes, timeout_seconds=seconds, role=role
+    )
 
 
-class _SqlServer(BuiltinServer):
+class SqlServer(BuiltinServer):
+    """`database` is a postgresql:// URL, or the absolute path of an existing SQLite file."""
+
     def __init__(
         self,
-        database: Database,
+        database: str,
         guard: SqlGuard,
+        *,
         writes: bool,
         max_rows: int,
         max_bytes: int,
         timeout_seconds: float,
         may_read: Callable[[Admission, Resource], bool],
-        role: Role | None,
+        role: Role | None = None,
     ) -> None:
         self._role = role
-        self._database = database
+        schema = guard.default_schema
+        self._database = _database(database, schema, writes, max_bytes, timeout_seconds, role)
         self._guard = guard
         self._max_rows = max_rows
         self._max_bytes = max_bytes
@@ -79,7 +67,7 @@ class _SqlServer(BuiltinServer):
         kind = "statement, which may change data" if writes else "statement, which only reads"
         query = self._tool(
             "query",
-            f"Run one {database.engine} {kind}. It returns up to {max_rows} rows.",
+            f"Run one {self._database.engine} {kind}. It returns up to {max_rows} rows.",
             {"sql": "One SQL statement."},
             self._query,
             _WRITES if writes else _READ_ONLY,
@@ -112,7 +100,7 @@ class _SqlServer(BuiltinServer):
                     structured = (await work(call)).structured
             except TimeoutError:
                 return failure(f"Stopped at the timeout of {self._timeout:g} s. Ask for less.")
-            except Failed as error:
+            except QueryFailed as error:
                 return failure(str(error)[:_MESSAGE_LENGTH])
             return success(strict.dumps(structured).decode(), structured)
 
@@ -151,7 +139,7 @@ class _SqlServer(BuiltinServer):
             if await self._visible(call, table):
                 break
         else:  # one answer for the missing and the hidden
-            raise Failed("There is no such table. Use list_tables to see what you can read.")
+            raise QueryFailed("There is no such table. Use list_tables to see what you can read.")
         query = self._database.columns_query
         columns = await self._catalog(call, query, table["schema"], table["table"])
         shown = self._listing(columns)
@@ -187,7 +175,7 @@ class _SqlServer(BuiltinServer):
 def _text(call: Admission, argument: str) -> str:
     value = call.request.arguments.get(argument)
     if not isinstance(value, str) or not value.strip() or "\0" in value:
-        raise Failed(f"Give `{argument}` as a string that is not empty and holds no NUL.")
+        raise QueryFailed(f"Give `{argument}` as a string that is not empty and holds no NUL.")
     return value
 
 

@@ -11,7 +11,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from mantlet.gateway.builtin.sql.rows import CONNECTIONS, Failed, Rows
+from mantlet.gateway.builtin.sql.rows import CONNECTIONS, QueryFailed, Rows
 from mantlet.model import Admission, SetupError
 
 # Data changes are stopped by opening the file read-only, not here: SQLite asks about them also
@@ -50,7 +50,9 @@ _ADVICE = {
 }
 
 
-class Sqlite:
+class SqliteDatabase:
+    """Runs statements on one file, and lets none reach another."""
+
     engine = "SQLite"
     tables_query = """
         SELECT 'main' AS schema, name AS "table", type AS kind FROM main.sqlite_master
@@ -81,9 +83,9 @@ class Sqlite:
             await asyncio.wrap_future(self._threads.submit(self._run, sql, parameters, into, brake))
         except sqlite3.Error as error:
             advice = _ADVICE.get(getattr(error, "sqlite_errorname", ""), "")
-            raise Failed(f"SQLite said: {str(error).rstrip('.')}. {advice}".rstrip()) from None
+            raise QueryFailed(f"SQLite said: {str(error).rstrip('.')}. {advice}".rstrip()) from None
         except UnicodeDecodeError:
-            raise Failed("A name in this database is not valid UTF-8.") from None
+            raise QueryFailed("A name in this database is not valid UTF-8.") from None
         finally:
             brake.pull()
 

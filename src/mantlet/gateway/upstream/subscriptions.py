@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 
-from mantlet.gateway.upstream.connection import Connection
+from mantlet.gateway.upstream.connection import ServerConnection
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.model import Json, Refused, object_at
 from mantlet.protocol import revisions
@@ -20,10 +20,10 @@ _ACKNOWLEDGE_SECONDS = 3
 _RETRY_SECONDS = 1, 30
 
 
-class Feeds:
+class UpstreamSubscriptions:
     """Lives as long as its connection."""
 
-    def __init__(self, connection: Connection, timeout: float) -> None:
+    def __init__(self, connection: ServerConnection, timeout: float) -> None:
         self._connection = connection
         self._timeout = timeout
         self._streams: dict[Topic, asyncio.Task[None]] = {}
