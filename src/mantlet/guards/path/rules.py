@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from fnmatch import translate
+from functools import cache
 from itertools import pairwise
 from urllib.parse import unquote
 
@@ -58,7 +59,9 @@ def refusal(rule: str, detail: str = "", **facts: object) -> Refused:
 
 
 def _any_of(*globs: str) -> Callable[[str], object]:
-    return re.compile("|".join(map(translate, globs))).match
+    """It is compiled on first use, since every start imports this module."""
+    compiled = cache(lambda: re.compile("|".join(map(translate, globs))))
+    return lambda name: compiled().match(name)
 
 
 # All names below are compared after `fold`.
