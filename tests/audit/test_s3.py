@@ -218,13 +218,15 @@ def mantlet(*words):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("damage", ["truncated", "rewritten"])
-async def test_the_bucket_catches_what_the_state_cannot(s3, store, log, tmp_path, damage):
+async def test_the_bucket_catches_what_the_state_cannot(s3, store, tmp_path, damage):
     table = s3.bucket()
     servers = {"one": scripted("handshake")}
     config = write_config(tmp_path, servers, state=str(tmp_path / "state"), audit={"s3": table})
 
     async def sign(note):
-        await log.append("note", {"note": note})
+        # A store that stayed open would notice that its own records have gone.
+        with closing(open_store(str(tmp_path / "state"))) as writer:
+            await (await AuditLog.open(writer)).append("note", {"note": note})
         assert mantlet("audit", "checkpoint", "-c", config)[0] == 0
 
     await sign("first")

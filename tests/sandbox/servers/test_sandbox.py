@@ -99,6 +99,7 @@ def test_the_fetch_server_reads_html_without_installing_anything(gateway, tmp_pa
 def test_without_egress_the_fetch_profile_sets_the_route(gateway, sites):  # noqa: F811
     allowed, other = sites
     tools = {"fetch": {"args": {"url": {"guard": "url", "allow_hosts": [allowed.host]}}}}
+    tools["sh"] = {"labels": []}  # or the flow rule holds a tool that the profile does not know
     client = gateway({"web": probe(profile="fetch", tools=tools)})
     assert "the page" in sh(client, fetch(f"http://{allowed.host}/"))
     assert "403" in sh(client, fetch(f"http://{other.host}/"))
