@@ -112,12 +112,12 @@ async def test_an_oversized_request_is_refused(server, configure):
     [("sdk", "auto"), ("sdk", "legacy"), ("fastmcp", "legacy")],
     indirect=["server"],
 )
-async def test_progress_passes_the_pipeline(protected, mode, monkeypatch):
+async def test_progress_passes_the_engine(protected, mode, monkeypatch):
     release, heard = Engine.release, []
 
-    async def marking(self, call, message, part="result"):
-        message = await release(self, call, message, part)
-        return {**message, "message": "released"} if part == "interim" else message
+    async def marking(self, admission, result):
+        message = await release(self, admission, result)
+        return {**message, "message": "released"} if result.status == "interim" else message
 
     async def progress(done, total, message):
         heard.append(message)

@@ -80,7 +80,9 @@ def typescript(tmp_path_factory):
 
 @pytest.mark.parametrize("revision", REVISIONS)
 def test_a_typescript_server(gateway, typescript, revision):
-    client = gateway({"one": {"url": typescript}}, revision)
+    # Without roots, which this server would ask for by a timer, perhaps ahead of its question.
+    only_forms = {"capabilities": {"elicitation": {}}}
+    client = gateway({"one": {"url": typescript}}, revision, client=only_forms)
     assert text_of(client.call("echo", message="hello")) == "Echo: hello"
     question, result = client.call_answering("trigger-elicitation-request", {"action": "decline"})
     assert (question["method"], "declined" in text_of(result)) == ("elicitation/create", True)

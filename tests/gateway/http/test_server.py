@@ -350,7 +350,9 @@ def test_a_request_that_is_sent_ahead_of_its_turn_is_never_served(session):
 
 def test_head_and_http_1_0_get_what_they_can_read(session):
     assert send_raw(session, b"HEAD /healthz HTTP/1.1\r\nHost: a\r\n\r\n").endswith(b"3\r\n\r\n")
-    assert send_raw(session, b"GET /healthz HTTP/1.0\r\n\r\n").endswith(b"close\r\n\r\nok\n")
+    with socket.create_connection((session.url.hostname, session.url.port), 10) as connection:
+        connection.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
+        assert connection.makefile("rb").read().endswith(b"close\r\n\r\nok\n")
 
 
 CLOSING = b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
