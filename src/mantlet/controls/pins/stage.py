@@ -10,9 +10,9 @@ from typing import Self, cast
 
 from mantlet.audit import AuditLog
 from mantlet.config import Config
-from mantlet.controls.pins import Kind, PinEntry, PinLedger, place_of, rows, scopes, shadowing
+from mantlet.controls.pins import Kind, PinEntry, PinLedger, place_of, rows, scopes
 from mantlet.controls.pins.launch import launches, pinned_servers
-from mantlet.controls.pins.review import PinReviewer, ServerOffer
+from mantlet.controls.pins.review import SHADOWING, PinReviewer, ServerOffer
 from mantlet.controls.pins.rows import PinGroup
 from mantlet.model import Json, Listing, Refused, Request, objects_at
 from mantlet.protocol.strict import canonical
@@ -28,7 +28,7 @@ _REASONS = {
     "pin.changed": "has changed since it was pinned",
     "pin.new": "has appeared since its server was first used",
     "pin.flagged": "was flagged by the scanner",
-    shadowing.RULE: "has a name that passes for another server's",
+    SHADOWING: "has a name that passes for another server's",
 }
 _EVERY_SECONDS = 0.5
 
@@ -71,7 +71,7 @@ class PinsStage:
                 if server in self._servers:
                     given = cast("list[tuple[Kind, str, Json]]", items)
                     await PinLedger(store, audit).seed(self._scope, server, given)
-        self._revision = await store.read(partial(rows.revision, scope=self._scope))
+        self._revision = await self._revision_of(self._scope)
         for server in self._servers:
             # What is wrapped is its own scope, so it differs only by the folder that it is in.
             command = PinGroup(self._scope, server, "command")
@@ -85,11 +85,8 @@ class PinsStage:
         """Why a request's tool or server is withheld, if it is. A change is put up for review."""
         server, name, definition = request.server, request.name, request.definition
         # The gateway answers handshakes and lists with nothing, so that a client stays connected.
-        if (
-            server in self._relaunched
-            and request.kind != "listing"
-            and await self.withholds(server)
-        ):
+        is_relaunched = server in self._relaunched and request.kind != "listing"
+        if is_relaunched and await self.withholds(server):
             return self._refusal("pin.changed", f"the launch command or URL of {server}")
         kind = _KINDS.get(request.kind)
         if kind is None or definition is None or server not in self._servers:
@@ -161,19 +158,16 @@ class PinsStage:
         return withheld
 
     async def _has_baseline(self, group: PinGroup) -> bool:
-        if group not in self._baselines and await self._store.read(
-            partial(rows.has_baseline, group=group)
-        ):
+        read = partial(rows.has_baseline, group=group)
+        if group not in self._baselines and await self._store.read(read):
             self._baselines.add(group)
         return group in self._baselines
 
     async def withholds(self, server: str) -> bool:
         """Whether the server's launch command or URL still waits for a person."""
         if server in self._relaunched:
-            offer = ServerOffer(
-                PinGroup(self._scope, server, "command"), {"": self._launches[server]}, True
-            )
-            if not await self._reviewer.withheld(offer):
+            group, launch = PinGroup(self._scope, server, "command"), {"": self._launches[server]}
+            if not await self._reviewer.withheld(ServerOffer(group, launch, whole=True)):
                 self._relaunched.discard(server)
         return server in self._relaunched
 
@@ -182,10 +176,8 @@ class PinsStage:
         while True:
             await asyncio.sleep(_EVERY_SECONDS)
             try:
-                withheld = await self._store.read(
-                    partial(rows.revision, scope=self._scope + rows.WITHHELD)
-                )
-                revision = await self._store.read(partial(rows.revision, scope=self._scope))
+                withheld = await self._revision_of(self._scope + rows.WITHHELD)
+                revision = await self._revision_of(self._scope)
             except StoreError:
                 continue  # every call fails meanwhile, and says why
             if withheld != seen:  # perhaps by another gateway, on a server that we share
@@ -198,11 +190,14 @@ class PinsStage:
                 self._passed.clear()
                 changed()
 
+    async def _revision_of(self, scope: str) -> int:
+        return await self._store.read(partial(rows.revision, scope=scope))
+
     def _refusal(self, rule: str, subject: str) -> Refused:
         return Refused(rule, f"{subject} {_REASONS[rule]}. {self._remedy}")
 
 
 def _rule(entry: PinEntry) -> str:
-    if any(finding.rule == shadowing.RULE for finding in entry.findings):
-        return shadowing.RULE
+    if any(finding.rule == SHADOWING for finding in entry.findings):
+        return SHADOWING
     return f"pin.{entry.status}"

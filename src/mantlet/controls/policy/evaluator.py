@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 import cedarpy
 import msgspec
 
-from mantlet.controls.policy import names
+from mantlet.controls.policy import conditions
+from mantlet.controls.policy.conditions import Family
 from mantlet.controls.policy.entities import Asker, Entity, uid
-from mantlet.controls.policy.names import Family
 from mantlet.controls.policy.rules import Rules, compiled
 
 CACHED_ANSWERS = 16384
@@ -70,11 +70,11 @@ class Evaluator:
             entity.type,
             own,
             parents,
-            *(names.matches(pattern, entity.name) for pattern in patterns),
+            *(conditions.matches(pattern, entity.name) for pattern in patterns),
         ), 0
 
     def _compile_worst_case(self, family: Family) -> cedarpy.PolicySet:
-        return compiled(names.worst_case(self._rules.trees, family))
+        return compiled(conditions.worst_case(self._rules.trees, family))
 
     def _evaluate(
         self, asker: Asker, action: str, entity: Entity, family: Family | None

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from mantlet.controls.policy.conditions import compares_name, nodes
 from mantlet.controls.policy.entities import above
-from mantlet.controls.policy.names import compares_name, nodes
 from mantlet.model import Json
 
 _SAMPLED_NAMES = 100

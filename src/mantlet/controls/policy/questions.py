@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from mantlet.config.records import RecordSettings
 from mantlet.controls.policy import entities, uris
+from mantlet.controls.policy.conditions import Family
 from mantlet.controls.policy.entities import Entity
-from mantlet.controls.policy.names import Family
 from mantlet.controls.policy.rules import Rules
 from mantlet.model import Json, Resource
 

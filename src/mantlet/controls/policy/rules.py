@@ -10,9 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet.config.records import RecordSettings
-from mantlet.controls.policy import entities, history, schema
+from mantlet.controls.policy import entities, schema
+from mantlet.controls.policy.conditions import Pattern, best_case, nodes, patterns_in, reads_history
 from mantlet.controls.policy.folding import Folding
-from mantlet.controls.policy.names import Pattern, nodes, patterns_in
 from mantlet.model import Json, SetupError
 from mantlet.system.text import printable
 
@@ -166,7 +166,7 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
         # Cedar's JSON reader takes less nesting than its parser, so it is used only if need be.
         if any(mention.written != mention.id for mention in mentions):
             parsed = compiled(trees)
-        best_case = compiled(history.best_case(trees)) if history.is_read_in(trees) else None
+        at_best = compiled(best_case(trees)) if reads_history(trees) else None
     except ValueError as error:
         problem = f"a rule is nested too deeply ({error}). Split it, or use a set."
         raise _setup_error(file, 1, problem) from None
@@ -179,7 +179,7 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
         mentions=tuple(mentions),
         patterns=patterns_in(trees),
         reads_context=any(node.get("Var") == "context" for node in nodes(trees)),
-        best_case=best_case,
+        best_case=at_best,
     )
 
 

@@ -13,7 +13,7 @@ from mantlet.config import Config, profiles
 from mantlet.config.anomalies import AnomalySettings
 from mantlet.config.document import document
 from mantlet.config.flow import READ_LABELS
-from mantlet.controls.policy import entities, names
+from mantlet.controls.policy import conditions, entities
 from mantlet.controls.policy.folding import CASE
 from mantlet.controls.policy.rules import Mention, Rules
 from mantlet.guards.sql.settings import SqlArgument
@@ -87,8 +87,8 @@ class _NameCheck:
         kind = scope.get("entity_type") or {"Folder": "File"}.get(parent.get("type"))
         if tree["action"].get("entity", {}).get("id") == "call":
             kind = "Tool"
-        for node in names.nodes(tree["conditions"]):
-            for pattern in names.compares_name(node):
+        for node in conditions.nodes(tree["conditions"]):
+            for pattern in conditions.compares_name(node):
                 if problem := self._pattern(pattern, kind, parent.get("id")):
                     yield f"the name {_quoted('*'.join(pattern))} {problem}"
             operator, operands = next(iter(node.items()), ("", None))
@@ -97,18 +97,20 @@ class _NameCheck:
                     yield f"`{operator}` {_NOTHING} in a Folder or Server. Write `resource in`."
                 case _, {"left": {".": {"left": {"Var": "context"}, "attr": key}}, "right": right}:
                     known = _CONTEXT.get(key, ())
-                    for value in (literal.get("Value") for literal in names.nodes(right)):
+                    for value in (literal.get("Value") for literal in conditions.nodes(right)):
                         if known and isinstance(value, str) and value not in known:
                             problem = _instead(_closest(value, known), f"Use {', '.join(known)}.")
                             yield f"{_quoted(value)} in context.{key} {problem}"
 
-    def _pattern(self, pattern: names.Pattern, kind: str | None, server: str | None) -> str | None:
+    def _pattern(
+        self, pattern: conditions.Pattern, kind: str | None, server: str | None
+    ) -> str | None:
         if kind == "File" and pattern[0] and not os.path.isabs(pattern[0]):
             return _instead("*/" + "*".join(pattern), "A file's name is its absolute path.")
         if kind in ("Tool", "Prompt"):
             start, slash, _ = pattern[0].partition("/")
             offered = self._offers.get((str(server), kind))
-            if offered is not None and any(names.matches(pattern, name) for name in offered):
+            if offered is not None and any(conditions.matches(pattern, name) for name in offered):
                 return None
             if slash and start in self._server_names:
                 return _instead("*".join(pattern).partition("/")[2], "A name has no SERVER/.")

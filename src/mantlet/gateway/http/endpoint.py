@@ -10,11 +10,10 @@ from mantlet.gateway import client as clients
 from mantlet.gateway.client import Exchange
 from mantlet.gateway.gateway import Gateway
 from mantlet.gateway.http.auth import Identify, at_expiry
-from mantlet.gateway.http.batch import answer_batch
 from mantlet.gateway.http.capacity import HttpCapacity
 from mantlet.gateway.http.errors import HttpError, TooLarge
 from mantlet.gateway.http.log import log
-from mantlet.gateway.http.reply import Reply
+from mantlet.gateway.http.reply import Reply, answer_batch
 from mantlet.gateway.http.request import HttpRequest
 from mantlet.gateway.http.sessions import HttpSession, Sessions
 from mantlet.gateway.parsing import parsed

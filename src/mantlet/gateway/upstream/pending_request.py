@@ -3,6 +3,8 @@
 import asyncio
 from collections import deque
 
+from msgspec import Struct, field
+
 from mantlet.gateway.client import McpClient
 from mantlet.model import Admission
 from mantlet.protocol.jsonrpc import Id, Message, Notification, RpcRequest
@@ -11,47 +13,27 @@ from mantlet.system.alarm import Alarm
 _QUEUED_NOTIFICATIONS = 10_000
 
 
-class PendingRequest:
+class PendingRequest(Struct, eq=False):
     """Collects, in order, what the server sends about one request. One task reads it."""
 
-    __slots__ = (
-        "_alarm",
-        "_events",
-        "_waiter",
-        "answered",
-        "call",
-        "client",
-        "id",
-        "method",
-        "task",
-        "token",
-    )
-
-    def __init__(
-        self,
-        request: int,
-        method: str,
-        call: Admission | None,
-        client: McpClient | None,
-        alarm: Alarm,
-    ) -> None:
-        self.id = request
-        self.method = method
-        self.call = call
-        self.client = client
-        self.token: Id | None = None
-        """The client's own progress token."""
-        self.task: object = None
-        """The id of the task that the request is about."""
-        self.answered = False
-        self._alarm = alarm
-        self._events: deque[Message | Exception] = deque()
-        self._waiter: asyncio.Future[None] | None = None
+    id: int
+    method: str
+    call: Admission | None
+    client: McpClient | None
+    _alarm: Alarm
+    token: Id | None = None
+    """The client's own progress token."""
+    task: object = None
+    """The id of the task that the request is about."""
+    answered: bool = False
+    _events: deque[Message | Exception] = field(default_factory=deque)
+    _waiter: asyncio.Future[None] | None = None
 
     def put(self, event: Message | Exception) -> None:
         if len(self._events) < _QUEUED_NOTIFICATIONS or not isinstance(event, Notification):
             self._events.append(event)
-            self._wake()
+            if self._waiter is not None and not self._waiter.done():
+                self._waiter.set_result(None)
 
     async def next(self, timeout: float | None) -> Message | None:
         """The next message, or `None` after `timeout` seconds of silence."""
@@ -73,7 +55,3 @@ class PendingRequest:
         requests = [event for event in self._events if isinstance(event, RpcRequest)]
         self._events.clear()
         return requests
-
-    def _wake(self) -> None:
-        if self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(None)

@@ -1,7 +1,7 @@
-"""What rules ask of `resource.name`, read from Cedar's JSON form of them.
+"""What rules ask of `resource.name` and of the caller's history, read from Cedar's JSON form.
 
 A star, or a folder, stands for names that nobody has listed. `worst_case` rewrites the rules so
-that Cedar can answer for all of those at once.
+that Cedar can answer for all of those at once. `best_case` does so for all labels and signals.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,6 +13,8 @@ Pattern = tuple[str, ...]
 """The literal pieces around a `like`'s wildcards. One piece is an exact name."""
 
 _NAME = {".": {"left": {"Var": "resource"}, "attr": "name"}}
+_CONTEXT = {"Var": "context"}
+_APPROVED = {".": {"left": _CONTEXT, "attr": "approved"}}
 
 
 class Family(NamedTuple):
@@ -74,10 +76,10 @@ def compares_name(node: Json) -> list[Pattern]:
 
 def worst_case(trees: Json, family: Family) -> Json:
     """The rules with each test of a name settled against the caller, if any member would be."""
-    return settled(trees, lambda body, worst: _settle(body, family, worst), "forbid")
+    return _settled(trees, lambda body, worst: _settle_name(body, family, worst), "forbid")
 
 
-def settled(trees: Json, settle: Callable[[Json, bool], Json], favoured: str) -> Json:
+def _settled(trees: Json, settle: Callable[[Json, bool], Json], favoured: str) -> Json:
     """Rewrite each condition. `settle` is told which value helps the `favoured` effect to win."""
     rewritten = {}
     for rule, tree in trees.items():
@@ -90,7 +92,7 @@ def settled(trees: Json, settle: Callable[[Json, bool], Json], favoured: str) ->
     return rewritten
 
 
-def _settle(node: Json, family: Family, worst: bool) -> Json:
+def _settle_name(node: Json, family: Family, worst: bool) -> Json:
     if (test := _test(node)) is not None:
         negated = "!=" in node
         holds = family.some_match if worst != negated else family.all_match
@@ -99,7 +101,9 @@ def _settle(node: Json, family: Family, worst: bool) -> Json:
     if operator in ("&&", "||", "!"):
         worst = worst != (operator == "!")
         return {
-            operator: {side: _settle(operand, family, worst) for side, operand in operands.items()}
+            operator: {
+                side: _settle_name(operand, family, worst) for side, operand in operands.items()
+            }
         }
     return {"Value": worst} if any(map(_is_name, nodes(node))) else node
 
@@ -132,3 +136,37 @@ def _literals(items: list[Json]) -> list[Pattern] | None:
     return (
         [(value,) for value in values] if all(isinstance(value, str) for value in values) else None
     )
+
+
+def reads_history(tree: Json) -> bool:
+    """Any use of the context but `context.approved` counts."""
+    found = list(nodes(tree))
+    return found.count(_CONTEXT) > found.count(_APPROVED)
+
+
+def best_case(trees: Json) -> Json:
+    """The rules with each test of the history settled in the caller's favour.
+
+    A list of tools outlives the history in which it was made. What these deny, no history allows.
+    """
+    return _settled(trees, _settle_history, "permit")
+
+
+def _settle_history(node: Json, best: bool) -> Json:
+    if not reads_history(node):
+        return node
+    ((operator, operands),) = node.items()
+    if operator in ("&&", "||", "!"):
+        best = best != (operator == "!")
+        return {
+            operator: {side: _settle_history(operand, best) for side, operand in operands.items()}
+        }
+    if operator == "if-then-else":
+        then, otherwise = (
+            _settle_history(operands["then"], best),
+            _settle_history(operands["else"], best),
+        )
+        if reads_history(operands["if"]):
+            return {"||" if best else "&&": {"left": then, "right": otherwise}}
+        return {operator: {"if": operands["if"], "then": then, "else": otherwise}}
+    return {"Value": best}
