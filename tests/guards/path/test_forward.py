@@ -4,7 +4,9 @@ import os
 
 import pytest
 
+from mantlet.config.settings import ServerSettings
 from mantlet.guards.path.forward import ForwardingJail
+from mantlet.guards.path.settings import PathArgument
 from mantlet.model import Refused
 
 
@@ -89,3 +91,16 @@ def test_a_path_stays_relative_only_where_its_start_is_sure(jail):
     assert jail.forward_to_git(root, ":!.env", "read")[0] == ":!.env"
     assert jail.forward_to_git(f"{root}/.git", "a", "read")[0] == f"{root}/.git/a"
     assert "a" in short(jail, jail.forward_to_git(root, f"{root}/[a]", "read"))[1]
+
+
+def test_a_link_is_no_resource_for_a_server_that_follows_every_link(tmp_path):
+    (tmp_path / "latest").symlink_to("a.txt")
+
+    def touched(profile):
+        check = PathArgument().checker(
+            ServerSettings(roots=(str(tmp_path),), profile=profile).scope(())
+        )
+        return [os.path.basename(file.name) for file in check("latest", {})[1]]
+
+    assert touched("filesystem") == ["a.txt"]
+    assert touched("paths") == ["a.txt", "latest"]

@@ -29,8 +29,10 @@ _IN_A_PATTERN = (
 class ForwardingJail(PathJail):
     """`use` is an argument's `access`. Work inside a folder leaves the folder itself in place."""
 
-    def forward(self, path: object, use: str, *, exact: bool = False) -> Forwarded:
-        """`exact` says that the tool may take a link for itself, as a write always may."""
+    def forward(
+        self, path: object, use: str, *, exact: bool = False, follows: bool = False
+    ) -> Forwarded:
+        """A tool may take a link for itself if it is `exact`, or writes and never `follows` one."""
         access: Access = "write" if use == "write" else "read"
         exact = exact or use == "write"
         target = self._target(text := _text(path), access)
@@ -56,7 +58,7 @@ class ForwardingJail(PathJail):
             return target.path, [target.path]
         if "path.ambiguous" not in self._lifted and self._can_be_misread(spelt, access):
             raise rules.refusal("path.ambiguous", text)
-        if exact:
+        if exact and not follows:
             for spelling, reading in readings.items():
                 files += self._link_at(spelling, reading, access)
         return spelt, list(dict.fromkeys(files))

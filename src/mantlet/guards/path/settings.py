@@ -52,6 +52,7 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
             )
         jail = self.build(scope)
         forward_in = jail.forward_to_git if scope.profile == "git" else jail.forward_in
+        follows = scope.profile == "filesystem"  # that server resolves every path first
         writes = "write" in self.access
 
         def check(path: Any, beside: Json) -> Checked:
@@ -61,7 +62,7 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
             elif type(folder := beside.get(self.cwd_argument)) is str:
                 path, files = forward_in(folder, path, self.access)
             else:
-                path, files = jail.forward(path, self.access)
+                path, files = jail.forward(path, self.access, follows=follows)
             return path, [Resource("file", file, "write" if writes else "read") for file in files]
 
         return check
