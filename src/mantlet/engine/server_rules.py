@@ -43,8 +43,10 @@ class ToolRules:
         self,
         definition: Json | None,
         arguments: list[GuardedArgument],
+        labels: frozenset[str] = frozenset(),
         addressing: Addressing | None = None,
     ) -> None:
+        self.labels = labels
         self.definition = definition
         self._arguments = arguments
         self._addressing = addressing
@@ -128,6 +130,9 @@ class ServerRules:
 
     def labels(self, request: Request) -> frozenset[str]:
         """A prompt named like a tool has that tool's labels."""
+        known = self._tools.get(request.name) if request.kind == "tool" else None
+        if known is not None and known.definition is request.definition:
+            return known.labels
         named = request.kind in ("tool", "prompt")
         labels = profiles.labels_of(self._settings, request.name if named else profiles.ANY_TOOL)
         if request.kind == "tool":
@@ -212,7 +217,7 @@ class ServerRules:
             rules.definition is request.definition or rules.definition == request.definition
         ):
             return rules
-        rules = self._compile(request.name, request.definition, "outward" in self.labels(request))
+        rules = self._compile(request.name, request.definition, self.labels(request))
         if request.definition is not None:
             if len(self._tools) >= _COMPILED_TOOLS:
                 self._tools.clear()
@@ -228,19 +233,19 @@ class ServerRules:
         configured = {k: v for k, v in (own.args if own else {}).items() if k in declared}
         return guarded_arguments(configured, {}, self._settings, self._config.protected)
 
-    def _compile(self, name: str, definition: Json | None, is_outward: bool) -> ToolRules:
+    def _compile(self, name: str, definition: Json | None, labels: frozenset[str]) -> ToolRules:
         schema = object_at(definition or {}, "inputSchema")
         configured = profiles.arguments_of(self._settings, name, object_at(schema, "properties"))
         arguments = guarded_arguments(configured, schema, self._settings, self._config.protected)
-        if not is_outward:
-            return ToolRules(definition, arguments)
+        if "outward" not in labels:
+            return ToolRules(definition, arguments, labels)
         settings, own = self._settings, self._settings.tools.get(name, ToolSettings())
         if own.destinations is None and profiles.is_unknown(settings, name):
             # It may send elsewhere than the profile's usual arguments say.
             settings = replace(
                 settings, tools={**settings.tools, name: replace(own, destinations=())}
             )
-        return ToolRules(definition, arguments, Addressing(settings, name, schema))
+        return ToolRules(definition, arguments, labels, Addressing(settings, name, schema))
 
 
 def _annotated(annotations: Json) -> frozenset[str]:

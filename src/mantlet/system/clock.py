@@ -70,11 +70,15 @@ class Clock(Struct, array_like=True):
         """Bring `at` up to now. Whoever is given a jump must move the stored times by it."""
         now, name = wall(), boot()
         start = now - steady()
-        moved = start - self.starts.get(name, start)
-        if abs(moved) < _SLACK_SECONDS:
+        is_known = name in self.starts
+        moved = start - self.starts[name] if is_known else 0
+        if -_SLACK_SECONDS < moved < _SLACK_SECONDS:
+            if is_known and now >= self.at and not self.is_unsteady:  # as for nearly every call
+                self.at = now
+                return None
             moved = 0
         jump = Jump(moved, min(moved, 0)) if moved else None
-        passed, is_known = now - self.at - moved, name in self.starts
+        passed = now - self.at - moved
         if passed < -SKEW_SECONDS:
             jump, self.is_unsteady = Jump(now - self.at, _ENDED), is_known
         elif (self.is_unsteady or not is_known) and SKEW_SECONDS < self.behind - moved <= passed:

@@ -62,10 +62,10 @@ class AnomaliesStage:
 
     def check_first_use(self, baseline: Baseline, call: Decision) -> None:
         """If this signal is escalated, the first use is stopped: afterwards would be too late."""
-        response = self._response("new_tool", call)
-        if response in ("off", "alert") or baseline.calls < self._baseline_calls:
+        response = self._responses["new_tool"]
+        if response in ("off", "alert") or call.mode == "report":
             return
-        if (why := signals.new_tool(baseline, call)) is None:
+        if baseline.calls < self._baseline_calls or not (why := signals.new_tool(baseline, call)):
             return
         if response == "suspend":
             raise Refused(_NEW_TOOL, f"{why} So {_SUSPENDED}")
