@@ -177,7 +177,7 @@ LIST_FAULTS = [
     Row("checks.records.filter_uris", "list"),
     Row("dlp.stage:DlpStage._with_loose_schemas", "list"),
 ]
-INTERIM = {"progress": "UpstreamCall._tell", "question": "UpstreamCall._ask"}
+INTERIM = {"progress": "UpstreamCall._tell", "question": "ask_client"}
 INTERIM_FAULTS = [
     Row(target, request, under)
     for request, under in INTERIM.items()
