@@ -130,7 +130,7 @@ WANTS_VALUE = re.compile(
 )
 TABLES = [
     name
-    for name, rules in programs._programs().items()
+    for name, rules in programs.all_rules().items()
     if rules.style not in ("text", "builtin") and name not in ("gfind", "ggrep", "gsed", "gsort")
 ]
 NOT_ON_EVERY_SYSTEM = {"rg", "tree", "jq", "column", "file", "rev"}

@@ -1,6 +1,5 @@
 """The per-program rules. `data/tools.toml` describes the format."""
 
-import re
 import tomllib
 from functools import cache
 from importlib.resources import files
@@ -40,16 +39,15 @@ class Program(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 _LISTS = ("flags", "attached", "first_unless", "operands_need", "recursive")
-_VERSION = re.compile(r"[-.0-9]*(?:\.exe)?\Z")
 
 
 def rules_for(name: str) -> Program | None:
-    return _programs().get(name)
+    return all_rules().get(name)
 
 
 def subcommands_of(program: Program) -> str:
     prefix = program.name + " "
-    return ", ".join(name.removeprefix(prefix) for name in _programs() if name.startswith(prefix))
+    return ", ".join(name.removeprefix(prefix) for name in all_rules() if name.startswith(prefix))
 
 
 def known_as(listed: str) -> str:
@@ -58,17 +56,21 @@ def known_as(listed: str) -> str:
 
 
 def is_launcher(name: str) -> bool:
-    return name in _launchers() or _VERSION.sub("", name, count=1) in _launchers()
+    return name in _launchers() or without_version(name) in _launchers()
+
+
+def without_version(name: str) -> str:
+    return name.rstrip("-.0123456789")
 
 
 @cache
 def _launchers() -> frozenset[str]:
-    return frozenset(" ".join(_read("launchers.toml").values()).split())
+    return frozenset(" ".join(read_data("launchers.toml").values()).split())
 
 
 @cache
-def _programs() -> dict[str, Program]:
-    tables = _read("tools.toml") | _read("git.toml")
+def all_rules() -> dict[str, Program]:
+    tables = read_data("tools.toml") | read_data("git.toml")
     programs = {}
     for name, own in tables.items():
         if name.startswith("_"):
@@ -92,5 +94,5 @@ def _merge(table: dict[str, Any], fields: dict[str, Any]) -> None:
             fields[key] = value
 
 
-def _read(name: str) -> dict[str, Any]:
+def read_data(name: str) -> dict[str, Any]:
     return tomllib.loads((files(__package__) / "data" / name).read_text("utf-8"))

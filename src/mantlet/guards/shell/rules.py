@@ -11,6 +11,11 @@ MAX_FOLDERS = 16
 MAX_PATHS = 2000
 MAX_PATH_STEPS = 50_000
 MAX_SCANNED = 50_000
+MAX_DEPTH = 32
+MAX_WORK = 4_000_000
+# The reader takes longer commands than the guard, since an agent writes whole files with them.
+MAX_TEXT = 1024 * 1024
+MAX_TOKENS = 20_000
 
 MESSAGES = {
     "shell.invalid": (

@@ -54,6 +54,10 @@ SCRIPTS: dict[str, tuple[Callable[[str], bool], str]] = {
         "the jq filter could load a module or read the environment. Leave out import, include, "
         'modulemeta, env and $ENV; write a key of such a name as .env or "env".',
     ),
+    "awk": (
+        _lacks(r"system|getline|ENVIRON|ARG[VC]|[@>]|(?<!\|)\|(?!\|)"),
+        "the awk program could run a program or open a file.",
+    ),
     "printf": (
         _lacks(r"%[-+ #'0-9.*hjlLtz]*+n"),
         "printf's %n assigns a variable. Use conversions such as %s and %d.",

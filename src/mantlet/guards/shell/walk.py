@@ -1,0 +1,406 @@
+"""Follows a tree as the shell would, along every path, without running anything.
+
+A `cd` can fail and a branch can be skipped, so the shell is always in a set of possible states.
+The guard and the reader each say what a simple command does, and what to do when in doubt.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mantlet.guards.shell import expand, tree
+from mantlet.guards.shell.expand import MANY, NUMBER, is_pattern, is_untold
+from mantlet.guards.shell.parser import ASSIGNMENT
+from mantlet.guards.shell.reading import UNKNOWN
+from mantlet.guards.shell.rules import MAX_DEPTH, MAX_FOLDERS, MAX_WORK, refusal
+from mantlet.guards.shell.scanner import NAME
+from mantlet.guards.shell.tree import Computed, Node, Part, Word
+
+DECLARES = frozenset({"export", "declare", "typeset", "local", "readonly"})
+_SET_BY_SHELL = re.compile(
+    r"_|BASH.*|S?RANDOM|SECONDS|EPOCH.*|LINENO|REPLY|OPT(ARG|IND)|E?UID|PPID|GROUPS|FUNCNAME"
+    r"|PIPESTATUS|HISTCMD|DIRSTACK|SHELLOPTS|MAPFILE|COPROC.*"
+)
+_STEP = 40  # The work that one word or command counts for, in characters.
+
+
+class State(dict[str, str]):
+    """The variables that are known, and facts under keys that no variable has. Never changed.
+
+    "." is the working folder, "export X" says that programs get X, "f()" that f is a function,
+    and "untold X" that X may not hold what it is given ("untold *": nor may any other).
+    """
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    @property
+    def cwd(self) -> str:
+        return self["."]
+
+    def with_(self, changes: dict[str, str]) -> "State":
+        return State(self | changes)
+
+    def value(self, name: str) -> str:
+        if name in ("?", "$", "!", "#"):
+            return NUMBER
+        if _SET_BY_SHELL.fullmatch(name) or f"untold {name}" in self or "untold *" in self:
+            return UNKNOWN
+        return self.get(name, MANY if name == "@" else UNKNOWN)
+
+
+class Outcome(NamedTuple):
+    """Where the shell may be if a command succeeded and if it failed, and what it printed."""
+
+    succeeded: list[State]
+    failed: list[State]
+    printed: str = UNKNOWN
+
+    @property
+    def either(self) -> list[State]:
+        return self.succeeded + self.failed
+
+
+class Call(NamedTuple):
+    """A simple command in one state, with its words expanded."""
+
+    words: list[str]
+    state: State
+    assigned: dict[str, str]  # The assignments before the program's name.
+    stdin: str | None = None  # The text that it is given, if that is not a file or the terminal.
+    is_piped: bool = False  # Its input is the output of the command before it.
+    runs_beside: bool = False  # It is part of a pipeline.
+
+
+class Walker:
+    """Lives for one command line."""
+
+    expands_braces = True
+
+    def __init__(self) -> None:
+        self.jumps: list[State] = []  # Where `break`, `continue` or `return` has stood.
+        self.functions: dict[str, dict[int, Node]] = {}
+        self.saw_braces = False
+        self._work = self._depth = self._pipelines = 0
+
+    def run(self, call: Call) -> Outcome:
+        raise NotImplementedError
+
+    def redirect(self, redirection: tree.Redirection, target: str, state: State) -> None:
+        raise NotImplementedError
+
+    def opened(self, state: State) -> None:
+        """The redirections since the last command belong to no simple command."""
+
+    def doubt(self, rule: str, what: str) -> None:
+        """Something cannot be told. If this returns, the walk goes on without knowing it."""
+        raise NotImplementedError
+
+    def assign(self, state: State, name: str, value: str) -> State:
+        return state.with_({name: value})
+
+    def matches(self, argument: str, state: State) -> list[str]:
+        """What a loop's variable holds for an argument that is a pattern."""
+        return [argument]
+
+    def evaluate(self, text: str, state: State) -> None:
+        """The shell takes this for arithmetic, in which an array's index can run a command."""
+
+    def spend(self, work: int) -> None:
+        self._work += work + _STEP
+        if self._work > MAX_WORK:
+            raise refusal("shell.too_large", "can be followed, with its loops and expansions")
+
+    def walk(self, node: Node, states: list[State], stdin: str | None = None) -> Outcome:
+        self._depth += 1
+        if self._depth > 4 * MAX_DEPTH:  # a level of nesting is up to four nodes deep
+            raise refusal("shell.too_large", f"{MAX_DEPTH} levels of nesting")
+        outcome = self._node(node, self._few(states), stdin)
+        self._depth -= 1
+        return outcome
+
+    def _few(self, states: list[State]) -> list[State]:
+        """Too many states become one, which knows only what they agree on."""
+        self.spend(sum(map(len, states)))
+        states = list(dict.fromkeys(states)) if len(states) > 1 else states
+        if len(states) <= MAX_FOLDERS:
+            return states
+        self.doubt("shell.too_large", f"{MAX_FOLDERS} folders or sets of values to run with")
+        return [_common(states)]
+
+    def _node(self, node: Node, states: list[State], stdin: str | None) -> Outcome:
+        match node:
+            case tree.Simple():
+                return joined([self._simple(node, state, stdin) for state in states])
+            case tree.Pipeline():
+                return self._pipeline(node, states, stdin)
+            case tree.Chain():
+                return self._chain(node, states, stdin)
+            case tree.Script(commands):
+                outcome = Outcome(states, [], "")
+                for command in commands:  # what follows `exit` is read all the same
+                    outcome = self.walk(command, states := outcome.either or states, stdin)
+                return outcome if len(commands) < 2 else outcome._replace(printed=UNKNOWN)
+            case tree.Subshell(body):
+                self.walk(body, states, stdin)
+            case tree.If(branches, otherwise):
+                outcomes = []
+                for condition, branch in branches:
+                    tested = self.walk(condition, states, stdin)
+                    outcomes.append(self.walk(branch, tested.succeeded or states, stdin))
+                    states = tested.failed or states
+                outcomes.append(self.walk(otherwise, states, stdin))
+                return joined(outcomes)._replace(printed=UNKNOWN)
+            case tree.For():
+                states = [end for state in states for end in self._for(node, state, stdin)]
+            case tree.Repeat(steps):
+                states = self._repeat([({}, step) for step in steps], states, stdin)
+            case tree.Case(subject, branches):
+                states = self.walk(subject, states).either
+                for branch in branches:
+                    states = self._few(states + self.walk(branch, states, stdin).either)
+            case tree.Function(name, body):
+                self.functions.setdefault(name, {})[id(body)] = body
+                states = [state.with_({f"{name}()": "yes"}) for state in states]
+            case tree.Redirected(body, redirections):
+                return joined([self._redirected(body, redirections, s, stdin) for s in states])
+            case Computed():
+                expansions = [Expansion(self, state) for state in states]
+                for expansion in expansions:
+                    expansion.part(node)
+                states = [expansion.state for expansion in expansions]
+        return Outcome(states, states)
+
+    def _chain(self, chain: tree.Chain, states: list[State], stdin: str | None) -> Outcome:
+        outcome = self.walk(chain.links[0][1], states, stdin)
+        for joiner, pipeline in chain.links[1:]:
+            succeeded, failed = self._few(outcome.succeeded), self._few(outcome.failed)
+            ran = self.walk(pipeline, (succeeded if joiner == "&&" else failed) or states, stdin)
+            skipped = Outcome([], failed) if joiner == "&&" else Outcome(succeeded, [])
+            outcome = joined([ran, skipped])
+        return outcome
+
+    def _pipeline(self, pipeline: tree.Pipeline, states: list[State], stdin: str | None) -> Outcome:
+        first, *rest = pipeline.commands
+        self._pipelines += bool(rest)
+        outcome = self.walk(first, states, stdin)
+        for command in rest:
+            if isinstance(command, tree.Simple):
+                text = outcome.printed
+                outcome = joined([self._simple(command, s, text, is_piped=True) for s in states])
+            else:
+                outcome = self.walk(command, states, outcome.printed)
+        self._pipelines -= bool(rest)
+        if rest:  # some shells run the last command themselves, so that its `cd` lasts
+            outcome = Outcome(states + outcome.either, states + outcome.either)
+        return Outcome(outcome.failed, outcome.succeeded) if pipeline.is_negated else outcome
+
+    def _for(self, loop: tree.For, state: State, stdin: str | None) -> list[State]:
+        expansion = Expansion(self, state)
+        values = [value for word in loop.words for value in expansion.arguments(word)]
+        states = [self.assign(expansion.state, loop.name, UNKNOWN)]
+        if any(is_pattern(value) or MANY in value for value in values):
+            found = [name for value in values for name in self.matches(value, state)]
+            return self._repeat([({loop.name: name}, loop.body) for name in found], states, stdin)
+        left: list[State] = []
+        for value in values:
+            before = len(self.jumps)
+            starts = [start.with_({loop.name: value}) for start in states]
+            states = self.walk(loop.body, starts, stdin).either + self.jumps[before:] or states
+            left += self.jumps[before:]
+        return states + left
+
+    def _repeat(
+        self, steps: list[tuple[dict[str, str], Node]], states: list[State], stdin: str | None
+    ) -> list[State]:
+        """Take the steps, each with its variables, in any order until nothing new can come."""
+        seen, fresh = dict.fromkeys(states), states
+        while fresh:
+            before, ends = len(self.jumps), []
+            for variables, step in steps:
+                outcome = self.walk(step, [state.with_(variables) for state in fresh], stdin)
+                ends += outcome.either
+            forgotten = dict.fromkeys(steps[0][0], UNKNOWN)
+            ends = [end.with_(forgotten) for end in ends + self.jumps[before:]]
+            fresh = [end for end in dict.fromkeys(ends) if end not in seen]
+            if fresh and len(seen) + len(fresh) > MAX_FOLDERS:
+                fresh = [state for state in self._few([*seen, *fresh]) if state not in seen]
+            seen |= dict.fromkeys(fresh)
+        return list(seen)
+
+    def _redirected(
+        self, body: Node, redirections: list[tree.Redirection], state: State, stdin: str | None
+    ) -> Outcome:
+        expansion = Expansion(self, state)
+        stdin = self._open(redirections, expansion, stdin)
+        self.opened(expansion.state)
+        outcome = self.walk(body, [expansion.state], stdin)
+        return Outcome(outcome.succeeded, [*outcome.failed, expansion.state])
+
+    def _open(
+        self, redirections: list[tree.Redirection], expansion: "Expansion", stdin: str | None
+    ) -> str | None:
+        """Report each redirection, and return what the command's input is then."""
+        opened = []
+        for redirection in redirections:
+            is_text = redirection.operator.startswith("<<")
+            word = redirection.target
+            targets = [expansion.text(word)] if is_text else expansion.arguments(word)
+            opened += [(redirection, target) for target in targets]
+            if redirection.descriptor == "0" or (
+                redirection.operator[0] == "<" and not redirection.descriptor
+            ):
+                stdin = targets[0] if is_text else None
+        for redirection, target in opened:  # last, since a substitution runs commands of its own
+            self.redirect(redirection, target, expansion.state)
+        return stdin
+
+    def _simple(
+        self, command: tree.Simple, state: State, stdin: str | None, *, is_piped: bool = False
+    ) -> Outcome:
+        expansion, words = Expansion(self, state), []
+        for word in command.words:
+            if command.words[0].shape in DECLARES and (found := ASSIGNMENT.match(word.shape)):
+                name, value = expansion.assignment(word, found)
+                words.append(f"{name}={value}")
+            else:
+                words += expansion.arguments(word)
+        state, assigned = expansion.state, {}
+        for word in command.assignments:
+            name, assigned[name] = expansion.assignment(word, ASSIGNMENT.match(word.shape))
+            expansion.state = self.assign(expansion.state, name, assigned[name])
+        after = expansion.state
+        if words:  # only what the expansions themselves have assigned lasts
+            state = State({k: v for k, v in after.items() if k not in assigned})
+            expansion.state = state = state.with_(expansion.before(assigned))
+        return self._finish(command, Call(words, state, assigned, stdin, is_piped), expansion)
+
+    def _finish(self, command: tree.Simple, call: Call, expansion: "Expansion") -> Outcome:
+        redirections = command.redirections
+        if not call.words and call.assigned and redirections:
+            self.doubt("shell.assignment", "an assignment with a redirection but no program")
+            self._open(redirections, Expansion(self, call.state), None)
+            self.opened(call.state)
+        stdin = self._open(redirections, expansion, call.stdin)
+        is_piped = call.is_piped and not any(r.operator[0] == "<" for r in redirections)
+        state = expansion.state
+        outcome = self.run(
+            Call(call.words, state, call.assigned, stdin, is_piped, self._pipelines > 0)
+        )
+        if not redirections:
+            return outcome
+        only_text = all(r.operator.startswith("<<") for r in redirections)
+        printed = outcome.printed if only_text else UNKNOWN
+        return Outcome(outcome.succeeded, [*outcome.failed, call.state], printed)
+
+
+class Expansion:
+    """Expands the words of one command. An expansion can assign, and so change `state`."""
+
+    def __init__(self, walker: Walker, state: State) -> None:
+        self._walker = walker
+        self.state = self._start = state
+
+    def before(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: self._start[name] for name in names if name in self._start}
+
+    def arguments(self, word: Word) -> list[str]:
+        walker, arguments = self._walker, []
+        shapes = list(expand.braces(word, walker.spend)) if "{" in word.shape else [word.shape]
+        walker.saw_braces |= shapes != [word.shape]
+        for shape in shapes if walker.expands_braces else [word.shape]:
+            if shape is None:
+                walker.doubt("shell.expansion", "this use of braces")
+                self.text(word)
+                arguments.append(MANY)
+                continue
+            fields = expand.Fields()
+            found = ASSIGNMENT.match(shape) if "~" in shape else None
+            if found and re.search("[=:]~", shape):  # bash expands this, and other shells do not
+                walker.doubt("shell.expansion", "a ~ after = in an argument")
+            if found := found if shape == word.shape and found and not found[2] else None:
+                fields.add_quoted(found[0])
+                shape = shape[found.end() :]
+            for part, is_bare in expand.pieces(shape, word.parts, self._home, is_value=bool(found)):
+                value = self.part(part)
+                if is_bare:
+                    fields.add_unquoted(value)
+                elif isinstance(part, str) or part.is_quoted:
+                    fields.add_quoted(value)
+                else:
+                    fields.add_unquoted(MANY if "IFS" in self.state else value)
+            arguments += fields.finish()
+        return arguments
+
+    def text(self, word: Word, start: int = 0) -> str:
+        """A word where the shell neither splits nor matches it."""
+        pieces = expand.pieces(word.shape[start:], word.parts, self._home, is_value=start > 0)
+        return "".join([self.part(part) for part, _ in pieces]).replace(expand.BREAK, " ")
+
+    def assignment(self, word: Word, found: re.Match[str] | None) -> tuple[str, str]:
+        assert found  # noqa: S101
+        name, index, appends = found.groups()
+        value = self.text(word, found.end())
+        if index or appends:
+            self._walker.doubt("shell.assignment", "an assignment with += or an index")
+        if index:
+            self.part(Computed((Word(index, word.parts),), is_arithmetic=True))
+            return name, UNKNOWN
+        return name, self.state.value(name) + value if appends else value
+
+    def part(self, part: Part) -> str:
+        match part:
+            case str():
+                value = part
+            case tree.Variable(name, _, _, default):
+                value = self.state.value(name)
+                if default is not None:
+                    self.text(default)
+                    value = value if value and not is_untold(value) else UNKNOWN
+            case tree.Substitution(script, _, is_pipe):
+                printed = self._walker.walk(script, [self.state]).printed
+                value = "/dev/fd/63" if is_pipe else printed.rstrip("\n")
+            case Computed():
+                value = self._computed(part)
+        self._walker.spend(len(value))
+        return value
+
+    def _computed(self, part: Computed) -> str:
+        text = " ".join([self.text(word) for word in part.words])
+        is_arithmetic = part.is_arithmetic or re.search(r"\[[^@*]|:[^-=+?]|@P|^!", text)
+        if is_arithmetic:
+            self._walker.evaluate(text, self.state)
+        # `${a:=b}` and `((a++))` assign, and arithmetic also evaluates the variables that it names.
+        names = re.findall(NAME, text) if is_arithmetic else re.findall(rf"^({NAME}):?=", text)
+        if is_arithmetic:
+            inner = " ".join(self.state.get(name, "") for name in set(names))
+            self._walker.spend(len(inner))
+            names += re.findall(NAME, inner)
+        if re.search(
+            r"(?<![=!<>])=(?![=~])|<<=|>>=|\+\+|--", text + inner if is_arithmetic else text
+        ):
+            self.state = self.state.with_(dict.fromkeys(names, UNKNOWN))
+        return NUMBER if part.is_arithmetic else MANY if "@" in text else UNKNOWN
+
+    def _home(self, user: str) -> str:
+        variable = {"": "HOME", "+": "PWD", "-": "OLDPWD"}.get(user)
+        if user:
+            self._walker.doubt("shell.expansion", "another user's home folder (~name)")
+        return self.state.value(variable) if variable else self.state.get(f"~{user}", UNKNOWN)
+
+
+def joined(outcomes: list[Outcome]) -> Outcome:
+    """Any one of these may happen."""
+    printed = {outcome.printed for outcome in outcomes}
+    return Outcome(
+        [state for outcome in outcomes for state in outcome.succeeded],
+        [state for outcome in outcomes for state in outcome.failed],
+        printed.pop() if len(printed) == 1 else UNKNOWN,
+    )
+
+
+def _common(states: list[State]) -> State:
+    values: dict[str, set[str | None]] = {key: set() for state in states for key in state}
+    for key, found in values.items():
+        found.update(state.get(key) for state in states)
+    return State({k: states[0][k] if len(found) == 1 else UNKNOWN for k, found in values.items()})
