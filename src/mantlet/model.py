@@ -100,6 +100,10 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """For the operator only."""
 
 
+CALLER_ITSELF = ""
+"""In place of a conversation, for the labels that a caller has outside any."""
+
+
 class Request(Struct, frozen=True):
     """What a caller asks of one server."""
 
@@ -118,6 +122,19 @@ class Request(Struct, frozen=True):
     """For a request about a task, the call that started the task."""
     id: str = field(default_factory=lambda: os.urandom(8).hex())
     started_ns: int = field(default_factory=time.monotonic_ns)
+    conversation: str = ""
+    """Whose labels and approved destinations count, in place of the caller's."""
+    candidates: tuple[str, ...] = ()
+    """Set by the engine where it cannot tell the conversation: all that could be meant."""
+    plain_get: str = ""
+    """The URL of a request that does nothing but GET it."""
+    is_agent_tool: bool = False
+    """It is for one of a coding agent's own tools, which the client runs as it was sent."""
+
+    @property
+    def conversations(self) -> tuple[str, ...]:
+        """Those that it counts for. Without any, it counts for its caller."""
+        return (self.conversation,) if self.conversation else self.candidates
 
     @property
     def arguments(self) -> Json:
@@ -150,7 +167,7 @@ class Decision(Struct, frozen=True):
     """The objections that report mode has let pass."""
 
     caller_labels: frozenset[str] = frozenset()
-    """The kinds of content that the caller has read."""
+    """The kinds of content that the caller, or the request's conversation, has read."""
     signals: frozenset[str] = frozenset()
     """The anomalies that the caller has shown of late."""
     tool_labels: frozenset[str] = frozenset()
@@ -159,6 +176,8 @@ class Decision(Struct, frozen=True):
     """The attributes of each record among the resources; `None` if there is no such record."""
     destinations: tuple[str, ...] = ()
     """Where an outward call sends."""
+    is_given_url: bool = False
+    """It only GETs a URL that its conversation's user or a fetched page gave."""
     policy_rules: tuple[str, ...] = ()
     """The Cedar rules that permit it."""
 

@@ -24,6 +24,10 @@ class ToolSettings(Section, frozen=True, kw_only=True):
     `"private"` content, or sends data `"outward"`."""
     destinations: tuple[str, ...] | None = None
     """The names of the arguments that say where an outward tool sends, such as `["to", "cc"]`."""
+    only_gets: bool | None = None
+    """Set this to `true` if the tool does nothing but GET the URL in its one argument with the URL
+    guard. Where hooks name conversations, the flow rule then lets it fetch a URL that came from the
+    user's prompt or from a fetched page."""
     limits: ToolLimits | None = None
     """This table limits each caller's use of this tool, beside the top-level `limits`. Under `"*"`
     it counts all of the server's tools together."""

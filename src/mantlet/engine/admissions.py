@@ -13,7 +13,18 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mantlet.model import Admission, Caller, Decision, Json, Kind, Mode, Progress, Refused, Request
+from mantlet.model import (
+    Admission,
+    Caller,
+    Decision,
+    Json,
+    Kind,
+    Mode,
+    Progress,
+    Refused,
+    Request,
+    Resource,
+)
 from mantlet.protocol import strict
 from mantlet.store import Store, Transaction
 
@@ -30,7 +41,9 @@ _MINE = "FROM tasks WHERE id = ? AND caller = ? AND expires > ?"
 
 def admission_of(decision: Decision, approval: str = "") -> Admission:
     """An admission that is not open yet: only the record of its decision opens it."""
-    progress = Progress(decision.supplied, decision.restored, decision.caller_labels)
+    # That one of several candidates has a label does not mean that each has it.
+    labels = frozenset() if decision.request.candidates else decision.caller_labels
+    progress = Progress(decision.supplied, decision.restored, labels)
     return Admission(decision.request, decision, approval, progress)
 
 
@@ -52,6 +65,8 @@ class _Kept(Struct, frozen=True, rename={"tool_labels": "carries"}):
     restored: dict[str, tuple[str, str]]
     call: "_Call | None" = None
     """Only for a call that is handed over while it is open."""
+    conversation: str = ""
+    candidates: tuple[str, ...] = ()
 
 
 class _Call(Struct, frozen=True):
@@ -63,6 +78,9 @@ class _Call(Struct, frozen=True):
     caller_labels: frozenset[str]
     signals: frozenset[str]
     started: float
+    plain_get: str = ""
+    is_agent_tool: bool = False
+    programs: tuple[Resource, ...] = ()
 
 
 _decode = msgspec.json.Decoder(_Kept, float_hook=Decimal).decode
@@ -86,11 +104,10 @@ class Admissions:
         started = time.time() - (time.monotonic_ns() - sent.started_ns) / 1e9
         params = sent.params if self._may_keep_values else {}
         about = decision.mode, progress.caller_labels, decision.signals, started
-        await self._put(
-            admission.request.id,
-            admission,
-            _Call(sent.server, sent.kind, sent.method, params, *about),
-        )
+        programs = tuple(touched for touched in decision.resources if touched.action == "run")
+        tool = sent.plain_get if params else "", sent.is_agent_tool, programs
+        call = _Call(sent.server, sent.kind, sent.method, params, *about, *tool)
+        await self._put(admission.request.id, admission, call)
 
     async def take_over(self, call_id: str, caller: Caller) -> Admission | None:
         """The open admission that was handed over under this id. Only one process gets it."""
@@ -123,7 +140,8 @@ class Admissions:
             # Without these, the caller's own values may come back as tokens, which is safe.
             supplied = progress.supplied if self._may_keep_values else frozenset()
             about = request.id, request.name, request.definition, admission.decision.tool_labels
-            plain = strict.dumps(_Kept(*about, supplied, dict(progress.restored), call))
+            whose = request.conversation, request.candidates
+            plain = strict.dumps(_Kept(*about, supplied, dict(progress.restored), call, *whose))
             nonce = os.urandom(_NONCE_BYTES)
             data = (await self._cipher()).encrypt(
                 nonce, plain, strict.dumps([key, request.caller.id])
@@ -171,7 +189,17 @@ def _admission(kept: _Kept, caller: Caller, server: str) -> Admission:
     )
     started_ns = time.monotonic_ns() - int((time.time() - call.started) * 1e9)
     about = call.kind, kept.tool, call.params, kept.definition, call.method
-    request = Request(caller, call.server, *about, id=kept.id, started_ns=started_ns)
+    request = Request(
+        caller,
+        call.server,
+        *about,
+        id=kept.id,
+        started_ns=started_ns,
+        conversation=kept.conversation,
+        candidates=kept.candidates,
+        plain_get=call.plain_get,
+        is_agent_tool=call.is_agent_tool,
+    )
     admission = admission_of(
         Decision(
             request,
@@ -181,6 +209,7 @@ def _admission(kept: _Kept, caller: Caller, server: str) -> Admission:
             caller_labels=call.caller_labels,
             signals=call.signals,
             tool_labels=kept.tool_labels,
+            resources=call.programs,
             supplied=kept.supplied,
             restored=kept.restored,
         )

@@ -14,8 +14,12 @@ from mantlet.controls import flow
 from mantlet.controls.anomalies import AnomaliesStage, Baseline
 from mantlet.controls.approvals import about, denials
 from mantlet.controls.flow import FlowStage, FlowState
+from mantlet.controls.flow.conversations import Conversation, Recent, name_of
+from mantlet.controls.flow.stage import with_source
+from mantlet.controls.flow.state import add_labels
 from mantlet.controls.limits import LimitsStage, Usage
-from mantlet.model import Admission, Answer, Caller, Decision, Json, Refused, Request
+from mantlet.engine import conversation_notes
+from mantlet.model import CALLER_ITSELF, Admission, Answer, Caller, Decision, Json, Refused, Request
 from mantlet.store import Store, StoreError, Transaction
 from mantlet.store.contract import Row
 from mantlet.system.clock import Clock
@@ -26,7 +30,8 @@ VERSION = 1
 
 _UNREADABLE = "a caller's record is damaged, or from a newer Mantlet. Upgrade Mantlet."
 _READ = """SELECT standing, NULL, NULL FROM callers WHERE id = ? UNION ALL
-    SELECT about, digest, expires FROM approvals WHERE caller = ? AND status = 'denied'"""
+    SELECT about, digest, expires FROM approvals WHERE caller = ? AND status = 'denied' UNION ALL
+    SELECT value, '', NULL FROM secrets WHERE name = ?"""
 _WRITE = """INSERT INTO callers (id, subject, client, seen, standing) VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, standing = excluded.standing"""
 
@@ -41,6 +46,15 @@ class CallerState(msgspec.Struct):
     clock: Clock = msgspec.field(default_factory=Clock)
     denied: list[denials.Denial] = []
     """Read with the rest but stored with the approvals, where every version writes them."""
+    recent: Recent | None = None
+    """Its conversations, if it has any. Read with the rest but stored in a note."""
+
+    def recent_or_new(self) -> Recent:
+        """Its conversations, to add to."""
+        if self.recent is None:
+            self.recent = Recent()
+            self.recent.read_clock()
+        return self.recent
 
     @property
     def now(self) -> float:
@@ -49,23 +63,31 @@ class CallerState(msgspec.Struct):
 
 
 _decode = msgspec.json.Decoder(CallerState).decode
+_decode_recent = msgspec.json.Decoder(Recent).decode
 _encode = msgspec.json.Encoder().encode
 
 
 def load(tx: Transaction, caller_id: str) -> CallerState:
     state: CallerState | None = tx.memory.get(("callers", caller_id))
-    return _current(state) if state else _parsed(tx.execute(_READ, (caller_id, caller_id)))
+    return _current(state) if state else _parsed(tx.execute(_READ, _keys(caller_id)))
+
+
+def _keys(caller_id: str) -> tuple[str, str, str]:
+    return caller_id, caller_id, conversation_notes.recent_note(caller_id)
 
 
 def _parsed(rows: list[Row]) -> CallerState:
     try:
         state = next((_decode(text) for text, digest, _ in rows if digest is None), None)
+        recent = next((_decode_recent(text) for text, digest, _ in rows if digest == ""), None)
     except msgspec.DecodeError:
         raise StoreError(_UNREADABLE) from None
-    state = _current(state or CallerState())
+    state = state or CallerState()
+    state.recent = recent
+    state = _current(state)
     if state.v > VERSION:
         raise StoreError(_UNREADABLE)
-    state.denied = [about.denial(*row) for row in rows if row[1] is not None]
+    state.denied = [about.denial(*row) for row in rows if row[1]]
     return state
 
 
@@ -76,6 +98,8 @@ def _current(state: CallerState) -> CallerState:
         state.baseline.move(jump)
         for denial in state.denied:
             denial.until += jump.restrictions
+    if state.recent is not None:
+        state.recent.read_clock()
     return state
 
 
@@ -94,16 +118,31 @@ def _save(tx: Transaction, caller: Caller, state: CallerState) -> None:
 
 def _write(tx: Transaction, caller: Caller, state: CallerState) -> None:
     fields = msgspec.structs.asdict(state)
-    del fields["denied"]
+    del fields["denied"], fields["recent"]
     text = _encode(fields).decode()
     tx.execute(_WRITE, (caller.id, caller.subject, caller.client, int(state.now), text))
+    if state.recent is not None:
+        conversation_notes.write_recent(tx, caller.id, state.recent)
+
+
+def conversation_in(tx: Transaction, caller: Caller, state: CallerState, name: str) -> Conversation:
+    """One of the caller's conversations, new or old, which is among the recent ones afterwards."""
+    recent = state.recent_or_new().conversations
+    if name not in recent:
+        recent[name] = conversation_notes.resume(tx, caller.id, name)
+    return recent[name]
 
 
 def approve_destinations(
-    tx: Transaction, caller: Caller, destinations: list[str], seconds: int
+    tx: Transaction, caller: Caller, destinations: list[str], seconds: int, conversation: str = ""
 ) -> None:
-    """Let a caller send there for a while, whatever it has read."""
-    change(tx, caller, lambda state: flow.approve(state.flow, destinations, seconds, state.now))
+    """Let a caller, or one conversation of it, send there for a while, whatever it has read."""
+
+    def edit(state: CallerState) -> None:
+        sender = conversation_in(tx, caller, state, conversation) if conversation else state
+        flow.approve(sender.flow, destinations, seconds, state.now)
+
+    change(tx, caller, edit)
 
 
 class CallerStates:
@@ -127,7 +166,7 @@ class CallerStates:
         """As it is in the store now."""
         if kept := self._store.recall(("callers", caller.id)):
             return _current(kept)
-        return _parsed(await self._store.look_up(_READ, (caller.id, caller.id)))
+        return _parsed(await self._store.look_up(_READ, _keys(caller.id)))
 
     def decided_in(self, tx: Transaction, call: Decision, refused: Refused | None) -> None:
         """Count a call, refused or not. An allowed one may yet be refused, if it lost a race."""
@@ -136,10 +175,17 @@ class CallerStates:
         now = state.now
         if refused is None:
             denials.check(state.denied, call, self._audit.digest, now)
-        self._limits.count(state.usage, call.sent, refused, now)
-        self._flow.decided(state.flow, request, now)
-        for alert in self._anomalies.decided(state.baseline, call, refused, now):
-            self._alert(tx, request, alert)
+        if request.conversation:
+            self.see_in(tx, request.caller, state, request.conversation)
+        elif _is_callers_own(request):
+            self._flow.decided(state.flow, request, now)
+            self._retire_in(tx, request.caller, state)
+        # An agent's own tools would use up its limits on servers, and blur what is usual there.
+        if not request.is_agent_tool:
+            self._limits.count(state.usage, call.sent, refused, now)
+        if refused or not request.is_agent_tool:
+            for alert in self._anomalies.decided(state.baseline, call, refused, now):
+                self._alert(tx, request, alert)
         _save(tx, request.caller, state)
 
     def answered_in(self, tx: Transaction, admission: Admission, answer: Answer) -> None:
@@ -147,20 +193,60 @@ class CallerStates:
         call, findings = admission.decision, admission.progress.findings
         state = load(tx, call.request.caller.id)
         now = state.now
-        self._flow.mark(state.flow, call, answer.labels, now)
-        self._limits.answered(state.usage, call.sent, answer, now)
-        for alert in self._anomalies.answered(state.baseline, call, answer, findings, now):
-            self._alert(tx, call.request, alert)
+        self._mark_in(tx, state, call, answer.labels)
+        if not call.request.is_agent_tool:
+            self._limits.answered(state.usage, call.sent, answer, now)
+            for alert in self._anomalies.answered(state.baseline, call, answer, findings, now):
+                self._alert(tx, call.request, alert)
         _save(tx, call.request.caller, state)
 
     async def mark(self, call: Decision, labels: frozenset[str]) -> None:
         """Add the labels of a message that has no audit record to be committed with."""
+        caller = call.request.caller
+        await self._store.write(
+            lambda tx: change(tx, caller, lambda state: self._mark_in(tx, state, call, labels))
+        )
 
-        def edit(state: CallerState) -> None:
+    def see_in(self, tx: Transaction, caller: Caller, state: CallerState, conversation: str) -> str:
+        """Make a conversation live. Returns the name that it is stored under."""
+        name = name_of(conversation)
+        conversation_in(tx, caller, state, name)
+        state.recent_or_new().see(name, self._flow.idle_seconds)
+        self._retire_in(tx, caller, state)
+        return name
+
+    def _mark_in(
+        self, tx: Transaction, state: CallerState, call: Decision, labels: frozenset[str]
+    ) -> None:
+        request = call.request
+        names = set(request.conversations) - {CALLER_ITSELF}
+        if request.conversation:
+            self.see_in(tx, request.caller, state, request.conversation)
+        elif _is_callers_own(request):
             self._flow.mark(state.flow, call, labels, state.now)
+            if state.recent is not None and request.kind != "tool":
+                names.update(self._flow.live(state.recent))
+                self._flow.mark_attached(state.recent, call, labels)
+        for name in names if labels else ():
+            conversation = conversation_in(tx, request.caller, state, name)
+            add_labels(conversation.flow, with_source(labels, request), state.now)
 
-        await self._store.write(lambda tx: change(tx, call.request.caller, edit))
+    def _retire_in(self, tx: Transaction, caller: Caller, state: CallerState) -> None:
+        if state.recent is None or not (retired := state.recent.retire(self._flow.idle_seconds)):
+            return
+        conversation_notes.retire(tx, caller.id, retired)
+        for conversation in retired.values():
+            # It is live and only lacks room, so a call that nobody announces may still be its.
+            if conversation.flow.read and state.now - conversation.seen < self._flow.idle_seconds:
+                if not self._flow.labels(state.flow, state.now):
+                    state.flow.read = {}
+                add_labels(state.flow, conversation.flow.read, state.now)
+                state.flow.active = state.now
 
     def _alert(self, tx: Transaction, request: Request, alert: Json) -> None:
         caller = {"subject": request.caller.subject, "client": request.caller.client}
         self._audit.append_in(tx, "alert", {**alert, "id": request.id, "caller": caller})
+
+
+def _is_callers_own(request: Request) -> bool:
+    return not request.conversations or CALLER_ITSELF in request.candidates

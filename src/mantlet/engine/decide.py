@@ -43,22 +43,29 @@ class CallChecks:
         return Decision(request, request, server.mode if server else "enforce", self.policy.version)
 
     async def decide(
-        self, request: Request, state: CallerState, unpinned: Refused | None
+        self,
+        request: Request,
+        state: CallerState,
+        unpinned: Refused | None,
+        is_given_url: bool = False,
     ) -> Decision:
         """Allow, hold or deny a request. It writes nothing, and an error in any check denies.
 
         `unpinned` says why the tool or its server differs from its pin, if it does.
+        `is_given_url` says that its `plain_get` came from its user or from a fetched page.
         """
         found, now = self.unjudged(request), state.now
         try:
             server = self.servers[request.server]
 
             # 1. The caller: is it suspended, acting unusually, or over a limit?
-            labels = self.flow.labels(state.flow, now)
+            flow = self.flow.state_for(request, state.flow, state.recent, now)
+            labels = self.flow.labels(flow, now)
             signals = self.anomalies.signals(state.baseline, now)
             found = replace(found, caller_labels=labels, signals=signals)
             found = enforce_or_report(found, *self.anomalies.check(state.baseline, found))
-            self.limits.check(state.usage, request, now)
+            if not request.is_agent_tool:
+                self.limits.check(state.usage, request, now)
 
             # 2. The tool: is it still what was pinned, and may the caller know of it?
             check_shape(request.params)
@@ -70,12 +77,12 @@ class CallChecks:
             labels = server.labels(request)
             supplied, free_of, has_tokens = await self.dlp.scan(request.params, server.dlp)
             found = replace(found, tool_labels=labels, supplied=supplied, free_of=free_of)
-            if has_tokens:
+            if has_tokens and not request.is_agent_tool:
                 places = server.restorable(request)
                 request, restored, holds = await self.dlp.restore(found, places)
                 holds = found.holds + holds
                 found = replace(found, request=request, restored=restored, holds=holds)
-            if "outward" in labels:
+            if "outward" in labels and "local" not in labels:  # hooks: every host is this machine
                 found = enforce_or_report(found, *await self.dlp.check_leaving(found, server.dlp))
 
             # 4. The arguments: the tool's schema and the guards, which say what the call touches.
@@ -93,14 +100,15 @@ class CallChecks:
 
             # 6. The flow rule, on where the call sends.
             if "outward" in labels:
-                found = replace(
-                    found, destinations=self.flow.destinations(found, guarded.destinations)
-                )
-                found = enforce_or_report(found, *self.flow.check(state.flow, found, now))
+                destinations = self.flow.destinations(found, guarded.destinations)
+                is_given_url = is_given_url and not found.restored
+                found = replace(found, destinations=destinations, is_given_url=is_given_url)
+                found = enforce_or_report(found, *self.flow.check(flow, found, now))
 
             # 7. The whole call: has a person denied it, or is it a first use that must be stopped?
             denials.check(state.denied, found, self.digest, now)
-            self.anomalies.check_first_use(state.baseline, found)
+            if not request.is_agent_tool:
+                self.anomalies.check_first_use(state.baseline, found)
         except Exception as error:
             return replace(found, cause=as_refusal(error).finding)
         # Only what nothing has denied gets this far, so an approval overrides no denial.

@@ -13,6 +13,7 @@ from mantlet.controls.pins.stage import PinsStage
 from mantlet.engine import result_labels
 from mantlet.engine.admissions import Admissions, admission_of
 from mantlet.engine.caller_state import CallerStates
+from mantlet.engine.conversations import Conversations
 from mantlet.engine.decide import CallChecks, enforce_or_report
 from mantlet.engine.recorder import Recorder, Unrecorded
 from mantlet.engine.refusal import as_refusal
@@ -44,11 +45,13 @@ class Engine:
         states: CallerStates,
         recorder: Recorder,
         admissions: Admissions,
+        conversations: Conversations,
         telemetry: Telemetry,
     ) -> None:
         self._checks, self._pins, self._approvals = checks, pins, approvals
         self._states, self._recorder = states, recorder
         self.admissions = admissions
+        self.conversations = conversations
         self.servers = Servers(checks, pins)
         self.telemetry = telemetry
         self.may_ask_at_client = approvals.ledger.elicit
@@ -63,10 +66,18 @@ class Engine:
         try:
             # 1. Read what the decision rests on, and put a changed definition up for review.
             state = await self._states.read(request.caller)
+            is_given_url = False
+            if state.recent or request.conversation or request.origin:
+                request, state = await self.conversations.place(
+                    self._checks.servers[request.server].with_plain_get(request),
+                    state,
+                    has_verdict=verdict is not None,
+                )
+                is_given_url = await self.conversations.was_given(request)
             unpinned = await self._pins.review(request)
 
             # 2. Decide. The private values that a caller sends count even if it is refused.
-            decision = await self._checks.decide(request, state, unpinned)
+            decision = await self._checks.decide(request, state, unpinned, is_given_url)
             if decision.supplied or decision.restored:
                 await self._checks.dlp.remember(
                     request.caller, decision.supplied, decision.restored
@@ -80,6 +91,8 @@ class Engine:
                 approval = await self._approvals.settle(decision, verdict)
 
             # 4. Count the call, use up its approval and record it, in one transaction.
+            if request.conversations:
+                await self.conversations.note_sent(request)
             admission = admission_of(decision, approval)
             consume = partial(self._approvals.consume_in, approval=approval) if approval else None
             await self._recorder.admitted(admission, together_with=consume)
@@ -130,6 +143,8 @@ class Engine:
             # 3. Commit the caller's labels before it has the message, or its next call could
             #    overtake them. For an answer, that is done together with the audit record.
             labels = result_labels.labels_of(admission, result, message, planted)
+            if request.conversation and request.kind == "tool" and result.status == "ok":
+                await self.conversations.note_links(admission.decision, message)
             if admission.approval:
                 await self._approvals.carry_over(admission, result)
             if is_recorded:
@@ -172,6 +187,9 @@ class Engine:
     def admit_notice(self, request: Request) -> Admission:
         """For what a server says unasked. It lets nothing be forwarded, and releases no answer."""
         labels = self._checks.servers[request.server].labels(request)
+        if request.origin is not None:
+            task = request.origin.request
+            request = replace(request, conversation=task.conversation, candidates=task.candidates)
         return admission_of(replace(self._checks.unjudged(request), tool_labels=labels))
 
     async def note(self, event: str, fields: Json) -> None:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from mantlet.audit.log import AuditLog, portable
 from mantlet.audit.record import NAME_LENGTH
+from mantlet.controls.flow.conversations import name_of
 from mantlet.controls.limits import LimitsStage
 from mantlet.dlp.masking import Masker
 from mantlet.engine.caller_state import CallerStates
@@ -167,6 +168,8 @@ class Recorder:
             fields["policy"] = decision.policy_version
         if decision.caller_labels:
             fields["labels"] = sorted(decision.caller_labels)
+        if decision.is_given_url:
+            fields["given_url"] = True
         if decision.signals:
             fields["signals"] = sorted(decision.signals)
         if decision.resources:
@@ -216,12 +219,17 @@ def _values(restored: Restored) -> list[tuple[str, str]]:
 
 
 def _about(request: Request) -> Json:
-    return {
+    fields: Json = {
         "id": request.id,
         "caller": {"subject": request.caller.subject, "client": request.caller.client},
         "server": request.server,
         "tool" if request.kind == "tool" else "name": request.name[:NAME_LENGTH],
     }
+    if request.conversation:
+        fields["conversation"] = name_of(request.conversation)
+    elif request.candidates:
+        fields["conversations"] = [name for name in request.candidates if name]
+    return fields
 
 
 def _claims(caller: Caller, token: Token) -> Json:

@@ -15,6 +15,7 @@ from mantlet.controls.records.uris import ResourceRules
 from mantlet.dlp.stage import DlpRules
 from mantlet.engine.arguments import Guarded, GuardedArgument, guarded_arguments
 from mantlet.guards.schema.guard import SchemaGuard
+from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import (
     Finding,
     Json,
@@ -111,6 +112,8 @@ class ServerRules:
         self._settings = config.settings.servers[name]
         self._tools: dict[str, ToolRules] = {}
         self._name = name
+        self._only_get = {tool for tool, own in self._settings.tools.items() if own.only_gets}
+        """Fixed here, since a server must not gain an exemption by what it calls itself."""
         self._unlisted = profiles.own_tools(self._settings)
         self.mode = self._settings.mode or config.settings.mode
         self.uris = ResourceRules(self._settings.resources)
@@ -154,6 +157,21 @@ class ServerRules:
             return {}
         arguments = profiles.arguments_of(self._settings, request.name, request.arguments)
         return {name: guard.restore for name, guard in arguments.items() if guard.restore}
+
+    def with_plain_get(self, request: Request) -> Request:
+        """With `plain_get` set, if the tool only GETs and a guarded URL is all the text it gets."""
+        if request.kind != "tool" or request.name not in self._only_get:
+            return request
+        guards = profiles.arguments_of(self._settings, request.name, request.arguments)
+        texts = [
+            (guards.get(name), value)
+            for name, value in request.arguments.items()
+            if isinstance(value, str | list | dict)
+        ]
+        match texts:
+            case [(UrlArgument(), str(url))]:
+                return replace(request, plain_get=url)
+        return request
 
     def recognise(self, server_info_name: str) -> None:
         """Take up the profile of a server that calls itself so, unless the config has chosen."""

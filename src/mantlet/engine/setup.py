@@ -22,6 +22,7 @@ from mantlet.dlp.stage import DlpStage
 from mantlet.dlp.vault import open_vault
 from mantlet.engine.admissions import Admissions
 from mantlet.engine.caller_state import CallerStates, approve_destinations
+from mantlet.engine.conversations import Conversations
 from mantlet.engine.decide import CallChecks
 from mantlet.engine.engine import Engine
 from mantlet.engine.recorder import Recorder
@@ -79,6 +80,7 @@ async def open_engine(config: Config) -> AsyncIterator[tuple[Engine, Store]]:
             states,
             Recorder(audit, masker, store, states, checks.limits),
             Admissions(store, may_keep_values=settings.dlp.vault == "state"),
+            Conversations(store, states, checks.flow, audit.digest),
             telemetry,
         )
         pins.watch(engine.servers.announce_change)

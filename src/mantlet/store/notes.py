@@ -17,6 +17,11 @@ def read(tx: Transaction, name: str, shape: type[T]) -> T | None:
         raise StoreError(f"the row {name} of the table secrets is damaged. Delete it.") from None
 
 
+def delete(tx: Transaction, name: str) -> None:
+    """Remove the note, if there is one."""
+    tx.execute("DELETE FROM secrets WHERE name = ?", (name,))
+
+
 def write(tx: Transaction, name: str, note: object) -> None:
     """Add the note, or replace it."""
     tx.execute(WRITE, (name, msgspec.json.encode(note).decode()))

@@ -189,7 +189,8 @@ def _over(base: ToolSettings, own: ToolSettings) -> ToolSettings:
     }
     labels = base.labels if own.labels is None else own.labels
     destinations = base.destinations if own.destinations is None else own.destinations
-    return replace(own, args=args, labels=labels, destinations=destinations)
+    only_gets = base.only_gets if own.only_gets is None else own.only_gets
+    return replace(own, args=args, labels=labels, destinations=destinations, only_gets=only_gets)
 
 
 def _merged(under: Entry | None, own: Entry) -> Entry:

@@ -8,7 +8,7 @@ from typing import Self
 import msgspec
 from msgspec import Struct
 
-from mantlet.model import Decision, Finding, Json, Resource
+from mantlet.model import CALLER_ITSELF, Decision, Finding, Json, Resource
 from mantlet.protocol import strict
 from mantlet.store import StoreError
 
@@ -34,11 +34,15 @@ class HeldCall(Struct, frozen=True):
     """Where it sends, if that is why it is held."""
     kind: str = ""
     """Of the request. Earlier versions did not store it."""
+    conversation: str = ""
+    """Whose the destinations become, if they are approved for a while. Empty for the caller's."""
 
     @classmethod
     def of(cls, call: Decision) -> Self:
         request = call.request
         uri = {"uri": request.params["uri"]} if "uri" in request.params else {}
+        # Between conversations that made the same call, nobody can say whose they would become.
+        has_owner = not request.candidates or CALLER_ITSELF in request.candidates
         return cls(
             request.caller.subject,
             request.caller.client,
@@ -50,9 +54,10 @@ class HeldCall(Struct, frozen=True):
             request.arguments or uri,
             [(kind, value) for value, (kind, _) in call.restored.items()],
             list(call.destinations)
-            if any(hold.rule.startswith("flow.") for hold in call.holds)
+            if has_owner and any(hold.rule.startswith("flow.") for hold in call.holds)
             else [],
             request.kind,
+            request.conversation,
         )
 
     def __repr__(self) -> str:

@@ -12,8 +12,8 @@ from mantlet.store import Transaction
 A_WHILE_MINUTES = 30
 """What the form at the client offers."""
 
-ApproveDestinations = Callable[[Transaction, Caller, list[str], int], None]
-"""Lets a caller send to these destinations for so many seconds."""
+ApproveDestinations = Callable[[Transaction, Caller, list[str], int, str], None]
+"""Lets a caller, or the conversation named last, send to these places for so many seconds."""
 
 
 class Verdict(NamedTuple):
@@ -98,7 +98,7 @@ class ApprovalsStage:
 
         def allow(tx: Transaction, caller_id: str) -> Json:
             caller = Caller(caller_id, call.subject, call.client)
-            self._approve_destinations(tx, caller, call.destinations, seconds)
+            self._approve_destinations(tx, caller, call.destinations, seconds, call.conversation)
             # The repeated call will not be held, and must not leave an approval over for later.
             if not in_flight and all(reason.rule == flow.RULE for reason in call.reasons):
                 self.ledger.consume_in(tx, approval.id)
@@ -132,5 +132,7 @@ class ApprovalsStage:
 
     def _digest(self, call: Decision, *other_rules: str, continuing: bool) -> str:
         rules = [*other_rules, *(hold.rule for hold in call.holds)]
-        params = call.request.params
-        return denials.shown_digest(call, params, self._audit.digest, rules, continuing=continuing)
+        params, conversation = call.request.params, call.request.conversation
+        shown = denials.shown_digest(call, params, self._audit.digest, rules, continuing=continuing)
+        # What a person approves for one conversation, another cannot use.
+        return self._audit.digest([shown, conversation]) if conversation else shown

@@ -1,4 +1,8 @@
-"""Where a caller may send what it has read. Start at `stage.py`."""
+"""Where a caller may send what it has read. Start at `stage.py`.
+
+Where hooks name conversations, `conversations.py` has the labels of each, `announcements.py` tells
+whose an MCP call is, and `urls.py` has the exemption for a plain GET.
+"""
 
 from mantlet.controls.flow.destinations import Addressing
 from mantlet.controls.flow.stage import RULE, FlowStage

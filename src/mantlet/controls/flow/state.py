@@ -12,13 +12,16 @@ from mantlet.system.clock import Jump
 
 MAX_APPROVED = 16
 """Destinations of one caller. Beyond that, the first to expire is dropped."""
+_SOURCES = 3
+
+Labels = dict[str, list[str]]
+"""By label, the first few tools that gave it."""
 
 
 class FlowState(Struct, omit_defaults=True):
     """One caller's labels and approved destinations."""
 
-    read: dict[str, list[str]] = {}
-    """By label, the first few tools that gave it."""
+    read: Labels = {}
     active: float = 0
     """When the caller last made a call or had an answer."""
     approved: dict[str, float] = {}
@@ -31,6 +34,12 @@ class FlowState(Struct, omit_defaults=True):
         """Follow a jump of the clock."""
         self.active += jump.restrictions if self.active else 0
         self.approved = {key: until + jump.permissions for key, until in self.approved.items()}
+
+
+def add_labels(state: FlowState, labels: Labels, now: float) -> None:
+    for label, sources in labels.items():
+        state.read[label] = list(dict.fromkeys([*state.read.get(label, ()), *sources]))[:_SOURCES]
+        state.marked = now
 
 
 def approve(state: FlowState, destinations: Iterable[str], seconds: float, now: float) -> None:
