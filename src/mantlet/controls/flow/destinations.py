@@ -15,7 +15,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from mantlet.config.settings import ServerSettings
+from mantlet.config.settings import PlainArgument, ServerSettings
+from mantlet.guards.contract import GuardSettings
 from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import Json, Request, object_at
 from mantlet.protocol import strict
@@ -38,6 +39,7 @@ MAX_DECLARED = 32
 """Recipient fields of a schema. The arguments are searched once for each."""
 
 Path = tuple[str, ...]
+Guards = dict[str, GuardSettings | PlainArgument]
 
 
 def tool_of(request: Request) -> str:
@@ -56,7 +58,12 @@ class Addressing:
             if type(member) is dict and "default" in member
         }
         declared = list(islice(_declared_recipients(schema, _SCHEMA_DEPTH), MAX_DECLARED + 1))
-        names, self._is_guessed = _names(server, tool, schema, declared[:MAX_DECLARED])
+        guards = _guards(server, tool, schema)
+        names, self._is_guessed = _names(server, tool, schema, guards, declared[:MAX_DECLARED])
+        # The URL guard puts the hosts of these among the resources.
+        urls = {name for name, guard in guards.items() if isinstance(guard, UrlArgument)}
+        names = [name for name in names if name not in urls]
+        self._declared_urls = urls.intersection(object_at(schema, "properties"))
         self._is_partial = self._is_guessed and len(declared) > MAX_DECLARED
         self._places = [[_path(part) for part in name.split("/")] for name in names]
 
@@ -65,7 +72,8 @@ class Addressing:
         found = [target for place in self._places for target in _at(request, arguments, place)]
         if self._is_partial:
             found.append(tool_of(request))
-        guessed = _recipients(arguments, []) if self._is_guessed else ()
+        others = {key: value for key, value in arguments.items() if key not in self._declared_urls}
+        guessed = _recipients(others, []) if self._is_guessed else ()
         # The server may ignore an argument that it does not declare, so such a one can add a
         # destination but cannot stand in for the tool.
         if more := [target for value in guessed for target in _read(request, value)]:
@@ -107,27 +115,28 @@ def _kind(destination: str) -> str:
     return separator[0] if separator else ""
 
 
+def _is_declared(name: str, schema: Json) -> bool:
+    properties = object_at(schema, "properties")
+    return all(part.partition(".")[0] in properties for part in name.split("/"))
+
+
+def _guards(server: ServerSettings, tool: str, schema: Json) -> Guards:
+    own, general = server.tools.get(tool), server.tools.get("*")
+    shared = {k: v for k, v in (general.args if general else {}).items() if _is_declared(k, schema)}
+    return shared | (own.args if own else {})
+
+
 def _names(
-    server: ServerSettings, tool: str, schema: Json, declared: list[str]
+    server: ServerSettings, tool: str, schema: Json, guards: Guards, declared: list[str]
 ) -> tuple[list[str], bool]:
     """The arguments that hold destinations, and whether we had to guess them."""
-    properties = object_at(schema, "properties")
     own, general = server.tools.get(tool), server.tools.get("*")
-
-    def is_declared(name: str) -> bool:
-        return all(part.partition(".")[0] in properties for part in name.split("/"))
-
-    arguments = {k: v for k, v in (general.args if general else {}).items() if is_declared(k)}
-    arguments |= own.args if own else {}
     if own and own.destinations is not None:
-        names, is_guessed = list(own.destinations), False
-    elif names := list(filter(is_declared, (general and general.destinations) or ())):
-        is_guessed = False
-    else:
-        names = [name for name, argument in arguments.items() if argument.restore]
-        names, is_guessed = names + declared, True
-    # The URL guard has put these among the resources.
-    return [name for name in names if not isinstance(arguments.get(name), UrlArgument)], is_guessed
+        return list(own.destinations), False
+    usual = (general and general.destinations) or ()
+    if names := [name for name in usual if _is_declared(name, schema)]:
+        return names, False
+    return [name for name, guard in guards.items() if guard.restore] + declared, True
 
 
 def _declared_recipients(schema: Json, depth: int) -> Iterator[str]:
