@@ -7,7 +7,7 @@ import aiohttp
 
 from mantlet.config.oauth import OAuthSettings
 from mantlet.config.settings import Settings
-from mantlet.controls.flow import state
+from mantlet.controls.flow import state, urls
 from mantlet.controls.limits import LimitsStage, Usage
 from mantlet.controls.policy import uris
 from mantlet.identity import discovery
@@ -147,6 +147,62 @@ def destinations(count):
     for n in range(count):
         state.approve(flow, [f"{n}.example.com"], 60 + n, NOW)
     return state.is_approved(flow, "0.example.com", NOW)
+
+
+_PAST = "engine/test_conversations.py::test_"
+_TOO_MANY = _PAST + "conversations_past_the_limits_keep_labels_and_then_are_forgotten"
+ROWS += [
+    Row(
+        "Caller",
+        "Recent conversations",
+        "controls.flow.conversations:MAX_RECENT",
+        "The longest unused keeps only its labels",
+        tested_by=_TOO_MANY,
+    ),
+    Row(
+        "Caller",
+        "Earlier conversations whose labels are kept",
+        "controls.flow.conversations:MAX_EARLIER",
+        "The longest unused starts clean if it is resumed",
+        tested_by=_TOO_MANY,
+    ),
+    Row(
+        "Caller",
+        "MCP calls that hooks have announced",
+        "controls.flow.announcements:MAX_ANNOUNCED",
+        "The oldest counts for every live conversation",
+        tested_by=_PAST + "a_call_whose_announcement_was_pushed_out_is_no_cleaner",
+    ),
+    Row(
+        "Caller",
+        "URLs that the model sends in one conversation",
+        "controls.flow.urls:MAX_URLS",
+        "A page's links no longer pass the flow rule",
+        tested_by=_PAST + "a_flood_of_sent_urls_pushes_none_out",
+    ),
+]
+
+
+@row(
+    "Caller",
+    "URLs from prompts and pages in one conversation",
+    "controls.flow.urls:MAX_URLS",
+    "The oldest no longer passes the flow rule",
+)
+def given_urls(count):
+    known = urls.KnownUrls()
+    known.add_given(map(str, range(count)))
+    return "0" in known.given
+
+
+@row(
+    "Caller",
+    "URLs in one prompt or page",
+    "controls.flow.urls:MAX_IN_A_TEXT",
+    "The others do not pass the flow rule",
+)
+def urls_in_a_text(count):
+    return len(urls.urls_in([f"https://example.com/{n}" for n in range(count)])) == count
 
 
 @row(

@@ -1,10 +1,14 @@
 """`mantlet callers`, and escalated signals, beside a running gateway."""
 
+import asyncio
 import json
 
 import pytest
 
 from mantlet.cli import main
+from mantlet.config import load
+from mantlet.engine import open_engine
+from mantlet.identity.local import local_caller
 from tests.support.clients import rule_of
 from tests.support.configs import audit_records, journal, scripted
 
@@ -108,3 +112,25 @@ def test_a_policy_can_deny_on_a_signal(start, run):
     assert sum(passes(client.call("echo", id=n)) for n in range(20)) == 15
     run("restore", "editor")
     assert passes(client.call("echo", id=21))
+
+
+@pytest.mark.slow
+def test_a_gateways_calls_label_the_conversations_that_announced_them(start, run, tmp_path):
+    client, config = start(state="state"), ("-c", tmp_path / "mantlet.toml")
+
+    async def announce(conversation):
+        async with open_engine(load(config[1])) as (engine, _):
+            caller = local_caller("editor")
+            await engine.conversations.expect(caller, conversation, "mcp__one__inspect", {})
+
+    for conversation in ("first", "second"):
+        asyncio.run(announce(conversation))
+        client.call("inspect")
+    assert "labels     none\n  conversation second: private\n" in run("list", *config)
+    assert "no conversation" in run("reset", "editor", "--conversation", "", *config, status=2)
+    assert "conversation second" in run("reset", "editor", "--conversation", "second", *config)
+    [entry] = json.loads(run("list", "--json", *config))
+    assert [(one["id"], one["labels"]) for one in entry["conversations"]] == [
+        ("first", ["private"])
+    ]
+    assert audit_records(config[1])[-1]["conversation"] == "second"

@@ -79,6 +79,7 @@ CALL_FAULTS = [
     Row("self._states.read"),
     Row("self._states.read", **NO_STATE),
     Row("self._checks.decide"),
+    Row("checks.flow.state_for"),
     Row("checks.flow.labels"),
     Row("checks.anomalies.signals"),
     Row("checks.anomalies.check"),

@@ -83,7 +83,7 @@ class Rig:
         auth = Authenticator(config.settings.auth, built.store)
         stack.push_async_callback(auth.close)
         self.engine = built.engine
-        self.engine._checks.flow._idle = 0  # labels lapse at once, so each test earns its own
+        self.engine._checks.flow.idle_seconds = 0  # so that each test earns its own labels
         return HttpServer(built.gateway, config.settings, auth, built.is_ready)
 
     def ask(self, method, params):

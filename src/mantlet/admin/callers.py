@@ -6,6 +6,8 @@ from collections.abc import Callable
 from mantlet.audit import AuditLog
 from mantlet.config.settings import Settings
 from mantlet.controls import anomalies, flow
+from mantlet.controls.flow.conversations import Conversation
+from mantlet.engine import conversation_notes
 from mantlet.engine.caller_state import CallerState, change, load
 from mantlet.model import Caller, Json, SetupError
 from mantlet.store import Store, Transaction
@@ -13,6 +15,8 @@ from mantlet.system.text import printable
 
 _COLUMNS = "SELECT id, subject, client, seen FROM callers"
 _SHOWN = 10
+LISTED_CONVERSATIONS = 20
+"""Of one caller, on a page or a terminal."""
 
 
 class Changed(Exception):
@@ -34,15 +38,22 @@ class Callers:
             entries = []
             for id, subject, client, seen in tx.execute(f"{_COLUMNS} ORDER BY seen DESC, id"):
                 state = load(tx, id)
+                conversations = _conversations(tx, id, state)
+                listed = [
+                    _describe(name, known, state.now)
+                    | ({"shown": self._labels_shown(known.flow)} if with_shown else {})
+                    for name, known in conversations.items()
+                ]
                 entries.append(
                     {
                         "id": id,
                         "subject": subject,
                         "client": client,
-                        "last_seen": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seen)),
+                        "last_seen": _time(seen),
                         **flow.describe(state.flow, self._settings, state.now),
                         **anomalies.describe(state.baseline, state.now),
-                        **({"shown": self._shown(state)} if with_shown else {}),
+                        **({"conversations": listed} if listed else {}),
+                        **({"shown": self._shown(state, conversations)} if with_shown else {}),
                     }
                 )
             return entries
@@ -50,30 +61,50 @@ class Callers:
         return await self._store.read(read)
 
     async def suspend(self, name: str, by: str, shown: str | None = None) -> Caller:
-        def edit(state: CallerState) -> None:
+        def edit(tx: Transaction, caller: Caller, state: CallerState) -> None:
             state.baseline.suspended = f"by {by}"
             state.baseline.episodes += 1
 
         return await self._change(name, "suspend", by, shown, edit)
 
     async def restore(self, name: str, by: str, shown: str | None = None) -> Caller:
-        def edit(state: CallerState) -> None:
+        def edit(tx: Transaction, caller: Caller, state: CallerState) -> None:
             anomalies.restore(state.baseline)
 
         return await self._change(name, "restore", by, shown, edit)
 
-    async def reset(self, name: str, by: str, shown: str | None = None) -> Caller:
-        return await self._change(name, "reset", by, shown, lambda state: flow.reset(state.flow))
+    async def reset(
+        self, name: str, by: str, shown: str | None = None, conversation: str | None = None
+    ) -> Caller:
+        """Clear the labels of one conversation, or else of the caller and all its conversations."""
 
-    def _shown(self, state: CallerState) -> dict[str, str]:
-        baseline, labels = state.baseline, state.flow
+        def edit(tx: Transaction, caller: Caller, state: CallerState) -> None:
+            for key, known in state.recent.conversations.items() if state.recent else ():
+                if conversation in (None, key):
+                    flow.reset(known.flow)
+            earlier = conversation_notes.read_earlier(tx, caller.id)
+            kept = {key: read for key, read in earlier.items() if conversation not in (None, key)}
+            conversation_notes.write_earlier(tx, caller.id, kept)
+            if conversation is None:
+                flow.reset(state.flow)
+                if state.recent:
+                    flow.reset(state.recent.attached)
+
+        return await self._change(name, "reset", by, shown, edit, conversation)
+
+    def _labels_shown(self, *states: flow.FlowState) -> str:
+        return self._audit.digest([[labels.read, str(float(labels.marked))] for labels in states])
+
+    def _shown(self, state: CallerState, conversations: dict[str, Conversation]) -> dict[str, str]:
+        baseline = state.baseline
         alerts = sorted(name for name, alert in baseline.signals.items() if alert.until > state.now)
         facts = {
             "suspend": baseline.suspended,
             "restore": [baseline.suspended, baseline.episodes, alerts],
-            "reset": [labels.read, str(float(labels.marked))],
         }
-        return {action: self._audit.digest(fact) for action, fact in facts.items()}
+        flows = (conversations[name].flow for name in sorted(conversations))
+        shown = {action: self._audit.digest(fact) for action, fact in facts.items()}
+        return shown | {"reset": self._labels_shown(state.flow, *flows)}
 
     async def _change(
         self,
@@ -81,17 +112,34 @@ class Callers:
         action: str,
         by: str,
         shown: str | None,
-        edit: Callable[[CallerState], object],
+        edit: Callable[[Transaction, Caller, CallerState], None],
+        conversation: str | None = None,
     ) -> Caller:
         def write(tx: Transaction) -> Caller:
             caller, seen = _find(tx, name)
-            if shown is not None and shown != self._shown(load(tx, caller.id))[action]:
+            state = load(tx, caller.id)
+            conversations = _conversations(tx, caller.id, state)
+            if conversation is None:
+                current = self._shown(state, conversations)[action]
+            elif conversation in conversations:
+                current = self._labels_shown(conversations[conversation].flow)
+            elif shown is None:
+                raise SetupError(
+                    printable(f'{caller.id} has no conversation "{conversation}" with labels.')
+                    + " See `mantlet callers list`."
+                )
+            else:
                 raise Changed
-            change(tx, caller, edit)
+            if shown not in (None, current):
+                raise Changed
+            change(tx, caller, lambda state: edit(tx, caller, state))
             # The caller itself has not been seen again.
             tx.execute("UPDATE callers SET seen = ? WHERE id = ?", (seen, caller.id))
             about = {"id": caller.id, "subject": caller.subject, "client": caller.client}
-            self._audit.append_in(tx, "caller", {"action": action, "caller": about, "by": by})
+            fields = {"action": action, "caller": about, "by": by}
+            if conversation:
+                fields["conversation"] = conversation
+            self._audit.append_in(tx, "caller", fields)
             return caller
 
         return await self._store.write(write)
@@ -103,6 +151,33 @@ CHANGES = {
     "reset": (Callers.reset, "Cleared the labels of {}."),
 }
 """Each change that a person can make, and what is said once it is made."""
+
+
+def _conversations(tx: Transaction, caller_id: str, state: CallerState) -> dict[str, Conversation]:
+    """Those that have something to clear, the latest first."""
+    earlier = conversation_notes.read_earlier(tx, caller_id)
+    every = {name: Conversation(flow.FlowState(read)) for name, read in earlier.items()}
+    every |= state.recent.conversations if state.recent else {}
+    return {
+        name: known
+        for name, known in reversed(every.items())
+        if known.flow.read or known.flow.approved
+    }
+
+
+def _describe(name: str, conversation: Conversation, now: float) -> Json:
+    read, approved = conversation.flow.read, conversation.flow.approved
+    return {
+        "id": name,
+        "last_seen": _time(conversation.seen) if conversation.seen else None,
+        "labels": sorted(read),
+        "sources": dict(sorted(read.items())),
+        "approved_destinations": sum(until > now for until in approved.values()),
+    }
+
+
+def _time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def _find(tx: Transaction, name: str) -> tuple[Caller, int]:

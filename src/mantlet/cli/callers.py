@@ -5,6 +5,8 @@ examples:
   mantlet callers suspend sales-user     refuse its calls until it is restored
   mantlet callers restore sales-user     end its suspension and its signals
   mantlet callers reset sales-user       clear its flow labels, once its conversation is cleared
+  mantlet callers reset claude-code --conversation ID
+                                         clear only the labels of that conversation
 
 CALLER is an id from `list`, or a subject or client name that only one caller has.
 """
@@ -12,9 +14,10 @@ CALLER is an id from `list`, or a subject or client name that only one caller ha
 import argparse
 import sys
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
-from mantlet.admin.callers import CHANGES, Callers, unknown_caller
+from mantlet.admin.callers import CHANGES, LISTED_CONVERSATIONS, Callers, unknown_caller
 from mantlet.admin.unstarted import settings_named
 from mantlet.cli.common import options
 from mantlet.cli.common.state import has_state, operator, with_state
@@ -37,6 +40,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     changes = [actions.add_parser(name, help=about) for name, about in _HELP.items()]
     for action in changes:
         action.add_argument("caller", metavar="CALLER", help="an id, a subject or a client name")
+    actions.choices["reset"].add_argument(
+        "--conversation",
+        metavar="ID",
+        help="clear only this conversation, not the caller and all of its conversations",
+    )
     for action in (listing, *changes):
         options.add_state(action)
 
@@ -61,8 +69,11 @@ def _change(args: argparse.Namespace) -> None:
     if not has_state(args):
         raise unknown_caller(args.caller)
     change, done = CHANGES[args.action]
+    conversation = getattr(args, "conversation", None)
+    if conversation is not None:
+        change = partial(Callers.reset, conversation=conversation)
     caller = _with_callers(args, lambda callers: change(callers, args.caller, operator()))
-    say(done.format(caller.id))
+    say(done.format(f"the conversation {conversation}" if conversation else caller.id))
 
 
 def _with_callers(args: argparse.Namespace, use: Callable[[Callers], Awaitable[T]]) -> T:
@@ -76,6 +87,11 @@ def _lines(entry: Json) -> list[str]:
         lines.append(f"  client     {entry['client']}")
     lines.append(f"  last seen  {entry['last_seen']}")
     lines.append(f"  labels     {', '.join(entry['labels']) or 'none'}")
+    conversations = entry.get("conversations", [])
+    for known in conversations[:LISTED_CONVERSATIONS]:
+        lines.append(f"  conversation {known['id']}: {', '.join(known['labels']) or 'none'}")
+    if earlier := len(conversations[LISTED_CONVERSATIONS:]):
+        lines.append(f"  and {earlier} earlier conversations, which --json lists")
     signal = "  signal     {name}, for {seconds_left} more seconds: {message}"
     lines += map(signal.format_map, entry["signals"])
     if entry["suspended"]:

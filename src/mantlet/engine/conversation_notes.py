@@ -37,7 +37,10 @@ def read_earlier(tx: Transaction, caller_id: str) -> dict[str, Labels]:
 
 def write_earlier(tx: Transaction, caller_id: str, earlier: dict[str, Labels]) -> None:
     """Store as many as are kept."""
-    notes.write(tx, _earlier_note(caller_id), dict(list(earlier.items())[-MAX_EARLIER:]))
+    if earlier:
+        notes.write(tx, _earlier_note(caller_id), dict(list(earlier.items())[-MAX_EARLIER:]))
+    else:
+        notes.delete(tx, _earlier_note(caller_id))
 
 
 def resume(tx: Transaction, caller_id: str, name: str) -> Conversation:

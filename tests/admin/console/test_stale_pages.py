@@ -1,8 +1,11 @@
 """A button on a page that has been open for a while acts only on what the page shows."""
 
+import re
+
 import pytest
 
 from tests.engine.desk import CALLER, HELD, desk_in
+from tests.engine.test_conversations import agent_in
 
 CHANGED = "has changed since it was shown"
 
@@ -60,3 +63,19 @@ async def test_other_calls_do_not_make_a_page_stale(desk, visit):
     assert await desk.send() == "ok"
     await desk.call("notes")
     assert "Suspended local" in await press(visitor, "suspend", form)
+
+
+async def test_one_conversation_is_cleared_as_it_was_shown(tmp_path, state_folder, visit):
+    async def first_form():
+        text = (await visitor.read("callers")).partition("Clear this conversation")[0]
+        return dict(re.findall(r'hidden" name="([^"]*)" value="([^"]*)"', text))
+
+    async with agent_in(tmp_path, str(state_folder)) as agent:
+        for name in ("first", "second"):
+            await agent.taint(name)
+        visitor = await visit()
+        form = await first_form()
+        await agent.own("second", "notes")
+        assert CHANGED in await press(visitor, "reset", form)
+        assert "the conversation second" in await press(visitor, "reset", await first_form())
+        assert await agent.sends("first", "second") == [HELD, "ok"]

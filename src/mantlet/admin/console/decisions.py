@@ -1,8 +1,10 @@
 """The pages on which a person decides: held calls, changed tools and callers."""
 
+from functools import partial
+
 from aiohttp import web
 
-from mantlet.admin.callers import CHANGES, Changed
+from mantlet.admin.callers import CHANGES, LISTED_CONVERSATIONS, Callers, Changed
 from mantlet.admin.console.gate import FORM
 from mantlet.admin.console.rendering import done, page, stamp
 from mantlet.admin.console.state import STATE, Opened
@@ -71,7 +73,7 @@ async def accept(request: web.Request) -> web.Response:
 async def callers(request: web.Request) -> web.Response:
     opened = await request.app[STATE].opened()
     entries = await opened.callers.described(with_shown=True) if opened else []
-    return await page(request, "callers", callers=entries)
+    return await page(request, "callers", callers=entries, listed=LISTED_CONVERSATIONS)
 
 
 async def change_caller(request: web.Request) -> web.Response:
@@ -79,6 +81,8 @@ async def change_caller(request: web.Request) -> web.Response:
     if form.get("change") not in CHANGES:
         raise web.HTTPBadRequest
     change, text = CHANGES[form["change"]]
+    if conversation := form["change"] == "reset" and form.get("conversation"):
+        change = partial(Callers.reset, conversation=conversation)
     # An id holds the client's name, which may be too long or too odd for a form to return intact.
     every_id = (caller["id"] for caller in await known.described())
     ids = [id for id in every_id if stamp(id) == form.get("caller")]
@@ -89,7 +93,8 @@ async def change_caller(request: web.Request) -> web.Response:
     except Changed:
         text = "Nothing was done: that caller has changed since it was shown. Look again."
         return done(request, "callers", text, changed=False)
-    return done(request, "callers", text.format(caller.id))
+    cleared = f"the conversation {conversation}" if conversation else caller.id
+    return done(request, "callers", text.format(cleared))
 
 
 async def _opened(request: web.Request) -> Opened:
