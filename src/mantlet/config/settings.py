@@ -8,6 +8,7 @@ from mantlet.config.audit import AuditSettings
 from mantlet.config.auth import AuthSettings
 from mantlet.config.dlp import DlpSettings
 from mantlet.config.flow import FlowSettings
+from mantlet.config.hooks import HookSettings
 from mantlet.config.http import HttpSettings
 from mantlet.config.limits import Limits
 from mantlet.config.records import RecordSettings
@@ -66,6 +67,8 @@ class Settings(Section, frozen=True, kw_only=True):
     """This table limits each caller's calls, and the size of a message."""
     http: HttpSettings = HttpSettings()
     """This table sets up the HTTP endpoint of `mantlet serve`."""
+    hooks: HookSettings = HookSettings()
+    """This table says how `mantlet hook` judges a coding agent's own tools."""
     servers: dict[str, ServerSettings] = {}
     """Each table here names a server to guard. A config needs at least one."""
 

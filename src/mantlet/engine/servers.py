@@ -5,6 +5,7 @@ from collections.abc import Callable
 from mantlet.controls.pins.stage import PinsStage
 from mantlet.engine.decide import CallChecks
 from mantlet.engine.refusal import as_refusal
+from mantlet.engine.server_rules import ServerRules
 from mantlet.model import Json
 from mantlet.store import StoreError
 
@@ -19,6 +20,10 @@ class Servers:
         """Called when callers' lists may have changed, although no server's has."""
         self.on_stale = pins.on_stale
         """Called when a definition that a front door remembers may have changed unannounced."""
+
+    def add(self, server: str, rules: ServerRules) -> None:
+        """Judge by these rules the requests to a server that no config names."""
+        self._checks.servers[server] = rules
 
     def announce_change(self) -> None:
         """The policy or the pins have changed."""

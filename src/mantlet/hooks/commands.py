@@ -1,0 +1,75 @@
+"""Commands that are objected to for what they are, whichever files they name."""
+
+import re
+from collections.abc import Iterator
+
+from mantlet.guards.shell.reader import UNKNOWN, Reading
+from mantlet.model import Held, Refused
+
+_GAP = r"""["',\s\[(]+"""
+"""Between two words: on a command line, or in a list in a program."""
+_DECIDING = (
+    rf"(?:approvals{_GAP}(?:approve|deny|show|\0)|pins{_GAP}(?:accept|\0)"
+    rf"|callers{_GAP}(?:reset|restore|suspend|\0)|audit{_GAP}(?:prune|checkpoint|\0)"
+    # `run` and `serve` take a person's answer from whoever talks to them.
+    r"|init|console|hook|exec|run|serve)(?![\w./-])(?! (?:--help|-h|--dry-run)\s*\Z)"
+)
+_MANTLET = r"mantlet(?:\.exe|\.cli|\.__main__|[@=\[]\S*)?"
+_RUNS_MANTLET = re.compile(
+    rf"{_MANTLET}{_GAP}(?:-- )?{_DECIDING}|(?:^|-m ?|uvx ){_MANTLET} \S*\0"
+    r"|^ (?:approvals|pins|callers) (?:approve|deny|accept|reset|restore)"  # an untold program
+    r"|(?:import|from) mantlet\.(?:cli|admin|store|controls|hooks)\b|from mantlet import cli"
+    rf"|\b(?:uninstall|tool (?:install|upgrade)) (?:\S+ )*?{_MANTLET}(?!\S)"
+)
+_ONLY_QUOTES = frozenset({"git", "gh"})
+"""Programs that cannot be read in full, but whose words are often prose."""
+
+_OWN = "it would run one of Mantlet's deciding commands, or remove it. Ask the user to do that."
+_SHOWS = "it would print credentials. Ask the user for what you need."
+_LATER = "it would change what is run later."
+_ERASES = "it would erase a disk."
+
+_COMMANDS: dict[tuple[type[Refused], str, str], tuple[str, ...]] = {
+    (Refused, "path.credential", _SHOWS): (
+        r"gh auth (?:token|status .*(?:-t|--show-token))",
+        r"git credential(?:-\S+)? (?:.* )?(?:fill|get)",
+        r"aws configure (?:export-credentials|get \S*(?:secret|token)\S*)",
+        r"gcloud (?:.* )?print-(?:access|identity)-token",
+        r"az account get-access-token",
+        r"kubectl config view .*--raw",
+        r"gpg2? (?:.* )?--export-secret\S*",
+        r"security (?:find-\w+-password|dump-keychain)",
+        r"secret-tool (?:lookup|search)",
+    ),
+    (Held, "agent.runs_later", _LATER): (
+        r"crontab(?! -l\Z)",
+        r"systemctl (?:.* )?(?:enable|edit|link)",
+        r"launchctl (?:load|bootstrap|submit)",
+        r"git (?:-[Cc] \S+ )*config (?:\S+ )*(?i:core\.(?:hookspath|fsmonitor|sshcommand|pager|editor)"
+        r"|(?:alias|filter|include|includeif|credential)\.\S+) \S+",
+        r"(?:claude|codex|gemini) (?:mcp|plugins?|extensions?|hooks|config|features) "
+        r"(?:add\S*|remove|install|uninstall|link|enable|disable|set)",
+    ),
+    (Held, "agent.destructive", _ERASES): (r"mkfs\S*|wipefs|blkdiscard|diskutil erase\w+",),
+}
+"""By objection, how the commands start that it is raised to."""
+_COMPILED = {
+    objection: re.compile(rf"(?:{'|'.join(starts)})(?!\S)")
+    for objection, starts in _COMMANDS.items()
+}
+
+
+def objections(reading: Reading, texts: list[str]) -> Iterator[Refused]:
+    """`texts` are the commands as they were sent, with any code that a program is given."""
+    for command in reading.commands:
+        line = " ".join((command.program, *command.words))
+        may_run_it = command.is_opaque and command.program not in _ONLY_QUOTES
+        if (may_run_it or command.program == "mantlet") and _RUNS_MANTLET.search(line):
+            yield Refused("agent.own_command", _OWN)
+        elif may_run_it and texts:
+            if any(_RUNS_MANTLET.search(text.replace(UNKNOWN, "")) for text in texts):
+                yield Refused("agent.own_command", _OWN)
+            texts = []
+        for (kind, rule, message), starts in _COMPILED.items():
+            if starts.match(line):
+                yield kind(rule, message)
