@@ -11,11 +11,11 @@ from msgspec import Struct
 from mantlet.model import Json, Refused
 from mantlet.protocol import strict
 
-Moment = Literal["before", "after", "failed", "prompt"]
+Moment = Literal["before", "after", "failed", "prompt", "start"]
 
 
 class Event(Struct, frozen=True, kw_only=True):
-    """A tool is about to run or has run, or the user has sent a prompt."""
+    """A tool is about to run or has run, the user has sent a prompt, or a conversation starts."""
 
     moment: Moment
     conversation: str
@@ -32,6 +32,8 @@ class Event(Struct, frozen=True, kw_only=True):
     """The client would put a question to a person, and run nothing without their yes."""
     can_mask: bool = True
     """The client would let us replace `output`."""
+    is_fork: bool = False
+    """The conversation that starts has a new id, but the content of an earlier one."""
 
 
 class Adapter(ABC):
@@ -92,8 +94,10 @@ def common_event(moment: Moment, sent: Json, **own: Any) -> Event:
     if not os.path.isabs(cwd := _text(sent, "cwd")):
         raise _malformed("its cwd is not an absolute path")
     about: Json = {"moment": moment, "conversation": _text(sent, "session_id"), "cwd": cwd}
-    if moment == "prompt":
-        return Event(**about, output=sent.get("prompt"))
+    if moment == "start":
+        return Event(**about, is_fork=sent.get("source") == "fork")
+    if moment == "prompt":  # that of a subagent is the model's writing, and not the user's
+        return Event(**about, output="" if sent.get("agent_id") else sent.get("prompt"))
     arguments = sent.get("tool_input")
     if type(arguments) is not dict:  # some tools take free text
         arguments = {} if arguments is None else {"input": arguments}

@@ -29,13 +29,7 @@ from mantlet.model import Held, Refused, Resource
 MAX_MATCHES = 5000
 """Files that one pattern may stand for."""
 
-_RUNS_LATER_IN_HOME = """
-    .profile .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .bashrc.d .zshrc .zshenv
-    .zprofile .zlogin .zlogout .oh-my-zsh/custom .kshrc .cshrc .tcshrc .config/fish .xprofile
-    .xinitrc .pam_environment .config/environment.d .config/autostart .config/systemd
-    .local/share/systemd Library/LaunchAgents .gitconfig .config/git .vimrc .config/nvim .tmux.conf
-    .local/bin .ssh
-""".split()
+_RUNS_LATER_IN_HOME = [".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases", ".bashrc.d", ".zshrc", ".zshenv", ".zprofile", ".zlogin", ".zlogout", ".oh-my-zsh/custom", ".kshrc", ".cshrc", ".tcshrc", ".config/fish", ".xprofile", ".xinitrc", ".pam_environment", ".config/environment.d", ".config/autostart", ".config/systemd", ".local/share/systemd", "Library/LaunchAgents", ".gitconfig", ".config/git", ".vimrc", ".config/nvim", ".tmux.conf", ".local/bin", ".ssh"]
 _RUNS_LATER = re.compile(
     r"/\.git/(?:.+/)?(?:hooks/|config/$|config\.worktree/$)|/\.git/$|/\.husky/|/\.envrc/$"
     r"|/\.vscode/tasks\.json/$|/site-packages/(?:[^/]+\.pth|(?:site|user)customize\.py)/$"

@@ -1,6 +1,8 @@
 """Where a call connects, and which labels that gives it. Nothing here opens a socket."""
 
 import re
+from contextlib import suppress
+from pathlib import Path
 
 from mantlet.guards.shell.reader import UNKNOWN, Command, Effect, Reading
 from mantlet.guards.url.addresses import destinations, reach_of_address, reach_of_name
@@ -14,6 +16,12 @@ _WEB_CLIENTS = frozenset({"", "curl", "wget", "http", "https", "xh", "nc", "ncat
 as `git push` or `npm publish`, sends the project."""
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
+_REMOTE = re.compile(r'^\s*\[remote "([^"]+)"\]((?s:.*?))(?=^\s*\[|\Z)', re.MULTILINE)
+_REMOTE_URL = re.compile(r"^\s*(?:push)?url\s*=\s*(\S+)", re.MULTILINE | re.IGNORECASE)
+_REDIRECTS = re.compile(r"insteadof|\[include|proxy", re.IGNORECASE)
+_MOVES_REMOTE = re.compile(r"remote|config|-c|--(?:config-env|git-dir|repo).*")
+"""Words after which the remote may no longer be what the repository's settings say."""
+
 
 class Hosts:
     """Looks at one call. A private address is no objection: development servers have them."""
@@ -22,8 +30,8 @@ class Hosts:
         self.resources: list[Resource] = []
         self.objections: list[Refused] = []
         self.labels: set[str] = set()
-        self.has_untold = False
-        """It may connect to a host that is not among the resources."""
+        self.untold: list[str] = []
+        """The programs that may connect to a host which is not among the resources."""
         self._is_local = True
         connections = [
             (command, effect)
@@ -32,18 +40,22 @@ class Hosts:
             if effect.action == "connect" and not _is_routine(command, effect)
         ]
         for command, effect in connections:
-            self._add(command, effect)
+            targets = [effect.target]
+            if command.program == "git" and effect.target is None:
+                targets = _remote_urls(command, effect.partial, reading)
+            for target in targets:
+                self._add(command, target, sends=effect.sends)
         if connections and self._is_local:
             self.labels.add("local")
         self.plain_get = ""
         """The URL, if all that it sends is one request for that."""
-        if len(connections) == 1 and not (self.has_untold or connections[0][1].sends):
+        if len(connections) == 1 and not (self.untold or connections[0][1].sends):
             self.plain_get = connections[0][1].target or ""
 
-    def _add(self, command: Command, effect: Effect) -> None:
-        host = _host(effect.target)
-        if host is None or command.is_opaque:
-            self.has_untold = True
+    def _add(self, command: Command, target: str | None, *, sends: bool) -> None:
+        host = _host(target)
+        if host is None or (command.is_opaque and command.program != "git"):
+            self.untold.append(command.program)
         if host is not None:
             self.resources += Target("", "", host, 0).resources
             if _is_metadata(host):
@@ -51,7 +63,7 @@ class Hosts:
         is_local = host is not None and _is_loopback(host)
         self._is_local &= is_local
         self.labels.add("outward")
-        publishes = effect.sends and command.program not in _WEB_CLIENTS
+        publishes = sends and command.program not in _WEB_CLIENTS
         if publishes or any(UNKNOWN in word for word in command.words):  # such as a variable
             self.labels.add("private")
         if not (publishes or is_local):  # what a development server says is the project's own
@@ -66,6 +78,25 @@ def _is_routine(command: Command, effect: Effect) -> bool:
         and command.program not in _WEB_CLIENTS
         and not any(UNKNOWN in word for word in command.words)
     )
+
+
+def _remote_urls(push: Command, name: str, reading: Reading) -> list[str | None]:
+    """Where a Git remote leads, or with no name where any does. `None` is for what is in doubt."""
+    folder = Path(push.cwd or "/")
+    settings = ""
+    with suppress(OSError, StopIteration):
+        files = (parent / ".git/config" for parent in (folder, *folder.parents))
+        settings = next(file for file in files if file.parent.exists()).read_text(errors="replace")
+    urls: list[str | None] = [
+        url if "://" in url else url.partition(":")[0] if ":" in url else None
+        for remote, keys in _REMOTE.findall(settings)
+        if name in ("", remote)
+        for url in _REMOTE_URL.findall(keys)
+    ]
+    words = (word for run in reading.commands if run.program == "git" for word in run.words)
+    if not urls or _REDIRECTS.search(settings) or any(map(_MOVES_REMOTE.fullmatch, words)):
+        urls.append(None)
+    return urls
 
 
 def _host(target: str | None) -> Host | None:

@@ -79,6 +79,10 @@ class Hooks:
     async def _judge(self, client: str, event: Event) -> Json | None:
         adapter, conversations = ADAPTERS[client], self._engine.conversations
         caller = local_caller(adapter.caller_name)
+        if event.moment == "start":
+            if event.is_fork:
+                await conversations.continues(caller, event.conversation, None)
+            return None
         if event.moment == "prompt":
             await conversations.note_urls(caller, event.conversation, as_text(event.output))
             return None
@@ -200,7 +204,7 @@ def _refusal(adapter: Adapter, event: Event | None, refused: Refused) -> Json | 
     if event is None or event.moment == "before":
         verb = "is holding" if refused.outcome == "hold" else "refused"
         return adapter.deny(f"Mantlet {verb} this call {why}")
-    if event.moment == "prompt" or not event.can_mask:
+    if event.moment in ("prompt", "start") or not event.can_mask:
         return None  # a prompt that is not noted only means that fewer URLs pass
     return adapter.withhold(
         event.output, f"The tool has run, but Mantlet withheld its output {why}"

@@ -28,7 +28,8 @@ class Survey(Struct, frozen=True):
     objections: tuple[Refused, ...] = ()
     unread: tuple[str, ...] = ()
     """The programs whose effects cannot be told."""
-    has_untold_host: bool = False
+    untold_senders: tuple[str, ...] = ()
+    """The programs that send, it cannot be told where. Each is a destination of its own."""
     plain_get: str = ""
     only_lists: bool = False
 
@@ -68,7 +69,7 @@ def survey(event: Event, places: Places, *, asks_if_unread: bool) -> Survey:
         # One reason of each kind is enough for a person, and a denial comes before a question.
         tuple(sorted(_first_of_each(objections), key=lambda found: isinstance(found, Held))),
         unread,
-        hosts.has_untold,
+        tuple(hosts.untold),
         hosts.plain_get,
         actions == {"list"},
     )
@@ -108,7 +109,7 @@ class AgentRules(ServerRules):
             found.resources,
             tuple(other for other in found.objections if other.rule != client_files.RULE),
             tuple(hold.finding for hold in found.objections if hold.rule == client_files.RULE),
-            [f"{request.server}/{request.name}"] if found.has_untold_host else [],
+            [f"{request.server}:{program or request.name}" for program in found.untold_senders],
         )
 
 

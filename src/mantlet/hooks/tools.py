@@ -43,6 +43,8 @@ _TOOLS = {
     "PowerShell write_stdin WriteShellStdin": Tool(takes="keystrokes"),
     "BashOutput TaskOutput read_background_output": Tool(labels=frozenset({"private"})),
     "WebFetch web_fetch": Tool(takes="urls", labels=frozenset({"untrusted", "outward"})),
+    # These come back as if the user had written them, and a URL in them could then be fetched.
+    "CronCreate ScheduleWakeup": Tool(takes="urls"),
     # A query goes to the model's own provider, which has the whole conversation already.
     "WebSearch web_search google_web_search": Tool(labels=frozenset({"untrusted"})),
     "Artifact RemoteTrigger": Tool(("read",), labels=frozenset({"outward"})),

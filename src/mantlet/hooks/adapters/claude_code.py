@@ -21,6 +21,7 @@ class ClaudeCode(Adapter):
         "PostToolUse": "after",
         "PostToolUseFailure": "failed",
         "UserPromptSubmit": "prompt",
+        "SessionStart": "start",
     }
 
     def read(self, moment: Moment, sent: Json) -> Event:

@@ -16,6 +16,7 @@ class Codex(Adapter):
         "PreToolUse": "before",
         "PostToolUse": "after",
         "UserPromptSubmit": "prompt",
+        "SessionStart": "start",
     }
 
     def read(self, moment: Moment, sent: Json) -> Event:
