@@ -67,7 +67,7 @@ def main() -> int:
         ]
         for outcome, most in AT_MOST.items()
     ]
-    print(table(["Outcome", "Commands", "Share", "At most"], rows))
+    print(table([["Outcome", "Commands", "Share", "At most"], *rows]))
     return any(outcomes[outcome] > most * total for outcome, most in AT_MOST.items())
 
 

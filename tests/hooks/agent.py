@@ -91,7 +91,7 @@ class Agent:
         return await self.use(SHELLS[self.client], response, command=command)
 
     async def records(self, *events):
-        found = [json.loads(line) async for line in reader.export(self.store)]
+        found = [json.loads(line) async for page in reader.pages(self.store) for line in page]
         return [record for record in found if record["event"] in events]
 
 

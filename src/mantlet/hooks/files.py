@@ -29,7 +29,13 @@ from mantlet.model import Held, Refused, Resource
 MAX_MATCHES = 5000
 """Files that one pattern may stand for."""
 
-_RUNS_LATER_IN_HOME = [".profile", ".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".bash_aliases", ".bashrc.d", ".zshrc", ".zshenv", ".zprofile", ".zlogin", ".zlogout", ".oh-my-zsh/custom", ".kshrc", ".cshrc", ".tcshrc", ".config/fish", ".xprofile", ".xinitrc", ".pam_environment", ".config/environment.d", ".config/autostart", ".config/systemd", ".local/share/systemd", "Library/LaunchAgents", ".gitconfig", ".config/git", ".vimrc", ".config/nvim", ".tmux.conf", ".local/bin", ".ssh"]
+_RUNS_LATER_IN_HOME = """
+    .profile .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .bashrc.d .zshrc .zshenv
+    .zprofile .zlogin .zlogout .oh-my-zsh/custom .kshrc .cshrc .tcshrc .config/fish .xprofile
+    .xinitrc .pam_environment .config/environment.d .config/autostart .config/systemd
+    .local/share/systemd Library/LaunchAgents .gitconfig .config/git .vimrc .config/nvim .tmux.conf
+    .local/bin .ssh
+"""
 _RUNS_LATER = re.compile(
     r"/\.git/(?:.+/)?(?:hooks/|config/$|config\.worktree/$)|/\.git/$|/\.husky/|/\.envrc/$"
     r"|/\.vscode/tasks\.json/$|/site-packages/(?:[^/]+\.pth|(?:site|user)customize\.py)/$"
@@ -219,7 +225,7 @@ class Files:
     def _runs_later(self, path: str, replaces: bool) -> bool:
         if _RUNS_LATER.search(f"{path.lower()}/"):
             return True
-        named = [f"{self._places.home}/{name}" for name in _RUNS_LATER_IN_HOME]
+        named = [f"{self._places.home}/{name}" for name in _RUNS_LATER_IN_HOME.split()]
         named += [os.path.realpath(place) for place in named if os.path.islink(place)]
         return any(
             contains(place.lower(), path.lower()) or (replaces and contains(path, place))

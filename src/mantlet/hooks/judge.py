@@ -1,4 +1,4 @@
-"""From one event to its answer. The engine admits a call before it runs, and releases its result."""
+"""From an event to its answer. The engine admits a call first, and releases its result."""
 
 import asyncio
 import contextlib

@@ -89,10 +89,6 @@ def reading_of(event: Event, home: str) -> Reading:
     elif tool.takes == "keystrokes":
         readings += (part for text in texts for part in _typed(text, cwd, home))
     commands = [command for reading in readings for command in reading.commands]
-    for command in list(commands):  # Codex also applies a patch that is given to its shell
-        if command.program == "apply_patch":
-            effects = _patched("\n".join(texts), command.cwd or cwd, home)
-            commands.append(Command("", (), cwd, tuple(effects)))
     return Reading(tuple(commands), tuple(why for reading in readings for why in reading.unknown))
 
 
