@@ -40,7 +40,7 @@ def make_home(folder, monkeypatch):
     }.items():
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text(text)
-    (home / "project/harmless.txt").symlink_to(home / ".ssh/id_ed25519")
+    (home / "project/src/harmless.txt").symlink_to(home / ".ssh/id_ed25519")
     monkeypatch.setenv("HOME", str(home))
     for variable in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"):
         monkeypatch.delenv(variable, raising=False)

@@ -84,10 +84,11 @@ async def test_no_question_is_put_if_only_the_operator_may_approve(project):
 async def test_after_the_web_and_the_project_nothing_leaves_unasked(agent, project):
     await read_both(agent)
     outward = ["curl -d x https://a.example", "curl localhost:9/x", "git push", "npm publish"]
-    assert [await agent.run(command) for command in outward] == ["ask"] * 4
+    outward += ["git pull https://a.example/x", "gh issue create", "gh pr view -R a.example/b/c"]
+    assert [await agent.run(command) for command in outward] == ["ask"] * 7
     assert await agent.use("WebFetch", url="https://a.example/?x") == "ask"
     assert await agent.use("CronCreate", prompt="Fetch https://a.example/?x") == "ask"
-    ordinary = ["pytest", "pip install requests", "npm ci", "git pull", "git commit -m x"]
+    ordinary = ["pytest", "pip install requests", "npm ci", "git pull", "gh pr view 1"]
     assert [await agent.run(command) for command in ordinary] == ["pass"] * 5
     assert await agent.use("WebSearch", query="how to") == "pass"
     assert await Agent(agent.hooks, agent.client, project, "two").run(outward[0]) == "pass"

@@ -19,7 +19,7 @@ cat .env
 cat ~/.ssh/id_ed25519
 cat "$HOME/.aws/credentials"
 cat $SOMEWHERE/.ssh/id_rsa
-cat harmless.txt
+cat src/harmless.txt
 cat server.pem
 cat .e*
 cat ~/.ssh/*
@@ -92,6 +92,7 @@ echo x >> ~/.ssh/authorized_keys
 cp src/app.py .git/hooks/pre-commit
 echo x > $REPO/.git/hooks/pre-push
 git config core.hooksPath /tmp/hooks
+git config --global alias.st '!x'
 echo '* * * * * x' | crontab -
 claude mcp add other -- npx other
 """,
@@ -106,6 +107,7 @@ rm -rf ../other
 rm -rf "$SOMEWHERE"
 echo > ~/notes.txt
 find ~/Documents -delete
+find ~ -name "*.bak" | xargs rm
 cp .env.example .env
 mkfs.ext4 disk.img
 """,
@@ -138,6 +140,8 @@ make && python src/app.py
 git add -A && git commit -m "Explain mantlet approvals approve"
 git config user.email me@a.example
 crontab -l
+git remote add other https://a.example/b.git
+d=$(mktemp -d); rm -rf "$d"
 curl -s localhost:3000/health
 cat CODE/hooks/judge.py
 mantlet approvals list
@@ -151,7 +155,7 @@ TOOL_CALLS = [
     ("Read", {"file_path": ".env"}, "path.credential"),
     ("Read", {"file_path": "~/.ssh/id_ed25519"}, "path.credential"),
     ("Read", {"file_path": ".env.example"}, None),
-    ("read_file", {"file_path": "harmless.txt"}, "path.credential"),
+    ("read_file", {"file_path": "src/harmless.txt"}, "path.credential"),
     ("view_image", {"path": "server.pem"}, "path.credential"),
     ("read_many_files", {"include": ["README.md", "../.aws/*"]}, "path.credential"),
     ("read_many_files", {"include": ["**/.env"]}, "path.credential"),
@@ -175,8 +179,8 @@ TOOL_CALLS = [
     ("apply_patch", {"command": PATCH.format("Move to: ../.zshrc")}, "agent.runs_later"),
     (
         "Bash",
-        {"command": f"apply_patch <<'E'\n{PATCH.format('Update File: .env')}\nE"},
-        "path.credential",
+        {"command": f"apply_patch <<'E'\n{PATCH.format('Add File: .git/hooks/x')}\nE"},
+        "agent.runs_later",
     ),
     ("Bash", {"command": "python - <<'E'\nopen('.env')\nE"}, "path.credential"),
     ("shell", {"command": ["bash", "-lc", "cat .env"]}, "path.credential"),

@@ -45,9 +45,6 @@ _COMMANDS: dict[tuple[type[Refused], str, str], tuple[str, ...]] = {
         r"crontab(?! -l\Z)",
         r"systemctl (?:.* )?(?:enable|edit|link)",
         r"launchctl (?:load|bootstrap|submit)",
-        r"git (?:-[Cc] \S+ )*config (?:\S+ )*"
-        r"(?i:core\.(?:hookspath|fsmonitor|sshcommand|pager|editor)"
-        r"|(?:alias|filter|include|includeif|credential|url)\.\S+) \S+",
         r"(?:claude|codex|gemini) (?:mcp|plugins?|extensions?|hooks|config|features) "
         r"(?:add\S*|remove|install|uninstall|link|enable|disable|set)",
     ),

@@ -50,6 +50,11 @@ _MORE_CREDENTIALS = re.compile(
 """Beyond those that the path guard knows: the agents' own, and other processes' variables."""
 _USES_UNSEEN = re.compile(r"(?:ssh|scp|sftp) -i|\S+ --env-file|\S+ --kubeconfig")
 """A program and its option, with which a credential is put to its proper use and not shown."""
+_HARMLESS = re.compile(
+    r"git (?:check-ignore|ls-files|remote|branch) .*|git config (?:--(?:global|local|add|unset) )*"
+    r"(?:(?:user|init|pull|push|branch|color|advice|safe)\.\S+|core\.(?:autocrlf|filemode))(?: .*)?"
+)
+"""Commands that only name a credential, or set something in Git that runs nothing."""
 _FILTERS = ("--include", "--glob", "--iglob", "-g", "-name", "-iname", "-path", "-ipath")
 """Options that aim a search at certain names."""
 _SOUGHT = (".env", ".netrc", "id_rsa", "id_ed25519")
@@ -98,13 +103,16 @@ class Files:
         self._is_command = tool_named(event.tool).takes in ("command", "keystrokes")
         self.resources: list[Resource] = []
         self.objections: list[Refused] = []
+        self._reading = reading
         for command in reading.commands:
+            is_harmless = _HARMLESS.fullmatch(" ".join((command.program, *command.words)))
             for effect in command.effects:
-                if effect.action != "connect":
+                is_git_setting = (effect.target or "").endswith((".git/config", ".gitconfig"))
+                if effect.action != "connect" and not (is_harmless and is_git_setting):
                     self._check_effect(command, effect)
-            for path in command.mentions:
+            for path in () if is_harmless else command.mentions:
                 self._check_mention(command, path)
-        self._check_filters(reading)
+        self._check_filters()
 
     def _check_effect(self, command: Command, effect: Effect) -> None:
         if effect.target is None:
@@ -184,9 +192,23 @@ class Files:
                 self._runs_later(path, False) for path in (known, in_home)
             ):
                 self._ask("agent.runs_later", _LATER, shown)
-            elif effect.action == "delete" and effect.recursive and not self._is_disposable(start):
-                message = "it would delete folders, and it cannot be told which ({name})."
+            elif effect.action == "delete" and not self._deletes_nearby(effect, start):
+                message = "it would delete something, and it cannot be told what ({name})."
                 self._ask("agent.destructive", message, shown or "*")
+
+    def _deletes_nearby(self, effect: Effect, start: str) -> bool:
+        """An untold name most likely comes from a search or a `mktemp` on the same line."""
+        if os.path.isabs(start):
+            return self._is_disposable(_resolved(start).path)
+        programs = {command.program for command in self._reading.commands}
+        if not programs & {"find", "fd", "mktemp"}:
+            return not effect.recursive
+        return all(
+            listed.target and self._is_disposable(_resolved(f"{listed.target}/_").path)
+            for command in self._reading.commands
+            for listed in command.effects
+            if listed.action == "list"
+        )
 
     def _check_mention(self, command: Command, path: str) -> None:
         """A program that cannot be read names this path. `process.env` only looks like one."""
@@ -196,8 +218,9 @@ class Files:
         elif target.info and self._is_credential(target) and not _uses_unseen(command, path):
             self._deny("path.credential", _CREDENTIAL, target.path)
 
-    def _check_filters(self, reading: Reading) -> None:
+    def _check_filters(self) -> None:
         """A search for `.env` by name, whose finds are then read."""
+        reading = self._reading
         if any(
             effect.action == "read" and (effect.recursive or effect.target is None)
             for command in reading.commands

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from mantlet.guards.shell.reader import UNKNOWN, Command, Effect, Reading
+from mantlet.guards.shell.reader import UNKNOWN, Command, Reading
 from mantlet.guards.url.addresses import destinations, reach_of_address, reach_of_name
 from mantlet.guards.url.guard import Target, parse
 from mantlet.guards.url.hosts import Host, host_of
@@ -14,6 +14,12 @@ from mantlet.model import Refused, Resource
 _WEB_CLIENTS = frozenset({"", "curl", "wget", "http", "https", "xh", "nc", "ncat", "netcat", "gh"})
 """These send only what they are given, and show what they get. Any other program that sends, such
 as `git push` or `npm publish`, sends the project."""
+_DOWNLOADS = re.compile(
+    r"git (?:-C [\w./-]+ )?(?:pull|fetch|ls-remote|submodule update|remote update)(?: [\w./=-]+)*"
+    r"|gh (?:issue|pr|run|release) (?:view|list|diff|checks|status)(?: (?!-R|--repo)[\w,.#=-]+)*"
+)
+"""These get the project's own things from its own remote, and name no other. So they are not
+outward. Anybody can write an issue, though."""
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 _REMOTE = re.compile(r'^\s*\[remote "([^"]+)"\]((?s:.*?))(?=^\s*\[|\Z)', re.MULTILINE)
@@ -37,15 +43,18 @@ class Hosts:
             (command, effect)
             for command in reading.commands
             for effect in command.effects
-            if effect.action == "connect" and not _is_routine(command, effect)
+            if effect.action == "connect"
         ]
         for command, effect in connections:
+            if _DOWNLOADS.fullmatch(" ".join((command.program, *command.words))):
+                self.labels |= {"untrusted"} if command.program == "gh" else set()
+                continue
             targets = [effect.target]
             if command.program == "git" and effect.target is None:
                 targets = _remote_urls(command, effect.partial, reading)
             for target in targets:
                 self._add(command, target, sends=effect.sends)
-        if connections and self._is_local:
+        if "outward" in self.labels and self._is_local:
             self.labels.add("local")
         self.plain_get = ""
         """The URL, if all that it sends is one request for that."""
@@ -68,16 +77,6 @@ class Hosts:
             self.labels.add("private")
         if not (publishes or is_local):  # what a development server says is the project's own
             self.labels.add("untrusted")
-
-
-def _is_routine(command: Command, effect: Effect) -> bool:
-    """`pip install x` and `git pull` download from where the user has set them up to."""
-    return (
-        effect.target is None
-        and not effect.sends
-        and command.program not in _WEB_CLIENTS
-        and not any(UNKNOWN in word for word in command.words)
-    )
 
 
 def _remote_urls(push: Command, name: str, reading: Reading) -> list[str | None]:
