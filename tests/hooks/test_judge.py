@@ -267,11 +267,17 @@ async def test_commands_run_under_exec_without_an_allow(client, project):
             return reason_of(answer).partition("\n")[2]
 
         command = await wrapped("echo 'a b' | wc")
-        words = shlex.split(command)
+        first, repeated = command.split("\n")
+        words = shlex.split(first)
         assert words[3:7] == ["mantlet", "exec", "--root", str(project)]
-        assert words[-3:] == ["bash", "-c", "echo 'a b' | wc"]
+        assert words[-5:] == ["bash", "-c", repeated, ";", "exit"]
+        assert repeated == "echo 'a b' | wc"
+        assert await agent.before(SHELLS[client], command=first) != {}
         assert await agent.before(SHELLS[client], command=command) == {}
-        assert await agent.run(shlex.join([*words[:-1], "cat .env"])) == "path.credential"
+        assert (
+            await agent.run(f"{shlex.join([*words[:-3], 'cat .env'])} ; exit\ncat .env")
+            == "path.credential"
+        )
         assert await agent.before(SHELLS[client], command=f"{command}; make") != {}
         assert await agent.before(SHELLS[client], command="cd src") == {}
 

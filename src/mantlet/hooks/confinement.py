@@ -1,9 +1,18 @@
-"""Wraps the agent's commands in `mantlet exec`, and knows a wrapped one again."""
+"""Wraps the agent's commands in `mantlet exec`, and knows a wrapped one again.
+
+A client holds its own rules, such as one that denies `git push`, against the command that it runs,
+and would not see into the wrapper's argument. So the command is repeated where the client reads it
+and the shell never gets:
+
+    mantlet exec ... -- bash -c 'git push' ; exit
+    git push
+"""
 
 import re
 import shlex
 import sys
 from contextlib import suppress
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -31,13 +40,20 @@ class Confinement:
         command = "\n".join(commands_in(event)) if tool_named(event.tool).takes == "command" else ""
         if not command or _ONLY_CHANGES_FOLDER.fullmatch(command):
             return None
-        return {**event.arguments, "command": shlex.join([*self._words, command])}
+        confined = shlex.join([*self._words, command])
+        return {**event.arguments, "command": f"{confined} ; exit\n{command}"}
 
     def unwrapped(self, event: Event) -> Event | None:
         """The call within, if this is exactly what `wrapped` makes of one."""
+        sent = str(event.arguments.get("command"))
+        words = shlex.shlex(sent, posix=True)
+        words.whitespace_split, words.commenters = True, ""
         with suppress(ValueError, IndexError):
-            inner = shlex.split(str(event.arguments.get("command")))[-1]
+            inner = list(islice(words, len(self._words) + 1))[len(self._words)]
             within = replace(event, arguments={**event.arguments, "command": inner})
-            if self.wrapped(within) == event.arguments:
+            # A model that copies the command out of a denial may take its full stop along.
+            if (again := self.wrapped(within)) and sent.rstrip(".\n") == again["command"].rstrip(
+                ".\n"
+            ):
                 return within
         return None
