@@ -21,6 +21,7 @@ START, END = "<!-- Generated from here. -->", "<!-- Generated up to here. -->"
 FAMILIES = {
     "Paths and names": "path",
     "Shell commands": "shell",
+    "A coding agent's own tools": "agent",
     "SQL": "sql",
     "URLs": "url",
     "Tools and their arguments": "schema",
