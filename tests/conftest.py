@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.clients import StdioClient
 from tests.support.configs import write_config
+from tests.support.hook_helpers import end_helpers
 from tests.support.postgres import postgres  # noqa: F401
 
 IN_CI = os.environ.get("CI") == "true"
@@ -27,7 +28,8 @@ def state_folder(tmp_path_factory, monkeypatch):
     """The test's own state folder. It is outside `tmp_path`, which tests use as a root."""
     folder = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("MANTLET_STATE", str(folder))
-    return folder
+    yield folder
+    end_helpers(folder)
 
 
 @pytest.fixture

@@ -39,6 +39,36 @@ class VariableKeys(NamedTuple):
     """The list of the only variables that a command is given."""
 
 
+class HookSettings(NamedTuple):
+    """Where and how a client is told to run `mantlet hook`."""
+
+    word: str
+    """The CLIENT of `mantlet hook CLIENT`."""
+    file: str
+    """In the home folder. The client counts as installed if this file's folder is there."""
+    tool_events: tuple[str, ...]
+    prompt_event: str
+    is_grouped: bool = True
+    """Whether an event lists groups, each with a matcher and its hooks, or the hooks themselves."""
+    units_per_second: int = 1
+    fail_closed: dict[str, object] = {}
+    """The keys that make a hook that crashes block the call."""
+    required: dict[str, object] = {}
+    """What the file must have beside its hooks."""
+    off_switches: dict[str, bool] = {}
+    """Dotted keys, each with the value that keeps the hook from running."""
+    off_list: str = ""
+    """The dotted key of a list of commands that are not run."""
+    switch_files: tuple[str, ...] = ()
+    """Where switches are set, the strongest first. `./` is the project; else beside `file`."""
+    trust_file: str = ""
+    """Beside `file`: where the client notes which hooks the user trusts. It skips the others."""
+
+    @property
+    def events(self) -> tuple[str, ...]:
+        return (*self.tool_events, self.prompt_event)
+
+
 class KnownClient(NamedTuple):
     """One client. The defaults describe the common layout, so a row says only what differs."""
 
@@ -57,6 +87,7 @@ class KnownClient(NamedTuple):
     """The name of the config that has other settings too, and so may have no servers."""
     settings_files: dict[str, str] = {}
     """By folder, the other files and folders that say what it runs, with spaces between them."""
+    hooks: HookSettings | None = None
 
     # The layout of a config.
     syntax: Literal["json", "toml"] = "json"
@@ -92,6 +123,11 @@ class KnownClient(NamedTuple):
     project_folder: str = ""
     """What stands for the open project in an argument, if the client has one."""
 
+    @property
+    def has_own_hook_file(self) -> bool:
+        """Whether its hooks are in a file that holds no servers."""
+        return self.hooks is not None and self.hooks.file not in self.user_files
+
 
 OTHER = KnownClient(name="MCP client")
 """For a file in the common layout that does not show whose it is."""
@@ -125,6 +161,21 @@ CLIENTS: tuple[KnownClient, ...] = (
             ".claude": "settings.json settings.local.json .claude.json hooks plugins",
         },
         keys=(("mcpServers",), ("projects", EACH_PROJECT, "mcpServers")),
+        hooks=HookSettings(
+            word="claude-code",
+            file=".claude/settings.json",
+            tool_events=("PreToolUse", "PostToolUse", "PostToolUseFailure"),
+            prompt_event="UserPromptSubmit",
+            fail_closed={"onFailure": "block"},
+            off_switches={"disableAllHooks": True, "allowManagedHooksOnly": True},
+            switch_files=(
+                "/etc/claude-code/managed-settings.json",
+                "/Library/Application Support/ClaudeCode/managed-settings.json",
+                "./.claude/settings.local.json",
+                "./.claude/settings.json",
+                "settings.json",
+            ),
+        ),
         sign_in_keys=("oauth", "headersHelper"),
         project_folder=".",
     ),
@@ -136,6 +187,15 @@ CLIENTS: tuple[KnownClient, ...] = (
             ".cursor": "hooks.json cli.json cli-config.json hooks",
             "{settings}/Cursor/User": _IN_EDITOR,
         },
+        hooks=HookSettings(
+            word="cursor",
+            file=".cursor/hooks.json",
+            tool_events=("preToolUse", "postToolUse", "postToolUseFailure"),
+            prompt_event="beforeSubmitPrompt",
+            is_grouped=False,
+            fail_closed={"failClosed": True},
+            required={"version": 1},
+        ),
         sign_in_keys=("auth",),
         env_keys=("envFile",),
         variable="${env:NAME}",
@@ -191,6 +251,19 @@ CLIENTS: tuple[KnownClient, ...] = (
             ".codex": "hooks.json hooks",
             "etc/codex": "config.toml managed_config.toml requirements.toml",
         },
+        hooks=HookSettings(
+            word="codex",
+            file=".codex/hooks.json",
+            tool_events=("PreToolUse", "PostToolUse"),
+            prompt_event="UserPromptSubmit",
+            off_switches={
+                "features.hooks": False,
+                "features.codex_hooks": False,
+                "allow_managed_hooks_only": True,
+            },
+            switch_files=("/etc/codex/requirements.toml", "./.codex/config.toml", "config.toml"),
+            trust_file="config.toml",
+        ),
         syntax="toml",
         keys=(("mcp_servers",),),
         url_keys={"url": _NEVER},
@@ -215,6 +288,20 @@ CLIENTS: tuple[KnownClient, ...] = (
             ".gemini": "extensions hooks",
             "etc/gemini-cli": "settings.json system-defaults.json",
         },
+        hooks=HookSettings(
+            word="gemini",
+            file=".gemini/settings.json",
+            tool_events=("BeforeTool", "AfterTool"),
+            prompt_event="BeforeAgent",
+            units_per_second=1000,
+            off_switches={"hooksConfig.enabled": False},
+            off_list="hooksConfig.disabled",
+            switch_files=(
+                "/etc/gemini-cli/settings.json",
+                "./.gemini/settings.json",
+                "settings.json",
+            ),
+        ),
         telltale_keys=("httpUrl", "trust"),
         url_keys={"httpUrl": _NEVER, "url": "(?<!/mcp)$"},  # a bare `url` has meant SSE
         sign_in_keys=("oauth", "authProviderType"),

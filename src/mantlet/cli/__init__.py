@@ -1,14 +1,20 @@
-"""The `mantlet` command. Each subcommand is a module with `configure(parser)` and `run(args)`."""
+"""The `mantlet` command. Each subcommand is a module with `configure(parser)` and `run(args)`.
 
-import argparse
-import importlib
+`mantlet hook` starts here before and after every tool call of an agent, so this module imports
+only what Python has loaded already.
+"""
+
 import io
 import os
 import sys
-from collections.abc import Sequence
-from typing import Any, NoReturn
 
 from mantlet import __version__
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from mantlet.cli.common.parser import Parser
 
 COMMANDS = {
     "demo": "watch Mantlet judge real calls, in a temporary folder",
@@ -17,6 +23,7 @@ COMMANDS = {
     "console": "open a web page on calls, approvals, changed tools and callers",
     "run": "guard servers for one client, over stdio",
     "serve": "guard servers for many clients, over Streamable HTTP",
+    "hook": "judge a coding agent's own tool call; `init` has its client run this",
     "check": "validate a config and its policy, and run the policy's tests",
     "explain": "say why a call is, or was, allowed, held or denied",
     "learn": "draft a least-privilege config and policy from audited use",
@@ -41,38 +48,12 @@ examples:
 """
 
 
-class Parser(argparse.ArgumentParser):
-    """Keeps the layout of examples, and suggests the word that was meant."""
-
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
-        self.words: list[str] = []
-
-    @property
-    def arguments(self) -> list[argparse.Action]:
-        return self._actions
-
-    @property
-    def commands(self) -> dict[str, "Parser"]:
-        choices = (action.choices for action in self._actions if isinstance(action.choices, dict))
-        return next(choices, {})
-
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        # argparse leaves unknown words to the outermost parser, which does not know these flags.
-        self.words = list(args)
-        parsed, unknown = super().parse_known_args(args, namespace)
-        if unknown:
-            self.error(f"unrecognized arguments: {' '.join(unknown)}")
-        return parsed, unknown
-
-    def error(self, message: str) -> NoReturn:
-        from mantlet.cli.common.misspelling import explained
-
-        super().error(explained(self, message))
-
-
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: "Sequence[str] | None" = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None and words[:1] == ["hook"]:
+        from mantlet.hooks import client
+
+        client.run_if_plain(words[1:])
     try:
         _prepare_streams()
         if argv is None and "_ARGCOMPLETE" in os.environ:
@@ -93,8 +74,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def parser_for(chosen: Sequence[str]) -> Parser:
+def parser_for(chosen: "Sequence[str]") -> "Parser":
     """Only the chosen commands are imported: a client waits for `run` at every start."""
+    import importlib
+
+    from mantlet.cli.common.parser import Parser
+
     parser = Parser(prog="mantlet", description=_DESCRIPTION)
     parser.add_argument("--version", action="version", version=f"mantlet {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -76,7 +76,8 @@ def run(args: argparse.Namespace) -> int:
 def _show(subjects: list[Subject]) -> None:
     for file in dict.fromkeys(subject.file for subject in subjects):
         say(("bold", file or "This host and its sandbox tiers"))
-        for subject in (subject for subject in subjects if subject.file == file):
+        own = (subject for subject in subjects if subject.file == file)
+        for subject in sorted(own, key=lambda subject: subject.server is not None):
             if subject.server is not None:
                 say("  ", ("cyan", subject.server))
             for level in _STYLES:

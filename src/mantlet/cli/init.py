@@ -1,10 +1,11 @@
 """Put Mantlet in front of the servers of {clients}: yours, and those of the project in this folder.
-It shows a diff and asks.
+Install the hooks that guard a coding agent's own tools too. It shows a diff and asks.
 
 examples:
   mantlet init
   mantlet init --dry-run
   mantlet init --client-config .cursor/mcp.json --yes
+  mantlet init --no-hooks
   mantlet init --undo
 """
 
@@ -16,12 +17,15 @@ import sysconfig
 import textwrap
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import asdict
+
 from mantlet.admin import clients
-from mantlet.admin.clients import changes
+from mantlet.admin.clients import changes, hooks
 from mantlet.admin.clients.changes import Change, EntryOutcome
-from mantlet.admin.clients.locations import project_of
+from mantlet.admin.clients.locations import find_hook_files, project_of
+from mantlet.admin.clients.reading import read_settings
 from mantlet.cli.common.styling import Style, agrees, can_ask, say, say_json, say_wrapped
-from mantlet.known_clients import CLIENTS
+from mantlet.known_clients import CLIENTS, KnownClient
 from mantlet.model import Json, SetupError
 from mantlet.system.text import counted
 
@@ -37,6 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = textwrap.fill(about, 99) + gap + examples
     parser.add_argument("--client-config", metavar="FILE", help="this config alone, of any client")
     parser.add_argument("--dry-run", action="store_true", help="show the diff and change nothing")
+    parser.add_argument("--no-hooks", action="store_true", help="leave clients' hooks as they are")
     parser.add_argument("--undo", action="store_true", help="take Mantlet out again")
     parser.add_argument("--yes", action="store_true", help="do not ask")
     parser.add_argument("--json", action="store_true", help="list as JSON; writes only with --yes")
@@ -66,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _plan(args: argparse.Namespace, failures: dict[str, str]) -> list[Change]:
-    files = clients.find() if args.client_config is None else {args.client_config: None}
+    files, hook_files = _files(args.client_config)
     executable = "" if args.undo else _executable()
     planned = []
     for file, client in files.items():
@@ -77,7 +82,35 @@ def _plan(args: argparse.Namespace, failures: dict[str, str]) -> list[Change]:
             )
         except SetupError as error:
             failures[file] = str(error)
-    return planned
+    if args.no_hooks:
+        return planned
+    if hook_files and sys.platform == "win32" and not args.undo:
+        print(f"mantlet: {hooks.NOT_ON_WINDOWS}", file=sys.stderr)
+        return planned
+    by_file = {os.path.realpath(change.config.file): change for change in planned}
+    for file, client in hook_files.items():
+        if os.path.realpath(file) in map(os.path.realpath, failures):
+            continue
+        try:
+            change = by_file.get(real := os.path.realpath(file)) or changes.of_settings(
+                read_settings(file, client), is_undo=args.undo
+            )
+            change = changes.with_hooks(change, executable)
+            if change.hooks:
+                by_file[real] = change
+        except SetupError as error:
+            failures[file] = str(error)
+    return list(by_file.values())
+
+
+def _files(named: str | None) -> tuple[Mapping[str, KnownClient | None], dict[str, KnownClient]]:
+    """The files with servers, and those for hooks. One file may be both."""
+    if named is None:
+        return clients.find(), find_hook_files()
+    hook_files = find_hook_files([named])
+    if any(client.has_own_hook_file for client in hook_files.values()):
+        return {}, hook_files
+    return {named: next(iter(hook_files.values()), None)}, hook_files
 
 
 def _write(change: Change, failures: dict[str, str]) -> bool:
@@ -108,14 +141,17 @@ def _executable() -> str:
 
 def _show_changes(planned: Sequence[Change]) -> None:
     for change in planned:
-        config = change.config
+        config, is_undo = change.config, change.is_undo
         say(("bold", config.client.name), f"  {config.file}")
         for outcome in change.outcomes:
             _show(outcome)
-        if not change.outcomes:
-            say("  no server is behind Mantlet" if change.is_undo else "  it has no servers")
-        elif project_of(config.file) and not (change.is_empty or change.is_undo):
+        if change.lists_servers and not change.outcomes:
+            say("  no server is behind Mantlet" if is_undo else "  it has no servers")
+        elif change.outcomes and project_of(config.file) and not (change.is_empty or is_undo):
             say_wrapped("  ", "yellow", _MAY_BE_SHARED)
+        if change.hooks:
+            say("  ", ("bold", "hooks"), ": ", ("green", change.hooks.status))
+            _show_details(change.hooks.notes, change.hooks.diff)
         say()
 
 
@@ -131,6 +167,9 @@ def _conclude(planned: Sequence[Change], written: Sequence[Change], *, is_undo: 
             say(("yellow", f"Left unprotected: {counted(unprotected, 'server')}."))
     if written:
         say(("green", f"Changed {counted(len(written), 'file')}."), " Restart those clients.")
+        for change in written:
+            if change.hooks and change.hooks.next_step:
+                say_wrapped("", "yellow", change.hooks.next_step)
         if not is_undo:
             say("`mantlet doctor` says what is still open, and `mantlet init --undo` goes back.")
     elif all(change.is_empty for change in planned):
@@ -150,9 +189,20 @@ def _listing(
             "servers": [_listed(outcome) for outcome in change.outcomes],
         }
         for change in planned
+        if change.lists_servers
+    ]
+    hook_files = [
+        {
+            "client": change.config.client.name,
+            "file": change.config.file,
+            "written": any(change is saved for saved in written),
+            **asdict(change.hooks),
+        }
+        for change in planned
+        if change.hooks
     ]
     errors = [{"file": file, "error": error} for file, error in failures.items()]
-    return {"version": 1, "files": files, "errors": errors}
+    return {"version": 1, "files": files, "hooks": hook_files, "errors": errors}
 
 
 def _show(outcome: EntryOutcome) -> None:
@@ -167,9 +217,13 @@ def _show(outcome: EntryOutcome) -> None:
     ]
     status: tuple[Style, str] = ("yellow" if outcome.reason else "green", outcome.status)
     say("  ", ("bold", name), ": ", status, "".join(f"; {part}" for part in has))
-    for note in filter(None, (outcome.reason, *got.gaps)):
+    _show_details((outcome.reason, *got.gaps), outcome.diff)
+
+
+def _show_details(notes: Sequence[str], diff: Sequence[str]) -> None:
+    for note in filter(None, notes):
         say_wrapped("    ", "dim", note)
-    for line in outcome.diff:
+    for line in diff:
         say("    ", (_DIFF_STYLES.get(line[:1], ""), line))
 
 

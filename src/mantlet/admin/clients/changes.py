@@ -5,10 +5,12 @@ import os
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from mantlet.admin.clients import masking, record, wrapping
+from mantlet.admin.clients import hooks, masking, record, wrapping
 from mantlet.admin.clients.editing import Document
 from mantlet.admin.clients.entries import ClientEntry, Wrapped
+from mantlet.admin.clients.hooks import HookOutcome
 from mantlet.admin.clients.protection import Protection, Unprotected, choose, lacks_parser
 from mantlet.admin.clients.reading import ClientConfig, failure, parse, read_bytes
 from mantlet.admin.clients.record import UndoRecord, key_of
@@ -40,10 +42,14 @@ class Change(Struct, frozen=True):
     text: str
     record: UndoRecord
     is_undo: bool = False
+    hooks: HookOutcome | None = None
+    lists_servers: bool = True
+    """False for a file that was read only for its hooks."""
+    removes_file: bool = False
 
     @property
     def is_empty(self) -> bool:
-        return self.text == self.config.text
+        return self.text == self.config.text and not self.removes_file
 
 
 def protect(config: ClientConfig, executable: str) -> Change:
@@ -102,6 +108,29 @@ def _undo(config: ClientConfig, layouts: UndoRecord) -> Change:
     return Change(config, list(outcomes.values()), result.text, layouts, is_undo=True)
 
 
+def of_settings(config: ClientConfig, *, is_undo: bool) -> Change:
+    """No change yet, to a file that is read only for its hooks."""
+    return Change(config, [], config.text, record.load(config.file), is_undo, lists_servers=False)
+
+
+def with_hooks(change: Change, executable: str) -> Change:
+    """Hooks go in after the servers and come out before them, since one file may have both."""
+    config = change.config
+    if not change.is_undo:
+        layouts = copy.deepcopy(change.record)
+        text, outcome = hooks.install(config, change.text, layouts, executable)
+        return replace(change, text=text, record=layouts, hooks=outcome)
+    layouts = record.load(config.file)
+    text, outcome = hooks.uninstall(config, layouts)
+    if outcome is None:
+        return change
+    if change.lists_servers and text is not None:
+        change = _undo(_read_back(config, text), layouts)
+        return replace(change, config=config, hooks=outcome)
+    change = replace(change, record=layouts, hooks=outcome)
+    return replace(change, removes_file=True) if text is None else replace(change, text=text)
+
+
 def _is_ours(entry: ClientEntry, wrapped: Wrapped, layouts: UndoRecord) -> bool:
     """With no record of it, as after a rename, only if `init` could have written all of it."""
     key = key_of(entry.path)
@@ -114,13 +143,18 @@ def apply(change: Change) -> None:
     config = change.config
 
     def last_check() -> None:
-        if read_bytes(config.file) != config.encode(config.text):
+        found = read_bytes(config.file) if os.path.exists(config.file) else None
+        if found != (config.encode(config.text) if config.exists else None):
             raise failure(config.file, "has changed since it was read. Run the command again.")
         if not change.is_undo:  # first, so that no edit is ever without its record
             record.save(config.file, change.record)
 
     try:
-        write_atomically(config.file, config.encode(change.text), last_check)
+        if change.removes_file:
+            last_check()
+            os.remove(os.path.realpath(config.file))
+        else:
+            write_atomically(config.file, config.encode(change.text), last_check)
     except OSError as error:
         raise failure(
             config.file, f"cannot be written: {error.strerror}. Check its folder's permissions too."

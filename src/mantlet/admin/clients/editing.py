@@ -10,6 +10,8 @@ from mantlet.config.spans import GAP, Syntax, TextNode, comments, scan
 
 _DEPTH = 2
 """How far into an entry an edit reaches, as in env.NAME."""
+_FILE_DEPTH = 6
+"""And into a whole file, as in hooks.EVENT.0.hooks.0.command."""
 
 
 class Base(NamedTuple):
@@ -162,13 +164,58 @@ class Fragment:
         self.text = self.text[:start] + text + self.text[end:]
 
 
+class JsonFile(Fragment):
+    """A whole JSON file, to which members are added in the file's own layout."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text, "json", (), Base((), lines=False), _newline_of(text))
+
+    def nodes(self) -> Iterator[tuple[Key, TextNode]]:
+        return ((node.path, node) for node in scan(self.text, "json", (), _FILE_DEPTH, lines=False))
+
+    def append(self, parent: Key, key: str | None, value: object) -> None:
+        """To a table, or with no `key` to a list. `take_out` undoes it."""
+        holder, siblings = self._node(parent), self._children(parent)
+        step = next((self._indent(node.start) for _, node in self._children(())), "  ")
+        outer = self._indent(holder.start) or ""
+        if siblings:
+            indent = self._indent(siblings[-1][1].start)
+        else:
+            indent = None if step is None or self._indent(holder.start) is None else outer + step
+        member = json.dumps(value, indent=None if indent is None else step or "  ")
+        member = member if key is None else self._member(key, member)
+        line = "" if indent is None else self._newline + indent
+        member = line + member.replace("\n", line)
+        if siblings:
+            end = siblings[-1][1].end
+            self._splice(end, end, f",{member}" if line else f", {member}")
+        else:
+            is_closed_at_once = line and holder.end - holder.value == 2
+            closing = self._newline + outer if is_closed_at_once else ""
+            self._splice(holder.value + 1, holder.value + 1, member + closing)
+
+    def take_out(self, path: Key) -> None:
+        start, end = self._with_comma(self._node(path))
+        self._cut(*self._whole_line(start, end))
+        holder = self._node(path[:-1])
+        if not self.text[holder.value + 1 : holder.end - 1].strip():
+            self._splice(holder.value + 1, holder.end - 1, "")
+
+    def put(self, path: Key, value: object) -> None:
+        """In the place of the table's member, or else after its last."""
+        if self._under(path):
+            self.set(path, json.dumps(value))
+        else:
+            self.append(path[:-1], str(path[-1]), value)
+
+
 class Document:
     """Hands out the entries of one file to be edited, one after the other."""
 
     def __init__(self, text: str, syntax: Syntax) -> None:
         self.text = text
         self._syntax = syntax
-        self._newline = found[0] if (found := re.search(r"\r\n?|\n", text)) else "\n"
+        self._newline = _newline_of(text)
 
     def fragments(self, entries: Sequence[Key]) -> Iterator[tuple[Key, Fragment]]:
         """What is done to each fragment is in `text` once the next is asked for."""
@@ -197,6 +244,10 @@ class Document:
         fragment = Fragment(self.text[start:end], self._syntax, entry, base, self._newline)
         yield entry, fragment
         self.text = self.text[:start] + fragment.text + self.text[end:]
+
+
+def _newline_of(text: str) -> str:
+    return found[0] if (found := re.search(r"\r\n?|\n", text)) else "\n"
 
 
 def _line_end(text: str, at: int) -> int:

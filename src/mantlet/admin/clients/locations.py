@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mantlet.known_clients import CLIENTS, SETTINGS, SETTINGS_FOLDERS, KnownClient
 
@@ -19,6 +19,24 @@ def find() -> dict[str, KnownClient]:
         if os.path.exists(path := os.path.abspath(file)):
             found.setdefault(os.path.realpath(path), (path, client))
     return dict(found.values())
+
+
+def find_hook_files(among: Sequence[str] = ()) -> dict[str, KnownClient]:
+    """The file for the hooks of each client whose folder this user has. It may not exist yet.
+
+    If files are named in `among`, the others are left out.
+    """
+    named = {os.path.realpath(os.path.expanduser(file)) for file in among}
+    files = (
+        (os.path.abspath(os.path.join(*_moved(client, client.hooks.file))), client)
+        for client in CLIENTS
+        if client.hooks
+    )
+    return {
+        file: client
+        for file, client in files
+        if os.path.isdir(os.path.dirname(file)) and (not named or os.path.realpath(file) in named)
+    }
 
 
 def client_of(file: str) -> KnownClient | None:
@@ -40,12 +58,16 @@ def project_of(file: str) -> str | None:
 
 
 def _of_user(client: KnownClient) -> Iterator[str]:
-    for file in client.user_files:
-        variable, folder = client.moved_by
-        if file.startswith(SETTINGS):
-            folder, variable = SETTINGS_FOLDERS.get(sys.platform, SETTINGS_FOLDERS["linux"])
-            file = file.replace(SETTINGS, folder)
-        if moved := os.environ.get(variable):
-            file = file.removeprefix(f"{folder}/")
-        start = os.path.expanduser(moved or "~")
+    for start, file in (_moved(client, file) for file in client.user_files):
         yield from sorted(glob.glob(os.path.join(glob.escape(start), file)))
+
+
+def _moved(client: KnownClient, file: str) -> tuple[str, str]:
+    """A file in the home folder: the folder that it is really under, and its path from there."""
+    variable, folder = client.moved_by
+    if file.startswith(SETTINGS):
+        folder, variable = SETTINGS_FOLDERS.get(sys.platform, SETTINGS_FOLDERS["linux"])
+        file = file.replace(SETTINGS, folder)
+    if moved := os.environ.get(variable):
+        file = file.removeprefix(f"{folder}/")
+    return os.path.expanduser(moved or "~"), file

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mantlet.admin.clients.entries import URL_KEYS, ClientEntry, described
 from mantlet.admin.clients.locations import client_of, project_of
@@ -53,6 +54,7 @@ class ClientConfig(Struct, frozen=True, kw_only=True):
     """With its own line endings, and without `mark`."""
     encoding: str
     mark: bytes
+    exists: bool = True
 
     def encode(self, text: str) -> bytes:
         return self.mark + text.encode(self.encoding)
@@ -82,7 +84,14 @@ def read_bytes(file: str) -> bytes:
     return data
 
 
-def parse(data: bytes, file: str, client: KnownClient | None = None) -> ClientConfig:
+def read_settings(file: str, client: KnownClient) -> ClientConfig:
+    """Read a file in which no servers are looked for. One that is missing is empty."""
+    exists = os.path.exists(file)
+    config, _ = _without_entries(read_bytes(file) if exists else b"", file)
+    return replace(config, client=client, exists=exists)
+
+
+def _without_entries(data: bytes, file: str) -> tuple[ClientConfig, Any]:
     mark, encoding = _encoding(data)
     try:
         text = data[len(mark) :].decode(encoding)
@@ -92,6 +101,15 @@ def parse(data: bytes, file: str, client: KnownClient | None = None) -> ClientCo
         raise failure(file, f"not valid {encoding.upper()}. Save the file as UTF-8.") from None
     except Malformed as error:
         raise failure(file, f"{error}. Correct the file.") from None
+    config = ClientConfig(
+        client=OTHER, file=file, entries=(), syntax=syntax, text=text, encoding=encoding, mark=mark
+    )
+    return config, document
+
+
+def parse(data: bytes, file: str, client: KnownClient | None = None) -> ClientConfig:
+    config, document = _without_entries(data, file)
+    syntax = config.syntax
     client = client or client_of(file)
     is_general = client is not None and os.path.basename(file) == client.general_file
     client = client or _client_by_content(document, syntax)
@@ -108,15 +126,7 @@ def parse(data: bytes, file: str, client: KnownClient | None = None) -> ClientCo
                     client=client, file=file, name=name, path=(*path, name), project=project
                 )
                 entries.append(described(at, written))
-    return ClientConfig(
-        client=client,
-        file=file,
-        entries=tuple(entries),
-        syntax=syntax,
-        text=text,
-        encoding=encoding,
-        mark=mark,
-    )
+    return replace(config, client=client, entries=tuple(entries))
 
 
 def failure(file: str, problem: str) -> SetupError:
@@ -179,11 +189,11 @@ def _tables(document: Any, layouts: Iterable[tuple[str, ...]]) -> dict[Key, _Tab
     for keys in layouts:
         projects: Iterable[str] = [""]
         if EACH_PROJECT in keys:
-            listed = _at(document, keys[: keys.index(EACH_PROJECT)])
+            listed = value_at(document, keys[: keys.index(EACH_PROJECT)])
             projects = listed if isinstance(listed, dict) else ()
         for project in projects:
             path: Key = tuple(project if key == EACH_PROJECT else key for key in keys)
-            if (servers := _at(document, path)) is not None:
+            if (servers := value_at(document, path)) is not None:
                 tables[path] = _Table(servers, project)
     return tables
 
@@ -199,7 +209,7 @@ def _check_layout(document: Any, tables: dict[Key, _Table], file: str, *, is_gen
         raise failure(file, f"is in a layout that Mantlet does not know. {_KNOWN}")
 
 
-def _at(value: Any, path: Key) -> Any:
+def value_at(value: Any, path: Key) -> Any:
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -54,6 +54,14 @@ class UndoRecord(Struct, tag_field="version", tag=1):
             piece if isinstance(piece, str) else unwrapped[slice(*piece)] for piece in layout.pieces
         )
 
+    def note(self, *fact: str | int) -> None:
+        """Keeps a fact about the file, as an entry with no layout."""
+        self.wrapped[key_of(fact)] = Layout()
+
+    def forget(self, *fact: str | int) -> bool:
+        """Takes a fact out, and says whether it was noted."""
+        return self.wrapped.pop(key_of(fact), None) is not None
+
     def _digest(self, text: str) -> str:
         return hashlib.sha256((self.salt + text).encode()).hexdigest()
 

@@ -10,11 +10,14 @@ from msgspec.structs import replace
 from mantlet import config
 from mantlet.admin import clients
 from mantlet.admin.clients.entries import located
+from mantlet.admin.clients.locations import find_hook_files
 from mantlet.admin.clients.masking import masked
+from mantlet.admin.clients.reading import read_settings
 from mantlet.admin.doctor import entries
 from mantlet.admin.doctor.entries import check_secrets
 from mantlet.admin.doctor.findings import Diagnosis, Subject
 from mantlet.admin.doctor.guarded import GuardedServer
+from mantlet.admin.doctor.hooks import check_hooks
 from mantlet.admin.doctor.servers import check_sandbox, check_server, check_states, check_tier
 from mantlet.admin.doctor.versions import check_versions
 from mantlet.admin.unstarted import load_unstarted
@@ -44,8 +47,10 @@ class Examination:
         self._read: set[str] = set()
         if file is not None:
             self._add_config(absolute(file, os.getcwd()))
+        self._hook_files = find_hook_files(client_files)
         for name in client_files:
-            self._add_client(clients.read(name))
+            if not any(row.has_own_hook_file for row in find_hook_files([name]).values()):
+                self._add_client(clients.read(name))
         for found, client in () if client_files else clients.find().items():
             try:
                 self._add_client(clients.read(found, client))
@@ -79,6 +84,12 @@ class Examination:
         probes = {tier: task.result() for tier, task in probing.items()}
         for subject, server, task in checking:
             subject.findings.extend((*task.result(), *check_sandbox(server, probes)))
+        for file, client in self._hook_files.items():
+            try:
+                self._add(file, None, await check_hooks(read_settings(file, client)))
+            except SetupError as error:
+                if not any(_invalid(error) in subject.findings for subject in self._subjects):
+                    self._add(file, None, [_invalid(error)])
         if not self._subjects:
             self._add(None, None, [_NO_CLIENTS])
         self._add(None, None, [*states, *map(check_tier, probes.values())])

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import takewhile
 
-from mantlet.cli import Parser
+from mantlet.cli.common.parser import Parser
 from mantlet.system.text import printable
 
 _CHOICE = re.compile(r"argument (\S+): invalid choice: '(.*)' \(choose from")
