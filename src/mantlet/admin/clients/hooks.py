@@ -99,9 +99,11 @@ def install(
     is_blank = GAP["json"].fullmatch(text) is not None
     file = JsonFile(f"{text}\n{{}}\n".lstrip("\n") if is_blank else text)
     options = next((hook.options for hook in before if hook.options), ())
-    diff: list[str] = []
+    narrowed = [hook for hook in before if hook.is_by_init and not hook.sees_all]
+    diff = [_take_out(file, hook, layouts) for hook in reversed(narrowed)]
+    kept = [hook for hook in find(config, file.text) if hook.sees_all]
     for event in settings.events:
-        present = [hook for hook in before if hook.event == event and hook.sees_all]
+        present = [hook for hook in kept if hook.event == event]
         if not present:
             diff += _add(file, settings, event, _handler(settings, executable, options), layouts)
         for hook in (hook for hook in present if hook.is_by_init):
@@ -219,21 +221,26 @@ def is_patient(hook: Installed, least: float) -> bool:
 def _without(config: ClientConfig, text: str, layouts: UndoRecord) -> tuple[str, tuple[str, ...]]:
     file = JsonFile(text)
     ours = [hook for hook in find(config, text) if hook.is_by_init]
-    for hook in reversed(ours):
-        path = hook.path
-        file.take_out(path)
-        if len(path) > 3 and not _count(file, path[:-1]):
-            file.take_out(path[:3])  # its group
-        for holder in (path[:2], path[:1]):
-            if _count(file, holder) or layouts.forget(_WAS_EMPTY, *holder):
-                break
-            file.take_out(holder)
+    diff = [_take_out(file, hook, layouts) for hook in reversed(ours)]
     for key in settings_of(config.client).required if ours else ():
         document = decode(file.text, "json")
         is_needed = bool(document.get("hooks")) and not layouts.forget(_HAD_HOOKS)
         if layouts.forget(_MADE_KEY, key) and key in document and not is_needed:
             file.take_out((key,))
-    return file.text, tuple(_line("-", hook.event, hook.written) for hook in ours)
+    return file.text, tuple(reversed(diff))
+
+
+def _take_out(file: JsonFile, hook: Installed, layouts: UndoRecord) -> str:
+    """With its group, its event and the table of hooks, as far as they are left empty."""
+    path = hook.path
+    file.take_out(path)
+    if len(path) > 3 and not _count(file, path[:-1]):
+        file.take_out(path[:3])
+    for holder in (path[:2], path[:1]):
+        if _count(file, holder) or layouts.forget(_WAS_EMPTY, *holder):
+            break
+        file.take_out(holder)
+    return _line("-", hook.event, hook.written)
 
 
 def _count(file: JsonFile, holder: Key) -> int:
