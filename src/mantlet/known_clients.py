@@ -47,7 +47,8 @@ class HookSettings(NamedTuple):
     file: str
     """In the home folder. The client counts as installed if this file's folder is there."""
     tool_events: tuple[str, ...]
-    prompt_event: str
+    other_events: tuple[str, ...]
+    """Those that are not about a tool, and so take no matcher."""
     is_grouped: bool = True
     """Whether an event lists groups, each with a matcher and its hooks, or the hooks themselves."""
     units_per_second: int = 1
@@ -66,7 +67,7 @@ class HookSettings(NamedTuple):
 
     @property
     def events(self) -> tuple[str, ...]:
-        return (*self.tool_events, self.prompt_event)
+        return (*self.tool_events, *self.other_events)
 
 
 class KnownClient(NamedTuple):
@@ -165,7 +166,7 @@ CLIENTS: tuple[KnownClient, ...] = (
             word="claude-code",
             file=".claude/settings.json",
             tool_events=("PreToolUse", "PostToolUse", "PostToolUseFailure"),
-            prompt_event="UserPromptSubmit",
+            other_events=("UserPromptSubmit", "SessionStart"),
             fail_closed={"onFailure": "block"},
             off_switches={"disableAllHooks": True, "allowManagedHooksOnly": True},
             switch_files=(
@@ -191,7 +192,7 @@ CLIENTS: tuple[KnownClient, ...] = (
             word="cursor",
             file=".cursor/hooks.json",
             tool_events=("preToolUse", "postToolUse", "postToolUseFailure"),
-            prompt_event="beforeSubmitPrompt",
+            other_events=("beforeSubmitPrompt",),
             is_grouped=False,
             fail_closed={"failClosed": True},
             required={"version": 1},
@@ -255,7 +256,7 @@ CLIENTS: tuple[KnownClient, ...] = (
             word="codex",
             file=".codex/hooks.json",
             tool_events=("PreToolUse", "PostToolUse"),
-            prompt_event="UserPromptSubmit",
+            other_events=("UserPromptSubmit", "SessionStart"),
             off_switches={
                 "features.hooks": False,
                 "features.codex_hooks": False,
@@ -292,7 +293,7 @@ CLIENTS: tuple[KnownClient, ...] = (
             word="gemini",
             file=".gemini/settings.json",
             tool_events=("BeforeTool", "AfterTool"),
-            prompt_event="BeforeAgent",
+            other_events=("BeforeAgent",),
             units_per_second=1000,
             off_switches={"hooksConfig.enabled": False},
             off_list="hooksConfig.disabled",

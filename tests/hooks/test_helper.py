@@ -18,9 +18,9 @@ from pathlib import Path
 
 import pytest
 from mantlet.config.hooks import load_for_hooks, user_config
-from mantlet.hooks.adapters import ADAPTERS
 
 from mantlet.hooks import client, helper
+from mantlet.hooks.adapters import ADAPTERS
 from mantlet.hooks.helper import faults, server
 from mantlet.known_clients import CLIENTS
 from tests.support.client_configs import TOKEN, own_home  # noqa: F401

@@ -242,11 +242,12 @@ def test_doctor_says_which_hooks_codex_does_not_trust(doctor):
     file = file_of("codex", f'{{"hooks": {{"EVENT": [{MINE}]}}}}')
     init()
 
-    def trust(*places):
+    def trust(place):
+        places = (place, "post_tool_use:0:0", "user_prompt_submit:0:0", "session_start:0:0")
         tables = (f'[hooks.state."{file}:{place}"]\ntrusted_hash = "x"\n' for place in places)
         file.with_name("config.toml").write_text("".join(tables))
 
-    trust("pre_tool_use:0:0", "post_tool_use:0:0", "user_prompt_submit:0:0")
+    trust("pre_tool_use:0:0")
     assert doctor()["hook.untrusted"]["message"].endswith(" for PreToolUse.")
-    trust("pre_tool_use:1:0", "post_tool_use:0:0", "user_prompt_submit:0:0")
+    trust("pre_tool_use:1:0")
     assert doctor().keys() == {"hook.silent", "hook.filter"}

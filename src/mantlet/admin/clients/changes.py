@@ -118,8 +118,8 @@ def with_hooks(change: Change, executable: str) -> Change:
     config = change.config
     if not change.is_undo:
         layouts = copy.deepcopy(change.record)
-        text, outcome = hooks.install(config, change.text, layouts, executable)
-        return replace(change, text=text, record=layouts, hooks=outcome)
+        edited, installed = hooks.install(config, change.text, layouts, executable)
+        return replace(change, text=edited, record=layouts, hooks=installed)
     layouts = record.load(config.file)
     text, outcome = hooks.uninstall(config, layouts)
     if outcome is None:

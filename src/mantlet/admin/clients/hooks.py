@@ -27,7 +27,7 @@ _CLEAN_START = ("/usr/bin/env", "PYTHONPATH=")
 """A project may set PYTHONPATH, and its own modules would then run in place of Mantlet's."""
 _OR_BLOCK = ("||", "exit", "2")
 """For a client that would run the tool if Mantlet could not even start."""
-_EVERY_TOOL = (".*", "*", "", None)
+_MATCH_ALL = (".*", "*", "", None)
 _TEXT, _MADE_FILE, _MADE_KEY = "text before hooks", "made file", "made key"
 _WAS_EMPTY, _HAD_HOOKS = "was empty", "had hooks"
 _GUARDS = "its own shell, file and web tools are judged too"
@@ -85,8 +85,7 @@ def find(config: ClientConfig, text: str) -> list[Installed]:
             raise failure(config.file, f'"hooks.{event}" is not a list. Put it between [ and ].')
         for path, matcher, written in _handlers(("hooks", event), listed, settings):
             if started := _started(str(written.get("command")), settings.word):
-                is_wide = matcher in _EVERY_TOOL or event == settings.prompt_event
-                sees_all = is_wide and not (written.get("async") or written.get("if"))
+                sees_all = matcher in _MATCH_ALL and not (written.get("async") or written.get("if"))
                 found.append(Installed(event, path, written, *started, sees_all))
     return found
 
@@ -187,7 +186,7 @@ def _add(
             if document.get("hooks"):  # otherwise the key stays for hooks that the user adds later
                 layouts.note(_HAD_HOOKS)
             yield f"+{key}: {json.dumps(value)}"
-    matcher = {} if event == settings.prompt_event else {"matcher": ".*"}
+    matcher = {} if event in settings.other_events else {"matcher": ".*"}
     item = {**matcher, "hooks": [handler]} if settings.is_grouped else handler
     for path in (("hooks",), ("hooks", event)):
         if value_at(document, path) in ({}, []):

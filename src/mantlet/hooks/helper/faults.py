@@ -45,7 +45,7 @@ def _deny_permission(event: Event, reason: str) -> Event:
 
 
 def _warn(event: Event, reason: str) -> Event:
-    """A prompt goes on: the hook only notes its URLs, and the person may be asking for help."""
+    """A prompt or a session goes on, since the person may be asking for help."""
     return {"systemMessage": reason}
 
 
@@ -56,8 +56,14 @@ _FORMS: dict[str, dict[str, Form]] = {
         # The output of a failed call cannot be replaced, so the turn ends before it is read.
         "PostToolUseFailure": lambda _, reason: {"continue": False, "stopReason": reason},
         "UserPromptSubmit": _warn,
+        "SessionStart": _warn,
     },
-    "codex": {"PreToolUse": _deny, "PostToolUse": _decide("block"), "UserPromptSubmit": _warn},
+    "codex": {
+        "PreToolUse": _deny,
+        "PostToolUse": _decide("block"),
+        "UserPromptSubmit": _warn,
+        "SessionStart": _warn,
+    },
     "gemini": {"BeforeTool": _decide("deny"), "AfterTool": _decide("deny"), "BeforeAgent": _warn},
     "cursor": {
         "preToolUse": _deny_permission,
