@@ -17,8 +17,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from mantlet.config.hooks import load_for_hooks, user_config
 
+from mantlet.config.hooks import load_for_hooks, user_config
 from mantlet.hooks import client, helper
 from mantlet.hooks.adapters import ADAPTERS
 from mantlet.hooks.helper import faults, server

@@ -6,10 +6,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from mantlet.config.hooks import user_config
 
 from mantlet.admin.clients.reading import decode
 from mantlet.cli import main
+from mantlet.config.hooks import user_config
 from mantlet.known_clients import CLIENTS
 from tests.support.client_configs import TOKEN, own_home  # noqa: F401
 from tests.support.programs import MANTLET

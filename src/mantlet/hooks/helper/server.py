@@ -12,11 +12,10 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 
-from mantlet.config.hooks import load_for_hooks, user_config
-from mantlet.hooks.judge import open_hooks
-
 import mantlet
+from mantlet.config.hooks import load_for_hooks, user_config
 from mantlet.hooks.helper import Fault, is_own_peer
+from mantlet.hooks.judge import open_hooks
 from mantlet.model import SetupError
 from mantlet.store import StoreError
 
