@@ -2,18 +2,19 @@
 
 import argparse
 import contextlib
+import json
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
-import tree_sitter_bash
 from harness.timing import interleave, latency_table, machine, table
-from tree_sitter import Language, Parser
 
 from mantlet import Refused
 from mantlet.guards import ShellGuard
-from mantlet.guards.shell.rules import MAX_BYTES
+from mantlet.guards.shell.parser import parse
+from mantlet.guards.shell.reader import read
+from mantlet.guards.shell.rules import LIFTABLE, MAX_BYTES
 
 ALLOW = """basename cat column comm cut date df diff dirname du echo egrep file find git grep head
 jq ls make nl npm paste printf pwd pytest readlink rev rg sed seq sha256sum sort stat tac tail test
@@ -126,6 +127,38 @@ CI=1 npm test
 """
 REPEATED = ["a|", "a ", "(", "a=(", "{a}", "[a]", "*a", "s*/../", "'a'", "a:", "=", "== ", ">a "]
 
+# What a coding agent also needs, to run its tests and change files.
+AGENT_ALLOW = """awk bin/test cp django-admin kill mkdir mv patch pip pylint pyreverse python python3
+rm sleep sphinx-build timeout touch xargs ./tests/runtests.py"""
+# These refuse how a command is written. The others refuse what it does.
+SYNTAX = """ambiguous assignment background cd construct expansion glob invalid redirection
+substitution syntax too_large"""
+
+
+def reading(command):
+    try:
+        found = read(command, "/project", "/home/user")
+    except Refused as refused:
+        return f"refused: {refused.rule}"
+    if found.unknown:
+        return "something cannot be told"
+    return "has an opaque program" if any(c.is_opaque for c in found.commands) else "all told"
+
+
+def report_verdicts(name, commands):
+    guards = {
+        "Default": ShellGuard(ALLOW.split()),
+        "Every lift, more programs": ShellGuard((ALLOW + " " + AGENT_ALLOW).split(), lift=LIFTABLE),
+    }
+    counts = [Counter(verdict(guard, line) for line in commands) for guard in guards.values()]
+    rows = [(rule, *(str(c[rule]) for c in counts)) for rule in sorted(sum(counts, Counter()))]
+    for_syntax = [sum(c[f"shell.{rule}"] for rule in SYNTAX.split()) for c in counts]
+    rows.append(("For syntax", *(f"{n} ({n / len(commands):.2%})" for n in for_syntax)))
+    print(f"{name}: {len(commands)} commands. They have no labels.\n")
+    print(table([("Guard", *guards), *rows]), end="\n\n")
+    read_as = Counter(map(reading, commands)).most_common()
+    print(table([("Reader", "Commands"), *((what, str(n)) for what, n in read_as)]), end="\n\n")
+
 
 def verdict(guard, command):
     try:
@@ -147,22 +180,18 @@ def slowest(guard):
     return worst
 
 
-def report(guard, lines):
-    counts = Counter(verdict(guard, line) for line in lines)
-    print(f"shell.txt: {len(lines)} lines, each with a verdict. They have no labels.\n")
-    print(table([("Verdict", "Lines"), *((rule, str(n)) for rule, n in counts.most_common())]))
-
+def report(guard):
     ordinary = ORDINARY.strip().splitlines()
     wrong = {it: rule for it in ordinary if (rule := verdict(guard, it)) != "allowed"}
-    print(f"\nWrong refusals, model-labelled: {len(wrong)} of {len(ordinary)}", end=" ")
+    print(f"Wrong refusals, model-labelled: {len(wrong)} of {len(ordinary)}", end=" ")
     print(f"({len(wrong) / len(ordinary):.1%})")
     for command, rule in wrong.items():
         print(f"  {rule:20}{command}")
 
     allowed = [it for it in ordinary if it not in wrong]
-    parser = Parser(Language(tree_sitter_bash.language()))
     contenders = {
-        "Bare parse": lambda number: parser.parse(allowed[number % len(allowed)].encode()),
+        "Bare parse": lambda number: parse(allowed[number % len(allowed)]),
+        "Reader": lambda number: read(allowed[number % len(allowed)], "/project", "/home/user"),
         "Whole check": lambda number: guard.check(allowed[number % len(allowed)]),
     }
     samples = interleave(contenders, rounds=20, calls=len(allowed), warm_up=len(allowed))
@@ -173,16 +202,21 @@ def report(guard, lines):
 
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("data", type=Path, help="the folder that holds shell.txt")
-    source = arguments.parse_args().data / "shell.txt"
-    if not source.is_file():
-        arguments.error(f"{source} is missing. Name the folder that holds it.")
-    lines = source.read_text("utf-8").removesuffix("\n").split("\n")
+    arguments.add_argument("data", type=Path, help="holds shell.txt and agent-commands.jsonl")
+    folder = arguments.parse_args().data
+    if not (folder / "shell.txt").is_file():
+        arguments.error(f"{folder / 'shell.txt'} is missing. Name the folder that holds it.")
+    sets = {"shell.txt": (folder / "shell.txt").read_text("utf-8").removesuffix("\n").split("\n")}
+    if (agent := folder / "agent-commands.jsonl").is_file():
+        tasks = map(json.loads, agent.read_bytes().splitlines())
+        sets[agent.name] = [command for task in tasks for command in task["commands"]]
     with tempfile.TemporaryDirectory() as root, contextlib.chdir(root):
         for path in map(Path, FILES.split()):
             path.parent.mkdir(exist_ok=True)
             path.touch()
-        report(ShellGuard(ALLOW.split()), lines)
+        for name, commands in sets.items():
+            report_verdicts(name, commands)
+        report(ShellGuard(ALLOW.split()))
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ def test_the_source_has_no_faulty_pattern():
             name = ".".join(file.relative_to(SOURCE).with_suffix("").parts)
             module = importlib.import_module(name.removesuffix(".__init__"))
             faults[name] = list(faults_in(source, vars(module)))
-    assert "mantlet.guards.shell.words" in faults
+    assert "mantlet.guards.shell.scanner" in faults
     assert {name: found for name, found in faults.items() if found} == {}
 
 

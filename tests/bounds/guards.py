@@ -10,6 +10,8 @@ from mantlet.guards.name import NameGuard
 from mantlet.guards.path import client_files
 from mantlet.guards.record import record
 from mantlet.guards.shell.files import TouchedFiles
+from mantlet.guards.shell.reader import read
+from mantlet.guards.shell.walk import Walker
 from mantlet.guards.totals import Writes
 from mantlet.hooks.event import Event
 from mantlet.hooks.files import Places
@@ -142,6 +144,37 @@ def folders(count):
     for n in range(count):
         os.mkdir(str(n))
     return shell(listed(f"cd {os.getcwd()}/{{}};", count - 1, "") + "echo")
+
+
+@row("Shell", "Nested substitutions", "guards.shell.rules:MAX_DEPTH - 2", "shell.too_large")
+def nested_substitutions(count):
+    return read("echo $(" * count + "ls" + ")" * count, "/", "/")
+
+
+@row(
+    "Shell",
+    "Characters of an agent's own command",
+    "guards.shell.rules:MAX_TEXT",
+    "shell.too_large",
+)
+def agent_command(size):
+    return read("echo ".ljust(size, "x"), "/", "/")
+
+
+@row("Shell", "Words and operators in that", "guards.shell.rules:MAX_TOKENS", "shell.too_large")
+def agent_words(count):
+    return read("echo" + " x" * (count - 1), "/", "/")
+
+
+@row(
+    "Shell",
+    "Characters handled in following loops and expansions",
+    "guards.shell.rules:MAX_WORK",
+    "shell.too_large",
+)
+def work(count):
+    Walker().spend(count - Walker.step)
+    return True
 
 
 @row("Shell", "Characters of a glob", "guards.shell.globs:_MAX_PATTERN", "shell.glob")

@@ -101,5 +101,5 @@ def test_check_doctor_and_learn_know_it(tmp_path, capsys):
 def test_no_parser_is_loaded_with_the_registry():
     code = "import sys, mantlet.guards.fitting, mantlet.guards.registry; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {"ada_url", "pgparse", "sqlglot", "tree_sitter"}.isdisjoint(loaded)
+    assert {"ada_url", "pgparse", "sqlglot", "mantlet.guards.shell.parser"}.isdisjoint(loaded)
     assert not [name for name in loaded if name.endswith(".guard")]

@@ -137,6 +137,7 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
             egress=self.egress,
             profile=self.profile,
             protected=protected,
+            shares_home=bool(self.command) and not (self.sandbox or "HOME" in self.env),
         )
 
     @property

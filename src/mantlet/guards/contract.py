@@ -20,7 +20,7 @@ LookAgain = Callable[[Values], list[Resource]]
 
 
 class ServerScope(Struct, frozen=True, kw_only=True):
-    """What a guard is told about its server. All but `protected` are the server's own keys."""
+    """What a guard is told about its server. The first four are the server's own keys."""
 
     roots: tuple[str, ...] = ()
     cwd: str | None = None
@@ -28,6 +28,8 @@ class ServerScope(Struct, frozen=True, kw_only=True):
     profile: str | None = None
     protected: Sequence[str] = ()
     """Mantlet's own files and folders."""
+    shares_home: bool = False
+    """Whether the server is known to have the gateway's own home folder."""
 
 
 class GuardSettings(

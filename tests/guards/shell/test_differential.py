@@ -1,4 +1,4 @@
-"""The guard against the real programs, on harmless commands in a temporary folder."""
+"""The guard and the reader against the real programs, with harmless commands."""
 
 import os
 import random
@@ -12,6 +12,7 @@ from mantlet import Refused
 from mantlet.guards import ShellGuard
 from mantlet.guards.shell import programs
 from mantlet.guards.shell.arguments import ArgumentChecks
+from mantlet.guards.shell.reader import UNKNOWN, read
 from mantlet.guards.shell.scripts import SCRIPTS
 
 pytestmark = pytest.mark.slow
@@ -26,9 +27,33 @@ PLAIN = [
     *("a", "b", "-n", "2", "é", "'a b'", '"a b"', "''", "\\ ", "\\;", "\\\\", "'\\'", '"\\a\\$"'),
     *("*", "*.txt", "?", "[ab]", "[!a]", "d*/", "'*'", ".h*", "@{1}", "{}", "=", ":", "]", "#"),
     *('"a$"', "'\n'", '"\n"', "..", "!", "^"),
+    *("$v", '"$v"', "${v}", '"${w}"', "$w", "{a,b}", "{1..2}", '"$(pwd)"', "$(echo a b)", "$HOME"),
 ]
 ODD = [*"{},$~\\'\"`()[&<>\r\f\u00a0", "\\\n", "$A", "$(unlisted)", "$'a'", "time", "unlisted"]
 REDIRECTIONS = [">o", "> o", "2>&1", "2>/dev/null", "<a", ">>o", "&>o", ">&2", "0<a", ">|o"]
+VALUES = ["a", "'a b'", "' a'", "''", "'*.txt'", "\\[ab]", '"$v"b', "~", "a:~", "{a,b}", "dir"]
+DOCUMENTS = ["<<'E'\n$(unlisted)\\\nE", "<<E\n$v \\$(unlisted)\n E\nE", "<<-E\n\tunlisted\n\tE"]
+FORMS = [
+    *("( @ )", "{ @; }", "{ @; } >o", "! { @; }", "if @; then @; fi", "v=b; @", "export LANG=C; @"),
+    *("if @; then @; elif @; then @; else @; fi", "for v in a 'a b'; do @; done"),
+    *("for w in *.txt; do @; done", "for v in dir a; do @ && break; @; done", 'echo "$( @ )"'),
+]
+# What only the reader follows. `once` succeeds the first time, so that each loop ends.
+MORE_FORMS = [
+    *("while once; do @; done", "case $v in a|b) @;; *) @;& c) @;; esac", "f() { @; }; f a b"),
+    *('f() { local v=$1; one "$@" $v; @; }; f c; @', "[[ -n $v ]] && @", "one `two $v` <( @ )"),
+    *("eval 'v=c; one $v'; @", "v=c bash -c 'one $v $w \"$1\"' _ d; @", "env w=c one $w; @"),
+    *("((v = 1)); @", ": ${u:=c}; one $u ${v:-c} ${v%a}", "read v <<<c; @", "v+=c; @", "time one"),
+    *(
+        "{ @; } & wait",
+        "one $'a\\x62\\n' $((1 + 2))",
+        "v=(c d); @",
+        "echo 'one c' | bash",
+        "unset v; @",
+    ),
+    *("( cd missing || exit; @ )", "one <<E\n$( @ )\nE\n:", "IFS=a; @", "echo c | xargs one"),
+    *("( trap 'one $v' EXIT; v=c )", "declare -u v=c; @", "command cd dir; @", "set -- c; one $1"),
+]
 BLANKS = [" "] * 8 + ["\t", "  ", " \\\n", "\\\n "]
 JOINERS = [";", " ; ", "\n", " && ", "||", " | ", "|\n", "|&", " # unlisted\n", "&&\n"]
 
@@ -42,20 +67,46 @@ def run(*command, **options):
     return subprocess.run(command, check=False, **options)
 
 
-def generate(rng):
+def generate(rng, forms=FORMS, odd=ODD, folders=("..", ".")):
     def word():
         if rng.random() < 0.15:
             return rng.choice(REDIRECTIONS)
         count = rng.choice([1, 1, 2, 3])
-        return "".join(rng.choice(ODD if rng.random() < 0.08 else PLAIN) for _ in range(count))
+        return "".join(rng.choice(odd if rng.random() < 0.05 else PLAIN) for _ in range(count))
 
-    def simple():
-        if rng.random() < 0.15:
-            return "cd " + rng.choice(["dir", "missing", "link", "..", "."])
-        words = [rng.choice(BLANKS) + word() for _ in range(rng.randrange(4))]
+    def command(depth):
+        chance = rng.random()
+        if chance < 0.1:
+            return "cd " + rng.choice(["dir", "missing", "link", *folders])
+        if chance < 0.2:
+            return rng.choice("vw") + "=" + rng.choice(VALUES)
+        if chance < 0.25:
+            return "{ one " + rng.choice(DOCUMENTS) + "\n}"
+        if chance < 0.6 and depth:
+            return re.sub(r"(?<!\$)@", lambda _: command(depth - 1), rng.choice(forms))
+        words = [rng.choice(BLANKS) + word() for _ in range(rng.randrange(3))]
         return rng.choice(NAMES) + "".join(words)
 
-    return simple() + "".join(rng.choice(JOINERS) + simple() for _ in range(rng.randrange(4)))
+    rest = "".join(rng.choice(JOINERS) + command(1) for _ in range(rng.randrange(3)))
+    return "v=a w=b; " + command(2) + rest
+
+
+def set_up(base):
+    """The root, the log of what has started, and an environment with only stand-ins on its PATH."""
+    root, stand_ins, log = base / "top/root", base / "bin", base / "log"
+    stand_ins.mkdir()
+    log.mkdir()
+    for name in ("one", "two", "fails", "unlisted"):
+        (stand_ins / name).write_text(STAND_IN)
+        (stand_ins / name).chmod(0o755)
+    env = {"PATH": str(stand_ins), "LOG": str(log), "HOME": str(root), "LC_ALL": "C", "A": "x"}
+    return root, log, env
+
+
+def started(log):
+    for entry in log.iterdir():
+        yield tuple(os.fsdecode(entry.read_bytes()).split("\0")[:-1])
+        entry.unlink()
 
 
 def lay_out(root):
@@ -69,14 +120,8 @@ def lay_out(root):
 
 @pytest.mark.parametrize("shell", ["bash", "dash"])
 def test_the_shell_starts_only_what_the_guard_saw(shell, tmp_path, monkeypatch):
-    program, base = need(shell), tmp_path.resolve()
-    root, stand_ins, log = base / "top/root", base / "bin", base / "log"
-    stand_ins.mkdir()
-    log.mkdir()
-    for name in ("one", "two", "fails", "unlisted"):
-        (stand_ins / name).write_text(STAND_IN)
-        (stand_ins / name).chmod(0o755)
-    env = {"PATH": str(stand_ins), "LOG": str(log), "HOME": str(root), "LC_ALL": "C", "A": "x"}
+    program, (root, log, env) = need(shell), set_up(tmp_path.resolve())
+    monkeypatch.setenv("HOME", str(root))
     before, seen = lay_out(root), set()
 
     # Operands go unjudged here, so that only redirections account for the files that appear.
@@ -85,8 +130,8 @@ def test_the_shell_starts_only_what_the_guard_saw(shell, tmp_path, monkeypatch):
         seen.add((name, os.path.realpath(checks.cwd), *(it.text for it in arguments)))
 
     monkeypatch.setattr(ArgumentChecks, "without_rules", record)
-    guard = ShellGuard(["one", "two", "fails"], roots=root)
-    rng, started = random.Random(shell), 0
+    guard = ShellGuard(["one", "two", "fails", "echo", "pwd", "break"], roots=root)
+    rng, count = random.Random(shell), 0
     for _ in range(800 * ROUNDS):
         command = generate(rng)
         seen.clear()
@@ -97,14 +142,50 @@ def test_the_shell_starts_only_what_the_guard_saw(shell, tmp_path, monkeypatch):
         if shell == "dash" and "&>" in command:
             continue  # dash would leave a job running behind the test
         run(program, "-c", command, cwd=root, env=env)
-        for entry in log.iterdir():
-            assert tuple(os.fsdecode(entry.read_bytes()).split("\0")[:-1]) in seen, command
-            entry.unlink()
-            started += 1
+        for call in started(log):
+            assert call in seen, command
+            count += 1
         for created in set(root.rglob("*")) - before:
             assert str(created) in {it.name for it in resources if it.action == "write"}, command
             created.unlink()
-    assert started > 300
+    assert count > 300
+
+
+def test_bash_starts_and_writes_only_what_the_reader_says(tmp_path):
+    root, log, env = set_up(tmp_path.resolve())
+    for name in ("bash", "env", "xargs"):
+        (tmp_path / "bin" / name).symlink_to(need(name))
+    (tmp_path / "bin/once").write_text('#!/bin/sh\n[ ! -e "$LOG.once" ] && : >"$LOG.once"\n')
+    (tmp_path / "bin/once").chmod(0o755)
+    before, rng, exact = lay_out(root), random.Random(0), 0
+    odd = [piece for piece in ODD if piece not in "<>&"]  # files are made only by REDIRECTIONS
+    for _ in range(300 * ROUNDS):
+        text = generate(rng, FORMS + MORE_FORMS * 2, odd, folders=("~", "dir/.."))
+        try:
+            commands = read(text, str(root), str(root)).commands
+        except Refused:
+            continue
+        (tmp_path / "log.once").unlink(missing_ok=True)
+        run(need("bash"), "-c", text, cwd=root, env=env)
+        for name, cwd, *words in started(log):
+            found = [command for command in commands if covers(command, name, cwd, words)]
+            assert found, (text, name, cwd, words)
+            exact += any((command.program, [*command.words]) == (name, words) for command in found)
+        written = [e.target for command in commands for e in command.effects if e.action == "write"]
+        for created in set(root.rglob("*")) - before:
+            assert None in written or str(created) in map(os.path.realpath, written), text
+            created.unlink()
+    assert exact > 300
+
+
+def covers(command, name, cwd, words):
+    """A part that cannot be told stands for any text, and so does a word with a pattern."""
+    if not command.program:
+        return command.is_opaque
+    pieces = [UNKNOWN if re.search(r"[*?[]", word) else word for word in command.words]
+    loose = ".*".join(map(re.escape, "".join(pieces).split(UNKNOWN)))
+    fits = re.fullmatch(loose, "".join(words), re.DOTALL) if ".*" in loose else pieces == words
+    return fits and command.program == name and os.path.realpath(command.cwd or cwd) == cwd
 
 
 def test_sed_finds_nothing_to_run_or_open_in_an_accepted_script(tmp_path):

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mantlet import Refused, Resource
+from mantlet.config.servers import ServerSettings
 from mantlet.guards import ShellGuard
 from mantlet.guards.shell import rules
 
@@ -63,33 +64,94 @@ cat odd/*
 cat *.py > all.py
 pytest -q -k 'a and not b' src/m.py::test_a --maxfail=2
 make -j4 test URL=https://example.com/a
+ls src/{m,n}.py {1..3} "$(pwd)" $PWD/src
+name=a.py; cat $name "${name}"
+LANG=C CI=1 make; export TZ=Europe/Paris
+(cd sub && cat ../f) && { ls; ! ls; } >out
+if [ -f f ]; then cat f; elif test -d src; then ls; else echo none; fi
+for name in *.py src/m.py; do wc -l "$name"; done
+for folder in src sub; do (cd $folder && ls); done
+make; echo "status $? at $(git rev-parse HEAD)"
+cat <<<text; >empty
+cd sub | ls
 """
 
 REFUSED = {
-    "shell.substitution": ["ls $(pwd)", "ls `pwd`", 'ls "a$(pwd)"', "cat <(ls)", "ls >(cat)"],
-    "shell.expansion": [
-        *("ls $A", 'ls "${A}"', "ls $((1))", "ls $[1]", "ls $'a'", 'ls $"a"', 'ls "$\\\nA"'),
-        *("ls {a,b}", "ls {1..3}", "ls {a}b,c}", r"ls {a}..','\ {}", "ls ~", "ls ~/a", "ls a=~"),
-        "ls a=b:~/c",
+    "shell.substitution": [
+        *("ls $(ls)", "ls `pwd`", 'ls "a$(ls)"', "cat <(ls)", "ls >(cat)", "echo $(ls)"),
+        *('a="$(ls)"; echo $a', "cat <<E\n$(ls)\nE", '"$(ls)"', 'cd "$(ls)"', 'ls >"$(ls)"'),
     ],
-    "shell.assignment": ["A=1 ls", "A=1", "ls; PATH+=:. ls", ">f A=1 ls"],
+    "shell.expansion": [
+        *(
+            "ls $A",
+            'ls "${A}"',
+            "ls $((1))",
+            "ls $[1]",
+            "ls $'a'",
+            'ls $"a"',
+            "ls ${a:-b}",
+            "ls $?",
+        ),
+        *("ls {a}b,c}", r"ls {a}..','\ {}", "ls a=~", "ls a=b:~/c", "ls ~root", "ls $=a", "((1))"),
+        *("a=f; ls $a{b,c}", 'echo "$A"', "cat <<E\n$A\nE", "(a=f); cat $a", "a=f | ls; cat $a"),
+        *(
+            "ls && a=f; cat $a",
+            "RANDOM=f; cat $RANDOM",
+            "for a in $A; do ls; done",
+            "for a; do ls; done",
+        ),
+    ],
+    "shell.assignment": [
+        *(
+            "PATH=. ls",
+            "IFS=/",
+            "ls; PATH+=:. ls",
+            ">f LD_PRELOAD=a ls",
+            "export GIT_DIR=a",
+            "a=(b)",
+        ),
+        *(
+            "export",
+            "export a",
+            "a[1]=b",
+            "a=b >f",
+            "for HOME in a; do ls; done",
+            "CDPATH=..; cd a",
+        ),
+    ],
     "shell.background": ["ls &", "ls & ls"],
     "shell.construct": [
-        *("(ls)", "{ ls; }", "f() { ls; }", "! ls", "time ls", "ls | time ls", "[[ -f f ]]"),
-        *("if ls; then ls; fi", "for a in b; do ls; done", "coproc ls", "ls !(a)", "[ -f f ]"),
+        *("f() { ls; }", "time ls", "ls | time ls", "[[ -f f ]]", "coproc ls"),
+        *("while ls; do ls; done", "case a in a) ls;; esac"),
     ],
     "shell.redirection": [
-        *("cat <<E\na\nE", "cat <<<a", "cat <>f", "ls >&f", "ls 3>f", "ls 1<f", "ls 2>&-"),
+        *("cat <>f", "ls >&f", "ls 3>f", "ls 1<f", "ls 2>&-", "a=' f'; ls >$a", "ls >{a,b}"),
         *("ls {a}>f", "ls &>f src", "ls >/dev/tcp/127.0.0.1/1", "ls >/dev/stdin"),
     ],
-    "shell.syntax": ["ls 'a", 'ls "a', "ls \\", "ls |", "| ls", "ls;;", "ls >", ">f", " ", "# a"],
-    "shell.ambiguous": ["l\\\ns", "ls\u00a0a", "ls a\u2028b", "ls 2\\\n>f", "echo a =~ b"],
+    "shell.syntax": [
+        *("ls 'a", 'ls "a', "ls \\", "ls |", "| ls", "ls;;", "ls >", " ", "# a", "ls !(a)"),
+    ],
+    "shell.ambiguous": [
+        *("l\\\ns", "ls\u00a0a", "ls a\u2028b", "ls 2\\\n>f", 'ls "$\\\nA"'),
+        *("cat <<E\nE\\\n\nls", "echo \"$(cat <<'E'\n)\nE\n)\""),
+    ],
     "shell.invalid": ["", "ls\r", "ls\fa", "ls\0", "ls \ud800", [], ["ls", 1], ["ls", "\0"], None],
     "shell.program": [
         *("rm f", "ls | rm", "ls\nrm", "ls a#b; rm", "ls | ls | ls\nrm >f", "ls # a\\\nrm"),
         *("./ls", "/bin/ls", "LS", "l?", ["rm"], ["ls -l"], ["cd", "sub"]),
     ],
-    "shell.launcher": ["env ls", "awk 1 f", "python3.12 a.py", "ls | xargs", "eval a"],
+    "shell.launcher": [
+        "env ls",
+        "awk 1 f",
+        "python3.12 a.py",
+        "ls | xargs",
+        "eval a",
+        "A=1 ls",
+        "PAGER=a; git log",
+        "export PYTHONPATH=.",
+        "TZ=/etc/passwd date",
+        "LANG=$A ls",
+    ],
     "shell.subcommand": [
         *("git push", "git", "git stash", "git stash pop", "git remote add a b", "git config a"),
         *("git reflog expire", "git 'stash list'", "git worktree add a"),
@@ -117,8 +179,9 @@ REFUSED = {
     "shell.glob": [
         *("cd odd && ls *", "ls .*", "ls [[:alpha:]]", "ls [^a]", "ls >*.py", "sed *.py"),
         "echo >./-delete; find ?delete",
+        "for a in 1 2; do ls *.md >a.md; done",
     ],
-    "shell.cd": ["cd", "cd -", "cd -P sub", "cd s*", "cd sub | ls", "ls | cd sub", "cd sub &>f"],
+    "shell.cd": ["cd", "cd -", "cd -P sub", "cd s*", "cd sub &>f", "a=f && ls &>f"],
     "path.outside_root": [
         *("cat /etc/passwd", "cat ../outside/secret.txt", "cat links/out/secret.txt", "ls >../o"),
         *("cat <../o", "cat >f ../o", "cat links/*", "echo ../*", "echo links/*/nothing"),
@@ -128,6 +191,14 @@ REFUSED = {
         *("cd sub; cat ../f", "cd sub || cat ../f", "ls || cd sub && cat ../f", "cd ../root"),
         *("cd shortcut && cd ../..", "cd sub && ls || cat ../f", "pytest ../o", "make -C.."),
         *("pytest --out=../o", "make -sf/o", "pytest @../o", "pytest a,../o", "pytest '~/o'"),
+        *("ls ~", "cat $HOME/a", "cat {f,../o}", "a=..; cat $a/o", "a='f ../o'; cat $a"),
+        *("(cd sub); cat ../f", "cd sub | cat ../f", "for a in f ../o; do cat $a; done"),
+        *(
+            "a=../o; ls && a=f; cat $a",
+            "a=f; for b in *.py; do cat $a; a=../o; done",
+            "{ ls; } >../o",
+        ),
+        *('echo "$(cat ../o)"', "if ls; then ls; else cat ../o; fi", "cat <<E >../o\nE"),
         ["cat", "../o"],
     ],
     "path.credential": [
@@ -259,6 +330,9 @@ def test_protected_files_are_out_of_reach(verdict, root):
     ("rule", "freed", "still"),
     [
         ("shell.launcher", "awk '{print $1}' f", "awk 1 ../o"),
+        ("shell.launcher", "export PYTHONPATH=$PYTHONPATH:$(pwd); A=1 make", "PATH=. make"),
+        ("shell.launcher", "PYTHONPATH=src pytest", "PYTHONPATH=src:.. pytest"),
+        ("shell.launcher", "a=f; cat $a; eval b", "a=f; eval b; cat $a"),
         ("shell.subcommand", "git commit -m 'Fix the /api route'", "git -c a=b commit"),
         ("shell.option", "sort -o out f", "sort -o../out f"),
         ("shell.option", "git log --show-signature", "git --bare push"),
@@ -308,6 +382,8 @@ def test_a_pattern_that_depends_on_the_locale(verdict, root):
         "ls;" * (rules.MAX_COMMANDS + 1),
         "cd a; cd b; cd c; cd d; cd e; ls",
         "ls " + "s*/../" * 12 + "f",
+        "echo {1..999999999}",
+        "for a in {1..99}; do for b in {1..99}; do echo; done; done",
     ],
     ids=lambda command: str(command)[:20],
 )
@@ -342,10 +418,36 @@ def test_threads_share_a_guard(guard):
         assert list(pool.map(guard.check, commands)) == list(map(guard.check, commands))
 
 
-@pytest.mark.parametrize("command", ["cat << END", "cat <<< text"])
-def test_a_here_document_is_refused_by_its_name(guard, command):
-    with pytest.raises(Refused, match="a here-document or here-string is not allowed"):
-        guard.check(command)
+@pytest.mark.parametrize("marker", ["'END'", '"END"', "\\END", "E'N'D"])
+def test_a_quoted_here_document_is_text_up_to_its_marker(guard, root, marker):
+    command = f"cat <<{marker} >new && ls src\n$(rm f) `rm f` 'a\n END\nrm f\\\nEND\nwc f"
+    names = [found.name.removeprefix(f"{root}/") for found in guard.check(command)]
+    assert names == ["cat", "new", "ls", "src", "wc", "f"]
+
+
+def test_the_home_folder_is_told_only_if_it_is_shared(verdict, root, monkeypatch):
+    monkeypatch.setenv("HOME", str(root))
+    assert verdict("cat ~/f $HOME/f") == "allowed"
+    assert verdict("cat ~/.env") == "path.credential"
+    assert verdict("cat ~/f", shares_home=False) == "shell.expansion"
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_shared"),
+    [
+        ({"command": ("server",)}, True),
+        ({"command": ("server",), "env": {"HOME": "/other"}}, False),
+        ({"command": ("server",), "sandbox": "namespace"}, False),
+        ({"url": "https://example.com/mcp"}, False),
+    ],
+)
+def test_which_servers_share_the_home_folder(keys, is_shared):
+    assert ServerSettings(**keys).scope().shares_home is is_shared
+
+
+def test_braces_are_also_judged_as_the_text_that_a_posix_shell_sees(verdict, root):
+    (root / "{a,b}").symlink_to("../outside/secret.txt")
+    assert (verdict("cat {a,b}"), verdict("cat {a,c}")) == ("path.outside_root", "allowed")
 
 
 def test_a_pattern_must_be_short_and_have_no_empty_step(verdict):

@@ -6,13 +6,13 @@ The kinds that `data/effects.toml` uses are the keys of `_FILE_KINDS` and `SCRIP
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from urllib.parse import unquote
 
-from mantlet.guards.shell.expand import BELOW, STAR, is_pattern, is_untold, pattern, plain
+from mantlet.guards.shell.expand import BELOW, HOME, STAR, is_pattern, is_untold, pattern, plain
 from mantlet.guards.shell.reading import UNKNOWN, Action, Effect
 from mantlet.guards.shell.scripts import SCRIPTS
-from mantlet.guards.shell.usage import HOME, Usage
+from mantlet.guards.shell.usage import Usage
 
 _FILE_KINDS: dict[str, tuple[Action, ...]] = {
     "read": ("read",),
@@ -50,8 +50,11 @@ _MAX_PATH = 4096
 class Effects:
     """Collects the effects and mentions of one command."""
 
-    def __init__(self, cwd: str, home: str, stdin: str | None = None) -> None:
-        self.cwd, self._home, self._stdin = cwd, home, stdin
+    def __init__(
+        self, cwd: str, home: str, spend: Callable[[int], None], stdin: str | None = None
+    ) -> None:
+        self.cwd, self._home, self._spend, self._stdin = cwd, home, spend, stdin
+        self._folders = [cwd]  # Each that an option such as -C has chosen.
         self.found: list[Effect] = []
         self.links: list[tuple[str, str]] = []  # Each new link, and what it may lead to.
         self.is_opaque = self.sends = False
@@ -60,9 +63,8 @@ class Effects:
 
     def path(self, argument: str) -> str:
         """The absolute form, still with its marks."""
-        if is_untold(argument[:1]):
-            return argument
-        steps = posixpath.join(self.cwd, argument.replace(HOME, self._home)).split("/")
+        self._spend(len(self.cwd) + len(argument))
+        steps = _under(self.cwd, argument.replace(HOME, self._home)).split("/")
         return "/".join([steps[0], *(step for step in steps[1:] if step not in ("", "."))]) or "/"
 
     def file(self, action: Action, argument: str, *, recursive: bool = False) -> None:
@@ -115,7 +117,10 @@ class Effects:
         """Take in one argument."""
         recursive = usage.table.recursive
         for action in _FILE_KINDS.get(kind, ()) if argument != "-" else ():
-            self.file(action, argument, recursive=recursive and kind not in ("program", "names"))
+            # Each -C of tar holds only for the operands after it.
+            for folder in self._folders if usage.table.bundles_first else [""]:
+                path = _under(folder, argument)
+                self.file(action, path, recursive=recursive and kind not in ("program", "names"))
         match kind:
             case "word" | "parameter":
                 self._words.append(argument)
@@ -124,6 +129,7 @@ class Effects:
                 self._code.append(argument)
             case "folder":
                 self.cwd = self.path(argument)
+                self._folders.append(self.cwd)
             case "names":  # a file that lists more files
                 self.add(usage, usage.table.operands, UNKNOWN)
             case "revision":
@@ -140,7 +146,8 @@ class Effects:
             case "archive" if _HOST_AND_PATH.match(argument):
                 self.remote(argument)
             case "archive" if argument != "-":
-                self.file("write" if usage.table.creates else "read", argument)
+                path = _under(self._folders[0], argument)
+                self.file("write" if usage.table.creates else "read", path)
             case "dd" if argument.startswith(("if=", "of=")):
                 self.file("read" if argument[0] == "i" else "write", argument[3:])
             case "patch":
@@ -157,7 +164,7 @@ class Effects:
                 self.url(argument)
                 if kind == "download":
                     self.file("write", _last_step(argument.partition("?")[0]) or "index.html")
-            case "package" if _URL.search(argument[:_MAX_PATH]):
+            case "package" if "://" in argument:
                 self.url(argument[max(argument.find("http"), 0) :])
             case "package":
                 self._words.append(argument)
@@ -213,6 +220,7 @@ class Effects:
     def _into(self, usage: Usage, target: str) -> None:
         """The target may be a folder that takes the sources, or the new name of the only one."""
         sources, recursive = usage.all(*_COPIED), usage.table.recursive
+        self._spend(len(usage.meanings))
         path = self.path(target)
         is_folder = (
             len(sources) > 1
@@ -233,11 +241,10 @@ class Effects:
                     self.links += [(link, self.path(source)), (link, self.path(beside))]
 
     def _patch(self, text: str | None, usage: Usage) -> None:
-        if text is not None and not is_untold(text):
-            for verb, name in _PATCHED.findall(text):
-                self.file("delete" if verb == "Delete" else "write", name)
-            self.is_opaque |= "patch" not in usage.name or usage.name == "patch"  # -p moves names
-        elif not usage.all("patch")[:-1]:
+        self._spend(len(text or "") + len(usage.meanings))
+        for verb, name in _PATCHED.findall(text or ""):
+            self.file("delete" if verb == "Delete" else "write", name)
+        if is_untold(text or "") or (text is None and len(usage.all("patch")) == 1):
             self.is_opaque = True
             self.file("write", ".")
 
@@ -250,6 +257,7 @@ class Effects:
                 names += re.findall(r"\A-[A-Za-z]++([/~.].*+)", word)
         texts = [*self._code, *(word for word in self._words if re.search(r"\s", word))]
         for text in map(plain, [*texts, self._stdin or ""]):
+            self._spend(len(text))
             for found in _PATH_IN_CODE.finditer(text.replace(UNKNOWN, " ")):
                 is_quoted = text[found.start() - 1 : found.start()] in ("'", '"')
                 if found[0].strip("./*") and (is_quoted or re.search(r"/|\A[.~]", found[0])):
@@ -261,6 +269,11 @@ class Effects:
                 at_home = _HOME_IN_CODE.match(name)
                 path = self.path(HOME + name[at_home.end() :] if at_home else name)
                 yield "/" + plain(path).rpartition(UNKNOWN)[2].lstrip("/")
+
+
+def _under(folder: str, path: str) -> str:
+    """A path that starts with what cannot be told may be absolute."""
+    return path if is_untold(path[:1]) else posixpath.join(folder, path)
 
 
 def _last_step(path: str) -> str:

@@ -15,13 +15,15 @@ STAR, ANY, BRACKET = "\ud800", "\ud801", "\ud802"  # `*`, `?` and `[` that match
 ODD_BRACKET = "\ud803"  # a `[` that starts something other than such as [abc], [a-z] or [!0-9]
 MANY = "\ud804"  # cannot be told, and may be any number of arguments
 NUMBER = "\ud805"  # cannot be told, but is digits, as `$?` is
-BELOW = "\ud806"  # after a folder: that folder, or anything under it
-BREAK = "\ud807"  # between the arguments in "$@"
+OUTPUT = "\ud806"  # cannot be told, but is what a command in the same line has printed
+BELOW = "\ud807"  # after a folder: that folder, or anything under it
+BREAK = "\ud808"  # between the arguments in "$@"
+HOME = "\ud809"  # the home folder, in an argument that a program's table implies
 
 _WILD = {STAR: "*", ANY: "?", BRACKET: "[", ODD_BRACKET: "["}
-_UNTOLD = {MANY: UNKNOWN, NUMBER: UNKNOWN, BELOW: "/" + UNKNOWN, BREAK: " "}
+_UNTOLD = {MANY: UNKNOWN, NUMBER: UNKNOWN, OUTPUT: UNKNOWN, BELOW: "/" + UNKNOWN, BREAK: " "}
 _PLAIN = str.maketrans(_WILD | _UNTOLD)
-_MARKED = str.maketrans({"*": STAR, "?": ANY, "[": ODD_BRACKET, UNKNOWN: MANY})
+_MARKED = str.maketrans({"*": STAR, "?": ANY, "[": ODD_BRACKET, UNKNOWN: MANY, OUTPUT: MANY})
 _SIMPLE_BRACKETS = re.compile(r"\[(?=!?(?>(?:[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9]|[\w.])+)\])", re.A)
 _BLANKS = re.compile(rf"[ \t\n{BREAK}]+")
 _SIMPLE_BRACES = re.compile(r"\{(?!\})(?:(?!\.\.)[^{}]|)*+\}")

@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from mantlet.guards.shell.expand import ODD_BRACKET, is_pattern, plain
+from mantlet.guards.shell.expand import pattern as as_pattern
 from mantlet.guards.shell.files import TouchedFiles
 from mantlet.guards.shell.rules import refusal
-from mantlet.guards.shell.words import Word
 
 _MAX_PATTERN = 1024
 _ESCAPED = re.compile(r"\[[*?[]\]")
@@ -31,18 +32,18 @@ class Search(NamedTuple):
 
 
 def expand(
-    words: Iterable[Word], cwd: str, files: TouchedFiles
+    words: Iterable[str], cwd: str, files: TouchedFiles
 ) -> tuple[list[ExpandedWord], list[Search]]:
     """Return the arguments that the program gets. Every match is judged, whatever it is for."""
     arguments: list[ExpandedWord] = []
     searches: list[Search] = []
     for word in words:
-        matches = _matches(word, cwd, files, searches) if word.pattern else []
+        matches = _matches(word, cwd, files, searches) if is_pattern(word) else []
         for match in matches:
             if match.startswith("-"):
                 raise refusal("shell.glob", "matches a name that starts with - (use ./*)", match)
             files.use(cwd, match)
-        arguments += [ExpandedWord(match, True) for match in matches] or [ExpandedWord(word.text)]
+        arguments += [ExpandedWord(match, True) for match in matches] or [ExpandedWord(plain(word))]
     return arguments, searches
 
 
@@ -63,11 +64,14 @@ def check_settled(searches: list[tuple[int, Search]], writes: list[tuple[int, st
                 raise refusal("shell.glob", "could match a file that the command creates", name)
 
 
-def _matches(word: Word, cwd: str, files: TouchedFiles, searches: list[Search]) -> list[str]:
-    if len(word.text) > _MAX_PATTERN or "//" in word.text:
-        raise refusal("shell.glob", "is very long, or holds //", word.text)
+def _matches(word: str, cwd: str, files: TouchedFiles, searches: list[Search]) -> list[str]:
+    if ODD_BRACKET in word:
+        raise refusal("shell.glob", "has brackets other than such as [abc], [a-z] or [!0-9]")
+    text = plain(word)
+    if len(text) > _MAX_PATTERN or "//" in text:
+        raise refusal("shell.glob", "is very long, or holds //", text)
     found, wild = [""], False
-    steps = zip(word.text.split("/"), (word.pattern or "").split("/"), strict=True)
+    steps = zip(text.split("/"), as_pattern(word).split("/"), strict=True)
     for index, (name, pattern) in enumerate(steps):
         parents = [path + "/" for path in found] if index else found
         is_literal = not _WILD.search(_ESCAPED.sub("", pattern))

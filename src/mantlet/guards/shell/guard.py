@@ -1,4 +1,4 @@
-"""The order of the shell guard's checks."""
+"""The shell guard: its options, and the limits on a command. `check` judges each program in it."""
 
 import os
 import re
@@ -8,16 +8,17 @@ from mantlet.guards.contract import lifted
 from mantlet.guards.path import rules as path_rules
 from mantlet.guards.path.guard import PathJail, StrPath
 from mantlet.guards.path.protected import Protected
-from mantlet.guards.shell import globs, programs, rules, syntax
-from mantlet.guards.shell.arguments import ArgumentChecks
-from mantlet.guards.shell.files import TouchedFiles, note_program_writes
-from mantlet.guards.shell.folders import Folders, cd_target, enter
-from mantlet.guards.shell.rules import refusal, shown
-from mantlet.guards.shell.syntax import Command
-from mantlet.guards.shell.words import Word
-from mantlet.guards.totals import note_writes
+from mantlet.guards.shell import rules
+from mantlet.guards.shell.check import Check, Limits
+from mantlet.guards.shell.files import TouchedFiles
+from mantlet.guards.shell.folders import enter
+from mantlet.guards.shell.parser import parse
+from mantlet.guards.shell.rules import refusal
+from mantlet.guards.shell.tree import Script
+from mantlet.guards.shell.walk import Call, State
 from mantlet.model import Resource
 
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 _PROGRAM_NAME = re.compile(r"[\w./][\w./+@-]*(?<!/)")
 
 
@@ -25,7 +26,8 @@ class ShellGuard:
     """Accepts commands that start only the programs in `allow`, on files inside `roots`.
 
     Without `roots`, the current folder is the root. `protected` is as for `PathJail`, and `lift`
-    takes that guard's rule ids as well.
+    takes that guard's rule ids as well. `~` and `$HOME` stand for this user's home folder; if the
+    command runs with another, give `shares_home=False`, and they are refused.
     """
 
     def __init__(
@@ -35,18 +37,19 @@ class ShellGuard:
         roots: StrPath | Iterable[StrPath] | None = None,
         protected: StrPath | Iterable[StrPath] = (),
         lift: Iterable[str] = (),
+        shares_home: bool = True,
     ) -> None:
-        self._allowed = _program_names(allow)
-        self._lifted = lifted(lift, rules.LIFTABLE | path_rules.LIFTABLE)
+        allowed = _program_names(allow)
+        off = lifted(lift, rules.LIFTABLE | path_rules.LIFTABLE)
         own = [protected] if isinstance(protected, str | os.PathLike) else list(protected)
-        self._protected = Protected([os.fspath(path) for path in own])
         self._jail = PathJail(
-            os.getcwd() if roots is None else roots,
-            protected=own,
-            lift=self._lifted & path_rules.LIFTABLE,
+            os.getcwd() if roots is None else roots, protected=own, lift=off & path_rules.LIFTABLE
         )
         self._root = self._jail.roots[0]
-        self._listed_by_path = [name for name in self._allowed if "/" in name]
+        self._limits = Limits(
+            allowed, off, Protected([os.fspath(path) for path in own]), self._root
+        )
+        self._variables = {"HOME": os.path.expanduser("~")} if shares_home else {}
 
     def check(self, command: str | list[str], cwd: StrPath | None = None) -> list[Resource]:
         """Return each program and file once, in order, or raise `Refused`.
@@ -57,12 +60,16 @@ class ShellGuard:
         """
         _check_size(command)
         files = TouchedFiles(self._jail)
-        start = self._start(cwd, files)
+        start = [
+            State(self._variables | {".": folder, "PWD": folder})
+            for folder in sorted(self._start(cwd, files))
+        ]
+        check = Check(self._limits, files)
         if isinstance(command, str):
-            self._follow(syntax.parse(command), Folders(start), files)
+            check.script(_parse(command), start)
         else:
-            for folder in sorted(start):
-                self._run(Command([Word(text, "") for text in command]), folder, files)
+            for state in start:
+                check.program(Call(list(command), state, {}))
         return list(dict.fromkeys(files.resources))
 
     def _start(self, cwd: StrPath | None, files: TouchedFiles) -> set[str]:
@@ -71,58 +78,14 @@ class ShellGuard:
         self._jail.check([cwd])  # this also refuses what is not text
         return enter(self._root, os.path.expanduser(cwd), files)
 
-    def _follow(self, commands: list[Command], folders: Folders, files: TouchedFiles) -> None:
-        searches: list[tuple[int, globs.Search]] = []
-        writes: list[tuple[int, str]] = []
-        for index, command in enumerate(commands):
-            known, moved_to = len(files.resources), set()
-            for cwd in sorted(folders.current):
-                if command.words[0].text == "cd":
-                    moved_to |= enter(cwd, cd_target(commands, index), files)
-                else:
-                    searches += [(index, found) for found in self._run(command, cwd, files)]
-                for redirection in command.redirections:
-                    self._redirect(redirection, cwd, files)
-            writes += [
-                (index, file.name) for file in files.resources[known:] if file.action == "write"
-            ]
-            folders.advance(command.joiner, moved_to)
-        globs.check_settled(searches, writes)
 
-    def _run(self, command: Command, cwd: str, files: TouchedFiles) -> list[globs.Search]:
-        # 1. The program, exactly as listed. A relative path names another file in another folder.
-        name = command.words[0].text
-        moved = "/" in name and not os.path.isabs(name) and cwd != self._root
-        if name not in self._allowed or moved:
-            what = shown(name) + (" in another folder" if moved else "")
-            raise refusal("shell.program", what, name, accepted=", ".join(self._allowed))
-        known_as = programs.known_as(name)
-        if "shell.launcher" not in self._lifted and programs.is_launcher(known_as):
-            raise refusal("shell.launcher", name)
-        files.resources.append(Resource("program", name, "run"))
-
-        # 2. The arguments that it gets, and what they mean to it.
-        arguments, searches = globs.expand(command.words[1:], cwd, files)
-        known = len(files.resources)
-        checks = ArgumentChecks(files, self._protected, self._lifted, cwd)
-        if program := programs.rules_for(known_as):
-            checks.by_rules(program, arguments, piped=command.piped)
-        else:
-            checks.without_rules(arguments)
-        written = [file.name for file in files.resources[known:] if file.action == "write"]
-        programs_so_far = sum(found.kind == "program" for found in files.resources)
-        is_first = programs_so_far == 1 and command.joiner not in syntax.PIPES
-        words = [word.text for word in arguments]
-        note_program_writes(known_as, words, cwd, written, is_first=is_first)
-        return searches
-
-    def _redirect(self, redirection: syntax.Redirection, cwd: str, files: TouchedFiles) -> None:
-        real = files.use(cwd, redirection.path, "write" if redirection.writes else "read")
-        if redirection.writes and real != "/dev/null":
-            note_writes(changed=[real])
-        listed = (os.path.realpath(os.path.join(self._root, name)) for name in self._listed_by_path)
-        if redirection.writes and real in listed:
-            raise refusal("shell.redirection", "writing to an allowed program", real)
+def _parse(command: str) -> Script:
+    if found := _CONTROL.search(command):
+        raise refusal("shell.invalid", "control characters such as a carriage return", found[0])
+    script = parse(command, strict=True)
+    if not script.commands:
+        raise refusal("shell.syntax", "no program")
+    return script
 
 
 def _program_names(allow: Iterable[str]) -> tuple[str, ...]:

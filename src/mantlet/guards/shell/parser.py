@@ -3,7 +3,7 @@
 import re
 
 from mantlet.guards.shell import tree
-from mantlet.guards.shell.rules import refusal
+from mantlet.guards.shell.rules import MAX_COMMANDS, refusal
 from mantlet.guards.shell.scanner import NAME, Scanner
 from mantlet.guards.shell.tree import Computed, Node, Redirection, Script, Word
 
@@ -224,6 +224,9 @@ class _Parser(Scanner):
         return tree.Function(name.shape, body)
 
     def _simple(self) -> Node:
+        self.top.commands += 1
+        if self.strict and self.top.commands > MAX_COMMANDS:
+            raise refusal("shell.too_large", f"{MAX_COMMANDS} programs")
         assignments, words, redirections = command = tree.Simple([], [], [])
         while True:
             if redirection := self._redirection():
@@ -232,7 +235,7 @@ class _Parser(Scanner):
             start = self.at
             if not (word := self.word()):
                 break
-            if any(earlier.operator[0] == "&" for earlier in self.strict * redirections):
+            if self.strict and any(earlier.operator[0] == "&" for earlier in redirections):
                 self.unusual("shell.redirection", "a word after &> FILE")
             is_first = not (words or assignments or redirections)
             is_split = self.text.startswith(("<", ">"), self.at) or (

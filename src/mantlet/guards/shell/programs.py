@@ -59,6 +59,15 @@ def is_launcher(name: str) -> bool:
     return name in _launchers() or without_version(name) in _launchers()
 
 
+def changes_its_shell(name: str) -> bool:
+    return name in _launching_builtins()
+
+
+@cache
+def _launching_builtins() -> list[str]:
+    return [*read_data("launchers.toml")["builtins"].split()]
+
+
 def without_version(name: str) -> str:
     return name.rstrip("-.0123456789")
 

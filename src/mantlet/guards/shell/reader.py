@@ -15,7 +15,6 @@ from mantlet.guards.shell.parser import parse
 from mantlet.guards.shell.reading import UNKNOWN, Command, Effect, Reading
 from mantlet.guards.shell.rules import MAX_DEPTH, MAX_TEXT, refusal, shown
 from mantlet.guards.shell.scanner import NAME
-from mantlet.guards.shell.tree import Redirection
 from mantlet.guards.shell.walk import Call, Outcome, State, Walker, joined
 from mantlet.model import Refused
 
@@ -33,6 +32,7 @@ _SYSTEM_FOLDERS = (
 )
 _ENVIRONMENT = re.compile(rf"({NAME})=(.*)", re.DOTALL)
 _DESCRIPTOR = re.compile(r"[0-9]*+-?")
+_INDEX_RUNS = re.compile(r"\$\(|`")
 _IN_THIS_SHELL = ("command", "builtin")
 _FEEDS_A_SHELL = ("-", "/dev/stdin", "/dev/fd/0")
 
@@ -48,7 +48,11 @@ def read(text: str, cwd: str, home: str) -> Reading:
         raise refusal("shell.invalid", "NUL or lone surrogates")
     reader, user = _Reader(home), posixpath.basename(home)
     start = {".": cwd, "PWD": cwd, "HOME": home, f"~{user}": home, "~root": "/root"}
-    reader.walk(parse(text), [State(start | {"export HOME": "yes"})])
+    states = [State(start | {"export HOME": "yes"})]
+    reader.walk(parse(text), states)
+    for name, bodies in list(reader.functions.items()):  # the shell calls some names by itself
+        for body in list(bodies.values()) if name not in reader.called else ():
+            reader.walk(body, states)
     return Reading(tuple(reader.commands), tuple(reader.unknown))
 
 
@@ -57,8 +61,8 @@ class _Reader(Walker):
         super().__init__()
         self.commands: dict[Command, None] = {}
         self.unknown: dict[str, None] = {}
+        self.called: set[str] = set()
         self._home = home
-        self._redirections: list[tuple[str, str]] = []  # Those that no command has taken yet.
         self._links: list[tuple[str, str]] = []
         self._wrappers = 0
 
@@ -66,25 +70,13 @@ class _Reader(Walker):
         """Whatever is in doubt gets a mark, and is reported if an effect depends on it."""
 
     def evaluate(self, text: str, state: State) -> None:
-        values = " ".join([text, *(state.get(name, "") for name in set(re.findall(NAME, text)))])
-        self.spend(len(values))
-        if "$(" in values or "`" in values or any("$(" in value for value in state.values()):
-            self._untold_code(values, state, "what arithmetic runs through an array's index")
-
-    def redirect(self, redirection: Redirection, target: str, state: State) -> None:
-        operator = redirection.operator
-        if not (
-            operator.startswith("<<") or (operator[-1] == "&" and _DESCRIPTOR.fullmatch(target))
-        ):
-            self._redirections.append((operator, target))
-
-    def opened(self, state: State) -> None:
-        if self._redirections:
-            self._report([""], state, self._effects(state, None))
+        self.spend(len(text) + sum(map(len, state.values())))
+        if hidden := [value for value in (text, *state.values()) if _INDEX_RUNS.search(value)]:
+            self._untold_code(" ".join(hidden), state, "what an array's index runs")
 
     def run(self, call: Call) -> Outcome:
         if not call.words:
-            self.opened(call.state)
+            self._open(call)
             return Outcome([call.state], [call.state], "")
         name, state = call.words[0], call.state
         outcomes = [self._function(call)] if name in self.functions else []
@@ -93,7 +85,8 @@ class _Reader(Walker):
         return joined(outcomes)
 
     def _function(self, call: Call) -> Outcome:
-        self.opened(call.state)
+        self._open(call)
+        self.called.add(call.words[0])
         start = call.state.with_(builtins.environment(call.assigned))
         start, before = builtins.with_parameters(start, call.words[1:]), len(self.jumps)
         start = State({k: v for k, v in start.items() if not k.startswith("local ")})
@@ -117,7 +110,7 @@ class _Reader(Walker):
         folder, _, name = path.rpartition("/")
         is_told = not (is_untold(name) or is_pattern(name) or MANY in path)
         found = usage.read(programs.known_as(name) if is_told else "", arguments)
-        effects = self._effects(state, call.stdin)
+        effects = self._effects(call)
         effects.is_opaque |= found.is_opaque or folder not in _SYSTEM_FOLDERS
         if folder not in _SYSTEM_FOLDERS:
             effects.add(found, "word", path)
@@ -131,7 +124,7 @@ class _Reader(Walker):
 
         inner = call._replace(state=state.with_({".": effects.cwd, "PWD": effects.cwd}))
         if path in _IN_THIS_SHELL and (words := found.all("command")):
-            return self._program(call._replace(words=words))
+            return self._program(call._replace(words=words, redirections=()))
         for kind, words in found.meanings:
             self._open_up(kind, words, found, inner)
         if not is_wrapped and (outcome := self._builtin(call)):
@@ -140,6 +133,7 @@ class _Reader(Walker):
 
     def _environment(self, call: Call, found: usage.Usage, effects: Effects) -> None:
         """A variable such as PATH, PAGER or https_proxy changes what any program does."""
+        self.spend(4 * len(call.state))
         for name, value in (dict(call.state) | call.assigned).items():
             is_given = name in call.assigned or f"export {name}" in call.state
             if name in ("HOME", "PWD", "OLDPWD") and (name != "HOME" or value == self._home):
@@ -159,13 +153,16 @@ class _Reader(Walker):
             state = call.state
             if not found.seen.isdisjoint({"-execdir", "-okdir"}):
                 state = state.with_({".": UNKNOWN, "PWD": UNKNOWN})
+            self.spend(len(found.meanings))
             for root in found.all("list", "delete"):
-                below = Effects(call.state.cwd, self._home).path(root) + BELOW
+                below = Effects(call.state.cwd, self._home, self.spend).path(root) + BELOW
+                self.spend(len(below) * sum(word.count("{}") for word in words))
                 each = [word.replace("{}", below) for word in words]
                 self._wrapped(each, call._replace(state=state), found)
         elif kind in ("script", "line") or (kind == "program" and _reads_stdin(words[0], found)):
             is_stdin = words[0] in _FEEDS_A_SHELL
             text = (UNKNOWN if call.stdin is None else call.stdin) if is_stdin else " ".join(words)
+            self.spend(len(found.meanings))
             parameters = found.all("parameter")[0 if is_stdin else 1 :]
             state = builtins.with_parameters(builtins.inherited(call), parameters)
             if not is_stdin:
@@ -173,6 +170,13 @@ class _Reader(Walker):
             self._script(text, state, None if is_stdin else call.stdin)
 
     def _wrapped(self, words: list[str], call: Call, found: usage.Usage) -> None:
+        if found.name in ("sudo", "doas") or (found.name == "env" and found.seen):
+            kept = {
+                key: call.state[key]
+                for key in (".", "PWD", "HOME", "export HOME")
+                if key in call.state
+            }
+            call = call._replace(state=State(kept), assigned={})  # the others may be dropped
         assigned, at = dict(call.assigned), 0
         while at < len(words) and (setting := _ENVIRONMENT.fullmatch(words[at])):
             assigned[setting[1]], at = setting[2], at + 1
@@ -193,7 +197,7 @@ class _Reader(Walker):
         return joined([self.walk(script, [state], stdin), Outcome([state], [state])])
 
     def _untold_code(self, text: str, state: State, what: str) -> None:
-        effects = Effects(state.cwd, self._home, text)
+        effects = Effects(state.cwd, self._home, self.spend, text)
         effects.is_opaque, self.unknown[what] = True, None
         self._report([""], state, effects)
 
@@ -208,24 +212,31 @@ class _Reader(Walker):
             states = [end.with_(dict.fromkeys(call.assigned, UNKNOWN)) for end in outcome.either]
             return Outcome(states, states)
         elif name == "trap" and len(arguments) > 1:  # it runs later, in a state that may differ
-            self._script(arguments[0], state, None)
+            for later in (state, state.with_({".": UNKNOWN, "untold *": "yes"})):
+                self._script(arguments[0], later, None)
         elif name == "alias":
             for argument in arguments:
                 self._script(argument.partition("=")[2] + " $@", state, None)
         elif name in ("source", "."):
             self.unknown["what a sourced file changes in the shell"] = None
         elif name in builtins.EVALUATES:
-            self.evaluate(
-                " ".join(word for word in arguments if "[" in plain(word) or name == "let"),
-                State({".": state.cwd}),
-            )
+            names = [word.partition("=")[0] if name != "let" else word for word in arguments]
+            if name == "let" or any("[" in plain(word) for word in names):
+                self.evaluate(" ".join(names), state)
         return builtins.run(call)
 
-    def _effects(self, state: State, stdin: str | None) -> Effects:
-        effects = Effects(state.cwd, self._home, stdin)
-        for operator, target in self._redirections:
-            effects.redirect(operator, target)
-        self._redirections = []
+    def _open(self, call: Call) -> None:
+        """Redirections that belong to no program."""
+        if (effects := self._effects(call)).found:
+            self._report([""], call.state, effects)
+
+    def _effects(self, call: Call) -> Effects:
+        effects = Effects(call.state.cwd, self._home, self.spend, call.stdin)
+        for redirection, target in call.redirections:
+            operator = redirection.operator
+            is_copy = operator.endswith("&") and _DESCRIPTOR.fullmatch(target)
+            if not (is_copy or operator.startswith("<<")):
+                effects.redirect(operator, target)
         return effects
 
     def _report(self, words: list[str], state: State, effects: Effects) -> None:
@@ -235,7 +246,7 @@ class _Reader(Walker):
             self.spend(len(found) * len(link))
             for effect in effects.found:
                 if f"{effect.target}/".startswith(link + "/") and effect.action != "connect":
-                    behind = Effects(state.cwd, self._home)
+                    behind = Effects(state.cwd, self._home, self.spend)
                     behind.file(effect.action, source + str(effect.target)[len(link) :])
                     found += [
                         replace(
@@ -280,10 +291,14 @@ def _reads_stdin(word: str, found: usage.Usage) -> bool:
 def _fed(words: list[str], found: usage.Usage, stdin: str | None) -> list[str]:
     """The command that xargs runs. Its input is told only if that is one plain word."""
     is_told = (
-        stdin and re.fullmatch(r"[\w./~+-]++\n?", stdin) and not found.seen & {"-a", "-d", "-0"}
+        stdin
+        and re.fullmatch(r"[\w./~+-]{1,255}\n?", stdin)
+        and not found.seen & {"-a", "-d", "-0"}
     )
     item = stdin.strip() if stdin and is_told else MANY
     if found.seen.isdisjoint({"-I", "-i", "--replace"}):
         return [*words, item]
     placeholder = next(iter(found.all("placeholder")), "{}") or "{}"
+    if len(item) * sum(word.count(placeholder) for word in words) > MAX_TEXT:
+        item = MANY
     return [word.replace(placeholder, item.replace(MANY, UNKNOWN)) for word in words]

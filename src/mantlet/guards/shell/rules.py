@@ -12,9 +12,9 @@ MAX_PATHS = 2000
 MAX_PATH_STEPS = 50_000
 MAX_SCANNED = 50_000
 MAX_DEPTH = 32
-MAX_WORK = 4_000_000
+MAX_WORK = 4_000_000  # Characters that following a command may handle, with a charge for each step.
 # The reader takes longer commands than the guard, since an agent writes whole files with them.
-MAX_TEXT = 1024 * 1024
+MAX_TEXT = 256 * 1024
 MAX_TOKENS = 20_000
 
 MESSAGES = {
@@ -22,9 +22,7 @@ MESSAGES = {
         "a command must be non-empty text, or a list of arguments, without {what}. Send one."
     ),
     "shell.too_large": "the command has more than {what}. Send it in smaller parts.",
-    "shell.syntax": (
-        "the command has {what}. Send plain or quoted words, joined by |, &&, ||, ; or new lines."
-    ),
+    "shell.syntax": "the command has {what}. Send a whole command, as bash would accept it.",
     "shell.ambiguous": (
         "shells could read the command in different ways: it has {what}. Put each unusual "
         "argument in single quotes, with plain spaces between arguments."
@@ -37,10 +35,10 @@ MESSAGES = {
         "{what} cannot be resolved before the command runs. Write the value out, or use single "
         "quotes if it is meant as text."
     ),
-    "shell.assignment": "variable assignments are not allowed. Start with the program's name.",
+    "shell.assignment": "{what} is not allowed. Leave it out, or write the value where it is used.",
     "shell.background": "background jobs (&) are not allowed. Join commands with && or ;.",
     "shell.construct": (
-        "{what} is not allowed. Send simple commands, joined by |, &&, ||, ; or new lines."
+        "{what} is not allowed. Use simple commands, `if` and `for`, joined by |, &&, || or ;."
     ),
     "shell.redirection": (
         "{what} is not allowed. Use < FILE, > FILE, >> FILE, 2> FILE, 2>&1, >&2 or /dev/null."

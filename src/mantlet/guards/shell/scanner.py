@@ -44,7 +44,7 @@ class Scanner:
     def __init__(self, text: str, *, strict: bool, outer: Self | None = None) -> None:
         self.text, self.at, self.strict = text, 0, strict
         self.top: Scanner = outer.top if outer else self
-        self.depth = self.tokens = 0  # Those of `top` count for all.
+        self.depth = self.tokens = self.commands = 0  # Those of `top` count for all.
         self.documents: list[Redirection] = []  # Their text starts after the next line break.
         self._substitutions = 0
 
@@ -114,6 +114,8 @@ class Scanner:
                 for part in found:
                     _add(part, shape, parts)
             elif self.take("$"):
+                if not self.sees(*" \t\n|&;<>)/") and self.at < len(self.text):
+                    self.unusual("shell.expansion", "a $ that starts no variable")
                 shape.append("$")
             elif shape:
                 self.count()
@@ -140,10 +142,13 @@ class Scanner:
             self.at += 1
         if self.take('"'):
             return self._quoted('"') or [""]
-        if self.sees("'") or (self.sees("\\") and self.at + 1 == len(self.text)):
+        if self.sees("'"):
             raise refusal("shell.syntax", "an unfinished quote or escape")
         if self.take("\\"):
-            self.at += 1
+            if self.at == len(self.text):
+                self.unusual("shell.syntax", "an unfinished quote or escape")
+            else:
+                self.at += 1
             return [self.text[self.at - 1]]
         if self.take("<(") or self.take(">("):
             self.unusual("shell.substitution", "a process substitution")

@@ -28,7 +28,13 @@ class ShellArgument(GuardSettings, frozen=True, kw_only=True, tag="shell"):
         from mantlet.guards.shell.guard import ShellGuard
 
         roots = shell_roots(scope)
-        guard = ShellGuard(self.allow, roots=roots, protected=scope.protected, lift=self.lift)
+        guard = ShellGuard(
+            self.allow,
+            roots=roots,
+            protected=scope.protected,
+            lift=self.lift,
+            shares_home=scope.shares_home,
+        )
 
         def check(command: Any, beside: Json) -> Checked:
             check_spelling(beside, _MORE_WORDS)

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from mantlet.guards.shell import programs
-from mantlet.guards.shell.expand import MANY, is_untold
+from mantlet.guards.shell.expand import HOME, MANY, is_untold
 from mantlet.guards.shell.reading import UNKNOWN
 
 TAKES_THE_REST = ("command", "line")
@@ -57,6 +57,9 @@ class Usage:
     is_opaque: bool = False
     seen: set[str] = field(default_factory=set)
     operands: list[str] = field(default_factory=list)
+    maybe_values: int = (
+        0  # How many of the first operands may belong to options that are not listed.
+    )
 
     def all(self, *kinds: str) -> list[str]:
         return [word for kind, words in self.meanings if kind in kinds for word in words]
@@ -82,13 +85,15 @@ def read(program: str, arguments: list[str]) -> Usage:
         ):
             usage.meanings += [("word", [operand]) for operand in usage.operands]
             usage.name, usage.table, usage.operands = subcommand, _tables()[subcommand], []
-            usage.seen = set()
+            usage.seen, usage.maybe_values = set(), 0
         elif table.operands in TAKES_THE_REST and len(usage.operands) >= bool(table.first):
             usage.operands += [word, *rest]
             if after_unlisted and rest:  # this word may be that option's value
                 usage.meanings.append((table.operands, list(rest)))
             break
         else:
+            if usage.maybe_values == len(usage.operands):
+                usage.maybe_values += after_unlisted and not table.plain
             usage.operands.append(word)
             has_options &= not table.stops or after_unlisted
             after_unlisted = False
@@ -114,7 +119,7 @@ def _unbundle(table: Table, words: deque[str]) -> deque[str]:
     for letter in words.popleft():
         options += [
             "-" + letter,
-            *([words.popleft()] * 1 if "-" + letter in table.values and words else []),
+            *([words.popleft()] if "-" + letter in table.values and words else []),
         ]
     return deque([*options, *words])
 
@@ -126,7 +131,11 @@ def _option(usage: Usage, word: str, rest: deque[str]) -> bool:
         name, equals, value = word.partition("=")
         if name not in table.flags and name not in table.values:  # it may be abbreviated
             longer = [full for full in (*table.values, *table.flags) if full.startswith(name)]
-            name = longer[0] if len(longer) == 1 else name
+            if len(longer) == 1 and (equals or longer[0] not in table.values):
+                name = longer[0]
+            elif rest:  # or be an option that is not listed, so the next word is read both ways
+                kinds = {table.values[full][0] for full in longer if full in table.values}
+                usage.meanings += [(kind, [rest[0]]) for kind in sorted(kinds)]
         return _value(usage, name, value if equals else None, rest)
     if "-name" in table.values or _COUNT.fullmatch(word):  # find has no bundles
         return "-name" not in table.values
@@ -172,13 +181,18 @@ def _name_operands(usage: Usage) -> None:
         if not usage.seen.isdisjoint(options.split()):
             table = msgspec.structs.replace(table, **changes)
     usage.table = table
-    usage.is_opaque |= table.opaque or (bool(operands) and usage.name in _parents())
+    usage.is_opaque |= table.opaque or bool(
+        operands and not table.first and usage.name in _parents()
+    )
     implied = list(table.always)
     if table.first and table.first_unless.isdisjoint(usage.seen) and not usage.all("command"):
         if operands:  # a word that may be several is also among the others
             first = operands[0] if MANY in operands[0] else operands.popleft()
             usage.meanings.append((table.first, [first]))
-        else:
+            usage.meanings += [
+                (table.first, [w]) for w in usage.operands[1 : usage.maybe_values + 1]
+            ]
+        if len(usage.operands) <= usage.maybe_values:
             implied += table.without_first
     implied += table.then if operands else table.default
     last = []
@@ -194,10 +208,6 @@ def _name_operands(usage: Usage) -> None:
     usage.meanings += last
     for kind, _, argument in (entry.partition(" ") for entry in implied):
         usage.meanings.append((kind, [argument.replace("?", UNKNOWN).replace("~", HOME)]))
-
-
-HOME = "\ud808"
-"""In an argument that a table implies, this stands for the home folder."""
 
 
 @cache

@@ -5,11 +5,10 @@ The guard and the reader each say what a simple command does, and what to do whe
 """
 
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from mantlet.guards.shell import expand, tree
-from mantlet.guards.shell.expand import MANY, NUMBER, is_pattern, is_untold
+from mantlet.guards.shell.expand import MANY, NUMBER, OUTPUT, is_pattern, is_untold
 from mantlet.guards.shell.parser import ASSIGNMENT
 from mantlet.guards.shell.reading import UNKNOWN
 from mantlet.guards.shell.rules import MAX_DEPTH, MAX_FOLDERS, MAX_WORK, refusal
@@ -21,7 +20,8 @@ _SET_BY_SHELL = re.compile(
     r"_|BASH.*|S?RANDOM|SECONDS|EPOCH.*|LINENO|REPLY|OPT(ARG|IND)|E?UID|PPID|GROUPS|FUNCNAME"
     r"|PIPESTATUS|HISTCMD|DIRSTACK|SHELLOPTS|MAPFILE|COPROC.*"
 )
-_STEP = 40  # The work that one word or command counts for, in characters.
+_ASSIGNS = re.compile(r"(?<![=!<>])=(?![=~])|<<=|>>=|\+\+|--")
+_HAS_ARITHMETIC = re.compile(r"\[[^@*]|:[^-=+?]|@P|^!")  # in `${...}`: an index, an offset...
 
 
 class State(dict[str, str]):
@@ -68,6 +68,7 @@ class Call(NamedTuple):
     state: State
     assigned: dict[str, str]  # The assignments before the program's name.
     stdin: str | None = None  # The text that it is given, if that is not a file or the terminal.
+    redirections: tuple[tuple[tree.Redirection, str], ...] = ()  # Each with its target.
     is_piped: bool = False  # Its input is the output of the command before it.
     runs_beside: bool = False  # It is part of a pipeline.
 
@@ -76,6 +77,8 @@ class Walker:
     """Lives for one command line."""
 
     expands_braces = True
+    step = 40
+    """The work that one word or command counts for, besides its characters."""
 
     def __init__(self) -> None:
         self.jumps: list[State] = []  # Where `break`, `continue` or `return` has stood.
@@ -86,17 +89,12 @@ class Walker:
     def run(self, call: Call) -> Outcome:
         raise NotImplementedError
 
-    def redirect(self, redirection: tree.Redirection, target: str, state: State) -> None:
-        raise NotImplementedError
-
-    def opened(self, state: State) -> None:
-        """The redirections since the last command belong to no simple command."""
-
     def doubt(self, rule: str, what: str) -> None:
         """Something cannot be told. If this returns, the walk goes on without knowing it."""
         raise NotImplementedError
 
     def assign(self, state: State, name: str, value: str) -> State:
+        self.spend(len(state))
         return state.with_({name: value})
 
     def matches(self, argument: str, state: State) -> list[str]:
@@ -107,9 +105,9 @@ class Walker:
         """The shell takes this for arithmetic, in which an array's index can run a command."""
 
     def spend(self, work: int) -> None:
-        self._work += work + _STEP
+        self._work += work + self.step
         if self._work > MAX_WORK:
-            raise refusal("shell.too_large", "can be followed, with its loops and expansions")
+            raise refusal("shell.too_large", "a moment's work in its loops and expansions")
 
     def walk(self, node: Node, states: list[State], stdin: str | None = None) -> Outcome:
         self._depth += 1
@@ -231,66 +229,35 @@ class Walker:
     def _redirected(
         self, body: Node, redirections: list[tree.Redirection], state: State, stdin: str | None
     ) -> Outcome:
-        expansion = Expansion(self, state)
-        stdin = self._open(redirections, expansion, stdin)
-        self.opened(expansion.state)
-        outcome = self.walk(body, [expansion.state], stdin)
-        return Outcome(outcome.succeeded, [*outcome.failed, expansion.state])
-
-    def _open(
-        self, redirections: list[tree.Redirection], expansion: "Expansion", stdin: str | None
-    ) -> str | None:
-        """Report each redirection, and return what the command's input is then."""
-        opened = []
-        for redirection in redirections:
-            is_text = redirection.operator.startswith("<<")
-            word = redirection.target
-            targets = [expansion.text(word)] if is_text else expansion.arguments(word)
-            opened += [(redirection, target) for target in targets]
-            if redirection.descriptor == "0" or (
-                redirection.operator[0] == "<" and not redirection.descriptor
-            ):
-                stdin = targets[0] if is_text else None
-        for redirection, target in opened:  # last, since a substitution runs commands of its own
-            self.redirect(redirection, target, expansion.state)
-        return stdin
+        call = Expansion(self, state).redirect(Call([], state, {}, stdin), redirections)
+        self.run(call)
+        outcome = self.walk(body, [call.state], call.stdin)
+        return Outcome(outcome.succeeded, [*outcome.failed, call.state])
 
     def _simple(
         self, command: tree.Simple, state: State, stdin: str | None, *, is_piped: bool = False
     ) -> Outcome:
-        expansion, words = Expansion(self, state), []
-        for word in command.words:
-            if command.words[0].shape in DECLARES and (found := ASSIGNMENT.match(word.shape)):
-                name, value = expansion.assignment(word, found)
-                words.append(f"{name}={value}")
-            else:
-                words += expansion.arguments(word)
-        state, assigned = expansion.state, {}
-        for word in command.assignments:
-            name, assigned[name] = expansion.assignment(word, ASSIGNMENT.match(word.shape))
-            expansion.state = self.assign(expansion.state, name, assigned[name])
-        after = expansion.state
-        if words:  # only what the expansions themselves have assigned lasts
-            state = State({k: v for k, v in after.items() if k not in assigned})
-            expansion.state = state = state.with_(expansion.before(assigned))
-        return self._finish(command, Call(words, state, assigned, stdin, is_piped), expansion)
+        # 1. The words and redirections, which do not yet see the command's own assignments.
+        expansion = Expansion(self, state)
+        words = expansion.command(command.words)
+        call = Call(words, state, {}, stdin, (), is_piped, self._pipelines > 0)
+        call = expansion.redirect(call, command.redirections)
 
-    def _finish(self, command: tree.Simple, call: Call, expansion: "Expansion") -> Outcome:
-        redirections = command.redirections
-        if not call.words and call.assigned and redirections:
+        # 2. The assignments, which last only if there is no program.
+        for word in command.assignments:
+            name, value = expansion.assignment(word)
+            call.assigned[name] = value
+            expansion.state = self.assign(expansion.state, name, value)
+        if call.assigned and call.redirections and not words:  # bash assigns first in this case
             self.doubt("shell.assignment", "an assignment with a redirection but no program")
-            self._open(redirections, Expansion(self, call.state), None)
-            self.opened(call.state)
-        stdin = self._open(redirections, expansion, call.stdin)
-        is_piped = call.is_piped and not any(r.operator[0] == "<" for r in redirections)
-        state = expansion.state
-        outcome = self.run(
-            Call(call.words, state, call.assigned, stdin, is_piped, self._pipelines > 0)
-        )
-        if not redirections:
+            self.run(expansion.redirect(call, command.redirections))
+        outcome = self.run(call if words else call._replace(state=expansion.state))
+
+        # 3. If a redirection fails, nothing runs.
+        if not call.redirections:
             return outcome
-        only_text = all(r.operator.startswith("<<") for r in redirections)
-        printed = outcome.printed if only_text else UNKNOWN
+        keeps_output = all(r.operator.startswith("<<") for r in command.redirections)
+        printed = outcome.printed if keeps_output else UNKNOWN
         return Outcome(outcome.succeeded, [*outcome.failed, call.state], printed)
 
 
@@ -299,10 +266,34 @@ class Expansion:
 
     def __init__(self, walker: Walker, state: State) -> None:
         self._walker = walker
-        self.state = self._start = state
+        self.state = state
+        self._has_split = False
 
-    def before(self, names: Iterable[str]) -> dict[str, str]:
-        return {name: self._start[name] for name in names if name in self._start}
+    def command(self, words: list[Word]) -> list[str]:
+        arguments = []
+        for word in words:
+            if words[0].shape in DECLARES and ASSIGNMENT.match(word.shape):
+                arguments.append("=".join(self.assignment(word)))
+            else:
+                arguments += self.arguments(word)
+        return arguments
+
+    def redirect(self, call: Call, redirections: list[tree.Redirection]) -> Call:
+        opened = []
+        for redirection in redirections:
+            descriptor, operator, word = (
+                redirection.descriptor,
+                redirection.operator,
+                redirection.target,
+            )
+            is_text, self._has_split = operator.startswith("<<"), False
+            targets = [self.text(word)] if is_text else self.arguments(word)
+            if self._has_split or len(targets) != 1:
+                self._walker.doubt("shell.redirection", "a target that is not exactly one word")
+            opened += [(redirection, target) for target in targets]
+            if descriptor == "0" or (operator[0] == "<" and not descriptor):
+                call = call._replace(stdin=targets[0] if is_text else None, is_piped=False)
+        return call._replace(state=self.state, redirections=tuple(opened))
 
     def arguments(self, word: Word) -> list[str]:
         walker, arguments = self._walker, []
@@ -328,6 +319,9 @@ class Expansion:
                 elif isinstance(part, str) or part.is_quoted:
                     fields.add_quoted(value)
                 else:
+                    self._has_split |= bool(re.search(r"\s", value))
+                    if OUTPUT in value:
+                        walker.doubt("shell.substitution", "a command's output as arguments")
                     fields.add_unquoted(MANY if "IFS" in self.state else value)
             arguments += fields.finish()
         return arguments
@@ -337,7 +331,8 @@ class Expansion:
         pieces = expand.pieces(word.shape[start:], word.parts, self._home, is_value=start > 0)
         return "".join([self.part(part) for part, _ in pieces]).replace(expand.BREAK, " ")
 
-    def assignment(self, word: Word, found: re.Match[str] | None) -> tuple[str, str]:
+    def assignment(self, word: Word) -> tuple[str, str]:
+        found = ASSIGNMENT.match(word.shape)
         assert found  # noqa: S101
         name, index, appends = found.groups()
         value = self.text(word, found.end())
@@ -359,7 +354,7 @@ class Expansion:
                     value = value if value and not is_untold(value) else UNKNOWN
             case tree.Substitution(script, _, is_pipe):
                 printed = self._walker.walk(script, [self.state]).printed
-                value = "/dev/fd/63" if is_pipe else printed.rstrip("\n")
+                value = "/dev/fd/63" if is_pipe else printed.rstrip("\n").replace(UNKNOWN, OUTPUT)
             case Computed():
                 value = self._computed(part)
         self._walker.spend(len(value))
@@ -367,19 +362,18 @@ class Expansion:
 
     def _computed(self, part: Computed) -> str:
         text = " ".join([self.text(word) for word in part.words])
-        is_arithmetic = part.is_arithmetic or re.search(r"\[[^@*]|:[^-=+?]|@P|^!", text)
+        is_arithmetic = part.is_arithmetic or _HAS_ARITHMETIC.search(text)
         if is_arithmetic:
             self._walker.evaluate(text, self.state)
-        # `${a:=b}` and `((a++))` assign, and arithmetic also evaluates the variables that it names.
-        names = re.findall(NAME, text) if is_arithmetic else re.findall(rf"^({NAME}):?=", text)
-        if is_arithmetic:
-            inner = " ".join(self.state.get(name, "") for name in set(names))
-            self._walker.spend(len(inner))
-            names += re.findall(NAME, inner)
-        if re.search(
-            r"(?<![=!<>])=(?![=~])|<<=|>>=|\+\+|--", text + inner if is_arithmetic else text
-        ):
-            self.state = self.state.with_(dict.fromkeys(names, UNKNOWN))
+            # Arithmetic also evaluates the values of the variables that it names.
+            names = set(re.findall(NAME, text))
+            values = [self.state.get(name, "") for name in names]
+            self._walker.spend(sum(map(len, values)))
+            text = " ".join([text, *values])
+        if _ASSIGNS.search(text):  # as `${a:=b}` and `((a++))` do
+            names = set(re.findall(NAME if is_arithmetic else rf"^({NAME}):?=", text))
+            self._walker.spend(len(self.state))
+            self.state = self.state.with_(dict.fromkeys(sorted(names), UNKNOWN))
         return NUMBER if part.is_arithmetic else MANY if "@" in text else UNKNOWN
 
     def _home(self, user: str) -> str:
