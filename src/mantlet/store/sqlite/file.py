@@ -3,6 +3,7 @@
 import os
 import random
 import sqlite3
+import sys
 import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -245,6 +246,8 @@ def _create(path: Path) -> None:
 
 
 def _make_private(folder: Path) -> None:
+    if sys.platform == "win32":  # modes mean nothing there, and an open file refuses the change
+        return
     names = set(os.listdir(folder))
     for name in names.intersection(_FILES):
         with suppress(FileNotFoundError):
