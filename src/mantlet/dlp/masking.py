@@ -33,7 +33,7 @@ class Masker(logging.Filter):
         return self._data(value, self._known(restored))
 
     def _known(self, restored: Iterable[tuple[str, str]]) -> dict[str, str]:
-        known = {it: kind for value, kind in restored for it in spellings(value)}
+        known = {spelt: kind for value, kind in restored for spelt in spellings(value)}
         return known | self._recent.of(None)
 
     def _text(self, text: str, known: dict[str, str], field: str = "") -> str:
@@ -49,7 +49,7 @@ class Masker(logging.Filter):
 
     def _data(self, value: Any, known: dict[str, str]) -> Any:
         if isinstance(value, msgspec.Struct):
-            value = {key: it for key, it in msgspec.structs.asdict(value).items() if it != ""}
+            value = {key: part for key, part in msgspec.structs.asdict(value).items() if part != ""}
         if type(value) is dict:
             return {key: self._data(member, known) for key, member in value.items()}
         if type(value) in (list, tuple):

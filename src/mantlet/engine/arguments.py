@@ -66,8 +66,9 @@ class GuardedArgument:
 
     def _within(self, parent: Any, keys: list[str], schema: Json, found: list[Resource]) -> Any:
         if type(parent) is list:
+            items = object_at(schema, "items")
             with counted_together():
-                return [self._within(it, keys, object_at(schema, "items"), found) for it in parent]
+                return [self._within(item, keys, items, found) for item in parent]
         if type(parent) is not dict:
             # Such as JSON inside a string, which some servers decode after we have looked.
             raise Refused("schema.guarded_type", f"{self._name!r} must stand inside a JSON object.")
