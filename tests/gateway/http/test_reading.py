@@ -1,13 +1,14 @@
 """Requests are read as h11 reads them, wherever the stream is cut."""
 
 import itertools
+from functools import partial
 
 import h11
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mantlet.gateway.http.connections import MAX_HEAD_BYTES
+from mantlet.gateway.http.connections import MAX_HEAD_BYTES, HttpConnection
 from tests.support import http_reading
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
@@ -115,3 +116,16 @@ async def test_a_response_header_cannot_hold_a_line_break(value):
     http.respond(204)
     await http.flush()
     assert b"".join(written) == b"HTTP/1.1 204 No Content\r\nname: a\r\n\r\n"
+
+
+@pytest.mark.parametrize(("method", "end"), [(b"GET", b"\r\n\r\nok"), (b"HEAD", b"\r\n\r\n")])
+async def test_a_whole_response_takes_one_write(method, end):
+    connection = http_reading.Reading()
+    connection.data_received(CHUNKED.replace(b"POST", method))
+    connection.write = partial(HttpConnection.write, connection)
+    http = connection.http()
+    http.respond(200, b"ok")
+    await http.flush()
+    [((data,), _)] = connection.transport.write.call_args_list
+    assert data.startswith(b"HTTP/1.1 200 ")
+    assert data.endswith(end)

@@ -8,7 +8,7 @@ import contextlib
 import math
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, cast
+from itertools import chain
 from wsgiref.handlers import format_date_time
 
 import httptools
@@ -121,6 +121,9 @@ class HttpConnection(HttpToolsProtocol):
         self.is_half_closed = False
         self.catching_up: asyncio.Event | None = None
         """While the client is behind with reading. It is set once it has caught up, or left."""
+        self.holds_head = False
+        """Whether the next write is a head, to be sent in one packet with the write after it."""
+        self._head = b""
         self._pool = pool
         self._is_deaf = self._is_idle = self._is_in_body = False
         self._last_read = time.monotonic()
@@ -203,7 +206,7 @@ class HttpConnection(HttpToolsProtocol):
             host, _, path = self.url.partition(b"://")[2].partition(b"/")
             self.url, self.scope["state"]["host"] = b"/" + path, host.decode("latin-1")
         super().on_headers_complete()
-        self.cycle.transport = cast("Any", self)
+        self.cycle.transport = self  # type: ignore[assignment]
         self.headers = []  # or uvicorn would add trailers to the request's headers
         self._is_in_body, self._is_idle, self._head_bytes, self._cut_off = True, False, 0, math.inf
 
@@ -222,8 +225,7 @@ class HttpConnection(HttpToolsProtocol):
     def _check_head(self) -> None:
         version, headers = self.parser.get_http_version(), self.headers
         codings = [value.lower() for name, value in headers if name == b"transfer-encoding"]
-        size = len(self.url) + sum([len(name) + len(value) + 4 for name, value in headers])
-        if size > MAX_HEAD_BYTES:
+        if sum(map(len, chain([self.url], *headers))) + 4 * len(headers) > MAX_HEAD_BYTES:
             raise Refused("wire.malformed", _TOO_LARGE)
         if version not in ("1.0", "1.1") or self.parser.get_method() == b"CONNECT":
             raise Refused("wire.malformed", "it is not a request that an HTTP/1.1 server takes")
@@ -262,8 +264,11 @@ class HttpConnection(HttpToolsProtocol):
     # Writing. uvicorn's response has this object as its transport.
 
     def write(self, data: bytes) -> None:
-        if not self.transport.is_closing():
-            self.transport.write(data)
+        if self.holds_head:
+            self.holds_head, self._head = False, data
+        elif not self.transport.is_closing():
+            self.transport.write(self._head + data)
+            self._head = b""
 
     def is_closing(self) -> bool:
         return self.transport.is_closing()

@@ -1,10 +1,8 @@
 """The Streamable HTTP endpoint, for both generations of client."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 from functools import partial
-from typing import cast
 
 from mantlet.gateway import client as clients
 from mantlet.gateway.client import Exchange
@@ -143,9 +141,12 @@ class McpEndpoint:
             reply.put(Response(request.id, error=RpcError.refusing(_EXPIRED).error))
             task.cancel()
 
-        # Any other request was judged while its token was good, and is owed its answer.
-        with at_expiry(caller, expire) if endless else contextlib.nullcontext():
-            await self._answer(Exchange(client, caller, request, reply.put, http.headers), reply)
+        exchange = Exchange(client, caller, request, reply.put, http.headers)
+        if endless:
+            with at_expiry(caller, expire):
+                await self._answer(exchange, reply, task)
+        else:  # it is judged while its token is good, and is then owed its answer
+            await self._answer(exchange, reply, task)
 
     async def _answer_in_session(
         self, http: HttpRequest, identify: Identify, request: RpcRequest, reply: Reply
@@ -170,14 +171,15 @@ class McpEndpoint:
             else:
                 reply.put(message)
 
-        found.running.add(request.id, _this_task())
+        exchange = Exchange(found.session, caller, request, send, http.headers)
+        found.running.add(request.id, task := _this_task())
         try:
-            await self._answer(Exchange(found.session, caller, request, send, http.headers), reply)
+            await self._answer(exchange, reply, task)
         finally:
             found.running.remove(request.id)
 
-    async def _answer(self, exchange: Exchange, reply: Reply) -> None:
-        subject, task = exchange.caller.subject, _this_task()
+    async def _answer(self, exchange: Exchange, reply: Reply, task: asyncio.Task[None]) -> None:
+        subject = exchange.caller.subject
         self._calls.take(subject)
         self._under_way.add(task)
         try:
@@ -268,7 +270,7 @@ def _leave_nobody_waiting(
 
 
 def _this_task() -> asyncio.Task[None]:
-    return cast("asyncio.Task[None]", asyncio.current_task())
+    return asyncio.current_task()  # type: ignore[return-value]
 
 
 def _require_stream(http: HttpRequest, what: str) -> None:

@@ -58,6 +58,7 @@ class OriginCheck:
         return origin.lower() in self._origins
 
 
+@lru_cache(64)
 def _split(authority: str) -> tuple[str, str]:
     name, colon, port = authority.rpartition(":")
     return (name, port) if colon and port.isdecimal() else (authority, "")

@@ -6,7 +6,6 @@ import re
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -82,9 +81,12 @@ class HttpRequest:
         if int(self.headers.get("content-length", "").lstrip("0") or 0) > patience:
             raise TooLarge(limit)
         body, size, more, self._waits_to_be_asked = bytearray(), 0, True, False
-        is_whole = not self.connection.cycle.more_body  # as most are, and they need no timer
+        cycle = self.connection.cycle
+        if not (cycle.more_body or self.is_over) and len(cycle.body) <= limit:  # as for most
+            body, cycle.body = cycle.body, body
+            return bytes(body)
         try:
-            async with nullcontext() if is_whole else asyncio.timeout(BODY_SECONDS):
+            async with asyncio.timeout(BODY_SECONDS):
                 while more and size <= patience:
                     event = await self._receive()
                     if event["type"] != "http.request":
@@ -139,6 +141,7 @@ class HttpRequest:
                 cycle = self.connection.cycle
                 cycle.chunked_encoding = False
                 cycle.expected_content_length = len(event.get("body", b""))
+            self.connection.holds_head = "status" in event and self.method != "HEAD"
             await self._send(event)
 
     def _start(self, status: int) -> None:
