@@ -99,6 +99,20 @@ def test_the_loser_of_a_race_is_refused_as_it_is_counted():
         agent.limiter.count(agent.usage, request(), None, agent.now)
 
 
+@pytest.mark.parametrize("overtaken_by", ["call", "answer", "process"])
+def test_only_a_call_that_nothing_has_overtaken_is_not_checked_again(overtaken_by):
+    limiter, usage, call = Agent(calls_per_minute=1, bytes_per_minute=1).limiter, Usage(), request()
+    limiter.check(usage, call, 0)
+    if overtaken_by == "call":
+        limiter.count(usage, request(), None, 0)
+    elif overtaken_by == "answer":
+        limiter.answered(usage, request(), Answer({}, b"{}", "ok", frozenset()), 0)
+    else:
+        usage = Usage({"limits.calls_per_minute": [0, 1]})
+    with pytest.raises(Refused, match="Retry in 60 seconds"):
+        limiter.count(usage, call, None, 0)
+
+
 @contextlib.contextmanager
 def running(limiter, call):
     places = limiter.enter(call)

@@ -43,20 +43,23 @@ class LimitsStage:
     def __init__(self, settings: Settings) -> None:
         self._quotas = QuotaTable(settings)
         self._running: dict[Seat, int] = {}
+        self._passed: tuple[Usage, Request] | None = None  # and nothing was counted since
         self.under_way = 0
 
     def check(self, usage: Usage, request: Request, now: float) -> None:
         """Refuse a call that is over a limit. Nothing is changed."""
         if request.kind not in _FREE:
             self._check(usage, request, self._quotas.of(request), int(now * 1000))
+            self._passed = usage, request
 
     def count(self, usage: Usage, request: Request, refused: Refused | None, now: float) -> None:
-        """Count a call. One that was allowed is checked again, as another may have overtaken it."""
+        """Count a call. One that was allowed is checked again if another may have overtaken it."""
+        passed, self._passed = self._passed, None
         # A call that finds no room takes none, or a caller that kept trying would never get in.
         if request.kind in _FREE or (refused is not None and refused.rule in (RATE, TOOL_RATE)):
             return
         quotas, at, windows = self._quotas.of(request), int(now * 1000), usage.windows
-        if refused is None:
+        if refused is None and not (passed and passed[0] is usage and passed[1] is request):
             self._check(usage, request, quotas, at)
         for quota in quotas.calls:
             used = windows.setdefault(quota.key, [])
@@ -68,6 +71,7 @@ class LimitsStage:
             }
 
     def answered(self, usage: Usage, request: Request, answer: Answer, now: float) -> None:
+        self._passed = None
         if request.kind in _FREE:
             return
         # A task's result is charged to the tool that started it.
