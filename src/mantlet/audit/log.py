@@ -108,8 +108,8 @@ def append_record(
 
 
 def _now() -> str:
-    seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
-    return _template(seconds) % microseconds
+    microseconds = time.time_ns() // 1000
+    return _template(microseconds // 1_000_000) % (microseconds % 1_000_000)
 
 
 @lru_cache(1)

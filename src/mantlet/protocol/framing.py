@@ -46,15 +46,15 @@ class Lines:
         self._partial = _Bounded(limit)
 
     def feed(self, data: bytes) -> list[bytes]:
-        lines, start = [], 0
-        while (end := data.find(b"\n", start)) >= 0:
+        lines, start, size = [], 0, len(data)
+        while start < size and (end := data.find(b"\n", start)) >= 0:
             if self._partial.size or end - start > self._limit:
                 self._partial.add(memoryview(data)[start:end])
                 lines.append(self._partial.take())
             else:
                 lines.append(data[start:end])
             start = end + 1
-        if start < len(data):
+        if start < size:
             self._partial.add(data[start:])
         return lines
 

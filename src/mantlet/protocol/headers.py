@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from mantlet.model import Json, Refused, object_at
-from mantlet.protocol import revisions
+from mantlet.protocol import revisions, strict
 from mantlet.protocol.jsonrpc import RpcRequest
 
 VERSION = "mcp-protocol-version"
@@ -94,6 +94,8 @@ def _standard(request: RpcRequest) -> Json:
 
 
 def _parameters(params: Json, tool: Json) -> Json:
+    if b"x-mcp-header" not in strict.dumps(tool.get("inputSchema")):  # quicker than a walk
+        return {}
     return dict(_annotated(object_at(tool, "inputSchema"), object_at(params, "arguments")))
 
 
@@ -136,8 +138,7 @@ def _encode(value: Any) -> str:
 def _decode(sent: str) -> str | None:
     if not sent.isascii():
         return None
-    encoded = _ENCODED.fullmatch(sent)
-    if encoded is None:
+    if "?" not in sent or (encoded := _ENCODED.fullmatch(sent)) is None:
         return sent
     try:
         return base64.b64decode(encoded[1], validate=True).decode()

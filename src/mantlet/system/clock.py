@@ -68,7 +68,7 @@ class Clock(Struct, array_like=True):
 
     def read(self) -> Jump | None:
         """Bring `at` up to now. Whoever is given a jump must move the stored times by it."""
-        now, name = wall(), boot()
+        now, name = time.time(), boot()
         start = now - steady()
         is_known = name in self.starts
         moved = start - self.starts[name] if is_known else 0

@@ -80,9 +80,9 @@ class Reader:
             return None
         except OSError:
             return b""
-        if len(data) == _CHUNK_BYTES == self._chunk:
+        if (size := len(data)) == _CHUNK_BYTES == self._chunk:
             _widen(self._fd)
-        self._chunk = _WIDE_BYTES if len(data) >= _CHUNK_BYTES else _CHUNK_BYTES
+        self._chunk = _WIDE_BYTES if size >= _CHUNK_BYTES else _CHUNK_BYTES
         return data
 
     def _read_ready(self) -> None:

@@ -177,9 +177,10 @@ class ServerConnection:
             pending.token = token
             meta["progressToken"] = token if self._private else pending.id
             self._by_token[meta["progressToken"]] = pending
-        meta.update(envelope)
-        rest = {key: value for key, value in params.items() if key != "_meta"}
-        return {**rest, "_meta": meta} if meta else rest
+        params = {**params, "_meta": meta | envelope}
+        if not params["_meta"]:
+            del params["_meta"]
+        return params
 
     def _forget(self, pending: PendingRequest) -> bool:
         if pending.token is not None:

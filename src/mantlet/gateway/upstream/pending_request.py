@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Iterator
 
 from msgspec import Struct, field
 
@@ -50,8 +51,8 @@ class PendingRequest(Struct, eq=False):
             raise event
         return event
 
-    def unread_requests(self) -> list[RpcRequest]:
+    def unread_requests(self) -> Iterator[RpcRequest]:
         """Take the server's questions that nobody will read now."""
-        requests = [event for event in self._events if isinstance(event, RpcRequest)]
-        self._events.clear()
-        return requests
+        while self._events:
+            if isinstance(event := self._events.popleft(), RpcRequest):
+                yield event

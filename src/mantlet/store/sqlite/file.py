@@ -186,6 +186,7 @@ class DatabaseFile:
         with unstoppable:
             with suppress(StoreError):
                 self.check()
+            self._fault = "the store is closed."
             self._folder.close()
             # The last connection to close copies the log into the database and deletes it, which
             # with a stale index would destroy records. A read-only one cannot.

@@ -41,6 +41,7 @@ from mantlet.store.sqlite.locks import why_locked
 from mantlet.store.sqlite.wal import Checkpointer
 from mantlet.store.stopping import unstoppable
 
+_FAILURES = sqlite3.Error, UnicodeEncodeError, OverflowError
 _REMEMBERED_ROWS = 4096
 _ROOM_BYTES = 256 << 10
 """With less than this free, the disk counts as full."""
@@ -86,8 +87,7 @@ class SqliteConnection:
                 self._db.rollback()
             raise
         finally:
-            self._open = False
-            self.at_commit.clear()
+            self._open, self.at_commit = False, {}
             if not remembering:
                 self.memory = {}
         return value
@@ -107,17 +107,23 @@ class SqliteConnection:
         # SQLite ends a transaction by itself on a full disk. What followed would commit alone.
         if not (self._open and self._db.in_transaction):
             raise StoreError("the transaction has already ended.")
-        return self.run(sql, params)
+        try:  # not through `run`, since a call comes here six times
+            return self._cursor.execute(sql, params).fetchall()
+        except _FAILURES as error:
+            raise self._failure(error) from error
 
     def run(self, sql: str, params: Sequence[object] = ()) -> list[Row]:
         try:
             return self._cursor.execute(sql, params).fetchall()
-        except (sqlite3.Error, UnicodeEncodeError, OverflowError) as error:
-            if isinstance(error, sqlite3.Error) and is_busy(error):
-                raise _Busy from None
-            if is_corrupt(error):
-                raise StoreError(f"{self._path} is damaged: {error}. {RESTORE}") from error
-            raise StoreError(f"cannot use the state in {self._path}: {error}.") from error
+        except _FAILURES as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> StoreError:
+        if isinstance(error, sqlite3.Error) and is_busy(error):
+            return _Busy()
+        if is_corrupt(error):
+            return StoreError(f"{self._path} is damaged: {error}. {RESTORE}")
+        return StoreError(f"cannot use the state in {self._path}: {error}.")
 
 
 class SqliteStore(Store):
@@ -205,7 +211,7 @@ class SqliteStore(Store):
         await self.read(self._reader.examine)
 
     async def scrub(self, *tables: str) -> bool:
-        self._check()
+        self._database.check()
         try:
             return await asyncio.to_thread(self._checkpointer.scrub, tables)
         except sqlite3.Error as error:
@@ -228,7 +234,7 @@ class SqliteStore(Store):
         return await asyncio.shield(asyncio.wrap_future(self._syncer.submit(self._write, fn)))
 
     def _write(self, fn: Callable[[Transaction], T], *, remembering: bool = False) -> T:
-        if self._check() > WAL_BYTES:
+        if self._database.check() > WAL_BYTES:
             self._checkpointer.wake()
         index = self._watch.index
         with unstoppable:
@@ -247,14 +253,9 @@ class SqliteStore(Store):
         return value
 
     async def _read(self, fn: Callable[[Transaction], T]) -> T:
-        self._check()
+        self._database.check()
         with unstoppable:  # a stopped reader would keep the log from starting over
             return self._reader.transact(fn)
-
-    def _check(self) -> int:
-        if self._closed:
-            raise StoreError("the store is closed.")
-        return self._database.check()
 
     async def _retry(
         self,
