@@ -137,6 +137,17 @@ async def test_a_resumed_conversation_keeps_its_labels_past_a_restart(tmp_path, 
         assert await agent.sends("a") == [HELD]
 
 
+@pytest.mark.slow
+async def test_conversations_work_in_postgres(tmp_path, postgres):
+    async with agent_in(tmp_path, postgres.create_database()) as agent:
+        await agent.prompt("a", url := "https://a.test/x")
+        assert await agent.mcp("a", "mail") == "ok"
+        assert await agent.sends("a", "b") == [HELD, "ok"]
+        assert await agent.mcp("a", "get", url=url) == "ok"
+        await agent.callers.reset("ada", "root", conversation="a")
+        assert await agent.sends("a") == ["ok"]
+
+
 async def test_an_older_gateway_that_rewrites_the_callers_row_loses_nothing(agent):
     await agent.taint("a")
     await agent.store.write(lambda tx: tx.execute("""UPDATE callers SET standing = '{"v":1}'"""))
@@ -403,6 +414,7 @@ async def test_a_command_gives_links_only_if_it_is_one_plain_get(agent, programs
 @pytest.mark.parametrize(
     ("text", "url"),
     [
+        pytest.param("http://a.test)" * 100_000, "http://a.test/", id="many"),
         ("Is it https://a.test?", "https://a.test/"),
         ("(see https://a.test/wiki/C_(language)).", "https://a.test/wiki/C_(language)"),
         ('<a href="https://a.test/?x=1&amp;y=2">', "https://a.test/?x=1&y=2"),

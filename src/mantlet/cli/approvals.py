@@ -131,7 +131,8 @@ def _approve_for(args: argparse.Namespace, approval: Approval) -> int:
     if not was_pending or decided.status != "approved":
         say(f"Nothing changed: the call {approval.id} was already {decided.status}.")
         return 1
-    say(f"Approved. Its caller may send to the same place for {args.seconds} seconds.")
+    sender = "conversation" if approval.details and approval.details.conversation else "caller"
+    say(f"Approved. Its {sender} may send to the same place for {args.seconds} seconds.")
     return 0
 
 

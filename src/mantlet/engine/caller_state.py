@@ -123,6 +123,8 @@ def _write(tx: Transaction, caller: Caller, state: CallerState) -> None:
     tx.execute(_WRITE, (caller.id, caller.subject, caller.client, int(state.now), text))
     if state.recent is not None:
         conversation_notes.write_recent(tx, caller.id, state.recent)
+        if not state.recent.conversations:
+            state.recent = None
 
 
 def conversation_in(tx: Transaction, caller: Caller, state: CallerState, name: str) -> Conversation:

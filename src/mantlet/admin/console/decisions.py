@@ -15,7 +15,7 @@ from mantlet.system.text import printable
 
 _ANSWERS = {
     "approve": "Approved. The call passes once, when it is repeated.",
-    "a-while": f"Approved. Its caller may send to the same place for {A_WHILE_MINUTES} minutes.",
+    "a-while": f"Approved. Its {{}} may send to the same place for {A_WHILE_MINUTES} minutes.",
     "deny": "Denied.",
 }
 
@@ -36,6 +36,7 @@ async def decide(request: web.Request) -> web.Response:
     try:
         approval = await stage.ledger.find(id)
         was_pending = approval.status == "pending"
+        sender = "conversation" if approval.details and approval.details.conversation else "caller"
         if answer != "a-while":
             approval = await stage.ledger.decide(id, answer == "approve", by=by)
         elif can_last(approval):
@@ -45,7 +46,7 @@ async def decide(request: web.Request) -> web.Response:
     except Refused:
         return done(request, "approvals", "Nothing changed: that call has expired.", changed=False)
     if was_pending and (approval.status == "denied") == (answer == "deny"):
-        return done(request, "approvals", _ANSWERS[answer])
+        return done(request, "approvals", _ANSWERS[answer].format(sender))
     text = f"Nothing changed: the call {id} was already {approval.status}."
     return done(request, "approvals", text, changed=False)
 

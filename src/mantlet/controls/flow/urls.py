@@ -19,9 +19,10 @@ MAX_URLS = 4096
 MAX_IN_A_TEXT = 1024
 GIVEN_SECONDS = 24 * 3600
 
-_URL = re.compile(r"https?://[^\s<>\"`\\\x00-\x1f]{1,8192}", re.IGNORECASE)
+_PLAIN = r"[^][()\s<>\"'`\\\x00-\x1f]"
+_URL = re.compile(rf"https?://(?:{_PLAIN}++|\({_PLAIN}*+\)|\[{_PLAIN}*+\])++", re.IGNORECASE)
+"""In prose and Markdown, a URL ends before a bracket that it has not opened itself."""
 _HOST = re.compile(r"https?://([^/?#]*)", re.IGNORECASE)
-_BRACKET_OR_QUOTE = re.compile(r"[][()']")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 _LONG_WORD = re.compile(r"[a-z0-9]{8,}")
 
@@ -73,13 +74,11 @@ def host_in(url: str) -> str:
 def urls_in(value: Any, limit: int = MAX_IN_A_TEXT) -> list[str]:
     """The first URLs in the strings of a JSON value, each also without its fragment."""
     found: dict[str, None] = {}
-    for text in _strings(value):
-        position = 0
-        while len(found) < limit and (match := _URL.search(text, position)):
-            url = _without_what_follows(match[0])
-            position = match.start() + len(url)
-            url = url.replace("&amp;", "&")
-            found[spelling(url)] = found[spelling(url.partition("#")[0])] = None
+    for written in dict.fromkeys(_URL.findall("\n".join(_strings(value)))):
+        if len(found) >= limit:
+            break
+        url = written.rstrip(".,;:!?*").replace("&amp;", "&")
+        found[spelling(url)] = found[spelling(url.partition("#")[0])] = None
     return list(found)
 
 
@@ -118,17 +117,6 @@ def links_in(page: Json, call: Decision) -> list[str]:
 def _codes(text: str) -> set[str]:
     """Long words with a digit, which two texts do not share by chance."""
     return {word for word in _LONG_WORD.findall(text) if not word.isalpha()}
-
-
-def _without_what_follows(url: str) -> str:
-    """In prose and Markdown, a URL ends before a bracket that it did not open, and punctuation."""
-    depth = 0
-    for mark in _BRACKET_OR_QUOTE.finditer(url):
-        depth += 1 if mark[0] in "([" else -1
-        if depth < 0:
-            url = url[: mark.start()]
-            break
-    return url.rstrip(".,;:!?*")
 
 
 def _strings(value: Any) -> Iterator[str]:
