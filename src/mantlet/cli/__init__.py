@@ -24,6 +24,7 @@ COMMANDS = {
     "run": "guard servers for one client, over stdio",
     "serve": "guard servers for many clients, over Streamable HTTP",
     "hook": "judge a coding agent's own tool call; `init` has its client run this",
+    "exec": "run one command in a sandbox: it can write the project, and read no credentials",
     "check": "validate a config and its policy, and run the policy's tests",
     "explain": "say why a call is, or was, allowed, held or denied",
     "learn": "draft a least-privilege config and policy from audited use",

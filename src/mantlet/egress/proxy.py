@@ -48,7 +48,8 @@ class EgressProxy:
     Unix socket is open to its owner alone, and asks for none.
 
     `on_decision`, plain or async, hears of a request before it is connected or refused. If it
-    raises, nothing is connected; a `Refused` is answered like any other.
+    raises, nothing is connected; a `Refused` is answered like any other. By then the host's name has
+    been looked up, which tells it to the name's owner. `on_target` can refuse before that.
     """
 
     def __init__(
@@ -60,11 +61,13 @@ class EgressProxy:
         resolver: Resolver = system_resolver,
         max_connections: int = 128,
         idle_seconds: float = 300,
+        on_target: Callable[[Target], Awaitable[None]] | None = None,
     ) -> None:
         if max_connections < 1 or idle_seconds <= 0:
             raise ValueError("max_connections and idle_seconds must be above 0.")
         self._guard = guard
         self._on_decision = on_decision
+        self._on_target = on_target
         self._path = None if path is None else os.path.abspath(path)
         self._resolver = resolver
         self._max_connections = max_connections
@@ -206,6 +209,8 @@ class EgressProxy:
         target = None
         try:
             target = self._target_of(request)
+            if self._on_target:
+                await self._on_target(target)
             streams = await dial(
                 self._guard,
                 target,

@@ -22,18 +22,19 @@ from mantlet.sandbox.seccomp.listener import DenialListener
 from mantlet.sandbox.view import View, view_of
 from mantlet.system.children import Child
 
-_ISOLATION = (
+ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
     *("--unshare-cgroup", "--disable-userns", "--cap-drop", "ALL", "--hostname", "sandbox"),
     # The first process is `seccomp/entry.py`, which also leaves the terminal's session.
     *("--as-pid-1", "--die-with-parent"),
 )
 _TRIAL_SECONDS = 20
-_REMEDY = (
+NEEDS = (
     "It needs bubblewrap 0.8 or later, and user namespaces: see the sysctls "
     "user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns. In a container, "
-    "its seccomp profile must allow them, and root needs CAP_SYS_ADMIN. Or use the wasm tier."
+    "its seccomp profile must allow them, and root needs CAP_SYS_ADMIN."
 )
+_REMEDY = f"{NEEDS} Or use the wasm tier."
 
 
 class CommandWrapper(Protocol):
@@ -79,11 +80,7 @@ class Bubblewrap:
         """Raise `Unavailable` unless a sandbox really starts on this host."""
         program = cls.check()
         try:
-            stand_in = None
-            if os.geteuid() == 0:
-                tools = (_program(name, "util-linux") for name in ("unshare", "nsenter"))
-                stand_in = await asyncio.to_thread(StandIn, *tools)
-            found = cls(program, Filter(platform.machine()), stand_in)
+            found = cls(program, Filter(platform.machine()), await asyncio.to_thread(stand_in))
             await found._try_out()
         except OSError as error:
             raise Unavailable(f"the namespace sandbox does not start: {error}. {_REMEDY}") from None
@@ -142,7 +139,7 @@ class Bubblewrap:
                 argv = self._stand_in.wrap(argv, namespace)
             argv = [
                 *argv,
-                *_ISOLATION,
+                *ISOLATION,
                 *_mounts(view, writable, sources, disk_mb),
                 *("--chdir", cwd or SCRATCH, "--"),
                 *(view.python, "-I", "-S", "-B", "-c", _entry(), str(file.fileno())),
@@ -164,6 +161,13 @@ class Bubblewrap:
             for fd in (child.stdin, child.stdout, child.stderr):
                 os.close(fd)
             await child.kill()
+
+
+def stand_in() -> StandIn | None:
+    """The user that our sandboxes run as, if we are root."""
+    if os.geteuid() != 0:
+        return None
+    return StandIn(*(_program(name, "util-linux") for name in ("unshare", "nsenter")))
 
 
 def _program(name: str, package: str) -> str:
@@ -188,7 +192,7 @@ def _mounts(
         "/dev": ["--dev", "/dev"],
         **{path: [*scratch, path] for path in (SCRATCH, "/dev/shm")},  # noqa: S108
         **{path: ["--ro-bind", sources[path], path] for path in view.paths},
-        **{path: _writable(path, sources[path], [*sources, *view.hidden]) for path in writable},
+        **{path: writable_bind(path, sources[path], [*sources, *view.hidden]) for path in writable},
         **{path: ["--ro-bind", os.devnull, path] for path in view.hidden if os.path.exists(path)},
         **{path: ["--tmpfs", path] for path in covered},
     }
@@ -202,7 +206,7 @@ def _mounts(
             yield from ("--remount-ro", path)
 
 
-def _writable(root: str, source: str, others: Sequence[str]) -> list[str]:
+def writable_bind(root: str, source: str, others: Sequence[str]) -> list[str]:
     """Bind `root` so that no folder on the way to a protected or read-only path can be renamed.
 
     A mount point cannot be renamed, so each of those folders becomes one. Binding the root again

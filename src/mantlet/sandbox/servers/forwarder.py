@@ -5,21 +5,25 @@ proxy's socket. That process is not trusted: the proxy, outside, decides where a
 """
 
 import os
-import signal
-import socket
 import sys
 
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+_TO_LOOPBACK = rb"(\w+) (?:http://)?(localhost|127\.[\d.]+|\[::1\])(?::(\d+))?(/\S*)? (HTTP/\S+\r\n)"
 
 
-def proxy_variables(url: str) -> dict[str, str]:
-    variables = {**dict.fromkeys(PROXY_VARIABLES, url), "NO_PROXY": ""}
+def proxy_variables(url: str, no_proxy: str = "") -> dict[str, str]:
+    variables = {**dict.fromkeys(PROXY_VARIABLES, url), "NO_PROXY": no_proxy}
     lower = {name.lower(): value for name, value in variables.items()}
     return {**variables, **lower, "NODE_USE_ENV_PROXY": "1"}
 
 
-def _serve(listener: socket.socket, path: str) -> None:
+def serve(listener: int, path: str, *, inside_first: bool = False) -> None:
+    """With `inside_first`, a server on the sandbox's own loopback gets what is meant for it."""
     import asyncio  # after the fork, so that the server does not wait for it
+    import re
+    import socket
+
+    Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]  # noqa: N806
 
     async def pour(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
@@ -30,22 +34,45 @@ def _serve(listener: socket.socket, path: str) -> None:
         except OSError:
             writer.close()
 
+    async def connect(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Streams:
+        head = await reader.readuntil(b"\r\n\r\n") if inside_first else b""
+        if line := re.match(_TO_LOOPBACK, head):
+            method, host, port, target, version = line.groups()
+            try:
+                server = await asyncio.open_connection(host.decode().strip("[]"), int(port or 80))
+            except (OSError, OverflowError):
+                pass
+            else:
+                if method == b"CONNECT":
+                    writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+                else:  # the client's next request may be for another host
+                    rest = re.sub(rb"(?im)^(?:proxy-)?connection:.*\n", b"", head[line.end() :])
+                    first = b" ".join((method, target or b"/", version))
+                    server[1].write(first + b"Connection: close\r\n" + rest)
+                return server
+        proxy = await asyncio.open_unix_connection(os.path.basename(path))
+        proxy[1].write(head)
+        return proxy
+
     async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            answers, requests = await asyncio.open_unix_connection(os.path.basename(path))
+            answers, requests = await connect(reader, writer)
             await asyncio.gather(pour(reader, requests), pour(answers, writer))
             requests.close()
         finally:
             writer.close()
 
-    async def serve() -> None:
-        await (await asyncio.start_server(carry, sock=listener)).serve_forever()
+    async def accept() -> None:
+        await (await asyncio.start_server(carry, sock=socket.socket(fileno=listener))).serve_forever()
 
     os.chdir(os.path.dirname(path))  # a socket's address holds only 107 bytes
-    asyncio.run(serve())
+    asyncio.run(accept())
 
 
 def _main(path: str, *command: str) -> None:
+    import signal
+    import socket
+
     listener = socket.create_server(("127.0.0.1", 0))
     if not os.fork():
         try:
@@ -53,7 +80,7 @@ def _main(path: str, *command: str) -> None:
                 nothing = os.open(os.devnull, os.O_RDWR)
                 for stream in range(3):
                     os.dup2(nothing, stream)
-                _serve(listener, path)
+                serve(listener.detach(), path)
         finally:
             os._exit(0)
     os.wait()

@@ -112,7 +112,7 @@ def uv_registry(
     user = env.get("XDG_CONFIG_HOME") or "~/.config"
     chosen = env.get("UV_CONFIG_FILE")
     files = [chosen] if chosen else ["/etc/uv/uv.toml", f"{user}/uv/uv.toml"]
-    pip = _pip_settings(env, user, roots)
+    pip = pip_settings(env, user, roots)
     found: dict[str, Any] = {"index-url": pip.get("index-url")}
     extra: list[str] = []
     for text in _texts(files, roots):
@@ -163,7 +163,7 @@ def uv_registry(
     return Registry(tuple(places), settings, logins)
 
 
-def _pip_settings(env: Mapping[str, str], user: str, roots: Iterable[str]) -> dict[str, str]:
+def pip_settings(env: Mapping[str, str], user: str, roots: Iterable[str]) -> dict[str, str]:
     files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", f"{user}/pip/pip.conf"]
     named = env.get("PIP_CONFIG_FILE")
     parser = configparser.RawConfigParser(strict=False)
@@ -212,6 +212,10 @@ def npm_default(npm: str, env: Mapping[str, str]) -> str:
 
 def uv_default(uv: str, env: Mapping[str, str]) -> str:
     return _ask([uv, "pip", "install", "--help"], env, r"(?s)--default-index.*?<(https://[^>]+)>")
+
+
+def pip_default(pip: list[str], env: Mapping[str, str]) -> str:
+    return _ask([*pip, "install", "--help"], env, r"(?s)--index-url.*?default\s+(https?://[^\s)]+)")
 
 
 def _ask(command: list[str], env: Mapping[str, str], answer: str) -> str:
