@@ -87,6 +87,7 @@ async def _confine(command: list[str], args: argparse.Namespace, config: Config)
     from mantlet.system.children import Janitor
 
     async with contextlib.AsyncExitStack() as stack:
+        os.makedirs(config.state_folder, 0o700, exist_ok=True)  # only what exists can be covered
         on_disk = stack.enter_context(contextlib.ExitStack())
         layout = Layout(args.root or ["."], config.protected, on_disk)
         hosts = ListedHosts(args.egress, layout.roots, layout.kept_path("registries"))

@@ -69,7 +69,10 @@ class Connections:
             if found.rule != "url.host_not_allowed" and self._say(
                 found.detail or "a host", found.rule, f"{found.message} {_ADD_IT}"
             ):
-                engine, refused = await self._open(), Refused(found.rule, found.message, found.detail)
+                engine, refused = (
+                    await self._open(),
+                    Refused(found.rule, found.message, found.detail),
+                )
                 await engine.reject(self._request("connect", {}), refused, decision.resources)
 
     async def close(self) -> None:
@@ -80,7 +83,9 @@ class Connections:
         is_allowed = url in self._passed or await self._hosts.has(target)
         request = self._request("connect_allowed" if is_allowed else "connect", {"url": url})
         if self._args.egress and not is_allowed:
-            message = f"only the hosts of --egress and the package registries are allowed. {_ADD_IT}"
+            message = (
+                f"only the hosts of --egress and the package registries are allowed. {_ADD_IT}"
+            )
             refused = Refused("url.host_not_allowed", message, target.authority)
             raise await engine.reject(request, refused, target.resources)
         if not self._has_read:

@@ -13,7 +13,7 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from mantlet.sandbox.command.layout import OURS, Layout, Mount
+from mantlet.sandbox.command.layout import OURS, Layout, Mount, mount_above
 from mantlet.sandbox.command.streams import Streams
 from mantlet.sandbox.contract import Unavailable
 from mantlet.sandbox.memory_file import memory_file
@@ -137,8 +137,8 @@ def _start(
             raise _cannot_confine(str(error)) from None
         argv += (
             *bubblewrap.ISOLATION,
-            *("--hostname", socket.gethostname(), "--uid", str(os.geteuid())),
-            *("--gid", str(os.getegid()), *_arguments(mounts, staged), "--chdir", os.getcwd()),
+            *("--uid", str(os.geteuid()), "--gid", str(os.getegid())),
+            *(*_arguments(mounts, staged), "--chdir", os.getcwd()),
             *("--", PYTHON, "-I", "-S", "-B", f"{OURS}/inside.py", str(fds[0])),
         )
         return subprocess.Popen(
@@ -158,13 +158,15 @@ def _arguments(mounts: Mapping[str, Mount], staged: Mapping[str, str]) -> Iterat
         top = max((top for top in staged if is_under(source, [top])), key=len, default=None)
         return source if top is None else staged[top] + source[len(top) :]
 
+    above = {path: mount_above(path, mounts) for path in mounts}
     yield from ("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/dev/shm", "--tmpfs", "/var/tmp")  # noqa: S108
     for path in sorted(mounts, key=lambda path: Path(path).parts):
         match mounts[path]:
             case ("read", source):
                 yield from ("--ro-bind", reachable(source), path)
             case ("write", source):
-                yield from bubblewrap.writable_bind(path, reachable(source), list(mounts))
+                inner = [other for other in mounts if above[other] == path]
+                yield from bubblewrap.writable_bind(path, reachable(source), inner)
             case ("link", text):
                 yield from ("--symlink", text, path)
             case _:

@@ -11,7 +11,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -100,7 +100,9 @@ class Layout:
         for path in self._protected:
             if is_under(path, writable) and not Path(path).suffix and not os.path.exists(path):
                 os.makedirs(path, 0o700, exist_ok=True)
-        watched = [path for path in (*survey.read_only, *self._protected) if is_under(path, writable)]
+        watched = [
+            path for path in (*survey.read_only, *self._protected) if is_under(path, writable)
+        ]
         self._stack.enter_context(setting_aside(self.roots, watched))
 
         # 2. The system and the toolchain.
@@ -199,7 +201,7 @@ class Layout:
     def _make_mount_points(self) -> None:
         """In the home folder and /tmp, where an earlier command may have left a link on the way."""
         for path, mount in sorted(self.mounts.items()):
-            above = next((str(up) for up in Path(path).parents if str(up) in self.mounts), None)
+            above = mount_above(path, self.mounts)
             if above is None or self.mounts[above].source in (above, ""):
                 continue
             place = Path(self.mounts[above].source)
@@ -214,6 +216,14 @@ class Layout:
             else:
                 is_folder = mount.kind == "folder" or os.path.isdir(mount.source)
                 _clear(place / name, stat.S_IFDIR if is_folder else stat.S_IFREG)
+
+
+def mount_above(path: str, mounts: Container[str]) -> str | None:
+    """The nearest of `mounts` that `path` lies in."""
+    while (path := os.path.dirname(path)) != "/":
+        if path in mounts:
+            return path
+    return None
 
 
 def _clear(path: Path, kind: int | None) -> None:

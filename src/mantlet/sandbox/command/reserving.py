@@ -20,7 +20,9 @@ _TEXTS = rules.RESERVED | rules.RESERVED_IN_GIT
 
 
 @contextlib.contextmanager
-def placeholders(folder: str, wanted: Mapping[str, str | None], ledger: Path) -> Iterator[list[str]]:
+def placeholders(
+    folder: str, wanted: Mapping[str, str | None], ledger: Path
+) -> Iterator[list[str]]:
     """Make those of `wanted` that `folder` lacks, and yield the paths of all its placeholders.
 
     To remove one would uncover it in every sandbox, so only the last command to end does that.

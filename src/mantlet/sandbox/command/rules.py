@@ -50,7 +50,13 @@ TOOL_SETTINGS = (
     *("/etc/gitconfig", "$XDG_CONFIG_HOME/git/attributes"),
     *("/etc/pip.conf", "/etc/xdg/pip/pip.conf", "~/.pip/pip.conf", "$XDG_CONFIG_HOME/pip/pip.conf"),
     *("$PIP_CONFIG_FILE", "/etc/uv/uv.toml", "$XDG_CONFIG_HOME/uv/uv.toml", "$UV_CONFIG_FILE"),
-    *("/etc/npmrc", "~/.npmrc", "$NPM_CONFIG_USERCONFIG", "$npm_config_userconfig", "~/.yarnrc.yml"),
+    *(
+        "/etc/npmrc",
+        "~/.npmrc",
+        "$NPM_CONFIG_USERCONFIG",
+        "$npm_config_userconfig",
+        "~/.yarnrc.yml",
+    ),
     *("~/.condarc", "~/.cargo/config.toml", "$XDG_CONFIG_HOME/go/env"),
     "$XDG_CONFIG_HOME/mise/config.toml",
 )

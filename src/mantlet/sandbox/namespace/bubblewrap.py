@@ -24,7 +24,7 @@ from mantlet.system.children import Child
 
 ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
-    *("--unshare-cgroup", "--disable-userns", "--cap-drop", "ALL", "--hostname", "sandbox"),
+    *("--unshare-cgroup", "--disable-userns", "--cap-drop", "ALL"),
     # The first process is `seccomp/entry.py`, which also leaves the terminal's session.
     *("--as-pid-1", "--die-with-parent"),
 )
@@ -140,6 +140,7 @@ class Bubblewrap:
             argv = [
                 *argv,
                 *ISOLATION,
+                *("--hostname", "sandbox"),
                 *_mounts(view, writable, sources, disk_mb),
                 *("--chdir", cwd or SCRATCH, "--"),
                 *(view.python, "-I", "-S", "-B", "-c", _entry(), str(file.fileno())),

@@ -8,7 +8,9 @@ import os
 import sys
 
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
-_TO_LOOPBACK = rb"(\w+) (?:http://)?(localhost|127\.[\d.]+|\[::1\])(?::(\d+))?(/\S*)? (HTTP/\S+\r\n)"
+_TO_LOOPBACK = (
+    rb"(\w+) (?:http://)?(localhost|127\.[\d.]+|\[::1\])(?::(\d+))?(/\S*)? (HTTP/\S+\r\n)"
+)
 
 
 def proxy_variables(url: str, no_proxy: str = "") -> dict[str, str]:
@@ -63,7 +65,9 @@ def serve(listener: int, path: str, *, inside_first: bool = False) -> None:
             writer.close()
 
     async def accept() -> None:
-        await (await asyncio.start_server(carry, sock=socket.socket(fileno=listener))).serve_forever()
+        await (
+            await asyncio.start_server(carry, sock=socket.socket(fileno=listener))
+        ).serve_forever()
 
     os.chdir(os.path.dirname(path))  # a socket's address holds only 107 bytes
     asyncio.run(accept())

@@ -18,7 +18,12 @@ _FORWARDER = Path(__file__).with_name("forwarder.py")
 
 
 @contextlib.asynccontextmanager
-async def route(guard: UrlGuard, on_decision: OnDecision, state: str, on_target: Callable[[Target], Awaitable[None]] | None = None) -> AsyncIterator[str]:
+async def route(
+    guard: UrlGuard,
+    on_decision: OnDecision,
+    state: str,
+    on_target: Callable[[Target], Awaitable[None]] | None = None,
+) -> AsyncIterator[str]:
     """Yield the socket's path. It is in the state folder, out of every other sandbox's sight."""
     folder = os.path.join(state, f"egress-{secrets.token_hex(8)}")
     async with contextlib.AsyncExitStack() as stack:
@@ -27,7 +32,9 @@ async def route(guard: UrlGuard, on_decision: OnDecision, state: str, on_target:
         fd = os.open(folder, os.O_RDONLY)
         stack.callback(os.close, fd)
         # A socket's address holds only 107 bytes.
-        proxy = EgressProxy(guard, on_decision, path=f"/proc/self/fd/{fd}/{_SOCKET}", on_target=on_target)
+        proxy = EgressProxy(
+            guard, on_decision, path=f"/proc/self/fd/{fd}/{_SOCKET}", on_target=on_target
+        )
         await proxy.start()
         stack.push_async_callback(proxy.close)
         # Root's sandboxes run as another user. The folder is what keeps other users out.
