@@ -48,8 +48,8 @@ class EgressProxy:
     Unix socket is open to its owner alone, and asks for none.
 
     `on_decision`, plain or async, hears of a request before it is connected or refused. If it
-    raises, nothing is connected; a `Refused` is answered like any other. By then the host's name has
-    been looked up, which tells it to the name's owner. `on_target` can refuse before that.
+    raises, nothing is connected; a `Refused` is answered like any other. By then the host's name
+    has been looked up, which tells it to the name's owner. `on_target` can refuse before that.
     """
 
     def __init__(

@@ -1,6 +1,7 @@
 import os
 import socket
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -109,6 +110,33 @@ def test_caches_last_but_are_not_the_users_and_tmp_lasts_for_a_conversation(plac
     assert not (place.home / ".cache/pip").exists()
 
 
+def test_the_users_cache_shows_through_and_never_changes(place):
+    has_overlays = "--overlay" in place.outside("bwrap", "--help").stdout
+    place.write({".cargo/registry/a": "old\n"}, place.home)
+    script = "mkdir -p ~/.cargo/registry; cd ~/.cargo/registry; echo new >>a; echo up; read -r _"
+    with place.start(script) as first:
+        assert first.stdout.readline() == "up\n"
+        beside = place.run("cat ~/.cargo/registry/a && touch ~/.cargo/registry/b").stdout
+        first.communicate("\n")
+    assert place.run("cat ~/.cargo/registry/a").stdout == beside == "old\n" * has_overlays + "new\n"
+    assert (place.home / ".cargo/registry/a").read_text() == "old\n"
+
+    # An older bubblewrap knows no overlays.
+    old = f'#!/bin/sh\ncase "$*" in *--overlay*) exit 1; esac; exec {require("bwrap")} "$@"'
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        place.write({"bwrap": old}, Path(folder))
+        place.outside("chmod", "-R", "755", folder)
+        place.env["PATH"] = f"{folder}:{place.env['PATH']}"
+        place.run("touch ~/.cargo/registry/c")
+    assert os.listdir(place.home / ".cargo/registry") == ["a"]
+
+
+def test_the_user_can_open_a_file_that_looks_like_a_credential(place):
+    place.write({"certs/test.pem": KEY, "real.pem": KEY})
+    place.write({".config/mantlet/mantlet.toml": '[hooks]\nreadable = ["*/certs/*"]'}, place.home)
+    assert those_that(place, 'cat "$f"', ["certs/test.pem", "real.pem"]) == ["certs/test.pem"]
+
+
 def test_a_toolchain_in_the_home_folder_runs_and_is_read_only(place):
     tools = {".cargo/bin/one": "#!/bin/sh\necho 1", "kit/bin/two": "#!/bin/sh\ncat ~/kit/lib/n"}
     place.write({**tools, "kit/lib/n": "2\n", "kit/notes": CANARY}, place.home)
@@ -122,7 +150,6 @@ def test_a_toolchain_in_the_home_folder_runs_and_is_read_only(place):
 def test_git_commit_works_beside_credentials_and_in_a_worktree(place):
     place.make_repository()
     place.write({"tracked.env": CANARY, "src/a": ""})
-    os.utime(place.project / "tracked.env", (1e9, 1e9))
     place.outside("sh", "-c", "git add -A; git commit -qm first; git worktree add -q ../tree")
     place.write({".env": CANARY})
     commit = "echo a >new; git add -A && git commit -qm next && git show --name-only --format=%an"

@@ -101,5 +101,5 @@ async def _confine(command: list[str], args: argparse.Namespace, config: Config)
         ours, proxy = os.path.split(await stack.enter_async_context(routed))
 
         conversation = (args.client, args.conversation) if args.conversation else ()
-        layout.fill(command[0], conversation, str(folder), ours)
+        layout.fill(command[0], conversation, str(folder), ours, config.settings.hooks.readable)
         return await launch.run(command, layout, proxy, hosts.no_proxy)

@@ -114,7 +114,7 @@ def _npm_registries(env: Mapping[str, str], roots: Sequence[str]) -> Iterator[st
 
 
 def _hosts(urls: Sequence[str]) -> list[str]:
-    hosts = []
+    hosts: list[str] = []
     for url in urls:
         with contextlib.suppress(CannotConfine, ValueError):
             hosts += HostList("", registry.Registry((url,), {}, {}).hosts).entries

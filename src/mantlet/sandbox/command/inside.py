@@ -102,7 +102,7 @@ def watch(command: int) -> None:
                 host.send(struct.pack("i", changed[1]))
                 if not os.WIFSTOPPED(changed[1]):
                     return
-        if woken in select.select([woken, host], [], [])[0]:
+        if woken in select.select([woken, host.fileno()], [], [])[0]:
             os.read(woken, 4096)
         elif number := host.recv(1):
             has_group = number[0] in to_group and os.getpgid(command) == command

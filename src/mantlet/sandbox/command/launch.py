@@ -38,43 +38,65 @@ async def run(command: Sequence[str], layout: Layout, proxy: str, no_proxy: str)
     for file in _CODE:
         source = Path(__file__).parents[1] / file
         shutil.copyfile(source, Path(layout.mounts[OURS].source, source.name))
-    rules = Filter(platform.machine())
     with contextlib.ExitStack() as stack:
         streams = stack.enter_context(contextlib.closing(Streams()))
-        control, their_control = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        denials, their_denials = socket.socketpair()
-        stack.callback(DenialListener(denials, rules, None).close)
-        stack.enter_context(control).setblocking(False)
-        _pass_signals(control, streams)
-        # Until the sandbox stands, its stderr is a pipe, for what bubblewrap has to say.
-        stderr = os.dup(streams.passed[2])
         orders = {
             "command": list(command),
             "env": layout.env,
-            "seccomp": rules.numbers["seccomp"],
-            "filter": rules.program,
-            "listener": their_denials.fileno(),
-            "control": their_control.fileno(),
-            "stderr": stderr,
             "terminal": streams.terminal,
             "proxy": f"{OURS}/{proxy}",
             "no_proxy": no_proxy,
         }
-        with their_control, their_denials, open(stderr, "wb"):
-            with memory_file(marshal.dumps(orders)) as file:
-                fds = [file.fileno(), their_control.fileno(), their_denials.fileno(), stderr]
-                sandbox = stack.enter_context(_start(layout.mounts, streams.passed, fds))
-            stack.callback(control.close)  # at which the first process leaves
+        plain = {path: mount for path, mount in layout.mounts.items() if mount.kind != "cache"}
+        try:
+            control = await _launch(layout.mounts, orders, streams, stack)
+        except Unavailable:
+            if plain == layout.mounts:
+                raise
+            # Overlays need bubblewrap 0.11. Without them, the command's caches start empty.
+            control = await _launch(plain, orders, streams, stack)
         streams.started()
+        return await _wait(control, streams)
 
-        await _readable(control)
+
+async def _launch(
+    mounts: Mapping[str, Mount],
+    orders: Mapping[str, object],
+    streams: Streams,
+    stack: contextlib.ExitStack,
+) -> socket.socket:
+    """Return the socket that leads to `inside.py`, once the sandbox stands."""
+    rules = Filter(platform.machine())
+    control, their_control = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    denials, their_denials = socket.socketpair()
+    stack.callback(DenialListener(denials, rules, None).close)
+    stack.enter_context(control).setblocking(False)
+    _pass_signals(control, streams)
+    fds = {
+        "listener": their_denials.detach(),
+        "control": their_control.detach(),
+        # Until the sandbox stands, its stderr is a pipe, for what bubblewrap has to say.
+        "stderr": os.dup(streams.passed[2]),
+    }
+    orders = {**orders, **fds, "seccomp": rules.numbers["seccomp"], "filter": rules.program}
+    try:
+        with memory_file(marshal.dumps(orders)) as file:
+            sandbox = _start(mounts, streams.passed, [file.fileno(), *fds.values()])
+    finally:
+        for fd in fds.values():
+            os.close(fd)
+    stack.enter_context(sandbox)
+    stack.callback(control.close)  # at which the first process leaves
+
+    await _readable(control)
+    with contextlib.suppress(ConnectionResetError):
         is_ready, masters, *_ = socket.recv_fds(control, 1, 1)
-        if not is_ready:
-            said = sandbox.communicate()[1].decode(errors="replace").strip()
-            raise _cannot_confine(said or "bubblewrap gave no reason")
         if masters:
             streams.attach(masters[0])
-        return await _wait(control, streams)
+        if is_ready:
+            return control
+    said = sandbox.communicate()[1].decode(errors="replace").strip()
+    raise _cannot_confine(said or "bubblewrap gave no reason")
 
 
 def _pass_signals(control: socket.socket, streams: Streams) -> None:
@@ -121,12 +143,13 @@ def _start(
 ) -> subprocess.Popen[bytes]:
     """The first of `fds` holds the orders."""
     argv = [bubblewrap.Bubblewrap.check()]
-    sources = {mount.source for mount in mounts.values() if mount.kind in ("read", "write")}
+    sources = {mount.source for mount in mounts.values() if mount.kind not in ("link", "folder")}
     staged: dict[str, str] = {}
     with contextlib.ExitStack() as passed:
         try:
             if stand_in := bubblewrap.stand_in():
                 written = [mount.source for mount in mounts.values() if mount.kind == "write"]
+                written += filter(None, (mount.changes for mount in mounts.values()))
                 # The files that we made for this command all lie in one folder.
                 made = os.path.dirname(mounts[OURS].source)
                 tops = {*outermost([made, *sources]), *written}
@@ -162,12 +185,19 @@ def _arguments(mounts: Mapping[str, Mount], staged: Mapping[str, str]) -> Iterat
     yield from ("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/dev/shm", "--tmpfs", "/var/tmp")  # noqa: S108
     for path in sorted(mounts, key=lambda path: Path(path).parts):
         match mounts[path]:
-            case ("read", source):
+            case ("read", source, *_):
                 yield from ("--ro-bind", reachable(source), path)
-            case ("write", source):
+            case ("write", source, *_):
                 inner = [other for other in mounts if above[other] == path]
                 yield from bubblewrap.writable_bind(path, reachable(source), inner)
-            case ("link", text):
+            case ("cache", source, changes, keeps_changes):
+                upper, work = reachable(f"{changes}/upper"), reachable(f"{changes}/work")
+                yield from ("--overlay-src", reachable(source))
+                if keeps_changes:
+                    yield from ("--overlay", upper, work, path)
+                else:
+                    yield from ("--overlay-src", upper, "--tmp-overlay", path)
+            case ("link", text, *_):
                 yield from ("--symlink", text, path)
             case _:
                 yield from ("--dir", path)

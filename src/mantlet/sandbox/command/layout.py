@@ -1,11 +1,12 @@
 """Decides every mount of a command's sandbox.
 
 The home folder and /tmp are the command's own, kept in Mantlet's cache: one home for each project,
-one /tmp for each conversation. So tools fill their caches as usual, and nothing outside a sandbox
-ever reads what they left there.
+one /tmp for each conversation. The user's caches show through, under an overlay. So tools use
+their caches as usual, and nothing outside a sandbox ever reads what they left there.
 """
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import shutil
@@ -16,7 +17,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from mantlet.sandbox.command import environment, rules
-from mantlet.sandbox.command.project import Survey, repository_of
+from mantlet.sandbox.command.git import repository_of, settle_index
+from mantlet.sandbox.command.project import Survey
 from mantlet.sandbox.command.reserving import placeholders, setting_aside
 from mantlet.sandbox.command.toolchain import Toolchain, ignored_by_user, settings_files
 from mantlet.sandbox.contract import SCRATCH, Unavailable
@@ -33,9 +35,12 @@ _SCRATCH_SECONDS = 7 * 24 * 3600
 class Mount(NamedTuple):
     """What stands at one path inside."""
 
-    kind: Literal["read", "write", "link", "folder"]
+    kind: Literal["read", "write", "link", "folder", "cache"]
     source: str = ""
     """The host's path, or a link's text. A `folder` is empty."""
+    changes: str = ""
+    """For a cache, the folder whose `upper` lies over it, and whose `work` the kernel needs."""
+    keeps_changes: bool = False
 
 
 class Layout:
@@ -83,10 +88,20 @@ class Layout:
         os.makedirs(self._store / kind, 0o700, exist_ok=True)
         return self._store / kind / hashlib.sha256(os.fsencode("\0".join(key))).hexdigest()[:24]
 
-    def fill(self, program: str, conversation: Sequence[str], folder: str, ours: str) -> None:
-        """`folder` is empty, and lasts as long as the command. `ours` is to be seen at `OURS`."""
+    def fill(
+        self,
+        program: str,
+        conversation: Sequence[str],
+        folder: str,
+        ours: str,
+        readable: Sequence[str],
+    ) -> None:
+        """`folder` is empty, and lasts as long as the command. `ours` is to be seen at `OURS`.
+
+        `readable` are patterns of paths that stay open although they look like credentials.
+        """
         self._folder, cwd = folder, os.getcwd()
-        survey = Survey()
+        survey = Survey(readable)
 
         # 1. The project, with git's folder if that lies outside it.
         trees = [found for root in self.roots if (found := repository_of(root, self._home))]
@@ -123,6 +138,7 @@ class Layout:
             **{path: Mount("read", path) for path in view.paths},
             **{path: Mount("write", path) for path in writable},
         }
+        self._add_caches([*shown, *self._protected])
         if not any(is_under(path, [cwd]) for path in self.mounts) and not is_under(cwd, shown):
             self.mounts[cwd] = Mount("folder")
 
@@ -142,12 +158,31 @@ class Layout:
         closed = outermost([*_real(survey.closed, shown), *view.hidden])
         self.mounts = {k: mount for k, mount in self.mounts.items() if not is_under(k, closed)}
         self.mounts |= {path: Mount("read", self._closed_like(path)) for path in closed}
+        for tree, _ in trees:
+            settle_index(tree, closed)
         self._tell_git([*closed, *unlisted], [tree for tree, _ in trees] or self.roots, writable)
         self._make_mount_points()
 
     def _reserve(self, folder: str, wanted: dict[str, str | None]) -> list[str]:
         ledger = self.kept_path("placeholders", folder)
         return self._stack.enter_context(placeholders(folder, wanted, ledger))
+
+    def _add_caches(self, taken: Sequence[str]) -> None:
+        """Only one overlay at a time may write a folder. A second command's changes do not last."""
+        changes = _made(self.kept_path("changes", *self.roots))
+        self._stack.callback(os.close, lock := os.open(changes, os.O_RDONLY))
+        is_alone = False
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_alone = True
+        for name in rules.CACHES_IN_HOME:
+            real = os.path.realpath(path := f"{self._home}/{name}")
+            overlaps = is_under(real, taken) or any(is_under(other, [real]) for other in taken)
+            if os.path.isdir(real) and not overlaps and not is_under(path, taken):
+                own = f"{changes}/{name.replace('/', '-')}"
+                for part in ("upper", "work"):
+                    os.makedirs(f"{own}/{part}", exist_ok=True)
+                self.mounts[path] = Mount("cache", real, own, is_alone)
 
     def _scratch(self, conversation: Sequence[str]) -> str:
         if not conversation:

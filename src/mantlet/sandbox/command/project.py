@@ -1,16 +1,15 @@
 """Finds what a command must not read, or must not change, in the folders that it is given."""
 
 import os
-import stat
+from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
-from pathlib import Path
 
 from mantlet.guards.path import rules as path_rules
 from mantlet.sandbox.command import rules
 from mantlet.sandbox.command.environment import without_secrets
 from mantlet.sandbox.command.toolchain import git_setting
-from mantlet.sandbox.servers.grants import text_of
+from mantlet.sandbox.servers.grants import is_under, text_of
 
 _FIRST_STEPS = {file.partition("/")[0] for file in rules.CLIENT_SETTINGS}
 _PATTERNS = [step for step in _FIRST_STEPS if "*" in step]
@@ -21,7 +20,8 @@ _BULK_OF_GIT = frozenset({"objects", "refs", "logs", "lfs", "hooks", "rr-cache"}
 class Survey:
     """What has been found so far, by path. A link is listed as it is, not followed."""
 
-    def __init__(self) -> None:
+    def __init__(self, readable: Sequence[str]) -> None:
+        self._readable = list(map(os.path.expanduser, readable))
         self.closed: list[str] = []
         """Credentials, sockets and pipes."""
         self.read_only: list[str] = []
@@ -51,7 +51,10 @@ class Survey:
                 passed_over = _BULK_OF_GIT
             for name, entry in entries.items():
                 plain = path_rules.fold(name)
-                if self._is_closed(entry, (parent, plain)):
+                if self._is_closed(entry, (parent, plain)) and not any(
+                    fnmatch(entry.path, own) or is_under(entry.path, [own])
+                    for own in self._readable
+                ):
                     self.closed.append(entry.path)
                 elif is_deep:
                     self._note_settings(folder, entry)
@@ -99,27 +102,6 @@ def client_settings(folder: str, name: str) -> list[str]:
     if any(fnmatch(name, pattern) for pattern in _PATTERNS):
         return [f"{folder}/{name}"]
     return [f"{folder}/{file}" for file in rules.CLIENT_SETTINGS if file.partition("/")[0] == name]
-
-
-def repository_of(root: str, home: str) -> tuple[str, str] | None:
-    """The work tree that `root` is in and git's folder for it, which may both lie outside it."""
-    for tree in (Path(root), *Path(root).parents):
-        if Path(home).is_relative_to(tree) or str(tree) in rules.SHARED_FOLDERS:
-            break
-        with suppress(OSError):
-            if stat.S_ISDIR(os.lstat(tree / ".git").st_mode):
-                return str(tree), str(tree / ".git")
-            # An earlier command may have written this pointer, so it counts only if the
-            # repository points back.
-            named = text_of(tree / ".git").removeprefix("gitdir:").strip().replace("\0", "")
-            own = Path(os.path.realpath(tree / named))
-            back = text_of(own / "gitdir").strip().replace("\0", "")
-            if own.parent.name == "worktrees" and os.path.normpath(own / back) == f"{tree}/.git":
-                is_repository = (own.parent.parent / "objects").is_dir()
-                return (str(tree), str(own.parent.parent)) if is_repository else None
-            is_module = str(tree) in git_setting(f"{own}/config", "worktree")
-            return (str(tree), str(own)) if is_module else None
-    return None
 
 
 def _without_waiting(path: str, flags: int) -> int:

@@ -29,6 +29,14 @@ TOOLS_IN_HOME = """
     .asdf .tool-versions .local/share/mise .nix-profile
 """.split()  # noqa: SIM905
 
+CACHES_IN_HOME = """
+    .cache/pip .cache/uv .npm/_cacache .cache/yarn .yarn/berry/cache .local/share/pnpm/store
+    .cache/node/corepack .cache/node-gyp .bun/install/cache .cache/deno .cache/pre-commit
+    .cargo/registry .cargo/git go/pkg/mod .cache/go-build .m2/repository .gradle/caches
+    .gradle/wrapper .nuget/packages .cache/huggingface/hub
+""".split()  # noqa: SIM905
+"""These seem writable. What a command changes is kept apart, and only commands ever see it."""
+
 TOOL_VARIABLES = """
     VIRTUAL_ENV CONDA_PREFIX MAMBA_ROOT_PREFIX PYENV_ROOT NVM_DIR VOLTA_HOME FNM_DIR RUSTUP_HOME
     GOROOT JAVA_HOME SDKMAN_DIR RBENV_ROOT GEM_HOME DOTNET_ROOT ANDROID_HOME ASDF_DIR ASDF_DATA_DIR
@@ -77,7 +85,7 @@ _CLIENT_FILES = {
     if folder[:1] in ("", ".") and SETTINGS not in folder
 }
 RESERVED = {
-    **{folder: None for folder in (".claude", ".codex", ".cursor", ".gemini", ".vscode")},
+    **dict.fromkeys((".claude", ".codex", ".cursor", ".gemini", ".vscode")),
     ".mcp.json": '{"mcpServers": {}}\n',
 }
 """Read-only even where they do not exist: a folder, or a file with this text, stands in."""

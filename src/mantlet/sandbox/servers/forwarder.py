@@ -25,7 +25,7 @@ def serve(listener: int, path: str, *, inside_first: bool = False) -> None:
     import re
     import socket
 
-    Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]  # noqa: N806
+    Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
     async def pour(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:

@@ -106,7 +106,7 @@ def follow(path: str | Path) -> tuple[Path, dict[str, str]]:
 
 
 def is_under(path: str | Path, folders: Iterable[str]) -> bool:
-    return any(Path(path).is_relative_to(folder) for folder in folders)
+    return f"{Path(path)}/".startswith(tuple(f"{folder.rstrip('/')}/" for folder in folders))
 
 
 def is_binary(path: Path) -> bool:
