@@ -123,7 +123,7 @@ def test_the_users_cache_shows_through_and_never_changes(place):
 
     # An older bubblewrap knows no overlays.
     old = f'#!/bin/sh\ncase "$*" in *--overlay*) exit 1; esac; exec {require("bwrap")} "$@"'
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         place.write({"bwrap": old}, Path(folder))
         place.outside("chmod", "-R", "755", folder)
         place.env["PATH"] = f"{folder}:{place.env['PATH']}"
@@ -201,6 +201,15 @@ def test_without_a_working_sandbox_it_refuses_with_the_remedy(place):
         ran = place.run("touch ran", check=False)
         assert (ran.returncode, os.listdir(place.project)) == (2, [])
         assert remedy in ran.stderr
+
+
+def test_no_program_in_the_project_is_run_outside(place):
+    tools = [f"bin/{name}" for name in ("bwrap", "unshare", "nsenter", "rm", "rmdir")]
+    place.write(dict.fromkeys(tools, f"#!/bin/sh\n: >{place.home}/ran"))
+    place.outside("chmod", "+x", *tools)
+    place.env["PATH"] = f"{place.project}/bin:{place.env['PATH']}"
+    assert place.run("command -v rm").stdout == f"{place.project}/bin/rm\n"
+    assert not (place.home / "ran").exists()
 
 
 UNPRIVILEGED = """

@@ -38,7 +38,7 @@ print(urllib.request.urlopen(f"http://localhost:{server.server_port}/get.py").st
 
 
 @pytest.fixture
-def site(place, tmp_path):
+def site(place, tmp_path, tmp_path_factory):
     """A server on the machine's loopback. `asked` lists the paths that it was asked for."""
 
     class Handler(http.server.SimpleHTTPRequestHandler):
@@ -46,6 +46,8 @@ def site(place, tmp_path):
             server.asked.append(self.path)
 
     place.write({"get.py": GET, "own.py": OWN_SERVER})
+    # Shared, so that the tools are asked for their default registries only once.
+    place.env["MANTLET_CACHE"] = str(tmp_path_factory.getbasetemp() / "cache-of-exec")
     place.mantlet = [sys.executable, "-c", WITHOUT_DNS]
     (folder := tmp_path / "site").mkdir()
     handler = functools.partial(Handler, directory=folder)

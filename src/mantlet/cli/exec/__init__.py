@@ -81,6 +81,7 @@ def run(args: argparse.Namespace) -> int:
 async def _confine(command: list[str], args: argparse.Namespace, config: Config) -> int:
     from mantlet.cli.exec.connections import Connections
     from mantlet.sandbox.command import launch
+    from mantlet.sandbox.command.environment import own_path
     from mantlet.sandbox.command.hosts import ListedHosts
     from mantlet.sandbox.command.layout import Layout
     from mantlet.sandbox.servers.route import route
@@ -90,6 +91,7 @@ async def _confine(command: list[str], args: argparse.Namespace, config: Config)
         os.makedirs(config.state_folder, 0o700, exist_ok=True)  # only what exists can be covered
         on_disk = stack.enter_context(contextlib.ExitStack())
         layout = Layout(args.root or ["."], config.protected, on_disk)
+        os.environ["PATH"] = own_path(os.environ.get("PATH", ""), layout.roots)
         hosts = ListedHosts(args.egress, layout.roots, layout.kept_path("registries"))
         connections = Connections(config, args, hosts, layout.roots)
         stack.push_async_callback(connections.close)

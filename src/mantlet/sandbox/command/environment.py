@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from mantlet.sandbox.command import rules
 from mantlet.sandbox.contract import SCRATCH
-from mantlet.sandbox.servers.grants import is_under
+from mantlet.sandbox.servers.grants import follow, is_under
 
 _SETTING = re.compile(r"\s*([^=\s]+)\s*(?:=|:\s)")
 
@@ -24,6 +24,17 @@ def variables(given: Mapping[str, str], home: str, roots: Sequence[str]) -> dict
         if not (is_secret or leads_outside or is_left_out):
             kept[name] = rules.LOGIN_IN_URL.sub("", value)
     return kept | {"HOME": home, "TMPDIR": SCRATCH}
+
+
+def own_path(path: str, roots: Sequence[str]) -> str:
+    """The PATH for what we run outside, such as `bwrap`: no folder that a command installs into."""
+    kept = []
+    for folder in filter(os.path.isabs, path.split(os.pathsep)):
+        real, links = follow(folder)
+        is_a_projects = real.name == ".bin" or os.path.exists(real.parent / "pyvenv.cfg")
+        if not (is_a_projects or any(is_under(step, roots) for step in (real, *links))):
+            kept.append(folder)
+    return os.pathsep.join(kept) or os.defpath
 
 
 def with_git_settings(env: Mapping[str, str], settings: Mapping[str, str]) -> dict[str, str]:

@@ -36,19 +36,27 @@ def settle_index(tree: str, closed: Sequence[str]) -> None:
     """Spare git from reading a closed file that it tracks.
 
     It reads those that are from the same second as its index, as after a clone, in case they have
-    changed since. If no file has, the index can be dated a second later.
+    changed since. If no tracked file has, the index can be dated a second later.
     """
     with suppress(OSError):
         info = os.lstat(index := _own_folder(Path(tree)) / "index")
         written, next_second = info.st_mtime, int(info.st_mtime) + 1
         times = (os.stat(path).st_mtime for path in closed if is_under(path, [tree]))
-        if not any(next_second - 1 <= changed <= written for changed in times):
+        if not stat.S_ISREG(info.st_mode) or not any(
+            next_second - 1 <= changed <= written for changed in times
+        ):
             return
         time.sleep(min(1, max(0, next_second - time.time())))
+        listed = index.read_bytes()
+        is_compressed = listed[7:8] == b"\4"
         for folder, below, files in os.walk(tree):
             below[:] = set(below) - {".git", *rules.NOT_SEARCHED}
-            for name in set(files).difference(rules.RESERVED):
-                if written < os.lstat(f"{folder}/{name}").st_mtime < next_second:
+            for name in files:
+                may_be_tracked = (
+                    is_compressed
+                    or os.fsencode(os.path.relpath(f"{folder}/{name}", tree)) + b"\0" in listed
+                )
+                if may_be_tracked and written < os.lstat(f"{folder}/{name}").st_mtime < next_second:
                     return
         if os.lstat(index).st_mtime == written:
             os.utime(index, (next_second, next_second), follow_symlinks=False)

@@ -73,13 +73,10 @@ class ListedHosts:
     def _defaults(self) -> list[str]:
         """The tools are asked, so that we name no host of our own."""
         known = dict(line.split(" ", 1) for line in text_of(self._memory).splitlines())
-        # A program that the command could have written must not run out here.
-        folders = filter(os.path.isabs, os.environ.get("PATH", "").split(os.pathsep))
-        safe = [path for path in folders if not is_under(os.path.realpath(path), self._roots)]
-        env = {"PATH": os.pathsep.join(safe)}
+        env = os.environ
         pips = [f"{wheel}/pip" for top in _PIP_WHEELS for wheel in glob.glob(f"{top}/pip-*.whl")]
         with contextlib.suppress(CannotConfine):
-            npm = shutil.which("npm", path=env["PATH"])
+            npm = shutil.which("npm")  # if it is linked from the project, it must not run out here
             if "npm" not in known and npm and not is_under(os.path.realpath(npm), self._roots):
                 known["npm"] = registry.npm_default(npm, env)
         with contextlib.suppress(CannotConfine):

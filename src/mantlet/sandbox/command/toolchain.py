@@ -30,7 +30,7 @@ class Toolchain:
             self._show(self._env.get(name, ""))
         for folder in self._env.get("PATH", "").split(os.pathsep):
             self._show_programs(folder)
-        if found := shutil.which(program):
+        if found := shutil.which(program, path=self._env.get("PATH")):
             self._show_program(os.path.abspath(found))
         for root in self._roots:
             for name in _ENVIRONMENTS:
