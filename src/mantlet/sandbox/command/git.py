@@ -48,18 +48,19 @@ def settle_index(tree: str, closed: Sequence[str]) -> None:
             return
         time.sleep(min(1, max(0, next_second - time.time())))
         listed = index.read_bytes()
-        is_compressed = listed[7:8] == b"\4"
         for folder, below, files in os.walk(tree):
             below[:] = set(below) - {".git", *rules.NOT_SEARCHED}
-            for name in files:
-                may_be_tracked = (
-                    is_compressed
-                    or os.fsencode(os.path.relpath(f"{folder}/{name}", tree)) + b"\0" in listed
-                )
-                if may_be_tracked and written < os.lstat(f"{folder}/{name}").st_mtime < next_second:
+            for path in (Path(folder, name) for name in files):
+                is_newer = written < path.lstat().st_mtime < next_second
+                if is_newer and _may_list(listed, os.fsencode(path.relative_to(tree))):
                     return
         if os.lstat(index).st_mtime == written:
             os.utime(index, (next_second, next_second), follow_symlinks=False)
+
+
+def _may_list(index: bytes, name: bytes) -> bool:
+    """An entry has its name's length before the name, unless the index is of a rarer version."""
+    return index[7:8] != b"\2" or bytes([len(name) % 256]) + name + b"\0" in index
 
 
 def _own_folder(tree: Path) -> Path:
