@@ -55,7 +55,7 @@ def view_of(spec: Spec) -> View:
 def outermost(paths: Iterable[str]) -> tuple[str, ...]:
     kept: list[str] = []
     for path in sorted(set(paths)):
-        if not any(Path(path).is_relative_to(parent) for parent in kept):
+        if not f"{path}/".startswith(tuple(f"{parent.rstrip('/')}/" for parent in kept)):
             kept.append(path)
     return tuple(kept)
 

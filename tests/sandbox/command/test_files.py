@@ -38,6 +38,9 @@ def test_credentials_and_our_own_files_cannot_be_read(place):
     place.write(dict.fromkeys(closed + ordinary, CANARY) | {"tls/server.pem": KEY})
     place.write({"mantlet.toml": f'state = "state"\n# {CANARY}\n'})
     (place.project / "api/.env").symlink_to("../linked")
+    (place.project / "nested/.git").mkdir(parents=True)
+    (place.project / "nested/.git/config").symlink_to(place.home / "other/notes.txt")
+    place.write({"other/notes.txt": f"{CANARY}\npassword = a\n"}, place.home)
     default_state = Path(place.env["MANTLET_STATE"], "secret")
     default_state.write_text(CANARY)
     place.env["SERVICE_TOKEN"] = CANARY
@@ -170,7 +173,7 @@ def test_pytest_and_npm_test_work(place):
             "test_a.py": "def test_a(tmp_path):\n    (tmp_path / 'a').write_text('a')\n",
             "package.json": '{"scripts": {"test": "node --test"}}',
             "a.test.js": "require('node:test')('adds', () => {})",
-            ".npmrc": "fund=false\n",
+            ".npmrc": "# Less noise.\nfund=false\n",
         }
     )
     said = place.run("python -m pytest -q && npm test && npm config get fund").stdout
@@ -221,9 +224,13 @@ def confined():
         os.environ.update(HOME=home, MANTLET_STATE=home + "/state", PATH="/usr/bin:/bin")
         os.mkdir(home + "/project")
         os.chdir(home + "/project")
+        os.mkdir("shut")
         open(".env", "w").close()
+        open("shut/.env", "w").close()
+        os.chmod("shut", 0o400)
         script = "git init -q && touch a && ! cat .env && ! touch .claude/a && id -u >/dev/stdout"
-        status = main(["exec", "--", "sh", "-c", script])
+        status = main(["exec", "--", "sh", "-c", f"chmod 700 shut; ! cat shut/.env && {script}"])
+        os.chmod("shut", 0o700)
         assert (status, os.stat("a").st_uid) == (0, os.geteuid())
         os.chdir("/")
 

@@ -8,7 +8,7 @@ from mantlet.sandbox.command import rules
 from mantlet.sandbox.contract import SCRATCH
 from mantlet.sandbox.servers.grants import follow, is_under
 
-_SETTING = re.compile(r"\s*([^=\s]+)\s*(?:=|:\s)")
+_SETTING = re.compile(r"[\s#;]*([^=\s]+)\s*(?:=|:\s)")
 
 
 def variables(given: Mapping[str, str], home: str, roots: Sequence[str]) -> dict[str, str]:
@@ -48,13 +48,13 @@ def with_git_settings(env: Mapping[str, str], settings: Mapping[str, str]) -> di
 
 
 def without_secrets(text: str, *, only_settings: bool = False) -> str:
-    """A settings file's text. With `only_settings`, a line that sets nothing counts as a secret."""
+    """A settings file's text. With `only_settings`, a line that is no setting or comment goes."""
     kept = []
     for line in rules.LOGIN_IN_URL.sub("", text).splitlines(keepends=True):
         if setting := _SETTING.match(line):
             is_secret = bool(rules.SECRET_NAME.search(setting[1]))
         else:
-            is_secret = only_settings and bool(line.strip())
+            is_secret = only_settings and line.strip()[:1] not in ("", "#", ";")
         if not (is_secret or rules.SECRET_VALUE.search(line)):
             kept.append(line)
     return "".join(kept)

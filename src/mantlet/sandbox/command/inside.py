@@ -30,6 +30,15 @@ with open(int(sys.argv[1]), "rb") as file:
 host = _socket.socket(fileno=orders["control"])
 
 
+def check_mounts() -> None:
+    """bubblewrap follows links, and a command that is running beside us can make them."""
+    for path, identity in orders["identities"].items():
+        if identity:
+            info, is_read_only = os.stat(path), os.statvfs(path).f_flag & os.ST_RDONLY
+            if (info.st_dev, info.st_ino) != identity or not is_read_only:
+                sys.exit(f"{path!r} changed while it was being protected, so try again")
+
+
 def take_streams() -> None:
     """Tell the host that the sandbox stands. If it asks for a terminal, it gets the other end."""
     os.dup2(orders["stderr"], 2)
@@ -117,6 +126,7 @@ def main() -> None:
     entry.libc.prctl(entry.PR_SET_DUMPABLE, 0, 0, 0, 0)
     if _signal.getsignal(_signal.SIGINT) != _signal.SIG_IGN:
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    check_mounts()
     take_streams()
     port = start_forwarder()
     if command := os.fork():

@@ -20,7 +20,7 @@ from mantlet.sandbox.memory_file import memory_file
 from mantlet.sandbox.namespace import bubblewrap
 from mantlet.sandbox.seccomp.filter import Filter
 from mantlet.sandbox.seccomp.listener import DenialListener
-from mantlet.sandbox.servers.grants import PYTHON, is_under
+from mantlet.sandbox.servers.grants import PYTHON
 from mantlet.sandbox.view import outermost
 
 PASSED_SIGNALS = (
@@ -46,6 +46,7 @@ async def run(command: Sequence[str], layout: Layout, proxy: str, no_proxy: str)
             "terminal": streams.terminal,
             "proxy": f"{OURS}/{proxy}",
             "no_proxy": no_proxy,
+            "identities": {path: mount.identity for path, mount in layout.mounts.items()},
         }
         plain = {path: mount for path, mount in layout.mounts.items() if mount.kind != "cache"}
         try:
@@ -178,7 +179,7 @@ def _start(
 
 def _arguments(mounts: Mapping[str, Mount], staged: Mapping[str, str]) -> Iterator[str]:
     def reachable(source: str) -> str:
-        top = max((top for top in staged if is_under(source, [top])), key=len, default=None)
+        top = source if source in staged else mount_above(source, staged)
         return source if top is None else staged[top] + source[len(top) :]
 
     above = {path: mount_above(path, mounts) for path in mounts}
@@ -190,7 +191,7 @@ def _arguments(mounts: Mapping[str, Mount], staged: Mapping[str, str]) -> Iterat
             case ("write", source, *_):
                 inner = [other for other in mounts if above[other] == path]
                 yield from bubblewrap.writable_bind(path, reachable(source), inner)
-            case ("cache", source, changes, keeps_changes):
+            case ("cache", source, changes, keeps_changes, *_):
                 upper, work = reachable(f"{changes}/upper"), reachable(f"{changes}/work")
                 yield from ("--overlay-src", reachable(source))
                 if keeps_changes:

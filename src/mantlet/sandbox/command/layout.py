@@ -41,6 +41,8 @@ class Mount(NamedTuple):
     changes: str = ""
     """For a cache, the folder whose `upper` lies over it, and whose `work` the kernel needs."""
     keeps_changes: bool = False
+    identity: tuple[int, int] | None = None
+    """The device and inode to be found there, if another command could swap the path for a link."""
 
 
 class Layout:
@@ -105,6 +107,7 @@ class Layout:
 
         # 1. The project, with git's folder if that lies outside it.
         trees = [found for root in self.roots if (found := repository_of(root, self._home))]
+        trees = [(tree, git) for tree, git in trees if not is_under(git, self._protected)]
         writable = outermost([*self.roots, *(git for _, git in trees)])
         unlisted = [path for root in self.roots for path in self._reserve(root, rules.RESERVED)]
         for top in outermost([*writable, *(tree for tree, _ in trees)]):
@@ -145,12 +148,12 @@ class Layout:
         # 3. What runs later is read-only, and settings lose their logins.
         for path in _real(survey.read_only, writable):
             if path not in writable:
-                self.mounts[path] = Mount("read", path)
+                self.mounts[path] = Mount("read", path, identity=_identity(path))
         copies = {f"{self._home}/{name}": "" for name in rules.SHELL_PROFILES}
         for file in filter(os.path.isfile, settings_files(os.environ, writable)):
             text = environment.without_secrets(text_of(file), only_settings=file.endswith("npmrc"))
             copies[self._place_of(file, shown)] = text
-        copies |= {os.path.realpath(path): text for path, text in survey.copies.items()}
+        copies |= {k: text for file, text in survey.copies.items() for k in _real([file], shown)}
         for path, text in copies.items():
             self.mounts[path] = Mount("read", self._file(text))
 
@@ -273,6 +276,16 @@ def _clear(path: Path, kind: int | None) -> None:
             path.mkdir()
         elif kind == stat.S_IFREG:
             os.mknod(path)
+
+
+def _identity(path: str) -> tuple[int, int]:
+    """Of the file at `path`. If a link is on the way by now, one that no file has."""
+    fd = os.open(path, os.O_PATH)
+    try:
+        info = os.fstat(fd)
+        return (info.st_dev, info.st_ino) if os.readlink(f"/proc/self/fd/{fd}") == path else (0, 0)
+    finally:
+        os.close(fd)
 
 
 def _made(folder: Path) -> str:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from fnmatch import fnmatch
 
 from mantlet.guards.path import rules as path_rules
@@ -39,6 +38,7 @@ class Survey:
             try:
                 with os.scandir(folder) as listing:
                     entries = {entry.name: entry for entry in listing}
+                os.stat(f"{folder}/.")  # to list a folder needs less than to enter it
             except PermissionError:  # its owner could open it up, and read what we have not seen
                 self.closed.append(folder)
                 continue
@@ -75,8 +75,11 @@ class Survey:
         if path_rules.names_credential(names, is_folder=False):
             return True
         if path_rules.may_hold_key(names[1]):
-            with suppress(OSError), open(entry.path, "rb", opener=_without_waiting) as file:
-                return path_rules.is_private_key(file.read(path_rules.KEY_SEARCH_BYTES))
+            try:
+                with open(entry.path, "rb", opener=_without_waiting) as file:
+                    return path_rules.is_private_key(file.read(path_rules.KEY_SEARCH_BYTES))
+            except OSError:
+                return True
         return False
 
     def _note_settings(self, folder: str, entry: os.DirEntry[str]) -> None:

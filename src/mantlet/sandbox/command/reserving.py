@@ -16,6 +16,7 @@ from mantlet.sandbox.command.project import client_settings
 from mantlet.sandbox.servers.grants import text_of
 from mantlet.system.text import printable
 
+_CONFIG_BYTES = 64 * 1024
 _TEXTS = rules.RESERVED | rules.RESERVED_IN_GIT
 
 
@@ -117,9 +118,10 @@ def _disarm(git: Path) -> None:
         is_ours = path.name == "commondir" and text_of(path) == _TEXTS["commondir"]
         if os.path.lexists(path) and path.suffix != ".sample" and not is_ours:
             _set_aside(str(path))
-    lines = text_of(config).split("\n")
+    lines = text_of(config, _CONFIG_BYTES).split("\n")
     plain = list(filter(rules.PLAIN_GIT_SETTING.fullmatch, lines))
-    if plain != lines or config.is_symlink():
+    is_long = config.is_file() and config.stat().st_size > _CONFIG_BYTES
+    if plain != lines or is_long or config.is_symlink():
         _set_aside(str(config))
         _make(str(config), "\n".join(plain))
 

@@ -125,6 +125,8 @@ def text_of(path: str | Path, limit: int = _MAX_TEXT_BYTES) -> str:
 
 
 def _is_too_wide(real: Path) -> bool:
-    home = Path(os.path.realpath(os.path.expanduser("~")))
+    home = os.path.realpath(os.path.expanduser("~"))
     is_a_home = real.parent == Path("/home")
-    return is_a_home or any((home / shared).is_relative_to(real) for shared in _SHARED_IN_HOME)
+    return is_a_home or any(
+        is_under(os.path.join(home, shared), [str(real)]) for shared in _SHARED_IN_HOME
+    )
