@@ -32,7 +32,7 @@ def own_path(path: str, roots: Sequence[str]) -> str:
     for folder in filter(os.path.isabs, path.split(os.pathsep)):
         real, links = follow(folder)
         is_a_projects = real.name == ".bin" or os.path.exists(real.parent / "pyvenv.cfg")
-        if not (is_a_projects or any(is_under(step, roots) for step in (real, *links))):
+        if not (is_a_projects or any(is_under(step, roots) for step in (str(real), *links))):
             kept.append(folder)
     return os.pathsep.join(kept) or os.defpath
 
