@@ -36,7 +36,7 @@ Kind = Literal[
     "notice",  # is no request: a server speaks unasked
     "other",  # anything else; the policy takes it for a tool
 ]
-"""What a request does. This is all that the engine knows of a front door's protocol."""
+"""What a request does. The engine goes by this, and not by a front door's own methods."""
 
 
 def object_at(parent: Json, key: str) -> Json:
@@ -117,7 +117,9 @@ class Request(Struct, frozen=True):
     definition: Json | None = None
     """The tool or prompt as its server lists it."""
     method: str = ""
-    """The front door's own word for the request. It is recorded, and decides nothing."""
+    """The front door's own word for the request. It is recorded and tells calls apart, and it is
+    the name that the policy judges if the kind is "other".
+    """
     origin: "Admission | None" = None
     """For a request about a task, the call that started the task."""
     id: str = field(default_factory=lambda: os.urandom(8).hex())

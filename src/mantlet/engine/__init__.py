@@ -1,4 +1,4 @@
-"""Decides every call, and checks every result. It knows nothing of MCP.
+"""Decides every call, and checks every result. It never looks at MCP's methods.
 
 Start reading at `decide.py`, which has the checks on a call in their order. `engine.py` has `admit`
 and `release`, the only way through.

@@ -1,7 +1,8 @@
 """Guards: each parses an argument into the resources that it touches, or raises `Refused`.
 
-Start reading at `registry.py`, which lists the guards and says how to add one. Each guard keeps its
-rule ids and limits in a `rules.py`, and its config keys in a `settings.py`.
+Start reading at `registry.py`, which lists the guards and says how to add one. A larger guard keeps
+its rule ids and limits in a `rules.py`, and its config keys in a `settings.py`. `schema/` is not in
+the registry, because it checks every tool's arguments without being named in a config.
 """
 
 from importlib import import_module

@@ -1,7 +1,9 @@
 """Every guard that a config can name.
 
 To add one, write a subclass of `GuardSettings` (`record.py` is the shortest example) and add it
-here. The config, its JSON Schema, the engine and the commands all work from this list.
+here. The config, its JSON Schema, the engine and the commands all work from this list. Give
+each new rule id a cause and a remedy in `mantlet/rules.toml`, and generate the JSON Schema and the
+reference again, as CONTRIBUTING.md describes.
 """
 
 from mantlet.guards.contract import GuardSettings
