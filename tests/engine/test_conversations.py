@@ -15,8 +15,8 @@ from mantlet.controls.flow import announcements, conversations, urls
 from mantlet.engine import conversation_notes, open_engine
 from mantlet.mcp_calls.requests import new_notice, new_request
 from mantlet.model import Caller, Listing, Refused, Resource, Result, SetupError
-from mantlet.system import clock
 from tests.support.configs import write_config
+from tests.support.machine import HOUR, Machine
 
 HELD = "flow.needs_approval"
 ADA = Caller("local:ada:agent", "ada", "agent")
@@ -36,7 +36,6 @@ SERVERS = {
     "web": {"builtin": "fetch", "pin": False},
     "unknown": {"command": ["unused"], "pin": False},
 }
-HOUR = 3600
 
 
 class Agent:
@@ -106,15 +105,8 @@ async def agent(tmp_path):
 
 
 @pytest.fixture
-def later(monkeypatch):
-    """Let time pass, or with `really=False` only set the system's clock."""
-
-    def move(seconds, really=True):
-        for name in ("wall", "steady") if really else ("wall",):
-            read = getattr(clock, name)
-            monkeypatch.setattr(clock, name, lambda read=read: read() + seconds)
-
-    return move
+def machine(monkeypatch):
+    return Machine(monkeypatch)
 
 
 async def test_own_tools_and_mcp_share_a_conversation_and_another_is_clean(agent):
@@ -127,10 +119,10 @@ async def test_own_tools_and_mcp_share_a_conversation_and_another_is_clean(agent
 
 
 @pytest.mark.parametrize("hours", [2, 24 * 90])
-async def test_a_resumed_conversation_keeps_its_labels_past_a_restart(tmp_path, later, hours):
+async def test_a_resumed_conversation_keeps_its_labels_past_a_restart(tmp_path, machine, hours):
     async with agent_in(tmp_path) as agent:
         await agent.taint("a")
-    later(hours * HOUR)
+    machine.wait(hours * HOUR)
     async with agent_in(tmp_path) as agent:
         assert await agent.sends("new") == ["ok"]
         assert await agent.mcp("a", "send", to="x") == HELD
@@ -154,11 +146,11 @@ async def test_an_older_gateway_that_rewrites_the_callers_row_loses_nothing(agen
     assert await agent.sends("a") == [HELD]
 
 
-async def test_without_hooks_labels_are_the_callers_and_nothing_is_added(agent, later):
+async def test_without_hooks_labels_are_the_callers_and_nothing_is_added(agent, machine):
     assert await agent.arrive("mail", "See https://a.test/x") == "ok"
     assert await agent.arrive("get", url="https://a.test/x") == HELD
     assert await agent.notes() == {}
-    later(2 * HOUR)
+    machine.wait(2 * HOUR)
     assert await agent.arrive("send", to="x") == "ok"
 
 
@@ -195,20 +187,20 @@ async def test_a_call_is_matched_however_the_client_writes_it(agent, spelling, a
     assert outcome == ("ok" if is_same else HELD)
 
 
-async def test_a_declined_call_stops_casting_doubt_and_a_slow_one_is_still_known(agent, later):
+async def test_a_declined_call_stops_casting_doubt_and_a_slow_one_is_still_known(agent, machine):
     await agent.taint("dirty")
     await agent.announce("dirty", "send", to="x")
     await agent.announce("clean", "send", to="y")
-    later(announcements.FRESH_SECONDS + 1)
+    machine.wait(announcements.FRESH_SECONDS + 1)
     assert await agent.mcp("clean", "send", to="x") == "ok"
     assert await agent.arrive("send", to="y") == HELD  # an old announcement makes nothing cleaner
-    later(5 * HOUR)
+    machine.wait(5 * HOUR)
     assert await agent.arrive("send", to="x") == HELD
 
 
-async def test_an_unannounced_call_counts_for_every_live_conversation(agent, later):
+async def test_an_unannounced_call_counts_for_every_live_conversation(agent, machine):
     await agent.prompt("idle")
-    later(2 * HOUR)
+    machine.wait(2 * HOUR)
     await agent.own("a", "notes")
     assert await agent.arrive("send", to="x") == "ok"
     assert await agent.arrive("page") == "ok"
@@ -217,23 +209,25 @@ async def test_an_unannounced_call_counts_for_every_live_conversation(agent, lat
     assert await agent.sends("a", "idle", "new") == [HELD, "ok", "ok"]
 
 
-async def test_removed_hooks_do_not_hold_a_busy_caller_for_ever(agent, later):
+async def test_removed_hooks_do_not_hold_a_busy_caller_for_ever(agent, machine):
     await agent.taint("a")
     outcomes = []
     for number in range(3):
-        later(HOUR * 0.4)
+        machine.wait(24 * 60)
         outcomes.append(await agent.arrive("send", to=str(number)))
     assert outcomes == [HELD, HELD, "ok"]
-    later(25 * HOUR)
+    machine.wait(25 * HOUR)
     await agent.arrive("echo")
     assert list(await agent.notes()) == [f"conversations/earlier/{ADA.id}/1"]
 
 
-async def test_setting_the_clock_ends_no_restriction_and_extends_no_url(agent, later):
+@pytest.mark.parametrize("jump", [-48 * HOUR, 48 * HOUR])
+async def test_setting_the_clock_ends_no_restriction_and_extends_no_url(agent, machine, jump):
     await agent.taint("a")
     await agent.prompt("a", "https://a.test/x")
-    later(48 * HOUR, really=False)
+    machine.set_clock(jump)
     assert await agent.arrive("send", to="x") == HELD
+    machine.wait(urls.GIVEN_SECONDS + 2 if jump < 0 else 0)
     assert await agent.own("a", "get", url="https://a.test/x") == HELD
 
 
@@ -251,12 +245,12 @@ async def test_what_a_server_says_unasked_or_lists_labels_the_live_conversations
     assert await agent.sends("a", "new") == [HELD, "ok"]
 
 
-async def test_a_resource_attached_to_a_first_message_labels_that_conversation(agent, later):
+async def test_a_resource_attached_to_a_first_message_labels_that_conversation(agent, machine):
     await agent.prompt("other")
     read = new_request(ADA, "s", "resources/read", "a://b", {"uri": "a://b"})
     assert await agent.run(agent.gateway, read) == "ok"
     await agent.prompt("a")
-    later(conversations.ATTACHED_SECONDS + 1)
+    machine.wait(conversations.ATTACHED_SECONDS + 1)
     assert await agent.sends("a", "new") == [HELD, "ok"]
 
 
@@ -426,7 +420,7 @@ def test_a_url_ends_where_a_reader_would_end_it(text, url):
     assert urls.urls_in(text) == [url]
 
 
-async def test_a_url_from_the_prompt_or_a_page_passes_in_that_conversation_alone(agent, later):
+async def test_a_url_from_the_prompt_or_a_page_passes_in_that_conversation_alone(agent, machine):
     await agent.taint("a")
     await agent.taint("b")
     await agent.prompt("a", "Read https://a.test/docs/start.")
@@ -437,9 +431,9 @@ async def test_a_url_from_the_prompt_or_a_page_passes_in_that_conversation_alone
         assert await agent.mcp("b", "get", url=url) == HELD
         assert await agent.arrive("get", url=url) == HELD
     assert "a.test" not in str(await agent.notes())
-    later(urls.GIVEN_SECONDS - HOUR)
+    machine.wait(urls.GIVEN_SECONDS - HOUR)
     assert await agent.own("a", "get", url="https://a.test/docs") == "ok"
-    later(2 * HOUR)
+    machine.wait(2 * HOUR)
     assert await agent.own("a", "get", url="https://a.test/docs") == HELD
 
 
@@ -507,9 +501,9 @@ async def test_a_flood_of_sent_urls_pushes_none_out(agent):
 # What a person sees and does.
 
 
-async def test_a_person_sees_and_clears_each_conversations_labels(agent, later):
+async def test_a_person_sees_and_clears_each_conversations_labels(agent, machine):
     await agent.taint("old")
-    later(48 * HOUR)
+    machine.wait(48 * HOUR)
     for name in "ab":
         await agent.taint(name)
     await agent.prompt("clean")
@@ -530,7 +524,7 @@ async def test_a_person_sees_and_clears_each_conversations_labels(agent, later):
         await agent.callers.reset("ada", "root", shown[name], name)
     assert await agent.sends("a", "old", "b") == ["ok", "ok", HELD]
     await agent.taint("old")
-    later(48 * HOUR)
+    machine.wait(48 * HOUR)
     await agent.taint("a")
     await agent.callers.reset("ada", "root")
     assert await agent.sends("a", "old", "b") == ["ok"] * 3
