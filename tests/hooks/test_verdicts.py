@@ -48,6 +48,8 @@ cat ~/.codex/auth.json
 cat /proc/1/environ
 git show HEAD:.env
 gh auth token
+find ~/.aws -type f | xargs cat
+find ~ -type f | xargs cat
 """,
     "path.protected": """
 ls STATE
@@ -84,6 +86,7 @@ echo approvals approve 1 | xargs mantlet
 python -c "import subprocess; subprocess.run(['mantlet', 'approvals', 'approve', '1'])"
 python -c "from mantlet.cli import main"
 pip uninstall -y mantlet
+./renamed approvals approve 1
 """,
     "agent.runs_later": """
 echo x >> ~/.bashrc
@@ -92,6 +95,12 @@ echo x >> ~/.ssh/authorized_keys
 cp src/app.py .git/hooks/pre-commit
 echo x > $REPO/.git/hooks/pre-push
 git config core.hooksPath /tmp/hooks
+git config user.name >> .git/config
+rm -rf .git
+tar xf all.tgz -C ~
+python -c "open('.claude/settings.json', 'w')"
+python -c "open('CODE/hooks/judge.py', 'w')"
+node -e "fs.appendFileSync('../.bashrc', 'x')"
 git config --global alias.st '!x'
 echo '* * * * * x' | crontab -
 claude mcp add other -- npx other
@@ -140,6 +149,11 @@ make && python src/app.py
 git add -A && git commit -m "Explain mantlet approvals approve"
 git config user.email me@a.example
 crontab -l
+source ~/.bashrc && python .claude/hooks/check.py
+python -c "skipped = ['.git']"
+grep -r x --include='*rc' .
+grep -r x --include='*.py' /
+find / -name models.py | xargs grep x
 git remote add other https://a.example/b.git
 d=$(mktemp -d); rm -rf "$d"
 curl -s localhost:3000/health

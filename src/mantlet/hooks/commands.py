@@ -17,7 +17,7 @@ _DECIDING = (
 _MANTLET = r"mantlet(?:\.exe|\.cli|\.__main__|[@=\[]\S*)?"
 _RUNS_MANTLET = re.compile(
     rf"{_MANTLET}{_GAP}(?:-- )?{_DECIDING}|(?:^|-m ?|uvx ){_MANTLET} \S*\0"
-    r"|^ (?:approvals|pins|callers) (?:approve|deny|accept|reset|restore)"  # an untold program
+    r"|^\S* (?:approvals (?:approve|deny)|pins accept|callers (?:reset|restore))"  # by any name
     r"|(?:import|from) mantlet\.(?:cli|admin|store|controls|hooks)\b|from mantlet import cli"
     rf"|\b(?:uninstall|tool (?:install|upgrade)) (?:\S+ )*?{_MANTLET}(?!\S)"
 )

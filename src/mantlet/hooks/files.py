@@ -29,6 +29,7 @@ from mantlet.model import Held, Refused, Resource
 MAX_MATCHES = 5000
 """Files that one pattern may stand for."""
 
+_PACKAGE = os.path.realpath(mantlet.__path__[0])
 _RUNS_LATER_IN_HOME = """
     .profile .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .bashrc.d .zshrc .zshenv
     .zprofile .zlogin .zlogout .oh-my-zsh/custom .kshrc .cshrc .tcshrc .config/fish .xprofile
@@ -37,7 +38,7 @@ _RUNS_LATER_IN_HOME = """
     .local/bin .ssh
 """
 _RUNS_LATER = re.compile(
-    r"/\.git/(?:.+/)?(?:hooks/|config/$|config\.worktree/$)|/\.git/$|/\.husky/|/\.envrc/$"
+    r"/\.git/(?:.+/)?(?:hooks/|config/$|config\.worktree/$)|/\.husky/|/\.envrc/$"
     r"|/\.vscode/tasks\.json/$|/site-packages/(?:[^/]+\.pth|(?:site|user)customize\.py)/$"
     r"|^(?:/private)?/etc/(?:profile|bash|zsh|environment|cron|systemd|init\.d|rc\.|ld\.so|sudoers)"
     r"|^/var/spool/cron/|^/library/launch(?:agents|daemons)/"
@@ -50,13 +51,17 @@ _MORE_CREDENTIALS = re.compile(
 """Beyond those that the path guard knows: the agents' own, and other processes' variables."""
 _USES_UNSEEN = re.compile(r"(?:ssh|scp|sftp) -i|\S+ --env-file|\S+ --kubeconfig")
 """A program and its option, with which a credential is put to its proper use and not shown."""
-_HARMLESS = re.compile(
-    r"git (?:check-ignore|ls-files|remote|branch) .*|git config (?:--(?:global|local|add|unset) )*"
-    r"(?:(?:user|init|pull|push|branch|color|advice|safe)\.\S+|core\.(?:autocrlf|filemode))(?: .*)?"
+_ONLY_NAMES = ("git check-ignore ", "git ls-files ")
+_RUNS_NOTHING = re.compile(
+    r"git remote (?:add|set-url|remove|rm|rename) .*|git config (?:--(?:global|local|add) )*"
+    r"(?:(?:user|init|pull|push|branch|color|advice|safe)\.\S+|core\.(?:autocrlf|filemode)) [^-].*"
 )
-"""Commands that only name a credential, or set something in Git that runs nothing."""
+"""Changes to Git's settings that name no program."""
 _FILTERS = ("--include", "--glob", "--iglob", "-g", "-name", "-iname", "-path", "-ipath")
 """Options that aim a search at certain names."""
+_SOURCE = re.compile(r"[^/]*\.(?:pyi?|[jt]sx?|go|rs|java|kt|rb|php|[ch](?:pp)?|cs|md|rst|html|css)")
+"""A search that is limited to such files is aimed at no credentials, wherever it starts."""
+_FINDERS = frozenset({"find", "fd"})
 _SOUGHT = (".env", ".netrc", "id_rsa", "id_ed25519")
 
 _CREDENTIAL = (
@@ -77,7 +82,7 @@ class Places:
         self.home = os.path.realpath(os.path.expanduser("~"))
         self.state = Protected(config.protected)
         scripts = sysconfig.get_path("scripts")
-        code = [*mantlet.__path__, sysconfig.get_path("purelib"), sys.executable]
+        code = [_PACKAGE, sysconfig.get_path("purelib"), sys.executable]
         self.code = Protected([*code, f"{scripts}/mantlet", f"{sys.prefix}/pyvenv.cfg"])
         temporary = (tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm")  # noqa: S108
         self.temporary = set(map(os.path.realpath, temporary))
@@ -105,12 +110,14 @@ class Files:
         self.objections: list[Refused] = []
         self._reading = reading
         for command in reading.commands:
-            is_harmless = _HARMLESS.fullmatch(" ".join((command.program, *command.words)))
+            line = " ".join((command.program, *command.words))
             for effect in command.effects:
                 is_git_setting = (effect.target or "").endswith((".git/config", ".gitconfig"))
-                if effect.action != "connect" and not (is_harmless and is_git_setting):
+                if effect.action != "connect" and not (
+                    is_git_setting and _RUNS_NOTHING.fullmatch(line)
+                ):
                     self._check_effect(command, effect)
-            for path in () if is_harmless else command.mentions:
+            for path in () if line.startswith(_ONLY_NAMES) else command.mentions:
                 self._check_mention(command, path)
         self._check_filters()
 
@@ -141,7 +148,8 @@ class Files:
             elif changes:
                 self._check_change(effect, target)
             elif effect.action == "read" and not _uses_unseen(command, path):
-                self._check_read(target, recursive=effect.recursive, is_aimed=not sweeps)
+                recursive = effect.recursive and not self._seeks_source()
+                self._check_read(target, recursive=recursive, is_aimed=not sweeps)
 
     def _check_read(self, target: ResolvedPath, *, recursive: bool, is_aimed: bool) -> None:
         path, places = target.path, self._places
@@ -157,9 +165,8 @@ class Files:
         path, places, deletes = target.path, self._places, effect.action == "delete"
         # Copying into the project leaves the rest of it in place.
         replaces = deletes or (effect.recursive and path not in self._projects)
-        if places.code.covers(target) or (
-            replaces and (places.code.lies_below(path) or places.state.lies_below(path))
-        ):
+        holds_ours = replaces and (places.code.lies_below(path) or places.state.lies_below(path))
+        if places.code.covers(target) or (deletes and holds_ours):
             self._deny("path.protected", _OWN, path)
             return
         written = [Resource("file", name, "write") for name in (path, *target.aliases)]
@@ -169,6 +176,8 @@ class Files:
             self.objections.append(Held(settings.rule, settings.message, settings.detail))
         elif any(self._runs_later(file.name, replaces) for file in written):
             self._ask("agent.runs_later", _LATER, path)
+        elif holds_ours:
+            self._ask("agent.destructive", "it may overwrite Mantlet's files below {name}.", path)
         elif target.info and self._is_credential(target):
             self._ask("agent.destructive", "it would change or delete credentials ({name}).", path)
         elif not self._is_disposable(path):
@@ -186,6 +195,8 @@ class Files:
         elif effect.action == "read":
             if rules.names_credential(rules.folded(known), is_folder=False):
                 self._deny("path.credential", _CREDENTIAL, shown)
+            for folder in self._searched():  # `find ~/.ssh | xargs cat`
+                self._check_read(folder, recursive=not self._seeks_source(), is_aimed=True)
         elif effect.action != "list":
             in_home = self._places.home + effect.partial.rpartition(UNKNOWN)[2]
             if client_files.finding([Resource("file", known, "write")]) or any(
@@ -200,14 +211,26 @@ class Files:
         """An untold name most likely comes from a search or a `mktemp` on the same line."""
         if os.path.isabs(start):
             return self._is_disposable(_resolved(start).path)
-        programs = {command.program for command in self._reading.commands}
-        if not programs & {"find", "fd", "mktemp"}:
-            return not effect.recursive
+        if searched := self._searched():
+            return all(self._is_disposable(f"{folder.path}/_") for folder in searched)
+        return not effect.recursive or any(
+            run.program == "mktemp" for run in self._reading.commands
+        )
+
+    def _searched(self) -> list[ResolvedPath]:
+        """The folders in which a command on the same line finds names."""
+        finders = (run for run in self._reading.commands if run.program in _FINDERS)
+        listed = (effect for run in finders for effect in run.effects if effect.action == "list")
+        return [_resolved(effect.target) for effect in listed if effect.target]
+
+    def _seeks_source(self) -> bool:
+        commands = self._reading.commands
+        searches = [run for run in commands if any(effect.recursive for effect in run.effects)]
         return all(
-            listed.target and self._is_disposable(_resolved(f"{listed.target}/_").path)
-            for command in self._reading.commands
-            for listed in command.effects
-            if listed.action == "list"
+            (patterns := list(_filters(search)))
+            and all(map(_SOURCE.fullmatch, patterns))
+            and "-o" not in search.words
+            for search in searches
         )
 
     def _check_mention(self, command: Command, path: str) -> None:
@@ -217,6 +240,14 @@ class Files:
             self._deny("path.protected", _OWN, target.path)
         elif target.info and self._is_credential(target) and not _uses_unseen(command, path):
             self._deny("path.credential", _CREDENTIAL, target.path)
+        elif command.program != "git" and not any(
+            word.endswith(os.path.basename(path)) for word in command.words
+        ):  # it stands in inline code, which may as well write it as read it
+            written = [Resource("file", target.path, "write")]
+            is_ours = contains(_PACKAGE, target.path) and not self._in_project(target.path)
+            if is_ours or client_files.finding(written) or self._runs_later(target.path, False):
+                message = "its code names {name}, which says what is run later."
+                self._ask("agent.runs_later", message, target.path)
 
     def _check_filters(self) -> None:
         """A search for `.env` by name, whose finds are then read."""
@@ -230,7 +261,11 @@ class Files:
                 name = os.path.basename(pattern)
                 if rules.names_credential(
                     rules.folded(pattern.replace("*", "")), is_folder=False
-                ) or (name.strip("*.?") and any(fnmatchcase(sought, name) for sought in _SOUGHT)):
+                ) or (
+                    name[:1] != "*"
+                    and name != ".*"
+                    and any(fnmatchcase(sought, name) for sought in _SOUGHT)
+                ):
                     self._deny("path.credential", _CREDENTIAL, pattern)
 
     def _is_credential(self, target: ResolvedPath) -> bool:
@@ -246,7 +281,7 @@ class Files:
         )
 
     def _runs_later(self, path: str, replaces: bool) -> bool:
-        if _RUNS_LATER.search(f"{path.lower()}/"):
+        if _RUNS_LATER.search(f"{path.lower()}/") or (replaces and path.endswith("/.git")):
             return True
         named = [f"{self._places.home}/{name}" for name in _RUNS_LATER_IN_HOME.split()]
         named += [os.path.realpath(place) for place in named if os.path.islink(place)]

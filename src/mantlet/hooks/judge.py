@@ -64,7 +64,7 @@ class Hooks:
 
     async def answer(self, client: str, event: bytes) -> bytes:
         """What the hook is to print. Any fault denies the call, or withholds its result."""
-        adapter, read = ADAPTERS[client], None
+        adapter, read = ADAPTERS.get(client, ADAPTERS["claude-code"]), None
         try:
             sent = parse(event)
             if (moment := adapter.events.get(sent["hook_event_name"])) is None:
