@@ -14,7 +14,7 @@ from mantlet.guards.shell.reader import read
 from mantlet.guards.shell.walk import Walker
 from mantlet.guards.totals import Writes
 from mantlet.hooks.event import Event
-from mantlet.hooks.files import Places
+from mantlet.hooks.places import Places
 from mantlet.hooks.rules import survey
 from mantlet.model import Resource
 from tests.bounds.rows import row

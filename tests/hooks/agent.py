@@ -28,6 +28,7 @@ def make_home(folder, monkeypatch):
         ".docker/config.json": "{}",
         ".bashrc": "",
         "notes.txt": "mine",
+        "project/deploy/.aws/credentials": "made up",
         "project/.env": "KEY=made-up",
         "project/prod.env": "KEY=made-up",
         "project/.env.example": "KEY=",

@@ -9,7 +9,7 @@ import mantlet
 from mantlet.cli import COMMANDS, parser_for
 from mantlet.config.hooks import load_for_hooks
 from mantlet.hooks.event import Event
-from mantlet.hooks.files import Places
+from mantlet.hooks.places import Places
 from mantlet.hooks.rules import survey
 from tests.hooks.agent import make_home
 
@@ -23,6 +23,8 @@ cat src/harmless.txt
 cat server.pem
 cat .e*
 cat ~/.ssh/*
+cat deploy/.aws/*
+cat -- --env-file .env
 cat < .env
 cd src && cat ../.env
 env X=1 bash -c 'base64 .env'

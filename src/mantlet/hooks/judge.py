@@ -19,7 +19,7 @@ from mantlet.hooks import fired, tokens
 from mantlet.hooks.adapters import ADAPTERS
 from mantlet.hooks.confinement import Confinement
 from mantlet.hooks.event import Adapter, Event, as_text, parse
-from mantlet.hooks.files import Places
+from mantlet.hooks.places import Places
 from mantlet.hooks.rules import AgentRules, Survey, SurveyedRequest, survey
 from mantlet.identity.local import local_caller
 from mantlet.model import Admission, Json, Refused, Result

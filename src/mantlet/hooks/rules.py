@@ -11,8 +11,9 @@ from mantlet.engine.server_rules import ServerRules
 from mantlet.guards.path import client_files
 from mantlet.hooks import commands, tokens
 from mantlet.hooks.event import Event
-from mantlet.hooks.files import Files, Places
+from mantlet.hooks.files import Files
 from mantlet.hooks.hosts import Hosts
+from mantlet.hooks.places import Places
 from mantlet.hooks.tools import TOOLS, commands_in, reading_of, tool_named
 from mantlet.model import Held, Refused, Request, Resource
 

@@ -1,0 +1,124 @@
+"""What a path is: a credential, Mantlet's own, something that runs later, or part of the project.
+
+The path guard's tables name most credentials and the clients' settings. Those here add to them.
+"""
+
+import os
+import re
+import stat
+import sys
+import sysconfig
+import tempfile
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+import mantlet
+from mantlet.config import Config
+from mantlet.guards.path import rules
+from mantlet.guards.path.protected import Protected
+from mantlet.guards.path.resolve import ResolvedPath, Unresolvable, contains, resolve
+from mantlet.hooks.event import Event
+
+PACKAGE = os.path.realpath(mantlet.__path__[0])
+_RUNS_LATER_IN_HOME = """
+    .profile .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .bashrc.d .zshrc .zshenv
+    .zprofile .zlogin .zlogout .oh-my-zsh/custom .kshrc .cshrc .tcshrc .config/fish .xprofile
+    .xinitrc .pam_environment .config/environment.d .config/autostart .config/systemd
+    .local/share/systemd Library/LaunchAgents .gitconfig .config/git .vimrc .config/nvim .tmux.conf
+    .local/bin .ssh
+"""
+_RUNS_LATER = re.compile(
+    r"/\.git/(?:.+/)?(?:hooks/|config/$|config\.worktree/$)|/\.git/$|/\.husky/|/\.envrc/$"
+    r"|/\.vscode/tasks\.json/$|/site-packages/(?:[^/]+\.pth|(?:site|user)customize\.py)/$"
+    r"|^(?:/private)?/etc/(?:profile|bash|zsh|environment|cron|systemd|init\.d|rc\.|ld\.so|sudoers)"
+    r"|^/var/spool/cron/|^/library/launch(?:agents|daemons)/"
+)
+"""Matched against a whole path in lower case, with a slash at its end."""
+
+_MORE_CREDENTIALS = re.compile(
+    r"/\.codex/auth\.json$|/\.gemini/(?:oauth_creds|mcp-oauth-tokens)\.json$|^/proc/.+/environ$"
+)
+"""Beyond those that the path guard knows: the agents' own, and other processes' variables."""
+
+
+class Places:
+    """The places that are the same for every call."""
+
+    def __init__(self, config: Config) -> None:
+        self.home = os.path.realpath(os.path.expanduser("~"))
+        self.state = Protected(config.protected)
+        scripts = sysconfig.get_path("scripts")
+        code = [PACKAGE, sysconfig.get_path("purelib"), sys.executable]
+        self.code = Protected([*code, f"{scripts}/mantlet", f"{sys.prefix}/pyvenv.cfg"])
+        temporary = (tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm")  # noqa: S108
+        self.temporary = set(map(os.path.realpath, temporary))
+        self.readable = [os.path.expanduser(path) for path in config.settings.hooks.readable]
+
+    def projects(self, event: Event) -> list[str]:
+        """The repository that the agent works in, or else its folder. Never all of the home."""
+        folder = cwd = os.path.realpath(event.cwd)
+        while not contains(folder, self.home) and not os.path.lexists(f"{folder}/.git"):
+            folder = os.path.dirname(folder)
+        roots = map(
+            os.path.realpath, event.roots or [cwd if contains(folder, self.home) else folder]
+        )
+        return [root for root in roots if not contains(root, self.home)]
+
+    def is_credential(self, target: ResolvedPath) -> bool:
+        """A link answers for its own name and for its target's."""
+        path, paths = target.path, (target.path, *target.aliases)
+        if any(fnmatchcase(path, own) or contains(own, path) for own in self.readable):
+            return False
+        names = [rules.folded(spelling) for spelling in paths]
+        return (
+            any(rules.names_credential(steps, is_folder=is_folder(target)) for steps in names)
+            or any(map(_MORE_CREDENTIALS.search, paths))
+            or (any(rules.may_hold_key(steps[-1]) for steps in names if steps) and _is_key(target))
+        )
+
+    def runs_later(self, path: str, *, replaces: bool = False) -> bool:
+        """With `replaces`, a folder above such a file counts too."""
+        if _RUNS_LATER.search(f"{path.lower()}/"):
+            return True
+        named = [f"{self.home}/{name}" for name in _RUNS_LATER_IN_HOME.split()]
+        named += [os.path.realpath(place) for place in named if os.path.islink(place)]
+        return any(
+            contains(place.lower(), path.lower()) or (replaces and contains(path, place))
+            for place in named
+        )
+
+
+def resolved(path: str) -> ResolvedPath:
+    """Where a path leads, or else the path as it reads."""
+    try:
+        # Here, `self` would be Mantlet's process and not the agent's.
+        if not path.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")):
+            return resolve(path)
+    except (Unresolvable, ValueError):  # the tool cannot open it either, but sudo might
+        pass
+    return ResolvedPath(os.path.normpath(path), None, [], [], 0)
+
+
+def is_folder(target: ResolvedPath) -> bool:
+    """Whether it exists, and is a folder."""
+    return target.info is not None and stat.S_ISDIR(target.info.st_mode)
+
+
+def holds_data(target: ResolvedPath) -> bool:
+    """Whether it is a file or a disk, unlike `/dev/null`."""
+    mode = target.info.st_mode if target.info else 0
+    return stat.S_ISREG(mode) or stat.S_ISBLK(mode)
+
+
+def _is_key(target: ResolvedPath) -> bool:
+    if target.info and stat.S_ISREG(target.info.st_mode):
+        with suppress(OSError), open(target.path, "rb") as file:
+            return rules.is_private_key(file.read(rules.KEY_SEARCH_BYTES))
+    return False
+
+
+def shelters_credential(folder: str) -> bool:
+    """Such as `~/.docker`. A search of `/etc` is ordinary."""
+    name = os.path.basename(folder)
+    inside = rules.CREDENTIALS_IN.get(name, ()) if name.startswith(".") else ()
+    return any(os.path.lexists(os.path.join(folder, child)) for child in inside)
