@@ -128,8 +128,8 @@ CI=1 npm test
 REPEATED = ["a|", "a ", "(", "a=(", "{a}", "[a]", "*a", "s*/../", "'a'", "a:", "=", "== ", ">a "]
 
 # What a coding agent also needs, to run its tests and change files.
-AGENT_ALLOW = """awk bin/test cp django-admin kill mkdir mv patch pip pylint pyreverse python python3
-rm sleep sphinx-build timeout touch xargs ./tests/runtests.py"""
+AGENT_ALLOW = """awk bin/test cp django-admin kill mkdir mv patch pip pylint pyreverse python
+python3 rm sleep sphinx-build timeout touch xargs ./tests/runtests.py"""
 # These refuse how a command is written. The others refuse what it does.
 SYNTAX = """ambiguous assignment background cd construct expansion glob invalid redirection
 substitution syntax too_large"""

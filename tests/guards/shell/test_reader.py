@@ -220,7 +220,7 @@ REFUSED = {
             "ls >",
             "( )",
             "(ls) a",
-            "fi",
+            "fi ls",
         ),
         *("for 1 in a; do ls; done", "for a in b; ls; done", "case a a) ls;; esac", "f() ls"),
         *("case a in a ls;; esac", "[[ a ; ]]", "sh -c 'ls \"'", "ls;;", "{ (ls) ls; }", "ls >;ls"),
@@ -259,6 +259,15 @@ def test_refusals(text, rule):
     with pytest.raises(Refused) as caught:
         reading(text)
     assert caught.value.rule == rule
+
+
+def test_an_open_quote_is_named():
+    with pytest.raises(Refused, match="an unfinished quote"):
+        reading("ls 'a")
+
+
+def test_nested_code_does_not_multiply_the_states():
+    assert effects("eval " * 28 + "cat a") == {"read /p/a"}
 
 
 PIECES = [

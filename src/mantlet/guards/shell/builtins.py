@@ -64,7 +64,7 @@ def environment(assigned: dict[str, str]) -> dict[str, str]:
 def inherited(call: Call) -> State:
     """The state of a shell that the command starts."""
     state = call.state.with_(environment(call.assigned))
-    kept = (".", "PWD", "shopt")
+    kept = (".", "PWD", "shopt used")
     return State(
         {
             key: value
@@ -125,7 +125,7 @@ def run(call: Call) -> Outcome | None:
     ):
         state = with_parameters(state, None)
     elif name == "shopt":
-        state = state.with_({"shopt": "yes"})
+        state = state.with_({"shopt used": "yes"})
     else:
         return None
     return Outcome([state], [state])

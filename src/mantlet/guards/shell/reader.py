@@ -277,7 +277,7 @@ class _Reader(Walker):
         """What only the whole command tells: whether it sends, and whether patterns are usual."""
         if effect.action == "connect" and (effects.sends or effects.is_opaque):
             return replace(effect, sends=True)
-        if effect.is_glob and ("shopt" in state or "GLOBIGNORE" in state):
+        if effect.is_glob and ("shopt used" in state or "GLOBIGNORE" in state):
             return replace(effect, target=None, is_glob=False, partial=effect.target or "")
         return effect
 

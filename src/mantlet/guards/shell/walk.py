@@ -77,7 +77,7 @@ class Walker:
     """Lives for one command line."""
 
     expands_braces = True
-    step = 40
+    step = 100
     """The work that one word or command counts for, besides its characters."""
 
     def __init__(self) -> None:
@@ -115,12 +115,20 @@ class Walker:
             raise refusal("shell.too_large", f"{MAX_DEPTH} levels of nesting")
         outcome = self._node(node, self._few(states), stdin)
         self._depth -= 1
-        return outcome
+        return Outcome(
+            self._unique(outcome.succeeded), self._unique(outcome.failed), outcome.printed
+        )
+
+    def _unique(self, states: list[State]) -> list[State]:
+        if len(states) < 2:
+            return states
+        self.spend(sum(len(state) + 8 for state in states))
+        return list(dict.fromkeys(states))
 
     def _few(self, states: list[State]) -> list[State]:
         """Too many states become one, which knows only what they agree on."""
         self.spend(sum(map(len, states)))
-        states = list(dict.fromkeys(states)) if len(states) > 1 else states
+        states = self._unique(states)
         if len(states) <= MAX_FOLDERS:
             return states
         self.doubt("shell.too_large", f"{MAX_FOLDERS} folders or sets of values to run with")
