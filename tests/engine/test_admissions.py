@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from mantlet.config import load
 from mantlet.engine import open_engine
-from mantlet.model import Caller, Refused, Request, Result
+from mantlet.model import Caller, Refused, Request, Resource, Result
 from tests.support.configs import write_config
 
 ADA = Caller("local:ada", "ada")
@@ -94,6 +94,39 @@ async def test_what_has_been_decided_cannot_be_changed(engine):
     ):
         with pytest.raises(AttributeError):
             setattr(value, field, "")
+
+
+async def test_what_has_happened_to_a_call_is_handed_over_with_it(engine):
+    admission = await engine.admit(plain("Read", file="notes.md"))
+    engine.extend(admission, [Resource("host", "example.com", "connect")])
+    admission.progress.notes["tier"] = "wasm"
+    await engine.admissions.hand_over(admission)
+    taken = await engine.admissions.take_over(admission.request.id, ADA)
+    assert taken.progress == replace(admission.progress, is_open=True)
+
+
+async def test_the_policy_sees_the_labels_that_are_gained_during_a_call(tmp_path):
+    agent = {"command": ["unused"], "pin": False, "tools": {"Get": {"labels": ["untrusted"]}}}
+    policy = """permit (principal, action, resource);
+    forbid (principal, action, resource is Host) when { context.labels.contains("untrusted") };"""
+    config = load(write_config(tmp_path, {"agent": agent}, policy=policy))
+    async with open_engine(config) as (engine, _):
+        admission = await engine.admit(plain("Get"))
+        engine.extend(admission, [Resource("host", "a.example", "connect")])
+        await engine.release(admission, Result({"progress": 1}, "interim"))
+        with pytest.raises(Refused, match=r"b\.example"):
+            engine.extend(admission, [Resource("host", "b.example", "connect")])
+
+
+async def test_a_denial_in_report_mode_keeps_what_was_only_reported(tmp_path):
+    tools = {"Copy": {"args": {"a": {"guard": "name"}, "b": {"guard": "path"}}}}
+    agent = {"command": ["unused"], "pin": False, "roots": ["."], "tools": tools}
+    config = load(write_config(tmp_path, {"agent": agent}, mode="report"))
+    async with open_engine(config) as (engine, store):
+        call = plain("Copy", a="--force", b="mantlet.toml")
+        assert await rule_of(engine.admit(call)) == "path.protected"
+        [(record,)] = await store.read(lambda tx: tx.execute("SELECT record FROM audit"))
+    assert [found["rule"] for found in json.loads(record)["findings"]] == ["path.option_like"]
 
 
 @pytest.mark.slow

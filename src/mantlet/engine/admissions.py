@@ -17,6 +17,7 @@ from mantlet.model import (
     Admission,
     Caller,
     Decision,
+    Finding,
     Json,
     Kind,
     Mode,
@@ -26,7 +27,7 @@ from mantlet.model import (
     Resource,
 )
 from mantlet.protocol import strict
-from mantlet.store import Store, Transaction
+from mantlet.store import Store, StoreError, Transaction
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -81,6 +82,10 @@ class _Call(Struct, frozen=True):
     plain_get: str = ""
     is_agent_tool: bool = False
     programs: tuple[Resource, ...] = ()
+    approval: str = ""
+    resources: list[Resource] = []
+    findings: list[Finding] = []
+    notes: Json = {}
 
 
 _decode = msgspec.json.Decoder(_Kept, float_hook=Decimal).decode
@@ -99,15 +104,34 @@ class Admissions:
         decision, progress = admission.decision, admission.progress
         if not progress.is_open:
             raise RuntimeError("this admission has had its result")
-        progress.is_open = False
+        if progress.restored and not self._may_keep_values:
+            raise RuntimeError("this call holds private values, which may not be stored")
         sent = decision.sent
         started = time.time() - (time.monotonic_ns() - sent.started_ns) / 1e9
         params = sent.params if self._may_keep_values else {}
-        about = decision.mode, progress.caller_labels, decision.signals, started
-        programs = tuple(touched for touched in decision.resources if touched.action == "run")
-        tool = sent.plain_get if params else "", sent.is_agent_tool, programs
-        call = _Call(sent.server, sent.kind, sent.method, params, *about, *tool)
-        await self._put(admission.request.id, admission, call)
+        call = _Call(
+            server=sent.server,
+            kind=sent.kind,
+            method=sent.method,
+            params=params,
+            mode=decision.mode,
+            caller_labels=progress.caller_labels,
+            signals=decision.signals,
+            started=started,
+            plain_get=sent.plain_get if params else "",
+            is_agent_tool=sent.is_agent_tool,
+            programs=tuple(touched for touched in decision.resources if touched.action == "run"),
+            approval=admission.approval,
+            resources=progress.resources,
+            findings=progress.findings,
+            notes=progress.notes,
+        )
+        progress.is_open = False  # first, so that it cannot end twice
+        try:
+            await self._put(admission.request.id, admission, call)
+        except StoreError:
+            progress.is_open = True
+            raise
 
     async def take_over(self, call_id: str, caller: Caller) -> Admission | None:
         """The open admission that was handed over under this id. Only one process gets it."""
@@ -212,7 +236,14 @@ def _admission(kept: _Kept, caller: Caller, server: str) -> Admission:
             resources=call.programs,
             supplied=kept.supplied,
             restored=kept.restored,
-        )
+        ),
+        call.approval,
     )
-    admission.progress.is_open = kept.call is not None
+    progress = admission.progress
+    progress.resources, progress.findings, progress.notes = (
+        call.resources,
+        call.findings,
+        call.notes,
+    )
+    progress.is_open = kept.call is not None
     return admission

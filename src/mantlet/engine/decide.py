@@ -89,7 +89,8 @@ class CallChecks:
             guarded = await server.check_arguments(request)
             resources, holds = guarded.resources, found.holds + guarded.holds
             found = replace(found, request=guarded.request, resources=resources, holds=holds)
-            found = enforce_or_report(found, *guarded.objections)
+            for objection in guarded.objections:  # one by one, so that a denial keeps the others
+                found = enforce_or_report(found, objection)
 
             # 5. The policy, on the tool and on each thing that it touches.
             if resources:

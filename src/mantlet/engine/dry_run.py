@@ -1,6 +1,7 @@
 """Decides a call that nobody has made, for `explain` and policy tests. No state is opened."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -19,10 +20,14 @@ from mantlet.engine.caller_state import CallerState
 from mantlet.engine.decide import CallChecks
 from mantlet.model import Decision, Json, Request
 
+if TYPE_CHECKING:
+    from mantlet.controls.policy.authorizer import Policy
+
 
 async def dry_run(
     config: Config,
     request: Request,
+    policy: "Policy | None" = None,
     *,
     labels: frozenset[str] = frozenset(),
     signals: frozenset[str] = frozenset(),
@@ -30,7 +35,7 @@ async def dry_run(
 ) -> Decision:
     """What enforce mode decides for a caller that has these labels and signals, and no other past.
 
-    If `records` is given, it stands in for every lookup.
+    `policy` stands in for the config's, and `records` for every lookup.
     """
     servers = {name: replace(own, mode="enforce") for name, own in config.settings.servers.items()}
     settings = replace(config.settings, servers=servers)
@@ -42,8 +47,8 @@ async def dry_run(
     vault = MemoryVault(seconds, VaultKeys.random())
     dlp = DlpStage(Detector(settings.dlp, held_secrets(config)), vault, RecentValues(seconds))
     config = replace(config, settings=settings)
-    lookups = RecordsStage(settings, policy := PolicyStage(config), given=records)
-    checks = CallChecks(config, policy, lookups, dlp, digest=repr)  # nobody has denied anything
+    lookups = RecordsStage(settings, stage := PolicyStage(config, policy), given=records)
+    checks = CallChecks(config, stage, lookups, dlp, digest=repr)  # nobody has denied anything
     try:
         return await checks.decide(request, state, unpinned=None)
     finally:

@@ -14,7 +14,7 @@ from mantlet.engine import result_labels
 from mantlet.engine.admissions import Admissions, admission_of
 from mantlet.engine.caller_state import CallerStates
 from mantlet.engine.conversations import Conversations
-from mantlet.engine.decide import CallChecks, enforce_or_report
+from mantlet.engine.decide import CallChecks
 from mantlet.engine.recorder import Recorder, Unrecorded
 from mantlet.engine.refusal import as_refusal
 from mantlet.engine.servers import Servers
@@ -213,18 +213,14 @@ class Engine:
         decision, progress = admission.decision, admission.progress
         more = [new for new in resources if new not in decision.resources]
         progress.resources += [new for new in more if new not in progress.resources]
-        if objection := self._checks.policy.objection_to(decision, more, records):
-            if not (
-                reported := enforce_or_report(decision, objection).reported[
-                    len(decision.reported) :
-                ]
-            ):
-                raise objection  # an approval covers only what the person was shown
-            progress.findings += reported
+        if objection := self._checks.policy.objection_to(admission, more, records):
+            if decision.mode == "enforce":
+                raise objection  # also a hold: an approval covers only what the person was shown
+            progress.findings.append(objection.finding)
 
     def may_know_of(self, admission: Admission, resource: Resource) -> bool:
         """Whether the caller may be shown that a resource exists."""
-        objection = self._checks.policy.objection_to(admission.decision, [resource])
+        objection = self._checks.policy.objection_to(admission, [resource])
         return admission.decision.mode == "report" or not objection or objection.outcome == "hold"
 
     async def authorize_record(

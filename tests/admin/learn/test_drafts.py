@@ -202,6 +202,14 @@ def test_policy_tests_stay_if_the_draft_passes(config, log, learn, tmp_path, tab
     assert main(["check", "-c", made["config"]]) == 0
 
 
+def test_a_test_of_a_call_meets_the_draft_and_not_the_old_policy(config, log, learn, tmp_path):
+    test = '[tests.a]\nuser="nobody"\ntool="s/other"\nexpect="allow"'
+    (tmp_path / "t.toml").write_text(test)
+    log(ORDERS)
+    assert main(["check", "-c", file := str(config(policy=ALL, policy_tests="t.toml"))]) == 0
+    assert load(learn("-c", file)["config"]).settings.policy_tests is None
+
+
 def test_nothing_is_overwritten_or_more_open(config, log, learn, tmp_path):
     log(ORDERS)
     (taken := tmp_path / "mantlet.learnt.cedar").write_text("mine")

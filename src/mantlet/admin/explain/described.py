@@ -105,7 +105,9 @@ async def explain(
     records: Mapping[str, Json | None] | None = None,
 ) -> Explanation:
     """Decide a request in enforce mode. `records` stand in for the lookups."""
-    decision = await dry_run(config, request, labels=labels, signals=signals, records=records)
+    decision = await dry_run(
+        config, request, policy, labels=labels, signals=signals, records=records
+    )
     outcome = "allow" if approved and decision.outcome == "hold" else decision.outcome
     caller, touched = request.caller, list(dict.fromkeys(decision.resources))
     told = Explanation(

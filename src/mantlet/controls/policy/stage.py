@@ -3,9 +3,21 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
+from msgspec.structs import replace
+
 from mantlet.config import Config
 from mantlet.controls.policy.coverage import Coverage
-from mantlet.model import Decision, Held, Json, Listing, Refused, Request, Resource, objects_at
+from mantlet.model import (
+    Admission,
+    Decision,
+    Held,
+    Json,
+    Listing,
+    Refused,
+    Request,
+    Resource,
+    objects_at,
+)
 
 if TYPE_CHECKING:
     from mantlet.controls.policy.authorizer import Policy
@@ -38,14 +50,14 @@ def subject_of(request: Request) -> Resource | None:
 
 
 class PolicyStage:
-    """Asks the policy that is in force."""
+    """Asks the policy that is in force: the config's, unless another is `given`."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, given: "Policy | None" = None) -> None:
         settings = config.settings
         self.coverage = Coverage(config)
-        self.current: Policy | None = None
+        self.current = given
         """Replaced when its file changes."""
-        if settings.policy is not None:
+        if given is None and settings.policy is not None:
             from mantlet.controls.policy import authorizer  # loading Cedar takes time
 
             self.current = authorizer.Policy.load(settings.policy, settings.records)
@@ -79,11 +91,14 @@ class PolicyStage:
 
     def objection_to(
         self,
-        found: Decision,
+        call: Admission,
         touched: Sequence[Resource],
         records: Mapping[str, Json | None] | None = None,
     ) -> Refused | None:
         """Why the caller may not touch these without an approval, whichever tool it uses."""
+        found = call.decision
+        if gained := call.progress.caller_labels - found.caller_labels:
+            found = replace(found, caller_labels=found.caller_labels | gained)
         try:
             if self.current is not None:
                 self.current.authorize(found, touched, records=records)

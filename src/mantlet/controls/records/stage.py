@@ -140,9 +140,7 @@ class RecordsStage:
         named = [records_of(item) for item in items]
         records = await self.look_up(resource for found in named for resource in found or ())
         objection_to = self._policy.objection_to
-        return [
-            found is not None and not objection_to(call.decision, found, records) for found in named
-        ]
+        return [found is not None and not objection_to(call, found, records) for found in named]
 
 
 def _note_dropped(call: Admission, count: int) -> None:
