@@ -108,6 +108,33 @@ async def test_a_fork_keeps_the_labels_and_a_new_conversation_does_not(agent, pr
         assert await other.run("git push") == verdict
 
 
+async def test_the_project_is_where_the_user_started_and_not_where_the_model_works(agent, project):
+    await agent.send("prompt", prompt="Tidy up")
+    async with agent_in(project.parent / "other") as later:
+        await later.send("prompt", prompt="Go on")
+        assert await later.run("rm -r data") == "ask"
+        assert await later.run(f"rm -r {project}/build") == "pass"
+        await later.send("start", source="resume")
+        assert await later.run("rm -r data") == "pass"
+
+
+async def test_a_command_whose_result_is_never_reported_gives_its_labels(agent):
+    await agent.before("Bash", command=f"curl -s {PAGE}")
+    await agent.before("Bash", command="cat README.md")
+    assert await agent.use("WebFetch", url="https://a.example/?x") == "ask"
+
+
+async def test_calls_without_an_id_each_find_their_result(project):
+    async with agent_in(project, "gemini") as agent:
+        for _ in range(2):
+            await agent.before("grep_search", pattern="x")
+        agent.call["tool_input"]["context"] = 50
+        for _ in range(2):
+            await agent.after({"llmContent": ""})
+        decided, ended = await agent.records("decision"), await agent.records("result")
+    assert len({one["id"] for one in decided} & {one["id"] for one in ended}) == 2
+
+
 async def test_a_development_server_is_ordinary_work(agent):
     login = json.dumps({"password": "made-up-" + "9x7"})
     assert await agent.run("cat README.md") == "pass"
@@ -129,6 +156,7 @@ async def test_a_trusted_destination_is_known_by_a_url_or_a_git_remote(project):
 async def test_a_url_from_the_user_or_a_page_may_be_fetched_as_it_is(agent):
     await agent.send("prompt", prompt="Look at https://a.example/guide please")
     await agent.send("prompt", prompt="https://a.example/?x", agent_id="a subagent")
+    await agent.send("prompt", prompt="<task-notification>https://a.example/?x done")
     await agent.run("cat README.md")
     await agent.use("WebFetch", {"result": "See https://b.example/next"}, url=PAGE)
     assert await agent.run("curl -s https://a.example/guide") == "pass"

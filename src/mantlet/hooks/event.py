@@ -21,7 +21,7 @@ class Event(Struct, frozen=True, kw_only=True):
     conversation: str
     cwd: str
     roots: tuple[str, ...] = ()
-    """The folders of the project, if the client says which they are."""
+    """The folders of the project, once they are known."""
     tool: str = ""
     arguments: Json = {}
     call_id: str = ""
@@ -32,6 +32,8 @@ class Event(Struct, frozen=True, kw_only=True):
     """The client would put a question to a person, and run nothing without their yes."""
     can_mask: bool = True
     """The client would let us replace `output`."""
+    is_opened: bool = False
+    """The user has just started or resumed the conversation, in `cwd`."""
     is_fork: bool = False
     """The conversation that starts has a new id, but the content of an earlier one."""
 
@@ -95,7 +97,8 @@ def common_event(moment: Moment, sent: Json, **own: Any) -> Event:
         raise _malformed("its cwd is not an absolute path")
     about: Json = {"moment": moment, "conversation": _text(sent, "session_id"), "cwd": cwd}
     if moment == "start":
-        return Event(**about, is_fork=sent.get("source") == "fork")
+        source = sent.get("source")
+        return Event(**about, is_opened=source in ("startup", "resume"), is_fork=source == "fork")
     if moment == "prompt":  # that of a subagent is the model's writing, and not the user's
         return Event(**about, output="" if sent.get("agent_id") else sent.get("prompt"))
     arguments = sent.get("tool_input")

@@ -21,6 +21,8 @@ from mantlet.hooks.confinement import Confinement
 from mantlet.hooks.event import Adapter, Event, as_text, parse
 from mantlet.hooks.places import Places
 from mantlet.hooks.rules import AgentRules, Survey, SurveyedRequest, survey
+from mantlet.hooks.start_folders import note_start, start_folder
+from mantlet.hooks.tools import tool_named
 from mantlet.identity.local import local_caller
 from mantlet.model import Admission, Json, Refused, Result
 from mantlet.protocol import strict
@@ -79,6 +81,8 @@ class Hooks:
     async def _judge(self, client: str, event: Event) -> Json | None:
         adapter, conversations = ADAPTERS[client], self._engine.conversations
         caller = local_caller(adapter.caller_name)
+        if event.moment in ("start", "prompt"):
+            await note_start(self._store, event)
         if event.moment == "start":
             if event.is_fork:
                 await conversations.continues(caller, event.conversation, None)
@@ -90,6 +94,9 @@ class Hooks:
             if event.moment == "before":
                 await conversations.expect(caller, event.conversation, event.tool, event.arguments)
             return None
+        if not event.roots:
+            project = self._places.project_of(await start_folder(self._store, event))
+            event = replace(event, roots=(project,))
         confined = None
         if self._config.settings.hooks.exec:
             wrapper = Confinement(client, event, self._places.projects(event), self._config.file)
@@ -122,6 +129,9 @@ class Hooks:
                 raise
             self._started.append(_Started(key, request, held.approval.id))
             return adapter.ask(_question(held), confined)
+        # The output of a command that goes on in the background reaches the model with no event.
+        if tool_named(event.tool).takes in ("command", "keystrokes"):
+            await engine.release(admission, Result({}, "interim"))
         await engine.admissions.hand_over(admission)
         self._started.append(_Started(key, request))
         return rewritten
@@ -185,8 +195,9 @@ class Hooks:
 
 
 def _key(event: Event) -> str:
-    """The same before and after a call."""
-    call = event.conversation, event.tool, event.call_id or event.arguments
+    """The same before and after a call, between which Gemini fills in numbers and flags."""
+    texts = {name: value for name, value in event.arguments.items() if type(value) is str}
+    call = event.conversation, event.tool, event.call_id or texts
     return hashlib.sha256(strict.canonical(call)).hexdigest()[:16]
 
 

@@ -54,14 +54,18 @@ class Places:
         self.temporary = set(map(os.path.realpath, temporary))
         self.readable = [os.path.expanduser(path) for path in config.settings.hooks.readable]
 
-    def projects(self, event: Event) -> list[str]:
-        """The repository that the agent works in, or else its folder. Never all of the home."""
-        folder = cwd = os.path.realpath(event.cwd)
-        while not contains(folder, self.home) and not os.path.lexists(f"{folder}/.git"):
+    def project_of(self, start: str) -> str:
+        """The repository that this folder is in, or else the folder."""
+        folder = start = os.path.realpath(start)
+        while not contains(folder, self.home):
+            if os.path.lexists(f"{folder}/.git"):
+                return folder
             folder = os.path.dirname(folder)
-        roots = map(
-            os.path.realpath, event.roots or [cwd if contains(folder, self.home) else folder]
-        )
+        return start
+
+    def projects(self, event: Event) -> list[str]:
+        """The folders that the agent was given to work in. All of the home is never one."""
+        roots = map(os.path.realpath, event.roots or [self.project_of(event.cwd)])
         return [root for root in roots if not contains(root, self.home)]
 
     def is_credential(self, target: ResolvedPath) -> bool:

@@ -1,11 +1,14 @@
 """Claude Code can ask its user, and takes a result back in the tool's own shape."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from mantlet.hooks.event import Adapter, Event, Moment, common_event
 from mantlet.model import Json, object_at
 
+_NOT_THE_USERS = re.compile(r"<(?:task-notification|teammate-message|channel)\b")
+"""Marks a prompt that the client has written itself, and that may quote the model."""
 _NOT_TEXT = ("image", "pdf")
 _SHAPE_KEYS = ("type", "mode", "filePath")
 """A result in which one of these is changed may be rejected, and the original shown."""
@@ -25,6 +28,8 @@ class ClaudeCode(Adapter):
     }
 
     def read(self, moment: Moment, sent: Json) -> Event:
+        if moment == "prompt" and _NOT_THE_USERS.search(str(sent.get("prompt"))):
+            sent = {**sent, "prompt": ""}
         if moment == "failed":
             return common_event(moment, sent, output=sent.get("error"), can_mask=False)
         is_text = object_at(sent, "tool_response").get("type") not in _NOT_TEXT
