@@ -1,9 +1,12 @@
 """Events through the real engine and store. The clients are played here; tests/agents runs them."""
 
+import asyncio
 import json
 import re
 import shlex
+import sys
 import time
+from subprocess import PIPE
 
 import pytest
 
@@ -13,6 +16,7 @@ from mantlet.hooks.adapters import ADAPTERS
 from mantlet.hooks.fired import last_fired
 from mantlet.model import SetupError
 from tests.hooks.agent import SHELLS, Agent, a_secret, agent_in, make_home, reason_of, verdict_of
+from tests.support.programs import require
 
 PAGE = "https://docs.example/page"
 
@@ -330,3 +334,16 @@ def test_a_config_needs_no_servers_but_must_be_right(project):
     file.write_text("[hooks]\nexecute = true")
     with pytest.raises(SetupError, match=r"mantlet\.toml:2: hooks\.execute"):
         load_for_hooks(str(file))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="mantlet exec needs Linux")
+async def test_the_wrapped_command_runs_once_and_confined(project):
+    require("bwrap")
+    async with agent_in(project, config="hooks.exec = true") as agent:
+        (project / "script").write_text("echo ran >> log; cat ~/.aws/credentials; exit 3")
+        answer = await agent.before("Bash", command="sh script")
+    wrapped = answer["hookSpecificOutput"]["updatedInput"]["command"]
+    shell = await asyncio.create_subprocess_exec("bash", "-c", wrapped, cwd=project, stdout=PIPE)
+    output, _ = await shell.communicate()
+    assert (shell.returncode, output, (project / "log").read_text()) == (3, b"", "ran\n")
