@@ -103,4 +103,5 @@ def test_run_imports_nothing_else_of_the_command_line():
     code = "import sys, mantlet.cli as c; c.parser_for(['run']); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     ours = {it for it in loaded if re.match(r"mantlet\.cli\.|argcomplete|.*\.json_schema$", it)}
-    assert ours == {"mantlet.cli.run", "mantlet.cli.common", "mantlet.cli.common.lifecycle"}
+    common = {f"mantlet.cli.common{name}" for name in ("", ".lifecycle", ".parser")}
+    assert ours == {"mantlet.cli.run", *common}

@@ -28,7 +28,9 @@ def home(tmp_path_factory, tmp_path, monkeypatch):
     folder = tmp_path_factory.mktemp("home")
     for name in [it for it in os.environ if it.startswith("XDG_")]:
         monkeypatch.delenv(name)
-    for name in ("HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME", "MANTLET_CACHE"):
+    for name in ("CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("HOME", "MANTLET_CACHE"):
         monkeypatch.setenv(name, str(folder))
     monkeypatch.chdir(tmp_path)
     return folder

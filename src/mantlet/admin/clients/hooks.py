@@ -109,9 +109,10 @@ def install(
             diff += _repair(file, hook, _handler(settings, executable, hook.options))
     if not diff:
         return text, HookOutcome("already installed")
-    if not config.exists:
-        layouts.note(_MADE_FILE)
     if not any(hook.is_by_init for hook in before):
+        layouts.forget(_MADE_FILE)
+        if not config.exists:
+            layouts.note(_MADE_FILE)
         trial = UndoRecord(layouts.salt, dict(layouts.wrapped))
         layouts.remember((_TEXT,), _without(config, file.text, trial)[0], text)
     return file.text, HookOutcome(

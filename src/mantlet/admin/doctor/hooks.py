@@ -16,7 +16,7 @@ from mantlet.admin.doctor.findings import Diagnosis, some_of
 from mantlet.config import Config
 from mantlet.config.hooks import load_for_hooks, user_config
 from mantlet.hooks.client import ANSWER_SECONDS
-from mantlet.hooks.fired import NOTE_SECONDS, last_fired
+from mantlet.hooks.fired import last_fired
 from mantlet.model import SetupError, object_at
 from mantlet.store import StoreError, is_unmade, open_store
 
@@ -35,8 +35,10 @@ async def check_hooks(file: ClientConfig) -> list[Diagnosis]:
         # Not "fix": hooks are a choice, and a set-up that needed no action still needs none.
         message = f"{file.client.name} has no hook of Mantlet's, so {_UNGUARDED}."
         return [Diagnosis("note", "hook.missing", message, "Run:", init)]
+    is_by_init = all(hook.is_by_init for hook in installed)
+    remedy = "Run:" if is_by_init else "Take out the entries for it that you wrote, and run:"
     problems = [
-        *(Diagnosis("fix", *found, "Run:", init) for found in _broken(file, installed)),
+        *(Diagnosis("fix", *found, remedy, init) for found in _broken(file, installed)),
         *_switched_off(file, installed),
         *_untrusted(file, installed),
     ]
@@ -122,8 +124,8 @@ def _firing(file: ClientConfig, fired: float | None) -> Diagnosis:
         message = "The hook is installed, but has never fired."
         return Diagnosis("note", "hook.silent", message, fix)
     when = f"{datetime.fromtimestamp(fired, UTC):%Y-%m-%d %H:%M} UTC"
-    if fired + NOTE_SECONDS < os.path.getmtime(file.file):
-        message = f"The hook last fired at {when}, and not since this file was changed."
+    if fired < os.path.getmtime(file.file):
+        message = f"The hook was last seen to fire at {when}, and not since this file was changed."
         return Diagnosis("note", "hook.silent", message, fix)
     return Diagnosis("ok", "hook.firing", f"The hook is installed, and last fired at {when}.")
 
