@@ -238,6 +238,16 @@ def test_doctor_finds_the_switch_that_turns_hooks_off(word, name, text, doctor):
     assert str(switch) in doctor()["hook.disabled"]["fix"]
 
 
+def test_doctor_says_when_exec_is_on_and_has_no_sandbox(doctor, monkeypatch):
+    file_of("claude-code")
+    init()
+    Path(user_config()).parent.mkdir(parents=True)
+    Path(user_config()).write_text("hooks.exec = true")
+    monkeypatch.setattr("mantlet.admin.doctor.examination.TIERS", ("namespace",))
+    monkeypatch.setenv("PATH", os.devnull)
+    assert doctor()["hook.exec"]["level"] == "fix"
+
+
 def test_doctor_says_which_hooks_codex_does_not_trust(doctor):
     file = file_of("codex", f'{{"hooks": {{"EVENT": [{MINE}]}}}}')
     init()

@@ -86,7 +86,8 @@ class Examination:
             subject.findings.extend((*task.result(), *check_sandbox(server, probes)))
         for file, client in self._hook_files.items():
             try:
-                self._add(file, None, await check_hooks(read_settings(file, client)))
+                read = read_settings(file, client)
+                self._add(file, None, await check_hooks(read, probes.get("namespace")))
             except SetupError as error:
                 if not any(_invalid(error) in subject.findings for subject in self._subjects):
                     self._add(file, None, [_invalid(error)])

@@ -18,6 +18,7 @@ from mantlet.config.hooks import load_for_hooks, user_config
 from mantlet.hooks.client import ANSWER_SECONDS
 from mantlet.hooks.fired import last_fired
 from mantlet.model import SetupError, object_at
+from mantlet.sandbox.probing import Probe
 from mantlet.store import StoreError, is_unmade, open_store
 
 _UNGUARDED = "its own shell, file and web tools bypass Mantlet"
@@ -27,8 +28,8 @@ _FILTER = (
 )
 
 
-async def check_hooks(file: ClientConfig) -> list[Diagnosis]:
-    """`file` is where the client keeps its hooks. Nothing that it names is started."""
+async def check_hooks(file: ClientConfig, sandbox: Probe | None) -> list[Diagnosis]:
+    """`file` is where the client keeps its hooks, and `sandbox` the tier that `exec` uses."""
     installed = hooks.find(file, file.text)
     init = (shlex.join(("mantlet", "init", "--client-config", file.file)),)
     if not installed:
@@ -48,6 +49,9 @@ async def check_hooks(file: ClientConfig) -> list[Diagnosis]:
     except (SetupError, StoreError) as error:
         message = "The hook denies every call, since its config or state cannot be used."
         return [*problems, Diagnosis("fix", "hook.config", message, str(error))]
+    if config.settings.hooks.exec and sandbox and sandbox.status == "unavailable":
+        message = "Every command of the agent fails, since `mantlet exec` cannot start its sandbox."
+        return [*findings, Diagnosis("fix", "hook.exec", message, f"The cause: {sandbox.detail}")]
     if config.settings.hooks.exec:
         message = "The hook has the agent's commands run under `mantlet exec`."
         return [*findings, Diagnosis("ok", "hook.exec", message)]
