@@ -4,11 +4,7 @@ import os
 from typing import TYPE_CHECKING, Literal
 
 import platformdirs
-from msgspec.structs import replace
 
-from mantlet.config import audit, dlp, flow, records, telemetry
-from mantlet.config.document import document
-from mantlet.config.expansion import absolute, existing
 from mantlet.config.section import Section
 
 if TYPE_CHECKING:
@@ -39,31 +35,6 @@ def load_for_hooks(file: str | None) -> "Config":
     from mantlet.config import loading  # it imports this table
     from mantlet.config.settings import Settings
 
-    settings = Settings()
-    if file is None and os.path.lexists(user_config()):
-        file = user_config()
-    if file is not None:
-        file = absolute(os.path.expanduser(file), os.getcwd())
-        folder = os.path.dirname(file)
-        with document(file) as tables:
-            settings = loading._settings(tables)
-            flow.check(settings.flow)
-            policy = settings.policy
-            settings = replace(
-                settings,
-                state=loading._named_state(settings, folder),
-                policy=None if policy is None else existing("file", policy, folder, ("policy",)),
-                policy_tests=settings.policy_tests and absolute(settings.policy_tests, folder),
-                pins=settings.pins and absolute(settings.pins, folder),
-                audit=audit.resolve(settings.audit, folder),
-                telemetry=telemetry.resolve(settings.telemetry),
-                dlp=dlp.resolve(settings.dlp, folder),
-                auth=None,
-                records={
-                    name: records.resolve(name, record, folder)
-                    for name, record in settings.records.items()
-                },
-                servers={},
-            )
-    config = loading.config_of(settings, file)
-    return replace(config, protected=(*config.protected, os.path.dirname(user_config())))
+    if file is None and not os.path.lexists(user_config()):
+        return loading.config_of(Settings(), None)
+    return loading.load_without_servers(os.path.expanduser(file or user_config()))

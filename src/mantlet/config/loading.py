@@ -13,6 +13,7 @@ from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import absolute, existing, expand
+from mantlet.config.hooks import user_config
 from mantlet.config.settings import Settings
 from mantlet.guards.record import RecordArgument
 from mantlet.model import SetupError
@@ -49,37 +50,48 @@ class Config(Struct, frozen=True, kw_only=True):
 def load(file: str | os.PathLike[str], only: str | None = None) -> Config:
     """Reads a config. With `only`, other servers are checked for shape alone, then dropped."""
     file = os.path.expanduser(file)
-    folder = _folder_of(file)
     with document(file) as tables:
         settings = _settings(tables)
         if not settings.servers:
             raise ConfigError(("servers",), "there is no server. Add a [servers.NAME] table.")
         if only is not None and only not in settings.servers:
             raise unknown(("servers",), "server", only, settings.servers)
-        http.check(settings.http)
         _check_together(settings)
-        flow.check(settings.flow)
-        policy, tests = settings.policy, settings.policy_tests
-        settings = replace(
-            settings,
-            state=_named_state(settings, folder),
-            policy=None if policy is None else existing("file", policy, folder, ("policy",)),
-            policy_tests=tests and existing("file", tests, folder, ("policy_tests",)),
-            pins=settings.pins and absolute(settings.pins, folder),
-            audit=audit.resolve(settings.audit, folder),
-            telemetry=telemetry.resolve(settings.telemetry),
-            dlp=dlp.resolve(settings.dlp, folder),
-            auth=settings.auth and auth.resolve(settings.auth, folder),
-            records={
-                name: records.resolve(name, record, folder)
-                for name, record in settings.records.items()
-            },
-            servers={
-                name: server_setup.resolve(name, server, folder)
-                for name, server in settings.servers.items()
-                if only in (None, name)
-            },
-        )
+        kept = {name: server for name, server in settings.servers.items() if only in (None, name)}
+        return _resolved(replace(settings, servers=kept), file)
+
+
+def load_without_servers(file: str) -> Config:
+    """For hooks, which start no server and so need none of their variables or folders."""
+    with document(file) as tables:
+        settings = _settings(tables)
+        _check_together(settings)
+        return _resolved(replace(settings, servers={}, auth=None), file)
+
+
+def _resolved(settings: Settings, file: str) -> Config:
+    folder = _folder_of(file)
+    http.check(settings.http)
+    flow.check(settings.flow)
+    policy, tests = settings.policy, settings.policy_tests
+    settings = replace(
+        settings,
+        state=_named_state(settings, folder),
+        policy=None if policy is None else existing("file", policy, folder, ("policy",)),
+        policy_tests=tests and existing("file", tests, folder, ("policy_tests",)),
+        pins=settings.pins and absolute(settings.pins, folder),
+        audit=audit.resolve(settings.audit, folder),
+        telemetry=telemetry.resolve(settings.telemetry),
+        dlp=dlp.resolve(settings.dlp, folder),
+        auth=settings.auth and auth.resolve(settings.auth, folder),
+        records={
+            name: records.resolve(name, record, folder) for name, record in settings.records.items()
+        },
+        servers={
+            name: server_setup.resolve(name, server, folder)
+            for name, server in settings.servers.items()
+        },
+    )
     return config_of(settings, absolute(file, os.getcwd()))
 
 
@@ -109,6 +121,7 @@ def config_of(settings: Settings, file: str | None) -> Config:
         default,
         _platform_state(),
         file,
+        os.path.dirname(user_config()),
         settings.policy,
         settings.policy_tests,
         settings.audit.key_file,
