@@ -21,6 +21,7 @@ ON_DEBIAN_PYTHON = OnDebianPython("debian", DEVELOPMENT)
 
 NODE = Conda("node", ("nodejs=22",))
 NPM_PROGRAMS = Npm("programs", ROOT / "tests" / "node", NODE)
+CODING_AGENTS = Npm("agents", ROOT / "tests" / "agents", NODE)
 
 # The large model is Presidio's default, and so the one to compare with.
 SPACY_MODELS = Conda("spacy", ("spacy-model-en_core_web_sm=3.8", "spacy-model-en_core_web_lg=3.8"))
@@ -34,6 +35,7 @@ FOR_SLOW_TESTS = (
     Debian("chromium", ("chromium", "fonts-dejavu-core")),
     NODE,
     NPM_PROGRAMS,
+    CODING_AGENTS,
     Conda("postgresql", ("postgresql=17",)),
     Python("servers"),
     Python("servers-2025"),

@@ -1,4 +1,4 @@
-"""Bring the pinned requirements and the npm lock in line with what they are made from.
+"""Bring the pinned requirements and the npm locks in line with what they are made from.
 
 python3 scripts/pin.py [--upgrade]
 
@@ -10,7 +10,7 @@ import json
 import sys
 
 from installers import REQUIREMENTS, ROOT, Unavailable, ensure_or_exit, run
-from needs import DEVELOPMENT, NODE, NPM_PROGRAMS
+from needs import CODING_AGENTS, DEVELOPMENT, NODE, NPM_PROGRAMS
 
 # `names` is large, and gets an environment of its own.
 EXTRAS = [f"--extra={name}" for name in ("otel", "postgres", "s3", "vault", "wasm")]
@@ -26,10 +26,10 @@ def pin_python(upgrade):
         run(DEVELOPMENT.program("uv"), "pip", "compile", source, *project, *options, *output)
 
 
-def pin_npm(upgrade):
+def pin_npm(row, upgrade):
     options = ["--package-lock-only", "--omit-lockfile-registry-resolved"]
-    NPM_PROGRAMS.npm("update" if upgrade else "install", *options, cwd=NPM_PROGRAMS.source)
-    file = NPM_PROGRAMS.source / "package-lock.json"
+    row.npm("update" if upgrade else "install", *options, cwd=row.source)
+    file = row.source / "package-lock.json"
     lock = json.loads(file.read_text())
     for package in lock["packages"].values():
         package.pop("funding", None)  # links, which no install needs
@@ -46,7 +46,8 @@ def main():
     ensure_or_exit(NODE)
     try:
         pin_python(upgrade)
-        pin_npm(upgrade)
+        for row in (NPM_PROGRAMS, CODING_AGENTS):
+            pin_npm(row, upgrade)
     except Unavailable as error:
         sys.exit(str(error))
 
