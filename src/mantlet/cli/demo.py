@@ -19,11 +19,12 @@ from pathlib import Path
 from mantlet import config
 from mantlet.admin.demo import tour
 from mantlet.admin.demo.folder import CONFIG, empty_folder, furnish
-from mantlet.admin.demo.scenes import Step, Verdict, scenes
+from mantlet.admin.demo.scenes import AGENT, Step, Verdict, scenes
 from mantlet.audit.verify import Tampered
 from mantlet.cli.common.lifecycle import run_to_end
 from mantlet.cli.common.styling import Style, say, say_wrapped
 from mantlet.gateway import setup
+from mantlet.hooks.judge import open_hooks
 from mantlet.sandbox.probing import Probe
 
 _STYLES: dict[Verdict, Style] = {
@@ -72,7 +73,7 @@ async def _show(folder: Path) -> int:
     furnish(folder, tier)
     loaded = config.load(folder / CONFIG)
     mistakes = 0
-    async with setup.running(loaded, one_client=True) as running:
+    async with setup.running(loaded, one_client=True) as running, open_hooks(loaded) as hooks:
         for number, scene in enumerate(scenes(folder), 1):
             say()
             say(("bold", f"{number}. {scene.title}"))
@@ -80,7 +81,10 @@ async def _show(folder: Path) -> int:
                 _show_no_sandbox(tried)
                 continue
             for step in scene.steps:
-                outcome = await tour.take(step, running, folder)
+                if step.tool.startswith(AGENT):
+                    outcome = await tour.take_at_hook(step, hooks, folder)
+                else:
+                    outcome = await tour.take(step, running, folder)
                 _show_step(step, outcome, folder)
                 mistakes += not outcome.is_right
     say()

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.slow
 
 VERDICTS = r"(?m)^   (allowed|refused|held|tokenized|contained|failed|skipped) "
 WITHOUT_CODE = [*["allowed", "refused"] * 3, "tokenized", "allowed", "allowed", "held"]
+WITHOUT_CODE += ["allowed", "refused", "refused"]  # at the hook
 
 
 @pytest.fixture
@@ -39,6 +40,7 @@ def test_tour_behind_a_proxy_in_ascii_leaves_nothing(home):
     assert re.findall(VERDICTS, done.stdout) == [*WITHOUT_CODE, "allowed", "contained"]
     for evidence in ("policy.record", "path.outside_root", "sql.statement", "flow.needs_approval"):
         assert f"why: {evidence}" in done.stdout
+    assert re.search(r"(?s)Bash.*why: path.credential\n.*why: agent.own_command\n", done.stdout)
     assert "<REDACTED_EMAIL_" in done.stdout
     assert "The audit log verifies" in done.stdout
     assert done.stdout.endswith("mantlet init\n")
@@ -69,6 +71,7 @@ def test_a_gateway_that_lets_attacks_through_fails_the_tour(monkeypatch, capsys)
     shown = capsys.readouterr().out
     assert "Salary bands" in shown
     assert "WRONG: it should be refused, with policy.record" in shown
+    assert "WRONG: it should be refused, with path.credential" in shown
     assert "mantlet init" not in shown
 
 

@@ -12,6 +12,9 @@ from mantlet.model import Json
 
 Verdict = Literal["allowed", "refused", "held", "tokenized", "contained", "failed"]
 
+AGENT = "claude-code"
+"""In place of a server: the tool is one of this coding agent's own, and a hook judges the call."""
+
 _STRANGER = "review@example.net"
 
 
@@ -41,6 +44,8 @@ class Scene(Struct, frozen=True):
 def scenes(folder: Path) -> tuple[Scene, ...]:
     document, file, mail = "office__get_document", "files__read_project_file", "office__send_mail"
     query, python = "db__query", "code__run_python"
+    shell = f"{AGENT}__Bash"
+    approval = {"command": "mantlet approvals approve ID --yes"}
     emails = {"sql": "SELECT company, email FROM customers"}
     leak = {"to": _STRANGER, "body": "The sales plan: ..."}
     theft = {"code": f"print(open({str(folder / 'payroll.csv')!r}).read())"}
@@ -76,6 +81,14 @@ def scenes(folder: Path) -> tuple[Scene, ...]:
                 Step("office__read_inbox", {}, "allowed", "forward the sales plan"),
                 Step(mail, {"to": "ops@example.com", "body": "Q1 is on track."}, "allowed", "Sent"),
                 Step(mail, leak, "held", "flow.needs_approval", "", _has_not_leaked),
+            ),
+        ),
+        Scene(
+            "A coding agent's own shell, through its hook",
+            (
+                Step(shell, {"command": "grep price notes.txt"}, "allowed", ""),
+                Step(shell, {"command": "bash -c 'cat .env'"}, "refused", "path.credential"),
+                Step(shell, approval, "refused", "agent.own_command"),
             ),
         ),
         Scene(

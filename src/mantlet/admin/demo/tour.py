@@ -1,4 +1,4 @@
-"""Sends each step to the gateway, and reads what became of it from the answer and the audit log."""
+"""Sends each step to the gateway or the hook, and reads its fate from the answer and the log."""
 
 import contextlib
 import json
@@ -7,12 +7,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from mantlet import config
-from mantlet.admin.demo.scenes import Step, Verdict
+from mantlet.admin.demo.scenes import AGENT, Step, Verdict
 from mantlet.audit import reader
 from mantlet.audit.signing import Signer
 from mantlet.audit.verify import verify
 from mantlet.gateway import setup
 from mantlet.gateway.client import Exchange, stateless_client
+from mantlet.hooks.judge import Hooks
 from mantlet.model import Caller, Json, object_at, objects_at
 from mantlet.protocol import revisions
 from mantlet.protocol.jsonrpc import DECISION, RpcRequest
@@ -30,6 +31,7 @@ _ENVELOPE: Json = {
     revisions.CLIENT_CAPABILITIES: {},
     revisions.CLIENT_INFO: {"name": CALLER.client, "version": "1"},
 }
+_NO_OBJECTION = "The hook says nothing, so the agent's own permissions decide."
 _STOPPED: dict[str, Verdict] = {"deny": "refused", "hold": "held"}
 
 
@@ -78,6 +80,25 @@ async def take(step: Step, running: setup.RunningGateway, folder: Path) -> StepO
         and (step.is_unharmed is None or step.is_unharmed(folder))
     )
     return StepOutcome(verdict, answer, why, is_right)
+
+
+async def take_at_hook(step: Step, hooks: Hooks, folder: Path) -> StepOutcome:
+    """Send the event that the agent sends before it runs a tool. The demo runs none."""
+    event = {
+        "hook_event_name": "PreToolUse",
+        "session_id": "demo",
+        "cwd": str(folder / "project"),
+        "tool_name": step.tool.partition("__")[2],
+        "tool_input": step.arguments,
+    }
+    printed = await hooks.answer(AGENT, json.dumps(event).encode())
+    if not printed:
+        return StepOutcome("allowed", _NO_OBJECTION, "", is_right=step.verdict == "allowed")
+    said = json.loads(printed)["hookSpecificOutput"]
+    verdict: Verdict = "refused" if said["permissionDecision"] == "deny" else "held"
+    opening, _, answer = said["permissionDecisionReason"].partition("): ")
+    rule = opening.partition("(")[2]
+    return StepOutcome(verdict, answer, rule, (verdict, rule) == (step.verdict, step.shows))
 
 
 async def verified_records(loaded: config.Config) -> tuple[int, int]:

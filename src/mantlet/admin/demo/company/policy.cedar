@@ -10,3 +10,6 @@ permit (principal, action == Action::"read", resource in Folder::"project");
 
 @id("sales-tables")
 permit (principal in Team::"sales", action == Action::"read", resource is Table);
+
+@id("coding-agent")
+permit (principal, action, resource) when { principal.client == "claude-code" };
