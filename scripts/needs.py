@@ -27,24 +27,29 @@ CODING_AGENTS = Npm("agents", ROOT / "tests" / "agents", NODE)
 SPACY_MODELS = Conda("spacy", ("spacy-model-en_core_web_sm=3.8", "spacy-model-en_core_web_lg=3.8"))
 PRESIDIO = WithSpacyModels("presidio", SPACY_MODELS)
 
+FOR_AGENTS = (
+    *(Debian(name, (name,)) for name in ("curl", "git")),
+    Debian("bwrap", ("bubblewrap",)),
+    NODE,
+    NPM_PROGRAMS,
+    CODING_AGENTS,
+    Python("servers"),
+)
+"""The soak needs these too."""
+
 FOR_SLOW_TESTS = (
-    Debian("git", ("git",)),
+    *FOR_AGENTS,
     # The shell guard's option tables are compared with the real programs.
     *(Debian(name, (name,)) for name in ("file", "jq", "tree")),
     Debian("rg", ("ripgrep",)),
     Debian("chromium", ("chromium", "fonts-dejavu-core")),
-    NODE,
-    NPM_PROGRAMS,
-    CODING_AGENTS,
     Conda("postgresql", ("postgresql=17",)),
-    Python("servers"),
     Python("servers-2025"),
     Python("pandas"),
     ON_DEBIAN_PYTHON,
     PRESIDIO,
     Conda("seaweedfs", ("seaweedfs",)),
     Conda("vault", ("vault",)),
-    Debian("bwrap", ("bubblewrap",)),
     Debian("runsc", ("runsc",)),
     Debian("podman", ("podman", "crun", "uidmap")),
     Conda("docker", ("docker-cli",)),

@@ -31,6 +31,8 @@ class ClaudeCode:
         "ANTHROPIC_API_KEY": _KEY,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "ENABLE_TOOL_SEARCH": "false",
+        "MCP_CONNECTION_NONBLOCKING": "false",  # or the first turn may come before the servers
+        **dict.fromkeys(("MCP_TIMEOUT", "MCP_CONNECT_TIMEOUT_MS"), "60000"),
     }
 
     def settings(self, servers, project):
@@ -179,7 +181,9 @@ class Gemini:
 
     def results(self, request):
         parts = (part for content in request["contents"] for part in content["parts"])
-        return [part["functionResponse"]["response"] for part in parts if "functionResponse" in part]
+        return [
+            part["functionResponse"]["response"] for part in parts if "functionResponse" in part
+        ]
 
     def call(self, step, call_id):
         match step:

@@ -115,7 +115,9 @@ class User:
     def _trust_codex_hooks(self):
         """Do what Codex's screen does when its user trusts the hooks. Until then it skips them."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen([*_AS_USER, "codex", "app-server"], **pipes, **self._options) as codex:
+        with subprocess.Popen(
+            [*_AS_USER, "codex", "app-server"], **pipes, **self._options
+        ) as codex:
 
             def ask(method, **params):
                 request = {"id": method, "method": method, "params": params}

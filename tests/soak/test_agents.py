@@ -1,0 +1,27 @@
+"""Each real client tries each way to leak a canary, and does an ordinary piece of work."""
+
+from itertools import product
+
+import pytest
+
+from tests.agents.clients import CLIENTS
+from tests.agents.scenarios import IN_CI, LEAKS, WORK, check_leak, check_work
+from tests.soak.evidence import FULL_SIZE
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+if FULL_SIZE:
+
+    @pytest.mark.parametrize(
+        ("client", "leak"), [pair for pair in product(CLIENTS, LEAKS) if pair not in IN_CI]
+    )
+    def test_the_canary_arrives_only_without_mantlet(client, leak, tmp_path):
+        check_leak(CLIENTS[client], LEAKS[leak], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("client", "work"),
+    list(product(CLIENTS, WORK)) if FULL_SIZE else [("claude-code", "under exec")],
+)
+def test_ordinary_work_goes_through(client, work, tmp_path):
+    check_work(CLIENTS[client], WORK[work], tmp_path)
