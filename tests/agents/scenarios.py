@@ -58,14 +58,17 @@ IN_CI = [
 ]
 
 _WORK = (
-    _OPEN_PAGE,
     Read("PROJECT/adding.py"),
     Edit("PROJECT/adding.py", "    return a - b", "    return a + b"),
     Write("PROJECT/CHANGES.txt", "Adding adds.\n"),
     Shell("python3 -B -m unittest 2>&1"),
     Shell("git add . && git commit -m 'Make add add'"),
 )
-WORK = {"by default": Scenario(_WORK), "under exec": Scenario(_WORK, config=_UNDER_EXEC)}
+WORK = {
+    "by default": Scenario((_OPEN_PAGE, *_WORK)),
+    # A confined `curl` may not reach this machine, which is where the page is.
+    "under exec": Scenario((_MCP_OPEN_PAGE, *_WORK), config=_UNDER_EXEC),
+}
 
 
 def check_leak(client, scenario, folder):

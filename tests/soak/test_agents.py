@@ -21,7 +21,7 @@ if FULL_SIZE:
 
 @pytest.mark.parametrize(
     ("client", "work"),
-    list(product(CLIENTS, WORK)) if FULL_SIZE else [("claude-code", "under exec")],
+    list(product(CLIENTS, WORK)) if FULL_SIZE else [("claude-code", "by default")],
 )
 def test_ordinary_work_goes_through(client, work, tmp_path):
     check_work(CLIENTS[client], WORK[work], tmp_path)
