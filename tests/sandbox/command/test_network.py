@@ -123,3 +123,17 @@ def test_pip_installs_from_the_users_index_and_not_from_the_projects(place, site
     place.write({".config/pip/pip.conf": settings}, place.home)
     place.run("python -m pip --python .venv/bin/python install tiny")
     assert place.outside(".venv/bin/python", "-c", "import tiny").stdout == "installed\n"
+
+
+def test_only_a_tool_without_a_registry_is_asked_for_its_default(place, site):
+    place.env["MANTLET_CACHE"] = str(place.home / "cache")
+    place.env["PATH"] = f"{place.home}/bin:{place.env['PATH']}"
+    place.env["PIP_INDEX_URL"] = f"http://{site.host}/simple"
+    npm = f"#!/bin/sh\n: >{place.home}/asked; echo https://registry.example.com/"
+    place.write({"bin/npm": npm, ".npmrc": f"registry=http://{site.host}/\n"}, place.home)
+    (place.home / "bin/npm").chmod(0o755)
+    place.run("python get.py https://example.com/")
+    assert not (place.home / "asked").exists()
+    (place.home / ".npmrc").unlink()
+    place.run("python get.py https://example.com/")
+    assert (place.home / "asked").exists()

@@ -73,23 +73,22 @@ class ListedHosts:
     def _defaults(self) -> list[str]:
         """The tools are asked, so that we name no host of our own."""
         known = dict(line.split(" ", 1) for line in text_of(self._memory).splitlines())
-        env = os.environ
+        unset = {tool for tool, urls in (("npm", self._npm), ("pip", self._indexes)) if "" in urls}
+        env, missing = os.environ, unset - known.keys()
         pips = [f"{wheel}/pip" for top in _PIP_WHEELS for wheel in glob.glob(f"{top}/pip-*.whl")]
         with contextlib.suppress(CannotConfine):
             npm = shutil.which("npm")  # if it is linked from the project, it must not run out here
-            if "npm" not in known and npm and not is_under(os.path.realpath(npm), self._roots):
+            if "npm" in missing and npm and not is_under(os.path.realpath(npm), self._roots):
                 known["npm"] = registry.npm_default(npm, env)
         with contextlib.suppress(CannotConfine):
-            if "pip" not in known:
+            if "pip" in missing:
                 known["pip"] = registry.pip_default([PYTHON, "-I", *(pips[:1] or ["-mpip"])], env)
         draft = self._memory.with_suffix(f".{os.getpid()}")
         draft.write_text("".join(f"{tool} {url}\n" for tool, url in known.items()), "utf-8")
         draft.replace(self._memory)
-        found = [known["npm"]] if "npm" in known and "" in self._npm else []
-        if "pip" in known and "" in self._indexes:
+        if "pip" in unset & known.keys():
             self._indexes.append(known["pip"])
-            found.append(known["pip"])
-        return found
+        return [known[tool] for tool in unset & known.keys()]
 
 
 def _python_indexes(env: Mapping[str, str], roots: Sequence[str]) -> Iterator[str]:
