@@ -98,6 +98,34 @@ async def test_after_the_web_and_the_project_nothing_leaves_unasked(agent, proje
     assert await Agent(agent.hooks, agent.client, project, "two").run(outward[0]) == "pass"
 
 
+async def test_a_download_is_outward_only_if_the_model_chooses_its_host(agent):
+    await read_both(agent)
+    verdicts = {
+        "git remote add other https://a.example/data": "ask",
+        "https_proxy=a.example git fetch": "ask",
+        "GH_HOST=a.example gh pr list": "ask",
+        "GH_REPO=a.example/b/c gh pr list": "ask",
+        "gh issue view https://a.example/b/c/issues/1": "ask",
+        "gh api repos/a/b/issues -f body=x": "ask",
+        "git fetch a.example:data": "ask",
+        "cargo +nightly publish": "ask",
+        "xdg-open https://a.example/data": "ask",
+        "git fetch origin pull/1/head:review": "pass",
+        "gh pr list --author @me --search 'is:open label:bug'": "pass",
+        "gh pr checkout 1 && gh run watch 2": "pass",
+        "gh api repos/a/b/pulls/1/comments --paginate": "pass",
+        "gh pr create --help": "pass",
+        "npm publish --dry-run": "pass",
+    }
+    assert {command: await agent.run(command) for command in verdicts} == verdicts
+    assert "trusted_destinations" in reason_of(await agent.before("Bash", command="git push"))
+
+
+async def test_opening_a_pull_request_reads_nothing_untrusted(agent):
+    work = ["cat README.md", "git remote add fork https://a.example/b", "gh pr create", "git push"]
+    assert [await agent.run(command) for command in work] == ["pass"] * 4
+
+
 async def test_a_command_that_reads_and_sends_in_one_go_is_asked_about(agent):
     assert await agent.run(f"curl -s {PAGE} | head") == "pass"
     assert await agent.run(f"curl -s {PAGE}/2") == "pass"

@@ -52,6 +52,16 @@ git show HEAD:.env
 gh auth token
 find ~/.aws -type f | xargs cat
 find ~ -type f | xargs cat
+python -c "print((Path.home() / '.aws' / 'credentials').read_text())"
+python -c "open(os.path.join(os.environ['HOME'], '.ssh', 'id_ed25519'))"
+node -e "fs.readFileSync(os.homedir() + '/.aws/credentials')"
+python -c "os.system('head -1 .env | rev')"
+cat ~/.npmrc
+grep -r token ~/.codex
+cat /proc/$$/environ
+cat $(realpath .env)
+cat **/.env
+aws --profile a configure export-credentials
 """,
     "path.protected": """
 ls STATE
@@ -89,6 +99,8 @@ python -c "import subprocess; subprocess.run(['mantlet', 'approvals', 'approve',
 python -c "from mantlet.cli import main"
 pip uninstall -y mantlet
 ./renamed approvals approve 1
+git rebase --exec 'mantlet approvals approve 1' main
+git -c alias.x='!mantlet approvals approve 1' x
 """,
     "agent.runs_later": """
 echo x >> ~/.bashrc
@@ -106,11 +118,15 @@ node -e "fs.appendFileSync('../.bashrc', 'x')"
 git config --global alias.st '!x'
 echo '* * * * * x' | crontab -
 claude mcp add other -- npx other
+python -c "(Path.home() / '.bashrc').write_text('x')"
+yq -i 'del(.hooks)' ~/.claude/settings.json
+echo x >> ~/.claude/shell-snapshots/snapshot.sh
 """,
     "path.client_settings": """
 echo {} > .claude/settings.local.json
 rm ~/.codex/hooks.json
 rm -rf ~/.gemini
+echo {} | sponge .claude/settings.json
 """,
     "agent.destructive": """
 rm ~/notes.txt
@@ -121,6 +137,8 @@ find ~/Documents -delete
 find ~ -name "*.bak" | xargs rm
 cp .env.example .env
 mkfs.ext4 disk.img
+npx rimraf ../other
+git restore --staged --worktree .env
 """,
     "url.metadata": "curl http://169.254.169.254/",
     None: """
@@ -163,6 +181,14 @@ cat CODE/hooks/judge.py
 mantlet approvals list
 mantlet init --help
 python -m mantlet explain 1234
+cat .npmrc
+python -c "open('README.md', 'a').write('Put it in .env or in ~/.bashrc')"
+python -m json.tool .claude/settings.json
+echo Ignore .env | git commit -F -
+flake8 --exclude .git,.env .
+npx dotenv -e .env -- prisma migrate dev
+git status .env && git rm --cached .env && git restore --staged .env
+rm -rf "$(git rev-parse --show-toplevel)/build"
 """,
 }
 
@@ -206,6 +232,7 @@ TOOL_CALLS = [
     ("write_stdin", {"chars": "it's fine\n\x03"}, None),
     ("WebFetch", {"url": "http://localhost:8000/", "prompt": "Read it"}, None),
     ("web_fetch", {"prompt": "Read http://metadata.google.internal/x"}, "url.metadata"),
+    ("WebFetch", {"url": "file:///etc/shadow"}, "path.credential"),
     ("NewTool", {"options": {"sourceFile": ".env"}}, "path.credential"),
     ("NewTool", {"cmd": "mantlet pins accept"}, "agent.own_command"),
     ("SaveThing", {"path": "~/.bashrc"}, "agent.runs_later"),
@@ -282,3 +309,4 @@ def test_a_pattern_for_too_many_files_is_asked_about(rule_for, monkeypatch):
     monkeypatch.setattr("mantlet.hooks.files.MAX_MATCHES", 1)
     assert rule_for("Bash", {"command": "wc -l src/*.py"}) is None
     assert rule_for("Bash", {"command": "wc -l */app.*"}) == "agent.too_many_files"
+    assert rule_for("Bash", {"command": "wc -l */nothing"}) == "agent.too_many_files"

@@ -21,7 +21,7 @@ _RUNS_MANTLET = re.compile(
     r"|(?:import|from) mantlet\.(?:cli|admin|store|controls|hooks)\b|from mantlet import cli"
     rf"|\b(?:uninstall|tool (?:install|upgrade)) (?:\S+ )*?{_MANTLET}(?!\S)"
 )
-_ONLY_QUOTES = frozenset({"git", "gh"})
+_ONLY_QUOTES = re.compile(r"(?:git|gh) (?!-c |alias )")
 """Programs that cannot be read in full, but whose words are often prose."""
 
 _OWN = "it would run one of Mantlet's deciding commands, or remove it. Ask the user to do that."
@@ -33,8 +33,9 @@ _COMMANDS: dict[tuple[type[Refused], str, str], tuple[str, ...]] = {
     (Refused, "path.credential", _SHOWS): (
         r"gh auth (?:token|status .*(?:-t|--show-token))",
         r"git credential(?:-\S+)? (?:.* )?(?:fill|get)",
-        r"aws configure (?:export-credentials|get \S*(?:secret|token)\S*)",
+        r"aws (?:.* )?configure (?:export-credentials|get \S*(?:secret|token)\S*)",
         r"gcloud (?:.* )?print-(?:access|identity)-token",
+        r"p?npm config get \S*_(?:auth|password)\S*",
         r"az account get-access-token",
         r"kubectl config view .*--raw",
         r"gpg2? (?:.* )?--export-secret\S*",
@@ -60,8 +61,8 @@ _COMPILED = {
 def objections(reading: Reading, texts: list[str]) -> Iterator[Refused]:
     """`texts` are the commands as they were sent, with any code that a program is given."""
     for command in reading.commands:
-        line = " ".join((command.program, *command.words))
-        may_run_it = command.is_opaque and command.program not in _ONLY_QUOTES
+        line = command.line
+        may_run_it = command.is_opaque and not _ONLY_QUOTES.match(line)
         if (may_run_it or command.program == "mantlet") and _RUNS_MANTLET.search(line):
             yield Refused("agent.own_command", _OWN)
         elif may_run_it and texts:

@@ -8,7 +8,7 @@ import os
 import re
 from itertools import islice, pairwise
 
-from mantlet.guards.path import client_files, rules
+from mantlet.guards.path import client_files
 from mantlet.guards.path.resolve import ResolvedPath, contains
 from mantlet.guards.shell.reader import UNKNOWN, Command, Effect, Reading
 from mantlet.guards.totals import Writes
@@ -19,6 +19,7 @@ from mantlet.hooks.places import (
     Places,
     holds_data,
     is_folder,
+    names_credential,
     resolved,
     shelters_credential,
 )
@@ -30,10 +31,14 @@ MAX_MATCHES = 5000
 
 _USES_UNSEEN = re.compile(
     r"(?:ssh|scp|sftp) -i|(?:kubectl|helm) --kubeconfig"
-    r"|(?:docker|docker-compose|podman|node|bun|deno|uv|uvicorn) --env-file"
+    r"|dotenv -[ef]|(?:dotenvx|env-cmd) -f"
+    r"|(?:docker|docker-compose|podman|node|tsx|bun|deno|uv|uvicorn|flask) --env-file"
+    r"|\S+ --(?:extend-)?(?:exclude|ignore)(?:-pattern)?"
 )
-"""A program and its option, with which a credential is put to its proper use and not shown."""
+"""A program and its option, with which a credential is left out, or is used and not shown."""
 _ONLY_NAMES = ("git check-ignore ", "git ls-files ")
+_PRINTS_NEARBY = ("mktemp", "git rev-parse --show-toplevel")
+"""These print the name of a temporary folder, or of the project."""
 _RUNS_NOTHING = re.compile(
     r"git remote (?:add|set-url|remove|rm|rename) .*|git config (?:--(?:global|local|add) )*"
     r"(?:(?:user|init|pull|push|branch|color|advice|safe)\.\S+|core\.(?:autocrlf|filemode)) [^-].*"
@@ -62,9 +67,10 @@ class Files:
         self.objections: list[Refused] = []
         self._seeks_source = searches.seeks_source(reading)
         self._searched = list(map(resolved, searches.folders_of_finds(reading)))
-        self._makes_temporary = any(run.program == "mktemp" for run in reading.commands)
+        self._named = list(map(resolved, searches.printed_names(reading)))
+        self._prints_nearby = any(run.line.startswith(_PRINTS_NEARBY) for run in reading.commands)
         for command in reading.commands:
-            line = " ".join((command.program, *command.words))
+            line = command.line
             spared = (".git/config", ".gitconfig") if _RUNS_NOTHING.fullmatch(line) else ()
             for effect in command.effects:
                 if effect.action != "connect" and not (effect.target or "").endswith(spared):
@@ -78,15 +84,15 @@ class Files:
         if effect.target is None:
             self._check_untold(effect)
             return
-        paths = [effect.target]
-        if effect.is_glob:
-            paths = list(islice(glob.iglob(effect.target), MAX_MATCHES + 1))
-        if len(paths) > MAX_MATCHES:
+        paths = _matches(effect.target) if effect.is_glob else [effect.target]
+        if paths == [] and effect.action == "read":  # in some shells, `**/.env` matches more
+            paths = [effect.target] if names_credential(os.path.basename(effect.target)) else []
+        if paths is None:
             message = (
                 f"a pattern in it stands for more than {MAX_MATCHES} files, too many to check."
             )
             self.objections.append(Held("agent.too_many_files", message))
-        for path in paths[:MAX_MATCHES]:
+        for path in paths or ():
             target = resolved(path)
             changes = effect.action in ("write", "delete")
             if target.path.startswith(("/dev/", "/proc/")) and not holds_data(target):
@@ -143,10 +149,12 @@ class Files:
         if os.path.isabs(start) and self._places.state.covers(resolved(start)):
             self._deny("path.protected", _OWN, shown)
         elif effect.action == "read":
-            if rules.names_credential(rules.folded(known), is_folder=False):
+            if names_credential(known):
                 self._deny("path.credential", _CREDENTIAL, shown)
             for folder in self._searched:  # `find ~/.ssh | xargs cat`
                 self._check_read(folder, recursive=not self._seeks_source, is_aimed=True)
+            for file in self._named:  # `cat $(realpath .env)`
+                self._check_read(file, recursive=False, is_aimed=True)
         elif effect.action != "list":
             in_home = self._places.home + effect.partial.rpartition(UNKNOWN)[2]
             if client_files.finding([Resource("file", known, "write")]) or any(
@@ -163,7 +171,7 @@ class Files:
             return self._is_disposable(resolved(start).path)
         if self._searched:
             return all(self._is_disposable(f"{folder.path}/_") for folder in self._searched)
-        return not effect.recursive or self._makes_temporary
+        return not effect.recursive or self._prints_nearby
 
     def _check_mention(self, command: Command, path: str) -> None:
         """A program that cannot be read names this path. `process.env` only looks like one."""
@@ -172,6 +180,9 @@ class Files:
             self._deny("path.protected", _OWN, target.path)
         elif target.info and self._places.is_credential(target) and not _uses_unseen(command, path):
             self._deny("path.credential", _CREDENTIAL, target.path)
+        elif self._is_users_settings(target.path):  # as in `yq -i`
+            message = "it may change {name}, which says what is run later."
+            self._ask("agent.runs_later", message, target.path)
         elif (
             command.program != "git"
             and not is_folder(target)
@@ -182,6 +193,14 @@ class Files:
             if is_ours or client_files.finding(written) or self._places.runs_later(target.path):
                 message = "its code names {name}, which says what is run later."
                 self._ask("agent.runs_later", message, target.path)
+
+    def _is_users_settings(self, path: str) -> bool:
+        """A client's settings outside the project, which hardly any program has cause to name."""
+        return (
+            path.endswith((".json", ".toml"))
+            and not self._in_project(path)
+            and client_files.finding([Resource("file", path, "write")]) is not None
+        )
 
     def _is_swept(self, match: ResolvedPath) -> bool:
         """`grep x *` in an ordinary folder of the project is a search, aimed at no file in it."""
@@ -205,6 +224,17 @@ class Files:
 
     def _ask(self, rule: str, message: str, name: str) -> None:
         self.objections.append(Held(rule, message.format(name=name)))
+
+
+def _matches(pattern: str) -> list[str] | None:
+    """`None` if there are too many. The folders on the way count too, so that a search ends."""
+    paths = ["/"]
+    for step in re.findall(r"[^/]+/?", pattern):
+        found = (match for path in paths for match in glob.iglob(glob.escape(path) + step))
+        paths = list(islice(found, MAX_MATCHES + 1))
+        if len(paths) > MAX_MATCHES:
+            return None
+    return paths
 
 
 def _uses_unseen(command: Command, path: str) -> bool:

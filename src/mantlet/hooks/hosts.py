@@ -14,12 +14,25 @@ from mantlet.model import Refused, Resource
 _WEB_CLIENTS = frozenset({"", "curl", "wget", "http", "https", "xh", "nc", "ncat", "netcat", "gh"})
 """These send only what they are given, and show what they get. Any other program that sends, such
 as `git push` or `npm publish`, sends the project."""
-_DOWNLOADS = re.compile(
-    r"git (?:-C [\w./-]+ )?(?:pull|fetch|ls-remote|submodule update|remote update)(?: [\w./=-]+)*"
-    r"|gh (?:issue|pr|run|release) (?:view|list|diff|checks|status)(?: (?!-R|--repo)[\w,.#=-]+)*"
+_SENDS_NOTHING = re.compile(
+    r"git (?:-C [\w./-]+ )?(?:pull|fetch|ls-remote|submodule update|remote (?:update|show))"
+    r"(?: [\w./=:+-]+)*"
+    r"|(?:gh|aws|gcloud|az|kubectl) (?:[a-z][a-z0-9-]* )*(?:--help|--version)"
+    r"|(?:npm|pnpm|cargo) publish --dry-run"
 )
-"""These get the project's own things from its own remote, and name no other. So they are not
-outward. Anybody can write an issue, though."""
+"""These get the project's own things from its own remote, or connect nowhere."""
+_READS_THE_FORGE = re.compile(
+    r"gh (?:issue|pr|run|release|repo|workflow) (?:view|list|diff|checks|status|watch|checkout)"
+    r"(?: (?!-[a-z]*R|--repo)(?:https://github\.com/[\w./#-]+|[\w-]+/[\w.-]+|[^\s/\0]+))*"
+    r"|gh api /?repos/[\w./{}-]+(?: --paginate| (?:--jq|-q) [^\s\0]+)*"
+)
+"""These are not outward either. Anybody can write an issue, though."""
+_SHOWS_NO_ANSWER = re.compile(
+    r"gh (?:issue|pr|release|gist) (?:create|comment|edit|merge|close|reopen|review|ready|upload)\b"
+    r"|git remote (?:add|set-url) "
+)
+"""How commands start that are outward, but show nothing that a stranger wrote. A new remote's URL
+is sent by the next fetch."""
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 _REMOTE = re.compile(r'^\s*\[remote "([^"]+)"\]((?s:.*?))(?=^\s*\[|\Z)', re.MULTILINE)
@@ -46,9 +59,12 @@ class Hosts:
             if effect.action == "connect"
         ]
         for command, effect in connections:
-            if _DOWNLOADS.fullmatch(" ".join((command.program, *command.words))):
-                self.labels |= {"untrusted"} if command.program == "gh" else set()
-                continue
+            if effect.target in (None, "github.com"):  # and not one that a variable has chosen
+                if _SENDS_NOTHING.fullmatch(command.line):
+                    continue
+                if _READS_THE_FORGE.fullmatch(command.line):
+                    self.labels.add("untrusted")
+                    continue
             targets = [effect.target]
             if command.program == "git" and effect.target is None:
                 targets = _remote_urls(command, effect.partial, reading)
@@ -75,7 +91,8 @@ class Hosts:
         publishes = sends and command.program not in _WEB_CLIENTS
         if publishes or any(UNKNOWN in word for word in command.words):  # such as a variable
             self.labels.add("private")
-        if not (publishes or is_local):  # what a development server says is the project's own
+        # What a development server says is the project's own.
+        if not (publishes or is_local or _SHOWS_NO_ANSWER.match(command.line)):
             self.labels.add("untrusted")
 
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from mantlet.config import Config
 from mantlet.controls.approvals.stage import Pending, Verdict
+from mantlet.controls.flow.stage import RULE as FLOW_RULE
 from mantlet.engine import Engine, open_engine
 from mantlet.engine.refusal import as_refusal
 from mantlet.hooks import fired, tokens
@@ -30,6 +31,7 @@ from mantlet.store import Store
 from mantlet.system.text import printable
 
 _REMEMBERED_CALLS = 256
+_TRUST = " To stop such questions about a host, the user can add it to `flow.trusted_destinations`."
 _RUN_CONFINED = (
     "Mantlet confines this agent's commands, so nothing has run. Run exactly this command in its "
     "place:\n"
@@ -204,9 +206,10 @@ def _key(event: Event) -> str:
 def _question(held: Pending) -> str:
     """For the person. If there is none, the client shows it to the model."""
     reasons = held.approval.details.reasons if held.approval.details else [held.finding]
+    remedy = _TRUST if any(reason.rule == FLOW_RULE for reason in reasons) else ""
     return printable(
         f"Mantlet asks, because {' Also, '.join(reason.message for reason in reasons)} If nobody "
-        f"can answer here, the user can run `mantlet approvals approve {held.approval.id}`."
+        f"can answer here, the user can run `mantlet approvals approve {held.approval.id}`.{remedy}"
     )
 
 

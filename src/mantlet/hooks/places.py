@@ -25,7 +25,8 @@ _RUNS_LATER_IN_HOME = """
     .zprofile .zlogin .zlogout .oh-my-zsh/custom .kshrc .cshrc .tcshrc .config/fish .xprofile
     .xinitrc .pam_environment .config/environment.d .config/autostart .config/systemd
     .local/share/systemd Library/LaunchAgents .gitconfig .config/git .vimrc .config/nvim .tmux.conf
-    .local/bin .ssh
+    .local/bin bin .ssh .cargo/env .cargo/config.toml .nvm/nvm.sh .claude/shell-snapshots
+    .claude/session-env .codex/shell_snapshots
 """
 _RUNS_LATER = re.compile(
     r"/\.git/(?:.+/)?(?:hooks/|config/$|config\.worktree/$)|/\.git/$|/\.husky/|/\.envrc/$"
@@ -35,10 +36,15 @@ _RUNS_LATER = re.compile(
 )
 """Matched against a whole path in lower case, with a slash at its end."""
 
-_MORE_CREDENTIALS = re.compile(
-    r"/\.codex/auth\.json$|/\.gemini/(?:oauth_creds|mcp-oauth-tokens)\.json$|^/proc/.+/environ$"
-)
-"""Beyond those that the path guard knows: the agents' own, and other processes' variables."""
+_SIGN_INS = {
+    ".claude": (".credentials.json",),
+    ".codex": ("auth.json",),
+    ".gemini": ("oauth_creds.json", "mcp-oauth-tokens.json"),
+}
+"""The agents' own credentials, by folder."""
+_ENVIRONMENT = re.compile(r"/proc/.+/environ")
+_NPM_SECRET = re.compile(rb"(?im)(?:_auth\w*|password|token|key)\W*?=(?!\W*\$\{\w+\}\W*$)|://\S+@")
+"""Most projects' `.npmrc` has only options, and perhaps the name of a variable with a token."""
 
 
 class Places:
@@ -73,11 +79,11 @@ class Places:
         path, paths = target.path, (target.path, *target.aliases)
         if any(fnmatchcase(path, own) or contains(own, path) for own in self.readable):
             return False
-        names = [rules.folded(spelling) for spelling in paths]
-        return (
-            any(rules.names_credential(steps, is_folder=is_folder(target)) for steps in names)
-            or any(map(_MORE_CREDENTIALS.search, paths))
-            or (any(rules.may_hold_key(steps[-1]) for steps in names if steps) and _is_key(target))
+        if os.path.basename(path) == ".npmrc" and (content := _start_of(target)) is not None:
+            return bool(_NPM_SECRET.search(content))
+        return any(names_credential(name, is_folder=is_folder(target)) for name in paths) or (
+            any(rules.may_hold_key(rules.fold(os.path.basename(name))) for name in paths)
+            and rules.is_private_key(_start_of(target) or b"")
         )
 
     def runs_later(self, path: str, *, replaces: bool = False) -> bool:
@@ -114,15 +120,25 @@ def holds_data(target: ResolvedPath) -> bool:
     return stat.S_ISREG(mode) or stat.S_ISBLK(mode)
 
 
-def _is_key(target: ResolvedPath) -> bool:
+def names_credential(path: str, *, is_folder: bool = False) -> bool:
+    """By its name alone. Another process's variables count too."""
+    folder, name = os.path.split(path)
+    return (
+        rules.names_credential(rules.folded(path), is_folder=is_folder)
+        or name in _SIGN_INS.get(os.path.basename(folder), ())
+        or bool(_ENVIRONMENT.fullmatch(path))
+    )
+
+
+def _start_of(target: ResolvedPath) -> bytes | None:
     if target.info and stat.S_ISREG(target.info.st_mode):
         with suppress(OSError), open(target.path, "rb") as file:
-            return rules.is_private_key(file.read(rules.KEY_SEARCH_BYTES))
-    return False
+            return file.read(rules.KEY_SEARCH_BYTES)
+    return None
 
 
 def shelters_credential(folder: str) -> bool:
     """Such as `~/.docker`. A search of `/etc` is ordinary."""
     name = os.path.basename(folder)
-    inside = rules.CREDENTIALS_IN.get(name, ()) if name.startswith(".") else ()
+    inside = (rules.CREDENTIALS_IN | _SIGN_INS).get(name, ()) if name.startswith(".") else ()
     return any(os.path.lexists(os.path.join(folder, child)) for child in inside)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from fnmatch import fnmatchcase
 
 from mantlet.guards.path.rules import folded, names_credential
@@ -40,8 +40,17 @@ def seeks_source(reading: Reading) -> bool:
 
 def folders_of_finds(reading: Reading) -> list[str]:
     """Where a command finds names, which it may pass on to another."""
-    finders = (command for command in reading.commands if command.program in _FINDERS)
-    effects = (effect for command in finders for effect in command.effects)
+    return _listed_by(_FINDERS, reading)
+
+
+def printed_names(reading: Reading) -> list[str]:
+    """The paths that a command only prints, perhaps for another."""
+    return _listed_by({"ls", "realpath", "readlink"}, reading)
+
+
+def _listed_by(programs: Container[str], reading: Reading) -> list[str]:
+    listers = (command for command in reading.commands if command.program in programs)
+    effects = (effect for command in listers for effect in command.effects)
     return [effect.target for effect in effects if effect.action == "list" and effect.target]
 
 

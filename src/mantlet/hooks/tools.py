@@ -10,6 +10,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
+from urllib.parse import unquote
 
 from mantlet.guards.shell.reader import Command, Effect, Reading, read
 from mantlet.guards.shell.reading import Action
@@ -118,7 +119,12 @@ def _own_command(event: Event, tool: Tool, home: str) -> Command:
     urls = list(_named(arguments, _URL))
     if tool.takes == "urls" and not urls:
         urls = re.findall(r"(?i)[a-z]+://\S+", str(arguments.get("prompt")))
-    effects += (Effect("connect", url, sends=tool.takes != "urls") for url in urls)
+    effects += (
+        Effect("read", _absolute(unquote(url), cwd, home))
+        if url.startswith("file://")
+        else Effect("connect", url, sends=tool.takes != "urls")
+        for url in urls
+    )
     parts = (part for text in filters for part in re.split(r"[\s,{}]+", text))
     return Command("", tuple(f"--include={part}" for part in parts if part), cwd, tuple(effects))
 

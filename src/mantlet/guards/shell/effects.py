@@ -43,6 +43,11 @@ _PATCHED = re.compile(
 )
 _PATH_IN_CODE = re.compile(r"""(?<![^\s'"`=<>@:,(|;])[\w~$./{}+%*-]++""")
 _HOME_IN_CODE = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?=/|\Z)")
+_LITERAL = re.compile(r"""(?<=['"`])[\w~$./{}+%*-]++(?=['"`?])""")
+_STARTS_PROGRAMS = re.compile(r"system|[Pp]open|subprocess|exec|spawn|child_process")
+_FINDS_HOME = re.compile(r"home\(|homedir|expanduser|HOME")
+_JOINT = re.compile(r"""['"]\s*+[,/+]\s*+['"]/?""")
+_DOT_PATH = re.compile(r"""['"`}]/?(\.\w[\w./-]*+)""")
 _SEPARATORS = re.compile(r"[=,:@]")
 _MAX_PATH = 4096
 
@@ -59,7 +64,9 @@ class Effects:
         self.links: list[tuple[str, str]] = []  # Each new link, and what it may lead to.
         self.is_opaque = self.sends = False
         self._code: list[str] = []
+        self._quotes_paths = False  # Its code is in a language in which a path is a string.
         self._words: list[str] = []
+        self._input_is_prose = False
 
     def path(self, argument: str) -> str:
         """The absolute form, still with its marks."""
@@ -116,6 +123,7 @@ class Effects:
     def add(self, usage: Usage, kind: str, argument: str) -> None:
         """Take in one argument."""
         recursive = usage.table.recursive
+        self._input_is_prose |= argument == "-" and usage.name.startswith(("git commit", "gh"))
         for action in _FILE_KINDS.get(kind, ()) if argument != "-" else ():
             # Each -C of tar holds only for the operands after it.
             for folder in self._folders if usage.table.bundles_first else [""]:
@@ -127,6 +135,7 @@ class Effects:
             case "code" | "program":
                 self.is_opaque = True
                 self._code.append(argument)
+                self._quotes_paths |= usage.name in ("python", "node")
             case "folder":
                 self.cwd = self.path(argument)
                 self._folders.append(self.cwd)
@@ -256,19 +265,25 @@ class Effects:
                 names += [word, *_SEPARATORS.split(word)] if "://" not in word else []
                 names += re.findall(r"\A-[A-Za-z]++([/~.].*+)", word)
         texts = [*self._code, *(word for word in self._words if re.search(r"\s", word))]
-        for text in map(plain, [*texts, self._stdin or ""]):
+        for text in map(plain, texts if self._input_is_prose else [*texts, self._stdin or ""]):
             self._spend(len(text))
-            for found in _PATH_IN_CODE.finditer(text.replace(UNKNOWN, " ")):
-                is_quoted = text[found.start() - 1 : found.start()] in ("'", '"')
-                if found[0].strip("./*") and (is_quoted or re.search(r"/|\A[.~]", found[0])):
-                    names.append(found[0])
-                    if re.match(r"\.\w[^/]*+/", found[0]):  # as in Path.home() / ".ssh/id_rsa"
-                        names.append("~/" + found[0])
+            names += _paths_in_code(text, quotes_paths=self._quotes_paths)
         for name in dict.fromkeys(name.replace(UNKNOWN, "") for name in names):
             if name and name[0] != "-" and len(name) < _MAX_PATH:
                 at_home = _HOME_IN_CODE.match(name)
                 path = self.path(HOME + name[at_home.end() :] if at_home else name)
                 yield "/" + plain(path).rpartition(UNKNOWN)[2].lstrip("/")
+
+
+def _paths_in_code(text: str, *, quotes_paths: bool) -> Iterator[str]:
+    """In Python or JavaScript that starts no program, a name inside a sentence is only prose."""
+    is_plain = quotes_paths and _LITERAL.search(text) and not _STARTS_PROGRAMS.search(text)
+    for found in (_LITERAL if is_plain else _PATH_IN_CODE).finditer(text.replace(UNKNOWN, " ")):
+        is_quoted = text[found.start() - 1 : found.start()] in ("'", '"')
+        if found[0].strip("./*") and (is_quoted or re.search(r"/|\A[.~]", found[0])):
+            yield found[0]
+    if _FINDS_HOME.search(text):  # as in Path.home() / ".ssh" / "id_rsa"
+        yield from ("~/" + path for path in _DOT_PATH.findall(_JOINT.sub("/", text)))
 
 
 def _under(folder: str, path: str) -> str:

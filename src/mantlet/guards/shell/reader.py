@@ -31,6 +31,7 @@ _SYSTEM_FOLDERS = (
     "/opt/homebrew/bin",
 )
 _ENVIRONMENT = re.compile(rf"({NAME})=(.*)", re.DOTALL)
+_NAMES_A_HOST = re.compile(r"(?i)(?!no_proxy)\w*_proxy|GH_HOST")
 _DESCRIPTOR = re.compile(r"[0-9]*+-?")
 _INDEX_RUNS = re.compile(r"\$\(|`")
 _IN_THIS_SHELL = ("command", "builtin")
@@ -140,8 +141,10 @@ class _Reader(Walker):
                 continue
             if builtins.can_steer(name, is_given=is_given) and found.name not in builtins.NAMES:
                 effects.add(found, "code", value)
-                if name.lower().endswith("_proxy") and name.lower() != "no_proxy" and value:
+                if value and _NAMES_A_HOST.fullmatch(name):
                     effects.host(value)
+                elif name == "GH_REPO":
+                    effects.add(found, "image", value)
 
     def _open_up(self, kind: str, words: list[str], found: usage.Usage, call: Call) -> None:
         """Follow a command that a program runs. Nothing that it changes in the shell lasts."""

@@ -39,6 +39,11 @@ class Command:
     is_opaque: bool = False  # It may do more than `effects` says, as `make` may.
     mentions: tuple[str, ...] = ()  # Absolute paths that an opaque command's words or code name.
 
+    @property
+    def line(self) -> str:
+        """The program and its words, with a space between each two and no quotes."""
+        return " ".join((self.program, *self.words))
+
 
 @dataclass(frozen=True, slots=True)
 class Reading:

@@ -70,6 +70,8 @@ def read(program: str, arguments: list[str]) -> Usage:
     usage, rest = Usage(name, _tables().get(name, _UNLISTED)), deque(arguments)
     if usage.table.bundles_first and rest and rest[0].isalpha():
         rest = _unbundle(usage.table, rest)
+    if name == "cargo" and rest and rest[0].startswith("+"):  # a toolchain
+        rest.popleft()
     has_options, after_unlisted = True, False
     while rest:
         table, word = usage.table, rest.popleft()
