@@ -104,3 +104,11 @@ def test_a_link_is_no_resource_for_a_server_that_follows_every_link(tmp_path):
 
     assert touched("filesystem") == ["a.txt"]
     assert touched("paths") == ["a.txt", "latest"]
+
+
+def test_a_link_outside_the_roots_can_be_read_through_but_not_replaced(jail, tmp_path):
+    (link := tmp_path / "alias").symlink_to("root/a")
+    assert short(jail, jail.forward(str(link), "read"))[1] == ["a"]
+    with pytest.raises(Refused) as refused:
+        jail.forward(str(link), "write")
+    assert refused.value.rule == "path.outside_root"
