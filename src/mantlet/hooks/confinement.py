@@ -8,6 +8,7 @@ and the shell never gets:
     git push
 """
 
+import os
 import re
 import shlex
 import sys
@@ -18,16 +19,25 @@ from msgspec.structs import replace
 
 from mantlet.hooks.event import Event
 from mantlet.hooks.tools import commands_in, tool_named
-from mantlet.model import Json
+from mantlet.model import Json, Refused
 
 _ONLY_CHANGES_FOLDER = re.compile(r"cd(?: +[\w./~-]+)?")
 """In a shell of its own, this would be forgotten at once."""
+_OWN_WORKTREE = re.compile(r"(.+)/\.claude/worktrees/[^/]+")
+"""Where Claude Code has a task work apart. Seen from the project, all of `.claude` is read-only."""
+_NO_PROJECT = (
+    "commands are confined to the project, and the home folder or one above it cannot be that. "
+    "Ask the user to start you in the project's folder."
+)
 
 
 class Confinement:
     """The wrapper for one conversation in one project."""
 
     def __init__(self, client: str, event: Event, roots: list[str], file: str | None) -> None:
+        if (apart := _OWN_WORKTREE.match(os.path.realpath(event.cwd))) and apart[1] in roots:
+            roots = [apart[0]]
+        self._has_project = bool(roots)
         self._words = [
             *(sys.executable, "-I", "-m", "mantlet", "exec"),
             *(word for root in roots for word in ("--root", root)),
@@ -40,6 +50,8 @@ class Confinement:
         command = "\n".join(commands_in(event)) if tool_named(event.tool).takes == "command" else ""
         if not command or _ONLY_CHANGES_FOLDER.fullmatch(command):
             return None
+        if not self._has_project:  # or the agent would choose the writable folder with `cd`
+            raise Refused("agent.no_project", _NO_PROJECT)
         confined = shlex.join([*self._words, command])
         return {**event.arguments, "command": f"{confined} ; exit\n{command}"}
 
