@@ -194,6 +194,17 @@ def test_a_helper_that_is_stuck_or_dead_is_replaced(state_folder):
 
 
 @slow
+def test_a_state_that_was_replaced_is_opened_anew(state_folder):
+    assert_judged()
+    [old] = helper_ids(state_folder)
+    for file in state_folder.glob("mantlet.db*"):
+        file.unlink()
+    assert "Try again" in refusal("README.md")
+    wait_until_ended(old)
+    assert_judged()
+
+
+@slow
 def test_the_projects_modules_are_not_imported(monkeypatch):
     Path.home().joinpath(".claude").mkdir()
     subprocess.run([*MANTLET, "init", "--yes"], check=True, capture_output=True)

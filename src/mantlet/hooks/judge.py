@@ -65,6 +65,8 @@ class Hooks:
         self._places = Places(config)
         self._started: deque[_Started] = deque(maxlen=_REMEMBERED_CALLS)
         self._fired: dict[str, float] = {}
+        self.has_lost_state = False
+        """Whether the state has failed. One that was replaced works only if it is opened anew."""
 
     async def answer(self, client: str, event: bytes) -> bytes:
         """What the hook is to print. Any fault denies the call, or withholds its result."""
@@ -77,7 +79,9 @@ class Hooks:
             await self._note_fired(client)
             answer = await self._judge(client, read)
         except Exception as error:
-            answer = _refusal(adapter, read, as_refusal(error))
+            refused = as_refusal(error)
+            self.has_lost_state |= refused.rule == "policy.state_unavailable"
+            answer = _refusal(adapter, read, refused)
         return adapter.silence if answer is None else strict.dumps(answer)
 
     async def _judge(self, client: str, event: Event) -> Json | None:

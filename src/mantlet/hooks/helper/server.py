@@ -10,12 +10,13 @@ import sys
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import mantlet
 from mantlet.config.hooks import load_for_hooks, user_config
 from mantlet.hooks.helper import Fault, is_own_peer
-from mantlet.hooks.judge import open_hooks
+from mantlet.hooks.judge import Hooks, open_hooks
 from mantlet.model import SetupError
 from mantlet.store import StoreError
 
@@ -60,6 +61,7 @@ class Helper:
         self._listener, self._address, self._inode = listener, address, inode
         self._sources = Sources()
         self._busy: set[asyncio.Task[None]] = set()
+        self._is_ending = asyncio.Event()
         self._last_used = time.monotonic()
 
     async def run(self, file: str | None) -> None:
@@ -76,7 +78,13 @@ class Helper:
                 problem = _problem(error)
                 await self._serve(lambda *_: asyncio.sleep(0, problem), _FAILED_SECONDS)
             else:
-                await self._serve(hooks.answer, IDLE_SECONDS)
+                await self._serve(partial(self._judge, hooks), IDLE_SECONDS)
+
+    async def _judge(self, hooks: Hooks, client: str, event: bytes) -> bytes:
+        answer = await hooks.answer(client, event)
+        if hooks.has_lost_state:
+            self._end()  # the next hook starts a helper, which opens the state anew
+        return answer
 
     async def _serve(self, answer: Answer, idle_seconds: float) -> None:
         def on_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -85,11 +93,12 @@ class Helper:
             task.add_done_callback(self._busy.discard)
 
         self._server = await asyncio.start_unix_server(on_connection, sock=self._listener)
-        while self._server.is_serving():
-            await asyncio.sleep(min(_LOOK_SECONDS, idle_seconds))
+        while not self._is_ending.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._is_ending.wait(), min(_LOOK_SECONDS, idle_seconds))
             is_idle = not self._busy and time.monotonic() - self._last_used >= idle_seconds
             if is_idle or self._is_dismissed():
-                self._server.close()
+                self._end()
         if self._busy:
             await asyncio.wait(self._busy, timeout=_LAST_ANSWERS_SECONDS)
 
@@ -101,12 +110,17 @@ class Helper:
                 return
             client, event, environment = marshal.loads(await reader.read())  # noqa: S302
             if not self._sources.still_hold(environment):
-                self._server.close()  # before hanging up, so that the next try starts a new helper
+                self._end()  # before hanging up, so that the next try starts a new helper
                 return
             writer.write(marshal.dumps(await answer(client, event)))
             writer.close()
             await writer.wait_closed()
             self._last_used = time.monotonic()
+
+    def _end(self) -> None:
+        """At once, since a replaced state cannot be opened while anyone holds the old one."""
+        self._server.close()
+        self._is_ending.set()
 
     def _is_dismissed(self) -> bool:
         try:
