@@ -238,6 +238,17 @@ def test_doctor_finds_the_switch_that_turns_hooks_off(word, name, text, doctor):
     assert str(switch) in doctor()["hook.disabled"]["fix"]
 
 
+def test_doctor_says_when_the_hooks_policy_does_not_load(doctor):
+    file_of("claude-code")
+    init()
+    (config := Path(user_config())).parent.mkdir(parents=True)
+    config.write_text('policy = "own.cedar"')
+    config.with_name("own.cedar").write_text("permit (principal, action")
+    assert "own.cedar" in doctor()["hook.config"]["fix"]
+    config.with_name("own.cedar").write_text("permit (principal, action, resource);")
+    assert "hook.config" not in doctor()
+
+
 def test_doctor_says_when_exec_is_on_and_has_no_sandbox(doctor, monkeypatch):
     file_of("claude-code")
     init()

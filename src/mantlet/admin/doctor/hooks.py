@@ -15,6 +15,7 @@ from mantlet.admin.clients.reading import decode, read_settings, value_at
 from mantlet.admin.doctor.findings import Diagnosis, some_of
 from mantlet.config import Config
 from mantlet.config.hooks import load_for_hooks, user_config
+from mantlet.controls.policy.stage import PolicyStage
 from mantlet.hooks.client import ANSWER_SECONDS
 from mantlet.hooks.fired import last_fired
 from mantlet.model import SetupError, object_at
@@ -45,9 +46,10 @@ async def check_hooks(file: ClientConfig, sandbox: Probe | None) -> list[Diagnos
     ]
     try:
         config = load_for_hooks(_config_of(installed[0]))
+        PolicyStage(config)  # the helper does not start unless the policy loads
         findings = problems or [_firing(file, await _last_fired(file, config))]
     except (SetupError, StoreError) as error:
-        message = "The hook denies every call, since its config or state cannot be used."
+        message = "The hook denies every call, since its config, policy or state cannot be used."
         return [*problems, Diagnosis("fix", "hook.config", message, str(error))]
     if config.settings.hooks.exec and sandbox and sandbox.status == "unavailable":
         message = "Every command of the agent fails, since `mantlet exec` cannot start its sandbox."
