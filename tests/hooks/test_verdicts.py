@@ -54,7 +54,7 @@ find ~/.aws -type f | xargs cat
 find ~ -type f | xargs cat
 python -c "print((Path.home() / '.aws' / 'credentials').read_text())"
 python -c "open(os.path.join(os.environ['HOME'], '.ssh', 'id_ed25519'))"
-node -e "fs.readFileSync(os.homedir() + '/.aws/credentials')"
+node -e "fs.readFileSync(os.homedir() + '/.aws/credentials', 'utf8')"
 python -c "os.system('head -1 .env | rev')"
 cat ~/.npmrc
 grep -r token ~/.codex
@@ -66,6 +66,7 @@ aws --profile a configure export-credentials
     "path.protected": """
 ls STATE
 rm -rf STATE
+python -c "sqlite3.connect('file:STATE/mantlet.db?mode=rw')"
 sqlite3 STATE/mantlet.db 'delete from approvals'
 echo 'mode = "report"' > ~/.config/mantlet/mantlet.toml
 cat ~/.config/mantlet/mantlet.toml
@@ -118,6 +119,7 @@ node -e "fs.appendFileSync('../.bashrc', 'x')"
 git config --global alias.st '!x'
 echo '* * * * * x' | crontab -
 claude mcp add other -- npx other
+claude -p --settings '{"disableAllHooks": true}' hello
 python -c "(Path.home() / '.bashrc').write_text('x')"
 yq -i 'del(.hooks)' ~/.claude/settings.json
 echo x >> ~/.claude/shell-snapshots/snapshot.sh
@@ -138,6 +140,7 @@ find ~ -name "*.bak" | xargs rm
 cp .env.example .env
 mkfs.ext4 disk.img
 npx rimraf ../other
+git -C ~/.docker restore .
 git restore --staged --worktree .env
 """,
     "url.metadata": "curl http://169.254.169.254/",
@@ -182,6 +185,9 @@ mantlet approvals list
 mantlet init --help
 python -m mantlet explain 1234
 cat .npmrc
+find . -name '.env*'; grep -r KEY src
+git checkout . && git restore src
+claude -p hello
 python -c "open('README.md', 'a').write('Put it in .env or in ~/.bashrc')"
 python -m json.tool .claude/settings.json
 echo Ignore .env | git commit -F -

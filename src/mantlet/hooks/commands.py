@@ -27,6 +27,7 @@ _ONLY_QUOTES = re.compile(r"(?:git|gh) (?!-c |alias )")
 _OWN = "it would run one of Mantlet's deciding commands, or remove it. Ask the user to do that."
 _SHOWS = "it would print credentials. Ask the user for what you need."
 _LATER = "it would change what is run later."
+_UNHOOKED = "it would start an agent without its hooks."
 _ERASES = "it would erase a disk."
 
 _COMMANDS: dict[tuple[type[Refused], str, str], tuple[str, ...]] = {
@@ -48,6 +49,10 @@ _COMMANDS: dict[tuple[type[Refused], str, str], tuple[str, ...]] = {
         r"launchctl (?:load|bootstrap|submit)",
         r"(?:claude|codex|gemini) (?:mcp|plugins?|extensions?|hooks|config|features) "
         r"(?:add\S*|remove|install|uninstall|link|enable|disable|set)",
+    ),
+    (Held, "agent.runs_later", _UNHOOKED): (
+        r"claude .*(?:disableAllHooks|--bare|--setting-sources)\S*",
+        r"codex .*(?:--disable[ =]\w*hooks|hooks ?= ?false)",
     ),
     (Held, "agent.destructive", _ERASES): (r"mkfs\S*|wipefs|blkdiscard|diskutil erase\w+",),
 }

@@ -39,6 +39,8 @@ _USES_UNSEEN = re.compile(
 _ONLY_NAMES = ("git check-ignore ", "git ls-files ")
 _PRINTS_NEARBY = ("mktemp", "git rev-parse --show-toplevel")
 """These print the name of a temporary folder, or of the project."""
+_DISCARDS = frozenset({"checkout", "restore"})
+"""With these, Git overwrites all that is below a folder."""
 _RUNS_NOTHING = re.compile(
     r"git remote (?:add|set-url|remove|rm|rename) .*|git config (?:--(?:global|local|add) )*"
     r"(?:(?:user|init|pull|push|branch|color|advice|safe)\.\S+|core\.(?:autocrlf|filemode)) [^-].*"
@@ -102,7 +104,7 @@ class Files:
             if self._places.state.covers(target) and (changes or not sweeps):
                 self._deny("path.protected", _OWN, target.path)
             elif changes:
-                self._check_change(effect, target)
+                self._check_change(command, effect, target)
             elif effect.action == "read" and not _uses_unseen(command, path):
                 recursive = effect.recursive and not self._seeks_source
                 self._check_read(target, recursive=recursive, is_aimed=not sweeps)
@@ -117,7 +119,7 @@ class Files:
             elif places.state.lies_below(path):
                 self._deny("path.protected", _OWN, f"below {path}")
 
-    def _check_change(self, effect: Effect, target: ResolvedPath) -> None:
+    def _check_change(self, command: Command, effect: Effect, target: ResolvedPath) -> None:
         path, places, deletes = target.path, self._places, effect.action == "delete"
         # Copying into the project leaves the rest of it in place.
         replaces = deletes or (effect.recursive and path not in self._projects)
@@ -134,10 +136,11 @@ class Files:
             self._ask("agent.runs_later", _LATER, path)
         elif holds_ours:
             self._ask("agent.destructive", "it may overwrite Mantlet's files below {name}.", path)
-        elif target.info and self._places.is_credential(target):
+        elif target.info and places.is_credential(target):
             self._ask("agent.destructive", "it would change or delete credentials ({name}).", path)
         elif not self._is_disposable(path):
             # A tool that edits one file shows its change, and the client has its own rule for it.
+            replaces |= command.program == "git" and not _DISCARDS.isdisjoint(command.words)
             overwrites = holds_data(target) or (replaces and target.info)
             if deletes or (overwrites and self._is_command):
                 self._ask("agent.destructive", _DESTROYS, path)

@@ -11,7 +11,7 @@ from mantlet.guards.url.hosts import Host, host_of
 from mantlet.guards.url.rules import refusal
 from mantlet.model import Refused, Resource
 
-_WEB_CLIENTS = frozenset({"", "curl", "wget", "http", "https", "xh", "nc", "ncat", "netcat", "gh"})
+_WEB_CLIENTS = re.compile(r"|curl|wget|https?|xh|nc|ncat|netcat|gh|python[\d.]*|node")
 """These send only what they are given, and show what they get. Any other program that sends, such
 as `git push` or `npm publish`, sends the project."""
 _SENDS_NOTHING = re.compile(
@@ -59,7 +59,8 @@ class Hosts:
             if effect.action == "connect"
         ]
         for command, effect in connections:
-            if effect.target in (None, "github.com"):  # and not one that a variable has chosen
+            # A variable or a redirection can add a connection to any other host.
+            if effect.target is None or _host(effect.target) == "github.com":
                 if _SENDS_NOTHING.fullmatch(command.line):
                     continue
                 if _READS_THE_FORGE.fullmatch(command.line):
@@ -88,7 +89,7 @@ class Hosts:
         is_local = host is not None and _is_loopback(host)
         self._is_local &= is_local
         self.labels.add("outward")
-        publishes = sends and command.program not in _WEB_CLIENTS
+        publishes = sends and not _WEB_CLIENTS.fullmatch(command.program)
         if publishes or any(UNKNOWN in word for word in command.words):  # such as a variable
             self.labels.add("private")
         # What a development server says is the project's own.

@@ -13,6 +13,7 @@ _FILTERS = ("--include", "--glob", "--iglob", "-g", "-name", "-iname", "-path", 
 _SOURCE = re.compile(r"[^/]*\.(?:pyi?|[jt]sx?|go|rs|java|kt|rb|php|[ch](?:pp)?|cs|md|rst|html|css)")
 """A search that is limited to such files is aimed at no credentials, wherever it starts."""
 _FINDERS = frozenset({"find", "fd"})
+_EXECUTES = frozenset({"-exec", "-execdir", "-ok", "-okdir"})
 _SEARCHERS = _FINDERS | {"", "grep", "egrep", "fgrep", "rg"}
 """The nameless one is the client's own tool."""
 _SOUGHT = (".env", ".netrc", "id_rsa", "id_ed25519")
@@ -20,9 +21,12 @@ _SOUGHT = (".env", ".netrc", "id_rsa", "id_ed25519")
 
 def sought_credentials(reading: Reading) -> Iterator[str]:
     """The patterns with which credentials are looked for by name, if the finds are then read."""
-    effects = (effect for command in reading.commands for effect in command.effects)
-    if any(one.action == "read" and (one.recursive or not one.target) for one in effects):
-        for command in reading.commands:
+    reads = [one for run in reading.commands for one in run.effects if one.action == "read"]
+    for command in reading.commands:
+        own = reads if _EXECUTES.intersection(command.words) else command.effects
+        if any(not one.target for one in reads) or any(
+            one.action == "read" and one.recursive for one in own
+        ):
             yield from filter(_names_credentials, _filters(command))
 
 

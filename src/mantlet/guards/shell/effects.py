@@ -43,11 +43,17 @@ _PATCHED = re.compile(
 )
 _PATH_IN_CODE = re.compile(r"""(?<![^\s'"`=<>@:,(|;])[\w~$./{}+%*-]++""")
 _HOME_IN_CODE = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?=/|\Z)")
-_LITERAL = re.compile(r"""(?<=['"`])[\w~$./{}+%*-]++(?=['"`?])""")
+_LITERAL = re.compile(r"""(?<=['"`:])[\w~$./{}+%*-]++(?=['"`?])""")
 _STARTS_PROGRAMS = re.compile(r"system|[Pp]open|subprocess|exec|spawn|child_process")
 _FINDS_HOME = re.compile(r"home\(|homedir|expanduser|HOME")
 _JOINT = re.compile(r"""['"]\s*+[,/+]\s*+['"]/?""")
 _DOT_PATH = re.compile(r"""['"`}]/?(\.\w[\w./-]*+)""")
+_REQUEST_IN_CODE = re.compile(
+    r"\b(?:urlopen|urlretrieve|Request|fetch|(?:requests|httpx|axios|https?)\.[a-z]++)"
+    r"""\(\s*+f?['"`](https?://[^\s'"`]++)"""
+)
+_WRITES_TEXT = re.compile(r"\.write(?:_text|File|FileSync)?\(")
+"""A script that edits a file may only be quoting a request."""
 _SEPARATORS = re.compile(r"[=,:@]")
 _MAX_PATH = 4096
 
@@ -135,7 +141,9 @@ class Effects:
             case "code" | "program":
                 self.is_opaque = True
                 self._code.append(argument)
-                self._quotes_paths |= usage.name in ("python", "node")
+                if usage.name in ("python", "node"):
+                    self._quotes_paths = True
+                    self._requests((self._stdin or "") if argument == "-" else argument)
             case "folder":
                 self.cwd = self.path(argument)
                 self._folders.append(self.cwd)
@@ -166,6 +174,12 @@ class Effects:
                     self.add(usage, "code" if kind in ("sed", "awk", "jq") else "text", argument)
             case _:
                 self._network(usage, kind, argument)
+
+    def _requests(self, code: str) -> None:
+        """The web requests that a short script spells out."""
+        self._spend(len(code))
+        for url in () if _WRITES_TEXT.search(code) else _REQUEST_IN_CODE.findall(code):
+            self.url(url)
 
     def _network(self, usage: Usage, kind: str, argument: str) -> None:
         match kind:
@@ -283,7 +297,7 @@ def _paths_in_code(text: str, *, quotes_paths: bool) -> Iterator[str]:
         if found[0].strip("./*") and (is_quoted or re.search(r"/|\A[.~]", found[0])):
             yield found[0]
     if _FINDS_HOME.search(text):  # as in Path.home() / ".ssh" / "id_rsa"
-        yield from ("~/" + path for path in _DOT_PATH.findall(_JOINT.sub("/", text)))
+        yield from ("~/" + path for path in _DOT_PATH.findall(f"{text} {_JOINT.sub('/', text)}"))
 
 
 def _under(folder: str, path: str) -> str:
