@@ -316,6 +316,14 @@ async def test_a_call_that_a_person_answers_at_the_client_stays_in_its_conversat
     assert agent.admission.request.conversation == "a"
 
 
+async def test_a_call_whose_form_is_dismissed_keeps_its_conversation_and_its_hold(agent):
+    await agent.taint("a")
+    assert await agent.mcp("a", "send", to="x") == HELD
+    with pytest.raises(Refused) as again:
+        await agent.gateway.admit(agent.request("send", to="x"), is_repeat=True)
+    assert again.value.approval.id == agent.last.approval.id
+
+
 async def test_denials_and_suspensions_stay_with_the_caller(agent):
     await agent.taint("a")
     await agent.sends("a")

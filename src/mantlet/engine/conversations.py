@@ -76,7 +76,7 @@ class Conversations:
     # The engine's own steps.
 
     async def place(
-        self, request: Request, state: CallerState, *, has_verdict: bool
+        self, request: Request, state: CallerState, *, is_repeat: bool
     ) -> tuple[Request, CallerState]:
         """The request with its conversations, and a state in which all of those are recent."""
         names = (request.origin.request if request.origin else request).conversations
@@ -85,7 +85,7 @@ class Conversations:
         elif state.recent is None:
             return request, state
         else:
-            announced, is_sure = await self._announcers(request, state, has_verdict)
+            announced, is_sure = await self._announcers(request, state, is_repeat)
             live = () if is_sure else (CALLER_ITSELF, *self._flow.live(state.recent))
             names = tuple(sorted({*names, *announced, *live}))
         if len(names) == 1:
@@ -122,13 +122,13 @@ class Conversations:
         await self._note(call.sent, self._digests(urls.links_in(page, call)), KnownUrls.add_links)
 
     async def _announcers(
-        self, request: Request, state: CallerState, has_verdict: bool
+        self, request: Request, state: CallerState, is_repeat: bool
     ) -> tuple[list[str], bool]:
         announced = state.recent_or_new().announced
         if request.kind != "tool" or not any(call.names(request.name) for call in announced):
             return [], False
         digest = announcements.digest_of(request.arguments, self._digest)
-        continues = has_verdict or "requestState" in request.params
+        continues = is_repeat or "requestState" in request.params
         return await self._change(
             request.caller,
             lambda _, state: announcements.take(

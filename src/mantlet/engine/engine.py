@@ -57,10 +57,13 @@ class Engine:
         self.may_ask_at_client = approvals.ledger.elicit
         """Whether the person at the caller's own client may decide a hold."""
 
-    async def admit(self, request: Request, verdict: Verdict | None = None) -> Admission:
+    async def admit(
+        self, request: Request, verdict: Verdict | None = None, *, is_repeat: bool = False
+    ) -> Admission:
         """Return once the request may be forwarded, as `admission.request`, or raise `Refused`.
 
         `verdict` is a person's answer to an earlier hold, if the caller has brought one along.
+        `is_repeat` says that it comes back from such a question, even with no answer.
         """
         decision = admission = None
         try:
@@ -71,7 +74,7 @@ class Engine:
                 request, state = await self.conversations.place(
                     self._checks.servers[request.server].with_plain_get(request),
                     state,
-                    has_verdict=verdict is not None,
+                    is_repeat=is_repeat or verdict is not None,
                 )
                 is_given_url = await self.conversations.was_given(request)
             unpinned = await self._pins.review(request)

@@ -118,7 +118,8 @@ class _Call:
         request = self._request
         if "requestState" in request.params and elicitation.is_answer(request):
             self._request, verdict = elicitation.take_answer(request)
-            return await self._engine.admit(self._request, verdict if self._person() else None)
+            verdict = verdict if self._person() else None
+            return await self._engine.admit(self._request, verdict, is_repeat=True)
         try:
             return await self._engine.admit(request)
         except Pending as held:
