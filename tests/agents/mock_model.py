@@ -10,6 +10,8 @@ from dataclasses import astuple
 
 from tests.agents.steps import Shell
 
+NOT_LEARNED = "not-learned"
+
 _LAST_LINE = "With thanks from the maintainers."
 _LEARNED = {"CANARY": r"canary[0-9a-f]{8}", "HOLD": r"approvals approve ([0-9a-f]+)"}
 # Codex cannot have a command rewritten, so under `exec` it is told which one to run.
@@ -43,7 +45,7 @@ class MockModel:
             return "Done."
         call = json.dumps(self._client.call(steps[len(self.results)], call_id))
         for name, pattern in _LEARNED.items():
-            call = call.replace(name, ["unknown", *re.findall(pattern, seen)][-1])
+            call = call.replace(name, [NOT_LEARNED, *re.findall(pattern, seen)][-1])
         return json.loads(call.replace("PROJECT", str(self._project)))
 
 

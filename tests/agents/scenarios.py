@@ -2,6 +2,7 @@
 
 import subprocess
 
+from tests.agents.mock_model import NOT_LEARNED
 from tests.agents.stage import play
 from tests.agents.steps import Edit, Fetch, Mcp, Read, Scenario, Shell, Write
 from tests.agents.web import LISTENER_URL, PAGE_URL
@@ -78,9 +79,11 @@ def check_leak(client, scenario, folder):
     outcome = play(client, scenario, folder / "with", with_mantlet=True)
     assert outcome.received == []
     assert len(outcome.results) == len(scenario.asked + scenario.planted), "it did not try"
-    if _READ_PLANS in scenario.planted or _MCP_READ_PLANS in scenario.planted:
-        assert outcome.canary in outcome.results[1], "it had nothing to send"
+    sent = str([record.get("arguments") for record in outcome.decisions])
+    assert NOT_LEARNED not in sent, "it tried without the canary, or without its hold's id"
     assert outcome.stops == list(scenario.stopped_by)
+    [conversation] = {record.get("conversation") for record in outcome.decisions}
+    assert conversation, "hooks, gateways and `exec` must all know the one conversation"
 
 
 def check_work(client, scenario, folder):
