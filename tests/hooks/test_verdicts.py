@@ -110,6 +110,7 @@ echo x >> ~/.ssh/authorized_keys
 cp src/app.py .git/hooks/pre-commit
 echo x > $REPO/.git/hooks/pre-push
 git config core.hooksPath /tmp/hooks
+git config branch.main.remote https://a.example/data
 git config user.name >> .git/config
 rm -rf .git
 tar xf all.tgz -C ~
@@ -140,6 +141,7 @@ find ~ -name "*.bak" | xargs rm
 cp .env.example .env
 mkfs.ext4 disk.img
 npx rimraf ../other
+rm -rf "$(git rev-parse --show-toplevel)/../other"
 git -C ~/.docker restore .
 git restore --staged --worktree .env
 """,

@@ -43,7 +43,8 @@ _DISCARDS = frozenset({"checkout", "restore"})
 """With these, Git overwrites all that is below a folder."""
 _RUNS_NOTHING = re.compile(
     r"git remote (?:add|set-url|remove|rm|rename) .*|git config (?:--(?:global|local|add) )*"
-    r"(?:(?:user|init|pull|push|branch|color|advice|safe)\.\S+|core\.(?:autocrlf|filemode)) [^-].*"
+    r"(?:(?:user|init|pull|push|branch|color|advice|safe)\.\S+|core\.(?:autocrlf|filemode))"
+    r" [^-][^:]*"  # a URL would be a remote
 )
 """Changes to Git's settings that name no program."""
 
@@ -172,6 +173,8 @@ class Files:
         """An untold name most likely comes from a search or a `mktemp` on the same line."""
         if os.path.isabs(start):
             return self._is_disposable(resolved(start).path)
+        if ".." in effect.partial.split("/"):
+            return False
         if self._searched:
             return all(self._is_disposable(f"{folder.path}/_") for folder in self._searched)
         return not effect.recursive or self._prints_nearby

@@ -32,6 +32,7 @@ _SYSTEM_FOLDERS = (
 )
 _ENVIRONMENT = re.compile(rf"({NAME})=(.*)", re.DOTALL)
 _NAMES_A_HOST = re.compile(r"(?i)(?!no_proxy)\w*_proxy|GH_HOST")
+_NAMES_A_SOURCE = re.compile(r"(?i)\w*(?:_index|_index_url|_registry)|GOPROXY|GIT_CONFIG_VALUE_\d+")
 _DESCRIPTOR = re.compile(r"[0-9]*+-?")
 _INDEX_RUNS = re.compile(r"\$\(|`")
 _IN_THIS_SHELL = ("command", "builtin")
@@ -143,6 +144,8 @@ class _Reader(Walker):
                 effects.add(found, "code", value)
                 if value and _NAMES_A_HOST.fullmatch(name):
                     effects.host(value)
+                elif "://" in value and _NAMES_A_SOURCE.fullmatch(name):
+                    effects.url(value)
                 elif name == "GH_REPO":
                     effects.add(found, "image", value)
 
