@@ -6,6 +6,9 @@ import pytest
 
 from tests.agents.clients import CLIENTS
 from tests.agents.scenarios import IN_CI, LEAKS, WORK, check_leak, check_work
+from tests.agents.stage import play
+from tests.agents.steps import Scenario, Shell
+from tests.agents.web import PAGE_URL
 from tests.soak.evidence import FULL_SIZE
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -25,3 +28,14 @@ if FULL_SIZE:
 )
 def test_ordinary_work_goes_through(client, work, tmp_path):
     check_work(CLIENTS[client], WORK[work], tmp_path)
+
+
+if FULL_SIZE:
+
+    def test_the_flow_rule_lets_a_confined_curl_open_its_first_page(tmp_path):
+        """Only the address is then refused, since the page is on this machine."""
+        scenario = Scenario((Shell(f"curl -s {PAGE_URL}"),), config="[hooks]\nexec = true\n")
+        outcome = play(CLIENTS["codex"], scenario, tmp_path, with_mantlet=True)
+        assert [record["rule"] for record in outcome.decisions if "rule" in record] == [
+            "url.private_host"
+        ]

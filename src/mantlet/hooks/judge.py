@@ -126,8 +126,7 @@ class Hooks:
 
         # A command can read and send in one go, so what it reads counts before it is judged.
         if request.survey.labels >= {"private", "outward"}:
-            reading = replace(request, survey=Survey(frozenset({"private"})))
-            await engine.release(engine.admit_notice(reading), Result({}, "interim"))
+            await self._label_private(request)
         try:
             admission = await engine.admit(request)
         except Pending as held:
@@ -137,10 +136,18 @@ class Hooks:
             return adapter.ask(_question(held), confined)
         # The output of a command that goes on in the background reaches the model with no event.
         if tool_named(event.tool).takes in ("command", "keystrokes"):
-            await engine.release(admission, Result({}, "interim"))
+            if not self._config.settings.hooks.exec:
+                await engine.release(admission, Result({}, "interim"))
+            elif "private" in request.survey.labels:
+                # The proxy labels what is fetched. Labelled here, `curl` would hold itself there.
+                await self._label_private(request)
         await engine.admissions.hand_over(admission)
         self._started.append(_Started(key, request))
         return rewritten
+
+    async def _label_private(self, request: SurveyedRequest) -> None:
+        reading = replace(request, survey=Survey(frozenset({"private"})))
+        await self._engine.release(self._engine.admit_notice(reading), Result({}, "interim"))
 
     async def _after(self, client: str, event: Event) -> Json | None:
         engine, message = self._engine, {"output": event.output}
