@@ -92,3 +92,20 @@ def test_json_lists_guards_and_warnings_and_no_secret(tmp_path, monkeypatch, cap
     assert (a["guards"]["t"]["p"]["guard"], b["kind"], b["warnings"]) == ("name", "url", [])
     assert a["warnings"][0].startswith("no argument is held to the roots")
     assert secret not in out
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "status"),
+    [
+        ("own.toml", "[hooks]\nexec = true", 0),
+        ("mantlet/mantlet.toml", '[flow]\ntrusted_destinations = ["localhost"]', 0),
+        ("own.toml", '[flow]\ntrusted_destinations = ["localhost"]', 2),
+        ("own.toml", "[hooks]\nexecute = true", 2),
+    ],
+)
+def test_a_config_for_hooks_needs_no_server(tmp_path, monkeypatch, name, text, status):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (tmp_path / "mantlet").mkdir()
+    (tmp_path / name).write_text(text)
+    assert main(["check", "-c", str(tmp_path / name)]) == status
+    assert main(["run", "-c", str(tmp_path / name)]) == 2

@@ -17,7 +17,9 @@ from mantlet.model import SetupError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("client", metavar="CLIENT", choices=client.WORDS, help="%(choices)s")
+    parser.add_argument(
+        "client", metavar="CLIENT", choices=client.WORDS, help="one of " + ", ".join(client.WORDS)
+    )
     parser.add_argument(
         "-c", "--config", metavar="FILE", help="use this config, not the one in your config folder"
     )

@@ -47,12 +47,18 @@ class Config(Struct, frozen=True, kw_only=True):
         return "a PostgreSQL database" if _is_url(self.state) else self.state
 
 
-def load(file: str | os.PathLike[str], only: str | None = None) -> Config:
-    """Reads a config. With `only`, other servers are checked for shape alone, then dropped."""
+def load(
+    file: str | os.PathLike[str], only: str | None = None, *, or_hooks: bool = False
+) -> Config:
+    """Reads a config. With `only`, other servers are checked for shape alone, then dropped.
+
+    With `or_hooks`, a config for hooks needs no server.
+    """
     file = os.path.expanduser(file)
     with document(file) as tables:
         settings = _settings(tables)
-        if not settings.servers:
+        is_for_hooks = "hooks" in tables or absolute(file, os.getcwd()) == user_config()
+        if not settings.servers and not (or_hooks and is_for_hooks):
             raise ConfigError(("servers",), "there is no server. Add a [servers.NAME] table.")
         if only is not None and only not in settings.servers:
             raise unknown(("servers",), "server", only, settings.servers)

@@ -132,7 +132,7 @@ class Examination:
         with document(file) as tables:
             written = object_at(tables, "servers")
         if not written:
-            config.load(file)  # which says what is wrong
+            config.load(file, or_hooks=True)  # which says what is wrong
         if (real := os.path.realpath(file)) not in self._read:
             self._read.add(real)
             self._add(file, None, list(check_secrets({**tables, "servers": None})))
