@@ -1,6 +1,7 @@
 """Rules for the whole suite: no test touches the user's state, and in CI none skips."""
 
 import contextlib
+import logging
 import os
 import re
 
@@ -30,6 +31,13 @@ def state_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("MANTLET_STATE", str(folder))
     yield folder
     end_helpers(folder)
+
+
+@pytest.fixture(autouse=True)
+def _log_level():
+    """A command that a test runs in this process sets it for good."""
+    yield
+    logging.getLogger("mantlet").setLevel(logging.NOTSET)
 
 
 @pytest.fixture

@@ -23,8 +23,15 @@ COMPOSED = {
     *(f"anomaly.{signal}" for signal in SIGNALS),
     *(f"unguarded.{kind}" for kind in _GUARDS),
 }
-NOT_RULES = {"schema.function", "schema.name", "schema.table", "path.guard", "url.guard"}
-"""The forms of SQL names, and two modules."""
+NOT_RULES = {
+    "schema.function",
+    "schema.name",
+    "schema.table",
+    "path.guard",
+    "url.guard",
+    "config.worktree",
+}
+"""The forms of SQL names, two modules and a file of Git's."""
 
 
 @pytest.mark.slow

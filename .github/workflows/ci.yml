@@ -68,7 +68,6 @@ jobs:
           tests/guards/schema
           tests/guards/url
           tests/guards/sql/sqlite_mysql
-          tests/guards/shell/test_grammar.py
           tests/guards/test_contract.py
           tests/guards/test_name.py
           tests/scan

@@ -75,6 +75,7 @@ def test_other_output_than_the_page_has_is_noticed():
 def test_the_readme_shows_a_refusal_of_the_demo(monkeypatch, capsys):
     [shown] = page_blocks("README.md", *OUTPUT)
     monkeypatch.setenv("PATH", os.devnull)  # so the demo skips its sandbox
+    monkeypatch.setenv("COLUMNS", "100")
     assert main(["demo"]) == 0
     assert shown in capsys.readouterr().out
 

@@ -16,6 +16,13 @@ from tests.soak.evidence import FULL_SIZE, Evidence
 from tests.support.clients import StdioClient
 
 STOPS = 100 if FULL_SIZE else 12
+SIGNALS = signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU
+
+
+def heed_stops():
+    """Whatever started the tests may ignore these, and a child would inherit that."""
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
 
 
 def echo(client, marker):
@@ -26,13 +33,15 @@ def echo(client, marker):
 @pytest.mark.timeout(1800 if FULL_SIZE else 120)
 def test_a_stopped_gateway_stops_no_other(tmp_path, monkeypatch):
     # Each is a job, as in a shell: the system does not stop an orphaned process group.
-    monkeypatch.setattr(subprocess, "Popen", partial(subprocess.Popen, process_group=0))
+    monkeypatch.setattr(
+        subprocess, "Popen", partial(subprocess.Popen, process_group=0, preexec_fn=heed_stops)
+    )
     evidence, done, chance = (
         Evidence(tmp_path, tmp_path / "state"),
         threading.Event(),
         random.Random(1),
     )
-    signals = itertools.cycle((signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU))
+    signals = itertools.cycle(SIGNALS)
     arguments = ["-c", evidence.config]
     with (
         StdioClient(arguments) as busy,

@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from mantlet.model import Json, Refused, object_at
-from mantlet.protocol import revisions, strict
+from mantlet.protocol import revisions
 from mantlet.protocol.jsonrpc import RpcRequest
 
 VERSION = "mcp-protocol-version"
@@ -94,8 +94,6 @@ def _standard(request: RpcRequest) -> Json:
 
 
 def _parameters(params: Json, tool: Json) -> Json:
-    if b"x-mcp-header" not in strict.dumps(tool.get("inputSchema")):  # quicker than a walk
-        return {}
     return dict(_annotated(object_at(tool, "inputSchema"), object_at(params, "arguments")))
 
 

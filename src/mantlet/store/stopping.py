@@ -65,11 +65,13 @@ class _Unstoppable:
                 handler = signal.signal(number, signal.SIG_DFL)
                 try:
                     if self._asked:
+                        self._asked = None
                         signal.raise_signal(number)
                 finally:
                     signal.signal(number, handler)
         finally:
-            self._asked, self._is_stopping = None, False
+            self._is_stopping = False
+        self._stop()  # another stop may have come hard on the end of this one
 
 
 unstoppable = _Unstoppable()

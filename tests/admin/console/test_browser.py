@@ -68,7 +68,7 @@ def offer(tmp_path):
         ]
         path = tmp_path / "offer.json"
         path.write_text(json.dumps({"tools": tools, "prompts": [], "instructions": "", "page": 9}))
-        return {"command": [sys.executable, "-S", ROOT / "tests" / "pins" / "offering.py", path]}
+        return {"command": [sys.executable, "-S", ROOT / "tests/controls/pins/offering.py", path]}
 
     return write
 

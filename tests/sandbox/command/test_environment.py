@@ -4,7 +4,7 @@ from mantlet.sandbox.command.environment import variables, with_git_settings, wi
 
 
 def kept(name, value):
-    return variables({name: value}, "/home/ada", ["/work"]).get(name)
+    return variables({name: value}, "/home/ada", ["/project"]).get(name)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_a_value_can_give_a_secret_away():
 
 def test_a_cache_stays_only_where_the_command_can_write_it():
     assert kept("PIP_CACHE_DIR", "/var/cache/pip") is None
-    assert kept("PIP_CACHE_DIR", "/work/.cache") == "/work/.cache"
+    assert kept("PIP_CACHE_DIR", "/project/.cache") == "/project/.cache"
 
 
 def test_our_git_settings_follow_the_users():

@@ -20,7 +20,8 @@ MAX_IN_A_TEXT = 1024
 GIVEN_SECONDS = 24 * 3600
 
 _PLAIN = r"[^][()\s<>\"'`\\\x00-\x1f]"
-_URL = re.compile(rf"https?://(?:{_PLAIN}++|\({_PLAIN}*+\)|\[{_PLAIN}*+\])++", re.IGNORECASE)
+_PART = rf"(?:{_PLAIN}++|\({_PLAIN}*+\)|\[{_PLAIN}*+\])"
+_URL = re.compile(rf"https?://{_PART}(?:{_PART}|)*+", re.IGNORECASE)
 """In prose and Markdown, a URL ends before a bracket that it has not opened itself."""
 _HOST = re.compile(r"https?://([^/?#]*)", re.IGNORECASE)
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")

@@ -38,7 +38,7 @@ while kill -0 "$client" && [ $((tries += 1)) -le 50 ]; do sleep 0.1; done
 "$@" || { sleep 1; "$@"; }
 """
 
-_UNREADABLE = "import os\nresult = [it for it in input_data if not os.access(it, os.R_OK)]"
+_UNREADABLE = "import os\nresult = [p for p in input_data if not os.access(p, os.R_OK)]"
 
 
 class ContainerTier(Tier):
