@@ -34,7 +34,7 @@ FAMILIES = {
     "Sandboxes": "sandbox",
     "Tokens": "auth",
     "Messages and HTTP": "wire",
-    "Other findings of `doctor`": "server config package secret unguarded tools mode pins state",
+    "Findings of `doctor`": "server config hook package secret unguarded tools mode pins state",
 }
 HEADINGS = {family: heading for heading, names in FAMILIES.items() for family in names.split()}
 TYPES = {
