@@ -23,6 +23,7 @@ def heed_stops():
     """Whatever started the tests may ignore these, and a child would inherit that."""
     for number in SIGNALS:
         signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
 
 def echo(client, marker):

@@ -19,6 +19,8 @@ from mantlet.store import open_store
 
 state, name, how = sys.argv[1:]
 number = getattr(signal, name)
+signal.signal(number, signal.SIG_DFL)  # whatever started the tests may ignore or block it
+signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
 if how == "own handler":
     signal.signal(number, lambda *_: print("handled", flush=True))
 
