@@ -19,8 +19,9 @@ from mantlet.store import open_store
 
 state, name, how = sys.argv[1:]
 number = getattr(signal, name)
-signal.signal(number, signal.SIG_DFL)  # whatever started the tests may ignore or block it
-signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+if number != signal.SIGSTOP:  # whatever started the tests may ignore or block any other
+    signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
 if how == "own handler":
     signal.signal(number, lambda *_: print("handled", flush=True))
 
