@@ -24,7 +24,7 @@ FAMILIES = {
     "A coding agent's own tools": "agent",
     "SQL": "sql",
     "URLs": "url",
-    "Tools and their arguments": "schema",
+    "Tools and their arguments": "schema tool",
     "The policy, records, approvals and the state": "policy",
     "Flow": "flow",
     "Private data": "dlp",

@@ -30,6 +30,7 @@ _APPLIES_TO = {
     "cwd": ("command",),
     "headers": ("url",),
     "profile": ("command", "url"),
+    "infer": ("command", "url"),
     "protocol": ("command", "url"),
     "shared": ("command", "url"),
     "methods": ("command", "url"),
@@ -70,8 +71,13 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
     oauth: OAuthSettings | None = None
     """This table says how Mantlet gets the token that it sends to `url`."""
     profile: str | None = None
-    """The name of a ready-made set of guards for a known server, or `"none"`. By default Mantlet
-    chooses one if it recognises the server."""
+    """The name of a ready-made set of guards for a known server, `"auto"` or `"none"`. `"auto"`
+    chooses from the whole catalogue and turns `infer` on. By default Mantlet recognises only the
+    filesystem, git, fetch, GitHub and PostgreSQL servers."""
+    infer: bool | None = None
+    """Whether to work out guards, labels and destructive tools from the definitions of the tools
+    that no profile knows, and to use the newer rules of a profile that has older ones. By default
+    it is on only with `profile = "auto"`."""
     roots: tuple[str, ...] = ()
     """The folders that paths must stay in. They must exist, and they bind only arguments that have
     a path or shell guard."""

@@ -7,6 +7,8 @@ from mantlet.config.sandbox import TierName
 from mantlet.config.section import Section
 from mantlet.guards.contract import GuardSettings
 
+Destructive = bool | dict[str, tuple[str | bool, ...]]
+
 
 class PlainArgument(Section, frozen=True, kw_only=True):
     """An entry of a tool's `args` that names no guard."""
@@ -28,6 +30,10 @@ class ToolSettings(Section, frozen=True, kw_only=True):
     """Set this to `true` if the tool does nothing but GET the URL in its one argument with the URL
     guard. Where hooks name conversations, the flow rule then lets it fetch a URL that came from the
     user's prompt or from a fetched page."""
+    destructive: Destructive | None = None
+    """Set this to `true` to hold each call until a person approves it. A table such as
+    `{ method = ["delete"] }` holds only the calls in which an argument has one of those values, in
+    any letter case. `false` lifts what a profile says."""
     limits: ToolLimits | None = None
     """This table limits each caller's use of this tool, beside the top-level `limits`. Under `"*"`
     it counts all of the server's tools together."""

@@ -7,11 +7,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet.config.settings import PlainArgument, ServerSettings
-from mantlet.guards.contract import Check, GuardSettings, Hold, LookAgain
+from mantlet.config.tools import Destructive
+from mantlet.guards.contract import Check, GuardSettings, Hold, LookAgain, listed
 from mantlet.guards.fitting import fit
 from mantlet.guards.spelling import check_spelling
 from mantlet.guards.totals import counted_together, gathering_writes
-from mantlet.model import Finding, Json, Refused, Request, Resource, object_at
+from mantlet.model import Finding, Held, Json, Refused, Request, Resource, object_at
 
 
 class Guarded(Struct, frozen=True):
@@ -104,6 +105,26 @@ def _values(parent: Any, keys: list[str], schema: Json) -> Iterator[tuple[Any, J
         check_spelling(parent, (key,))
         value = member.get("default") if parent.get(key) is None else parent[key]
         yield from _values(value, deeper, member) if deeper else [(value, parent)]
+
+
+def destructive_hold(destructive: Destructive, request: Request) -> Held | None:
+    """The hold on a call that its tool's `destructive` key describes."""
+    if not isinstance(destructive, dict):
+        message = f"{request.name[:128]!r} can destroy data, so a person must approve each call."
+        return Held("tool.destructive", message) if destructive else None
+    schema = object_at(request.definition or {}, "inputSchema")
+    for name, values in destructive.items():
+        keys = [name] if name in object_at(schema, "properties") else name.split(".")
+        for given, _ in _values(request.arguments, keys, schema):
+            words = {str(one).strip().casefold() for one in listed(given)}
+            for value in values:
+                if str(value).casefold() in words:
+                    return Held(
+                        "tool.destructive",
+                        f"{request.name[:128]!r} can destroy data when {name!r} is {value!r}, "
+                        "so a person must approve this call.",
+                    )
+    return None
 
 
 def guarded_arguments(

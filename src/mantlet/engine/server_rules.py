@@ -10,10 +10,11 @@ from mantlet.config import Config, profiles
 from mantlet.config.flow import LABELS
 from mantlet.config.records import FilterSettings
 from mantlet.config.settings import ToolSettings
+from mantlet.config.tools import Destructive
 from mantlet.controls.flow import Addressing
 from mantlet.controls.records.uris import ResourceRules
 from mantlet.dlp.stage import DlpRules
-from mantlet.engine.arguments import Guarded, GuardedArgument, guarded_arguments
+from mantlet.engine.arguments import Guarded, GuardedArgument, destructive_hold, guarded_arguments
 from mantlet.guards.schema.guard import SchemaGuard
 from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import (
@@ -46,7 +47,9 @@ class ToolRules:
         arguments: list[GuardedArgument],
         labels: frozenset[str] = frozenset(),
         addressing: Addressing | None = None,
+        destructive: Destructive = False,
     ) -> None:
+        self._destructive = destructive
         self.labels = labels
         self.definition = definition
         self._arguments = arguments
@@ -90,6 +93,8 @@ class ToolRules:
         destinations: Sequence[str] = ()
         if self._addressing is not None and not (objections and mode == "enforce"):
             destinations = self._addressing.of(request)
+        if self._destructive and (held := destructive_hold(self._destructive, request)):
+            objections.append(held)
         return Guarded(
             request, tuple(touched), tuple(objections), tuple(holds.values()), destinations
         )
@@ -255,15 +260,17 @@ class ServerRules:
         schema = object_at(definition or {}, "inputSchema")
         configured = profiles.arguments_of(self._settings, name, object_at(schema, "properties"))
         arguments = guarded_arguments(configured, schema, self._settings, self._config.protected)
+        destructive = profiles.destructive_of(self._settings, name) or False
         if "outward" not in labels:
-            return ToolRules(definition, arguments, labels)
+            return ToolRules(definition, arguments, labels, None, destructive)
         settings, own = self._settings, self._settings.tools.get(name, ToolSettings())
         if own.destinations is None and profiles.is_unknown(settings, name):
             # It may send elsewhere than the profile's usual arguments say.
             settings = replace(
                 settings, tools={**settings.tools, name: replace(own, destinations=())}
             )
-        return ToolRules(definition, arguments, labels, Addressing(settings, name, schema))
+        addressing = Addressing(settings, name, schema)
+        return ToolRules(definition, arguments, labels, addressing, destructive)
 
 
 def _annotated(annotations: Json) -> frozenset[str]:

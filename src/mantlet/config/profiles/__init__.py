@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 from functools import cache
+from urllib.parse import urlsplit
 
 from msgspec import field
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from mantlet.config.flow import Label
 from mantlet.config.profiles.launch import LaunchedServer, launch_of
 from mantlet.config.section import Section
 from mantlet.config.settings import PlainArgument, ResourceSettings, ServerSettings, ToolSettings
+from mantlet.config.tools import Destructive
 from mantlet.guards.contract import GuardSettings
 from mantlet.guards.name import NameArgument
 from mantlet.guards.path.settings import PathArgument
@@ -23,8 +25,10 @@ from mantlet.guards.url.settings import UrlArgument
 
 __all__ = [
     "ANY_TOOL",
+    "AUTO",
     "apply",
     "arguments_of",
+    "destructive_of",
     "dlp_of",
     "egress_of",
     "is_unknown",
@@ -32,12 +36,19 @@ __all__ = [
     "launch_of",
     "named",
     "names",
+    "of",
     "own_tools",
     "recognised",
 ]
 
 ANY_TOOL = "*"
 NONE = "none"
+AUTO = "auto"
+_RECOGNISED_UNASKED = (
+    "fetch", "files", "filesystem", "git", "github", "postgres-mcp", "postgres", "sql",
+)  # fmt: skip
+"""With `profile` unset, only these are looked for. One more would change what a config means."""
+_FOLDER = os.path.dirname(__file__)
 Entry = GuardSettings | PlainArgument
 
 
@@ -51,9 +62,15 @@ class ToolGroup(ToolSettings, frozen=True, kw_only=True):
 class Profile(Section, frozen=True, kw_only=True):
     """How to recognise a known server, and the guards and labels that it gets."""
 
+    title: str = ""
+    """The server's name, as people know it."""
+    version: str = ""
+    """The version whose tools this profile was checked against."""
     builtin: str | None = None
     packages: tuple[str, ...] = ()
     executables: tuple[str, ...] = ()
+    urls: tuple[str, ...] = ()
+    """The hosts of its hosted form. `*.example.com` stands for any host below that one."""
     server_names: tuple[str, ...] = ()
     """What the server calls itself in `serverInfo`."""
     roots_from_arguments: bool = False
@@ -62,44 +79,71 @@ class Profile(Section, frozen=True, kw_only=True):
     egress_follows: tuple[str, ...] = ()
     """A tool and its URL argument. The server connects nowhere else, so that guard's rules can
     hold for all of its connections."""
+    hosts: tuple[str, ...] = ()
+    """What it must reach. With `infer`, this is the `egress` of its sandbox."""
+    writes: tuple[str, ...] = ()
+    """The folders of its own that it must write to in a sandbox."""
     sandbox_would_lack: str = "more than a sandbox is known to give"
     """What the server needs beyond its roots and its URL guard's hosts. Empty if nothing."""
     unlabelled: tuple[str, ...] = ()
     """The tools that it knows, although it has nothing to say of them."""
     groups: tuple[ToolGroup, ...] = ()
-    """These are added to `tools` as the profile loads."""
+    """These are added to `tools` as the profile loads. A tool may be in several."""
     tools: dict[str, ToolSettings] = field(default_factory=dict)
     resources: dict[str, ResourceSettings] = field(default_factory=dict)
+    auto: "Profile | None" = None
+    """What holds only with `infer`, so that a profile can grow while older configs keep their
+    meaning. Its `groups` and `tools` are laid over those above, and other keys replace theirs."""
 
     def starts(self, launch: LaunchedServer) -> bool:
         return launch.package in self.packages or launch.label in self.executables
 
+    def is_hosted_at(self, host: str) -> bool:
+        return any(
+            host.endswith(own[1:]) if own.startswith("*.") else host == own for own in self.urls
+        )
+
 
 def names() -> tuple[str, ...]:
     """What `profile` may be set to."""
-    return (*_profiles(), NONE)
+    return (*_catalogue(), NONE, AUTO)
 
 
-def named(name: str) -> Profile:
-    return _profiles()[name]
+def named(name: str, auto: bool = False) -> Profile:
+    """The profile of that name, which is empty for `"none"` and `"auto"`."""
+    return _load(name, auto) if name in _catalogue() else Profile()
 
 
-def recognised(command: Sequence[str]) -> str | None:
-    """The profile that `command` is known to have before it starts."""
-    return _recognise(ServerSettings(), launch_of(command), None)
+def of(server: ServerSettings) -> Profile | None:
+    """The profile of a server that `apply` has returned."""
+    return _load(server.profile, bool(server.infer)) if server.profile in _catalogue() else None
+
+
+def recognised(
+    command: Sequence[str] = (), auto: bool = False, *, url: str | None = None
+) -> str | None:
+    """The profile that a server is known to have before it starts. `auto` looks at them all."""
+    return _recognise(ServerSettings(url=url, infer=auto), launch_of(command), None)
 
 
 def apply(server: ServerSettings, server_info_name: str | None = None) -> ServerSettings:
     """`server` with its profile beneath its own settings. Applying twice changes nothing.
 
+    `profile = "auto"` becomes `infer`, and the name of the profile if one knows the server.
     A server chooses its own `serverInfo` name, so that name counts only where nothing else has
     settled the profile, and it can only add guards.
     """
+    if server.profile == AUTO:
+        server = replace(server, profile=None, infer=server.infer is not False)
+        if not server.infer:
+            server = replace(server, profile=recognised(server.command, True, url=server.url))
     launch = launch_of(server.command)
     name = server.profile or _recognise(server, launch, server_info_name)
-    profile = _profiles().get(name or NONE)
+    profile = of(replace(server, profile=name))
     if profile is None:
         return server
+    if server.infer and server.sandbox and server.egress is None and profile.hosts:
+        server = replace(server, egress=profile.hosts)
     roots = server.roots
     if not roots and profile.roots_from_arguments and profile.starts(launch):
         words = (re.sub(r"^--[\w-]+=", "", word) for word in launch.arguments)
@@ -115,6 +159,7 @@ def apply(server: ServerSettings, server_info_name: str | None = None) -> Server
             base,
             args={key: _merged(guard, general.get(key, guard)) for key, guard in base.args.items()},
             labels=base.labels and tuple(sorted({*base.labels, *(for_all.labels or ())})),
+            destructive=base.destructive if for_all.destructive is None else None,
         )
         for tool, base in profile.tools.items()
     }
@@ -148,18 +193,18 @@ def arguments_of(
 
 def own_tools(server: ServerSettings) -> set[str]:
     """The tools that the user has named, and the profile has not."""
-    profile = _profile_of(server)
+    profile = of(server)
     return server.tools.keys() - {ANY_TOOL, *(profile.tools if profile else ())}
 
 
 def dlp_of(server: ServerSettings) -> dict[str, Action]:
-    profile = _profile_of(server)
+    profile = of(server)
     return profile.dlp if profile else {}
 
 
 def is_unknown(server: ServerSettings, tool: str) -> bool:
     """Whether the profile labels tools but does not know this one, nor has the user labelled it."""
-    profile = _profile_of(server)
+    profile = of(server)
     return (
         profile is not None
         and server.builtin is None
@@ -182,15 +227,23 @@ def labels_of(server: ServerSettings, tool: str) -> tuple[Label, ...] | None:
     return general
 
 
+def destructive_of(server: ServerSettings, tool: str) -> Destructive | None:
+    """`None` if neither the config nor the profile says anything."""
+    entries = (server.tools.get(name, ToolSettings()) for name in (tool, ANY_TOOL))
+    return next((entry.destructive for entry in entries if entry.destructive is not None), None)
+
+
 def _over(base: ToolSettings, own: ToolSettings) -> ToolSettings:
     args = {
         **base.args,
         **{name: _merged(base.args.get(name), guard) for name, guard in own.args.items()},
     }
-    labels = base.labels if own.labels is None else own.labels
-    destinations = base.destinations if own.destinations is None else own.destinations
-    only_gets = base.only_gets if own.only_gets is None else own.only_gets
-    return replace(own, args=args, labels=labels, destinations=destinations, only_gets=only_gets)
+    inherited = {
+        key: getattr(base, key)
+        for key in ("labels", "destinations", "only_gets", "destructive")
+        if getattr(own, key) is None
+    }
+    return replace(own, args=args, **inherited)
 
 
 def _merged(under: Entry | None, own: Entry) -> Entry:
@@ -200,7 +253,7 @@ def _merged(under: Entry | None, own: Entry) -> Entry:
 
 def egress_of(server: ServerSettings) -> UrlArgument | None:
     """The URL guard whose rules the profile extends to all of the server's connections."""
-    profile = _profile_of(server)
+    profile = of(server)
     if profile is None or not profile.egress_follows:
         return None
     tool, name = profile.egress_follows
@@ -211,24 +264,47 @@ def egress_of(server: ServerSettings) -> UrlArgument | None:
 def _recognise(
     server: ServerSettings, launch: LaunchedServer, server_info_name: str | None
 ) -> str | None:
-    for name, profile in _profiles().items():
-        if profile.starts(launch) or (server.builtin and server.builtin == profile.builtin):
+    auto = bool(server.infer)
+    host = (urlsplit(server.url).hostname or "").rstrip(".") if auto and server.url else ""
+    domain = ".".join(host.split(".")[-2:])
+    clues = filter(None, (launch.package, launch.label, server.builtin, domain, server_info_name))
+    endings = [clue + quote for clue in clues for quote in "\"'"]
+    # Parsing every profile would slow each start, and one that fits must spell out a clue.
+    candidates = {
+        name: _load(name, auto)
+        for name in (_catalogue() if auto else _RECOGNISED_UNASKED)
+        if any(ending in _text(name) for ending in endings)
+    }
+    for name, profile in candidates.items():
+        is_built_in = server.builtin and server.builtin == profile.builtin
+        if is_built_in or profile.starts(launch) or profile.is_hosted_at(host):
             return name
-    return next((n for n, p in _profiles().items() if server_info_name in p.server_names), None)
-
-
-def _profile_of(server: ServerSettings) -> Profile | None:
-    return _profiles().get(server.profile or NONE)
+    return next((n for n, p in candidates.items() if server_info_name in p.server_names), None)
 
 
 @cache
-def _profiles() -> dict[str, Profile]:
-    folder = os.path.dirname(__file__)
-    profiles = {}
-    for file in sorted(os.listdir(folder)):
-        if file.endswith(".toml"):
-            with document(os.path.join(folder, file)) as tables:
-                profile = decode(tables, Profile)
-            tools = {tool: group for group in profile.groups for tool in group.tools.split()}
-            profiles[file.removesuffix(".toml")] = replace(profile, tools=tools | profile.tools)
-    return profiles
+def _catalogue() -> tuple[str, ...]:
+    files = sorted(os.listdir(_FOLDER))
+    return tuple(file.removesuffix(".toml") for file in files if file.endswith(".toml"))
+
+
+@cache
+def _text(name: str) -> str:
+    with open(os.path.join(_FOLDER, f"{name}.toml"), encoding="utf-8") as file:
+        return file.read()
+
+
+@cache
+def _load(name: str, auto: bool) -> Profile:
+    with document(os.path.join(_FOLDER, f"{name}.toml")) as tables:
+        profile = decode(tables, Profile)
+    layers = [profile]
+    if auto and profile.auto:
+        layers.append(profile.auto)
+        profile = replace(profile, **{key: getattr(profile.auto, key) for key in tables[AUTO]})
+    tools: dict[str, ToolSettings] = {}
+    for layer in layers:
+        grouped = [(tool, group) for group in layer.groups for tool in group.tools.split()]
+        for tool, entry in (*grouped, *layer.tools.items()):
+            tools[tool] = _over(tools[tool], entry) if tool in tools else entry
+    return replace(profile, tools=tools)
