@@ -46,7 +46,7 @@ def load_unstarted(file: str, server: str) -> tuple[Config, list[str]]:
     unset = stand_ins.keys() - needed.keys() - os.environ.keys()
     os.environ.update({name: stand_ins[name] for name in unset})
     try:
-        config = load(file, only=server)
+        config = load(file, only=server, with_entries=True)
     finally:
         for name in unset:
             del os.environ[name]

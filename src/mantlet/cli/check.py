@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
 
         sys.stdout.write(json_schema.text())
         return 0
-    config = load(args.config, or_hooks=True)
+    config = load(args.config, or_hooks=True, with_entries=True)
     settings = config.settings
     policy = list(_policy(config))
     if args.json:
@@ -132,14 +132,17 @@ def _tests(file: str, config: Config, policy: "Policy") -> str:
 
 def _kind(server: ServerSettings) -> str:
     # Neither the command nor the URL is shown: either may hold an expanded secret.
+    if server.is_for_entry:
+        return "entry"
     return f"builtin {server.builtin}" if server.builtin else "url" if server.url else "command"
 
 
 def _server(server: ServerSettings, settings: Settings) -> Iterator[str]:
     yield f"kind: {_kind(server)}"
     yield f"mode: {server.mode or settings.mode}"
-    yield f"profile: {server.profile or 'none recognised before the server starts'}"
-    yield f"roots: {', '.join(server.roots) or 'none'}"
+    inherited = "as the client's entry says" if server.is_for_entry else ""
+    yield f"profile: {server.profile or inherited or 'none recognised before the server starts'}"
+    yield f"roots: {', '.join(server.roots) or inherited or 'none'}"
     yield from _sandbox(server)
     guarded = {tool: entry.args for tool, entry in server.tools.items() if entry.args}
     yield "guarded tools:" if guarded else "guarded tools: none"
@@ -154,6 +157,8 @@ def _server(server: ServerSettings, settings: Settings) -> Iterator[str]:
             yield f"guarded resource: {template} ({name}): {_guard(guard)}"
     if server.uses_records and not (server.resources or server.builtin):
         yield "guarded resources: none, so no record rule covers a resource that it may offer"
+    if server.is_for_entry:  # which may bring the roots, or the guards for them
+        return
     guards = [guard for arguments in guarded.values() for guard in arguments.values()]
     if not server.roots and any(isinstance(guard, PathArgument) for guard in guards):
         yield 'warning: with no roots, every path is refused. Add roots = ["FOLDER"].'
@@ -172,7 +177,7 @@ def _sandbox(server: ServerSettings) -> Iterator[str]:
         yield f"python: {server.python or 'the standard library only'}"
         if tiers["run_shell"] == "wasm":
             yield "warning: wasm runs only Python, so run_shell is refused."
-    elif server.command:
+    elif server.command or server.sandbox:
         yield f"sandbox: {server.sandbox or 'none'}"
     if server.builtin == "code" or server.sandbox:
         yield f"inputs: {', '.join(server.inputs) or 'none'}"

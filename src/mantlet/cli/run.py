@@ -4,6 +4,7 @@ examples:
   mantlet run --root ~/project -- npx -y @modelcontextprotocol/server-filesystem ~/project
   mantlet run --sandbox --egress example.com -- uvx mcp-server-fetch
   mantlet run --url https://example.com/mcp --header 'Authorization: Bearer env:TOKEN'
+  mantlet run --name notes --user-config --profile auto -- npx -y some-notes-server
   mantlet run -c mantlet.toml
   mantlet run -c mantlet.toml --server db
 """
@@ -20,13 +21,25 @@ from mantlet.model import SetupError
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = (
-        "%(prog)s [--name N] [--root DIR]... [--sandbox] [--egress HOST]... -- COMMAND...\n"
-        "       %(prog)s [--name N] --url URL [--header HEADER]...\n"
+        "%(prog)s [--name N] [--user-config] [--profile P] [--root DIR]...\n"
+        "           [--sandbox | --sandbox-tier T] [--egress HOST]... [--env NAME]... "
+        "-- COMMAND...\n"
+        "       %(prog)s [--name N] [--user-config] [--profile P] --url URL [--header HEADER]...\n"
         "       %(prog)s -c FILE [--server N]"
     )
     parser.add_argument("-c", "--config", metavar="FILE", help="serve the servers of this config")
     parser.add_argument("--server", metavar="N", help="serve only this one of them")
     parser.add_argument("--name", metavar="N", help="what to call the server in the log")
+    parser.add_argument(
+        "--user-config",
+        action="store_true",
+        help="follow your own config, whose [servers.N] table wins over these options",
+    )
+    parser.add_argument(
+        "--profile",
+        metavar="P",
+        help="the ready-made guards to use: a known server's name, auto or none",
+    )
     parser.add_argument(
         "--root",
         metavar="DIR",
@@ -38,6 +51,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--sandbox",
         action="store_true",
         help="confine COMMAND to its roots and egress hosts, with none of your variables (Linux)",
+    )
+    parser.add_argument(
+        "--sandbox-tier",
+        metavar="T",
+        choices=("namespace", "landlock"),
+        help="like --sandbox, in this kind of sandbox: namespace or landlock",
+    )
+    parser.add_argument(
+        "--env",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="a variable of yours that a sandboxed COMMAND gets; may be repeated",
     )
     parser.add_argument(
         "--egress",
@@ -63,27 +89,32 @@ def run(args: argparse.Namespace) -> int:
 
 def _config(args: argparse.Namespace) -> config.Config:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
-    is_local = command or args.root or args.sandbox or args.egress
+    local = _given(args, "root", "sandbox", "sandbox_tier", "egress", "env")
+    local += ["a command"] if command else []
     if args.header and args.url is None:
         raise SetupError("--header is for a remote server. Add --url URL.")
     if args.config is not None:
-        if is_local or args.name or args.url is not None:
+        if others := _given(args, "name", "user_config", "profile", "url") + local:
             raise SetupError(
-                "-c cannot be combined with --name, --root, --sandbox, --egress, --url or a "
-                "command. Put those in the config."
+                f"-c cannot be combined with {' or '.join(others)}. Put that in the config."
             )
         return config.load(args.config, args.server)
     if args.server is not None:
         raise SetupError("--server chooses among a config's servers. Add -c FILE.")
+    entry = {"name": args.name, "profile": args.profile, "user_config": args.user_config}
     if args.url is not None:
-        if is_local:
-            raise SetupError(
-                "--url cannot be combined with --root, --sandbox, --egress or a command. Keep one."
-            )
-        return config.for_url(args.url, name=args.name, headers=args.header)
+        if local:
+            raise SetupError(f"--url cannot be combined with {' or '.join(local)}. Keep one.")
+        return config.for_url(args.url, headers=args.header, **entry)
+    sandbox = args.sandbox_tier or args.sandbox
     return config.for_command(
-        command, name=args.name, roots=args.root, sandbox=args.sandbox, egress=args.egress
+        command, roots=args.root, sandbox=sandbox, egress=args.egress, env=args.env, **entry
     )
+
+
+def _given(args: argparse.Namespace, *options: str) -> list[str]:
+    given = (option for option in options if getattr(args, option) not in (None, False, []))
+    return [f"--{option.replace('_', '-')}" for option in given]
 
 
 async def _serve(loaded: config.Config) -> None:

@@ -6,10 +6,13 @@ import re
 from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from mantlet.config import profiles, server_setup, servers
-from mantlet.config.errors import ConfigError
+from mantlet.config.errors import ConfigError, unknown
 from mantlet.config.expansion import existing
-from mantlet.config.loading import Config, config_of
+from mantlet.config.loading import Config, config_of, load_under
+from mantlet.config.sandbox import TierName
 from mantlet.config.settings import ServerSettings, Settings
 from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import SetupError
@@ -30,27 +33,40 @@ def for_command(
     *,
     name: str | None = None,
     roots: Sequence[str] = (),
-    sandbox: bool = False,
+    sandbox: bool | TierName = False,
     egress: Sequence[str] | None = None,
+    env: Sequence[str] = (),
+    profile: str | None = None,
+    user_config: bool = False,
 ) -> Config:
-    """One stdio server. The shell has had its turn, so nothing in `command` is expanded."""
+    """One stdio server. The shell has had its turn, so nothing in `command` is expanded.
+
+    `env` names those of our own variables that the server gets even in a sandbox.
+    """
     if not command or not command[0]:
         raise SetupError("there is no command to run. Put the server's command after --.")
     _check_name(name)
-    server = profiles.apply(
-        ServerSettings(
-            command=tuple(command),
-            cwd=os.getcwd(),
-            roots=_given_roots(roots),
-            sandbox="namespace" if sandbox else None,
-            egress=None if egress is None else _given_hosts(egress),
-        )
+    server = ServerSettings(
+        command=tuple(command),
+        cwd=os.getcwd(),
+        roots=_given_roots(roots),
+        sandbox="namespace" if sandbox is True else sandbox or None,
+        egress=None if egress is None else _given_hosts(egress),
+        env=_given_variables(env),
+        profile=_given_profile(profile),
     )
-    name = name or server.profile or legal_name(profiles.launch_of(command).label)
-    return config_of(Settings(servers={name: server}), None)
+    name = name or profiles.recognised(command) or legal_name(profiles.launch_of(command).label)
+    return _config_of_entry(name, server, user_config)
 
 
-def for_url(url: str, *, name: str | None = None, headers: Sequence[str] = ()) -> Config:
+def for_url(
+    url: str,
+    *,
+    name: str | None = None,
+    headers: Sequence[str] = (),
+    profile: str | None = None,
+    user_config: bool = False,
+) -> Config:
     """One remote server. `url` may be `env:VARIABLE`, and each header is as in `HEADER`."""
     _check_name(name)
     if variable := re.fullmatch(_FROM_ENV, url):
@@ -63,7 +79,13 @@ def for_url(url: str, *, name: str | None = None, headers: Sequence[str] = ()) -
         option = "--url" if error.key[-1] == "url" else f"--header {error.key[-1]}"
         raise SetupError(printable(f"{option}: {error.problem}")) from None
     name = name or legal_name(urlsplit(url).hostname or "")
-    return config_of(Settings(servers={name: server}), None)
+    return _config_of_entry(name, replace(server, profile=_given_profile(profile)), user_config)
+
+
+def _config_of_entry(name: str, entry: ServerSettings, user_config: bool) -> Config:
+    if user_config:
+        return load_under(name, entry)
+    return config_of(Settings(servers={name: profiles.apply(entry)}), None)
 
 
 def remote(url: str, headers: Mapping[str, str]) -> ServerSettings:
@@ -108,6 +130,25 @@ def _given_headers(options: Sequence[str]) -> dict[str, str]:
         else:
             headers[name] = (header["scheme"] or "") + value
     return headers
+
+
+def _given_variables(names: Sequence[str]) -> dict[str, str]:
+    for name in names:
+        if not name or "=" in name:
+            raise SetupError(
+                "--env takes only a variable's name, so that no secret is an argument. "
+                "Set its value in the client's entry."
+            )
+        if name not in os.environ:
+            log.warning("%s is not set, so the server does not get it.", name)
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def _given_profile(name: str | None) -> str | None:
+    if name is not None and name not in profiles.names():
+        problem = unknown((), "profile", name, profiles.names()).problem
+        raise SetupError(printable(f"--profile: {problem}"))
+    return name
 
 
 def _given_roots(roots: Sequence[str]) -> tuple[str, ...]:

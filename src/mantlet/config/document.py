@@ -1,5 +1,6 @@
 """A TOML file, kept with its text so that a mistake can be given its line."""
 
+import os
 import re
 import tomllib
 from collections.abc import Iterator
@@ -27,9 +28,9 @@ _SYNTAX_REMEDIES = (
 
 
 @contextmanager
-def document(file: str) -> Iterator[dict[str, Any]]:
+def document(file: str, *, may_be_missing: bool = False) -> Iterator[dict[str, Any]]:
     """The file's tables. A `ConfigError` in the block leaves it as a located `SetupError`."""
-    text = read_text(file)
+    text = "" if may_be_missing and not os.path.lexists(file) else read_text(file)
     tables = _parse(file, text)
     try:
         yield tables

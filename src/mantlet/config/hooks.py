@@ -26,8 +26,13 @@ class HookSettings(Section, frozen=True, kw_only=True):
 
 
 def user_config() -> str:
-    """The file that hooks read unless another is named. It need not exist."""
+    """The file that `run --user-config` reads, and hooks by default. It need not exist."""
     return os.path.join(platformdirs.user_config_dir("mantlet", appauthor=False), "mantlet.toml")
+
+
+def is_user_config(file: str) -> bool:
+    """Whether this is the user's own config, by whichever name."""
+    return os.path.realpath(file) == os.path.realpath(user_config())
 
 
 def load_for_hooks(file: str | None) -> "Config":

@@ -8,13 +8,25 @@ import platformdirs
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mantlet.config import audit, auth, dlp, flow, http, records, server_setup, servers, telemetry
+from mantlet.config import (
+    audit,
+    auth,
+    dlp,
+    entries,
+    flow,
+    http,
+    records,
+    server_setup,
+    servers,
+    telemetry,
+)
 from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import absolute, existing, expand
-from mantlet.config.hooks import user_config
-from mantlet.config.settings import Settings
+from mantlet.config.hooks import is_user_config, user_config
+from mantlet.config.sandbox import FOR_COMMANDS
+from mantlet.config.settings import ServerSettings, Settings
 from mantlet.guards.record import RecordArgument
 from mantlet.model import SetupError
 from mantlet.system.cache import cache_folder
@@ -24,6 +36,14 @@ _OTHER_ADDRESS = re.compile(
     r"(?i)://|^postgres(ql)?:|(^|[\s;])(host|hostaddr|dbname|user|password|service)\s*="
 )
 """Taken for a folder, a connection string would be shown, and replicas would share nothing."""
+_ONLY_TUNES = (
+    "has no command, url or builtin, so it only tunes a client's entry. Start that with "
+    "`mantlet run --user-config --name NAME -- COMMAND`."
+)
+_HAS_ENTRY = (
+    "a client's entry of this name already says what the server is. Remove the key, or give the "
+    "entry another --name."
+)
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -31,10 +51,18 @@ class Config(Struct, frozen=True, kw_only=True):
 
     settings: Settings
     file: str | None
+    """The file that says what the servers are. `None` if the command line says that."""
     state: str
     """An absolute folder, or a postgresql:// URL. Never show a URL: it may hold a password."""
     protected: tuple[str, ...]
     """Our own files and folders, which no guard ever exposes."""
+    user_file: str | None = None
+    """The user's own config, if it is laid over a client's entry. It need not exist."""
+
+    @property
+    def source(self) -> str | None:
+        """The file in which a person changes these settings, if there is one."""
+        return self.file or self.user_file
 
     @property
     def state_folder(self) -> str:
@@ -48,39 +76,84 @@ class Config(Struct, frozen=True, kw_only=True):
 
 
 def load(
-    file: str | os.PathLike[str], only: str | None = None, *, or_hooks: bool = False
+    file: str | os.PathLike[str],
+    only: str | None = None,
+    *,
+    or_hooks: bool = False,
+    with_entries: bool = False,
 ) -> Config:
     """Reads a config. With `only`, other servers are checked for shape alone, then dropped.
 
-    With `or_hooks`, a config for hooks needs no server.
+    With `or_hooks`, a config for hooks needs no server. The user's own config also has tables that
+    only tune a client's entry. They are kept `with_entries`, to be looked at and never to be run.
     """
     file = os.path.expanduser(file)
-    with document(file) as tables:
-        settings = _settings(tables)
-        is_for_hooks = "hooks" in tables or absolute(file, os.getcwd()) == user_config()
-        if not settings.servers and not (or_hooks and is_for_hooks):
-            raise ConfigError(("servers",), "there is no server. Add a [servers.NAME] table.")
-        if only is not None and only not in settings.servers:
-            raise unknown(("servers",), "server", only, settings.servers)
+    with document(file) as tables, entries.located(written := tables.get("servers", {})):
+        settings = _settings(tables, file)
+        names = [name for name in written if with_entries or servers.kind_of(written[name])]
+        if with_entries and only and servers.is_legal_name(only) and is_user_config(file):
+            written.setdefault(only, {})  # an entry needs no table
+            names.append(only)
+        if only in written and only not in names:
+            raise ConfigError(("servers", str(only)), _ONLY_TUNES)
+        if not names and not (or_hooks and ("hooks" in tables or is_user_config(file))):
+            problem = _ONLY_TUNES if written else "there is no server. Add a [servers.NAME] table."
+            raise ConfigError(("servers",), problem)
+        if only is not None and only not in names:
+            raise unknown(("servers",), "server", only, names)
         _check_together(settings)
-        kept = {name: server for name, server in settings.servers.items() if only in (None, name)}
-        return _resolved(replace(settings, servers=kept), file)
+        settings = _resolved(settings, file)
+        kept = {name: _server(name, written, file) for name in names if only in (None, name)}
+        return config_of(replace(settings, servers=kept), absolute(file, os.getcwd()))
 
 
 def load_without_servers(file: str) -> Config:
     """For hooks, which start no server and so need none of their variables or folders."""
     with document(file) as tables:
-        settings = _settings(tables)
+        settings = _settings(tables, file)
         _check_together(settings)
-        return _resolved(replace(settings, servers={}, auth=None), file)
+        settings = _resolved(replace(settings, servers={}, auth=None), file)
+        return config_of(settings, absolute(file, os.getcwd()))
 
 
-def _resolved(settings: Settings, file: str) -> Config:
+def load_under(name: str, entry: ServerSettings) -> Config:
+    """A client's entry, with the user's own config laid over it. No file means the defaults."""
+    file = user_config()
+    with (
+        document(file, may_be_missing=True) as tables,
+        entries.located(written := tables.get("servers", {})),
+    ):
+        settings = _settings(tables, file)
+        _check_together(settings)
+        kind, own = "url" if entry.url else "command", written.get(name, {})
+        for word in own.keys() & servers.KINDS:
+            raise ConfigError(("servers", name, word), _HAS_ENTRY)
+        servers.check_keys(name, own, kind)
+        settings = _resolved(replace(settings, auth=None), file)
+        server = entries.settings_of(name, entries.table_for(name, kind, written))
+        server = server_setup.resolve(name, server, _folder_of(file), entry)
+        return replace(config_of(replace(settings, servers={name: server}), None), user_file=file)
+
+
+def _server(name: str, written: dict[str, Any], file: str) -> ServerSettings:
+    kind, folder = servers.kind_of(written[name]), _folder_of(file)
+    server = entries.settings_of(name, entries.table_for(name, kind or "command", written))
+    if kind is not None:
+        return server_setup.resolve(name, server, folder)
+    # Its entry is unknown here, and is taken to supply whatever the table needs of it.
+    is_confined = any(getattr(server, word) for word in FOR_COMMANDS)
+    entry = ServerSettings(roots=(os.getcwd(),), sandbox="namespace" if is_confined else None)
+    resolved = server_setup.resolve(name, server, folder, entry)
+    return replace(resolved, roots=resolved.roots if server.roots else (), sandbox=server.sandbox)
+
+
+def _resolved(settings: Settings, file: str) -> Settings:
+    """Everything but the servers."""
     folder = _folder_of(file)
     http.check(settings.http)
     flow.check(settings.flow)
     policy, tests = settings.policy, settings.policy_tests
-    settings = replace(
+    return replace(
         settings,
         state=_named_state(settings, folder),
         policy=None if policy is None else existing("file", policy, folder, ("policy",)),
@@ -93,27 +166,26 @@ def _resolved(settings: Settings, file: str) -> Config:
         records={
             name: records.resolve(name, record, folder) for name, record in settings.records.items()
         },
-        servers={
-            name: server_setup.resolve(name, server, folder)
-            for name, server in settings.servers.items()
-        },
     )
-    return config_of(settings, absolute(file, os.getcwd()))
 
 
 def state_location(file: str | os.PathLike[str] | None) -> str:
-    """Where the state is. It needs none of the servers' variables or folders."""
-    if file is None:
-        return _default_state()
-    file = os.path.expanduser(file)
-    with document(file) as tables:
-        return _named_state(_settings(tables), _folder_of(file)) or _default_state()
+    """Where the state is. It needs none of the servers' variables or folders.
+
+    With no file, the user's own config says where. A mistake in its other keys is no obstacle,
+    since its gateways go on with their old settings, and their calls still need approving.
+    """
+    path = user_config() if file is None else os.path.expanduser(file)
+    with document(path, may_be_missing=file is None) as tables:
+        if is_user_config(path):
+            tables = {word: value for word, value in tables.items() if word == "state"}
+        return _named_state(_settings(tables, path), _folder_of(path)) or _default_state()
 
 
-def _settings(tables: dict[str, Any]) -> Settings:
+def _settings(tables: dict[str, Any], file: str) -> Settings:
     settings = decode(tables, Settings)
     for name in settings.servers:
-        servers.check_shape(name, tables["servers"][name])
+        servers.check_shape(name, tables["servers"][name], is_users=is_user_config(file))
     return settings
 
 
@@ -128,6 +200,7 @@ def config_of(settings: Settings, file: str | None) -> Config:
         _platform_state(),
         file,
         os.path.dirname(user_config()),
+        os.path.realpath(user_config()) if os.path.islink(user_config()) else None,
         settings.policy,
         settings.policy_tests,
         settings.audit.key_file,

@@ -20,11 +20,23 @@ _TRANSPORT_HEADER = (
     "accept|connection|content-(length|type)|transfer-encoding|last-event-id"
     "|mcp-(session-id|protocol-version|method|name|param-.*)"
 )
+_FROM_ENTRY = ("url", "profile", "sandbox", "egress")
 
 
-def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
-    """Expands variables, anchors paths at `folder` and applies the profile."""
+def resolve(
+    name: str, server: ServerSettings, folder: str, entry: ServerSettings | None = None
+) -> ServerSettings:
+    """Expands variables, anchors paths at `folder` and applies the profile.
+
+    A client's `entry` says what the server is, and supplies what `server` leaves unset. Nothing in
+    it is expanded.
+    """
     key = ("servers", name)
+    if entry is not None:
+        unset = {
+            word: getattr(entry, word) for word in _FROM_ENTRY if getattr(server, word) is None
+        }
+        server = replace(server, **unset)
     for word, known in (("protocol", revisions.ALL), ("profile", profiles.names())):
         value = getattr(server, word)
         if value is not None and value not in known:
@@ -34,19 +46,32 @@ def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
     roots = tuple(
         existing("folder", root, folder, (*key, "roots", n)) for n, root in enumerate(server.roots)
     )
+    roots = roots or (entry.roots if entry else ())
     if server.builtin == "sql":
         resolved = with_database(replace(server, roots=roots), folder, key)
     elif server.builtin is not None:
         resolved = replace(server, roots=roots or ((folder,) if server.builtin == "files" else ()))
     elif server.url is not None:
-        url = http_url(server.url, (*key, "url"))
+        url = server.url if entry else http_url(server.url, (*key, "url"))
         headers = _headers(server.headers, (*key, "headers"))
+        if entry is not None:
+            own = {name.lower() for name in headers}
+            headers |= {k: value for k, value in entry.headers.items() if k.lower() not in own}
         grant = server.oauth and oauth.resolve(server.oauth, (*key, "oauth"))
         if grant and "authorization" in map(str.lower, headers):
             raise ConfigError(
                 (*key, "oauth"), "cannot stand beside an Authorization header. Keep one."
             )
         resolved = replace(server, roots=roots, url=url, headers=headers, oauth=grant)
+    elif entry is not None:
+        resolved = replace(
+            server,
+            roots=roots,
+            command=entry.command,
+            env=entry.env | _environment(server.env, (*key, "env")),
+            cwd=existing("folder", server.cwd, folder, (*key, "cwd")) if server.cwd else entry.cwd,
+        )
+        folder = entry.cwd or folder
     else:
         resolved = replace(
             server,
@@ -56,7 +81,7 @@ def resolve(name: str, server: ServerSettings, folder: str) -> ServerSettings:
             cwd=existing("folder", server.cwd or ".", folder, (*key, "cwd")),
         )
     resolved = profiles.apply(resolved)
-    if server.command and roots and _runs_commands(server):
+    if resolved.command and roots and _runs_commands(server):
         resolved = _inside_roots(resolved, folder, key, cwd_given=server.cwd is not None)
 
     check_guards(server, resolved, key)

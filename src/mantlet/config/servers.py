@@ -22,6 +22,8 @@ NAME_RULE = (
 )
 
 KINDS = ("command", "url", "builtin")
+EVERY_ENTRY = "*"
+"""In the user's own config, the name of the table that holds for every server."""
 
 # The kinds of server, or the built-in servers, that a key applies to.
 # A key that is not listed applies to all.
@@ -147,6 +149,11 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
         )
 
     @property
+    def is_for_entry(self) -> bool:
+        """Whether this only tunes a client's entry, which says what the server is."""
+        return not (self.command or self.url or self.builtin)
+
+    @property
     def uses_records(self) -> bool:
         """Whether a guard or a filter of this server names a kind of record."""
         entries: list[ToolSettings | ResourceSettings]
@@ -165,17 +172,41 @@ def is_legal_name(name: str) -> bool:
     )
 
 
-def check_shape(name: str, written: Mapping[str, object]) -> None:
-    """The checks that need neither the environment nor the disk. `written` is its table."""
+def applies(word: str, kind: str) -> bool:
+    """Whether a key is for this kind of server: "command", "url" or a built-in server's name."""
+    return word not in _APPLIES_TO or kind in _APPLIES_TO[word]
+
+
+def kind_of(written: Mapping[str, object]) -> str | None:
+    """What a server's table says that it is, as `applies` takes it."""
+    kind = next((word for word in written if word in KINDS), None)
+    return str(written[kind]) if kind == "builtin" else kind
+
+
+def check_shape(name: str, written: Mapping[str, object], *, is_users: bool = False) -> None:
+    """The checks that need neither the environment nor the disk. `written` is its table.
+
+    In the user's own config, a table may leave it to a client's entry to say what the server is.
+    """
     key = ("servers", name)
-    if not is_legal_name(name):
-        raise ConfigError(key, f"not a legal server name. {NAME_RULE}")
     kinds = [word for word in written if word in KINDS]
-    if not kinds:
+    if not is_legal_name(name) and not (is_users and name == EVERY_ENTRY):
+        raise ConfigError(key, f"not a legal server name. {NAME_RULE}")
+    if name == EVERY_ENTRY and kinds:
+        raise ConfigError((*key, kinds[0]), "cannot hold for every server. Remove it.")
+    if not kinds and not is_users:
         raise ConfigError(key, "does not say what the server is. Add command, url or builtin.")
     if len(kinds) > 1:
         raise ConfigError((*key, kinds[1]), f"cannot stand beside {kinds[0]}. Keep one of them.")
+    kind = kind_of(written)
+    check_keys(name, written, *((kind,) if kind else ("command", "url")))
+
+
+def check_keys(name: str, written: Mapping[str, object], *kinds: str) -> None:
+    """Each key must apply to one of these kinds of server."""
     for word in written:
-        if {kinds[0], written.get("builtin")}.isdisjoint(_APPLIES_TO.get(word, KINDS)):
-            kind = f"builtin {written['builtin']}" if "builtin" in written else kinds[0]
-            raise ConfigError((*key, word), f"does not apply to a {kind} server. Remove it.")
+        if not any(applies(word, kind) for kind in kinds):
+            shown = " or ".join(kind if kind in KINDS else f"builtin {kind}" for kind in kinds)
+            raise ConfigError(
+                ("servers", name, word), f"does not apply to a {shown} server. Remove it."
+            )
