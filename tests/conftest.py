@@ -25,6 +25,13 @@ def _state_of_wider_fixtures(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def _no_registry(monkeypatch):
+    """Otherwise `init` would ask the machine's registries for versions."""
+    for name in ("npm_config_offline", "UV_OFFLINE", "PIP_NO_INDEX"):
+        monkeypatch.setenv(name, "true")
+
+
+@pytest.fixture(autouse=True)
 def state_folder(tmp_path_factory, monkeypatch):
     """The test's own state folder. It is outside `tmp_path`, which tests use as a root."""
     folder = tmp_path_factory.mktemp("state")

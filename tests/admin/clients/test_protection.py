@@ -23,7 +23,7 @@ def _host(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     for name in sandboxing._PROXIES:
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(sandboxing, "_of_host", lambda: None)
+    monkeypatch.setattr(sandboxing, "_tier", lambda: ("--sandbox",))
     Path("docs").mkdir()
 
 
@@ -63,7 +63,7 @@ def test_no_sandbox_where_the_entry_the_client_or_the_host_would_break(monkeypat
     assert "variables" in chosen(line, env={"A": "b"}).gaps[-1]
     assert "Codex waits" in chosen(line, client=CODEX).gaps[-1]
     assert chosen(line, client=CODEX, startup_timeout_sec=60).sandbox
-    monkeypatch.setattr(sandboxing, "_of_host", lambda: "none starts")
+    monkeypatch.setattr(sandboxing, "_tier", lambda: ())
     assert not chosen(line).sandbox
 
 

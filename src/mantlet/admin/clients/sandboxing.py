@@ -5,32 +5,56 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatch
 from functools import cache
+from itertools import pairwise
 
 from mantlet.admin.clients.entries import ENV_KEYS, ClientEntry
+from mantlet.admin.clients.versions import REGISTRY_VARIABLE
 from mantlet.config import profiles
+from mantlet.config.profiles import Profile
 from mantlet.config.settings import ServerSettings
 from mantlet.known_clients import CLIENTS, WORKSPACE
 
-_VARIABLE = re.compile(r"\$[{\w]|%\w+%")
+_VARIABLE = re.compile(r"\$[{\w]|%\w+%|\{(?:env|file):")
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_NAMES_A_PLACE = re.compile(
+    r"(?i)(?:URL|URI|HOST|HOSTNAME|ENDPOINT|DOMAIN|DSN|PATH|FILE|DIR|FOLDER|HOME|CONFIG)S?$"
+)
 _PROXIES = ("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy")
 _INSTALL_SECONDS = 60
 
 
-def obstacle(entry: ClientEntry, profile: str | None, roots: Sequence[str]) -> str | None:
-    """Why the entry gets no sandbox, if it gets none."""
+def choose(
+    entry: ClientEntry, profile: str | None, roots: Sequence[str]
+) -> tuple[tuple[str, ...], str | None]:
+    """The options of `mantlet run` that sandbox the entry, or else why it gets no sandbox."""
     if profile is None:
-        return "what it needs is not known. Try --sandbox with --root and --egress"
-    if needs := profiles.named(profile).sandbox_would_lack:
-        return f"it needs {needs}"
+        return (), "what it needs is not known. Try --sandbox with --root and --egress"
+    known = profiles.named(profile, auto=True)
+    if known.sandbox_would_lack:
+        return (), f"it needs {known.sandbox_would_lack}"
     if sys.platform != "linux":
-        return "that needs Linux"
-    if any(entry.written.get(key) for key in ("env", *ENV_KEYS)):
-        return "--sandbox would not pass on its variables. A config file can"
+        return (), "that needs Linux"
     if any(entry.written.get(key) for row in CLIENTS for key in row.sandbox_keys):
-        return "the client has one of its own for it"
-    return _of_roots(entry, roots) or _of_command(entry, profile, roots) or _of_host()
+        return (), "the client has one of its own for it"
+    if (variables := _variables(entry, profile)) is None:
+        return (), "only the client knows which variables it sets. Try --sandbox with --env"
+    problem = (
+        _of_roots(entry, roots)
+        or _of_command(entry, known, roots)
+        or _of_settings(entry, variables, known, roots)
+    )
+    if problem or not (tier := _tier()):
+        return (), problem or "none starts on this host. `mantlet doctor` says why"
+    return (*tier, *(word for name in variables for word in ("--env", name))), None
+
+
+def obstacle(entry: ClientEntry, profile: str | None, roots: Sequence[str]) -> str | None:
+    """Why `--sandbox` alone does not do for the entry, if it does not."""
+    options, problem = choose(entry, profile, roots)
+    return "--sandbox would not pass on its variables" if options[1:] else problem
 
 
 def known_place(entry: ClientEntry, path: str) -> str | None:
@@ -55,7 +79,50 @@ def _of_roots(entry: ClientEntry, roots: Sequence[str]) -> str | None:
     return None
 
 
-def _of_command(entry: ClientEntry, profile: str, roots: Sequence[str]) -> str | None:
+def _variables(entry: ClientEntry, profile: str) -> dict[str, str] | None:
+    """Those that the server is meant to get, or `None` if they cannot all be named."""
+    # Some clients hand on the shell's variables, so a key such as BRAVE_API_KEY may be only there.
+    prefix = f"{profile.split('-')[0].upper()}_"
+    names = sorted(name for name in os.environ if name.startswith(prefix))
+    for listed in filter(None, map(entry.written.get, sorted(ENV_KEYS))):
+        if not isinstance(listed, list):
+            return None
+        names += map(str, listed)
+    found = {name: os.environ.get(name, "") for name in names} | entry.env
+    return found if all(map(_NAME.fullmatch, found)) else None
+
+
+def _of_settings(
+    entry: ClientEntry, variables: Mapping[str, str], known: Profile, roots: Sequence[str]
+) -> str | None:
+    """A variable or an argument may name a file or a host that the sandbox would not have."""
+    places = (known_place(entry, folder) for folder in (*roots, *known.writes))
+    folders = [os.path.join(os.path.realpath(place), "") for place in places if place]
+
+    def leads_out(name: str, value: str) -> bool:
+        if address := re.search(r"\w://(?:[^/]*@)?([^/:?#\s]*)", value):
+            return not any(fnmatch(address[1].lower(), host) for host in known.hosts)
+        if value in (*roots, *known.hosts):
+            return False
+        if re.match(r"[/~]|\.\.?/", value) and (place := known_place(entry, value)):
+            return not f"{os.path.realpath(place)}/".startswith(tuple(folders))
+        return bool(value and _NAMES_A_PLACE.search(name))
+
+    for name, value in variables.items():
+        if name.upper().endswith("_PROXY"):
+            return "a sandbox cannot connect through your proxy"
+        is_harmless = name == "PATH" or REGISTRY_VARIABLE.fullmatch(name)
+        if name == "NODE_OPTIONS" or (leads_out(name, value) and not is_harmless):
+            return f"its variable {name} may name a file or a host that a sandbox would not have"
+    if not known.roots_from_arguments:
+        for before, word in pairwise(("", *profiles.launch_of(entry.server_command).arguments)):
+            option, _, value = word.partition("=") if word[:1] == "-" else (before, "", word)
+            if leads_out(option if option[:1] == "-" else "", value):
+                return "an argument may name a file or a host that a sandbox would not have"
+    return None
+
+
+def _of_command(entry: ClientEntry, known: Profile, roots: Sequence[str]) -> str | None:
     from mantlet.sandbox.servers.launchers import wanted_by
     from mantlet.sandbox.servers.plan import ServerFolders
     from mantlet.sandbox.servers.program import CannotConfine
@@ -72,7 +139,7 @@ def _of_command(entry: ClientEntry, profile: str, roots: Sequence[str]) -> str |
             ground.plan(start, None)
     except (CannotConfine, OSError) as error:
         return str(error).rstrip(".")
-    is_online = installs or profiles.named(profile).egress_follows
+    is_online = installs or known.egress_follows or known.hosts
     if is_online and (any(map(os.environ.get, _PROXIES)) or "--proxy-url" in " ".join(command)):
         return "a sandbox cannot connect through your proxy"
     return _of_waiting(entry) if installs else None
@@ -91,12 +158,13 @@ def _of_waiting(entry: ClientEntry) -> str | None:
 
 
 @cache
-def _of_host() -> str | None:
+def _tier() -> tuple[str, ...]:
+    """The options for the strongest tier that starts on this host, if any does."""
     from mantlet.sandbox.contract import Unavailable
     from mantlet.sandbox.namespace.bubblewrap import Bubblewrap
 
     try:
         asyncio.run(Bubblewrap.find())
     except Unavailable:
-        return "none starts on this host. `mantlet doctor` says why"
-    return None
+        return ()
+    return ("--sandbox",)

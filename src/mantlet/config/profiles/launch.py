@@ -1,7 +1,7 @@
 """Sees through launchers such as `npx` to the server that a command starts."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
@@ -28,7 +28,8 @@ _NPM = _words(
 _UV = _words(
     "--from -w --with --with-editable --with-requirements -p --python --index -i --index-url"
     " --default-index --extra-index-url --directory --project --env-file --cache-dir"
-    " -c --constraints --exclude-newer --spec --pip-args"
+    " -c --constraints --exclude-newer --spec --pip-args --index-strategy --prerelease"
+    " -f --find-links --config-file --extra --group --package --resolution --keyring-provider"
 )
 _NODE = _words("-e --eval -r --require --import --loader --env-file -C --conditions")
 
@@ -55,10 +56,10 @@ _LAUNCHERS: dict[tuple[str, ...], frozenset[str]] = {
 
 
 def launch_of(command: Sequence[str]) -> LaunchedServer:
-    words = list(command)
-    launched = False
-    while inner := _unwrap(words):
-        words, launched = inner, True
+    launched = max((target for _, _, target in launchers_in(command)), default=0)
+    words = list(command[launched:])
+    if launched and words[1:2] == ["--"]:
+        del words[1]
     target = words[0].replace("\\", "/") if words else ""
     if installed := re.match(r"(?:.*/)?node_modules/((?:@[^/]+/)?[^/.][^/]*)/", target):
         package = installed[1]
@@ -69,22 +70,29 @@ def launch_of(command: Sequence[str]) -> LaunchedServer:
     return LaunchedServer(package, _bare(package), tuple(words[1:]))
 
 
-def _unwrap(words: list[str]) -> list[str]:
-    """The command that `words` hands on to, or nothing if it is no launcher."""
-    if not words:
-        return []
+def launchers_in(command: Sequence[str]) -> Iterator[tuple[str, int, int]]:
+    """Each launcher, the outermost first: its words, its position, and that of what it starts."""
+    start = 0
+    while start < len(command):
+        launcher, rest = _unwrap(list(command[start:]))
+        if not rest:
+            return
+        yield launcher, start, (start := len(command) - len(rest))
+
+
+def _unwrap(words: list[str]) -> tuple[str, list[str]]:
+    """The launcher and the command that it hands on to, or nothing if it is no launcher."""
     program = re.sub(r"^python[\d.]*$", "python", _bare(words[0]).lower())
     if program == "cmd":
         switches = [word.lower() for word in words]
-        return words[switches.index("/c") + 1 :] if "/c" in switches else []
+        return program, words[switches.index("/c") + 1 :] if "/c" in switches else []
     for (name, *verbs), valued in _LAUNCHERS.items():
         if name != program:
             continue
         rest = _after_options(words[1:], valued)
         if rest[: len(verbs)] == verbs:
-            rest = _after_options(rest[len(verbs) :], valued)
-            return rest[:1] + rest[2:] if rest[1:2] == ["--"] else rest
-    return []
+            return " ".join((name, *verbs)), _after_options(rest[len(verbs) :], valued)
+    return "", []
 
 
 def _after_options(words: list[str], valued: frozenset[str]) -> list[str]:
