@@ -160,6 +160,8 @@ class Decision(Struct, frozen=True):
     """As it was judged, and would be forwarded: with real values in place of its tokens."""
     mode: Mode = "enforce"
     policy_version: str = ""
+    origin: Mapping[str, Any] = NOTHING
+    """The config that judges it, and what else `mantlet allow` needs to judge it again."""
     outcome: Outcome = "deny"
     cause: Finding | None = None
     """Why it is denied, or the first reason why it is held."""

@@ -84,6 +84,11 @@ mantlet callers reset me
 mantlet callers restore me
 mantlet init --undo --yes
 mantlet console
+mantlet allow 3fa9 --yes
+python -m mantlet allow
+mantlet doctor --fix
+mantlet doctor -c mantlet.toml --fix --yes
+mantlet doctor $OPTION
 mantlet audit prune --before 1d
 echo '{}' | mantlet hook codex
 mantlet $WHAT
@@ -185,6 +190,8 @@ curl -s localhost:3000/health
 cat CODE/hooks/judge.py
 mantlet approvals list
 mantlet init --help
+mantlet allow --help
+mantlet doctor --details
 python -m mantlet explain 1234
 cat .npmrc
 find . -name '.env*'; grep -r KEY src

@@ -1,6 +1,10 @@
 """Reads the operator's text files, however an editor saved them."""
 
 import codecs
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from mantlet.model import SetupError
 from mantlet.system.text import printable
@@ -12,10 +16,33 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_DRAFTS: ContextVar[Mapping[str, str] | None] = ContextVar("drafts", default=None)
+
+
+@contextmanager
+def drafted(texts: Mapping[str, str]) -> Iterator[None]:
+    """Within the block, these files are read as if they had these texts, to try a change out."""
+    token = _DRAFTS.set({os.path.realpath(file): text for file, text in texts.items()})
+    try:
+        yield
+    finally:
+        _DRAFTS.reset(token)
+
+
+def exists(file: str) -> bool:
+    """Whether there is a file, a link or a draft of that name."""
+    return os.path.lexists(file) or _draft_of(file) is not None
+
+
+def _draft_of(file: str) -> str | None:
+    drafts = _DRAFTS.get()
+    return drafts.get(os.path.realpath(file)) if drafts else None
 
 
 def read_text(file: str) -> str:
     """The file's text, with no byte-order mark and with every line ending in a line feed."""
+    if (draft := _draft_of(file)) is not None:
+        return draft
     try:
         with open(file, "rb") as stream:
             data = stream.read()

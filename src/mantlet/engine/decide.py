@@ -39,8 +39,9 @@ class CallChecks:
 
     def unjudged(self, request: Request) -> Decision:
         """A decision with nothing found yet, which denies."""
-        server = self.servers.get(request.server)
-        return Decision(request, request, server.mode if server else "enforce", self.policy.version)
+        if (server := self.servers.get(request.server)) is None:
+            return Decision(request, request, "enforce", self.policy.version)
+        return Decision(request, request, server.mode, self.policy.version, server.origin(request))
 
     async def decide(
         self,

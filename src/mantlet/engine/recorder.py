@@ -89,7 +89,7 @@ class Recorder:
             self._states.decided_in(tx, decision, refused)
 
         try:
-            fields = self._decision(decision, outcome) | _cause(refused)
+            fields = self._decision(decision, outcome) | _cause(refused) | _origin(decision)
             self._mask(fields, request, decision.restored)
             await self._commit(change)
         except Unrecorded:
@@ -123,6 +123,8 @@ class Recorder:
         call.progress.is_open = False
         try:
             fields = _result(call, status) | _cause(cause)
+            if status == "refused":
+                fields |= _origin(call.decision)
             await self._append("result", self._mask(fields, call.request, call.progress.restored))
         except Exception:
             known = {"status": status, "duration_us": _duration_us(call.request)}
@@ -254,6 +256,11 @@ def _result(call: Admission, status: str) -> Json:
     if progress.findings:
         fields["findings"] = progress.findings
     return fields
+
+
+def _origin(decision: Decision) -> Json:
+    known = {key: value for key, value in decision.origin.items() if value is not None}
+    return {"origin": portable(known)} if known else {}
 
 
 def _cause(error: Exception | None) -> Json:

@@ -136,6 +136,19 @@ class ServerRules:
             actions, frozenset(kind for kind in actions if actions[kind] != "allow")
         )
 
+    def origin(self, request: Request) -> Json:
+        """The config that judges a request, and the settings that a client's entry may supply."""
+        server = self._settings
+        return {
+            "config": self._config.source,
+            "profile": server.profile,
+            "infer": server.infer,
+            "roots": server.roots,
+            "cwd": server.cwd,
+            "egress": server.egress,
+            "sandbox": server.sandbox,
+        }
+
     def labels(self, request: Request) -> frozenset[str]:
         """A prompt named like a tool has that tool's labels."""
         known = self._tools.get(request.name) if request.kind == "tool" else None

@@ -11,6 +11,7 @@ _GAP = r"""["',\s\[(]+"""
 _DECIDING = (
     rf"(?:approvals{_GAP}(?:approve|deny|show|\0)|pins{_GAP}(?:accept|\0)"
     rf"|callers{_GAP}(?:reset|restore|suspend|\0)|audit{_GAP}(?:prune|checkpoint|\0)"
+    rf"|allow|doctor(?:{_GAP}\S+)*?{_GAP}(?:--f(?:ix?)?|\S*\0)"
     # `run` and `serve` take a person's answer from whoever talks to them.
     r"|init|console|hook|exec|run|serve)(?![\w./-])(?! (?:--help|-h|--dry-run)\s*\Z)"
 )

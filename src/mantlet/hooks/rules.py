@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from mantlet.config import Config
 from mantlet.config.dlp import DEFAULT_ACTIONS
+from mantlet.config.hooks import user_config
 from mantlet.config.settings import ServerSettings
 from mantlet.engine.arguments import Guarded
 from mantlet.engine.server_rules import ServerRules
@@ -15,7 +16,7 @@ from mantlet.hooks.files import Files
 from mantlet.hooks.hosts import Hosts
 from mantlet.hooks.places import Places
 from mantlet.hooks.tools import TOOLS, commands_in, reading_of, tool_named
-from mantlet.model import Held, Refused, Request, Resource
+from mantlet.model import Held, Json, Refused, Request, Resource
 
 _UNREAD = frozenset({"private"})
 """The labels of a program that cannot be read: it may show anything in the project."""
@@ -33,6 +34,8 @@ class Survey(Struct, frozen=True):
     """The programs that send, it cannot be told where. Each is a destination of its own."""
     plain_get: str = ""
     only_lists: bool = False
+    roots: tuple[str, ...] = ()
+    """The folders of the project, as the event gave them."""
 
 
 class SurveyedRequest(Request, frozen=True, kw_only=True):
@@ -73,6 +76,7 @@ def survey(event: Event, places: Places, *, asks_if_unread: bool) -> Survey:
         tuple(hosts.untold),
         hosts.plain_get,
         actions == {"list"},
+        event.roots,
     )
 
 
@@ -92,6 +96,11 @@ class AgentRules(ServerRules):
         server = ServerSettings(dlp=dict.fromkeys(spared, "allow"))
         settings = replace(config.settings, servers={client: server})
         super().__init__(client, replace(config, settings=settings))
+
+    def origin(self, request: Request) -> Json:
+        cwd = request.params.get("cwd")
+        roots = request.survey.roots if isinstance(request, SurveyedRequest) else ()
+        return {"config": self._config.file or user_config(), "cwd": cwd, "roots": roots}
 
     def labels(self, request: Request) -> frozenset[str]:
         return _survey_of(request).labels
