@@ -6,6 +6,7 @@ from pathlib import Path
 from mantlet.config.loading import config_of
 from mantlet.config.settings import Settings
 from mantlet.guards import PathJail, ShellGuard, SqlGuard, UrlGuard
+from mantlet.guards.command.places import Places
 from mantlet.guards.name import NameGuard
 from mantlet.guards.path import client_files
 from mantlet.guards.record import record
@@ -14,7 +15,6 @@ from mantlet.guards.shell.reader import read
 from mantlet.guards.shell.walk import Walker
 from mantlet.guards.totals import Writes
 from mantlet.hooks.event import Event
-from mantlet.hooks.places import Places
 from mantlet.hooks.rules import survey
 from mantlet.model import Resource
 from tests.bounds.rows import row
@@ -326,12 +326,17 @@ def searched_folders(count):
     return client_files.hold([os.getcwd()], True, "move_file", moved, Writes()) is None
 
 
-@row("Hooks", "Files that a pattern matches", "hooks.files:MAX_MATCHES", "agent.too_many_files")
+@row(
+    "Hooks",
+    "Files that a pattern matches",
+    "guards.command.files:MAX_MATCHES",
+    "agent.too_many_files",
+)
 def pattern_matches(count):
     fill(count)
     call = {"tool": "Bash", "arguments": {"command": "cat [0-9]*"}}
     event = Event(moment="before", conversation="one", cwd=os.getcwd(), **call)
-    found = survey(event, Places(config_of(Settings(), None)), asks_if_unread=False)
+    found = survey(event, Places(config_of(Settings(), None).protected), asks_if_unread=False)
     for objection in found.objections:
         raise objection
     return len(found.resources) > count

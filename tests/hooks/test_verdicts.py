@@ -8,8 +8,8 @@ import pytest
 import mantlet
 from mantlet.cli import COMMANDS, parser_for
 from mantlet.config.hooks import load_for_hooks
+from mantlet.guards.command.places import Places
 from mantlet.hooks.event import Event
-from mantlet.hooks.places import Places
 from mantlet.hooks.rules import survey
 from tests.hooks.agent import make_home
 
@@ -262,7 +262,7 @@ def project(tmp_path, monkeypatch):
 
 @pytest.fixture
 def rule_for(project, state_folder):
-    places = Places(load_for_hooks(None))
+    places = Places(load_for_hooks(None).protected)
 
     def first_rule(tool, arguments, cwd=project):
         event = Event(
@@ -321,7 +321,7 @@ def test_mantlets_python_may_be_run(rule_for):
 
 
 def test_a_pattern_for_too_many_files_is_asked_about(rule_for, monkeypatch):
-    monkeypatch.setattr("mantlet.hooks.files.MAX_MATCHES", 1)
+    monkeypatch.setattr("mantlet.guards.command.files.MAX_MATCHES", 1)
     assert rule_for("Bash", {"command": "wc -l src/*.py"}) is None
     assert rule_for("Bash", {"command": "wc -l */app.*"}) == "agent.too_many_files"
     assert rule_for("Bash", {"command": "wc -l */nothing"}) == "agent.too_many_files"

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from mantlet.guards.totals import Writes
-from mantlet.model import Finding, Json, Refused, Resource
+from mantlet.guards.totals import Writes, note_writes
+from mantlet.model import Finding, Held, Json, Refused, Resource
 
 Checked = tuple[Any, list[Resource]]
 """What to forward in an argument's place, and what that touches."""
@@ -66,6 +66,10 @@ class GuardSettings(
         """What asks for approval of an accepted value. `siblings` are all the tool's guards."""
         return None
 
+    def labels(self, scope: ServerScope, value: Any, beside: Json) -> frozenset[str]:
+        """The labels that this value adds to its tool's, for one call."""
+        return frozenset()
+
     def look_again(self, scope: ServerScope, values: Values) -> list[Resource]:
         """Apply the rules that report mode never lifts, to an argument that drew an objection.
 
@@ -92,6 +96,23 @@ def refusing(rule: str, message: str) -> Check:
         raise Refused(rule, message)
 
     return check
+
+
+def settle(objections: Iterable[Refused]) -> None:
+    """Raise the first denial. Holds are noted for `noted_hold`, so that the checks go on."""
+    for objection in objections:
+        if not isinstance(objection, Held):
+            raise objection
+        note_writes(holds=[objection.finding])
+
+
+def noted_hold(tool: str, resources: list[Resource], writes: Writes) -> Finding | None:
+    """The `Hold` of a guard that calls `settle`. One approval covers all, so it gives each rule."""
+    first: dict[str, Finding] = {}
+    for hold in sorted(writes.holds, key=lambda hold: hold.rule != "path.client_settings"):
+        first.setdefault(hold.rule, hold)
+    message = " Also, ".join(hold.message for hold in first.values())
+    return next((Finding(hold.rule, message, hold.detail) for hold in first.values()), None)
 
 
 def listed(value: Any) -> list[Any]:

@@ -40,6 +40,8 @@ def _working_folders(entries: Mapping[str, GuardSettings], scope: ServerScope) -
     It is reported as a folder that is read, unless only commands that must be given run in it.
     """
     for entry in entries.values():
+        if isinstance(entry, PathArgument) and entry.anywhere:
+            continue  # it reads its folder as that was sent
         if isinstance(entry, PathArgument | ShellArgument) and (name := entry.cwd_argument):
             folder = entries.get(name, PathArgument(access="read", optional=True))
             roots = shell_roots(scope) if isinstance(entry, ShellArgument) else scope.roots

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 from msgspec import Struct
 
-from mantlet.model import Refused
+from mantlet.model import Finding, Refused
 
 MAX_STEPS = 100_000
 
@@ -20,6 +20,8 @@ class Writes(Struct):
     """What a command may change, or work in."""
     moved: list[str] = []
     """What a command may replace or take away, with all that is in it."""
+    holds: list[Finding] = []
+    """Why a person should see a value that its guard has accepted."""
 
 
 _taken: ContextVar[dict[str, int] | None] = ContextVar("taken", default=None)
@@ -61,9 +63,14 @@ def gathering_writes() -> Iterator[Writes]:
 
 
 def note_writes(
-    *, aliases: Iterable[str] = (), changed: Iterable[str] = (), moved: Iterable[str] = ()
+    *,
+    aliases: Iterable[str] = (),
+    changed: Iterable[str] = (),
+    moved: Iterable[str] = (),
+    holds: Iterable[Finding] = (),
 ) -> None:
     if (writes := _writes.get()) is not None:
         writes.aliases += aliases
         writes.changed += changed
         writes.moved += moved
+        writes.holds += holds

@@ -2,7 +2,7 @@
 
 Start reading at `judge.py`, which takes one event to its answer. An adapter reads the client's
 event, `tools.py` says what the tool would do, and `rules.py` puts that before the engine, with the
-objections of `files.py`, `commands.py` and `hosts.py`.
+objections of the rules in `guards/command/`.
 
 Nothing is imported here, since every hook's process loads this package.
 """

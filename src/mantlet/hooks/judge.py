@@ -16,11 +16,11 @@ from mantlet.controls.approvals.stage import Pending, Verdict
 from mantlet.controls.flow.stage import RULE as FLOW_RULE
 from mantlet.engine import Engine, open_engine
 from mantlet.engine.refusal import as_refusal
+from mantlet.guards.command.places import Places
 from mantlet.hooks import fired, tokens
 from mantlet.hooks.adapters import ADAPTERS
 from mantlet.hooks.confinement import Confinement
 from mantlet.hooks.event import Adapter, Event, as_text, parse
-from mantlet.hooks.places import Places
 from mantlet.hooks.rules import AgentRules, Survey, SurveyedRequest, survey
 from mantlet.hooks.start_folders import note_start, start_folder
 from mantlet.hooks.tools import tool_named
@@ -62,7 +62,7 @@ class Hooks:
 
     def __init__(self, config: Config, engine: Engine, store: Store) -> None:
         self._config, self._engine, self._store = config, engine, store
-        self._places = Places(config)
+        self._places = Places(config.protected, config.settings.hooks.readable)
         self._started: deque[_Started] = deque(maxlen=_REMEMBERED_CALLS)
         self._fired: dict[str, float] = {}
         self.has_lost_state = False
@@ -105,7 +105,9 @@ class Hooks:
             event = replace(event, roots=(project,))
         confined = None
         if self._config.settings.hooks.exec:
-            wrapper = Confinement(client, event, self._places.projects(event), self._config.file)
+            wrapper = Confinement(
+                client, event, self._places.projects(event.roots, event.cwd), self._config.file
+            )
             if within := wrapper.unwrapped(event):
                 event = within
             else:

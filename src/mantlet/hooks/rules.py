@@ -9,12 +9,13 @@ from mantlet.config.hooks import user_config
 from mantlet.config.settings import ServerSettings
 from mantlet.engine.arguments import Guarded
 from mantlet.engine.server_rules import ServerRules
+from mantlet.guards.command import commands
+from mantlet.guards.command.files import Files
+from mantlet.guards.command.hosts import Hosts
+from mantlet.guards.command.places import Places
 from mantlet.guards.path import client_files
-from mantlet.hooks import commands, tokens
+from mantlet.hooks import tokens
 from mantlet.hooks.event import Event
-from mantlet.hooks.files import Files
-from mantlet.hooks.hosts import Hosts
-from mantlet.hooks.places import Places
 from mantlet.hooks.tools import TOOLS, commands_in, reading_of, tool_named
 from mantlet.model import Held, Json, Refused, Request, Resource
 
@@ -50,7 +51,9 @@ def survey(event: Event, places: Places, *, asks_if_unread: bool) -> Survey:
         reading = reading_of(event, places.home)
     except Refused as not_shell:
         return Survey(objections=(not_shell,))
-    files, hosts = Files(places, event, reading), Hosts(reading)
+    is_command = tool_named(event.tool).takes in ("command", "keystrokes")
+    files = Files(places, places.projects(event.roots, event.cwd), reading, is_command=is_command)
+    hosts = Hosts(reading)
     unread = tuple({run.program or "?": None for run in reading.commands if run.is_opaque})
     objections = [
         *commands.objections(reading, commands_in(event)),

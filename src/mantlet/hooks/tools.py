@@ -4,18 +4,16 @@ The clients' tools have different names, so one table serves them all. Their arg
 name, which also works for a tool that is not in the table.
 """
 
-import os
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
+from mantlet.guards.command.typed import absolute, read_typed
 from mantlet.guards.shell.reader import Command, Effect, Reading, read
 from mantlet.guards.shell.reading import Action
 from mantlet.hooks.event import Event
-from mantlet.model import Refused
 
 
 class Tool(NamedTuple):
@@ -69,7 +67,6 @@ _PATCH_ACTIONS: dict[str, tuple[Action, ...]] = {
     "Update File": ("read", "write"),
     "Delete File": ("delete",),
 }
-_PATH_IN_TEXT = re.compile(r"[\w~./-]*[./][\w./-]+")
 
 
 def tool_named(name: str) -> Tool:
@@ -82,13 +79,13 @@ def reading_of(event: Event, home: str) -> Reading:
     """All that the call may do. The tool's own effects are those of a command with no program."""
     tool, cwd = tool_named(event.tool), event.cwd
     if tool.takes == "command":
-        cwd = _absolute(next(_named(event.arguments, _FOLDER), "."), cwd, home)
+        cwd = absolute(next(_named(event.arguments, _FOLDER), "."), cwd, home)
     texts = commands_in(event)
     readings = [Reading((_own_command(event, tool, home),))]
     if tool.takes == "command":
         readings += (read(text, cwd, home) for text in texts)
     elif tool.takes == "keystrokes":
-        readings += (part for text in texts for part in _typed(text, cwd, home))
+        readings += (part for text in texts for part in read_typed(text, cwd, home))
     commands = [command for reading in readings for command in reading.commands]
     return Reading(tuple(commands), tuple(why for reading in readings for why in reading.unknown))
 
@@ -102,12 +99,12 @@ def commands_in(event: Event) -> list[str]:
 
 def _own_command(event: Event, tool: Tool, home: str) -> Command:
     arguments, cwd = event.arguments, event.cwd
-    paths = [_absolute(path, cwd, home) for path in _named(arguments, _PATH)]
+    paths = [absolute(path, cwd, home) for path in _named(arguments, _PATH)]
     filters = list(_named(arguments, _FILTER)) if tool.searches else []
     if tool.searches:
         paths = paths or [cwd]
         # A filter may itself be a path, and lead out of the folder.
-        paths += [_absolute(text, paths[0], home) for text in filters if _is_path(text)]
+        paths += [absolute(text, paths[0], home) for text in filters if _is_path(text)]
     effects = [
         Effect(action, path, recursive=tool.searches, is_glob=is_glob)
         for path in paths
@@ -120,7 +117,7 @@ def _own_command(event: Event, tool: Tool, home: str) -> Command:
     if tool.takes == "urls" and not urls:
         urls = re.findall(r"(?i)[a-z]+://\S+", str(arguments.get("prompt")))
     effects += (
-        Effect("read", _absolute(unquote(url), cwd, home))
+        Effect("read", absolute(unquote(url), cwd, home))
         if url.startswith("file://")
         else Effect("connect", url, sends=tool.takes != "urls")
         for url in urls
@@ -134,21 +131,9 @@ def _is_path(pattern: str) -> bool:
     return not pattern.startswith(("*", "!", "{"))
 
 
-def _typed(text: str, cwd: str, home: str) -> Iterator[Reading]:
-    """What is typed may reach a shell, which runs each line that it can, or any other program."""
-    try:
-        yield read(text, cwd, home)
-    except Refused:
-        for line in text.splitlines():
-            with suppress(Refused):
-                yield read(line, cwd, home)
-        mentions = tuple(_absolute(path, cwd, home) for path in _PATH_IN_TEXT.findall(text))
-        yield Reading((Command("", (), cwd, is_opaque=True, mentions=mentions),))
-
-
 def _patched(patch: str, cwd: str, home: str) -> Iterator[Effect]:
     for change, path in _PATCHED.findall(patch):
-        yield from (Effect(action, _absolute(path, cwd, home)) for action in _PATCH_ACTIONS[change])
+        yield from (Effect(action, absolute(path, cwd, home)) for action in _PATCH_ACTIONS[change])
 
 
 def _named(value: Any, names: re.Pattern[str], key: str = "") -> Iterator[str]:
@@ -161,9 +146,3 @@ def _named(value: Any, names: re.Pattern[str], key: str = "") -> Iterator[str]:
             yield from _named(item, names, key)
     elif type(value) is str and value and names.fullmatch(key):
         yield value
-
-
-def _absolute(path: str, cwd: str, home: str) -> str:
-    """Clients trim a path, and read `~` and `file://` in it."""
-    path = path.strip().removeprefix("file://")
-    return os.path.join(cwd, home + path[1:] if path == "~" or path[:2] == "~/" else path)

@@ -80,7 +80,7 @@ class UnconfinedPaths:
         if type(text) is not str or not text:
             return
         within = [os.path.expanduser(folder) for folder in folders if type(folder) is str]
-        for reading in {text, _as_expanded(text), *(reread(text) for reread in REREADINGS)} - {""}:
+        for reading in {text, as_expanded(text), *(reread(text) for reread in REREADINGS)} - {""}:
             for start, folder in product(self._starts, within or [""]):
                 self._count(os.path.join(folder, reading).count(os.sep) + 1)
                 path = os.path.join(start, folder, reading)
@@ -117,5 +117,6 @@ class UnconfinedPaths:
         return os.name != "nt" or any(start.startswith(place) for start in self._starts)
 
 
-def _as_expanded(text: str) -> str:
+def as_expanded(text: str) -> str:
+    """As a server reads it that knows `file:`, variables and `~`."""
     return os.path.expanduser(os.path.expandvars(re.sub(r"(?i)^file:(//[^/]*)?", "", text)))

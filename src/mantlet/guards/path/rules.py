@@ -9,6 +9,7 @@ from functools import cache
 from itertools import pairwise
 from urllib.parse import unquote
 
+from mantlet.guards.path.resolve import ResolvedPath
 from mantlet.model import Refused
 
 MAX_PATH_BYTES = 4095
@@ -77,6 +78,8 @@ _PUBLIC_FILE = _any_of(
     *("example.env", "sample.env", "template.env", "*.example.env", "*.sample.env"),
     *(".env.example.*", ".env.sample.*", ".env[-_]example", ".env[-_]sample", ".env.d.ts"),
 )
+_PROJECT_SETTINGS = _any_of(".env", ".env.*", ".env-*", ".env_*", "*.env", ".dev.vars", ".npmrc")
+"""Those that are made in the course of setting a project up."""
 _CREDENTIAL_FOLDERS = frozenset({".ssh", ".gnupg", ".aws", ".kube", ".password-store"})
 CREDENTIALS_IN = {
     ".azure": ("msal_token_cache.json", "service_principal_entries.json"),
@@ -148,6 +151,14 @@ def names_credential(names: tuple[str, ...], *, is_folder: bool) -> bool:
             return True
     return not _CREDENTIAL_FOLDERS.isdisjoint(names) or any(
         name in CREDENTIALS_IN.get(parent, ()) for parent, name in pairwise(names)
+    )
+
+
+def may_be_created(target: ResolvedPath) -> bool:
+    """Whether it is a file such as `.env.local` that is not there yet, and so has no secret."""
+    return target.info is None and all(
+        _PROJECT_SETTINGS(names[-1]) and not names_credential(names, is_folder=True)
+        for names in map(folded, (target.path, *target.aliases))
     )
 
 

@@ -11,6 +11,7 @@ from mantlet.guards.contract import (
     Hold,
     ServerScope,
     Values,
+    noted_hold,
     refusing,
 )
 from mantlet.guards.path.rules import MAX_PATHS
@@ -31,6 +32,10 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
     cwd_argument: str = ""
     """The name of another argument of the tool, which gives the folder where a relative path
     starts."""
+    anywhere: bool = False
+    """Whether the server needs no `roots`, though it is kept to any that it has. Credentials and
+    Mantlet's own files are still refused, and a write to what is run later is held. Text that is
+    no local file, such as an API route, passes."""
 
     def build(self, scope: ServerScope) -> "ForwardingJail":
         from mantlet.guards.path.forward import ForwardingJail
@@ -38,12 +43,14 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
         return ForwardingJail(scope.roots, protected=scope.protected, lift=self.lift)
 
     def validate(self, scope: ServerScope) -> None:
-        if not scope.roots:
+        if not (scope.roots or self.anywhere):
             raise ValueError('a path guard needs roots. Add roots = ["FOLDER"] to the server.')
-        self.build(scope)
+        self.checker(scope)
 
     def checker(self, scope: ServerScope, *, is_start: bool = False) -> Check:
         """`is_start` says that the path is the folder where other arguments start."""
+        if self.anywhere:
+            return self._checker_for_anywhere(scope)
         if not scope.roots:
             return refusing(
                 "path.no_roots",
@@ -67,14 +74,26 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
 
         return check
 
+    def _checker_for_anywhere(self, scope: ServerScope) -> Check:
+        from mantlet.guards.path.anywhere import AnyPath
+
+        guard = AnyPath(scope, self.access, self.lift)
+
+        def check(path: Any, beside: Json) -> Checked:
+            add_up("path.invalid", "paths", 1, MAX_PATHS)
+            return path, guard.check(path, beside.get(self.cwd_argument))
+
+        return check
+
     def hold(self, scope: ServerScope, siblings: Sequence[GuardSettings]) -> Hold | None:
         if "write" not in self.access:
-            return None
+            return noted_hold if self.anywhere else None
         from mantlet.guards.path import client_files
 
         # A tool that needs two paths may well put the one in the other's place.
         paths = sum(isinstance(other, PathArgument) and not other.optional for other in siblings)
-        return partial(client_files.hold, scope.roots, paths > 1 and self.access == "write")
+        settings = partial(client_files.hold, scope.roots, paths > 1 and self.access == "write")
+        return lambda *call: noted_hold(*call) or settings(*call)
 
     def look_again(self, scope: ServerScope, values: Values) -> list[Resource]:
         from mantlet.guards.path.protected import UnconfinedPaths

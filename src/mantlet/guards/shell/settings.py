@@ -37,9 +37,8 @@ class ShellArgument(GuardSettings, frozen=True, kw_only=True, tag="shell"):
         )
 
         def check(command: Any, beside: Json) -> Checked:
-            check_spelling(beside, _MORE_WORDS)
             cwd = beside.get(self.cwd_argument) or scope.cwd
-            more = _more_words(beside)
+            more = more_words(beside)
             words = [*listed(command), *more]
             found = guard.check(words if more else command, cwd=cwd)
             if more:  # the server may pass these on as words, or join them for a shell
@@ -64,8 +63,7 @@ class ShellArgument(GuardSettings, frozen=True, kw_only=True, tag="shell"):
         paths = UnconfinedPaths(scope)
         moves = False
         for command, beside in values:
-            check_spelling(beside, _MORE_WORDS)
-            words = [word for word in (*listed(command), *_more_words(beside)) if type(word) is str]
+            words = [word for word in (*listed(command), *more_words(beside)) if type(word) is str]
             moves |= look_through(words, beside.get(self.cwd_argument), paths)
         names = [file.name for file in paths.written()]
         note_writes(changed=names, moved=names if moves else ())
@@ -77,5 +75,7 @@ def shell_roots(scope: ServerScope) -> tuple[str, ...]:
     return scope.roots or (scope.cwd or ".",)
 
 
-def _more_words(beside: Json) -> list[Any]:
+def more_words(beside: Json) -> list[Any]:
+    """The rest of a command, from the arguments beside it."""
+    check_spelling(beside, _MORE_WORDS)
     return [word for name in _MORE_WORDS for word in listed(beside.get(name) or [])]

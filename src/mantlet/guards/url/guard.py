@@ -12,7 +12,7 @@ from ada_url import URL
 from mantlet.guards.contract import lifted
 from mantlet.guards.url import rules
 from mantlet.guards.url.addresses import Address, destinations, reach_of_address, reach_of_name
-from mantlet.guards.url.hosts import Host, HostList, host_of
+from mantlet.guards.url.hosts import Host, HostList, host_of, is_loopback
 from mantlet.guards.url.rules import refusal
 from mantlet.model import Resource
 
@@ -100,14 +100,14 @@ class UrlGuard:
     def check_address(self, target: Target, address: Address) -> None:
         """Raise `Refused` unless `target` may be reached at `address`, which it resolved to."""
         host, port = target.host, target.port
-        named = isinstance(host, str) and self._allowed.names(host, port)
+        named = isinstance(host, str) and self._is_named(host, port)
         self._admit_address(address, port, f"{host} at {address} port {port}", private_too=named)
 
     def _admit_name(self, name: str, port: int) -> None:
         if self._denied.matches(name, port):
             raise refusal("url.denied_host", f"{name} port {port}")
         reach = reach_of_name(name)
-        if reach != "public" and not self._allowed.names(name, port):
+        if reach != "public" and not self._is_named(name, port):
             rule = "url.metadata" if reach == "metadata" else "url.private_host"
             raise refusal(rule, f"{name} port {port}")
 
@@ -115,7 +115,7 @@ class UrlGuard:
         ends = destinations(address)
         if any(self._denied.matches(form, port) for form in (address, *ends)):
             raise refusal("url.denied_host", detail)
-        if self._allowed.names(address, port):
+        if self._is_named(address, port):
             return
         reaches = {end: reach_of_address(end) for end in ends}
         for end, reach in reaches.items():
@@ -125,10 +125,20 @@ class UrlGuard:
             if reach == "private" and not (private_too or self._allowed.covers(end, port)):
                 raise refusal("url.private_host", detail)
 
+    def _is_named(self, host: Host, port: int) -> bool:
+        return self._allowed.names(host, port)
+
     def _summary(self) -> str:
         entries = self._allowed.entries
         more = ", and others" * (len(entries) > _MAX_ENTRIES_SHOWN)
         return ", ".join(entries[:_MAX_ENTRIES_SHOWN]) + more or "no host"
+
+
+class DevelopersUrlGuard(UrlGuard):
+    """Also accepts this machine, where development servers run."""
+
+    def _is_named(self, host: Host, port: int) -> bool:
+        return is_loopback(host) or super()._is_named(host, port)
 
 
 def parse(url: object, base: str | None = None) -> URL:

@@ -34,6 +34,13 @@ def host_of(hostname: str) -> Host | None:
     return name if len(name) <= 253 and _DNS_NAME.fullmatch(name) else None
 
 
+def is_loopback(host: Host) -> bool:
+    """Whether it is this machine, by its spelling alone."""
+    if isinstance(host, str):
+        return f".{host}".endswith(".localhost")
+    return host.is_loopback or host.is_unspecified
+
+
 class HostList:
     """Each question takes a port. An entry without one stands for every port."""
 

@@ -20,15 +20,24 @@ class UrlArgument(GuardSettings, frozen=True, kw_only=True, tag="url"):
     `egress`, or else any public host."""
     deny_hosts: tuple[str, ...] = ()
     """The hosts to refuse, whatever `allow_hosts` says."""
+    browser: bool = False
+    """Whether the tool is a browser. It may then also open `about:blank`, a `file:` URL that is no
+    credential and lies in any `roots`, and a server on this machine unless the hosts are listed."""
 
     def build(self, egress: tuple[str, ...] | None = None) -> "UrlGuard":
-        from mantlet.guards.url.guard import UrlGuard
+        from mantlet.guards.url.guard import DevelopersUrlGuard, UrlGuard
 
         allowed = egress if self.allow_hosts is None else self.allow_hosts
-        return UrlGuard(allow_hosts=allowed, deny_hosts=self.deny_hosts, lift=self.lift)
+        kind = DevelopersUrlGuard if self.browser and allowed is None else UrlGuard
+        return kind(allow_hosts=allowed, deny_hosts=self.deny_hosts, lift=self.lift)
 
     def checker(self, scope: ServerScope) -> Check:
         guard = self.build(scope.egress)
+        if self.browser:
+            from mantlet.guards.url.browser import BrowserGuard
+
+            browser = BrowserGuard(guard, scope)
+            return lambda url, beside: (url, browser.check(url))
 
         def check(url: Any, beside: Json) -> Checked:
             normal, found = guard.inspect(url)

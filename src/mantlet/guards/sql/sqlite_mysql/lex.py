@@ -11,6 +11,7 @@ from sqlglot.dialects.sqlite import SQLite
 from sqlglot.tokenizer_core import Token
 from sqlglot.tokenizer_core import TokenType as T
 
+from mantlet.guards.sql.quoting import LETTER, PART, escaped, quoted, scanner
 from mantlet.guards.sql.rules import refusal
 from mantlet.guards.sql.sqlite_mysql.words import MYSQL_VARIABLES, WORDS, Dialect
 
@@ -18,51 +19,36 @@ MAX_TOKENS = 50_000
 MAX_PARENTHESES = 25
 """sqlglot spends about 25 Python frames on each level, out of the usual 1,000."""
 
-_LETTER = r"A-Za-z_\x80-\U0010ffff"
-_PART = rf"[{_LETTER}0-9$]"
 _NUMBER = r"0x[0-9a-fA-F]++|(?:[0-9]++(?>\.[0-9]*+|)|\.[0-9]++)(?>[eE][-+]?[0-9]++|)"
 _BLOCK = r"(?:[^*/]|\*(?!/)|/(?!\*)|)*+\*/"
 _LINE = r"[^\r\n\x85\u2028\u2029]*+(?=\r?\n|\Z)"
 _OPERATORS = r"->>|->|<<|>>|<=|>=|<>|!=|\|\||-(?!-)|/(?!\*)|[(),;.+*%&|~<>=]"
 
 
-def _quoted(mark: str) -> str:
-    return f"{mark}[^{mark}]*+(?:{mark}{mark}[^{mark}]*+|)*+{mark}"
-
-
-def _escaped(mark: str) -> str:
-    return rf"{mark}(?:[^{mark}\\]++|\\.|{mark}{mark}|)*+{mark}"
-
-
-def _scanner(kinds: dict[str, str]) -> re.Pattern[str]:
-    choices = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in kinds.items())
-    return re.compile(rf"[ \t\r\n]*+(?:{choices}|(?P<end>\Z)|(?P<other>.))", re.DOTALL)
-
-
 # Each pattern matches only what the database reads in one way under every setting.
 _SQLITE = {
-    "word": rf"(?![xX]')[{_LETTER}]{_PART}*+",
+    "word": rf"(?![xX]')[{LETTER}]{PART}*+",
     "operator": rf"(?!\.[0-9])(?:==|{_OPERATORS})",
-    "number": rf"(?:{_NUMBER})(?!{_PART}|\.)|[xX]'[0-9a-fA-F]*+'(?!')",
-    "string": _quoted("'"),
-    "name": "|".join([_quoted('"'), _quoted("`"), r"\[[^\]]*+\](?!\])"]),
+    "number": rf"(?:{_NUMBER})(?!{PART}|\.)|[xX]'[0-9a-fA-F]*+'(?!')",
+    "string": quoted("'"),
+    "name": "|".join([quoted('"'), quoted("`"), r"\[[^\]]*+\](?!\])"]),
     "comment": rf"--{_LINE}|/\*{_BLOCK}",
-    "parameter": rf"\?[0-9]*+(?!{_PART})|[:@$]{_PART}++(?![(:])",
+    "parameter": rf"\?[0-9]*+(?!{PART})|[:@$]{PART}++(?![(:])",
 }
 _MYSQL = {
-    "word": rf"(?![xXbBnN]')(?:[{_LETTER}]|(?!0[xXbB])[0-9]++(?![eE])[{_LETTER}]){_PART}*+",
+    "word": rf"(?![xXbBnN]')(?:[{LETTER}]|(?!0[xXbB])[0-9]++(?![eE])[{LETTER}]){PART}*+",
     "operator": rf"(?!\.[0-9])(?:<=>|&&|{_OPERATORS}|[!^])",
-    "number": rf"(?:0b[01]++|{_NUMBER})(?!{_PART}|\.)|[xXbB]'[0-9a-fA-F]*+'(?!')",
-    "string": "[nN]?" + _quoted("'"),
-    "name": "|".join([_quoted('"'), _quoted("`")]),
+    "number": rf"(?:0b[01]++|{_NUMBER})(?!{PART}|\.)|[xXbB]'[0-9a-fA-F]*+'(?!')",
+    "string": "[nN]?" + quoted("'"),
+    "name": "|".join([quoted('"'), quoted("`")]),
     "comment": rf"(?:#|--(?=[ \t\r\n]|\Z)){_LINE}|/\*(?![!+]|[mM]!){_BLOCK}",
-    "parameter": rf"\?(?!{_PART})",
-    "variable": rf"@@(?i:session\.|global\.)?{_PART}++(?!\.)",
+    "parameter": rf"\?(?!{PART})",
+    "variable": rf"@@(?i:session\.|global\.)?{PART}++(?!\.)",
 }
-_WITH_ESCAPES = re.compile("[nN]?" + _escaped("'") + "|" + _escaped('"'), re.DOTALL)
-_SCANNERS = {"sqlite": _scanner(_SQLITE), "mysql": _scanner(_MYSQL)}
-_MYSQL_WITH_ESCAPES = _scanner(
-    _MYSQL | {"string": "[nN]?" + _escaped("'"), "name": _escaped('"') + "|" + _quoted("`")}
+_WITH_ESCAPES = re.compile("[nN]?" + escaped("'") + "|" + escaped('"'), re.DOTALL)
+_SCANNERS = {"sqlite": scanner(_SQLITE), "mysql": scanner(_MYSQL)}
+_MYSQL_WITH_ESCAPES = scanner(
+    _MYSQL | {"string": "[nN]?" + escaped("'"), "name": escaped('"') + "|" + quoted("`")}
 )
 _UNSENDABLE = re.compile(r"[\x00\ud800-\udfff]")
 
@@ -118,8 +104,8 @@ def statements(text: str, dialect: Dialect, assume_escapes: bool = False) -> lis
     keywords = _KEYWORDS[dialect]
     found: list[list[Token]] = [[]]
     depth = 0
-    scanner = _MYSQL_WITH_ESCAPES if assume_escapes and dialect == "mysql" else _SCANNERS[dialect]
-    for count, match in enumerate(scanner.finditer(text)):
+    pattern = _MYSQL_WITH_ESCAPES if assume_escapes and dialect == "mysql" else _SCANNERS[dialect]
+    for count, match in enumerate(pattern.finditer(text)):
         if count > MAX_TOKENS:
             raise refusal("sql.too_large", f"more than {MAX_TOKENS} tokens")
         kind = match.lastgroup or "other"

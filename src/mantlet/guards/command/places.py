@@ -9,15 +9,14 @@ import stat
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
 import mantlet
-from mantlet.config import Config
 from mantlet.guards.path import rules
 from mantlet.guards.path.protected import Protected
 from mantlet.guards.path.resolve import ResolvedPath, Unresolvable, contains, resolve
-from mantlet.hooks.event import Event
 
 PACKAGE = os.path.realpath(mantlet.__path__[0])
 _RUNS_LATER_IN_HOME = """
@@ -50,15 +49,15 @@ _NPM_SECRET = re.compile(rb"(?im)(?:_auth\w*|password|token|key)\W*?=(?!\W*\$\{\
 class Places:
     """The places that are the same for every call."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, protected: Iterable[str], readable: Iterable[str] = ()) -> None:
         self.home = os.path.realpath(os.path.expanduser("~"))
-        self.state = Protected(config.protected)
+        self.state = Protected(protected)
         scripts = sysconfig.get_path("scripts")
         code = [PACKAGE, sysconfig.get_path("purelib"), sys.executable]
         self.code = Protected([*code, f"{scripts}/mantlet", f"{sys.prefix}/pyvenv.cfg"])
         temporary = (tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm")  # noqa: S108
         self.temporary = set(map(os.path.realpath, temporary))
-        self.readable = [os.path.expanduser(path) for path in config.settings.hooks.readable]
+        self.readable = [os.path.expanduser(path) for path in readable]
 
     def project_of(self, start: str) -> str:
         """The repository that this folder is in, or else the folder."""
@@ -69,10 +68,10 @@ class Places:
             folder = os.path.dirname(folder)
         return start
 
-    def projects(self, event: Event) -> list[str]:
+    def projects(self, roots: Sequence[str], cwd: str) -> list[str]:
         """The folders that the agent was given to work in. All of the home is never one."""
-        roots = map(os.path.realpath, event.roots or [self.project_of(event.cwd)])
-        return [root for root in roots if not contains(root, self.home)]
+        folders = map(os.path.realpath, roots or [self.project_of(cwd)])
+        return [root for root in folders if not contains(root, self.home)]
 
     def is_credential(self, target: ResolvedPath) -> bool:
         """A link answers for its own name and for its target's."""

@@ -8,13 +8,8 @@ import os
 import re
 from itertools import islice, pairwise
 
-from mantlet.guards.path import client_files
-from mantlet.guards.path.resolve import ResolvedPath, contains
-from mantlet.guards.shell.reader import UNKNOWN, Command, Effect, Reading
-from mantlet.guards.totals import Writes
-from mantlet.hooks import searches
-from mantlet.hooks.event import Event
-from mantlet.hooks.places import (
+from mantlet.guards.command import searches
+from mantlet.guards.command.places import (
     PACKAGE,
     Places,
     holds_data,
@@ -23,7 +18,10 @@ from mantlet.hooks.places import (
     resolved,
     shelters_credential,
 )
-from mantlet.hooks.tools import tool_named
+from mantlet.guards.path import client_files
+from mantlet.guards.path.resolve import ResolvedPath, contains
+from mantlet.guards.shell.reader import UNKNOWN, Command, Effect, Reading
+from mantlet.guards.totals import Writes
 from mantlet.model import Held, Refused, Resource
 
 MAX_MATCHES = 5000
@@ -62,10 +60,12 @@ _DESTROYS = (
 class Files:
     """Looks at one call, and gathers `resources` and `objections`."""
 
-    def __init__(self, places: Places, event: Event, reading: Reading) -> None:
+    def __init__(
+        self, places: Places, projects: list[str], reading: Reading, *, is_command: bool
+    ) -> None:
         self._places = places
-        self._projects = places.projects(event)
-        self._is_command = tool_named(event.tool).takes in ("command", "keystrokes")
+        self._projects = projects
+        self._is_command = is_command
         self.resources: list[Resource] = []
         self.objections: list[Refused] = []
         self._seeks_source = searches.seeks_source(reading)

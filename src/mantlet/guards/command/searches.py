@@ -33,13 +33,16 @@ def sought_credentials(reading: Reading) -> Iterator[str]:
 def seeks_source(reading: Reading) -> bool:
     """Whether all that goes down into folders is a search that is limited to source files."""
     return all(
-        command.program in _SEARCHERS
-        and "-o" not in command.words
-        and (patterns := list(_filters(command)))
-        and all(map(_SOURCE.fullmatch, patterns))
+        command.program in _SEARCHERS and "-o" not in command.words and seeks_only(_SOURCE, command)
         for command in reading.commands
         if any(effect.recursive for effect in command.effects)
     )
+
+
+def seeks_only(names: re.Pattern[str], command: Command) -> bool:
+    """Whether a search is aimed at certain names, which are all of this kind."""
+    patterns = list(_filters(command))
+    return bool(patterns) and all(map(names.fullmatch, patterns))
 
 
 def folders_of_finds(reading: Reading) -> list[str]:

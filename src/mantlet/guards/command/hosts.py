@@ -7,7 +7,7 @@ from pathlib import Path
 from mantlet.guards.shell.reader import UNKNOWN, Command, Reading
 from mantlet.guards.url.addresses import destinations, reach_of_address, reach_of_name
 from mantlet.guards.url.guard import Target, parse
-from mantlet.guards.url.hosts import Host, host_of
+from mantlet.guards.url.hosts import Host, host_of, is_loopback
 from mantlet.guards.url.rules import refusal
 from mantlet.model import Refused, Resource
 
@@ -86,7 +86,7 @@ class Hosts:
             self.resources += Target("", "", host, 0).resources
             if _is_metadata(host):
                 self.objections.append(refusal("url.metadata", str(host)))
-        is_local = host is not None and _is_loopback(host)
+        is_local = host is not None and is_loopback(host)
         self._is_local &= is_local
         self.labels.add("outward")
         publishes = sends and not _WEB_CLIENTS.fullmatch(command.program)
@@ -132,9 +132,3 @@ def _is_metadata(host: Host) -> bool:
     if isinstance(host, str):
         return reach_of_name(host) == "metadata"
     return "metadata" in map(reach_of_address, destinations(host))
-
-
-def _is_loopback(host: Host) -> bool:
-    if isinstance(host, str):
-        return f".{host}".endswith(".localhost")
-    return host.is_loopback or host.is_unspecified
