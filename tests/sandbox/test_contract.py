@@ -111,12 +111,17 @@ result = {{
 
 @on(LINUX)
 async def test_a_shell_has_no_privileges(name):
-    command = "id -u; grep -E '^Cap(Eff|Prm)' /proc/self/status | cut -f2; "
-    asks = "import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))"  # PR_GET_NO_NEW_PRIVS
-    ran = await run(name, f"{command} python3 -c '{asks}'; echo oops >&2; exit 7", "shell")
+    asks = """
+import ctypes
+libc, sets = ctypes.CDLL(None), (ctypes.c_uint32 * 6)(*[1] * 6)
+libc.capget((ctypes.c_uint32 * 2)(0x20080522, 0), sets)
+print(sets[0] | sets[3], sets[1] | sets[4], libc.prctl(39, 0, 0, 0, 0))  # PR_GET_NO_NEW_PRIVS
+"""
+    ran = await run(name, f"id -u; python3 -c '{asks}'; echo oops >&2; exit 7", "shell")
     user, effective, permitted, no_new_privileges = ran.stdout.split()
-    assert user != "0"
-    assert (int(effective, 16), int(permitted, 16), no_new_privileges) == (0, 0, "1")
+    # Landlock has no other user to run the code as.
+    assert user == str(os.geteuid()) if name == "landlock" else user != "0"
+    assert (effective, permitted, no_new_privileges) == ("0", "0", "1")
     assert (ran.stderr, ran.exit_code, ran.limit) == ("oops\n", 7, None)
 
 
@@ -141,6 +146,10 @@ LIMITS = {
 @pytest.mark.parametrize("limit", LIMITS)
 async def test_a_run_says_which_limit_ended_it(name, limit):
     code, limits = LIMITS[limit]
+    if (name, limit) == ("landlock", "disk"):  # it limits each file, and says that this is not all
+        code = "open('big', 'wb').write(b'x' * 10**7)"
+        async with prepared(name, Spec()) as tier:
+            assert "disk_mb" in tier.unenforced
     before = descendants(os.getpid())
     ran = await run(name, code, limits=limits)
     assert ran.exit_code != 0

@@ -14,7 +14,7 @@ from mantlet.config.section import Count, Seconds, Section
 if TYPE_CHECKING:
     from mantlet.config.settings import ServerSettings
 
-TierName = Literal["wasm", "namespace", "container", "gvisor", "microvm"]
+TierName = Literal["wasm", "namespace", "landlock", "container", "gvisor", "microvm"]
 
 DEFAULT_TIER: TierName = "namespace" if sys.platform == "linux" else "wasm"
 CODE_TOOLS = ("run_python", "run_shell", "run_data_transform")
@@ -35,7 +35,7 @@ class SandboxKeys(Section, frozen=True, kw_only=True):
     sandbox: TierName | None = None
     """The kind of sandbox (its tier) that confines the server. The `code` server uses `"namespace"`
     on Linux and `"wasm"` elsewhere by default. A `command` has no sandbox by default, and takes
-    only `"namespace"`."""
+    `"namespace"` or `"landlock"`, which needs no user namespaces and is Seatbelt on macOS."""
     sandbox_options: dict[str, str] = {}
     """The settings that only one tier has, as text. They go to the `code` server's own tier, not to
     a tool's."""
@@ -88,9 +88,10 @@ def _check(server: "ServerSettings", key: Key) -> None:
             if getattr(server, word):
                 raise ConfigError((*key, word), 'needs a sandbox. Add sandbox = "namespace".')
         return
-    elif server.sandbox != "namespace":
+    elif server.sandbox not in ("namespace", "landlock"):
         raise ConfigError(
-            (*key, "sandbox"), f'cannot hold a command in "{server.sandbox}". Use "namespace".'
+            (*key, "sandbox"),
+            f'cannot hold a command in "{server.sandbox}". Use "namespace" or "landlock".',
         )
     for word, value in given_limits(server).items():
         if math.isinf(value):

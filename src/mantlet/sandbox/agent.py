@@ -59,9 +59,11 @@ def read_line(fd: int) -> bytes:
 
 def restrict(limits: dict[str, Any]) -> None:
     cpu = math.ceil(limits["cpu_seconds"])
+    processes = ("RLIMIT_NPROC", limits["processes"] + 1)  # the agent counts too
     for name, value in [
         (limits["memory_rlimit"], limits["memory_mb"] << 20),
-        ("RLIMIT_NPROC", limits["processes"] + 1),  # the agent counts too
+        # On the host's own table, that limit would count all of the user's processes.
+        processes if limits["is_alone"] else ("RLIMIT_FSIZE", limits["disk_mb"] << 20),
         ("RLIMIT_CPU", cpu + 1),  # in case the agent is stopped
         ("RLIMIT_CORE", 0),
     ]:
@@ -214,6 +216,14 @@ def usage() -> tuple[int, float, int]:
     return tasks, cpu, pages * resource.getpagesize()
 
 
+def usage_of(job: int) -> tuple[int, float, int]:
+    """Without /proc, only the CPU time of the job's own process is known."""
+    try:
+        return 1, time.clock_gettime(~job << 3 | 2), 0  # as clock_getcpuclockid names its clock
+    except OSError:
+        return 0, 0.0, 0
+
+
 def is_disk_full() -> bool:
     writable = [folder for folder in (".", "/dev/shm") if os.access(folder, os.W_OK)]  # noqa: S108
     return any(not os.statvfs(folder).f_bavail for folder in writable)
@@ -228,6 +238,7 @@ def watch(limits: dict[str, Any], pid: int, outputs: dict[int, bytes], status: i
     sources = [*outputs, status, woken, 0]
     ended: dict[str, Any] = {}
     most_tasks, cpu, peak = 0, 0.0, 0
+    measure = usage if limits["is_alone"] else lambda: usage_of(pid)
 
     def pass_on(ready: list[int]) -> bool:
         for fd in ready:
@@ -255,7 +266,7 @@ def watch(limits: dict[str, Any], pid: int, outputs: dict[int, bytes], status: i
             os.read(woken, 4096)
             ended = reap(pid)
         if time.monotonic() >= due and not ended:
-            tasks, cpu, resident = usage()
+            tasks, cpu, resident = measure()
             most_tasks, peak = max(most_tasks, tasks), max(peak, resident)
             if cpu >= limits["cpu_seconds"]:
                 ended = {"exit_code": 128 + signal.SIGXCPU, "limit": "cpu"}
@@ -263,7 +274,7 @@ def watch(limits: dict[str, Any], pid: int, outputs: dict[int, bytes], status: i
                 ended = {"exit_code": 128 + signal.SIGKILL, "limit": "processes"}
             due = time.monotonic() + WATCH_SECONDS
     if ended["exit_code"] and not ended.get("limit"):
-        if max(most_tasks, usage()[0]) >= limits["processes"]:
+        if max(most_tasks, measure()[0]) >= limits["processes"]:
             ended["limit"] = "processes"
         elif is_disk_full():
             ended["limit"] = "disk"

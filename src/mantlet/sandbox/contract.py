@@ -11,6 +11,7 @@ Limit = Literal["memory", "cpu", "processes", "output", "time", "disk"]
 Kind = Literal["python", "shell", "transform"]
 
 SCRATCH = "/tmp"  # noqa: S108 - the sandbox's own, where code starts and can write
+SHARED_MEMORY = "/dev/shm"  # noqa: S108 - its own too
 ENVIRONMENT = {
     "HOME": SCRATCH,
     "LANG": "C.UTF-8",

@@ -1,4 +1,4 @@
-"""The five tiers by name. Each is imported when it is asked for."""
+"""The tiers by name. Each is imported when it is asked for."""
 
 import importlib
 
@@ -7,6 +7,7 @@ from mantlet.sandbox.contract import Spec, Tier, Unavailable
 TIERS = {
     "wasm": "WasmTier",
     "namespace": "NamespaceTier",
+    "landlock": "LandlockTier",
     "container": "ContainerTier",
     "gvisor": "GvisorTier",
     "microvm": "MicrovmTier",

@@ -33,10 +33,21 @@ class _Ended(msgspec.Struct):
 
 
 def agent_command(
-    python: str, limits: Limits, memory_rlimit: Literal["RLIMIT_DATA", "RLIMIT_AS"] = "RLIMIT_DATA"
+    python: str,
+    limits: Limits,
+    memory_rlimit: Literal["RLIMIT_DATA", "RLIMIT_AS"] = "RLIMIT_DATA",
+    *,
+    is_alone: bool = True,
 ) -> list[str]:
-    """What a Linux tier runs inside, as the sandbox's first process."""
-    settings = {**msgspec.structs.asdict(limits), "memory_rlimit": memory_rlimit}
+    """What a Linux tier runs inside, as the sandbox's first process.
+
+    `is_alone` says that the sandbox has a table of processes and a disk of its own.
+    """
+    settings = {
+        **msgspec.structs.asdict(limits),
+        "memory_rlimit": memory_rlimit,
+        "is_alone": is_alone,
+    }
     return [python, "-I", "-B", "-X", "utf8", "-c", _agent(), strict.dumps(settings).decode()]
 
 

@@ -1,6 +1,5 @@
 """Whether a sandbox is known to work for an entry. In doubt it gets none, and still starts."""
 
-import asyncio
 import os
 import re
 import shutil
@@ -24,6 +23,7 @@ _NAMES_A_PLACE = re.compile(
 )
 _PROXIES = ("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy")
 _INSTALL_SECONDS = 60
+_LANDLOCK = ("--sandbox-tier", "landlock")
 
 
 def choose(
@@ -48,6 +48,8 @@ def choose(
     )
     if problem or not (tier := _tier()):
         return (), problem or "none starts on this host. `mantlet doctor` says why"
+    if tier == _LANDLOCK and (problem := _of_landlock(entry, roots)):
+        return (), problem
     return (*tier, *(word for name in variables for word in ("--env", name))), None
 
 
@@ -136,13 +138,28 @@ def _of_command(entry: ClientEntry, known: Profile, roots: Sequence[str]) -> str
     try:
         ground = ServerFolders(ServerSettings(roots=folders, cwd=known_place(entry, ".")), ())
         if not (installs := wanted_by(command) is not None):
-            ground.plan(start, None)
+            ground.plan(start)
     except (CannotConfine, OSError) as error:
         return str(error).rstrip(".")
     is_online = installs or known.egress_follows or known.hosts
     if is_online and (any(map(os.environ.get, _PROXIES)) or "--proxy-url" in " ".join(command)):
         return "a sandbox cannot connect through your proxy"
     return _of_waiting(entry) if installs else None
+
+
+def _of_landlock(entry: ClientEntry, roots: Sequence[str]) -> str | None:
+    """It cannot close Mantlet's own files inside a root, and would refuse to start."""
+    import mantlet
+    from mantlet import config
+    from mantlet.config.hooks import user_config
+
+    protected = config.for_command(entry.server_command).protected
+    ours = (*protected, str(user_config()), sys.prefix, sys.base_prefix, *mantlet.__path__)
+    for place in filter(None, (known_place(entry, root) for root in roots)):
+        folder = os.path.join(os.path.realpath(place), "")
+        if any(f"{os.path.realpath(path)}/".startswith(folder) for path in ours):
+            return f"{place} holds Mantlet's own files, which only bubblewrap could protect"
+    return None
 
 
 def _of_waiting(entry: ClientEntry) -> str | None:
@@ -160,11 +177,8 @@ def _of_waiting(entry: ClientEntry) -> str | None:
 @cache
 def _tier() -> tuple[str, ...]:
     """The options for the strongest tier that starts on this host, if any does."""
-    from mantlet.sandbox.contract import Unavailable
-    from mantlet.sandbox.namespace.bubblewrap import Bubblewrap
+    from mantlet.sandbox.servers import confiners
 
-    try:
-        asyncio.run(Bubblewrap.find())
-    except Unavailable:
-        return ()
-    return ("--sandbox",)
+    if confiners.obstacle("namespace") is None:
+        return ("--sandbox",)
+    return () if confiners.obstacle("landlock") else _LANDLOCK

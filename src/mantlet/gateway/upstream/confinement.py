@@ -34,14 +34,14 @@ _PATIENCE = 0.9
 async def sandboxed(
     name: str, config: Config, engine: Engine, stack: contextlib.AsyncExitStack
 ) -> LinkFactory:
-    if sys.platform != "linux":
+    settings, limit = config.settings.servers[name], config.settings.limits.message_bytes
+    if sys.platform != "linux" and (sys.platform, settings.sandbox) != ("darwin", "landlock"):
         raise SetupError(
-            f"the server {name} cannot be sandboxed: that needs Linux. Run Mantlet in WSL, a "
-            "container or a virtual machine, or run the server without a sandbox."
+            f"the server {name} cannot be sandboxed: that needs Linux, or on macOS "
+            'sandbox = "landlock". Run Mantlet in WSL, a container or a virtual machine, or run '
+            "the server without a sandbox."
         )
     from mantlet.sandbox.servers.sandbox import NotStarted, ServerSandbox
-
-    settings, limit = config.settings.servers[name], config.settings.limits.message_bytes
 
     async def note(fields: Json) -> None:
         await engine.note("sandbox", {"server": name, **fields})

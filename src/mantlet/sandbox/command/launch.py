@@ -207,5 +207,6 @@ def _arguments(mounts: Mapping[str, Mount], staged: Mapping[str, str]) -> Iterat
 
 def _cannot_confine(cause: str) -> Unavailable:
     return Unavailable(
-        f"the command was not run, because its sandbox does not start: {cause}. {bubblewrap.NEEDS}"
+        f"the command was not run, because its sandbox does not start: {cause}. "
+        + bubblewrap.needs(bubblewrap.Bubblewrap.check())
     )

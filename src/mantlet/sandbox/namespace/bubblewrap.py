@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
-from typing import Protocol, Self
+from typing import Self
 
-from mantlet.sandbox.contract import SCRATCH, Spec, Unavailable
+from mantlet.sandbox.confined import CommandWrapper, Confined
+from mantlet.sandbox.contract import SCRATCH, SHARED_MEMORY, Spec, Unavailable
 from mantlet.sandbox.memory_file import memory_file
 from mantlet.sandbox.namespace.as_root import StandIn
 from mantlet.sandbox.seccomp.filter import MACHINES, Filter
@@ -28,32 +29,8 @@ ISOLATION = (
     # The first process is `seccomp/entry.py`, which also leaves the terminal's session.
     *("--as-pid-1", "--die-with-parent"),
 )
-_TRIAL_SECONDS = 20
-NEEDS = (
-    "It needs bubblewrap 0.8 or later, and user namespaces: see the sysctls "
-    "user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns. In a container, "
-    "its seccomp profile must allow them, and root needs CAP_SYS_ADMIN."
-)
-_REMEDY = f"{NEEDS} Or use the wasm tier."
-
-
-class CommandWrapper(Protocol):
-    """Whatever makes a command start inside it, such as a cgroup."""
-
-    def wrap(self, argv: Sequence[str], /) -> Sequence[str]: ...
-
-
-class Confined:
-    """A command that is running in its sandbox."""
-
-    def __init__(self, child: Child, listener: DenialListener) -> None:
-        self.child = child
-        """Its stdio and exit code are the command's. When it ends, so does all that is inside."""
-        self._listener = listener
-
-    def close(self) -> None:
-        """Call this once the child has gone. Twice does no harm."""
-        self._listener.close()
+_APPARMOR_RESTRICTS = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_OTHERWISE = 'Or use sandbox = "landlock" (--sandbox-tier landlock), which needs neither.'
 
 
 class Bubblewrap:
@@ -81,9 +58,11 @@ class Bubblewrap:
         program = cls.check()
         try:
             found = cls(program, Filter(platform.machine()), await asyncio.to_thread(stand_in))
-            await found._try_out()
+            command = ["/bin/sh", "-c", ":"]
+            await found.start(command, view=view_of(Spec()), env={}, cwd="/", disk_mb=1).succeed()
         except OSError as error:
-            raise Unavailable(f"the namespace sandbox does not start: {error}. {_REMEDY}") from None
+            remedy = f"{needs(program)} {_OTHERWISE}"
+            raise Unavailable(f"the namespace sandbox does not start: {error}. {remedy}") from None
         return found
 
     def start(
@@ -149,19 +128,22 @@ class Bubblewrap:
             on_failure.pop_all()
         return Confined(child, listener)
 
-    async def _try_out(self) -> None:
-        trial = self.start(["/bin/sh", "-c", ":"], view=view_of(Spec()), env={}, cwd="/", disk_mb=1)
-        child = trial.child
-        try:
-            if await child.wait(_TRIAL_SECONDS) != 0:
-                await child.kill()
-                said = await asyncio.to_thread(os.read, child.stderr, 2000)
-                raise OSError(said.decode(errors="replace").strip() or "it gave no reason")
-        finally:
-            trial.close()
-            for fd in (child.stdin, child.stdout, child.stderr):
-                os.close(fd)
-            await child.kill()
+
+def needs(program: str) -> str:
+    """What to do about a `bwrap` that does not start."""
+    with contextlib.suppress(OSError):
+        if _APPARMOR_RESTRICTS.read_bytes().strip() == b"1":
+            return (
+                "It needs bubblewrap and user namespaces, which AppArmor restricts here, as on "
+                "Ubuntu 24.04. To allow them for bwrap alone, put `abi <abi/4.0>, profile bwrap "
+                f"{os.path.realpath(program)} flags=(unconfined) {{ userns, }}` in "
+                "/etc/apparmor.d/bwrap, and run `sudo apparmor_parser -r /etc/apparmor.d/bwrap`."
+            )
+    return (
+        "It needs bubblewrap 0.8 or later, and user namespaces: see the sysctl "
+        "user.max_user_namespaces. In a container, its seccomp profile must allow them, and root "
+        "needs CAP_SYS_ADMIN."
+    )
 
 
 def stand_in() -> StandIn | None:
@@ -191,7 +173,7 @@ def _mounts(
     mounts = {
         "/proc": ["--proc", "/proc"],
         "/dev": ["--dev", "/dev"],
-        **{path: [*scratch, path] for path in (SCRATCH, "/dev/shm")},  # noqa: S108
+        **{path: [*scratch, path] for path in (SCRATCH, SHARED_MEMORY)},
         **{path: ["--ro-bind", sources[path], path] for path in view.paths},
         **{path: writable_bind(path, sources[path], [*sources, *view.hidden]) for path in writable},
         **{path: ["--ro-bind", os.devnull, path] for path in view.hidden if os.path.exists(path)},

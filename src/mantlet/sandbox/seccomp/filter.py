@@ -2,7 +2,7 @@
 
 import errno
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from mantlet.sandbox.seccomp.rules import (
     ABSENT,
@@ -12,6 +12,7 @@ from mantlet.sandbox.seccomp.rules import (
     NEWEST,
     ArgTest,
     CallRule,
+    Numbers,
 )
 
 MACHINES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
@@ -31,12 +32,16 @@ _Instruction = tuple[int, int, int, int]
 class Filter:
     """The compiled filter for one kind of processor."""
 
-    def __init__(self, machine: str) -> None:
+    def __init__(
+        self, machine: str, calls: Mapping[str, Numbers] = {}, rules: Sequence[CallRule] = ()
+    ) -> None:
+        """`rules` come after those of the tables, and `calls` gives the numbers that they need."""
+        self._rules = (*CONDITIONAL, *rules)
         column = list(MACHINES).index(machine)
         self._architecture = MACHINES[machine]
         self.numbers = {
             name: number
-            for name, row in (FORBIDDEN | ABSENT | INSPECTED).items()
+            for name, row in {**FORBIDDEN, **ABSENT, **INSPECTED, **calls}.items()
             if (number := row[column]) is not None
         }
         self._names = {number: name for name, number in self.numbers.items()}
@@ -56,10 +61,10 @@ class Filter:
         yield from _return_if(_IF_ANY_BIT, _X32, _REPORT)
         yield from _return_if(_IF_ABOVE, NEWEST, _FAIL | errno.ENOSYS)
         for name, number in self.numbers.items():
-            if name not in INSPECTED:
+            if name in FORBIDDEN or name in ABSENT:
                 action = _REPORT if name in FORBIDDEN else _FAIL | errno.ENOSYS
                 yield from _return_if(_IF_EQUAL, number, action)
-        for rule in CONDITIONAL:
+        for rule in self._rules:
             if rule.call in self.numbers:
                 yield from _conditional(self.numbers[rule.call], rule)
         yield _RETURN, 0, 0, _ALLOW

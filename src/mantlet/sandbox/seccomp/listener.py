@@ -1,4 +1,4 @@
-"""Hears of the calls that the filter holds up, names them, and fails them. It allows none."""
+"""Hears of the calls that the filter holds up, names them, and fails them."""
 
 import asyncio
 import contextlib
@@ -9,14 +9,35 @@ import socket
 import struct
 from collections.abc import Callable
 
+from msgspec import Struct
+
 from mantlet.sandbox.seccomp.filter import Filter
 
-_RECEIVE, _SEND = 0xC0502100, 0xC0182101  # SECCOMP_IOCTL_NOTIF_*
-_NOTICE = struct.Struct("=Q8xiI56x")  # id, call number, architecture
+_RECEIVE, _SEND, _ADD_FD = 0xC0502100, 0xC0182101, 0x40182103  # SECCOMP_IOCTL_NOTIF_*
+_NOTICE = struct.Struct("=QI4xiI8x6Q")  # id, thread, call number, architecture, arguments
 _ANSWER = struct.Struct("=QqiI")  # id, value, error, flags
+_NEW_FD = struct.Struct("=Q4I")  # id, flags, our descriptor, theirs, its flags
+_AT_THAT_NUMBER = 1
 
 # Code that makes denied calls in a loop is kept waiting, and cannot keep us busy.
 _BURST, _REST_SECONDS = 100, 0.1
+
+
+class HeldCall(Struct, frozen=True):
+    """A system call that waits for its answer."""
+
+    key: int
+    name: str
+    pid: int
+    arguments: tuple[int, ...]
+
+
+class Answer(Struct, frozen=True):
+    """By default, the call returns 0 without having been made."""
+
+    error: int = 0
+    proceeds: bool = False
+    """The kernel makes the call after all."""
 
 
 class DenialListener:
@@ -73,12 +94,30 @@ class DenialListener:
             notice = fcntl.ioctl(fd, _RECEIVE, bytes(_NOTICE.size))
         except OSError:  # the caller was interrupted
             return
-        key, number, architecture = _NOTICE.unpack(notice)
+        key, pid, number, architecture, *arguments = _NOTICE.unpack(notice)
+        call = HeldCall(key, self._rules.name_of(architecture, number), pid, tuple(arguments))
+        answer = self._judge(call)
+        given = answer or Answer(errno.EPERM)
         with contextlib.suppress(OSError):
-            fcntl.ioctl(fd, _SEND, _ANSWER.pack(key, 0, -errno.EPERM, 0))
+            fcntl.ioctl(fd, _SEND, _ANSWER.pack(key, 0, -given.error, given.proceeds))
+        if answer:
+            return
         self._heard += 1
         if self._heard % _BURST == 0:
             self._loop.remove_reader(fd)
             self._loop.call_later(_REST_SECONDS, self._listen)
         if self._on_syscall:
-            self._on_syscall(self._rules.name_of(architecture, number))
+            self._on_syscall(call.name)
+
+    def _judge(self, call: HeldCall) -> Answer | None:
+        """`None` denies the call and reports it."""
+        return None
+
+    def _hand_over(self, call: HeldCall, ours: int, theirs: int, flags: int) -> None:
+        """Make the caller's descriptor `theirs` a copy of `ours`."""
+        import fcntl
+
+        if self._fd is not None:
+            fcntl.ioctl(
+                self._fd, _ADD_FD, _NEW_FD.pack(call.key, _AT_THAT_NUMBER, ours, theirs, flags)
+            )

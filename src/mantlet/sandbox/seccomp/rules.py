@@ -1,4 +1,4 @@
-"""The system calls that a namespace sandbox may not make. All others are allowed."""
+"""The system calls that no sandbox on the host's kernel may make. All others are allowed."""
 
 import errno
 

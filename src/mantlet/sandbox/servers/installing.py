@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mantlet.guards.url.guard import UrlGuard
-from mantlet.sandbox.namespace.bubblewrap import Bubblewrap
+from mantlet.sandbox.servers import confiners
 from mantlet.sandbox.servers.cache import InstallFolder
 from mantlet.sandbox.servers.recipes import InstallStep, Recipe
-from mantlet.sandbox.servers.route import OnDecision, route, through
+from mantlet.sandbox.servers.route import OnDecision
 from mantlet.sandbox.servers.watch import ServerWatch
 from mantlet.sandbox.view import View
 from mantlet.system.pipes import Reader
@@ -51,9 +51,9 @@ class Installer:
         identity = (wanted.requirements, registry.places, registry.settings, str(runtime))
         self._cache = InstallFolder(wanted.name, (*identity, runtime.stat().st_size))
 
-    async def installed(self, bubblewrap: Bubblewrap) -> Path:
+    async def installed(self, confiner: confiners.Confiner) -> Path:
         """The install's folder, which stays as it is until `close`."""
-        self._bubblewrap, cache = bubblewrap, self._cache
+        self._confiner, cache = confiner, self._cache
         async with cache.locked():
             try:
                 install = cache.current()
@@ -93,12 +93,13 @@ class Installer:
         log.info("%s: installing %s into %s", self._name, packages, install)
         scratch = install / ".scratch"
         scratch.mkdir()
-        async with route(UrlGuard(allow_hosts=hosts), self._on_decision, self._state) as socket:
+        kind, guard = type(self._confiner), UrlGuard(allow_hosts=hosts)
+        async with confiners.route_for(kind, guard, self._on_decision, self._state) as proxy:
             view = recipe.grants.view(
-                writable=[str(install)], ours=[socket], protected=self._protected, cwd=str(install)
+                writable=[str(install)], ours=[], protected=self._protected, cwd=str(install)
             )
             for step in recipe.steps(install, scratch):
-                await self._run(step, socket, view, install)
+                await self._run(step, proxy, view, install)
         await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
         if not os.path.isfile(program := recipe.program(install)):  # noqa: ASYNC240
             log.error(
@@ -109,9 +110,11 @@ class Installer:
             raise InstallFailed("its package has no such program")
         await self._watch.note("installed", {"packages": packages, "hosts": " ".join(hosts)})
 
-    async def _run(self, step: InstallStep, socket: str, view: View, install: Path) -> None:
-        confined = self._bubblewrap.start(
-            through(socket, step.command),
+    async def _run(self, step: InstallStep, proxy: str, view: View, install: Path) -> None:
+        confined = confiners.start(
+            self._confiner,
+            step.command,
+            proxy=proxy,
             view=view,
             writable=[str(install)],
             env=step.env,

@@ -8,21 +8,20 @@ from msgspec import Struct
 
 from mantlet.config.profiles import launch_of
 from mantlet.config.settings import ServerSettings
-from mantlet.sandbox.contract import SCRATCH
+from mantlet.sandbox.contract import SCRATCH, SHARED_MEMORY, Unavailable
+from mantlet.sandbox.landlock.access import check_apart
 from mantlet.sandbox.servers.grants import Grants, follow, is_under
 from mantlet.sandbox.servers.program import CannotConfine, Programs, base_environment
-from mantlet.sandbox.servers.route import through
 from mantlet.sandbox.view import View
 from mantlet.system.cache import cache_folder
 
-_OTHER_SCRATCH = "/dev/shm"  # noqa: S108 - the sandbox's own
 # A server -> a program to keep off its PATH. If the fetch server finds Node, it runs `npm install`
 # in its own folder for the first HTML page, and fails if it cannot. Otherwise it uses Python.
 _BETTER_WITHOUT = {"mcp-server-fetch": "node", "mcp_server_fetch": "node"}
 
 
 class ServerPlan(Struct, frozen=True):
-    """All that bubblewrap is told about one server."""
+    """All that a sandbox is told about one server."""
 
     command: Sequence[str]
     env: dict[str, str]
@@ -49,14 +48,13 @@ class ServerFolders:
                     f"the way to {path} is a link inside its roots, which it could replace. "
                     "Use the real path."
                 )
+        self._check_apart(self.protected)
         for path in self.protected:
             # What does not exist cannot be covered, and the server could be the one to create it.
             if is_under(path, self.roots) and not os.path.exists(path):
                 os.makedirs(path, 0o700)
 
-    def plan(
-        self, command: Sequence[str], socket: str | None, install: Path | None = None
-    ) -> ServerPlan:
+    def plan(self, command: Sequence[str], install: Path | None = None) -> ServerPlan:
         settings = self._settings
         installed = [str(install)] if install else []
         grants = Grants([*self.roots, *installed])
@@ -70,10 +68,12 @@ class ServerFolders:
             [os.path.expanduser(word) if word[:2] == "~/" else word for word in command]
         )
         env = base_environment(grants, settings.env)
-        ours = [*installed, socket] if socket else installed
-        view = grants.view(writable=self.roots, ours=ours, protected=self.protected, cwd=self.cwd)
+        view = grants.view(
+            writable=self.roots, ours=installed, protected=self.protected, cwd=self.cwd
+        )
+        self._check_apart(view.paths)
         if SCRATCH in (*self.roots, *view.paths):
-            env |= dict.fromkeys(("HOME", "TMPDIR"), _OTHER_SCRATCH)
+            env |= dict.fromkeys(("HOME", "TMPDIR"), SHARED_MEMORY)
         env |= settings.env | programs.variables
         if unwanted := _BETTER_WITHOUT.get(launch_of(command).label):
             kept = (
@@ -82,4 +82,11 @@ class ServerFolders:
                 if not os.path.exists(f"{folder}/{unwanted}")
             )
             env["PATH"] = ":".join(kept) or "/nowhere"
-        return ServerPlan(through(socket, command) if socket else command, env, view)
+        return ServerPlan(command, env, view)
+
+    def _check_apart(self, closed: Sequence[str]) -> None:
+        if self._settings.sandbox == "landlock":
+            try:
+                check_apart(self.roots, closed)
+            except Unavailable as error:
+                raise CannotConfine(str(error)) from None

@@ -15,14 +15,14 @@ from mantlet.config.settings import ServerSettings
 from mantlet.guards.url.guard import UrlGuard
 from mantlet.sandbox.cgroups import Cgroups
 from mantlet.sandbox.contract import Limits, Run, SandboxFailed, Unavailable
-from mantlet.sandbox.namespace.bubblewrap import Bubblewrap
 from mantlet.sandbox.preparation import RETRY_SECONDS, Preparation, StillPreparing
+from mantlet.sandbox.servers import confiners
 from mantlet.sandbox.servers.installing import Installer, InstallFailed
 from mantlet.sandbox.servers.launchers import wanted_by
 from mantlet.sandbox.servers.plan import ServerFolders, ServerPlan
 from mantlet.sandbox.servers.program import CannotConfine
 from mantlet.sandbox.servers.recipes import Npm, Recipe, Uv, local_npm_program
-from mantlet.sandbox.servers.route import OnDecision, route
+from mantlet.sandbox.servers.route import OnDecision
 from mantlet.sandbox.servers.watch import Note, ServerWatch, sample
 from mantlet.system.background import Background
 from mantlet.system.children import Child
@@ -59,8 +59,11 @@ class ServerSandbox:
         self._watch = ServerWatch(note)
         self._stack.push_async_callback(self._watch.close)
         self._background = Background(expected=(NotStarted,))
-        self._trial = Preparation(f"the sandbox of {name}", Bubblewrap.find)
-        self._socket: str | None = None
+        self._kind = confiners.CONFINERS[settings.sandbox or "namespace"]
+        self._trial: Preparation[confiners.Confiner] = Preparation(
+            f"the sandbox of {name}", self._kind.find
+        )
+        self._proxy: str | None = None
         self._plan: ServerPlan | None = None
         self._failed_at = 0.0
 
@@ -69,14 +72,14 @@ class ServerSandbox:
     ) -> None:
         """Raise `Unavailable` if the server cannot be confined. What is slow goes on afterwards."""
         try:
-            Bubblewrap.check()
+            self._kind.check()
             await self._trial.begin()
             await self._open_limits()
             self._folders = folders = ServerFolders(self._settings, protected)
             state = os.path.realpath(state)  # noqa: ASYNC240
             if egress:
-                routed = route(egress, on_egress, state)
-                self._socket = await self._stack.enter_async_context(routed)
+                routed = confiners.route_for(self._kind, egress, on_egress, state)
+                self._proxy = await self._stack.enter_async_context(routed)
             found = await asyncio.to_thread(self._plan_or_recipe)
         except (CannotConfine, Unavailable, OSError) as error:
             raise Unavailable(f"the server {self._name} cannot be sandboxed: {error}") from None
@@ -113,19 +116,23 @@ class ServerSandbox:
         given = {key: value for key in _NO_LIMITS if (value := getattr(self._settings, key))}
         limits: dict[str, Any] = _NO_LIMITS | given
         self._limits = Limits(**limits)
-        if unenforced := " ".join(key for key in given if key in self._cgroups.unenforced):
-            problem = f"this host gives Mantlet no cgroup to enforce {unenforced} with."
+        lacking = [key for key in given if key in self._cgroups.unenforced]
+        if self._settings.disk_mb and self._settings.sandbox == "landlock":
+            lacking.append("disk_mb")
+        if unenforced := " ".join(lacking):
+            means = "cgroup or disk of its own" if "disk_mb" in lacking else "cgroup"
+            problem = f"this sandbox has no {means} to enforce {unenforced} with."
             if self._settings.require_limits:
-                raise CannotConfine(f"{problem} Delegate one, or remove require_limits.")
+                raise CannotConfine(f"{problem} Provide one, or remove require_limits.")
             log.warning("%s: %s", self._name, problem)
             await self._watch.note("unenforced", {"unenforced": unenforced})
 
     def _plan_or_recipe(self) -> ServerPlan | Recipe:
         command, folders = self._settings.command, self._folders
         if (wanted := wanted_by(command)) is None:
-            return folders.plan(command, self._socket)
+            return folders.plan(command)
         if local := local_npm_program(wanted, folders.cwd):
-            return folders.plan([str(local), *wanted.arguments], self._socket)
+            return folders.plan([str(local), *wanted.arguments])
         recipe = _RECIPES[wanted.manager]
         return recipe(wanted, command[0], self._settings.env, folders.cwd, folders.roots)
 
@@ -152,13 +159,15 @@ class ServerSandbox:
 
     def _plan_in(self, install: Path) -> ServerPlan:
         command = [str(self._recipe.program(install)), *self._recipe.wanted.arguments]
-        return self._folders.plan(command, self._socket, install)
+        return self._folders.plan(command, install)
 
-    async def _start(self, bubblewrap: Bubblewrap, plan: ServerPlan) -> Started:
+    async def _start(self, confiner: confiners.Confiner, plan: ServerPlan) -> Started:
         group = self._cgroups.create(self._limits, _OWN_MEMORY_MB, _OWN_PROCESSES)
         try:
-            confined = bubblewrap.start(
+            confined = confiners.start(
+                confiner,
                 plan.command,
+                proxy=self._proxy,
                 view=plan.view,
                 writable=self._folders.roots,
                 env=plan.env,
