@@ -25,7 +25,7 @@ COMMON_KEYS: dict[str, tuple[tuple[str, ...], ...]] = {
     "toml": (("mcp_servers",),),
 }
 """Servers under these keys are read in any client's file, since people copy them between files."""
-_SSE, _NEVER = "/sse$", "(?!)"
+_SSE, _NEVER, _ALWAYS = "/sse$", "(?!)", ""
 
 
 class VariableKeys(NamedTuple):
@@ -37,6 +37,21 @@ class VariableKeys(NamedTuple):
     """A table of headers, each with the variable that holds it."""
     passed: str
     """The list of the only variables that a command is given."""
+
+
+class Shape(NamedTuple):
+    """How an entry says what to start. The defaults are the common way."""
+
+    inside: str = ""
+    """The key of the table that holds the rest, if the entry does not hold it itself."""
+    command: str = "command"
+    is_list: bool = False
+    """Whether the command is a list of words, in place of a program and its `args`."""
+    needs_args: bool = False
+    """Whether `args` must be there even if it is empty."""
+    env: str = "env"
+    local_type: str = "stdio"
+    remote_type: str = "http"
 
 
 class HookSettings(NamedTuple):
@@ -82,10 +97,11 @@ class KnownClient(NamedTuple):
     moved_by: tuple[str, str] = ("", "")
     """A variable, and the folder in the home folder that it stands in for."""
     project_file: str = ""
+    more_project_files: tuple[str, ...] = ()
     endings: tuple[str, ...] = ()
     """Other ends of a path that show a config to be this client's."""
     general_file: str = ""
-    """The name of the config that has other settings too, and so may have no servers."""
+    """The config that has other settings too, and so may have no servers. Spaces part its names."""
     settings_files: dict[str, str] = {}
     """By folder, the other files and folders that say what it runs, with spaces between them."""
     hooks: HookSettings | None = None
@@ -95,9 +111,14 @@ class KnownClient(NamedTuple):
     keys: tuple[tuple[str, ...], ...] = (("mcpServers",),)
     """The keys that lead to each table of servers."""
     other_keys: tuple[str, ...] = ()
-    """What a config with no servers may hold."""
+    """What a config may hold that is no MCP server, even if it looks like one."""
 
     # The keys of an entry. Most are recognised in the entries of every client.
+    shape: Shape = Shape()
+    nested_shape: Shape | None = None
+    """Another way to write an entry, with a table inside it."""
+    started_elsewhere: str = ""
+    """If an entry may have neither a command nor a URL: what that means, and what to do."""
     telltale_keys: tuple[str, ...] = ()
     """Those that show a file of any name to be this client's."""
     url_keys: dict[str, str] = {"url": _SSE}
@@ -125,6 +146,10 @@ class KnownClient(NamedTuple):
     """What stands for the open project in an argument, if the client has one."""
 
     @property
+    def project_files(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.project_file, *self.more_project_files)))
+
+    @property
     def has_own_hook_file(self) -> bool:
         """Whether its hooks are in a file that holds no servers."""
         return self.hooks is not None and self.hooks.file not in self.user_files
@@ -136,6 +161,8 @@ OTHER = KnownClient(name="MCP client")
 _IN_EDITOR = "mcp.json settings.json profiles"
 _EDITOR_FOLDERS = {"userHome": "~", "workspaceFolder": "."}
 _OPENCODE = "opencode.json opencode.jsonc"
+_DEVIN = "mcp_config.json mcp_config.local.json config.json config.local.json"
+_CLINE = "User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json"
 
 CLIENTS: tuple[KnownClient, ...] = (
     KnownClient(
@@ -308,27 +335,80 @@ CLIENTS: tuple[KnownClient, ...] = (
         sign_in_keys=("oauth", "authProviderType"),
         project_folder=".",
     ),
-    # These have no `user_files`, so `init` does not look for them. Writes to their files are held.
+    KnownClient(
+        name="Devin Desktop",  # the later name of Windsurf
+        user_files=tuple(
+            f"{folder}/devin/{name}"
+            for folder in (SETTINGS, ".config")  # the second is for macOS
+            for name in ("mcp_config.json", "config.json")
+        ),
+        more_project_files=tuple(f".devin/{name}" for name in _DEVIN.split()),
+        general_file="config.json config.local.json",
+        settings_files={".devin": _DEVIN},
+        url_keys={"serverUrl": _SSE, "url": _SSE},
+        sign_in_keys=("oauthClientId", "oauthClientSecret"),
+        variable="${env:NAME}",
+    ),
     KnownClient(
         name="opencode",
+        user_files=tuple(f".config/opencode/{name}" for name in f"{_OPENCODE} config.json".split()),
+        moved_by=("XDG_CONFIG_HOME", ".config"),
+        more_project_files=tuple(
+            folder + name for folder in ("", ".opencode/") for name in _OPENCODE.split()
+        ),
+        general_file=f"{_OPENCODE} config.json",
         settings_files={
             "": _OPENCODE,
             ".opencode": f"{_OPENCODE} plugin plugins",
             "{settings}/opencode": f"{_OPENCODE} config.json plugin plugins",
         },
+        keys=(("mcp",), ("mcp", "servers")),  # of its versions 1 and 2
+        shape=Shape(is_list=True, env="environment", local_type="local", remote_type="remote"),
+        started_elsewhere="another config defines it. Run init on that one.",
+        sign_in_keys=("oauth",),
+        disabled_by=("enabled", False),
+        variable="{env:NAME}",
+        project_folder=".",
     ),
     KnownClient(
-        name="Zed", settings_files={".zed": "settings.json", "{settings}/zed": "settings.json"}
+        name="Zed",
+        user_files=("{settings}/zed/settings.json", ".config/zed/settings.json"),
+        project_file=".zed/settings.json",
+        endings=("Zed/settings.json",),
+        general_file="settings.json",
+        settings_files={".zed": "settings.json"},
+        keys=(("context_servers",),),
+        other_keys=("agent_servers",),
+        shape=Shape(needs_args=True),
+        nested_shape=Shape(inside="command", command="path", needs_args=True),
+        started_elsewhere="an extension starts it. Add it as a custom server, with its command.",
+        sign_in_keys=("oauth",),
+        disabled_by=("enabled", False),
+        variable="",
+        project_folder=".",
     ),
     KnownClient(
         name="Cline",
+        user_files=(
+            ".cline/data/settings/cline_mcp_settings.json",
+            f"{SETTINGS}/*/{_CLINE}",  # in VS Code, or an editor that is made from it
+            f".*-server/data/{_CLINE}",
+        ),
+        moved_by=("CLINE_DIR", ".cline"),
+        endings=("cline_mcp_settings.json",),
         settings_files={
             "": "cline_mcp_settings.json",
             ".cline": "data/settings hooks",
             ".clinerules": "hooks",
             "Documents/Cline": "Hooks Rules/Hooks",
         },
+        shape=Shape(remote_type="streamableHttp"),
+        nested_shape=Shape(inside="transport", remote_type="streamableHttp"),
+        url_keys={"url": _ALWAYS},
+        sign_in_keys=("oauth",),
+        variable="${env:NAME}",
     ),
+    # These have no `user_files`, so `init` does not look for them. Writes to their files are held.
     KnownClient(
         name="GitHub Copilot",
         settings_files={

@@ -1,4 +1,4 @@
-"""Configs of the seven clients as people save them, in a home folder of the test's own."""
+"""Configs of the clients as people save them, in a home folder of the test's own."""
 
 import json
 import os
@@ -147,8 +147,98 @@ X-Region = "north"
 """,
         "utf-8",
     ),
+    "Devin Desktop": (
+        "home/.config/devin/mcp_config.json",
+        """{
+  "mcpServers": {
+    "notes": {"command": "PYTHON", "args": ["SCRIPTED", "handshake"],
+      "env": {"NOTES": "${env:SECRET}"}},
+    "api": {"url": "URL", "transport": "http", "headers": {"Authorization": "Bearer TOKEN"}}
+  }
+}
+""",
+        "utf-8",
+    ),
+    "opencode": (
+        "home/.config/opencode/opencode.jsonc",
+        """{
+  "provider": { "mine": { "options": { "apiKey": "TOKEN" } } },
+  "mcp": {
+    "notes": {
+      "type": "local",
+      "command": [
+        "PYTHON", // not the system's
+        "SCRIPTED",
+        "handshake"
+      ],
+      "environment": { "NOTES": "{env:SECRET}" },
+    },
+    "api": {
+      "type": "remote",
+      "url": "URL",
+      "oauth": false,
+      "headers": { "Authorization": "Bearer {env:SECRET}" }
+    }
+  }
+}
+""",
+        "utf-8",
+    ),
+    "Zed": (
+        "home/.config/zed/settings.json",
+        """// Zed settings
+{
+  "agent_servers": { "mine": { "command": "agent", "env": { "KEY": "TOKEN" } } },
+  "lsp": { "key": "TOKEN" }, "context_servers": { "notes": {
+      "command": "PYTHON",
+      "args": ["SCRIPTED", "handshake"],
+      "env": { "NOTES": "TOKEN" },
+    },
+    "older": {
+      "command": { "path": "PYTHON", "args": ["SCRIPTED", "handshake"],
+        "env": { "NOTES": "TOKEN" } }, "settings": { "key": "TOKEN" }
+    },
+    "api": { "url": "URL", "headers": { "Authorization": "Bearer TOKEN" } }, }, "key": "TOKEN",
+}
+""",
+        "utf-8",
+    ),
+    "Cline": (
+        "home/.config/Code/User/globalStorage/saoudrizwan.claude-dev/settings/"
+        "cline_mcp_settings.json",
+        """{
+  "mcpServers": {
+    "notes": {
+      "autoApprove": [],
+      "timeout": 60,
+      "type": "stdio",
+      "command": "PYTHON",
+      "args": ["SCRIPTED", "handshake"],
+      "env": { "NOTES": "${env:SECRET}" }
+    },
+    "api": {
+      "type": "streamableHttp",
+      "url": "URL",
+      "headers": { "Authorization": "Bearer TOKEN" }
+    },
+    "nested": {
+      "transport": {
+        "type": "streamableHttp",
+        "url": "URL",
+        "headers": { "Authorization": "Bearer TOKEN" }
+      },
+      "disabled": false
+    }
+  }
+}
+""",
+        "utf-8",
+    ),
 }
 _VARIABLES = {
+    "Devin Desktop": r"\$\{env:(\w+)\}",
+    "opencode": r"\{env:(\w+)\}",
+    "Cline": r"\$\{env:(\w+)\}",
     "Claude Code": r"\$\{(\w+)\}",
     "Cursor": r"\$\{env:(\w+)\}",
     "VS Code": r"\$\{(?:env|input):(\w+)\}",
@@ -163,7 +253,7 @@ def own_home(tmp_path, monkeypatch):
     for name in ("home", "project"):
         (tmp_path / name).mkdir()
     for name in list(os.environ):
-        if re.fullmatch(r"XDG_.*|(CODEX|GEMINI_CLI)_HOME|CLAUDE_CONFIG_DIR|(LOCAL)?APPDATA", name):
+        if re.fullmatch(r"XDG_.*|(CODEX|GEMINI_CLI)_HOME|CL\w+_DIR|(LOCAL)?APPDATA", name):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path / "project")

@@ -35,7 +35,7 @@ _FOR_ALL = "the audit log, tool pins and scanning, and data protection"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    *names, last = (client.name for client in CLIENTS if client.user_files or client.project_file)
+    *names, last = (client.name for client in CLIENTS if client.user_files)
     about, gap, examples = str(parser.description).partition("\n\n")
     about = about.format(clients=f"{', '.join(names)} and {last}")
     parser.description = textwrap.fill(about, 99) + gap + examples

@@ -1,3 +1,5 @@
+import json
+import os
 import sys
 from pathlib import Path
 
@@ -6,6 +8,8 @@ import pytest
 from mantlet.admin import clients
 from mantlet.admin.clients import reading
 from mantlet.admin.clients.entries import words_of
+from mantlet.admin.clients.locations import project_of
+from mantlet.admin.clients.protection import Unprotected, choose
 from mantlet.model import SetupError
 from tests.support.client_configs import SAVED, save, save_servers
 
@@ -23,6 +27,11 @@ def test_all_seven_clients_are_found(tmp_path):
         ("linux", "XDG_CONFIG_HOME", "Code/User/profiles/1a/mcp.json"),
         ("darwin", "HOME", "Library/Application Support/Claude/claude_desktop_config.json"),
         ("win32", "APPDATA", "Code/User/mcp.json"),
+        ("win32", "APPDATA", "devin/mcp_config.json"),
+        ("darwin", "HOME", ".config/devin/mcp_config.json"),
+        ("darwin", "HOME", ".config/zed/settings.json"),
+        ("darwin", "XDG_CONFIG_HOME", "opencode/opencode.json"),
+        ("linux", "CLINE_DIR", "data/settings/cline_mcp_settings.json"),
         (
             "win32",
             "LOCALAPPDATA",
@@ -43,7 +52,7 @@ def test_each_platforms_folders_are_searched(platform, variable, file, tmp_path,
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("any", '{"context_servers": {"a": {"command": "x"}}}', "layout"),
+        ("any", '{"tool_servers": {"a": {"command": "x"}}}', "layout"),
         ("any", '{"a": {"command": "x"}}', "layout"),
         ("any", '{"mcpServers": [{"command": "x"}]}', "layout"),
         ("any", "[]", "layout"),
@@ -106,3 +115,53 @@ def test_a_command_line_is_split_and_a_path_with_spaces_is_not():
         "${workspaceFolder}/bin/python",
         "x.py",
     )
+
+
+def entries_in(file, document):
+    save_servers(file).write_text(json.dumps(document))
+    return clients.read(file).entries
+
+
+@pytest.mark.parametrize(
+    "file",
+    ["opencode.json", ".opencode/opencode.jsonc", ".zed/settings.json", ".devin/config.json"],
+)
+def test_a_projects_general_settings_are_found_and_need_no_servers(file):
+    assert entries_in(file, {"theme": "dark"}) == ()
+    assert list(clients.find()) == [os.path.abspath(file)]
+    assert project_of(os.path.abspath(file)) == os.getcwd()
+
+
+def test_both_layouts_of_opencode_are_read(tmp_path):
+    local = {"type": "local", "command": ["my notes", "-v"], "environment": {"A": "b"}}
+    file = tmp_path / "home/.config/opencode/opencode.json"
+    for servers in ({"servers": local}, {"servers": {"a": local}, "timeout": {"startup": 9}}):
+        [entry] = entries_in(file, {"mcp": servers})
+        assert (entry.server_command, entry.env) == (("my notes", "-v"), {"A": "b"})
+        assert entry.project is None
+
+
+def test_keys_that_opencode_shares_do_not_make_a_file_its_own():
+    [entry] = entries_in("any", {"mcp": {"servers": {"a": {"url": "http://localhost"}}}})
+    assert entry.client.name == "VS Code"
+
+
+@pytest.mark.parametrize(
+    ("file", "document", "reason"),
+    [
+        (".zed/settings.json", {"context_servers": {"a": {"settings": {}}}}, "an extension"),
+        ("opencode.json", {"mcp": {"a": {"enabled": True}}}, "another config"),
+        ("opencode.json", {"mcp": {"a": {"type": "remote", "url": "http://h/sse"}}}, "SSE"),
+        ("opencode.json", {"mcp": {"a": {"type": "local", "command": []}}}, "no command"),
+        ("cline_mcp_settings.json", {"mcpServers": {"a": {"url": "http://h/mcp"}}}, "SSE"),
+        (
+            "cline_mcp_settings.json",
+            {"mcpServers": {"a": {"transport": {"type": "http", "url": "http://h"}, "oauth": {}}}},
+            "signs in",
+        ),
+    ],
+)
+def test_an_entry_that_mantlet_cannot_start_is_named_with_the_reason(file, document, reason):
+    [entry] = entries_in(file, document)
+    with pytest.raises(Unprotected, match=reason):
+        choose(entry)

@@ -62,7 +62,7 @@ def protect(config: ClientConfig, executable: str) -> Change:
     for path, text in document.fragments(edited):
         outcome, before = outcomes[path], text.copy()
         if outcome.status == "repaired":
-            text.set(("command",), text.string(executable))
+            text.set(wrapping.place_of(outcome.entry, 0), text.string(executable))
         else:
             wrapping.wrap(text, outcome.entry, executable, outcome.protection.options)
             originals[path] = before.text, text.copy()

@@ -97,6 +97,10 @@ class Fragment:
         start = self._node((*path, 0)).start
         self._splice(start, start, f"{', '.join(items)},{self._break_before(start)}")
 
+    def insert_after(self, item: Key, items: Sequence[str]) -> None:
+        end = self._node(item).end
+        self._splice(end, end, "".join(f", {added}" for added in items))
+
     def drop_first(self, path: Key, count: int) -> None:
         """Take away the first items of a list that has more."""
         self._cut(self._node((*path, 0)).start, self._node((*path, count)).start)

@@ -11,17 +11,20 @@ from msgspec.structs import replace
 from mantlet.config.errors import Key
 from mantlet.config.expansion import absolute
 from mantlet.config.profiles import launch_of
-from mantlet.known_clients import CLIENTS, KnownClient
+from mantlet.known_clients import CLIENTS, KnownClient, Shape
 
 # People copy entries from one client to another, so these are recognised in any client's file.
 _SSE_PATHS = {key: paths for row in reversed(CLIENTS) for key, paths in row.url_keys.items()}
 URL_KEYS = sorted(_SSE_PATHS)
 HEADER_KEYS = sorted({row.headers_key for row in CLIENTS})
 ENV_KEYS = {key for row in CLIENTS for key in row.env_keys}
+TYPE_KEYS = ("type", "transport", "transportType")
+_NESTED_SHAPES = [row.nested_shape for row in CLIENTS if row.nested_shape]
 _SIGN_IN_KEYS = {key for row in CLIENTS for key in row.sign_in_keys}
 _NO_SIGN_IN = (None, False, {"enabled": False})
 _FOLDERS = {name: folder for row in CLIENTS for name, folder in row.folder_variables.items()}
-_VALUED = ("--name", "--root", "--egress", "--url", "--header", "--server", "--config", "-c")
+_VALUED = {"--name", "--root", "--egress", "--url", "--header", "--server", "--config", "-c"}
+_VALUED |= {"--profile", "--sandbox-tier", "--env"}
 
 
 class Wrapped(Struct, frozen=True, kw_only=True):
@@ -30,7 +33,12 @@ class Wrapped(Struct, frozen=True, kw_only=True):
     executable: str
     name: str | None = None
     roots: tuple[str, ...] = ()
+    user_config: bool = False
+    profile: str | None = None
     sandbox: bool = False
+    sandbox_tier: str | None = None
+    env: tuple[str, ...] = ()
+    """The names of the variables that are passed into the sandbox."""
     egress: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     url: str | None = None
@@ -48,7 +56,8 @@ class ClientEntry(Struct, frozen=True, kw_only=True):
     file: str
     name: str
     path: Key
-    """The keys that lead to it in the file."""
+    """The keys that lead to it in the file, and on to its inner table if its shape has one."""
+    shape: Shape = Shape()
     project: str | None = None
     """The project folder that it belongs to, if it is not for all."""
     transport: Literal["stdio", "http", "sse"] = "stdio"
@@ -78,7 +87,14 @@ class ClientEntry(Struct, frozen=True, kw_only=True):
         """What starts the server, behind Mantlet or not. Empty for a URL or a `-c FILE`."""
         if self.wrapped:
             return self.wrapped.command
-        return () if self.command is None else (*words_of(self.command), *self.args)
+        if self.command is None:
+            return ()
+        return (*([self.command] if self.shape.is_list else words_of(self.command)), *self.args)
+
+    @property
+    def type(self) -> object:
+        """What it calls its transport, if anything."""
+        return next(filter(None, map(self.written.get, TYPE_KEYS)), None)
 
     @property
     def server_url(self) -> str | None:
@@ -91,22 +107,49 @@ def described(entry: ClientEntry, written: object) -> ClientEntry:
     if not isinstance(written, dict):
         return replace(entry, problem="it is not a table of settings")
     disabled = any(written.get(key) is off for key, off in (row.disabled_by for row in CLIENTS))
-    entry = replace(entry, written=written, disabled=disabled)
-    if problem := _problem(entry.client, written):
+    signs_in = any(written.get(key) not in _NO_SIGN_IN for key in _SIGN_IN_KEYS)
+    shape = _shape_of(entry.client, written)
+    if shape.inside:
+        entry, written = replace(entry, path=(*entry.path, shape.inside)), written[shape.inside]
+    entry = replace(entry, shape=shape, written=written, disabled=disabled)
+    if entry.client.started_elsewhere and not (shape.inside or names_a_server(written)):
+        return entry
+    plain = _in_common_shape(shape, written)
+    if problem := _problem(entry.client, plain):
         return replace(entry, problem=problem)
-    entry = replace(entry, env=_texts(written.get("env")), cwd=written.get("cwd"))
-    if written.get("command"):
-        args = tuple(map(str, written.get("args") or ()))
-        entry = replace(entry, command=written["command"], args=args)
+    entry = replace(entry, env=_texts(plain.get("env")), cwd=plain.get("cwd"))
+    if plain.get("command"):
+        args = tuple(map(str, plain.get("args") or ()))
+        entry = replace(entry, command=plain["command"], args=args)
         return replace(entry, wrapped=_wrapped(entry.server_command))
     key = next(key for key in URL_KEYS if written.get(key))
     return replace(
         entry,
-        transport="sse" if _is_sse(entry.client, written, key) else "http",
+        transport="sse" if _is_sse(entry, key) else "http",
         url=written[key],
         headers=_texts(headers_in(written)),
-        oauth=any(written.get(key) not in _NO_SIGN_IN for key in _SIGN_IN_KEYS),
+        oauth=signs_in,
     )
+
+
+def names_a_server(written: object, command: str = "command") -> bool:
+    """Whether it is a table with a command or a URL."""
+    return isinstance(written, dict) and not written.keys().isdisjoint((command, *URL_KEYS))
+
+
+def _shape_of(client: KnownClient, written: dict[str, Any]) -> Shape:
+    for shape in _NESTED_SHAPES:
+        if names_a_server(written.get(shape.inside), shape.command):
+            return shape
+    is_copied = client.shape.is_list and isinstance(written.get("command"), str)
+    return Shape() if is_copied else client.shape
+
+
+def _in_common_shape(shape: Shape, written: dict[str, Any]) -> dict[str, Any]:
+    plain = written | {"command": written.get(shape.command), "env": written.get(shape.env)}
+    if shape.is_list and isinstance(words := plain["command"], list):
+        plain |= {"command": next(iter(words), None), "args": words[1:]}
+    return plain
 
 
 def headers_in(written: dict[str, Any]) -> dict[str, Any]:
@@ -123,7 +166,9 @@ def expanded(entry: ClientEntry, text: str) -> str:
     """With the variables that stand for folders. Others stay, since they may hold secrets."""
     places = {"~": os.path.expanduser("~"), ".": entry.project or os.getcwd()}
     folders = {name: places[folder] for name, folder in _FOLDERS.items()}
-    return re.sub(r"\$\{(?:env:)?(\w+)\}", lambda match: folders.get(match[1], match[0]), text)
+    return re.sub(
+        r"(?:\$\{(?:env:)?|\{env:)(\w+)\}", lambda match: folders.get(match[1], match[0]), text
+    )
 
 
 def words_of(command: str) -> tuple[str, ...]:
@@ -171,11 +216,11 @@ def _texts(table: dict[str, Any] | None) -> dict[str, str]:
     return {key: str(value) for key, value in (table or {}).items() if value is not None}
 
 
-def _is_sse(client: KnownClient, written: dict[str, Any], key: str) -> bool:
-    if kind := written.get("type") or written.get("transport"):
-        return bool(kind == "sse")
-    path = re.split(r"[?#]", written[key])[0].rstrip("/")
-    return bool(re.search((_SSE_PATHS | client.url_keys)[key], path))
+def _is_sse(entry: ClientEntry, key: str) -> bool:
+    if entry.type and entry.type != "remote":  # which stands for either
+        return entry.type == "sse"
+    path = re.split(r"[?#]", entry.written[key])[0].rstrip("/")
+    return bool(re.search((_SSE_PATHS | entry.client.url_keys)[key], path))
 
 
 def _wrapped(command: Sequence[str]) -> Wrapped | None:
@@ -194,7 +239,11 @@ def _wrapped(command: Sequence[str]) -> Wrapped | None:
         executable=command[0],
         name=last.get("--name"),
         roots=tuple(given.get("--root", ())),
-        sandbox="--sandbox" in given,
+        user_config="--user-config" in given,
+        profile=last.get("--profile"),
+        sandbox="--sandbox" in given or "--sandbox-tier" in given,
+        sandbox_tier=last.get("--sandbox-tier"),
+        env=tuple(given.get("--env", ())),
         egress=tuple(given.get("--egress", ())),
         command=tuple(words),
         url=last.get("--url"),

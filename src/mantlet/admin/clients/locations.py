@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from mantlet.known_clients import CLIENTS, SETTINGS, SETTINGS_FOLDERS, KnownClient
 
-_IN_PROJECT = {client.project_file: client for client in CLIENTS if client.project_file}
+_IN_PROJECT = {file: client for client in CLIENTS for file in client.project_files}
 
 
 def find() -> dict[str, KnownClient]:
@@ -42,7 +42,7 @@ def find_hook_files(among: Sequence[str] = ()) -> dict[str, KnownClient]:
 def client_of(file: str) -> KnownClient | None:
     path = file.replace("\\", "/")
     for client in CLIENTS:
-        endings = filter(None, (client.project_file, *client.user_files, *client.endings))
+        endings = (*client.project_files, *client.user_files, *client.endings)
         if any(path.endswith("/" + ending.removeprefix(f"{SETTINGS}/")) for ending in endings):
             return client
     return None
@@ -50,10 +50,11 @@ def client_of(file: str) -> KnownClient | None:
 
 def project_of(file: str) -> str | None:
     """The folder that `file` is the project config of, if it is one."""
-    for name in _IN_PROJECT:
+    for name in sorted(_IN_PROJECT, key=len, reverse=True):
         if match := re.fullmatch(rf"(.+)/{re.escape(name)}", file.replace("\\", "/")):
             folder = os.path.normpath(match[1])
-            return None if folder == os.path.expanduser("~") else folder
+            is_users = file in map(os.path.abspath, _of_user(_IN_PROJECT[name]))
+            return None if is_users or folder == os.path.expanduser("~") else folder
     return None
 
 

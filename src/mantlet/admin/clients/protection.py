@@ -20,7 +20,7 @@ from mantlet.config.errors import ConfigError
 from mantlet.config.settings import ServerSettings
 from mantlet.controls.pins.launch import rendered
 
-_HTTP_TYPES = re.compile(r"(?i)(streamable[-_]?)?http")
+_HTTP_TYPES = re.compile(r"(?i)(streamable[-_]?)?http|remote")
 _CREDENTIAL = re.compile(
     r"(?:auth|authorization|authentication|cookie|credentials?|key|pass|password|secret|token)\b"
 )
@@ -57,11 +57,13 @@ class Protection(Struct, frozen=True, kw_only=True):
 def choose(entry: ClientEntry) -> Protection:
     if entry.problem:
         raise Unprotected(f"{entry.problem}. Correct the entry.")
+    if entry.command is None and entry.url is None:
+        raise Unprotected(entry.client.started_elsewhere)
     named = ("--name", _name_of(entry))
     if entry.command is None:
         _check_remote(entry)
         return Protection(options=named, gaps=(_UNGUARDED, *_if_postgres(entry)))
-    if len(words_of(entry.command)) > 1 and _SHELL.search(entry.command):
+    if len(entry.server_command) > len(entry.args) + 1 and _SHELL.search(entry.command):
         raise Unprotected(
             'its command needs a shell. Write it as "sh" with the args "-c" and the line.'
         )
@@ -167,7 +169,7 @@ def _check_remote(entry: ClientEntry) -> None:
             "it uses the old SSE transport, which Mantlet does not speak. Change it to the "
             "server's Streamable HTTP address, often /mcp, and run init again."
         )
-    if not _HTTP_TYPES.fullmatch(str(written.get("type") or written.get("transport") or "http")):
+    if not _HTTP_TYPES.fullmatch(str(entry.type or "http")):
         raise Unprotected("Mantlet speaks only stdio and Streamable HTTP. Use one of those.")
     if entry.oauth:
         raise Unprotected(f"the client signs in to it, and Mantlet cannot. {_USE_TOKEN} instead.")
@@ -201,7 +203,7 @@ def _check_remote(entry: ClientEntry) -> None:
 
 def _check_start(entry: ClientEntry) -> None:
     """What `mantlet run` would refuse, as far as that shows before the client fills variables."""
-    url = _SOME_URL if "$" in str(entry.url) else str(entry.url)
+    url = _SOME_URL if re.search(r"\$|\{\w+:", str(entry.url)) else str(entry.url)
     values = {name: value.strip() for name, value in entry.headers.items()}
     try:
         remote(url, values | dict.fromkeys(headers_from_variables(entry), ""))

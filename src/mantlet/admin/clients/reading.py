@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mantlet.admin.clients.entries import URL_KEYS, ClientEntry, described
+from mantlet.admin.clients.entries import ClientEntry, described, names_a_server
 from mantlet.admin.clients.locations import client_of, project_of
 from mantlet.config.errors import Key
 from mantlet.config.spans import JSON_COMMENT, JSON_STRING, Syntax
@@ -111,17 +111,19 @@ def parse(data: bytes, file: str, client: KnownClient | None = None) -> ClientCo
     config, document = _without_entries(data, file)
     syntax = config.syntax
     client = client or client_of(file)
-    is_general = client is not None and os.path.basename(file) == client.general_file
+    is_general = client is not None and os.path.basename(file) in client.general_file.split()
     client = client or _client_by_content(document, syntax)
     tables = _tables(
         document, (*COMMON_KEYS[syntax], *(client.keys if client.syntax == syntax else ()))
     )
-    _check_layout(document, tables, file, is_general=is_general)
+    _check_layout(document, tables, file, client, is_general=is_general)
     entries = []
     for path, table in tables.items():
         project = table.project or project_of(file)
+        has_settings = any(other[:-1] == path for other in tables)
         for name, written in table.servers.items():
-            if not (name.startswith(("//", "_", "$")) and isinstance(written, str)):
+            is_remark = name.startswith(("//", "_", "$")) and isinstance(written, str)
+            if not is_remark and (names_a_server(written) or not has_settings):
                 at = ClientEntry(
                     client=client, file=file, name=name, path=(*path, name), project=project
                 )
@@ -195,12 +197,20 @@ def _tables(document: Any, layouts: Iterable[tuple[str, ...]]) -> dict[Key, _Tab
             path: Key = tuple(project if key == EACH_PROJECT else key for key in keys)
             if (servers := value_at(document, path)) is not None:
                 tables[path] = _Table(servers, project)
-    return tables
+    # In a table of servers, "servers" may be the name of one.
+    return {
+        path: table
+        for path, table in tables.items()
+        if not (path[:-1] in tables and isinstance(value_at(table.servers, ("type",)), str))
+    }
 
 
-def _check_layout(document: Any, tables: dict[Key, _Table], file: str, *, is_general: bool) -> None:
+def _check_layout(
+    document: Any, tables: dict[Key, _Table], file: str, client: KnownClient, *, is_general: bool
+) -> None:
     odd = [path for path, table in tables.items() if not isinstance(table.servers, dict)]
-    if stray := next(iter(odd), None) or next(_strays(document, (), tables), None):
+    known: set[Key] = {*tables, *((key,) for key in client.other_keys)}
+    if stray := next(iter(odd), None) or next(_strays(document, (), known), None):
         where = ".".join(map(str, stray))
         raise failure(file, f'"{where}" is in a layout that Mantlet does not know. {_KNOWN}')
     if not isinstance(document, dict) or not (
@@ -215,14 +225,14 @@ def value_at(value: Any, path: Key) -> Any:
     return value
 
 
-def _strays(value: Any, path: Key, known: dict[Key, Any]) -> Iterator[Key]:
+def _strays(value: Any, path: Key, known: set[Key]) -> Iterator[Key]:
     """What looks like a table of servers, in a place where none of our clients has one."""
     if path in known or len(path) > 2 or not isinstance(value, dict | list):
         return
     children = value if isinstance(value, dict) else dict(enumerate(value))
     if path and re.fullmatch(r"(?i)mcp|(.*[._-]|mcp)?servers?", str(path[-1])):
         for child in (value, *children.values()):
-            if isinstance(child, dict) and not child.keys().isdisjoint(("command", *URL_KEYS)):
+            if names_a_server(child):
                 yield path
     for key, child in children.items():
         yield from _strays(child, (*path, key), known)
@@ -233,8 +243,12 @@ def _client_by_content(document: Any, syntax: Syntax) -> KnownClient:
     for client in reversed(CLIENTS):
         tables = _tables(document, client.keys) if client.syntax == syntax else {}
         for path, (servers, _) in tables.items():
-            entries = servers.values() if isinstance(servers, dict) else ()
-            keys = {key for entry in entries if isinstance(entry, dict) for key in entry}
+            listed = servers.values() if isinstance(servers, dict) else ()
+            entries = [entry for entry in listed if isinstance(entry, dict)]
+            types = (client.shape.local_type, client.shape.remote_type)
+            if client.shape.is_list and not any(entry.get("type") in types for entry in entries):
+                continue  # others have the same keys
+            keys = {key for entry in entries for key in entry}
             if path not in OTHER.keys or keys.intersection(client.telltale_keys):
                 return client
     return OTHER

@@ -20,7 +20,8 @@ _TELLING = (
     (re.compile(r"(?<!public )\b(?:key|sig|signature)$"), _RANDOM),
 )
 _REFERENCE = re.compile(
-    r"\$\{\w+:-(?P<default>[^}]*)\}|\$\{[^}]*\}|\$[A-Z_][A-Z0-9_]*\b|%[A-Z_]{3,}%|\benv:\w+|op://.+"
+    r"\$\{\w+:-(?P<default>[^}]*)\}|\$\{[^}]*\}|\{(?:env|file):[^}]*\}"
+    r"|\$[A-Z_][A-Z0-9_]*\b|%[A-Z_]{3,}%|\benv:\w+|op://.+"
 )
 _NO_SECRET = re.compile(
     r"(?i)true|false|none|null|allow|mask|block|tokenize"  # settings

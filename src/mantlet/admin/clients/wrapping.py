@@ -7,13 +7,20 @@ import re
 from collections.abc import Mapping, Sequence
 
 from mantlet.admin.clients.editing import Fragment
-from mantlet.admin.clients.entries import HEADER_KEYS, URL_KEYS, ClientEntry, Wrapped, words_of
+from mantlet.admin.clients.entries import (
+    HEADER_KEYS,
+    TYPE_KEYS,
+    URL_KEYS,
+    ClientEntry,
+    Wrapped,
+    words_of,
+)
 from mantlet.admin.clients.names import words_in
 from mantlet.config.command import HEADER
+from mantlet.config.errors import Key
 
 URL_VARIABLES = {key: "MANTLET_" + words_in(key).upper().replace(" ", "_") for key in URL_KEYS}
 """A URL may be a secret, or hold one, so it too stays out of the arguments."""
-_TYPE_KEYS = ("type", "transport")
 
 
 class CannotUnwrap(Exception):
@@ -24,27 +31,43 @@ def wrap(text: Fragment, entry: ClientEntry, executable: str, options: Sequence[
     if entry.command is None:
         _wrap_remote(text, entry, executable, options)
         return
+    command = (entry.shape.command,)
+    ours = [*map(text.string, ("run", *options, "--"))]
+    if entry.shape.is_list:
+        text.prepend(command, [text.string(executable), *ours])
+        return
     words = words_of(entry.command)
-    program = [text.get(("command",))] if len(words) == 1 else map(text.string, words)
-    ours = [*map(text.string, ("run", *options, "--")), *program]
-    text.set(("command",), text.string(executable))
+    ours += [text.get(command)] if len(words) == 1 else map(text.string, words)
+    text.set(command, text.string(executable))
     if entry.args:
         text.prepend(("args",), ours)
     else:
         text.remove(("args",))
-        text.add(("args",), text.array(ours), after="command")
+        text.add(("args",), text.array(ours), after=entry.shape.command)
 
 
 def unwrap(text: Fragment, entry: ClientEntry, wrapped: Wrapped) -> None:
     if wrapped.url is not None:
         _unwrap_remote(text, entry, wrapped)
         return
-    program = len(entry.args) - len(wrapped.command)
-    text.set(("command",), text.get(("args", program)))
+    command, program = (entry.shape.command,), len(entry.args) - len(wrapped.command)
+    if entry.shape.is_list:
+        text.drop_first(command, program + 1)
+        return
+    text.set(command, text.get(("args", program)))
     if len(wrapped.command) > 1:
         text.drop_first(("args",), program + 1)
+    elif entry.shape.needs_args:
+        text.set(("args",), "[]")
     else:
         text.remove(("args",))
+
+
+def place_of(entry: ClientEntry, word: int) -> Key:
+    """Where that word of an entry's command is written. The program is word 0."""
+    if entry.shape.is_list:
+        return entry.shape.command, word
+    return ("args", word - 1) if word else (entry.shape.command,)
 
 
 def is_as_init_writes(entry: ClientEntry) -> bool:
@@ -72,7 +95,7 @@ def headers_from_variables(entry: ClientEntry) -> dict[str, tuple[str, str]]:
 def _wrap_remote(
     text: Fragment, entry: ClientEntry, executable: str, options: Sequence[str]
 ) -> None:
-    written = entry.written
+    written, shape, env = entry.written, entry.shape, entry.shape.env
     url_key = next(key for key in URL_KEYS if written.get(key))
     variables = {name: variable_for(name) for name in entry.headers}
     passed = headers_from_variables(entry)
@@ -80,16 +103,19 @@ def _wrap_remote(
     for name, (scheme, variable) in ({k: ("", v) for k, v in variables.items()} | passed).items():
         args += ["--header", f"{name}: {scheme}env:{variable}"]
 
-    for key in ("command", "args", "env", *URL_KEYS, *HEADER_KEYS):
+    for key in ("command", "args", env, *URL_KEYS, *HEADER_KEYS):
         if key in written and not written[key]:
             text.remove((key,))
-    for key in _TYPE_KEYS:
+    for key in TYPE_KEYS:
         if written.get(key):
-            text.set((key,), text.string("stdio"))
+            text.set((key,), text.string(shape.local_type))
     url = text.get((url_key,))
     text.rename((url_key,), "command")
-    text.set(("command",), text.string(executable))
-    text.add(("args",), text.array(map(text.string, args)), after="command")
+    if shape.is_list:
+        text.set(("command",), text.array(map(text.string, (executable, *args))))
+    else:
+        text.set(("command",), text.string(executable))
+        text.add(("args",), text.array(map(text.string, args)), after="command")
     if keys := entry.client.variable_keys:
         text.remove((keys.bearer,))
         text.remove((keys.headers,))
@@ -98,20 +124,21 @@ def _wrap_remote(
 
     if variables:
         source = next(key for key in HEADER_KEYS if written.get(key))
-        if written.get("env"):
+        if written.get(env):
             for name, variable in variables.items():
-                text.add(("env", variable), text.get((source, name)))
+                text.add((env, variable), text.get((source, name)))
             text.remove((source,))
         else:
-            _rename_table(text, source, "env", variables)
-    if variables or written.get("env"):
-        text.add(("env", URL_VARIABLES[url_key]), url)
+            _rename_table(text, source, env, variables)
+    if variables or written.get(env):
+        text.add((env, URL_VARIABLES[url_key]), url)
     else:
-        text.add(("env",), text.table({URL_VARIABLES[url_key]: url}), after="args")
+        last = "command" if shape.is_list else "args"
+        text.add((env,), text.table({URL_VARIABLES[url_key]: url}), after=last)
 
 
 def _unwrap_remote(text: Fragment, entry: ClientEntry, wrapped: Wrapped) -> None:
-    client, keys = entry.client, entry.client.variable_keys
+    client, keys, env = entry.client, entry.client.variable_keys, entry.shape.env
     url_variable = str(wrapped.url)[4:]
     url_key = next(key for key, variable in URL_VARIABLES.items() if variable == url_variable)
     moved, from_env, bearer = {}, {}, None
@@ -126,33 +153,33 @@ def _unwrap_remote(text: Fragment, entry: ClientEntry, wrapped: Wrapped) -> None
             raise CannotUnwrap("one of its --header options has no value in env. Edit it by hand.")
     if url_variable not in entry.env:
         raise CannotUnwrap(f"{url_variable} is gone from its env. Put it back.")
-    others = entry.written["env"].keys() - {url_variable, *moved}
+    others = entry.written[env].keys() - {url_variable, *moved}
     if not client.allows_env_with_url and (others or entry.cwd):
         raise CannotUnwrap(
             f"{client.short_name} allows no env or cwd beside a url. Take out those you added."
         )
 
     target = client.headers_key
-    text.set(("command",), text.get(("env", url_variable)))
+    text.set(("command",), text.get((env, url_variable)))
     text.rename(("command",), url_key)
     text.remove(("args",))
     if keys:
         text.remove((keys.passed,))
-    text.remove(("env", url_variable) if moved or others else ("env",))
+    text.remove((env, url_variable) if moved or others else (env,))
     if moved and others:
-        headers = {name: text.get(("env", variable)) for variable, name in moved.items()}
+        headers = {name: text.get((env, variable)) for variable, name in moved.items()}
         text.add((target,), text.table(headers), after=url_key)
         for variable in moved:
-            text.remove(("env", variable))
+            text.remove((env, variable))
     elif moved:
-        _rename_table(text, "env", target, moved)
+        _rename_table(text, env, target, moved)
     if keys and from_env:
         text.add((keys.headers,), text.table(from_env), after=url_key)
     if keys and bearer:
         text.add((keys.bearer,), bearer, after=url_key)
-    for key in _TYPE_KEYS:
+    for key in TYPE_KEYS:
         if entry.written.get(key):
-            text.set((key,), text.string("http"))
+            text.set((key,), text.string(entry.shape.remote_type if key == "type" else "http"))
 
 
 def _rename_table(text: Fragment, old: str, new: str, keys: Mapping[str, str]) -> None:

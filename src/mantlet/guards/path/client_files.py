@@ -145,7 +145,7 @@ def _key(path: str) -> str:
 def _files() -> Iterator[str]:
     """The names that count at any depth. One that is a folder stands for all that is in it."""
     for client in CLIENTS:
-        files = [file for file in (client.project_file, *client.user_files) if "*" not in file]
+        files = [file for file in (*client.project_files, *client.user_files) if "*" not in file]
         for folder, names in client.settings_files.items():
             files += (f"{folder}/{name}".lstrip("/") for name in names.split())
         for file in filter(None, files):
