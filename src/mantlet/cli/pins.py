@@ -1,6 +1,7 @@
 """Review what servers have changed. What waits here is withheld from clients until it is accepted.
 
 examples:
+  mantlet pins                                      what waits, in short; it asks for each server
   mantlet pins list -c mantlet.toml                 every pin, and its status
   mantlet pins diff -c mantlet.toml                 what waits, and how it differs
   mantlet pins accept mail/send -c mantlet.toml     show one change, and ask
@@ -13,20 +14,31 @@ Without -c, they cover every config and wrapped command in the default state. `a
 import argparse
 import sys
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from mantlet.admin.unstarted import scope_named
 from mantlet.cli.common.state import has_state, operator, with_state
 from mantlet.cli.common.styling import agrees, can_ask, say_json, say_lines
 from mantlet.controls.pins import PinEntry, PinLedger, file
-from mantlet.controls.pins.format import difference, label
+from mantlet.controls.pins.format import difference, headline, label, summary
 from mantlet.model import Json, SetupError
 from mantlet.system.text import printable
 
 _NOTHING_WAITS = "Nothing is waiting to be accepted."
 
 
+class _Review(NamedTuple):
+    """What one answer accepts."""
+
+    entries: list[PinEntry]
+    heading: str
+    lines: list[str]
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    parser.set_defaults(action=_overview, names=[], json=False, all=False, yes=False, full=False)
+    parser.add_argument("-c", "--config", metavar="FILE", help="only this config's pins")
+    actions = parser.add_subparsers(metavar="ACTION")
     listing = actions.add_parser("list", help="show every pin and its status")
     diff = actions.add_parser("diff", help="show how what waits differs from its pin")
     accept = actions.add_parser("accept", help="show what waits, and pin it")
@@ -41,12 +53,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
             action.add_argument(
                 "names", nargs="*", metavar="NAME", help="SERVER, SERVER/NAME or a tool's name"
             )
-        action.add_argument("-c", "--config", metavar="FILE", help="only this config's pins")
+            action.add_argument(
+                "--full", action="store_true", help="show each definition whole, and by itself"
+            )
+        action.add_argument(
+            "-c",
+            "--config",
+            metavar="FILE",
+            default=argparse.SUPPRESS,
+            help="only this config's pins",
+        )
 
 
 def run(args: argparse.Namespace) -> int:
     status: int = args.action(args)
     return status
+
+
+def _overview(args: argparse.Namespace) -> int:
+    return _accept(args) if can_ask() else _diff(args)
 
 
 def _list(args: argparse.Namespace) -> int:
@@ -69,9 +94,11 @@ def _diff(args: argparse.Namespace) -> int:
     if args.json:
         say_json([{**_summary(entry), "diff": list(difference(entry))} for entry in waiting])
         return 0
-    for entry in waiting:
-        say_lines(*_review(entry), "")
+    for review in _reviews(args, waiting):
+        say_lines(*review.lines, "")
     next_step = "To let them through, repeat this command with `accept` in place of `diff`."
+    if args.action is _overview:
+        next_step = "To let them through, repeat this command with `accept` after `pins`."
     print(next_step if waiting else _NOTHING_WAITS, file=sys.stderr)
     return 0
 
@@ -88,20 +115,22 @@ def _accept(args: argparse.Namespace) -> int:
             "there is no terminal to ask at. Read the changes with `mantlet pins diff`, and then "
             "add --yes."
         )
-    accepted = [_accept_one(args, entry) for entry in waiting]
+    accepted = [_accept_one(args, review) for review in _reviews(args, waiting)]
     return 0 if all(accepted) else 1
 
 
-def _accept_one(args: argparse.Namespace, entry: PinEntry) -> bool:
-    say_lines(*_review(entry))
-    # A long definition scrolls its heading off the screen, so the question repeats it.
-    say_lines(f"That is {_heading(entry)}; scanner findings: {len(entry.findings)}.")
+def _accept_one(args: argparse.Namespace, review: _Review) -> bool:
+    # A long review scrolls its heading off the screen, so the question repeats it.
+    say_lines(*review.lines, f"That is {review.heading}.")
     if not (args.yes or agrees("Accept it?")):
         say_lines("Not accepted. It is still withheld.", "")
         return False
     try:
-        # `entry` is the very one that was shown, so a later change cannot ride on this answer.
-        with_state(args, lambda store, audit: PinLedger(store, audit).accept(entry, by=operator()))
+        # These are the very entries that were shown, so a later change cannot ride on this answer.
+        with_state(
+            args,
+            lambda store, audit: PinLedger(store, audit).accept(*review.entries, by=operator()),
+        )
     except SetupError as error:
         say_lines(str(error), "")
         return False
@@ -167,15 +196,29 @@ _NAMES: tuple[Callable[[PinEntry], str], ...] = (
 )
 
 
-def _heading(entry: PinEntry) -> str:
-    return f"the {entry.status} {entry.kind} {label(entry)}"
+def _reviews(args: argparse.Namespace, waiting: list[PinEntry]) -> Iterator[_Review]:
+    """One for each server. What is flagged, or was asked for by its name, gets one of its own."""
+    together: dict[tuple[str, str], list[PinEntry]] = {}
+    apart = []
+    for entry in waiting:
+        if args.full or entry.findings or (args.names and entry.server not in args.names):
+            apart.append(entry)
+        else:
+            together.setdefault((entry.scope, entry.server), []).append(entry)
+    for (scope, _), entries in together.items():
+        lines = [f"  {line}" for entry in entries for line in (*summary(entry), *_losses(entry))]
+        yield _Review(entries, headline(entries), [headline(entries), f"  in {scope}", *lines])
+    for entry in apart:
+        what, findings = f"{entry.status} {entry.kind}", entry.findings
+        lines = [f"{label(entry)}: {what}, in {entry.scope}", *difference(entry), *_losses(entry)]
+        lines += [f"! {found.rule}: {found.message} {found.detail}".rstrip() for found in findings]
+        yield _Review(
+            [entry], f"the {what} {label(entry)}; scanner findings: {len(findings)}", lines
+        )
 
 
-def _review(entry: PinEntry) -> Iterator[str]:
-    yield f"{label(entry)}: {entry.status} {entry.kind}, in {entry.scope}"
-    yield from difference(entry)
-    for finding in entry.findings:
-        yield f"! {finding.rule}: {finding.message} {finding.detail}".rstrip()
+def _losses(entry: PinEntry) -> Iterator[str]:
+    yield from ()
 
 
 def _summary(entry: PinEntry) -> Json:

@@ -9,7 +9,8 @@ from mantlet.model import Finding, Json, object_at
 from mantlet.protocol import strict
 
 Kind = Literal["command", "instructions", "tool", "prompt"]
-Status = Literal["pinned", "changed", "new", "flagged"]
+Status = Literal["pinned", "changed", "new", "flagged", "removed"]
+NAMED: tuple[Kind, ...] = ("tool", "prompt")
 
 # The stateless generation has no `execution`. These values hold no text of the server's own.
 _EXECUTIONS = [{"taskSupport": word} for word in ("forbidden", "optional", "required")]
@@ -24,7 +25,7 @@ class PinEntry(Struct, frozen=True):
     name: str
     pinned: Json | None
     offered: Json | None
-    """What is withheld, if anything is."""
+    """What is withheld, if anything is. Empty if the server no longer offers this one."""
     findings: tuple[Finding, ...] = ()
 
     @property
@@ -32,6 +33,8 @@ class PinEntry(Struct, frozen=True):
         """A changed definition may have findings too."""
         if self.offered is None:
             return "pinned"
+        if not self.offered and self.kind in NAMED:
+            return "removed"
         if self.pinned is not None and not matches(self.pinned, self.offered):
             return "changed"
         return "flagged" if self.findings else "new"

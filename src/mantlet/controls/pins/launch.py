@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 
 from mantlet.config import Config
 from mantlet.config.document import document
+from mantlet.config.profiles.packages import package_in
+from mantlet.config.settings import ServerSettings
 from mantlet.model import Json
 
 _HIDDEN = "***"
@@ -35,7 +37,16 @@ def scope_of(config: Config) -> str:
     server = next(iter(config.settings.servers.values()))
     if server.url is not None:
         return _address(server.url)
-    return shlex.join(rendered([_anchored(word, server.cwd or "") for word in server.command]))
+    words = rendered([_anchored(word, server.cwd or "") for word in server.command])
+    if reviews_upgrades(config, server) and (package := package_in(server.command)):
+        # `auth-mcp==1.2` looks like a secret, and is none.
+        words[package.position] = server.command[package.position]
+    return shlex.join(words)
+
+
+def reviews_upgrades(config: Config, server: ServerSettings) -> bool:
+    """Whether a new version and a missing tool are reviewed, and the model told of what waits."""
+    return bool(server.infer) or (config.file is None and config.user_file is not None)
 
 
 def pinned_servers(config: Config) -> list[str]:

@@ -38,25 +38,31 @@ class PinLedger:
         found = await self._store.read(read)
         return [row.entry(group, name) for group, named in found for name, row in named.items()]
 
-    async def accept(self, entry: PinEntry, *, by: str) -> None:
-        """Pin what `entry` offers. Raises `SetupError` if the server has moved on since."""
-        group = PinGroup(entry.scope, entry.server, entry.kind)
+    async def accept(self, *entries: PinEntry, by: str) -> None:
+        """Pin what they offer, all or none. Raises `SetupError` if a server has moved on since."""
 
         def accept(tx: Transaction) -> None:
-            row = rows.read(tx, group).get(entry.name, PinRow())
-            current = row.entry(group, entry.name)
-            if current.digest != entry.digest:
-                raise SetupError(
-                    f"{entry.server} has changed this {entry.kind} since it was shown, so it was "
-                    "not accepted. Look at the difference again."
-                )
-            if current.offered is not None:
-                pinned = rows.pinning(current.offered, rows.PERSON, row.seeded)
-                rows.write(tx, group, entry.name, pinned)
-                rows.revise(tx, entry.scope)
-                self._audit.append_in(tx, "pin", {**about(current), "status": "accepted", "by": by})
+            for entry in entries:
+                self._accept_in(tx, entry, by)
 
         await self._store.write(accept)
+
+    def _accept_in(self, tx: Transaction, entry: PinEntry, by: str) -> None:
+        group = PinGroup(entry.scope, entry.server, entry.kind)
+        row = rows.read(tx, group).get(entry.name, PinRow())
+        current = row.entry(group, entry.name)
+        if current.digest != entry.digest:
+            raise SetupError(
+                f"{entry.server} has changed this {entry.kind} since it was shown, so it was "
+                "not accepted. Look at the difference again."
+            )
+        if current.offered is not None:
+            pinned = rows.pinning(current.offered, rows.PERSON, row.seeded)
+            if current.status == "removed":
+                pinned = PinRow(row.pinned, rows.OPTIONAL, row.seeded)
+            rows.write(tx, group, entry.name, pinned)
+            rows.revise(tx, entry.scope)
+            self._audit.append_in(tx, "pin", {**about(current), "status": "accepted", "by": by})
 
     async def seed(self, scope: str, server: str, items: Sequence[tuple[Kind, str, Json]]) -> None:
         """Take `items` as accepted, in place of whatever first use would trust or has trusted.

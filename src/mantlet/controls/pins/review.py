@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from mantlet.audit import AuditLog
 from mantlet.controls.pins import rows
-from mantlet.controls.pins.entry import PinEntry, matches, text_of
+from mantlet.controls.pins.entry import NAMED, PinEntry, matches, text_of
 from mantlet.controls.pins.ledger import about
 from mantlet.controls.pins.rows import PinGroup, PinRow
 from mantlet.model import Finding, Json
@@ -27,6 +27,8 @@ class ServerOffer(Struct, frozen=True):
     definitions: dict[str, Json]
     whole: bool
     """Whether the server has nothing else of this kind. Only such an offer ends first use."""
+    notes_removals: bool = False
+    """Whether a pinned definition that a whole offer lacks is put up for review."""
 
 
 class _Known(Struct, frozen=True):
@@ -99,7 +101,7 @@ class PinReviewer:
 
     def _changes(self, offer: ServerOffer, known: _Known) -> dict[str, PinRow]:
         neighbours = Neighbours(self._servers - {offer.group.server}, known.elsewhere)
-        wanted = {name: _settled(row) for name, row in known.rows.items()} if offer.whole else {}
+        wanted = {n: _absent(row, offer) for n, row in known.rows.items()} if offer.whole else {}
         others = frozenset(neighbours.names - {offer.group.server, *offer.definitions, *known.rows})
         for name in offer.definitions:
             wanted[name] = _reviewed(offer, name, known, neighbours, others)
@@ -122,8 +124,7 @@ class PinReviewer:
 
 
 def _read(tx: Transaction, group: PinGroup) -> _Known:
-    is_named = group.kind in ("tool", "prompt")
-    elsewhere = sorted(rows.names_elsewhere(tx, group)) if is_named else []
+    elsewhere = sorted(rows.names_elsewhere(tx, group)) if group.kind in NAMED else []
     return _Known(rows.read(tx, group), rows.has_baseline(tx, group), elsewhere)
 
 
@@ -150,6 +151,11 @@ def _reviewed(
     if not findings and row.pinned is None and not known.has_baseline:
         return rows.pinning(definition, rows.FIRST_USE)
     return replace(row, offered=text, findings=msgspec.json.encode(findings).decode())
+
+
+def _absent(row: PinRow, offer: ServerOffer) -> PinRow:
+    is_missed = offer.notes_removals and row.pinned is not None and row.source != rows.OPTIONAL
+    return replace(_settled(row), offered=rows.GONE if is_missed else None)
 
 
 def _settled(row: PinRow) -> PinRow:

@@ -12,6 +12,10 @@ from mantlet.store import Transaction
 
 FIRST_USE, FILE, PERSON = "first use", "file", "person"
 """Why a definition is trusted."""
+OPTIONAL = "optional"
+"""In place of those, once a person has accepted that it is gone. It may return as it was."""
+GONE = "{}"
+"""What is offered in place of a definition that its server no longer lists."""
 
 _WHERE = "WHERE scope = ? AND server = ? AND kind = ?"
 

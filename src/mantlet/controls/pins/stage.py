@@ -10,8 +10,18 @@ from typing import Self, cast
 
 from mantlet.audit import AuditLog
 from mantlet.config import Config
-from mantlet.controls.pins import Kind, PinEntry, PinLedger, place_of, rows, scopes
-from mantlet.controls.pins.launch import launches, pinned_servers
+from mantlet.controls.pins import (
+    Kind,
+    PinEntry,
+    PinLedger,
+    notice,
+    place_of,
+    rows,
+    scopes,
+    upgrades,
+)
+from mantlet.controls.pins.entry import NAMED
+from mantlet.controls.pins.launch import launches, pinned_servers, reviews_upgrades
 from mantlet.controls.pins.review import SHADOWING, PinReviewer, ServerOffer
 from mantlet.controls.pins.rows import PinGroup
 from mantlet.model import Json, Listing, Refused, Request, objects_at
@@ -45,6 +55,15 @@ class PinsStage:
         option = f" -c {shlex.quote(config.file)}" if config.file else ""
         commands = f"`mantlet pins diff{option}` and `mantlet pins accept{option}`"
         self._remedy = f"A person can review it with {commands}"
+        self._command = f"mantlet pins{option}"
+        self._noticed = {
+            name
+            for name in self._servers
+            if reviews_upgrades(config, config.settings.servers[name])
+        }
+        """The servers whose list of tools tells the model what is withheld or gone."""
+        self._upgraded: set[str] = set()
+        """The wrapped servers whose version has changed. They run, but only to be listed."""
         self._relaunched: set[str] = set()
         """The servers whose launch command has changed. They are not started."""
         self._passed: dict[tuple[str, Kind, str], Json] = {}
@@ -75,6 +94,11 @@ class PinsStage:
         for server in self._servers:
             # What is wrapped is its own scope, so it differs only by the folder that it is in.
             command = PinGroup(self._scope, server, "command")
+            if not config.file and server in self._noticed:
+                carry = partial(upgrades.carry_over, command=command, launch=self._launches[server])
+                if await store.write(carry):
+                    self._upgraded.add(server)
+                    await self._awaits_upgrade(server)
             if not config.file and await self._has_baseline(command):
                 continue
             if await self._review(server, "command", {"": self._launches[server]}, whole=True):
@@ -88,6 +112,11 @@ class PinsStage:
         is_relaunched = server in self._relaunched and request.kind != "listing"
         if is_relaunched and await self.withholds(server):
             return self._refusal("pin.changed", f"the launch command or URL of {server}")
+        is_upgraded = server in self._upgraded and request.kind != "listing"
+        if is_upgraded and await self._awaits_upgrade(server):
+            return Refused("pin.changed", await self._notice(server))
+        if name == notice.TOOL and definition is None and server in self._noticed:
+            return Refused("pin.changed", await self._notice(server) or notice.OVER)
         kind = _KINDS.get(request.kind)
         if kind is None or definition is None or server not in self._servers:
             return None
@@ -119,7 +148,14 @@ class PinsStage:
         if not whole and await self.is_first_use(server, kind):
             return {**message, member: []}  # the gateway reads all pages, and then asks again
         withheld = await self._review(server, kind, offered, whole=whole)
-        return {**message, member: [offered[name] for name in offered if name not in withheld]}
+        shown = [offered[name] for name in offered if name not in withheld]
+        if await self._awaits_upgrade(server):
+            shown = []
+        is_noticed = kind == "tool" and listing.is_last and server in self._noticed
+        if is_noticed and (text := await self._notice(server)):
+            log.warning("%s", text)
+            shown.append(notice.tool(text))
+        return {**message, member: shown}
 
     async def review_whole(self, server: str, listed: str, definitions: list[Json]) -> None:
         """The gateway has read every page of a list."""
@@ -147,7 +183,8 @@ class PinsStage:
         group, revision = PinGroup(self._scope, server, kind), self._revision
         if server in self._relaunched:
             return {}  # the gateway has answered in its place, which says nothing about it
-        withheld = await self._reviewer.withheld(ServerOffer(group, offered, whole))
+        notes_removals = kind in NAMED and server in self._noticed
+        withheld = await self._reviewer.withheld(ServerOffer(group, offered, whole, notes_removals))
         for name, definition in offered.items():
             if name in withheld or revision != self._revision:
                 self._passed.pop((server, kind, name), None)
@@ -157,6 +194,19 @@ class PinsStage:
             log.warning("%s: %d withheld (%s). %s", server, len(withheld), kind, self._remedy)
         return withheld
 
+    async def _awaits_upgrade(self, server: str) -> bool:
+        if server in self._upgraded and not await self._launch_differs(server):
+            self._upgraded.discard(server)
+        return server in self._upgraded
+
+    async def _launch_differs(self, server: str) -> bool:
+        group, launch = PinGroup(self._scope, server, "command"), {"": self._launches[server]}
+        return bool(await self._reviewer.withheld(ServerOffer(group, launch, whole=True)))
+
+    async def _notice(self, server: str) -> str:
+        tools = PinGroup(self._scope, server, "tool")
+        return await self._store.read(partial(notice.text, tools=tools, command=self._command))
+
     async def _has_baseline(self, group: PinGroup) -> bool:
         read = partial(rows.has_baseline, group=group)
         if group not in self._baselines and await self._store.read(read):
@@ -165,10 +215,8 @@ class PinsStage:
 
     async def withholds(self, server: str) -> bool:
         """Whether the server's launch command or URL still waits for a person."""
-        if server in self._relaunched:
-            group, launch = PinGroup(self._scope, server, "command"), {"": self._launches[server]}
-            if not await self._reviewer.withheld(ServerOffer(group, launch, whole=True)):
-                self._relaunched.discard(server)
+        if server in self._relaunched and not await self._launch_differs(server):
+            self._relaunched.discard(server)
         return server in self._relaunched
 
     async def _watch(self, changed: Callable[[], None]) -> None:
