@@ -1,6 +1,5 @@
 """A TOML file, kept with its text so that a mistake can be given its line."""
 
-import os
 import re
 import tomllib
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mantlet.config.errors import ConfigError, dotted
-from mantlet.config.text import read_text
+from mantlet.config.text import exists, read_text
 from mantlet.model import SetupError
 from mantlet.system.text import printable
 
@@ -30,7 +29,7 @@ _SYNTAX_REMEDIES = (
 @contextmanager
 def document(file: str, *, may_be_missing: bool = False) -> Iterator[dict[str, Any]]:
     """The file's tables. A `ConfigError` in the block leaves it as a located `SetupError`."""
-    text = "" if may_be_missing and not os.path.lexists(file) else read_text(file)
+    text = "" if may_be_missing and not exists(file) else read_text(file)
     tables = _parse(file, text)
     try:
         yield tables

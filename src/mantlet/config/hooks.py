@@ -23,6 +23,9 @@ class HookSettings(Section, frozen=True, kw_only=True):
     readable: tuple[str, ...] = ()
     """The files and folders that the agent may read although they look like credentials. Each is a
     path, in which `*` stands for any text, such as `"*/tests/certs/*"`."""
+    approved: tuple[str, ...] = ()
+    """The commands about whose effects nobody is asked, each written exactly as the agent sends it.
+    Refusals, the flow rule and the hold on clients' settings still apply."""
 
 
 def user_config() -> str:

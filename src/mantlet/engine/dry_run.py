@@ -18,6 +18,7 @@ from mantlet.dlp.vault.keys import VaultKeys
 from mantlet.dlp.vault.memory import MemoryVault
 from mantlet.engine.caller_state import CallerState
 from mantlet.engine.decide import CallChecks
+from mantlet.engine.server_rules import ServerRules
 from mantlet.model import Decision, Json, Request
 
 if TYPE_CHECKING:
@@ -32,10 +33,11 @@ async def dry_run(
     labels: frozenset[str] = frozenset(),
     signals: frozenset[str] = frozenset(),
     records: Mapping[str, Json | None] | None = None,
+    rules: ServerRules | None = None,
 ) -> Decision:
     """What enforce mode decides for a caller that has these labels and signals, and no other past.
 
-    `policy` stands in for the config's, and `records` for every lookup.
+    `policy` stands in for the config's, `records` for every lookup, and `rules` for the server's.
     """
     servers = {name: replace(own, mode="enforce") for name, own in config.settings.servers.items()}
     settings = replace(config.settings, servers=servers)
@@ -49,6 +51,8 @@ async def dry_run(
     config = replace(config, settings=settings)
     lookups = RecordsStage(settings, stage := PolicyStage(config, policy), given=records)
     checks = CallChecks(config, stage, lookups, dlp, digest=repr)  # nobody has denied anything
+    if rules is not None:
+        checks.servers[request.server] = rules
     try:
         return await checks.decide(request, state, unpinned=None)
     finally:

@@ -1,5 +1,6 @@
 """What the config and the engine ask of every guard."""
 
+import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, ClassVar
 
@@ -117,3 +118,11 @@ def noted_hold(tool: str, resources: list[Resource], writes: Writes) -> Finding 
 
 def listed(value: Any) -> list[Any]:
     return value if type(value) is list else [value]
+
+
+def exact_paths(paths: Iterable[str]) -> frozenset[str]:
+    """An `allow_paths`. Links are not followed, or whoever makes one could open another file."""
+    found = [os.path.expanduser(path) for path in paths]
+    if not all(map(os.path.isabs, found)):
+        raise ValueError("allow_paths takes full paths. Start each with / or ~.")
+    return frozenset(map(os.path.normpath, found))

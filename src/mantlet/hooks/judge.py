@@ -21,7 +21,7 @@ from mantlet.hooks import fired, tokens
 from mantlet.hooks.adapters import ADAPTERS
 from mantlet.hooks.confinement import Confinement
 from mantlet.hooks.event import Adapter, Event, as_text, parse
-from mantlet.hooks.rules import AgentRules, Survey, SurveyedRequest, survey
+from mantlet.hooks.rules import AgentRules, Survey, SurveyedRequest, surveyed
 from mantlet.hooks.start_folders import note_start, start_folder
 from mantlet.hooks.tools import tool_named
 from mantlet.identity.local import local_caller
@@ -188,20 +188,8 @@ class Hooks:
         return admission
 
     async def _request(self, client: str, event: Event) -> SurveyedRequest:
-        asks = self._config.settings.hooks.unreadable == "ask"
-        found = await asyncio.to_thread(survey, event, self._places, asks_if_unread=asks)
-        return SurveyedRequest(
-            local_caller(ADAPTERS[client].caller_name),
-            client,
-            "tool",
-            event.tool,
-            {"arguments": event.arguments, "cwd": event.cwd},
-            method="hook",
-            conversation=event.conversation,
-            plain_get=found.plain_get,
-            is_agent_tool=True,
-            survey=found,
-        )
+        caller, settings = local_caller(ADAPTERS[client].caller_name), self._config.settings.hooks
+        return await asyncio.to_thread(surveyed, caller, client, event, self._places, settings)
 
     async def _note_fired(self, client: str) -> None:
         if time.monotonic() >= self._fired.get(client, 0):

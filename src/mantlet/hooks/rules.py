@@ -1,11 +1,13 @@
 """Puts a built-in tool's call before the engine, as if the client were one more server."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet.config import Config
 from mantlet.config.dlp import DEFAULT_ACTIONS
-from mantlet.config.hooks import user_config
+from mantlet.config.hooks import HookSettings, user_config
 from mantlet.config.settings import ServerSettings
 from mantlet.engine.arguments import Guarded
 from mantlet.engine.server_rules import ServerRules
@@ -17,7 +19,7 @@ from mantlet.guards.path import client_files
 from mantlet.hooks import tokens
 from mantlet.hooks.event import Event
 from mantlet.hooks.tools import TOOLS, commands_in, reading_of, tool_named
-from mantlet.model import Held, Json, Refused, Request, Resource
+from mantlet.model import Caller, Held, Json, Refused, Request, Resource
 
 _UNREAD = frozenset({"private"})
 """The labels of a program that cannot be read: it may show anything in the project."""
@@ -45,7 +47,29 @@ class SurveyedRequest(Request, frozen=True, kw_only=True):
     survey: Survey
 
 
-def survey(event: Event, places: Places, *, asks_if_unread: bool) -> Survey:
+def surveyed(
+    caller: Caller, client: str, event: Event, places: Places, settings: HookSettings
+) -> SurveyedRequest:
+    """The request to put before the engine. It looks at the disk."""
+    asks = settings.unreadable == "ask"
+    found = survey(event, places, asks_if_unread=asks, approved=settings.approved)
+    return SurveyedRequest(
+        caller,
+        client,
+        "tool",
+        event.tool,
+        {"arguments": event.arguments, "cwd": event.cwd},
+        method="hook",
+        conversation=event.conversation,
+        plain_get=found.plain_get,
+        is_agent_tool=True,
+        survey=found,
+    )
+
+
+def survey(
+    event: Event, places: Places, *, asks_if_unread: bool, approved: Collection[str] = ()
+) -> Survey:
     """Apply every rule to one call."""
     try:
         reading = reading_of(event, places.home)
@@ -64,6 +88,9 @@ def survey(event: Event, places: Places, *, asks_if_unread: bool) -> Survey:
     if asks_if_unread and (unread or reading.unknown):
         what = ", ".join(unread or reading.unknown)
         objections.append(Held("agent.unreadable", f"what it does cannot be told ({what})."))
+    texts = commands_in(event) if tool_named(event.tool).takes == "command" else []
+    if texts and all(text in approved for text in texts):
+        objections = commands.once_approved(objections)
 
     actions = {effect.action for run in reading.commands for effect in run.effects}
     labels = tool_named(event.tool).labels | hosts.labels

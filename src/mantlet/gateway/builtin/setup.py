@@ -31,7 +31,8 @@ def _files(settings: ServerSettings, config: Config, engine: Engine) -> "Builtin
     # The server's own jail must not take back what the config has lifted for one of its tools.
     arguments = [argument for tool in settings.tools.values() for argument in tool.args.values()]
     lifted = PathArgument(
-        lift=tuple(rule for argument in arguments for rule in getattr(argument, "lift", ()))
+        lift=tuple(rule for argument in arguments for rule in getattr(argument, "lift", ())),
+        allow_paths=tuple(path for one in arguments for path in getattr(one, "allow_paths", ())),
     )
     return files_server(lifted.build(settings.scope(config.protected)))
 

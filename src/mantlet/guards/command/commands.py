@@ -25,6 +25,8 @@ _RUNS_MANTLET = re.compile(
 _ONLY_QUOTES = re.compile(r"(?:git|gh) (?!-c |alias )")
 """Programs that cannot be read in full, but whose words are often prose."""
 
+_APPROVABLE = ("agent.destructive", "agent.runs_later", "agent.too_many_files", "agent.unreadable")
+
 _OWN = "it would run one of Mantlet's deciding commands, or remove it. Ask the user to do that."
 _SHOWS = "it would print credentials. Ask the user for what you need."
 _LATER = "it would change what is run later."
@@ -78,3 +80,8 @@ def objections(reading: Reading, texts: list[str]) -> Iterator[Refused]:
         for (kind, rule, message), starts in _COMPILED.items():
             if starts.match(line):
                 yield kind(rule, message)
+
+
+def once_approved(objections: list[Refused]) -> list[Refused]:
+    """Those that remain against a command which the config has approved word for word."""
+    return [found for found in objections if found.rule not in _APPROVABLE]

@@ -1,5 +1,6 @@
 """The command guard: the hooks' rules, for a command that is sent to a server."""
 
+import glob
 import os
 import shlex
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from mantlet.guards.command.files import Files
 from mantlet.guards.command.hosts import Hosts
 from mantlet.guards.command.places import Places
 from mantlet.guards.command.typed import absolute, read_typed
-from mantlet.guards.contract import ServerScope, lifted, listed, settle
+from mantlet.guards.contract import ServerScope, exact_paths, lifted, listed, settle
 from mantlet.guards.shell.reader import Reading, read
 from mantlet.guards.shell.rules import MAX_TEXT, refusal
 from mantlet.guards.shell.settings import more_words
@@ -31,11 +32,13 @@ class CommandGuard:
     def __init__(self, scope: ServerScope, settings: "CommandArgument") -> None:
         self._scope, self._settings = scope, settings
         self._lifted = lifted(settings.lift, LIFTABLE)
-        self._places = Places(scope.protected)
+        self._places = Places(scope.protected, map(glob.escape, exact_paths(settings.allow_paths)))
 
     def check(self, command: object, beside: Json) -> list[Resource]:
         """Return what the command touches and note why it is held, or raise `Refused`."""
         resources, objections = self._survey(command, beside)
+        if command in self._settings.approved and not more_words(beside):
+            objections = commands.once_approved(objections)
         settle(found for found in objections if found.rule not in self._lifted)
         return resources
 

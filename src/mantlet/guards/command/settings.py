@@ -24,6 +24,12 @@ class CommandArgument(GuardSettings, frozen=True, kw_only=True, tag="command"):
     or_text: bool = False
     """Whether to pass text that is not shell, such as what is typed to a running program. Its lines
     and the files that it names are still judged. Otherwise such text is held."""
+    allow_paths: tuple[str, ...] = ()
+    """The files and folders that a command may use although they look like credentials. Each is one
+    full path, with no link and no wildcard in it."""
+    approved: tuple[str, ...] = ()
+    """The commands that are not held, each written exactly as it is sent. What is refused stays
+    refused, and a change to a client's settings is still held."""
 
     takes_list: ClassVar[bool] = True  # the words of one command, or several commands
 

@@ -6,7 +6,7 @@ the rules that hooks have for an agent's own file tools.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import product
 from urllib.parse import unquote
 
@@ -23,6 +23,7 @@ from mantlet.guards.shell.reader import Command, Effect, Reading
 from mantlet.model import Held, Refused, Resource
 
 LIFTABLE = rules.LIFTABLE | {"agent.runs_later", "agent.destructive"}
+_ALLOWABLE = LIFTABLE | {"path.outside_root"}
 _URL = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _SEARCHES = "it may read the credentials below {name}. A narrower folder needs no approval."
 
@@ -30,7 +31,14 @@ _SEARCHES = "it may read the credentials below {name}. A narrower folder needs n
 class AnyPath:
     """Keeps a value away from credentials and Mantlet's own files, and inside any roots."""
 
-    def __init__(self, scope: ServerScope, access: str, lift: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self,
+        scope: ServerScope,
+        access: str,
+        lift: tuple[str, ...] = (),
+        allowed: Collection[str] = (),
+    ) -> None:
+        self._allowed = allowed
         self._access, self._writes = access, "write" in access
         self._lifted = lifted(lift, LIFTABLE)
         self._places = Places(scope.protected)
@@ -55,7 +63,8 @@ class AnyPath:
                 return []
         files = []
         for target in self._targets(text, folder):
-            objections += self._objections(target)
+            spared = _ALLOWABLE if target.path in self._allowed else ()
+            objections += (found for found in self._objections(target) if found.rule not in spared)
             if self._is_local(target):
                 files.append(Resource("file", target.path, "write" if self._writes else "read"))
         settle(found for found in objections if found.rule not in self._lifted)

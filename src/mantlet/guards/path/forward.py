@@ -29,6 +29,11 @@ _IN_A_PATTERN = (
 class ForwardingJail(PathJail):
     """`use` is an argument's `access`. Work inside a folder leaves the folder itself in place."""
 
+    def allowing(self, paths: frozenset[str]) -> "ForwardingJail":
+        """Let exactly these paths pass, unless they are protected or special."""
+        self._allowed = paths
+        return self
+
     def forward(
         self, path: object, use: str, *, exact: bool = False, follows: bool = False
     ) -> Forwarded:

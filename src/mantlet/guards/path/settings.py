@@ -11,6 +11,7 @@ from mantlet.guards.contract import (
     Hold,
     ServerScope,
     Values,
+    exact_paths,
     noted_hold,
     refusing,
 )
@@ -36,11 +37,15 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
     """Whether the server needs no `roots`, though it is kept to any that it has. Credentials and
     Mantlet's own files are still refused, and a write to what is run later is held. Text that is
     no local file, such as an API route, passes."""
+    allow_paths: tuple[str, ...] = ()
+    """The paths that pass although they are outside the roots, look like credentials, are Git's own
+    or are run later. Each is one full path, with no link and no wildcard in it."""
 
     def build(self, scope: ServerScope) -> "ForwardingJail":
         from mantlet.guards.path.forward import ForwardingJail
 
-        return ForwardingJail(scope.roots, protected=scope.protected, lift=self.lift)
+        jail = ForwardingJail(scope.roots, protected=scope.protected, lift=self.lift)
+        return jail.allowing(exact_paths(self.allow_paths))
 
     def validate(self, scope: ServerScope) -> None:
         if not (scope.roots or self.anywhere):
@@ -77,7 +82,7 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
     def _checker_for_anywhere(self, scope: ServerScope) -> Check:
         from mantlet.guards.path.anywhere import AnyPath
 
-        guard = AnyPath(scope, self.access, self.lift)
+        guard = AnyPath(scope, self.access, self.lift, exact_paths(self.allow_paths))
 
         def check(path: Any, beside: Json) -> Checked:
             add_up("path.invalid", "paths", 1, MAX_PATHS)

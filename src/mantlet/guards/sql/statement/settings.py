@@ -26,6 +26,8 @@ class StatementArgument(GuardSettings, frozen=True, kw_only=True, tag="statement
     """The kind of SQL that the database speaks. With `"any"`, the text is read as each would."""
     or_text: bool = False
     """Whether to pass a value that is not SQL, such as a search. Otherwise it is held."""
+    approved: tuple[str, ...] = ()
+    """The statements that are not held, each written exactly as it is sent."""
 
     def checker(self, scope: ServerScope) -> Check:
         from mantlet.guards.sql.statement import harms
@@ -33,6 +35,8 @@ class StatementArgument(GuardSettings, frozen=True, kw_only=True, tag="statement
         off = lifted(self.lift, LIFTABLE)
 
         def check(text: Any, beside: Json) -> Checked:
+            if text in self.approved:
+                return text, []
             if type(text) is str:
                 found = harms.in_text(text, self.dialect, or_text=self.or_text)
                 settle(harm for harm in found if harm.rule not in off)
