@@ -1,5 +1,6 @@
 """A tool's schema, and what it takes to check a call against it."""
 
+from mantlet.config.inference import infer
 from mantlet.guards.schema.cost import Cost
 from mantlet.guards.schema.guard import SchemaGuard
 from mantlet.protocol import strict
@@ -32,7 +33,7 @@ def nested_subschemas(count):
 
 @row(
     "Schema",
-    "Malformed annotations in that schema",
+    "Malformed keywords in that schema",
     "guards.schema.guard:_MAX_SLIPS",
     "schema.unusable",
 )
@@ -44,7 +45,7 @@ def slips(count):
 
 @row(
     "Schema",
-    "Bytes of the schema, times its malformed annotations",
+    "Bytes of the schema, times its malformed keywords",
     "guards.schema.guard:_MAX_RECOMPILED",
     "`schema.unusable`. A sixteenth of its compiled patterns counts too",
 )
@@ -144,3 +145,52 @@ def schema_steps(count):
 def copied(size):
     cost = Cost({"anyOf": [False]})
     return cost.can_explain({"a": "x" * (size - len('[{"a":""}]') - 2 * 32)})
+
+
+@row(
+    "Schema",
+    "Steps spent on reading a call's quoted numbers and missing defaults",
+    "guards.schema.leniency:MAX_STEPS",
+    "schema.invalid_arguments",
+)
+def lenient_steps(count):
+    schema = {"properties": {"a": {"items": {"type": "integer"}}}}
+    return SchemaGuard(schema).check({"a": ["1"] * (count - 2)}) is None
+
+
+def guesses_path(schema):
+    return bool(infer({"name": "read", "inputSchema": schema}).args)
+
+
+@row(
+    "Schema",
+    "Arguments of one tool that `auto` looks at",
+    "config.inference.arguments:MAX_ARGUMENTS",
+    "The rest get no guard",
+)
+def inferred_arguments(count):
+    return guesses_path({"properties": {str(n): {} for n in range(count - 1)} | {"path": {}}})
+
+
+@row(
+    "Schema",
+    "Depth of an argument that `auto` looks at",
+    "config.inference.arguments:MAX_DEPTH",
+    "It gets no guard",
+)
+def inferred_depth(depth):
+    schema = {"properties": {"path": {}}}
+    for _ in range(depth - 1):
+        schema = {"properties": {"a": schema}}
+    return guesses_path(schema)
+
+
+@row(
+    "Schema",
+    "Subschemas of one value that `auto` looks at",
+    "guards.schema.branches:MAX_BRANCHES",
+    "The rest are not read",
+)
+def inferred_branches(count):
+    others = [{"title": "other"} for _ in range(count - 2)]
+    return guesses_path({"anyOf": [*others, {"properties": {"path": {}}}]})

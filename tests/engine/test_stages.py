@@ -15,6 +15,7 @@ TOOLS = {
     "ahead": {"properties": {"a": {"pattern": "^(?!x)"}}},
     "read": {"properties": {"path": {}}},
     "defaulted": {"properties": {"path": {"default": ".."}}},
+    "endless": {"allOf": [{"$ref": "#"}, {"$ref": "#"}]},
     "optional": {},
     "nested": {},
 }
@@ -54,10 +55,10 @@ def client(tmp_path_factory):
     [
         ("nothing", {}, "schema.unknown_tool"),
         ("add", {}, "schema.invalid_arguments"),
-        ("add", {"a": "1"}, "schema.invalid_arguments"),
+        ("add", {"a": "one"}, "schema.invalid_arguments"),
         ("add", {"a": 10**30}, "schema.invalid_arguments"),
         ("ahead", {"a": "x"}, "schema.invalid_arguments"),
-        ("remote", {}, "schema.unusable"),
+        ("endless", {}, "schema.unusable"),
         ("read", {"path": "../x"}, "path.outside_root"),
         ("read", {"path": ["a", "/"]}, "path.outside_root"),
         ("read", {"path": ".env"}, "path.credential"),
@@ -93,6 +94,8 @@ def test_refused(client, tool, arguments, rule):
     ("tool", "arguments", "forwarded"),
     [
         ("add", {"a": 9, "more": 1}, {"a": 9, "more": 1}),
+        ("add", {"a": "7"}, {"a": "7"}),
+        ("remote", {"a": 1}, {"a": 1}),
         ("ahead", {"a": "y"}, {"a": "y"}),
         ("read", {"path": "logs/a.log"}, {"path": "ROOT/logs/a.log"}),
         ("read", {"path": ["a", "./b"]}, {"path": ["ROOT/a", "ROOT/./b"]}),

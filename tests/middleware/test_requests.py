@@ -185,3 +185,12 @@ async def test_no_shared_cache_may_keep_a_result_even_without_a_policy(tmp_path)
     protect(server, write_config(tmp_path, {"notes": {"command": ["never-started"]}}))
     async with Client(server) as client:
         assert (await client.list_tools()).cache_scope == "private"
+
+
+async def test_auto_guards_the_tools_of_the_program_itself(server, tmp_path):
+    servers = {"notes": {"command": ["never-started"], "profile": "auto"}}
+    protect(server, write_config(tmp_path, servers))
+    refused = await call(server, "where", path=str(tmp_path / ".ssh" / "id_rsa"))
+    assert rule_of(refused) == "path.credential"
+    allowed = await call(server, "where", path="notes.md", scale="2")
+    assert allowed.content[0].text == "notes.md 2.0"

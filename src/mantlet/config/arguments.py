@@ -1,5 +1,7 @@
 """Checks, when a config is loaded, that each of its guards can be built."""
 
+import logging
+
 from msgspec.structs import replace
 
 from mantlet.config import profiles, resources
@@ -10,6 +12,8 @@ from mantlet.guards.contract import GuardSettings
 from mantlet.guards.sql.settings import SqlArgument
 from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import Refused
+
+log = logging.getLogger("mantlet")
 
 BUILT_IN: dict[str, dict[str, dict[str, str]]] = {
     "files": {"read_project_file": {"path": "path"}, "list_directory": {"path": "path"}},
@@ -22,6 +26,12 @@ BUILT_IN: dict[str, dict[str, dict[str, str]]] = {
 
 def check_guards(written: ServerSettings, server: ServerSettings, key: Key) -> None:
     """Only the user's own: a profile's may lack what they need, and refuse calls meanwhile."""
+    if server.infer and not server.pin:
+        log.warning(
+            "%s has pin = false, so between two starts it can change the definitions from which "
+            "its guards are worked out. Remove that key, or write its guards in the config.",
+            key[-1],
+        )
     if server.egress is not None:
         _validate(UrlArgument(), server, (*key, "egress"))
     for tool, settings in written.tools.items():

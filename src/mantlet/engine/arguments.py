@@ -1,6 +1,7 @@
 """Finds the guarded arguments in a call, and puts the checked values in their place."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -40,8 +41,11 @@ class GuardedArgument:
         optional: bool,
         hold: Hold | None = None,
         look_again: LookAgain | None = None,
+        labeller: Callable[[Any, Json], frozenset[str]] | None = None,
     ) -> None:
-        self._name = name
+        self.labeller = labeller
+        """Set if a value can add to its tool's labels, as a command that connects out does."""
+        self.name = name
         # A dot reaches into an object, unless the tool really has an argument of that name.
         self._keys = [name] if name in object_at(schema, "properties") else name.split(".")
         self._schema = schema
@@ -65,6 +69,12 @@ class GuardedArgument:
             touched = self._look_again(values) if self._look_again else []
         return self._hold(request.name, touched, writes) if self._hold else None
 
+    def labels(self, request: Request) -> Iterator[str]:
+        """Those that this call's values add."""
+        for value, beside in _values(request.arguments, self._keys, self._schema):
+            if self.labeller and value is not None:
+                yield from self.labeller(value, beside)
+
     def _within(self, parent: Any, keys: list[str], schema: Json, found: list[Resource]) -> Any:
         if type(parent) is list:
             items = object_at(schema, "items")
@@ -72,7 +82,7 @@ class GuardedArgument:
                 return [self._within(item, keys, items, found) for item in parent]
         if type(parent) is not dict:
             # Such as JSON inside a string, which some servers decode after we have looked.
-            raise Refused("schema.guarded_type", f"{self._name!r} must stand inside a JSON object.")
+            raise Refused("schema.guarded_type", f"{self.name!r} must stand inside a JSON object.")
         key, *deeper = keys
         check_spelling(parent, (key,))
         member = object_at(object_at(schema, "properties"), key)
@@ -84,7 +94,7 @@ class GuardedArgument:
                 return parent
             raise Refused(
                 "schema.guarded_missing",
-                f"the argument {self._name!r} is missing or empty, and the server's default for "
+                f"the argument {self.name!r} is missing or empty, and the server's default for "
                 "it cannot be checked. Pass it explicitly.",
             )
         if deeper:
@@ -135,7 +145,21 @@ def guarded_arguments(
 ) -> list[GuardedArgument]:
     """A tool's guarded arguments, in the order to check them."""
     guards = {name: entry for name, entry in entries.items() if isinstance(entry, GuardSettings)}
+    scope = server.scope(protected)
+    labellers = {
+        name: partial(guard.labels, scope)
+        for name, guard in guards.items()
+        if type(guard).labels is not GuardSettings.labels
+    }
     return [
-        GuardedArgument(name, schema, check, optional=optional, hold=hold, look_again=look_again)
-        for name, optional, check, look_again, hold in fit(guards, server.scope(protected))
+        GuardedArgument(
+            name,
+            schema,
+            check,
+            optional=optional,
+            hold=hold,
+            look_again=look_again,
+            labeller=labellers.get(name),
+        )
+        for name, optional, check, look_again, hold in fit(guards, scope)
     ]

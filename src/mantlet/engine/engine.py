@@ -119,8 +119,8 @@ class Engine:
 
             # 1. Leave out what is withheld, or not the caller's to see.
             if result.listing is not None:
-                message = await self._pins.listed(request.server, message, result.listing)
                 server.note_listed(message, result.listing)
+                message = await self._pins.listed(request.server, message, result.listing)
                 message = checks.policy.listed(admission.decision, message, result.listing)
             if result.changed_resource is not None:
                 checks.policy.check_may_hear(admission.decision, result.changed_resource)

@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
 from mantlet.config import Config, profiles
 from mantlet.config.flow import LABELS
 from mantlet.config.records import FilterSettings
-from mantlet.config.settings import ToolSettings
+from mantlet.config.settings import ServerSettings, ToolSettings
 from mantlet.config.tools import Destructive
 from mantlet.controls.flow import Addressing
 from mantlet.controls.records.uris import ResourceRules
@@ -19,6 +19,7 @@ from mantlet.guards.schema.guard import SchemaGuard
 from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import (
     Finding,
+    Held,
     Json,
     Listing,
     Mode,
@@ -48,14 +49,16 @@ class ToolRules:
         labels: frozenset[str] = frozenset(),
         addressing: Addressing | None = None,
         destructive: Destructive = False,
+        exact: Collection[str] = (),
     ) -> None:
         self._destructive = destructive
-        self.labels = labels
+        self._labels = labels
+        self._labelling = [argument for argument in arguments if argument.labeller]
         self.definition = definition
         self._arguments = arguments
         self._addressing = addressing
         self._schema = schema = (
-            None if definition is None else SchemaGuard(definition.get("inputSchema"))
+            None if definition is None else SchemaGuard(definition.get("inputSchema"), exact)
         )
         self.is_plain = not (arguments or addressing) and (schema is None or schema.is_plain)
         """Whether a thread would gain nothing, however large the arguments are."""
@@ -64,6 +67,12 @@ class ToolRules:
         elif definition and schema and schema.ignored:
             ignored = ", ".join(schema.ignored)
             log.warning("in the schema of %s, not enforced: %s", definition["name"], ignored)
+
+    def labels(self, request: Request) -> frozenset[str]:
+        """The tool's own, and those that this call's arguments add."""
+        if not self._labelling:
+            return self._labels
+        return self._labels.union(*(argument.labels(request) for argument in self._labelling))
 
     def check(self, request: Request, mode: Mode, size: int | None = None) -> Guarded:
         """In enforce mode, the first objection ends the checks."""
@@ -95,9 +104,14 @@ class ToolRules:
             destinations = self._addressing.of(request)
         if self._destructive and (held := destructive_hold(self._destructive, request)):
             objections.append(held)
-        return Guarded(
-            request, tuple(touched), tuple(objections), tuple(holds.values()), destinations
-        )
+        firm = None
+        if holds:  # report mode relaxes an objection, but no change to a client's own settings
+            from mantlet.guards.path import client_files
+
+            firm = holds.pop(client_files.RULE, None)
+            objections += (Held(hold.rule, hold.message, hold.detail) for hold in holds.values())
+        kept = (firm,) if firm else ()
+        return Guarded(request, tuple(touched), tuple(objections), kept, destinations)
 
     def _check_schema(self, request: Request, size: int | None) -> None:
         if self._schema is not None:
@@ -117,6 +131,9 @@ class ServerRules:
         self._settings = config.settings.servers[name]
         self._tools: dict[str, ToolRules] = {}
         self._name = name
+        self._own_name: str | None = None
+        self._guesses: dict[str, ToolSettings] = {}
+        """Without pins, all that each tool's definitions have called for since the start."""
         self._only_get = {tool for tool, own in self._settings.tools.items() if own.only_gets}
         """Fixed here, since a server must not gain an exemption by what it calls itself."""
         self._unlisted = profiles.own_tools(self._settings)
@@ -151,23 +168,15 @@ class ServerRules:
 
     def labels(self, request: Request) -> frozenset[str]:
         """A prompt named like a tool has that tool's labels."""
-        known = self._tools.get(request.name) if request.kind == "tool" else None
-        if known is not None and known.definition is request.definition:
-            return known.labels
-        named = request.kind in ("tool", "prompt")
-        labels = profiles.labels_of(self._settings, request.name if named else profiles.ANY_TOOL)
         if request.kind == "tool":
-            hints = (
-                object_at(request.definition or {}, "annotations") if self._settings.trusted else {}
-            )
-            if profiles.is_unknown(self._settings, request.name):
-                stated = type(hints.get("openWorldHint")) is bool
-                return (_annotated(hints) if stated else _ALL_LABELS).union(labels or ())
-            if labels is None:
-                return _annotated(hints)
-        elif request.kind == "resource":
-            return frozenset(labels or ()).union(self.uris.labels(request.name))
-        return frozenset(labels or ())
+            if request.definition is None:
+                return _labels_of(self._settings, request.name, {})
+            return self._tool(request).labels(request)
+        name = request.name if request.kind == "prompt" else profiles.ANY_TOOL
+        labels = frozenset(profiles.labels_of(self._settings, name) or ())
+        return (
+            labels.union(self.uris.labels(request.name)) if request.kind == "resource" else labels
+        )
 
     def restorable(self, request: Request) -> dict[str, tuple[str, ...]]:
         """The kinds of token that may be restored in each argument, once a person approves."""
@@ -195,8 +204,13 @@ class ServerRules:
         """Take up the profile of a server that calls itself so, unless the config has chosen."""
         if self._settings.profile is not None:
             return
-        self._settings = profiles.apply(self._settings, server_info_name)
         self._tools.clear()
+        if self._settings.infer:
+            self._own_name = server_info_name
+            if claimed := profiles.claimed(self._settings, server_info_name):
+                self.uris = ResourceRules(claimed.resources | self._settings.resources)
+            return
+        self._settings = profiles.apply(self._settings, server_info_name)
         self.uris = ResourceRules(self._settings.resources)
         self._choose_actions()
         if self._settings.profile is None and self._settings.roots and self._config.file is None:
@@ -206,6 +220,10 @@ class ServerRules:
                 "Guard any others in a config file.",
                 ", ".join(self._settings.tools[profiles.ANY_TOOL].args),
             )
+
+    def inherit(self, earlier: "ServerRules") -> None:
+        """A change of the config must not let a server without pins shed its guards."""
+        self._guesses = earlier._guesses
 
     def note_listed(self, page: Json, listing: Listing) -> None:
         """A misspelt tool in the config guards nothing, and only the server's list can show it."""
@@ -253,7 +271,7 @@ class ServerRules:
             rules.definition is request.definition or rules.definition == request.definition
         ):
             return rules
-        rules = self._compile(request.name, request.definition, self.labels(request))
+        rules = self._compile(request.name, request.definition)
         if request.definition is not None:
             if len(self._tools) >= _COMPILED_TOOLS:
                 self._tools.clear()
@@ -269,21 +287,46 @@ class ServerRules:
         configured = {k: v for k, v in (own.args if own else {}).items() if k in declared}
         return guarded_arguments(configured, {}, self._settings, self._config.protected)
 
-    def _compile(self, name: str, definition: Json | None, labels: frozenset[str]) -> ToolRules:
+    def _compile(self, name: str, definition: Json | None) -> ToolRules:
+        settings = self._settings
+        if settings.infer and definition is not None:
+            settings = self._with_inferred(name, definition)
+        labels = _labels_of(settings, name, definition or {})
         schema = object_at(definition or {}, "inputSchema")
-        configured = profiles.arguments_of(self._settings, name, object_at(schema, "properties"))
-        arguments = guarded_arguments(configured, schema, self._settings, self._config.protected)
-        destructive = profiles.destructive_of(self._settings, name) or False
-        if "outward" not in labels:
-            return ToolRules(definition, arguments, labels, None, destructive)
-        settings, own = self._settings, self._settings.tools.get(name, ToolSettings())
-        if own.destinations is None and profiles.is_unknown(settings, name):
-            # It may send elsewhere than the profile's usual arguments say.
-            settings = replace(
-                settings, tools={**settings.tools, name: replace(own, destinations=())}
-            )
-        addressing = Addressing(settings, name, schema)
-        return ToolRules(definition, arguments, labels, addressing, destructive)
+        configured = profiles.arguments_of(settings, name, object_at(schema, "properties"))
+        arguments = guarded_arguments(configured, schema, settings, self._config.protected)
+        destructive = profiles.destructive_of(settings, name) or False
+        own, addressing = settings.tools.get(name, ToolSettings()), None
+        if "outward" in labels:
+            if own.destinations is None and profiles.is_unknown(settings, name):
+                # It may send elsewhere than the profile's usual arguments say.
+                tools = {**settings.tools, name: replace(own, destinations=())}
+                settings = replace(settings, tools=tools)
+            addressing = Addressing(settings, name, schema)
+        exact = {argument.name for argument in arguments}
+        exact.update(destructive if isinstance(destructive, dict) else ())
+        return ToolRules(definition, arguments, labels, addressing, destructive, exact)
+
+    def _with_inferred(self, name: str, definition: Json) -> ServerSettings:
+        from mantlet.config import inference  # a server that has no need of it starts sooner
+
+        if not inference.is_inferred(self._settings, name):
+            return self._settings
+        guess = inference.infer(definition)
+        if not self._settings.pin:  # nobody reviews a change, so it may only add
+            guess = inference.stricter(self._guesses.get(name, guess), guess)
+            if name in self._guesses or len(self._guesses) < _COMPILED_TOOLS:
+                self._guesses[name] = guess
+        return inference.beneath(self._settings, definition, guess, self._own_name)
+
+
+def _labels_of(settings: ServerSettings, tool: str, definition: Json) -> frozenset[str]:
+    labels = profiles.labels_of(settings, tool)
+    hints = object_at(definition, "annotations") if settings.trusted else {}
+    if profiles.is_unknown(settings, tool):
+        stated = type(hints.get("openWorldHint")) is bool
+        return (_annotated(hints) if stated else _ALL_LABELS).union(labels or ())
+    return _annotated(hints) if labels is None else frozenset(labels)
 
 
 def _annotated(annotations: Json) -> frozenset[str]:

@@ -24,13 +24,81 @@ def rule(schema, arguments):
         {"examples": "a"},
         {"pattern": "^[\\w-.]+$"},
         {"pattern": "^{.*}$"},
+        {"type": "any"},
+        {"type": ["string", "int"]},
+        {"$ref": "#/definitions/Missing"},
+        {"$ref": "Missing"},
+        {"$ref": "file:///etc/hostname"},
+        {"anyOf": [{"type": "String"}, {"$ref": "#/nowhere"}, "text"]},
+        {"enum": "a", "minLength": "1", "required": "b", "properties": []},
+        {"properties": {"properties": {"type": "dict"}}},
+        "string",
     ],
     ids=str,
 )
 def test_a_common_slip_leaves_the_rest_of_the_schema_in_force(slip):
     schema = {"properties": {"a": slip, "n": {"type": "integer"}}}
-    assert rule(schema, {"n": 1}) is None
-    assert rule(schema, {"n": "1"}) == "schema.invalid_arguments"
+    assert rule(schema, {"n": 1, "a": "x"}) is None
+    assert rule(schema, {"n": "one"}) == "schema.invalid_arguments"
+
+
+@pytest.mark.parametrize("schema", [None, [], {"type": "nonsense"}, {"$schema": "made-up"}])
+def test_a_schema_that_says_nothing_usable_lets_the_tool_work(schema):
+    assert rule(schema, {"a": 1}) is None
+
+
+def test_a_sound_reference_holds_beside_a_dangling_one():
+    properties = {"a": {"$ref": "#/$defs/gone"}, "n": {"$ref": "#/$defs/count"}}
+    schema = {"$defs": {"count": {"type": "integer"}}, "properties": properties}
+    assert rule(schema, {"a": [], "n": 1}) is None
+    assert rule(schema, {"n": []}) == "schema.invalid_arguments"
+
+
+ROW = {"properties": {"n": {"type": "integer"}, "kind": {"default": "a"}}, "required": ["kind"]}
+LOOSE = {
+    "$defs": {"row": ROW},
+    "properties": {
+        "count": {"type": "integer", "maximum": 10},
+        "ratio": {"anyOf": [{"type": "number"}, {"type": "null"}]},
+        "deep": {"type": "boolean"},
+        "scale": {"enum": ["css", "device"], "default": "css"},
+        "rows": {"type": "array", "items": {"$ref": "#/$defs/row"}},
+    },
+    "required": ["scale"],
+}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        ({}, "scale"),
+        ({"count": "7"}, "count"),
+        ({"ratio": "-0.5"}, "ratio"),
+        ({"deep": "false"}, "deep"),
+        ({"rows": [{"n": "7", "kind": "b"}]}, "rows.n"),
+        ({"rows": [{}]}, "rows.kind"),
+    ],
+)
+def test_what_servers_accept_passes_unchanged_unless_a_guard_reads_it(arguments, name):
+    written = repr(arguments)
+    SchemaGuard(LOOSE, exact={"other"}).check(arguments)
+    assert repr(arguments) == written
+    with pytest.raises(Refused, match="Follow the tool's input schema"):
+        SchemaGuard(LOOSE, exact={name}).check(arguments)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"count": text} for text in ("11", "7.5", "", " 7", "0x7", "true")]
+    + [{"ratio": "NaN"}, {"deep": "no"}, {"deep": "1"}, {"scale": "other"}],
+    ids=str,
+)
+def test_a_quoted_value_must_still_fit(arguments):
+    assert rule(LOOSE, arguments) == "schema.invalid_arguments"
+
+
+def test_a_required_argument_without_a_default_must_be_given():
+    assert rule(LOOSE | {"required": ["count"]}, {}) == "schema.invalid_arguments"
 
 
 def doubling(reference, name):
@@ -41,10 +109,6 @@ def doubling(reference, name):
 @pytest.mark.parametrize(
     "schema",
     [
-        None,
-        {"type": "nonsense"},
-        {"properties": {"pattern": 1}},
-        {"$ref": "file:///etc/hostname"},
         doubling(lambda n: f"#/$defs/d{n}", lambda n: {}),
         doubling(lambda n: f"#a{n}x", lambda n: {"$anchor": f"a{n}x"}),
         doubling(lambda n: f"urn:x:{n}", lambda n: {"$id": f"urn:x:{n}"}),

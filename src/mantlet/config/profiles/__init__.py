@@ -28,11 +28,13 @@ __all__ = [
     "AUTO",
     "apply",
     "arguments_of",
+    "claimed",
     "destructive_of",
     "dlp_of",
     "egress_of",
     "is_unknown",
     "labels_of",
+    "laid_over",
     "launch_of",
     "named",
     "names",
@@ -131,14 +133,14 @@ def apply(server: ServerSettings, server_info_name: str | None = None) -> Server
 
     `profile = "auto"` becomes `infer`, and the name of the profile if one knows the server.
     A server chooses its own `serverInfo` name, so that name counts only where nothing else has
-    settled the profile, and it can only add guards.
+    settled the profile, and it can only add guards. With `infer`, see `claimed`.
     """
     if server.profile == AUTO:
         server = replace(server, profile=None, infer=server.infer is not False)
         if not server.infer:
             server = replace(server, profile=recognised(server.command, True, url=server.url))
     launch = launch_of(server.command)
-    name = server.profile or _recognise(server, launch, server_info_name)
+    name = server.profile or _recognise(server, launch, None if server.infer else server_info_name)
     profile = of(replace(server, profile=name))
     if profile is None:
         return server
@@ -164,7 +166,7 @@ def apply(server: ServerSettings, server_info_name: str | None = None) -> Server
         for tool, base in profile.tools.items()
     }
     for tool, own in server.tools.items():
-        tools[tool] = _over(tools.get(tool, ToolSettings()), own)
+        tools[tool] = laid_over(tools.get(tool, ToolSettings()), own)
     resources = dict(profile.resources)
     # To lift a rule for a tool's argument is to lift it for the variable of that name.
     names = {key: guard for key, guard in general.items() if isinstance(guard, NameArgument)}
@@ -176,6 +178,17 @@ def apply(server: ServerSettings, server_info_name: str | None = None) -> Server
         labels = added.labels or entry.labels
         resources[template] = ResourceSettings(labels=labels, args=entry.args | added.args)
     return replace(server, profile=name, roots=roots, tools=tools, resources=resources)
+
+
+def claimed(server: ServerSettings, server_info_name: str | None) -> ServerSettings | None:
+    """The bare settings of the profile that a server with `infer` has only by its own word.
+
+    To apply that profile would spare its tools from inference, and let private data through.
+    """
+    if not (server.infer and server_info_name) or server.profile is not None:
+        return None
+    name = _recognise(ServerSettings(infer=True), launch_of(()), server_info_name)
+    return apply(ServerSettings(profile=name, infer=True)) if name else None
 
 
 def arguments_of(
@@ -208,6 +221,7 @@ def is_unknown(server: ServerSettings, tool: str) -> bool:
     return (
         profile is not None
         and server.builtin is None
+        and not server.infer
         and tool not in profile.tools
         and tool not in profile.unlabelled
         and server.tools.get(tool, ToolSettings()).labels is None
@@ -233,7 +247,8 @@ def destructive_of(server: ServerSettings, tool: str) -> Destructive | None:
     return next((entry.destructive for entry in entries if entry.destructive is not None), None)
 
 
-def _over(base: ToolSettings, own: ToolSettings) -> ToolSettings:
+def laid_over(base: ToolSettings, own: ToolSettings) -> ToolSettings:
+    """`own`, with what it leaves open taken from `base`."""
     args = {
         **base.args,
         **{name: _merged(base.args.get(name), guard) for name, guard in own.args.items()},
@@ -306,5 +321,5 @@ def _load(name: str, auto: bool) -> Profile:
     for layer in layers:
         grouped = [(tool, group) for group in layer.groups for tool in group.tools.split()]
         for tool, entry in (*grouped, *layer.tools.items()):
-            tools[tool] = _over(tools[tool], entry) if tool in tools else entry
+            tools[tool] = laid_over(tools[tool], entry) if tool in tools else entry
     return replace(profile, tools=tools)

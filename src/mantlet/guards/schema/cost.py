@@ -46,7 +46,7 @@ class Cost:
 
     def __init__(self, schema: Json) -> None:
         self._schema = schema
-        objects = list(_objects(schema))
+        objects = list(objects_in(schema))
         self._documents = [schema, *(inner for inner in objects if _texts(inner, _IDS))]
         self._named: dict[str, list[Json]] = {}
         for node in objects:
@@ -172,7 +172,7 @@ class Cost:
         """Rather than resolve it as the validator will, take everything that it could mean."""
         document, _, fragment = reference.partition("#")
         if unquote(fragment).startswith("/") or not (document or fragment):
-            found = [_follow(base, fragment) for base in self._documents]
+            found = [follow(base, fragment) for base in self._documents]
         elif name := _last_part(reference):
             found = [*self._named.get(name, ()), *(() if fragment else self._named.get("", ()))]
         else:
@@ -264,15 +264,17 @@ def _schemas(value: Any) -> list[Json]:
     return [inner for inner in (value if type(value) is list else [value]) if type(inner) is dict]
 
 
-def _objects(value: Any) -> Iterator[Json]:
+def objects_in(value: Any) -> Iterator[Json]:
+    """Every object within, whatever it stands for."""
     if type(value) is dict:
         yield value
         value = list(value.values())
     for item in value if type(value) is list else ():
-        yield from _objects(item)
+        yield from objects_in(item)
 
 
-def _follow(node: Any, pointer: str) -> Any:
+def follow(node: Any, pointer: str) -> Any:
+    """What a JSON Pointer leads to, or `None`."""
     for step in unquote(pointer).split("/")[1:]:
         step = step.replace("~1", "/").replace("~0", "~")
         try:

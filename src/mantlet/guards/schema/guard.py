@@ -1,12 +1,14 @@
 """Checks a tool's arguments against the JSON Schema that its server lists."""
 
 import copy
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import jsonschema_rs
 
-from mantlet.guards.schema.cost import Cost
+from mantlet.guards.schema.cost import Cost, follow, objects_in
+from mantlet.guards.schema.leniency import leniently
 from mantlet.guards.schema.steps import size_of
 from mantlet.model import Json, Refused
 
@@ -20,52 +22,62 @@ _OLDER_DRAFTS = (
     "http://json-schema.org/draft-07/schema#",
     "http://json-schema.org/draft-04/schema#",
 )
+_KNOWN_DRAFT = re.compile(r"https?://json-schema\.org/draft(-0[467]|/2019-09|/2020-12)/schema#?")
 _DISPENSABLE = frozenset(
     {"title", "description", "examples", "deprecated", "readOnly", "$comment", "format", "pattern"}
 )
-"""Keywords that are ignored where they are malformed. Only `pattern` constrains anything, and
-servers write theirs for engines that accept more than ours."""
+"""Keywords that are malformed in every draft if they are in one. Only `pattern` constrains
+anything, and servers write theirs for engines that accept more than ours."""
 
 
 class SchemaGuard:
-    """One tool's input schema, compiled. If it is unusable, every call is refused."""
+    """One tool's input schema, compiled without any part that is malformed.
 
-    def __init__(self, schema: Any) -> None:
+    If it is too involved to check, every call is refused. `exact` names the arguments that must
+    fit as they are written, where others may be read as a lenient server reads them.
+    """
+
+    def __init__(self, schema: Any, exact: Collection[str] = ()) -> None:
+        self._schema: Json = schema if type(schema) is dict else {}
+        self._exact = exact
         self.ignored: list[str] = []
         """Where the schema has a malformed keyword that is not enforced."""
         self.fault = ""
         self._validator: jsonschema_rs.Validator | None = None
-        self._cost = Cost(schema if type(schema) is dict else {})
+        self._cost = Cost(self._schema)
         self.is_plain = self._cost.is_plain
         """Whether `check` has nothing to count, however large the arguments are."""
-        if type(schema) is not dict:
-            self.fault = "it is not an object"
-        elif self._cost.fault:
+        if self._cost.fault:
             self.fault = self._cost.fault
         else:
-            self._compile(schema)
+            self._compile(self._schema)
 
     def check(self, arguments: Json, size: int | None = None) -> None:
         """`size` is that of the arguments as JSON, if it is at hand."""
         if self._validator is None:
             raise Refused(
                 "schema.unusable",
-                "the tool's input schema is invalid, too involved or refers to another document, "
+                "the tool's input schema is too involved or has too many mistakes, "
                 "so no call to it can be checked. Its server must mend it.",
                 self.fault,
             )
+        if self._fits(self._validator, arguments, size):
+            return
+        as_read = leniently(arguments, self._schema, self._exact)
+        if as_read == arguments or not self._fits(self._validator, as_read, None):
+            raise Refused(
+                "schema.invalid_arguments",
+                f"{self._mismatch(self._validator, as_read)}. Follow the tool's input schema.",
+            )
+
+    def _fits(self, validator: jsonschema_rs.Validator, arguments: Json, size: int | None) -> bool:
         if self._cost.is_excessive_for(arguments, size):
             raise Refused(
                 "schema.invalid_arguments",
                 "checking these arguments against the tool's input schema would take too many "
                 "steps. Nest them less deeply, or send less at a time.",
             )
-        if self._validator.is_valid(arguments):
-            return
-        raise Refused(
-            "schema.invalid_arguments",
-            f"{self._mismatch(self._validator, arguments)}. Follow the tool's input schema.",
-        )
+        return validator.is_valid(arguments)
 
     def _mismatch(self, validator: jsonschema_rs.Validator, arguments: Json) -> str:
         try:
@@ -79,8 +91,9 @@ class SchemaGuard:
     def _compile(self, listed: Json) -> None:
         size = size_of(listed) + self._cost.pattern_bytes // _PATTERN_SHARE
         most_slips = min(_MAX_SLIPS, _MAX_RECOMPILED // size)
-        for schema in _readings(listed):
-            ignored: list[str] = []
+        for schema, is_last_resort in _readings(listed):
+            ignored = _drop_loose_references(schema) if is_last_resort else []
+            most_slips += len(ignored)  # these cost no compiling
             while len(ignored) <= most_slips:
                 try:
                     self._validator, self.ignored, self.fault = _validator(schema), ignored, ""
@@ -89,17 +102,21 @@ class SchemaGuard:
                     path = getattr(error, "instance_path", [])
                     problem = str(error).partition("\n")[0][:_MESSAGE_LENGTH]
                     self.fault = self.fault or f"at {_dotted(path) or 'its root'}: {problem}"
-                    if not _drop_slip(schema, path):
+                    if not (_drop_slip(schema, path) or (is_last_resort and _drop(schema, path))):
                         break
                     ignored.append(_dotted(path))
 
 
-def _readings(schema: Json) -> Iterator[Json]:
-    """Many servers write an older draft without saying so."""
-    yield copy.deepcopy(schema)
+def _readings(schema: Json) -> Iterator[tuple[Json, bool]]:
+    """Many servers write an older draft without saying so. The last may lose any keyword."""
+    yield copy.deepcopy(schema), False
     if "$schema" not in schema:
         for draft in _OLDER_DRAFTS:
-            yield {**copy.deepcopy(schema), "$schema": draft}
+            yield {**copy.deepcopy(schema), "$schema": draft}, False
+    last = copy.deepcopy(schema)
+    if not _KNOWN_DRAFT.fullmatch(str(last.get("$schema"))):
+        last.pop("$schema", None)
+    yield last, True
 
 
 def _validator(schema: Json) -> jsonschema_rs.Validator:
@@ -130,6 +147,35 @@ def _drop_slip(schema: Any, path: list[str | int]) -> bool:
         del schema[keyword]
         return True
     return False
+
+
+def _drop(schema: Any, path: list[str | int]) -> bool:
+    """Remove whatever is malformed at `path`, so that any value passes there."""
+    holder: tuple[Json, str] | None = None
+    for step in path:
+        if type(schema) is dict:
+            holder, schema = (schema, str(step)), schema.get(str(step))
+        elif type(schema) is list and type(step) is int and step < len(schema):
+            schema = schema[step]
+    if holder is None or holder[1] not in holder[0]:
+        return False
+    parent, key = holder
+    if path[-2:-1] == ["properties"] and parent[key] != {}:
+        parent[key] = {}  # it stays a known argument
+    else:
+        del parent[key]
+    return True
+
+
+def _drop_loose_references(schema: Json) -> list[str]:
+    """Remove each `$ref` that is no pointer to a part of this schema. Nothing is ever fetched."""
+    dropped = []
+    for node in list(objects_in(schema)):
+        if type(reference := node.get("$ref")) is str:
+            is_pointer = reference == "#" or reference.startswith("#/")
+            if not (is_pointer and type(follow(schema, reference[1:])) in (dict, bool)):
+                dropped.append(f"$ref {node.pop('$ref')[:_MESSAGE_LENGTH]!a}")
+    return dropped
 
 
 def _dotted(path: list[str | int]) -> str:
