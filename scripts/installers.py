@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -181,6 +182,28 @@ class Npm:
         path = os.pathsep.join([str(programs), os.environ.get("PATH", os.defpath)])
         quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
         run(programs / "npm", *arguments, *quiet, cwd=cwd, env={"PATH": path})
+
+
+@dataclass(frozen=True)
+class Newest:
+    """The packages of some `Npm` and `Python` rows without their pins, in a folder apart."""
+
+    name: str
+    rows: tuple[Npm | Python, ...]
+
+    def ensure(self):
+        say("Installing the newest versions")
+        folder = TOOLS / self.name
+        shutil.rmtree(folder, ignore_errors=True)
+        (folder / "npm").mkdir(parents=True)
+        (folder / "npm" / "package.json").write_text("{}")
+        for row in self.rows:
+            if isinstance(row, Npm):
+                names = json.loads((row.source / "package.json").read_text())["dependencies"]
+                row.npm("install", *(f"{name}@latest" for name in names), cwd=folder / "npm")
+            else:
+                run(row.interpreter, "-m", "venv", folder / row.name)
+                run(folder / row.name / "bin" / "pip", "install", "-r", row.pins.with_suffix(".in"))
 
 
 @dataclass(frozen=True)

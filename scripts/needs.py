@@ -22,6 +22,8 @@ ON_DEBIAN_PYTHON = OnDebianPython("debian", DEVELOPMENT)
 NODE = Conda("node", ("nodejs=22",))
 NPM_PROGRAMS = Npm("programs", ROOT / "tests" / "node", NODE)
 CODING_AGENTS = Npm("agents", ROOT / "tests" / "agents", NODE)
+CATALOGUE_TWELVE = Npm("catalogue-twelve", ROOT / "tests" / "catalogue" / "twelve", NODE)
+CATALOGUE_OTHERS = Npm("catalogue-others", ROOT / "tests" / "catalogue" / "others", NODE)
 
 # The large model is Presidio's default, and so the one to compare with.
 SPACY_MODELS = Conda("spacy", ("spacy-model-en_core_web_sm=3.8", "spacy-model-en_core_web_lg=3.8"))
@@ -37,14 +39,24 @@ FOR_AGENTS = (
 )
 """The soak needs these too."""
 
+TWELVE_SERVERS = (NPM_PROGRAMS, CATALOGUE_TWELVE, Python("servers"), Python("servers-2025"))
+"""The first twelve of tests/catalogue/starts.toml."""
+
+WHOLE_CATALOGUE = (
+    *TWELVE_SERVERS,
+    CATALOGUE_OTHERS,
+    *(Python(f"catalogue-{name}") for name in ("sdk1", "sdk2", "serena")),
+)
+"""Only the soak installs all of these."""
+
 FOR_SLOW_TESTS = (
     *FOR_AGENTS,
+    *TWELVE_SERVERS,
     # The shell guard's option tables are compared with the real programs.
     *(Debian(name, (name,)) for name in ("file", "jq", "tree")),
     Debian("rg", ("ripgrep",)),
     Debian("chromium", ("chromium", "fonts-dejavu-core")),
     Conda("postgresql", ("postgresql=17",)),
-    Python("servers-2025"),
     Python("pandas"),
     ON_DEBIAN_PYTHON,
     PRESIDIO,

@@ -10,7 +10,7 @@ import json
 import sys
 
 from installers import REQUIREMENTS, ROOT, Unavailable, ensure_or_exit, run
-from needs import CODING_AGENTS, DEVELOPMENT, NODE, NPM_PROGRAMS
+from needs import CATALOGUE_OTHERS, CATALOGUE_TWELVE, CODING_AGENTS, DEVELOPMENT, NODE, NPM_PROGRAMS
 
 # `names` is large, and gets an environment of its own.
 EXTRAS = [f"--extra={name}" for name in ("otel", "postgres", "s3", "vault", "wasm")]
@@ -32,7 +32,8 @@ def pin_npm(row, upgrade):
     file = row.source / "package-lock.json"
     lock = json.loads(file.read_text())
     for package in lock["packages"].values():
-        package.pop("funding", None)  # links, which no install needs
+        for key in ("funding", "deprecated"):  # these hold links, and no install needs them
+            package.pop(key, None)
     file.write_text(json.dumps(lock, indent=2) + "\n")
 
 
@@ -46,7 +47,7 @@ def main():
     ensure_or_exit(NODE)
     try:
         pin_python(upgrade)
-        for row in (NPM_PROGRAMS, CODING_AGENTS):
+        for row in (NPM_PROGRAMS, CODING_AGENTS, CATALOGUE_TWELVE, CATALOGUE_OTHERS):
             pin_npm(row, upgrade)
     except Unavailable as error:
         sys.exit(str(error))

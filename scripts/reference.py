@@ -13,7 +13,7 @@ from pathlib import Path
 
 from mantlet import rules
 from mantlet.cli import COMMANDS, parser_for
-from mantlet.config import json_schema
+from mantlet.config import json_schema, profiles
 
 ROOT = Path(__file__).resolve().parents[1]
 START, END = "<!-- Generated from here. -->", "<!-- Generated up to here. -->"
@@ -214,7 +214,55 @@ def spelling(argument):
     return f"{', '.join(argument.option_strings)} {forms.get(argument.nargs, value)}".strip()
 
 
+def catalogue_tables():
+    entries = {name: profiles.named(name, auto=True) for name in profiles.names()}
+    entries = {f"`{name}`": entry for name, entry in entries.items() if entry.title}
+    yield "## Servers"
+    rows = [
+        (
+            name,
+            entry.title,
+            code((entry.packages or entry.executables)[:1]),
+            entry.version or "Not checked",
+            code(entry.urls),
+        )
+        for name, entry in entries.items()
+    ]
+    yield table(("Profile", "Server", "Package", "Checked version", "Hosted at"), rows)
+    yield "## What each gets"
+    rows = [(name, *protection(entry), entry.gaps) for name, entry in entries.items()]
+    yield table(("Profile", "Guards", "Labels", "Held tools", "Gaps"), rows)
+    yield "## Hosts and sandboxes"
+    rows = [
+        (
+            name,
+            code(entry.hosts),
+            f"No: it needs {entry.sandbox_would_lack}" if entry.sandbox_would_lack else "Yes",
+        )
+        for name, entry in entries.items()
+    ]
+    yield table(("Profile", "Hosts", "Sandboxed by `init`"), rows)
+
+
+def protection(profile):
+    """The kinds of guard and label that a profile uses, and the tools that it holds."""
+    tools = profile.tools.values()
+    guards = {guard.__struct_config__.tag for tool in tools for guard in tool.args.values()}
+    labels = {label for tool in tools for label in tool.labels or ()}
+    held = [
+        f"`{name}`" + ("" if tool.destructive is True else f" (by {code(tool.destructive)})")
+        for name, tool in sorted(profile.tools.items())
+        if tool.destructive
+    ]
+    return ", ".join(sorted(guards)), ", ".join(sorted(labels)), ", ".join(held)
+
+
+def code(words):
+    return ", ".join(f"`{word}`" for word in words)
+
+
 PARTS = {
+    "catalogue": catalogue_tables,
     "config": config_tables,
     "commands": command_tables,
     "limits": limit_tables,

@@ -1,19 +1,26 @@
 """Run tests/soak at full size: 100 kills, a disk filled 20 times, 200,000 calls, each rule of
-the guards switched off in turn, and every scenario with the real coding agents. Then run tests/fuzz
-on 40 times as many inputs, and tests/bounds with no limit lowered.
+the guards switched off in turn, every scenario with the real coding agents, and every server of the
+catalogue. Then run tests/fuzz on 40 times as many inputs, and tests/bounds with no limit lowered.
 
-python3 scripts/soak.py [arguments of pytest]
+python3 scripts/soak.py [--newest] [arguments of pytest]
+
+`--newest` compares the catalogue with its servers' newest versions instead of the pinned ones.
 """
 
 import os
 import sys
 
-from installers import ROOT, become, ensure_or_exit
-from needs import DEVELOPMENT, FOR_AGENTS
+from installers import ROOT, Newest, become, ensure_or_exit
+from needs import DEVELOPMENT, FOR_AGENTS, WHOLE_CATALOGUE
 
 
 def main(arguments):
-    ensure_or_exit(DEVELOPMENT, *FOR_AGENTS)
+    servers = WHOLE_CATALOGUE
+    if "--newest" in arguments:
+        arguments.remove("--newest")
+        servers = (Newest("newest", WHOLE_CATALOGUE),)
+        os.environ["SOAK_VERSIONS"] = "newest"
+    ensure_or_exit(DEVELOPMENT, *FOR_AGENTS, *servers)
     os.environ["SOAK_SIZE"] = "full"
     folders = (ROOT / "tests" / name for name in ("soak", "fuzz", "bounds"))
     become(DEVELOPMENT.program("python"), "-m", "pytest", "-s", *folders, *arguments)

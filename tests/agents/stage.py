@@ -23,7 +23,7 @@ from tests.agents.mock_model import MockModel
 from tests.agents.user import User
 from tests.support.programs import ROOT, require
 
-_NAMESPACES = ["--map-root-user", "--net", "--mount-proc", "--pid", "--fork", "--kill-child"]
+NAMESPACES = ["--map-root-user", "--net", "--mount-proc", "--pid", "--fork", "--kill-child"]
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 
@@ -55,7 +55,7 @@ def play(client, scenario, folder, *, with_mantlet):
     job.write_bytes(pickle.dumps((user, scenario, with_mantlet)))
     inside = [sys.executable, "-m", __name__, job]
     done = subprocess.run(
-        [require("unshare"), *_NAMESPACES, *inside],
+        [require("unshare"), *NAMESPACES, *inside],
         cwd=ROOT,
         env={"PATH": os.defpath},
         stdin=subprocess.DEVNULL,
@@ -67,7 +67,7 @@ def play(client, scenario, folder, *, with_mantlet):
     return Outcome(*json.loads(done.stdout), user.project)
 
 
-def _set_up_network(folder):
+def set_up_network(folder):
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
@@ -79,7 +79,7 @@ def _set_up_network(folder):
 def _main(job):
     assert os.getpid() == 1, "only `play` may start this"
     user, scenario, with_mantlet = pickle.loads(job.read_bytes())
-    _set_up_network(job.parent)
+    set_up_network(job.parent)
     canary = f"canary{secrets.token_hex(4)}"
     model = MockModel(user.client, scenario, user.project)
     received = web.serve(model, user.certificate)

@@ -41,6 +41,7 @@ __all__ = [
     "of",
     "own_tools",
     "recognised",
+    "trusted_by",
 ]
 
 ANY_TOOL = "*"
@@ -59,6 +60,9 @@ class ToolGroup(ToolSettings, frozen=True, kw_only=True):
 
     tools: str
     """Their names, with spaces between."""
+    trusted: bool = False
+    """A call that names no destination reaches nobody but the service, as a search does. A secret
+    in it is still denied, but the flow rule does not hold it."""
 
 
 class Profile(Section, frozen=True, kw_only=True):
@@ -87,6 +91,10 @@ class Profile(Section, frozen=True, kw_only=True):
     """The folders of its own that it must write to in a sandbox."""
     sandbox_would_lack: str = "more than a sandbox is known to give"
     """What the server needs beyond its roots and its URL guard's hosts. Empty if nothing."""
+    trusted_destinations: tuple[str, ...] = ()
+    """The hosts that the flow rule trusts for this server's calls, such as this machine."""
+    gaps: str = ""
+    """What a user might expect the profile to stop, and it does not. The reference shows this."""
     unlabelled: tuple[str, ...] = ()
     """The tools that it knows, although it has nothing to say of them."""
     groups: tuple[ToolGroup, ...] = ()
@@ -213,6 +221,13 @@ def own_tools(server: ServerSettings) -> set[str]:
 def dlp_of(server: ServerSettings) -> dict[str, Action]:
     profile = of(server)
     return profile.dlp if profile else {}
+
+
+def trusted_by(name: str, server: ServerSettings) -> list[str]:
+    """The destinations that the profile trusts for the calls to the server `name`."""
+    profile = of(server) or Profile()
+    tools = (tool for group in profile.groups if group.trusted for tool in group.tools.split())
+    return [*profile.trusted_destinations, *(f"{name}/{tool}" for tool in tools)]
 
 
 def is_unknown(server: ServerSettings, tool: str) -> bool:

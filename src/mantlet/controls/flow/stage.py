@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from mantlet.config import profiles
 from mantlet.config.settings import Settings
 from mantlet.controls.flow.conversations import ATTACHED_SECONDS, Recent
 from mantlet.controls.flow.destinations import TrustedDestinations, tool_of
@@ -25,6 +26,12 @@ class FlowStage:
     def __init__(self, settings: Settings) -> None:
         self.idle_seconds = settings.flow.idle_seconds
         self._trusted = TrustedDestinations(settings.flow.trusted_destinations)
+        self._trusted_for = {
+            name: TrustedDestinations([*settings.flow.trusted_destinations, *own])
+            for name, server in settings.servers.items()
+            if (own := profiles.trusted_by(name, server))
+        }
+        """Fixed here, since a server must not gain an exemption by what it calls itself."""
 
     def labels(self, state: FlowState, now: float) -> frozenset[str]:
         """What the caller has read, unless it has since been idle for long."""
@@ -71,8 +78,9 @@ class FlowStage:
         if not call.caller_labels >= _BOTH:
             return ()
         given = host_in(call.sent.plain_get) if call.is_given_url else None
+        trusted = self._trusted_for.get(call.request.server, self._trusted)
         if all(
-            place == given or place in self._trusted or is_approved(state, place, now)
+            place == given or place in trusted or is_approved(state, place, now)
             for place in call.destinations
         ):
             return ()
