@@ -61,9 +61,7 @@ class _Tool:
         self.names = {argument.name for argument in arguments}
         self.has_recipient = any(has_any(one.words, self._lists["recipients"]) for one in arguments)
         self._is_remote = has_any(list(self.names), self._lists["remote"])
-        paths = (one for one in arguments if one.kind == "path" and "." not in one.name)
-        folders = (one.name for one in paths if has_any(one.words, self._lists["workplaces"]))
-        self._cwd = next(folders, "")
+        self._cwd = next((one.name for one in arguments if _is_workplace(one)), "")
         self.guards = {one.name: guard for one in arguments if (guard := self._guard(one))}
 
         self._kinds = {one.kind for one in arguments if one.name in self.guards}
@@ -144,18 +142,28 @@ class _Tool:
                 return PathArgument(access=access, cwd_argument=cwd, anywhere=True, optional=True)
         return None
 
-    def _access(self, path: TextArgument) -> Literal["list", "read", "write"]:
+    def _access(self, path: TextArgument) -> Literal["list", "read", "write", "write_inside"]:
         if "destroys" in self._verbs or has_any(self._words, self._lists["movers"]):
             return "write"
         if has_any(path.words, self._lists["outputs"]) or "save" in path.description.split():
             return "write"
-        if self._verbs == {"lists"} or path.name == self._cwd:
+        others = (one.kind for one in self._arguments if one is not path)
+        is_only_start = path.name == self._cwd and not {"path", "command"}.isdisjoint(others)
+        if self._verbs == {"lists"} or (is_only_start and not self._changes):
             return "list"
         if has_any(path.words, self._lists["inputs"]):
             return "read"
         starts_reading = self._verbs == {"acts"} and "reads" in verbs_in(" ".join(self._words[1:]))
         is_read = self._only_looks or starts_reading or self._verbs == {"sends"}
-        return "read" if is_read and not has_any(self._words, self._lists["savers"]) else "write"
+        if is_read and not has_any(self._words, self._lists["savers"]):
+            return "read"
+        return "write_inside" if path.name == self._cwd else "write"
+
+
+def _is_workplace(argument: TextArgument) -> bool:
+    is_folder = argument.kind == "path" and not has_any(argument.words, "file filename filepath")
+    is_outermost = "." not in argument.name
+    return is_folder and is_outermost and has_any(argument.words, vocabulary().tools["workplaces"])
 
 
 def _topics(words: list[str]) -> set[str]:
