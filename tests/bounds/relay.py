@@ -125,7 +125,7 @@ async def rounds(count):
     says="has too many clients",
 )
 async def supervisors(count):
-    server, client = Server("one", ServerSettings(shared=False), None), object()
+    server, client = Server("one", ServerSettings(shared=False), None, None), object()
     pool = ServerPool([server], mock.Mock(), one_client=True)
     return all(pool._add(("one", str(n), True), server, client) for n in range(count))
 
@@ -182,7 +182,7 @@ async def about_a_request(count):
 )
 async def about_nothing(count):
     notifications, supervisor = (
-        Notifications(mock.Mock(), None, None),
+        Notifications(None, None),
         mock.Mock(),
     )
     with contextlib.closing(notifications):

@@ -108,7 +108,7 @@ def failure(function, *args, **options):
 )
 def test_a_mistake_names_its_file_line_key_and_remedy(write, text, place, words):
     file = write(text)
-    message = failure(load, file)
+    message = failure(lambda path: load(path, needs_roots=True), file)
     assert message.startswith(f"{file}:{place}")
     assert words in message
 
@@ -246,7 +246,7 @@ def test_configs_from_the_command_line(tmp_path, monkeypatch):
     files = for_folder(["."]).settings.servers["files"]
     assert files.roots == (here,)
     assert files.tools["read_project_file"].args == {"path": PathArgument(access="read")}
-    assert failure(for_folder, ["no"]).startswith("--root:")
+    assert failure(for_folder, [__file__]).startswith("--root:")
     assert "no command" in failure(for_command, [], name=None, roots=[])
 
 

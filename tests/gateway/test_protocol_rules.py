@@ -110,12 +110,12 @@ async def test_news_that_was_being_checked_does_not_follow_a_cancellation():
         notifications.remove(gone)
         return result.message
 
-    engine = MagicMock(release=release)
-    notifications, heard = Notifications(engine, Mock(), lambda *_: True), asyncio.Queue()
+    supervisor = Mock(server=Mock(engine=MagicMock(release=release)))
+    notifications, heard = Notifications(Mock(), lambda *_: True), asyncio.Queue()
     gone, kept = (Subscriber(Mock(), lambda _, n=n: heard.put_nowait(n), {"tools"}) for n in "ab")
     notifications.add(gone)
     notifications.add(kept)
-    notifications.noticed(Mock(), Notification("notifications/tools/list_changed", {}))
+    notifications.noticed(supervisor, Notification("notifications/tools/list_changed", {}))
     assert (await heard.get(), heard.empty()) == ("b", True)
     notifications.close()
 

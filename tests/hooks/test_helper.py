@@ -24,6 +24,7 @@ from mantlet.hooks.adapters import ADAPTERS
 from mantlet.hooks.helper import faults, server
 from mantlet.known_clients import CLIENTS
 from tests.support.client_configs import TOKEN, own_home  # noqa: F401
+from tests.support.configs import audit_records
 from tests.support.hook_helpers import end_helpers, helper_ids
 from tests.support.programs import MANTLET, ROOT
 
@@ -146,11 +147,17 @@ def test_first_hooks_at_once_start_one_helper_in_a_deep_folder(tmp_path, monkeyp
 
 
 @slow
-def test_a_changed_config_or_variable_is_noticed_by_the_next_hook(tmp_path, monkeypatch):
+def test_a_changed_config_or_variable_is_noticed_by_the_next_hook(
+    tmp_path, state_folder, monkeypatch
+):
     assert "Mantlet refused" in refusal(".env")
     config = Path(user_config())
     config.parent.mkdir(parents=True)
     config.write_text("[hooks]\nreadible = []\n")
+    assert_judged()  # by the old config
+    [record] = [record for record in audit_records() if record["event"] == "config"]
+    assert (record["status"], "readible" in record["message"]) == ("rejected", True)
+    end_helpers(state_folder)
     assert "readible" in (reason := refusal("README.md"))
     assert "mantlet doctor" in reason
     config.write_text('state = "${PLACE}"\n[hooks]\nreadable = ["*/.env"]\n')
@@ -158,6 +165,18 @@ def test_a_changed_config_or_variable_is_noticed_by_the_next_hook(tmp_path, monk
         monkeypatch.setenv("PLACE", str(place))
         assert refusal(".env") == ""
         assert place.is_dir()
+
+
+@slow
+def test_the_same_helper_follows_a_new_config(state_folder):
+    assert "Mantlet refused" in refusal(".env")
+    helpers, config = helper_ids(state_folder), Path(user_config())
+    config.parent.mkdir(parents=True)
+    config.write_text('[hooks]\nreadable = ["*/.env"]\n[servers.notes]\ntrusted = true\n')
+    assert refusal(".env") == ""
+    config.unlink()
+    assert "Mantlet refused" in refusal(".env")
+    assert helper_ids(state_folder) == helpers
 
 
 @slow

@@ -54,7 +54,7 @@ async def survey(
         for name, settings in unpinned.items():
             if name in withheld:
                 continue
-            server = Server(name, settings, await link_to(name, bare, engine, stack))
+            server = Server(name, settings, await link_to(name, bare, engine, stack), engine)
             stateless = bool(server.stateless)
             supervisors.append(
                 Supervisor(server, _NoClient(), stateless=stateless, private=True, owner=None)

@@ -22,6 +22,7 @@ _LEADING = {
     "approval": ("id", "status"),
     "pin": ("status", "kind"),
     "policy": ("status", "policy"),
+    "config": ("status", "file"),
     "alert": ("id", "rule"),
     "caller": ("action",),
 }

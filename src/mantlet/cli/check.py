@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
 
         sys.stdout.write(json_schema.text())
         return 0
-    config = load(args.config, or_hooks=True, with_entries=True)
+    config = load(args.config, or_hooks=True, with_entries=True, needs_roots=True)
     settings = config.settings
     policy = list(_policy(config))
     if args.json:

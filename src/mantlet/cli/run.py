@@ -1,5 +1,7 @@
 """Guard servers for one client, over stdio. Put this command in the client's MCP config.
 
+A change to the config file takes effect without a restart.
+
 examples:
   mantlet run --root ~/project -- npx -y @modelcontextprotocol/server-filesystem ~/project
   mantlet run --sandbox --egress example.com -- uvx mcp-server-fetch
@@ -10,9 +12,13 @@ examples:
 """
 
 import argparse
+import os
+from functools import partial
 
 from mantlet import config
 from mantlet.cli.common.lifecycle import run_until_stopped
+from mantlet.config.changes import ConfigSource
+from mantlet.config.hooks import user_config
 from mantlet.gateway import setup
 from mantlet.gateway.stdio import StdioServer
 from mantlet.identity import local_caller
@@ -84,7 +90,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return run_until_stopped(_serve(_config(args)))
+    file = os.path.expanduser(args.config) if args.config else None
+    source = ConfigSource(user_config() if args.user_config else file, partial(_config, args))
+    return run_until_stopped(_serve(source))
 
 
 def _config(args: argparse.Namespace) -> config.Config:
@@ -117,7 +125,7 @@ def _given(args: argparse.Namespace, *options: str) -> list[str]:
     return [f"--{option.replace('_', '-')}" for option in given]
 
 
-async def _serve(loaded: config.Config) -> None:
-    async with setup.running(loaded, one_client=True) as running:
-        limit = loaded.settings.limits.message_bytes
+async def _serve(source: ConfigSource) -> None:
+    async with setup.running(source, one_client=True) as running:
+        limit = source.config.settings.limits.message_bytes
         await StdioServer(running.gateway, local_caller, limit).serve()

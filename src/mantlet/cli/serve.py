@@ -2,6 +2,7 @@
 
 Without -c, the built-in files server offers the current folder, read-only.
 With [auth] in the config, every request needs a token, and --host may go beyond loopback.
+The config is reloaded when its file changes, and on SIGHUP.
 
 examples:
   mantlet serve
@@ -11,10 +12,13 @@ examples:
 import argparse
 import contextlib
 import logging
+import os
 import socket
+from functools import partial
 
 from mantlet import config
-from mantlet.cli.common.lifecycle import announce, listen, run_until_stopped
+from mantlet.cli.common.lifecycle import announce, listen, on_hangup, run_until_stopped
+from mantlet.config.changes import ConfigSource
 from mantlet.gateway import setup
 from mantlet.gateway.http.origin import is_loopback
 from mantlet.identity.bearer import Authenticator
@@ -44,24 +48,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.config is not None and args.root:
         raise SetupError("-c cannot be combined with --root. Put `roots` in the config.")
-    loaded = config.for_folder(args.root) if args.config is None else config.load(args.config)
-    if loaded.settings.auth is None and not is_loopback(args.host):
+    if args.config is None:
+        source = ConfigSource(None, partial(config.for_folder, args.root))
+    else:
+        source = ConfigSource(os.path.expanduser(args.config), partial(config.load, args.config))
+    if source.config.settings.auth is None and not is_loopback(args.host):
         raise SetupError(
             f"refusing to listen on {printable(args.host) or 'every address'} without [auth], "
             "because anyone who can reach it could use every server. Listen on a loopback "
             "address, such as 127.0.0.1, or add [auth] to the config."
         )
     with listen(args.host, args.port) as listener:
-        return run_until_stopped(_serve(loaded, listener))
+        return run_until_stopped(_serve(source, listener), ends_on_hangup=False)
 
 
-async def _serve(loaded: config.Config, listener: socket.socket) -> None:
+async def _serve(source: ConfigSource, listener: socket.socket) -> None:
     from mantlet.gateway.http.server import (
         HttpServer,  # completion loads this module, but no uvicorn
     )
 
+    loaded = source.config
     async with contextlib.AsyncExitStack() as stack:
-        running = await stack.enter_async_context(setup.running(loaded, one_client=False))
+        running = await stack.enter_async_context(setup.running(source, one_client=False))
+        on_hangup(running.reloader.force)
         auth = None
         if loaded.settings.auth is not None:
             auth = Authenticator(loaded.settings.auth, running.store)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from mantlet.config import profiles, server_setup, servers
 from mantlet.config.errors import ConfigError, unknown
-from mantlet.config.expansion import existing
+from mantlet.config.expansion import removable
 from mantlet.config.loading import Config, config_of, load_under
 from mantlet.config.sandbox import TierName
 from mantlet.config.settings import ServerSettings, Settings
@@ -153,7 +153,7 @@ def _given_profile(name: str | None) -> str | None:
 
 def _given_roots(roots: Sequence[str]) -> tuple[str, ...]:
     try:
-        return tuple(existing("folder", root, os.getcwd(), ()) for root in roots)
+        return tuple(removable(root, os.getcwd(), ()) for root in roots)
     except ConfigError as error:
         raise SetupError(printable(f"--root: {error.problem}")) from None
 

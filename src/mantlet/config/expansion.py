@@ -63,6 +63,14 @@ def existing(noun: str, path: str, folder: str, key: Key) -> str:
     raise ConfigError(key, f"{found} is not a {noun}. {remedy}")
 
 
+def removable(path: str, folder: str, key: Key) -> str:
+    """The absolute path of a folder that may be away for now, unless it is plainly a mistake."""
+    is_well_formed = path and path.isprintable() and "${" not in path
+    if is_well_formed and not os.path.exists(found := absolute(path, folder)):
+        return found
+    return existing("folder", path, folder, key)
+
+
 def http_url(written: str, key: Key, form: str = "https://HOST/PATH") -> str:
     url = expand(written, key)
     if not http_host(url) or not url.isprintable() or " " in url:

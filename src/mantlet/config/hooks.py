@@ -38,6 +38,11 @@ def is_user_config(file: str) -> bool:
     return os.path.realpath(file) == os.path.realpath(user_config())
 
 
+def config_for_hooks(file: str | None) -> str:
+    """The file that a hook reads, if its `-c` names `file`."""
+    return os.path.expanduser(file or user_config())
+
+
 def load_for_hooks(file: str | None) -> "Config":
     """Read that file, or the user's own, or take the defaults. Any servers are left out."""
     from mantlet.config import loading  # it imports this table
@@ -45,4 +50,4 @@ def load_for_hooks(file: str | None) -> "Config":
 
     if file is None and not os.path.lexists(user_config()):
         return loading.config_of(Settings(), None)
-    return loading.load_without_servers(os.path.expanduser(file or user_config()))
+    return loading.load_without_servers(config_for_hooks(file))

@@ -81,11 +81,13 @@ def load(
     *,
     or_hooks: bool = False,
     with_entries: bool = False,
+    needs_roots: bool = False,
 ) -> Config:
     """Reads a config. With `only`, other servers are checked for shape alone, then dropped.
 
     With `or_hooks`, a config for hooks needs no server. The user's own config also has tables that
     only tune a client's entry. They are kept `with_entries`, to be looked at and never to be run.
+    A root may be missing, as on an unplugged drive, unless the caller `needs_roots`.
     """
     file = os.path.expanduser(file)
     with document(file) as tables, entries.located(written := tables.get("servers", {})):
@@ -101,9 +103,10 @@ def load(
             raise ConfigError(("servers",), problem)
         if only is not None and only not in names:
             raise unknown(("servers",), "server", only, names)
-        _check_together(settings)
+        check_together(settings)
         settings = _resolved(settings, file)
-        kept = {name: _server(name, written, file) for name in names if only in (None, name)}
+        chosen = names if only is None else [only]
+        kept = {name: _server(name, written, file, needs_roots) for name in chosen}
         return config_of(replace(settings, servers=kept), absolute(file, os.getcwd()))
 
 
@@ -111,7 +114,7 @@ def load_without_servers(file: str) -> Config:
     """For hooks, which start no server and so need none of their variables or folders."""
     with document(file) as tables:
         settings = _settings(tables, file)
-        _check_together(settings)
+        check_together(settings)
         settings = _resolved(replace(settings, servers={}, auth=None), file)
         return config_of(settings, absolute(file, os.getcwd()))
 
@@ -124,7 +127,7 @@ def load_under(name: str, entry: ServerSettings) -> Config:
         entries.located(written := tables.get("servers", {})),
     ):
         settings = _settings(tables, file)
-        _check_together(settings)
+        check_together(settings)
         kind, own = "url" if entry.url else "command", written.get(name, {})
         for word in own.keys() & servers.KINDS:
             raise ConfigError(("servers", name, word), _HAS_ENTRY)
@@ -135,9 +138,11 @@ def load_under(name: str, entry: ServerSettings) -> Config:
         return replace(config_of(replace(settings, servers={name: server}), None), user_file=file)
 
 
-def _server(name: str, written: dict[str, Any], file: str) -> ServerSettings:
+def _server(name: str, written: dict[str, Any], file: str, needs_roots: bool) -> ServerSettings:
     kind, folder = servers.kind_of(written[name]), _folder_of(file)
     server = entries.settings_of(name, entries.table_for(name, kind or "command", written))
+    if needs_roots:
+        server_setup.check_roots(name, server, folder)
     if kind is not None:
         return server_setup.resolve(name, server, folder)
     # Its entry is unknown here, and is taken to supply whatever the table needs of it.
@@ -251,7 +256,7 @@ def _named_state(settings: Settings, folder: str) -> str | None:
     return state
 
 
-def _check_together(settings: Settings) -> None:
+def check_together(settings: Settings) -> None:
     """What one table needs of another."""
     for word in ("auth", "records", "policy_tests"):
         if getattr(settings, word) and settings.policy is None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from mantlet.config import oauth, profiles, sandbox
 from mantlet.config.arguments import check_guards, with_database
 from mantlet.config.errors import ConfigError, Key, unknown
-from mantlet.config.expansion import absolute, existing, expand, http_url
+from mantlet.config.expansion import absolute, existing, expand, http_url, removable
 from mantlet.config.settings import ServerSettings
 from mantlet.guards.shell.settings import ShellArgument
 from mantlet.protocol import revisions
@@ -44,7 +44,7 @@ def resolve(
 
     server = sandbox.resolve(server, folder, key)
     roots = tuple(
-        existing("folder", root, folder, (*key, "roots", n)) for n, root in enumerate(server.roots)
+        removable(root, folder, (*key, "roots", n)) for n, root in enumerate(server.roots)
     )
     roots = roots or (entry.roots if entry else ())
     if server.builtin == "sql":
@@ -69,7 +69,7 @@ def resolve(
             roots=roots,
             command=entry.command,
             env=entry.env | _environment(server.env, (*key, "env")),
-            cwd=existing("folder", server.cwd, folder, (*key, "cwd")) if server.cwd else entry.cwd,
+            cwd=_working_folder(server.cwd, roots, folder, key) if server.cwd else entry.cwd,
         )
         folder = entry.cwd or folder
     else:
@@ -78,7 +78,7 @@ def resolve(
             roots=roots,
             command=_command(server.command, folder, (*key, "command")),
             env=_environment(server.env, (*key, "env")),
-            cwd=existing("folder", server.cwd or ".", folder, (*key, "cwd")),
+            cwd=_working_folder(server.cwd or ".", roots, folder, key),
         )
     resolved = profiles.apply(resolved)
     if resolved.command and roots and _runs_commands(server):
@@ -86,6 +86,20 @@ def resolve(
 
     check_guards(server, resolved, key)
     return resolved
+
+
+def check_roots(name: str, server: ServerSettings, folder: str) -> None:
+    """Each root that is written must be there now."""
+    for n, root in enumerate(server.roots):
+        existing("folder", root, folder, ("servers", name, "roots", n))
+
+
+def _working_folder(written: str, roots: tuple[str, ...], folder: str, key: Key) -> str:
+    """It may be away together with its root."""
+    cwd = absolute(written, folder)
+    if any(Path(cwd).is_relative_to(root) and not os.path.exists(root) for root in roots):
+        return cwd
+    return existing("folder", written, folder, (*key, "cwd"))
 
 
 def _runs_commands(server: ServerSettings) -> bool:

@@ -81,8 +81,8 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
     that no profile knows, and to use the newer rules of a profile that has older ones. By default
     it is on only with `profile = "auto"`."""
     roots: tuple[str, ...] = ()
-    """The folders that paths must stay in. They must exist, and they bind only arguments that have
-    a path or shell guard."""
+    """The folders that paths must stay in. They bind only arguments that have a path or shell
+    guard. While one is missing, paths in it are refused, and `mantlet check` reports it."""
     egress: tuple[str, ...] | None = None
     """The hosts that a `command` or the `fetch` server may reach. A command without a `sandbox` is
     only pointed at a proxy, which it can ignore."""

@@ -59,10 +59,6 @@ class DlpStage:
         self._detector = detector
         self._vault = vault
 
-    def hide(self, credential: str) -> None:
-        """Treat this value as a secret wherever it appears."""
-        self._detector.learn(credential)
-
     async def scan(
         self, sent: Json, rules: DlpRules
     ) -> tuple[frozenset[str], frozenset[str], bool]:

@@ -18,6 +18,8 @@ class Servers:
         self._pins = pins
         self.on_change: list[Callable[[], None]] = []
         """Called when callers' lists may have changed, although no server's has."""
+        self.on_credential: list[Callable[[str], None]] = []
+        """Told of each credential to hide, so that the engines of later configs hide it too."""
         self.on_stale = pins.on_stale
         """Called when a definition that a front door remembers may have changed unannounced."""
 
@@ -36,7 +38,8 @@ class Servers:
 
     def hide(self, credential: str) -> None:
         """Mantlet has come to hold a credential, which a server might echo."""
-        self._checks.dlp.hide(credential)
+        for hide in self.on_credential:
+            hide(credential)
 
     async def is_withheld(self, server: str) -> bool:
         """Whether the server may not be started or contacted until a person has reviewed it."""

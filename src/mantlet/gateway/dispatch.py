@@ -4,12 +4,11 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any
 
-from mantlet.engine import Engine
 from mantlet.gateway.client import ClientChannel, Exchange
 from mantlet.gateway.methods.request_state import RequestStates
 from mantlet.gateway.methods.tasks import Tasks
-from mantlet.gateway.upstream.link import SessionEnded
-from mantlet.gateway.upstream.supervisor import Upstream
+from mantlet.gateway.upstream.link import ServerFailure, SessionEnded
+from mantlet.gateway.upstream.supervisor import Server, Upstream
 from mantlet.gateway.upstream_call import UpstreamCall
 from mantlet.mcp_calls import Person, run_call
 from mantlet.model import Admission, Json, Request
@@ -21,8 +20,7 @@ Work = Coroutine[Any, Any, Json]
 class Dispatcher:
     """Every request that reaches a server goes through here."""
 
-    def __init__(self, engine: Engine, request_states: RequestStates, tasks: Tasks) -> None:
-        self._engine = engine
+    def __init__(self, request_states: RequestStates, tasks: Tasks) -> None:
         self._request_states = request_states
         self._tasks = tasks
 
@@ -36,23 +34,34 @@ class Dispatcher:
             return self._request_states.run_suspendable(exchange, run)
         return self._run(exchange, upstream, request)
 
-    def answer_here(self, request: Request, answer: Callable[[], Awaitable[Json]]) -> Work:
+    def answer_here(
+        self, server: Server, request: Request, answer: Callable[[], Awaitable[Json]]
+    ) -> Work:
         """The same, for a request that we answer on the server's behalf."""
-        return run_call(self._engine, request, lambda _: answer())
+        return run_call(server.engine, request, lambda _: answer())
 
-    def _run(self, channel: ClientChannel, upstream: Upstream, request: Request) -> Work:
+    async def _run(self, channel: ClientChannel, upstream: Upstream, request: Request) -> Json:
+        server = upstream.server
+        engine = server.engine  # for the whole call, whatever is reloaded meanwhile
+
         async def forward(call: Admission) -> Json:
             try:
-                result = await UpstreamCall(self._engine, upstream, call, channel).run()
+                result = await UpstreamCall(engine, upstream, call, channel).run()
             except SessionEnded:
                 # The server did not act on it, so this is the one failure that is safe to retry.
                 renewed = await upstream.supervisor.open()
-                result = await UpstreamCall(self._engine, renewed, call, channel).run()
+                if renewed.server is not server:  # it was admitted for another
+                    raise ServerFailure(server.name, "has been restarted. Try again") from None
+                result = await UpstreamCall(engine, renewed, call, channel).run()
             if request.kind == "tool" and ("task" in result or "taskId" in result):
                 await self._tasks.note(upstream.supervisor, channel.client, call, result)
             return self._request_states.seal(request, result)
 
-        return run_call(self._engine, request, forward, partial(_person_at, channel))
+        server.calls += 1
+        try:
+            return await run_call(engine, request, forward, partial(_person_at, channel))
+        finally:
+            server.calls -= 1
 
 
 def _person_at(channel: ClientChannel) -> Person | None:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 
 from mantlet.engine import Engine
+from mantlet.engine.reload import Reloader
 from mantlet.gateway.client import Exchange, McpClient, McpSession
 from mantlet.gateway.dispatch import Dispatcher
 from mantlet.gateway.methods.initialize import answer_initialize, server_info
@@ -34,24 +35,22 @@ _LEVEL_SECONDS = 5
 class Gateway:
     """Serves MCP for the configured servers, whichever transport a client uses."""
 
-    def __init__(
-        self, servers: Sequence[Server], engine: Engine, *, state_key: bytes, one_client: bool
-    ) -> None:
-        self.engine = engine
+    def __init__(self, reloader: Reloader, *, state_key: bytes, one_client: bool) -> None:
+        """It has no servers until it is told to `serve` some."""
+        self.engine = engine = reloader.current.engine
+        self._reloader = reloader
         self._background = Background()
         self._tasks = Tasks(None if one_client else engine.admissions)
         self._request_states = RequestStates(state_key)
-        self._dispatcher = Dispatcher(engine, self._request_states, self._tasks)
-        self._notifications = Notifications(engine, self._tasks, self._serves)
-        self._pool = ServerPool(servers, self._notifications, one_client=one_client)
-        engine.servers.on_stale.append(self._pool.forget_definitions)
+        self._dispatcher = Dispatcher(self._request_states, self._tasks)
+        self._notifications = Notifications(self._tasks, self._serves)
+        self._pool = ServerPool((), self._notifications, one_client=one_client)
         self._router = Router(self._pool)
         self._subscriptions = subscriptions = Subscriptions(
             self._pool, self._router, self._dispatcher, self._tasks, self._notifications
         )
         lists = Lists(self._pool, self._dispatcher, self._tasks)
         self._handlers: dict[str, Handler] = {
-            **{method: self._extra for server in servers for method in server.settings.methods},
             **dict.fromkeys(revisions.LISTS, lists.page),
             **dict.fromkeys(("initialize", "server/discover"), self._initialize),
             **{f"tasks/{verb}": self._task for verb in ("get", "result", "update", "cancel")},
@@ -68,10 +67,21 @@ class Gateway:
             "subscriptions/listen": subscriptions.listen,
         }
 
+    def serve(self, servers: Sequence[Server], engine: Engine) -> None:
+        """Offer these servers from now on, and tell the clients that their lists have changed."""
+        if engine is not self.engine or not self._pool.servers:
+            engine.servers.on_change.append(self._notifications.announce_lists)
+            engine.servers.on_stale.append(self._pool.forget_definitions)
+        self.engine = engine
+        self._pool.serve(servers)
+        self._notifications.announce_lists()
+
     async def answer(self, exchange: Exchange) -> Response:
         """Raises nothing but cancellation."""
         request, client = exchange.request, exchange.client
         try:
+            if self._reloader.is_behind():
+                await self._reloader.catch_up()
             result = await self._dispatch(exchange)
             result = translate.result_for(client.revision, request.method, result)
             if isinstance(client, McpSession) and request.method == "initialize":
@@ -123,6 +133,8 @@ class Gateway:
             revisions.HANDSHAKE_ONLY if exchange.client.stateless else revisions.STATELESS_ONLY
         )
         handler = None if method in foreign else self._handlers.get(method)
+        if method not in self._handlers and self._servers_for(method):
+            handler = None if method in foreign else self._extra
         if handler is None:
             raise RpcError.of(jsonrpc.METHOD_NOT_FOUND, f"Method not found: {method[:64]}")
         if self._request_states.is_resuming(exchange):
@@ -244,9 +256,12 @@ class Gateway:
         return await self._dispatcher.forward(exchange, await task.supervisor.open(caller), call)
 
     async def _extra(self, exchange: Exchange) -> Json:
-        method = exchange.request.method
-        server = next(s for s in self._pool.servers.values() if method in s.settings.methods)
+        server = self._servers_for(exchange.request.method)[0]
         return await self._forward(exchange, await self._pool.open(server, exchange.client), "")
+
+    def _servers_for(self, method: str) -> list[Server]:
+        """Those that take this method from outside MCP."""
+        return [one for one in self._pool.servers.values() if method in one.settings.methods]
 
 
 def _subject(exchange: Exchange) -> str:

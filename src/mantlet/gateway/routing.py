@@ -79,7 +79,7 @@ class Router:
         if not claims:
             return None
         best = max(claims, key=claims.__getitem__)  # of equal claims, the first in the config
-        return self._pool.servers[best] if any(claims[best]) or len(claims) == 1 else None
+        return self._pool.servers.get(best) if any(claims[best]) or len(claims) == 1 else None
 
 
 def _fit(template: str, uri: str) -> int:

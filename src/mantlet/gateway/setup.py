@@ -7,10 +7,12 @@ from collections.abc import AsyncIterator
 from msgspec import Struct
 
 from mantlet.config import Config
-from mantlet.engine import Engine, open_engine
+from mantlet.config.changes import ConfigSource
+from mantlet.engine import Engine
+from mantlet.engine.reload import Reloader
+from mantlet.engine.setup import open_reloader
 from mantlet.gateway.gateway import Gateway
-from mantlet.gateway.upstream.setup import link_to
-from mantlet.gateway.upstream.supervisor import Server
+from mantlet.gateway.lineup import Lineup
 from mantlet.model import SetupError
 from mantlet.store import Store, StoreError
 
@@ -19,8 +21,15 @@ class RunningGateway(Struct, frozen=True):
     """A gateway, with the engine and the store behind it."""
 
     gateway: Gateway
-    engine: Engine
-    store: Store
+    reloader: Reloader
+
+    @property
+    def engine(self) -> Engine:
+        return self.gateway.engine
+
+    @property
+    def store(self) -> Store:
+        return self.reloader.store
 
     async def is_ready(self) -> bool:
         try:
@@ -32,17 +41,22 @@ class RunningGateway(Struct, frozen=True):
 
 
 @contextlib.asynccontextmanager
-async def running(config: Config, *, one_client: bool) -> AsyncIterator[RunningGateway]:
+async def running(
+    config: Config | ConfigSource, *, one_client: bool
+) -> AsyncIterator[RunningGateway]:
+    """Given a source, the gateway follows each change of its file."""
+    source = config if isinstance(config, ConfigSource) else ConfigSource(None, lambda: config)
     async with contextlib.AsyncExitStack() as stack:
-        engine, store = await stack.enter_async_context(open_engine(config))
+        reloader = await stack.enter_async_context(open_reloader(source))
         try:
-            state_key = await store.secret("relay.request_state")
+            state_key = await reloader.store.secret("relay.request_state")
         except StoreError as error:
             raise SetupError(str(error)) from None
-        servers = [
-            Server(name, settings, await link_to(name, config, engine, stack))
-            for name, settings in config.settings.servers.items()
-        ]
-        gateway = Gateway(servers, engine, state_key=state_key, one_client=one_client)
+        gateway = Gateway(reloader, state_key=state_key, one_client=one_client)
         stack.push_async_callback(gateway.close)
-        yield RunningGateway(gateway, engine, store)
+        lineup = Lineup(gateway)
+        await lineup.start(source.config, reloader.current.engine)
+        stack.push_async_callback(lineup.close)
+        reloader.start(lineup.changing_to)
+        stack.push_async_callback(reloader.close)  # before the servers, or it might start more
+        yield RunningGateway(gateway, reloader)

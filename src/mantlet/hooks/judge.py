@@ -52,18 +52,23 @@ async def open_hooks(config: Config) -> AsyncIterator["Hooks"]:
     """A judge for the events of every client."""
     config = replace(config, settings=replace(config.settings, servers={}))
     async with open_engine(config) as (engine, store):
-        for client in ADAPTERS:
-            engine.servers.add(client, AgentRules(client, config))
         yield Hooks(config, engine, store)
 
 
 class Hooks:
-    """`open_hooks` makes one. Any number of events may be answered at once."""
+    """Judges by one config. Any number of events may be answered at once."""
 
-    def __init__(self, config: Config, engine: Engine, store: Store) -> None:
+    def __init__(
+        self, config: Config, engine: Engine, store: Store, earlier: "Hooks | None" = None
+    ) -> None:
+        """After a reload, it takes the results of the calls that `earlier` has seen start."""
+        for client in ADAPTERS:
+            engine.servers.add(client, AgentRules(client, config))
         self._config, self._engine, self._store = config, engine, store
         self._places = Places(config.protected, config.settings.hooks.readable)
-        self._started: deque[_Started] = deque(maxlen=_REMEMBERED_CALLS)
+        self._started: deque[_Started] = (
+            earlier._started if earlier else deque(maxlen=_REMEMBERED_CALLS)
+        )
         self._fired: dict[str, float] = {}
         self.has_lost_state = False
         """Whether the state has failed. One that was replaced works only if it is opened anew."""

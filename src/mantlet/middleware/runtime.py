@@ -34,7 +34,7 @@ class Runtime:
     """
 
     def __init__(self, file: str | os.PathLike[str], name: str | None, own_name: str) -> None:
-        self._config = _without_pins(load(file, name))
+        self._config = _without_pins(load(file, name, needs_roots=True))
         self._own_name = own_name
         self.settings = self._config.settings
         if len(self.settings.servers) > 1:

@@ -43,10 +43,18 @@ class Meter:
 
     def __init__(self, settings: Settings) -> None:
         self.series: dict[tuple[CallLabels, Ending], Series] = {}
-        self.in_flight = dict.fromkeys(settings.servers, 0)
-        self._methods = {method for own in settings.servers.values() for method in own.methods}
-        self._names: dict[str, set[str]] = {name: set() for name in settings.servers}
+        self.in_flight: dict[str, int] = {}
+        self._methods: set[str] = set()
+        self._names: dict[str, set[str]] = {}
         self._rules: set[str] = set()
+        self.add_servers(settings)
+
+    def add_servers(self, settings: Settings) -> None:
+        """Let the names of these servers, and of their own methods, be labels."""
+        for name, server in settings.servers.items():
+            self.in_flight.setdefault(name, 0)
+            self._names.setdefault(name, set())
+            self._methods.update(server.methods)
 
     def begin(self, request: Request) -> CallLabels:
         server, method, name = request.server, request.method, ""

@@ -23,8 +23,11 @@ T = TypeVar("T")
 _QUEUED_LINES = 10_000
 
 
-def run_until_stopped(main: Coroutine[Any, Any, None]) -> int:
-    """Run `main`; SIGINT, SIGTERM and SIGHUP cancel it, so that it can clean up."""
+def run_until_stopped(main: Coroutine[Any, Any, None], *, ends_on_hangup: bool = True) -> int:
+    """Run `main`; SIGINT and SIGTERM cancel it, so that it can clean up.
+
+    So does SIGHUP by default, since it tells a command that its terminal has closed.
+    """
     try:
         logs.choose_format()
     except SetupError:
@@ -40,7 +43,7 @@ def run_until_stopped(main: Coroutine[Any, Any, None]) -> int:
         else:
             import uvloop
 
-            uvloop.run(_with_signals(main))
+            uvloop.run(_with_signals(main, ends_on_hangup))
     finally:
         handler.finish()
     return 0
@@ -83,12 +86,27 @@ def listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-async def _with_signals(main: Coroutine[Any, Any, None]) -> None:
+def on_hangup(handler: Callable[[], object]) -> None:
+    """Have the running loop call this on SIGHUP, which Windows lacks."""
+    if sys.platform != "win32":
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, handler)
+
+
+async def _with_signals(main: Coroutine[Any, Any, None], ends_on_hangup: bool) -> None:
     task = asyncio.create_task(main)
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        asyncio.get_running_loop().add_signal_handler(
-            getattr(signal, name), lambda: task.cancelling() or task.cancel()
-        )
+
+    def stop() -> None:
+        if not task.cancelling():
+            task.cancel()
+
+    def hang_up() -> None:
+        if ends_on_hangup:
+            logging.getLogger("mantlet").info("stopping: SIGHUP says that the terminal has closed.")
+            stop()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    on_hangup(hang_up)
     with contextlib.suppress(asyncio.CancelledError):
         await task
 

@@ -156,9 +156,15 @@ def apply(server: ServerSettings, server_info_name: str | None = None) -> Server
         server = replace(server, egress=profile.hosts)
     roots = server.roots
     if not roots and profile.roots_from_arguments and profile.starts(launch):
-        words = (re.sub(r"^--[\w-]+=", "", word) for word in launch.arguments)
-        folders = (absolute(word, server.cwd or ".") for word in words if word)
-        roots = tuple(dict.fromkeys(filter(os.path.isdir, folders)))
+        words = [re.sub(r"^--[\w-]+=", "", word) for word in launch.arguments]
+        paths = {word: absolute(word, server.cwd or ".") for word in words if word}
+        # A full path that leads nowhere may be on an unplugged drive. It still limits the server.
+        away = (
+            path
+            for word, path in paths.items()
+            if os.path.isabs(os.path.expanduser(word)) and not os.path.exists(path)
+        )
+        roots = tuple(dict.fromkeys((*filter(os.path.isdir, paths.values()), *away)))
     # The user's "*" replaces what we ship, except for paths: it cannot know each tool's access.
     for_all = server.tools.get(ANY_TOOL, ToolSettings())
     general = {

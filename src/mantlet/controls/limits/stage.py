@@ -46,6 +46,10 @@ class LimitsStage:
         self._passed: tuple[Usage, Request] | None = None  # and nothing was counted since
         self.under_way = 0
 
+    def count_with(self, earlier: "LimitsStage") -> None:
+        """After a reload, the calls that are still under way keep their places."""
+        self._running = earlier._running
+
     def check(self, usage: Usage, request: Request, now: float) -> None:
         """Refuse a call that is over a limit. Nothing is changed."""
         if request.kind not in _FREE:

@@ -29,7 +29,7 @@ async def answer_initialize(exchange: Exchange, pool: ServerPool, dispatcher: Di
             return upstream.connection.initialize_result
 
         call = new_request(exchange.caller, upstream.server.name, method, "", {})
-        initialize_result = await dispatcher.answer_here(call, stored)
+        initialize_result = await dispatcher.answer_here(upstream.server, call, stored)
         # Of the server's kind of task and the client's, only a shared one is on offer.
         revision = revisions.STATELESS if upstream.connection.stateless else revisions.HANDSHAKE[0]
         offered = translate.capabilities_for(revision, object_at(initialize_result, "capabilities"))
@@ -38,10 +38,11 @@ async def answer_initialize(exchange: Exchange, pool: ServerPool, dispatcher: Di
             "capabilities": translate.capabilities_for(client.revision, offered),
         }
 
+    only = pool.only  # as it is before any reload
     answers = await pool.each(client, result_of)
-    unknown = {"capabilities": {"tools": PROMISED["tools"]} if pool.only else PROMISED}
+    unknown = {"capabilities": {"tools": PROMISED["tools"]} if only else PROMISED}
     results = {name: g if isinstance(g, dict) else unknown for name, g in answers.items()}
-    initialize_result = results[pool.only.name] if pool.only else _merged(results)
+    initialize_result = results[only.name] if only else _merged(results)
     info = server_info(initialize_result) or OUR_INFO
     result = {
         key: value for key, value in initialize_result.items() if key not in _OF_ONE_GENERATION

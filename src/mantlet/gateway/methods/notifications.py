@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from mantlet.engine import Engine
 from mantlet.gateway.client import McpClient, McpSession, Send
 from mantlet.gateway.methods.initialize import server_info
 from mantlet.gateway.methods.tasks import Tasks
@@ -98,17 +97,13 @@ def _is_within(name: str, watched: str) -> bool:
 class Notifications:
     """The gateway's `ServerEvents`. It queues notifications, and checks each for each hearer."""
 
-    def __init__(
-        self, engine: Engine, tasks: Tasks, serves: Callable[[Supervisor, McpClient], bool]
-    ) -> None:
-        self._engine = engine
+    def __init__(self, tasks: Tasks, serves: Callable[[Supervisor, McpClient], bool]) -> None:
         self._tasks = tasks
         self._serves = serves
         self._subscribers: set[Subscriber] = set()
         self._queue: asyncio.Queue[tuple[Supervisor, Notification]] = asyncio.Queue(_QUEUED)
         self._background = Background()
         self._background.spawn(self._deliver_in_order())
-        engine.servers.on_change.append(self.announce_lists)
 
     def add(self, subscriber: Subscriber) -> None:
         self._subscribers.add(subscriber)
@@ -132,19 +127,18 @@ class Notifications:
     # Supervisors call these.
 
     def initialized(self, supervisor: Supervisor, initialize_result: Json) -> None:
-        name = str(server_info(initialize_result).get("name"))
-        self._engine.servers.recognise(supervisor.server.name, name)
+        supervisor.server.introduce(str(server_info(initialize_result).get("name")))
 
     async def catalogued(self, supervisor: Supervisor, method: str, items: list[Json]) -> None:
-        kind = LISTINGS[method].kind
-        await self._engine.servers.note_whole_list(supervisor.server.name, kind, items)
+        server = supervisor.server
+        await server.engine.servers.note_whole_list(server.name, LISTINGS[method].kind, items)
 
     async def needs_whole(self, supervisor: Supervisor, method: str) -> bool:
-        kind = LISTINGS[method].kind
-        return await self._engine.servers.needs_whole_list(supervisor.server.name, kind)
+        server = supervisor.server
+        return await server.engine.servers.needs_whole_list(server.name, LISTINGS[method].kind)
 
     async def withholds(self, supervisor: Supervisor) -> bool:
-        return await self._engine.servers.is_withheld(supervisor.server.name)
+        return await supervisor.server.engine.servers.is_withheld(supervisor.server.name)
 
     def noticed(self, supervisor: Supervisor, notification: Notification) -> None:
         if not self._queue.full():
@@ -163,7 +157,9 @@ class Notifications:
             raise RpcError.of(jsonrpc.INTERNAL_ERROR, _WHOSE)
         method, params = request.method, request.params
         call = self._call(supervisor, session.caller, method, params)
-        return await ask_client(self._engine, call, session, session.ask, method, params)
+        return await ask_client(
+            supervisor.server.engine, call, session, session.ask, method, params
+        )
 
     async def _deliver_in_order(self) -> None:
         while True:
@@ -172,7 +168,9 @@ class Notifications:
             for client, send, tag in self._audience(supervisor, notification):
                 call = self._call(supervisor, client.caller, method, notification.params)
                 try:
-                    params = await release_interim(self._engine, call, notification.params)
+                    params = await release_interim(
+                        supervisor.server.engine, call, notification.params
+                    )
                 except Refused:
                     continue
                 send(Notification(method, _tagged(params, tag)))
@@ -211,7 +209,9 @@ class Notifications:
     def _call(self, supervisor: Supervisor, caller: Caller, method: str, params: Json) -> Admission:
         task = self._tasks.at(supervisor, related_task(params) or params.get("taskId"))
         origin = task.call if task else None
-        return self._engine.admit_notice(new_notice(caller, supervisor.server.name, method, origin))
+        return supervisor.server.engine.admit_notice(
+            new_notice(caller, supervisor.server.name, method, origin)
+        )
 
 
 def _tagged(params: Json, tag: Json | None) -> Json:

@@ -111,7 +111,7 @@ class Subscriptions:
                     exchange.caller, task.call.request.server, "subscriptions/listen", task_id, {}
                 )
                 watch = partial(subscriber.watch, await task.supervisor.open(), (_TASKS, task_id))
-                await self._dispatcher.answer_here(call, watch)
+                await self._dispatcher.answer_here(task.supervisor.server, call, watch)
                 granted.setdefault(_TASKS, []).append(task_id)
         return granted
 
@@ -122,7 +122,7 @@ class Subscriptions:
             exchange.caller, upstream.server.name, "resources/subscribe", uri, {"uri": uri}
         )
         return await self._dispatcher.answer_here(
-            call, partial(subscriber.watch, upstream, (_RESOURCES, uri))
+            upstream.server, call, partial(subscriber.watch, upstream, (_RESOURCES, uri))
         )
 
 

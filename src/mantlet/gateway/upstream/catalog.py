@@ -56,6 +56,13 @@ class Catalog:
         self._reading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._changes = 0
 
+    def configure(self, prefix: str | None, timeout: float) -> None:
+        """After a reload. Under another prefix, all names are different."""
+        if prefix != self._prefix:
+            self._changes += 1
+            self._lists.clear()
+        self._prefix, self._timeout = prefix, timeout
+
     def forget(self, capability: str) -> None:
         self._changes += 1
         for method in list(self._lists):

@@ -19,6 +19,7 @@ PATIENCE_SECONDS = 8
 """How long the other servers' answers wait for a slow one. Some clients give up after 10 s."""
 _IDLE_SECONDS = 1800
 _MAX_CONNECTIONS = 2048
+_DRAIN_LOOK_SECONDS = 0.1
 
 
 class ServerPool:
@@ -27,22 +28,39 @@ class ServerPool:
     def __init__(
         self, servers: Sequence[Server], events: ServerEvents, *, one_client: bool
     ) -> None:
-        self.servers = {server.name: server for server in servers}
-        self.only = servers[0] if len(servers) == 1 else None
-        for server in () if self.only else servers:
-            server.stand_among_others()
+        self.servers: dict[str, Server] = {}
+        self.only: Server | None = None
         self._events = events
         self._one_client = one_client
         self._supervisors: dict[_Key, Supervisor] = {}
         self._closing = Background()
+        self._is_closed = False
+        self.serve(servers)
+
+    def serve(self, servers: Sequence[Server]) -> None:
+        """Offer these from now on. Any other is stopped once its calls have finished."""
+        earlier, self.servers = self.servers, {server.name: server for server in servers}
+        self.only = servers[0] if len(servers) == 1 else None
+        for server in servers:
+            server.prefix = None if self.only else server.name
+        for old in earlier.values():
+            if old not in servers:
+                self._retire(old, self.servers.get(old.name))
+        for supervisor in self._supervisors.values():
+            if upstream := supervisor.upstream:
+                upstream.catalog.configure(upstream.server.prefix, upstream.server.timeout)
 
     def existing(self, server: Server, client: McpClient) -> Supervisor | None:
         return self._supervisors.get(self._key(server, client))
 
     async def open(self, server: Server, client: McpClient) -> Upstream:
+        if server.name not in self.servers:
+            raise ServerFailure(server.name, "has been removed from the config")
+        server = self.servers[server.name]  # a reload may have replaced it meanwhile
         key = self._key(server, client)
         supervisor = self._supervisors.get(key) or self._add(key, server, client)
         upstream = await supervisor.open(client.caller)
+        server = upstream.server
         if upstream.connection.stateless != key[2]:
             # It speaks only the other generation, so from now on both kinds of client meet there.
             server.stateless = upstream.connection.stateless
@@ -101,8 +119,33 @@ class ServerPool:
         self._drop(lambda supervisor: supervisor.owner is session)
 
     async def close(self) -> None:
-        self._drop(lambda supervisor: True)
+        self._is_closed = True
+        for server in self.servers.values():
+            self._retire(server, None)
         await self._closing.wait()
+
+    def _retire(self, old: Server, new: Server | None) -> None:
+        """Its clients move on to `new` with their subscriptions, if they share it as before."""
+        fits = new is not None and _sharing(old) == _sharing(new)
+        ending: list[Supervisor | Upstream] = []
+        for key, supervisor in list(self._supervisors.items()):
+            if supervisor.server is not old:
+                continue
+            if new is None or not fits:
+                ending.append(self._supervisors.pop(key))
+            elif upstream := supervisor.move_to(new):
+                ending.append(upstream)
+        stopping = self._closing.spawn(self._stop(old, ending))
+        if new is not None and old.settings.command:
+            new.predecessor = stopping if ending else old.predecessor
+
+    async def _stop(self, server: Server, ending: list[Supervisor | Upstream]) -> None:
+        async with server.resources:
+            while not self._is_closed:
+                await asyncio.sleep(_DRAIN_LOOK_SECONDS)  # first, for a call that is being routed
+                if not server.calls:
+                    break
+            await asyncio.gather(*(one.close() for one in ending))
 
     def _key(self, server: Server, client: McpClient) -> _Key:
         stateless = client.stateless if server.stateless is None else server.stateless
@@ -134,6 +177,12 @@ class ServerPool:
             if chosen(supervisor):
                 del self._supervisors[key]
                 self._closing.spawn(supervisor.close())
+
+
+def _sharing(server: Server) -> object:
+    """The settings that decide which clients meet on one connection."""
+    settings = server.settings
+    return settings.shared, settings.protocol, settings.builtin, settings.url is None
 
 
 def _is_idle(supervisor: Supervisor) -> bool:

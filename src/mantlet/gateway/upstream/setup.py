@@ -4,6 +4,8 @@ import contextlib
 import os
 from functools import partial
 
+from msgspec.structs import replace
+
 from mantlet.config import Config
 from mantlet.engine import Engine
 from mantlet.gateway.builtin import setup
@@ -40,6 +42,9 @@ async def link_to(
         stack.push_async_callback(builtin.close)
         return partial(LocalLink, name=name, handle=builtin.handle)
     if settings.sandbox is not None:
+        # A sandbox cannot be given a folder that is away. It is set up anew once that is back.
+        present = replace(settings, roots=tuple(filter(os.path.isdir, settings.roots)))
+        config = replace(config, settings=replace(config.settings, servers={name: present}))
         return await confinement.sandboxed(name, config, engine, stack)
     # With no config file, we stand in the server's place, and the client set our variables for it.
     inherited = minimal_environment() if config.file else os.environ

@@ -8,8 +8,9 @@ from functools import partial
 from typing import Protocol
 
 from mantlet.config.settings import ServerSettings
+from mantlet.engine import Engine
 from mantlet.gateway.client import McpSession
-from mantlet.gateway.upstream.catalog import SEPARATOR, Catalog
+from mantlet.gateway.upstream.catalog import Catalog
 from mantlet.gateway.upstream.connection import ServerConnection
 from mantlet.gateway.upstream.link import LinkFactory, ServerFailure
 from mantlet.gateway.upstream.local import LocalLink, answer_for_withheld
@@ -28,6 +29,9 @@ _FIRST_DELAY, _LONGEST_DELAY = 0.25, 30.0
 _WORTH_WAITING = 1.0
 _STABLE_SECONDS = 10
 """A server that has run this long starts its back-off afresh."""
+_HANDOVER_SECONDS = 5
+"""How long a restarted server waits for its old process, which may hold a lock or a port. After
+that the two run side by side, so that one long call does not hold up all others."""
 
 
 class ServerEvents(Protocol):
@@ -51,25 +55,41 @@ class ServerEvents(Protocol):
 
 
 class Server:
-    """A configured server."""
+    """A configured server. It outlasts a reload, unless the way to launch it has changed."""
 
-    def __init__(self, name: str, settings: ServerSettings, connect: LinkFactory) -> None:
+    def __init__(
+        self, name: str, settings: ServerSettings, connect: LinkFactory, engine: Engine
+    ) -> None:
         self.name = name
-        self.settings = settings
         self.connect = connect
         self.prefix: str | None = None
         """Set when its tools stand beside other servers'."""
-        self.timeout = settings.timeout_seconds or SILENCE_SECONDS
-        if settings.builtin:  # it keeps that time itself, and can say more about what ran out
-            self.timeout += SILENCE_SECONDS
         self.stateless: bool | None = None
         """The one generation that it speaks, once we know that it lacks the other."""
         if settings.builtin or settings.protocol:
             self.stateless = settings.protocol in (None, revisions.STATELESS)
+        self.calls = 0
+        """How many are under way."""
+        self.resources = contextlib.AsyncExitStack()
+        """What `connect` needs, such as a proxy or a sandbox."""
+        self.predecessor: asyncio.Task[None] | None = None
+        """The stopping of the process that it replaces."""
+        self._own_name: str | None = None
+        self.configure(settings, engine)
 
-    def stand_among_others(self) -> None:
-        self.prefix = self.name
-        self.connect = partial(PrefixedTasks, connect=self.connect, prefix=self.name + SEPARATOR)
+    def configure(self, settings: ServerSettings, engine: Engine) -> None:
+        """From now on, its calls are judged by this engine."""
+        self.settings, self.engine = settings, engine
+        self.timeout = settings.timeout_seconds or SILENCE_SECONDS
+        if settings.builtin:  # it keeps that time itself, and can say more about what ran out
+            self.timeout += SILENCE_SECONDS
+        if self._own_name is not None:
+            self.introduce(self._own_name)
+
+    def introduce(self, own_name: str) -> None:
+        """It has said what it is called, which may choose its profile."""
+        self._own_name = own_name
+        self.engine.servers.recognise(self.name, own_name)
 
 
 class Upstream:
@@ -154,8 +174,10 @@ class Supervisor:
         # Others wait for the same start, so a cancelled caller must not stop it.
         opening = self._opening
         await asyncio.wait([opening])
-        if opening.cancelled():
-            raise ServerFailure(self.server.name, "was stopped")
+        if opening.cancelled():  # by `close`, or by `move_to`
+            if self._opening is opening:
+                self._opening = self.opening_since = None
+            return await self.open()
         if isinstance(opened := opening.result(), ServerFailure):
             raise ServerFailure(self.server.name, opened.cause)
         return opened
@@ -165,6 +187,16 @@ class Supervisor:
         if self.upstream is None:
             self._missed = True
             self._keep_trying()
+
+    def move_to(self, server: Server) -> Upstream | None:
+        """Serve the same clients from a relaunched server. Returns the connection to the old."""
+        old, self.upstream, self.server = self.upstream, None, server
+        self._background.cancel()
+        self._delay = self._not_before = 0.0
+        self._reopening = None
+        if self.topics:
+            self._keep_trying()
+        return old
 
     async def close(self) -> None:
         self._closed = True
@@ -179,6 +211,9 @@ class Supervisor:
         try:
             if wait > 0:
                 await asyncio.sleep(wait)
+            if predecessor := self.server.predecessor:
+                await asyncio.wait([predecessor], timeout=_HANDOVER_SECONDS)
+                self.server.predecessor = None
             self.upstream = await self._open_either()
         except ServerFailure as failure:
             self._back_off(failure)
@@ -206,7 +241,9 @@ class Supervisor:
 
     async def _open(self, *, stateless: bool) -> Upstream:
         server, settings = self.server, self.server.settings
-        connect = server.connect
+        connect: LinkFactory = partial(
+            PrefixedTasks, connect=server.connect, prefix=lambda: server.prefix
+        )
         if withheld := await self.events.withholds(self):
             connect = partial(LocalLink, name=server.name, handle=answer_for_withheld)
         connection = ServerConnection(server.name, connect, self, private=self.private)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from mantlet.gateway.upstream.catalog import SEPARATOR
 from mantlet.gateway.upstream.link import LinkFactory, Receiver
 from mantlet.model import Admission, Caller, Json, object_at, objects_at
 from mantlet.protocol import revisions
@@ -13,7 +14,10 @@ Rename = Callable[[str], str]
 class PrefixedTasks:
     """Stands between a link and its receiver, so that nothing above sees the server's own ids."""
 
-    def __init__(self, receiver: Receiver, *, connect: LinkFactory, prefix: str) -> None:
+    def __init__(
+        self, receiver: Receiver, *, connect: LinkFactory, prefix: Callable[[], str | None]
+    ) -> None:
+        """`prefix` is asked each time, since a reload may leave a server alone or among others."""
         self._receiver = receiver
         self._prefix = prefix
         self.failed, self.lost = receiver.failed, receiver.lost
@@ -25,13 +29,14 @@ class PrefixedTasks:
         return self._receiver.caller
 
     def send(self, message: Message, call: Admission | None = None) -> None:
-        def own(task_id: str) -> str:
-            return task_id.removeprefix(self._prefix)
-
-        self._link.send(_renamed(message, own), call)
+        if name := self._prefix():
+            message = _renamed(message, lambda task_id: task_id.removeprefix(name + SEPARATOR))
+        self._link.send(message, call)
 
     def received(self, message: Message, related: Id | None = None) -> None:
-        self._receiver.received(_renamed(message, self._prefix.__add__), related)
+        if name := self._prefix():
+            message = _renamed(message, (name + SEPARATOR).__add__)
+        self._receiver.received(message, related)
 
 
 def _renamed(message: Message, rename: Rename) -> Message:

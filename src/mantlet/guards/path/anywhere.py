@@ -16,6 +16,7 @@ from mantlet.guards.command.hosts import Hosts
 from mantlet.guards.command.places import Places, resolved, shelters_credential
 from mantlet.guards.contract import ServerScope, lifted, settle
 from mantlet.guards.path import rules
+from mantlet.guards.path.guard import lies_in_missing_root
 from mantlet.guards.path.protected import as_expanded
 from mantlet.guards.path.resolve import ResolvedPath, contains
 from mantlet.guards.path.rules import refusal
@@ -61,6 +62,10 @@ class AnyPath:
             if ".." not in text:  # as a path, it could lead nowhere
                 settle(objections)
                 return []
+        # Relative text is tried in every root, so only a full path can be said to mean this one.
+        full = as_expanded(text)
+        if os.path.isabs(full) and lies_in_missing_root(resolved(full).path, self._roots):
+            objections.append(refusal("path.root_missing", full))
         files = []
         for target in self._targets(text, folder):
             spared = _ALLOWABLE if target.path in self._allowed else ()

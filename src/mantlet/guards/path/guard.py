@@ -40,6 +40,10 @@ class Listing(NamedTuple):
     truncated: bool
 
 
+class RemovableRoot(str):
+    """A root that may be away, as on an unplugged drive. Paths in it are refused meanwhile."""
+
+
 class PathJail:
     """Confines paths to one or more folders. A relative path starts at the first.
 
@@ -150,6 +154,8 @@ class PathJail:
         if root is None:
             raise self._outside(path)
         _text(path)  # a link can lead to a name that cannot be sent on
+        if info is None and lies_in_missing_root(path, self._roots):
+            raise refusal("path.root_missing", path)
 
         # 2. The rules that cannot be lifted.
         if self._protected.covers(target) or (writing and self._protected.lies_below(path)):
@@ -246,13 +252,19 @@ class PathJail:
         return refusal("path.outside_root", detail, roots=roots, anchor=self._roots[0])
 
 
+def lies_in_missing_root(path: str, roots: Iterable[str]) -> bool:
+    """A server would otherwise make the folder anew, on another disk than the one meant."""
+    holding = [root for root in roots if contains(root, path)]
+    return bool(holding) and not any(map(os.path.isdir, holding))
+
+
 def _as_list(paths: StrPath | Iterable[StrPath]) -> list[str]:
     items = [paths] if isinstance(paths, str | os.PathLike) else paths
     return [os.fspath(item) for item in items]
 
 
 def _real_folder(root: str) -> str:
-    if not os.path.isdir(root):
+    if not (isinstance(root, RemovableRoot) or os.path.isdir(root)):
         raise ValueError(f"the root {root!r} is not a folder. Create it, or name another.")
     return os.path.realpath(root)
 

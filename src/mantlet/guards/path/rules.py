@@ -25,6 +25,10 @@ MESSAGES = {
         "the path leads outside the allowed folders. Use a path inside {roots}; a relative path "
         "starts at {anchor}."
     ),
+    "path.root_missing": (
+        "the allowed folder that holds this path is missing, perhaps on an unplugged drive. Ask "
+        "the user to bring it back, or use a full path in another allowed folder."
+    ),
     "path.unresolvable": (
         "the path does not lead to one definite file: its links form a loop, a folder is closed, "
         "or several names match. Use a name exactly as a listing shows it."

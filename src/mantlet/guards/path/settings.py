@@ -43,8 +43,10 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
 
     def build(self, scope: ServerScope) -> "ForwardingJail":
         from mantlet.guards.path.forward import ForwardingJail
+        from mantlet.guards.path.guard import RemovableRoot
 
-        jail = ForwardingJail(scope.roots, protected=scope.protected, lift=self.lift)
+        roots = map(RemovableRoot, scope.roots)
+        jail = ForwardingJail(roots, protected=scope.protected, lift=self.lift)
         return jail.allowing(exact_paths(self.allow_paths))
 
     def validate(self, scope: ServerScope) -> None:

@@ -24,13 +24,14 @@ class ShellArgument(GuardSettings, frozen=True, kw_only=True, tag="shell"):
     takes_list: ClassVar[bool] = True  # the words of one command
 
     def checker(self, scope: ServerScope) -> Check:
+        from mantlet.guards.path.guard import RemovableRoot
         from mantlet.guards.shell import rules
         from mantlet.guards.shell.guard import ShellGuard
 
         roots = shell_roots(scope)
         guard = ShellGuard(
             self.allow,
-            roots=roots,
+            roots=list(map(RemovableRoot, roots)),
             protected=scope.protected,
             lift=self.lift,
             shares_home=scope.shares_home,

@@ -9,16 +9,21 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Iterable
-from functools import partial
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from pathlib import Path
 
 import mantlet
-from mantlet.config.hooks import load_for_hooks, user_config
+from mantlet.config import Config
+from mantlet.config.changes import ConfigSource
+from mantlet.config.hooks import config_for_hooks, load_for_hooks
+from mantlet.engine import Engine
+from mantlet.engine.reload import Reloader
+from mantlet.engine.setup import open_reloader
 from mantlet.hooks.helper import Fault, is_own_peer
 from mantlet.hooks.judge import Hooks, open_hooks
 from mantlet.model import SetupError
 from mantlet.store import StoreError
+from mantlet.system.stamps import stamp_of
 
 IDLE_SECONDS = 30 * 60
 _LOOK_SECONDS = 2
@@ -31,25 +36,25 @@ Answer = Callable[[str, bytes], Awaitable[bytes | str]]
 
 
 class Sources:
-    """The files and variables that a helper was built from, as they were then."""
+    """What a helper cannot reload: the files and variables that it started with."""
 
     def __init__(self) -> None:
-        self._files: dict[str, object] = {}
+        self.files: dict[str, object] = {}
         self._variables: dict[str, str | None] = {}
 
     def add(self, files: Iterable[str | None]) -> None:
-        self._files |= {file: _stamp(file) for file in files if file}
+        self.files |= {file: stamp_of(file) for file in files if file}
 
-    def add_config(self, file: str) -> None:
-        self.add([file])
+    def add_variables_of(self, file: str) -> None:
         with contextlib.suppress(OSError):
             text = Path(file).read_text(errors="replace") if os.path.isfile(file) else ""
             names = set(re.findall(r"\$\{(\w+)", text)) - {"PATH"}
-            self._variables |= {name: os.environ.get(name) for name in names}
+            # A new dict, since a reload calls this from a thread.
+            self._variables = self._variables | {name: os.environ.get(name) for name in names}
 
     def still_hold(self, environment: dict[str, str]) -> bool:
         """Whether a helper that was started now, in `environment`, would be the same."""
-        return all(_stamp(file) == stamp for file, stamp in self._files.items()) and all(
+        return all(stamp_of(file) == stamp for file, stamp in self.files.items()) and all(
             environment.get(name) == value for name, value in self._variables.items()
         )
 
@@ -60,6 +65,7 @@ class Helper:
     def __init__(self, listener: socket.socket, address: str, inode: int) -> None:
         self._listener, self._address, self._inode = listener, address, inode
         self._sources = Sources()
+        self._reloader: Reloader | None = None
         self._busy: set[asyncio.Task[None]] = set()
         self._is_ending = asyncio.Event()
         self._last_used = time.monotonic()
@@ -67,20 +73,54 @@ class Helper:
     async def run(self, file: str | None) -> None:
         # An installer writes every file of the package anew, so one of them shows an upgrade.
         self._sources.add((mantlet.__file__, sys.executable))
-        self._sources.add_config(file or user_config())
         async with contextlib.AsyncExitStack() as stack:
+            reloaded = Sources()
             try:
-                config = load_for_hooks(file)
-                settings = config.settings
-                self._sources.add((settings.policy, settings.audit.key_file, settings.dlp.key_file))
-                hooks = await stack.enter_async_context(open_hooks(config))
+                await self._open(file, reloaded, stack)
             except Exception as error:
                 problem = _problem(error)
+                self._sources.files |= reloaded.files  # with no engine, a mended file ends us
                 await self._serve(lambda *_: asyncio.sleep(0, problem), _FAILED_SECONDS)
             else:
-                await self._serve(partial(self._judge, hooks), IDLE_SECONDS)
+                await self._serve(self._judge, IDLE_SECONDS)
 
-    async def _judge(self, hooks: Hooks, client: str, event: bytes) -> bytes:
+    async def _open(
+        self, file: str | None, reloaded: Sources, stack: contextlib.AsyncExitStack
+    ) -> None:
+        """Notes in `reloaded` the files that the reloader is to follow."""
+        path = config_for_hooks(file)
+
+        def read() -> Config:
+            self._sources.add_variables_of(path)
+            return load_for_hooks(file)
+
+        reloaded.add([path])
+        source = ConfigSource(path, read)
+        settings = source.config.settings
+        reloaded.add([settings.policy])
+        self._sources.add((settings.audit.key_file, settings.dlp.key_file))
+        reloader = await stack.enter_async_context(open_reloader(source))
+        self._hooks = Hooks(source.config, reloader.current.engine, reloader.store)
+
+        @contextlib.asynccontextmanager
+        async def changing_to(config: Config, engine: Engine) -> AsyncIterator[None]:
+            hooks = Hooks(config, engine, reloader.store, self._hooks)
+            yield
+            self._hooks = hooks
+
+        reloader.start(changing_to)
+        self._reloader = reloader
+
+    async def _is_up_to_date(self, environment: dict[str, str]) -> bool:
+        """What a gateway needs a restart for, the next hook gets from a new helper."""
+        if reloader := self._reloader:
+            await reloader.catch_up()
+            if reloader.waiting:
+                return False
+        return self._sources.still_hold(environment)
+
+    async def _judge(self, client: str, event: bytes) -> bytes:
+        hooks = self._hooks
         answer = await hooks.answer(client, event)
         if hooks.has_lost_state:
             self._end()  # the next hook starts a helper, which opens the state anew
@@ -109,7 +149,7 @@ class Helper:
             if not is_own_peer(writer.get_extra_info("socket")):
                 return
             client, event, environment = marshal.loads(await reader.read())  # noqa: S302
-            if not self._sources.still_hold(environment):
+            if not await self._is_up_to_date(environment):
                 self._end()  # before hanging up, so that the next try starts a new helper
                 return
             writer.write(marshal.dumps(await answer(client, event)))
@@ -148,14 +188,6 @@ def _problem(error: Exception) -> str:
     # The text of an unforeseen error is not shown: it may quote a secret.
     traceback.print_tb(error.__traceback__)
     return f"internal error ({type(error).__name__}). This is a fault in Mantlet."
-
-
-def _stamp(file: str) -> object:
-    try:
-        found = os.stat(file)
-    except OSError:
-        return None
-    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def main(address: str, inode: str, file: str | None = None) -> None:
