@@ -76,7 +76,8 @@ def test_a_new_row_goes_through_init_and_undo(config):
         ("unprotected", False),
     ]
     wrapped = json.loads(config.read_text())["agent"]["toolboxes"]
-    assert wrapped["local"]["args"] == ["run", "--name", "local", "--", "notes", "--all"]
+    options = ["--name", "local", "--user-config", "--profile", "auto"]
+    assert wrapped["local"]["args"] == ["run", *options, "--", "notes", "--all"]
     assert wrapped["remote"]["env"] == {
         "MANTLET_REMOTE_ADDRESS": "http://localhost/mcp",
         "MANTLET_HEADER_AUTHORIZATION": TOKEN * 2,

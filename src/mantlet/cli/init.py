@@ -1,5 +1,6 @@
 """Put Mantlet in front of the servers of {clients}: yours, and those of the project in this folder.
-Install the hooks that guard a coding agent's own tools too. It shows a diff and asks.
+Install the hooks that guard a coding agent's own tools too, and write the one config that they all
+follow. Entries of an earlier version are upgraded. It shows a diff and asks.
 
 examples:
   mantlet init
@@ -15,16 +16,21 @@ import shutil
 import sys
 import sysconfig
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import asdict
 
 from mantlet.admin import clients
-from mantlet.admin.clients import changes, hooks
+from mantlet.admin.clients import changes, hooks, user_config
 from mantlet.admin.clients.changes import Change, EntryOutcome
+from mantlet.admin.clients.coverage import Coverage
 from mantlet.admin.clients.locations import find_hook_files, project_of
+from mantlet.admin.clients.masking import shown_argument
 from mantlet.admin.clients.reading import read_settings
 from mantlet.cli.common.styling import Style, agrees, can_ask, say, say_json, say_wrapped
+from mantlet.config.hooks import user_config as user_config_file
 from mantlet.known_clients import CLIENTS, KnownClient
 from mantlet.model import Json, SetupError
 from mantlet.system.text import counted
@@ -32,6 +38,7 @@ from mantlet.system.text import counted
 _DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red"}
 _MAY_BE_SHARED = "Mantlet's path is this machine's. Do not commit it, if others use this file."
 _FOR_ALL = "the audit log, tool pins and scanning, and data protection"
+_GUESSES = "What Mantlet guesses, it works out from a server's tools when that server first starts."
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,20 +58,30 @@ def run(args: argparse.Namespace) -> int:
     failures: dict[str, str] = {}
     planned = _plan(args, failures)
     pending = [change for change in planned if not change.is_empty]
+    edits_config = _edits_config(args, planned)
     if not args.json:
         _show_changes(planned)
+        if edits_config:
+            _show_config(is_undo=args.undo)
     for problem in failures.values():
         print(f"mantlet: {problem}", file=sys.stderr)
 
     asks = not args.json and can_ask()
-    question = f"Change {counted(len(pending), 'file')}?"
-    wants = bool(pending) and not args.dry_run
-    agreed = wants and (args.yes or (asks and agrees(question)))
-    written = [change for change in pending if agreed and _write(change, failures)]
+    count = len(pending) + edits_config
+    wants = count > 0 and not args.dry_run
+    agreed = wants and (args.yes or (asks and agrees(f"Change {counted(count, 'file')}?")))
+    written = [
+        change
+        for change in pending
+        if agreed and _write(change.config.file, partial(changes.apply, change), failures)
+    ]
+    edit = user_config.remove if args.undo else user_config.create
+    edited = agreed and edits_config and _write(user_config_file(), edit, failures)
     if args.json:
-        say_json(_listing(planned, written, failures))
+        own = {"file": user_config_file(), "written": edited}
+        say_json(_listing(planned, written, failures) | {"config": own})
     elif planned or not failures:
-        _conclude(planned, written, is_undo=args.undo)
+        _conclude(planned, written, (len(written) + edited, count), is_undo=args.undo)
     if wants and not (args.yes or asks):
         raise SetupError("there is no terminal to ask at. To make these changes, add --yes.")
     return 2 if failures else int(wants and not agreed)
@@ -113,11 +130,28 @@ def _files(named: str | None) -> tuple[Mapping[str, KnownClient | None], dict[st
     return {named: next(iter(hook_files.values()), None)}, hook_files
 
 
-def _write(change: Change, failures: dict[str, str]) -> bool:
+def _edits_config(args: argparse.Namespace, planned: Sequence[Change]) -> bool:
+    """Whether the user's config is to be made or, by `--undo`, taken away as it was made."""
+    if not args.undo:
+        is_read = any(
+            change.hooks or any(outcome.coverage for outcome in change.outcomes)
+            for change in planned
+        )
+        return is_read and user_config.is_missing()
+    undone = {os.path.realpath(change.config.file) for change in planned}
+    for file, client in clients.find().items() if args.client_config else ():
+        with suppress(SetupError):
+            entries = () if os.path.realpath(file) in undone else clients.read(file, client).entries
+            if any(entry.wrapped and entry.wrapped.user_config for entry in entries):
+                return False
+    return bool(planned) and user_config.is_untouched()
+
+
+def _write(file: str, write: Callable[[], None], failures: dict[str, str]) -> bool:
     try:
-        changes.apply(change)
+        write()
     except SetupError as error:
-        failures[change.config.file] = str(error)
+        failures[file] = str(error)
         print(f"mantlet: {error}", file=sys.stderr)
         return False
     return True
@@ -155,27 +189,42 @@ def _show_changes(planned: Sequence[Change]) -> None:
         say()
 
 
-def _conclude(planned: Sequence[Change], written: Sequence[Change], *, is_undo: bool) -> None:
+def _show_config(*, is_undo: bool) -> None:
+    say(("bold", "Your config"), f"  {user_config_file()}")
+    if is_undo:
+        say("  it is as init wrote it, so it is removed")
+    else:
+        say("  it is new: tune every server and hook here")
+    say()
+
+
+def _conclude(
+    planned: Sequence[Change], written: Sequence[Change], files: tuple[int, int], *, is_undo: bool
+) -> None:
+    """`files` is how many were changed, and how many were to be."""
+    changed, wanted = files
     if not planned:
         say("No client's config was found. Name one with --client-config FILE.")
         return
     if not is_undo:
-        statuses = [outcome.status for change in planned for outcome in change.outcomes]
+        outcomes = [outcome for change in planned for outcome in change.outcomes]
+        statuses = [outcome.status for outcome in outcomes]
         if "protected" in statuses:
-            say(f"Every protected server gets {_FOR_ALL}.")
+            say(f"Every server behind Mantlet gets {_FOR_ALL}.")
+        if any(outcome.coverage and outcome.coverage.guessed for outcome in outcomes):
+            say(_GUESSES)
         if unprotected := statuses.count("unprotected"):
             say(("yellow", f"Left unprotected: {counted(unprotected, 'server')}."))
-    if written:
-        say(("green", f"Changed {counted(len(written), 'file')}."), " Restart those clients.")
+    if changed:
+        restart = " Restart those clients." if written else ""
+        say(("green", f"Changed {counted(changed, 'file')}."), restart)
         for change in written:
             if change.hooks and change.hooks.next_step:
                 say_wrapped("", "yellow", change.hooks.next_step)
         if not is_undo:
             say("`mantlet doctor` says what is still open, and `mantlet init --undo` goes back.")
-    elif all(change.is_empty for change in planned):
-        say("Nothing to change.")
     else:
-        say("Nothing was changed.")
+        say("Nothing was changed." if wanted else "Nothing to change.")
 
 
 def _listing(
@@ -208,16 +257,26 @@ def _listing(
 def _show(outcome: EntryOutcome) -> None:
     entry, got = outcome.entry, outcome.protection
     name = f"{entry.name} in {entry.project}" if entry.is_under_project else entry.name
-    has = [
-        *([f"the {got.profile} profile"] if got.profile else []),
-        *([f"held to {', '.join(got.roots)}"] if got.roots else []),
-        *(["in a sandbox"] if got.sandbox else []),
-        *(["Mantlet's path is brought up to date"] if outcome.status == "repaired" else []),
-        *(["disabled in the client"] if entry.disabled else []),
+    roots = ", ".join(shown_argument("", root) for root in got.roots)
+    parts = [
+        str(outcome.coverage or ""),
+        f"the {got.profile} profile" if got.profile else "",
+        f"held to {roots}" if roots else "",
+        "its entry is brought up to date" if outcome.status == "repaired" else "",
+        "disabled in the client" if entry.disabled else "",
     ]
-    status: tuple[Style, str] = ("yellow" if outcome.reason else "green", outcome.status)
-    say("  ", ("bold", name), ": ", status, "".join(f"; {part}" for part in has))
-    _show_details((outcome.reason, *got.gaps), outcome.diff)
+    said = "".join(f"; {part}" for part in parts if part)
+    say("  ", ("bold", name), ": ", _verdict(outcome), said)
+    _show_details((outcome.reason, "; ".join(got.gaps)), outcome.diff)
+
+
+def _verdict(outcome: EntryOutcome) -> tuple[Style, str]:
+    if outcome.reason or outcome.status == "restored":
+        return "yellow" if outcome.reason else "green", outcome.status
+    already = "already " if outcome.status == "already protected" else ""
+    if outcome.coverage and outcome.coverage.is_protected:
+        return "green", f"{already}protected"
+    return "", f"{already}behind Mantlet"
 
 
 def _show_details(notes: Sequence[str], diff: Sequence[str]) -> None:
@@ -237,6 +296,7 @@ def _listed(outcome: EntryOutcome) -> Json:
         "profile": outcome.protection.profile,
         "roots": outcome.protection.roots,
         "sandbox": outcome.protection.sandbox,
+        **asdict(outcome.coverage or Coverage()),
         "gaps": outcome.protection.gaps,
         "diff": outcome.diff,
     }

@@ -55,6 +55,10 @@ def for_command(
         env=_given_variables(env),
         profile=_given_profile(profile),
     )
+    if profile == profiles.AUTO and server.cwd in server.roots:  # a client opened a subfolder
+        known = profiles.named(profiles.recognised(command, auto=True) or profiles.NONE, auto=True)
+        tops = (known.root_of(root) if root == server.cwd else root for root in server.roots)
+        server = replace(server, roots=tuple(tops))
     name = name or profiles.recognised(command) or legal_name(profiles.launch_of(command).label)
     return _config_of_entry(name, server, user_config)
 

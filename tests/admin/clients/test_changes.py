@@ -54,7 +54,8 @@ def test_only_the_command_and_its_arguments_change():
     protect(file)
     assert file.read_text() == (
         '{"servers": {"a": {\n\t"command": "/opt/my tools/mantlet", // c\n'
-        '\t"args": ["run", "--name", "a", "--", "docker", "run", "-i"],\n}}}'
+        '\t"args": ["run", "--name", "a", "--user-config", "--profile", "auto", "--", '
+        '"docker", "run", "-i"],\n}}}'
     )
 
 

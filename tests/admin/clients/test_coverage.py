@@ -15,7 +15,7 @@ def covered(mode="enforce", **settings):
 def test_only_a_server_that_lacks_nothing_is_protected():
     whole = covered(command=PINNED, sandbox="namespace")
     assert whole.is_protected
-    assert {"guards", "labels", "sandbox"} <= set(whole.has)
+    assert {"guards", "labels", "sandbox", "pinned version"} <= set(whole.has)
 
 
 @pytest.mark.parametrize(

@@ -198,7 +198,6 @@ def test_doctor_follows_a_hook_from_missing_to_firing(doctor):
     os.utime(file, (0, file.stat().st_mtime + 3600))
     assert "not since" in doctor()["hook.silent"]["message"]
     config = Path(user_config())
-    config.parent.mkdir(parents=True)
     config.write_text("hooks.exec = true")
     assert doctor().keys() == {"hook.silent", "hook.exec"}
     config.write_text("hooks.exec = 1")
@@ -241,7 +240,7 @@ def test_doctor_finds_the_switch_that_turns_hooks_off(word, name, text, doctor):
 def test_doctor_says_when_the_hooks_policy_does_not_load(doctor):
     file_of("claude-code")
     init()
-    (config := Path(user_config())).parent.mkdir(parents=True)
+    config = Path(user_config())
     config.write_text('policy = "own.cedar"')
     config.with_name("own.cedar").write_text("permit (principal, action")
     assert "own.cedar" in doctor()["hook.config"]["fix"]
@@ -252,7 +251,6 @@ def test_doctor_says_when_the_hooks_policy_does_not_load(doctor):
 def test_doctor_says_when_exec_is_on_and_has_no_sandbox(doctor, monkeypatch):
     file_of("claude-code")
     init()
-    Path(user_config()).parent.mkdir(parents=True)
     Path(user_config()).write_text("hooks.exec = true")
     monkeypatch.setattr("mantlet.admin.doctor.examination.TIERS", ("namespace",))
     monkeypatch.setenv("PATH", os.devnull)

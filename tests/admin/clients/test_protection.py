@@ -60,7 +60,8 @@ def test_roots_and_the_sandbox_follow_from_the_command(line, roots, no_sandbox):
 
 def test_no_sandbox_where_the_entry_the_client_or_the_host_would_break(monkeypatch):
     line = f"{FILES} {os.getcwd()}"
-    assert "variables" in chosen(line, env={"A": "b"}).gaps[-1]
+    assert chosen(line, env={"A": "b"}).options[-3:] == ("--sandbox", "--env", "A")
+    assert "variables" in chosen(line, envFile=".env").gaps[-1]
     assert "Codex waits" in chosen(line, client=CODEX).gaps[-1]
     assert chosen(line, client=CODEX, startup_timeout_sec=60).sandbox
     monkeypatch.setattr(sandboxing, "_tier", lambda: ())
@@ -116,7 +117,7 @@ def test_an_entry_that_would_stop_working_is_left(written, reason):
     ],
 )
 def test_a_remote_server_that_needs_no_sign_in_is_protected(written):
-    assert chosen(**written).options == ("--name", "it")
+    assert chosen(**written).options == ("--name", "it", "--user-config", "--profile", "auto")
 
 
 def test_every_name_maps_to_a_legal_one_of_its_own():

@@ -7,20 +7,25 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mantlet.admin.clients import hooks, masking, record, wrapping
-from mantlet.admin.clients.editing import Document
+from mantlet.admin.clients import coverage, hooks, masking, pinning, protection, record, wrapping
+from mantlet.admin.clients.coverage import Coverage
+from mantlet.admin.clients.editing import Document, Fragment
 from mantlet.admin.clients.entries import ClientEntry, Wrapped
 from mantlet.admin.clients.hooks import HookOutcome
 from mantlet.admin.clients.protection import Protection, Unprotected, choose, lacks_parser
 from mantlet.admin.clients.reading import ClientConfig, failure, parse, read_bytes
 from mantlet.admin.clients.record import UndoRecord, key_of
+from mantlet.admin.clients.versions import NotPinned
 from mantlet.admin.clients.writing import write_atomically
-from mantlet.config import profiles, sql_parser
+from mantlet.config import sql_parser
 from mantlet.config.errors import Key
 from mantlet.model import SetupError
 
 Status = Literal["protected", "already protected", "repaired", "unprotected", "restored", "left"]
+"""What was done, as `--json` says it. How well a server is guarded is in its `Coverage`."""
 _WHOLE_FILE: Key = ()
+_SANDBOXED = "was sandboxed"
+_NOT_FOLLOWING = "it does not follow your config. Add --user-config --profile auto to its options"
 
 
 class EntryOutcome(Struct):
@@ -32,6 +37,13 @@ class EntryOutcome(Struct):
     reason: str = ""
     """Why it is unprotected or left, and the way to change that."""
     diff: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    """What starts the server after the change, if it gets a version."""
+    coverage: Coverage | None = None
+    """Of the entry as it is after the change."""
+
+    def note(self, gap: str) -> None:
+        self.protection = replace(self.protection, gaps=(*self.protection.gaps, gap))
 
 
 class Change(Struct, frozen=True):
@@ -61,20 +73,23 @@ def protect(config: ClientConfig, executable: str) -> Change:
     edited = [path for path in outcomes if outcomes[path].status in ("protected", "repaired")]
     for path, text in document.fragments(edited):
         outcome, before = outcomes[path], text.copy()
-        if outcome.status == "repaired":
-            text.set(wrapping.place_of(outcome.entry, 0), text.string(executable))
-        else:
-            wrapping.wrap(text, outcome.entry, executable, outcome.protection.options)
+        _edit(text, outcome, executable, layouts)
+        if outcome.status == "protected":
             originals[path] = before.text, text.copy()
         outcome.diff = masking.diff(before, text)
 
     result = _read_back(config, document.text)
     entries = {entry.path: entry for entry in result.entries}
-    for path, (original, text) in originals.items():
-        old, new = outcomes[path].entry, entries[path]
-        if not new.wrapped or (new.server_command, new.server_url) != (old.server_command, old.url):
+    for path, outcome in outcomes.items():
+        new = entries[path]
+        wanted = outcome.command or outcome.entry.server_command, outcome.entry.server_url
+        if (new.server_command, new.server_url) != wanted:
             raise _cannot_edit(config)
-        wrapping.unwrap(text, new, new.wrapped)
+        _cover(outcome, new)
+    for path, (original, text) in originals.items():
+        if (wrapped := entries[path].wrapped) is None:
+            raise _cannot_edit(config)
+        _take_out(text, entries[path], wrapped, copy.deepcopy(layouts))
         layouts.remember(path, text.text, original)
     if originals and config.syntax == "toml":
         # A table has no closing mark, so taking one out can move where its entry ends.
@@ -82,6 +97,36 @@ def protect(config: ClientConfig, executable: str) -> Change:
         unwrapped = _undo(result, copy.deepcopy(layouts)).text
         layouts.remember(_WHOLE_FILE, unwrapped, _undo(config, earlier).text)
     return Change(config, list(outcomes.values()), document.text, layouts)
+
+
+def _edit(text: Fragment, outcome: EntryOutcome, executable: str, layouts: UndoRecord) -> None:
+    entry, got = outcome.entry, outcome.protection
+    if entry.wrapped is None:
+        wrapping.wrap(text, entry, executable, got.options)
+    else:
+        text.set(wrapping.place_of(entry, 0), text.string(executable))
+        if got.options:
+            wrapping.add_options(text, entry, got.options)
+    if outcome.command:
+        pinning.pin(text, entry, outcome.command, layouts)
+    if got.sandbox:  # so that one which the user takes away stays away
+        layouts.note(*entry.path, _SANDBOXED)
+
+
+def _take_out(text: Fragment, entry: ClientEntry, wrapped: Wrapped, layouts: UndoRecord) -> None:
+    pinning.unpin(text, entry, layouts)
+    wrapping.unwrap(text, entry, wrapped)
+    layouts.forget(*entry.path, _SANDBOXED)
+
+
+def _cover(outcome: EntryOutcome, entry: ClientEntry) -> None:
+    """Nothing is written that the user's config would keep from starting."""
+    try:
+        outcome.coverage = None if outcome.reason else coverage.of_entry(entry)
+    except SetupError as error:
+        if outcome.diff:
+            raise
+        outcome.note(f"it may not start: {masking.masked(str(error))}")
 
 
 def undo(config: ClientConfig) -> Change:
@@ -98,7 +143,7 @@ def _undo(config: ClientConfig, layouts: UndoRecord) -> Change:
         try:
             if not (entry.wrapped and _is_ours(entry, entry.wrapped, layouts)):
                 raise wrapping.CannotUnwrap("it was not init that put it behind Mantlet.")
-            wrapping.unwrap(text, entry, entry.wrapped)
+            _take_out(text, entry, entry.wrapped, layouts)
         except wrapping.CannotUnwrap as refusal:
             outcome.status, outcome.reason = "left", str(refusal)
             continue
@@ -166,24 +211,42 @@ def apply(change: Change) -> None:
 def _decided(entry: ClientEntry, layouts: UndoRecord, executable: str) -> EntryOutcome:
     if (wrapped := entry.wrapped) is None:
         try:
-            return EntryOutcome(entry, "protected", choose(entry))
+            return _with_version(EntryOutcome(entry, "protected", choose(entry)))
         except Unprotected as refusal:
             return EntryOutcome(entry, "unprotected", reason=str(refusal))
-    is_ours = key_of(entry.path) in layouts.wrapped
+    is_ours = _is_ours(entry, wrapped, layouts)
+    is_recorded = key_of(entry.path) in layouts.wrapped
     is_gone = os.path.isabs(wrapped.executable) and not os.path.exists(wrapped.executable)
-    if not (is_ours or is_gone):
+    if not (is_ours or is_recorded or is_gone):
         layouts.found_wrapped.add(key_of(entry.path))
-    has_moved = (is_ours or is_gone) and entry.command != executable and entry.args[:1] == ("run",)
+    has_moved = (
+        (is_recorded or is_gone) and entry.command != executable and entry.args[:1] == ("run",)
+    )
     if lacks_parser(wrapped.command):
         reason = (
             f"it is behind Mantlet, which refuses its every query: {sql_parser.MISSING}. "
             f"{sql_parser.TO_UNWRAP} {sql_parser.TO_GUARD}"
         )
         return EntryOutcome(entry, "repaired" if has_moved else "unprotected", reason=reason)
-    protection = Protection(
-        profile=profiles.recognised(wrapped.command), roots=wrapped.roots, sandbox=wrapped.sandbox
-    )
-    return EntryOutcome(entry, "repaired" if has_moved else "already protected", protection)
+    outcome = EntryOutcome(entry, "already protected", protection.present(wrapped))
+    if is_ours:
+        may_sandbox = not layouts.has(*entry.path, _SANDBOXED)
+        outcome.protection = protection.upgrade(entry, wrapped, may_sandbox=may_sandbox)
+        _with_version(outcome)
+    elif protection.is_outdated(entry):
+        outcome.note(_NOT_FOLLOWING)
+    if has_moved or outcome.protection.options or outcome.command:
+        outcome.status = "repaired"
+    return outcome
+
+
+def _with_version(outcome: EntryOutcome) -> EntryOutcome:
+    try:
+        if (command := pinning.wanted(outcome.entry)) != outcome.entry.server_command:
+            outcome.command = command
+    except NotPinned as reason:
+        outcome.note(f"no pinned version: {reason}")
+    return outcome
 
 
 def _read_back(config: ClientConfig, text: str) -> ClientConfig:

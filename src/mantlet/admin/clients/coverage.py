@@ -1,16 +1,22 @@
 """Says in a few words what guards one server, and what does not. `init` and `doctor` show it."""
 
-from typing import Literal
+import os
+import re
+from typing import Literal, cast
 
 from msgspec import Struct
 
+from mantlet import config
+from mantlet.admin.clients.entries import ClientEntry, Wrapped, located
+from mantlet.admin.clients.versions import version_of
 from mantlet.admin.doctor.versions import check_versions
 from mantlet.config import profiles
+from mantlet.config.sandbox import TierName
 from mantlet.config.settings import PlainArgument, ServerSettings
 from mantlet.model import Mode
 
 Part = Literal["enforcement", "guards", "labels", "held tools", "sandbox", "pinned version"]
-_AUTO = "auto"
+_HOST = re.compile(r"(?i)https?://(?:[^/]*@)?((?:[a-z\d-]+\.)+[a-z]+)(?::\d+)?(?:[/?#]|$)")
 
 
 class Coverage(Struct, frozen=True, kw_only=True):
@@ -38,17 +44,49 @@ def of(server: ServerSettings, mode: Mode = "enforce") -> Coverage:
     present: dict[Part, bool] = {
         "guards": not all(isinstance(guard, PlainArgument) for guard in guards),
         "labels": any(tool.labels for tool in tools),
-        "held tools": any(getattr(tool, "destructive", False) for tool in tools),
+        "held tools": any(tool.destructive for tool in tools),
     }
     has = [part for part, is_there in present.items() if is_there]
     lacks: list[Part] = ["enforcement"] if (server.mode or mode) == "report" else []
     guessed: list[Part] = []
-    if server.profile == _AUTO:
-        guessed = [part for part in present if part not in has]
-    elif server.profile in (None, profiles.NONE):  # a profile leaves out only what is not needed
-        lacks += [part for part in present if part not in has and part != "held tools"]
+    if server.profile in (None, profiles.NONE):  # a profile leaves out only what is not needed
+        missing = [part for part in present if part not in has]
+        if server.infer:
+            guessed = missing
+        else:
+            lacks += [part for part in missing if part != "held tools"]
     if server.command:
         (has if server.sandbox else lacks).append("sandbox")
         if any(check_versions(server.command)):
             lacks.append("pinned version")
+        elif version_of(server.command):
+            has.append("pinned version")
     return Coverage(has=tuple(has), lacks=tuple(lacks), guessed=tuple(guessed))
+
+
+def of_entry(entry: ClientEntry) -> Coverage | None:
+    """`None` unless it is a `mantlet run` of one server. Raises `SetupError` as that would."""
+    if (wrapped := entry.wrapped) is None or wrapped.config:
+        return None
+    settings = _config_of(entry, wrapped).settings
+    [server] = settings.servers.values()
+    return of(server, settings.mode)
+
+
+def _config_of(entry: ClientEntry, wrapped: Wrapped) -> config.Config:
+    """With stand-ins for what only the client can fill in."""
+    name, profile, follows = wrapped.name, wrapped.profile, wrapped.user_config
+    if wrapped.url:
+        host = _HOST.match(entry.server_url or "")
+        url = f"https://{host[1] if host else 'unset.invalid'}"
+        return config.for_url(url, name=name, profile=profile, user_config=follows)
+    roots = (located(entry, root) for root in wrapped.roots)
+    return config.for_command(
+        wrapped.command,
+        name=name,
+        roots=[root if os.path.isdir(root) else "." for root in roots],
+        sandbox=cast("TierName | None", wrapped.sandbox_tier) or wrapped.sandbox,
+        egress=wrapped.egress or None,
+        profile=profile,
+        user_config=follows,
+    )

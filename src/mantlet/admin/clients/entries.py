@@ -97,6 +97,14 @@ class ClientEntry(Struct, frozen=True, kw_only=True):
         return next(filter(None, map(self.written.get, TYPE_KEYS)), None)
 
     @property
+    def unwrapped(self) -> "ClientEntry":
+        """A local server's entry as it would be without Mantlet. `written` is not changed."""
+        if self.wrapped is None or not self.wrapped.command:
+            return self
+        program, *args = self.wrapped.command
+        return replace(self, command=program, args=tuple(args), wrapped=None)
+
+    @property
     def server_url(self) -> str | None:
         url = self.wrapped.url if self.wrapped else self.url
         return self.env.get(url[4:], url) if url and url.startswith("env:") else url

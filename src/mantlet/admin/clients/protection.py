@@ -9,9 +9,11 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mantlet.admin.clients import sandboxing
-from mantlet.admin.clients.entries import ClientEntry, headers_in, words_of
+from mantlet.admin.clients.entries import ClientEntry, Wrapped, headers_in, words_of
+from mantlet.admin.clients.masking import shown_argument
 from mantlet.admin.clients.names import words_in
 from mantlet.admin.clients.wrapping import headers_from_variables, variable_for
 from mantlet.config import profiles, servers, sql_parser
@@ -35,7 +37,7 @@ _POSTGRES = re.compile(r"(?:(?:server-|mcp/)postgres|(?<![\w-])postgres[-_]mcp)(
 _DATABASE = re.compile(r"postgres(?:ql)?://")
 _USE_TOKEN = "Give it a token in an Authorization header and run init again"  # noqa: S105
 _SOME_URL = "https://unset.invalid"
-_UNGUARDED = "no argument guards, unless a profile knows the server once it runs"
+_FOLLOWS, _AUTO = ("--user-config",), ("--profile", profiles.AUTO)
 
 
 class Unprotected(Exception):
@@ -55,20 +57,21 @@ class Protection(Struct, frozen=True, kw_only=True):
 
 
 def choose(entry: ClientEntry) -> Protection:
+    """For an entry that is not behind Mantlet. Raises `Unprotected`."""
     if entry.problem:
         raise Unprotected(f"{entry.problem}. Correct the entry.")
     if entry.command is None and entry.url is None:
         raise Unprotected(entry.client.started_elsewhere)
-    named = ("--name", _name_of(entry))
+    named = ("--name", _name_of(entry), *_FOLLOWS, *_AUTO)
     if entry.command is None:
         _check_remote(entry)
-        return Protection(options=named, gaps=(_UNGUARDED, *_if_postgres(entry)))
+        return Protection(options=named, gaps=tuple(_if_postgres(entry)))
     if len(entry.server_command) > len(entry.args) + 1 and _SHELL.search(entry.command):
         raise Unprotected(
             'its command needs a shell. Write it as "sh" with the args "-c" and the line.'
         )
     command = entry.server_command
-    profile = profiles.recognised(command)
+    profile = profiles.recognised(command, auto=True)
     if lacks_parser(command):
         raise Unprotected(
             f"{sql_parser.MISSING}, so Mantlet would refuse every query. It works as before, "
@@ -76,22 +79,56 @@ def choose(entry: ClientEntry) -> Protection:
         )
     roots, gaps = _roots(entry, command, profile)
     if profile is None and not roots:
-        gaps += (_UNGUARDED, *_if_postgres(entry))
-    if obstacle := sandboxing.obstacle(entry, profile, roots):
-        gaps.append(f"no sandbox: {obstacle}")
-    options = (*named, *(word for root in roots for word in ("--root", root)))
-    return Protection(
-        options=options if obstacle else (*options, "--sandbox"),
-        profile=profile,
-        roots=roots,
-        sandbox=not obstacle,
-        gaps=tuple(gaps),
-    )
+        gaps += _if_postgres(entry)
+    options = (*named, *_root_options(roots))
+    chosen = Protection(options=options, profile=profile, roots=roots, gaps=tuple(gaps))
+    return _with_sandbox(entry, chosen)
+
+
+def is_outdated(entry: ClientEntry) -> bool:
+    """Whether it is a `mantlet run` of one server that does not read the user's config."""
+    return entry.wrapped is not None and not (entry.wrapped.user_config or entry.wrapped.config)
+
+
+def present(wrapped: Wrapped) -> Protection:
+    """What an entry that is behind Mantlet has now."""
+    known = profiles.recognised(wrapped.command, auto=wrapped.profile == profiles.AUTO)
+    profile = known if wrapped.profile in (None, profiles.AUTO) else wrapped.profile
+    return Protection(profile=profile, roots=wrapped.roots, sandbox=wrapped.sandbox)
+
+
+def upgrade(entry: ClientEntry, wrapped: Wrapped, *, may_sandbox: bool) -> Protection:
+    """With the options that an entry of `init` lacks. Those that it has are never changed."""
+    options: tuple[str, ...] = ()
+    if is_outdated(entry):
+        options = (*_FOLLOWS, *(() if wrapped.profile else _AUTO))
+        wrapped = replace(wrapped, profile=wrapped.profile or profiles.AUTO)
+        # A folder that was away was once left out. Any other was taken out on purpose.
+        away = [root for root in _away(entry.unwrapped) if root not in wrapped.roots]
+        options += _root_options(away)
+        wrapped = replace(wrapped, roots=(*wrapped.roots, *away))
+    got = replace(present(wrapped), options=options)
+    is_as_chosen = wrapped.profile == profiles.AUTO and not (wrapped.sandbox or wrapped.egress)
+    if may_sandbox and is_as_chosen and wrapped.command:
+        return _with_sandbox(entry.unwrapped, got)
+    return got
+
+
+def _with_sandbox(entry: ClientEntry, got: Protection) -> Protection:
+    here = [root for root in got.roots if _may_exist(entry, root)]
+    options, obstacle = sandboxing.choose(entry, got.profile, here or got.roots)
+    if obstacle:
+        return replace(got, gaps=(*got.gaps, f"no sandbox: {obstacle}"))
+    return replace(got, options=(*got.options, *options), sandbox=True)
+
+
+def _root_options(roots: Sequence[str]) -> tuple[str, ...]:
+    return tuple(word for root in roots for word in ("--root", root))
 
 
 def lacks_parser(command: Sequence[str]) -> bool:
     """Whether `mantlet run` would give this server an SQL guard that cannot work on this host."""
-    if profile := profiles.recognised(command):
+    if profile := profiles.recognised(command, auto=True):
         return sql_parser.is_missing_for(profiles.apply(ServerSettings(profile=profile)))
     # In a connection string, the same words are only the name of a host or a database.
     words = (word for line in command for word in line.split() if not _DATABASE.search(word))
@@ -131,21 +168,39 @@ def _roots(
             "its folders are not this machine's, as in a container, so Mantlet would refuse every "
             "path. Start it with npx or uvx, or mount each folder at its own path and name it."
         )
-    if not profiles.named(profile).roots_from_arguments:
+    known = profiles.named(profile, auto=True)
+    if not known.roots_from_arguments:
         return (), []
-    given = tuple(_folders(profiles.launch_of(command).arguments))
-    # `run` does not start with a root that is missing, and the server may.
-    if found := tuple(filter(may_exist, given)):
-        missing = (folder for folder in given if folder not in found)
-        return found, [f"{folder} is no root: it is not a folder" for folder in missing]
+    given, away = tuple(_folders(profiles.launch_of(command).arguments)), _away(entry)
+    if any(map(may_exist, given)):
+        roots = tuple(folder for folder in given if may_exist(folder) or folder in away)
+        missing = (folder for folder in given if not may_exist(folder))
+        return roots, [
+            f"{shown_argument('', folder)} is "
+            + ("not there now" if folder in away else "no root: it is not a folder")
+            for folder in missing
+        ]
     if given:
-        return given, ["none of its folders exists here, and it does not start without them"]
+        return given, ["none of its folders exists here"]
     if project := "." if entry.cwd else entry.client.project_folder:
-        return (project,), ["its arguments name no folder, so it is held to the open project"]
+        # Where the client starts it in the project, `mantlet run` finds the repository itself.
+        place = sandboxing.known_place(entry, project) if project != "." else None
+        root = top if place and (top := known.root_of(place)) != place else project
+        return (root,), ["its arguments name no folder, so it is held to the open project"]
     raise Unprotected(
         "its arguments name no folder, so Mantlet would refuse every path. Add the folders that "
         "it serves (for git, --repository DIR) and run init again."
     )
+
+
+def _away(entry: ClientEntry) -> list[str]:
+    """The folders that it is given by their full paths and that are missing, as on a drive."""
+    profile = profiles.recognised(entry.server_command, auto=True)
+    if profile is None or not profiles.named(profile, auto=True).roots_from_arguments:
+        return []
+    given = _folders(profiles.launch_of(entry.server_command).arguments)
+    full = (folder for folder in given if os.path.isabs(os.path.expanduser(folder)))
+    return [path for path in full if not os.path.exists(os.path.expanduser(path))]
 
 
 def _words_in(line: str) -> Sequence[str]:

@@ -58,6 +58,9 @@ class UndoRecord(Struct, tag_field="version", tag=1):
         """Keeps a fact about the file, as an entry with no layout."""
         self.wrapped[key_of(fact)] = Layout()
 
+    def has(self, *fact: str | int) -> bool:
+        return key_of(fact) in self.wrapped
+
     def forget(self, *fact: str | int) -> bool:
         """Takes a fact out, and says whether it was noted."""
         return self.wrapped.pop(key_of(fact), None) is not None

@@ -53,12 +53,6 @@ def choose(
     return (*tier, *(word for name in variables for word in ("--env", name))), None
 
 
-def obstacle(entry: ClientEntry, profile: str | None, roots: Sequence[str]) -> str | None:
-    """Why `--sandbox` alone does not do for the entry, if it does not."""
-    options, problem = choose(entry, profile, roots)
-    return "--sandbox would not pass on its variables" if options[1:] else problem
-
-
 def known_place(entry: ClientEntry, path: str) -> str | None:
     """Where `path` leads, or `None` if only the client can tell."""
     cwd, path = (

@@ -70,6 +70,18 @@ def place_of(entry: ClientEntry, word: int) -> Key:
     return ("args", word - 1) if word else (entry.shape.command,)
 
 
+def last_places(text: Fragment, entry: ClientEntry, count: int) -> list[Key]:
+    """Where the last words of a wrapped entry are in `text`, which may be newer than `entry`."""
+    holder = place_of(entry, 1)[:-1]
+    places = [path for path, _ in text.nodes() if path[:-1] == holder]
+    return places[len(places) - count :]
+
+
+def add_options(text: Fragment, entry: ClientEntry, options: Sequence[str]) -> None:
+    """To an entry that is as `init` writes it, after its name."""
+    text.insert_after(place_of(entry, 3), list(map(text.string, options)))
+
+
 def is_as_init_writes(entry: ClientEntry) -> bool:
     wrapped = entry.wrapped
     if wrapped is None or entry.args[:2] != ("run", "--name"):

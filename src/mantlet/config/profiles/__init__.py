@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 from functools import cache
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from msgspec import field
@@ -81,6 +82,8 @@ class Profile(Section, frozen=True, kw_only=True):
     """What the server calls itself in `serverInfo`."""
     roots_from_arguments: bool = False
     """The server's arguments are the folders that it serves."""
+    root_marker: str = ""
+    """The server works only in a folder that holds this name, such as a repository's `.git`."""
     dlp: dict[str, Action] = {}
     egress_follows: tuple[str, ...] = ()
     """A tool and its URL argument. The server connects nowhere else, so that guard's rules can
@@ -107,6 +110,16 @@ class Profile(Section, frozen=True, kw_only=True):
 
     def starts(self, launch: LaunchedServer) -> bool:
         return launch.package in self.packages or launch.label in self.executables
+
+    def root_of(self, project: str) -> str:
+        """The nearest folder from `project` up that has the marker, short of the home folder."""
+        home, start = Path.home().resolve(), Path(project).resolve()
+        for folder in (start, *start.parents) if self.root_marker else ():
+            if home.is_relative_to(folder):
+                break
+            if os.path.lexists(folder / self.root_marker):
+                return project if folder == start else str(folder)
+        return project
 
     def is_hosted_at(self, host: str) -> bool:
         return any(
