@@ -59,8 +59,9 @@ def test_no_entry_is_written_that_the_config_would_keep_from_starting(text, caps
 
 
 def test_what_a_server_is_said_to_have_follows_the_config(capsys):
-    github = {"url": "https://api.githubcopilot.com/mcp/", "headers": {"Authorization": "a"}}
+    github = {"url": "https://git.example.com/mcp", "headers": {"Authorization": "a"}}
     save_servers(".mcp.json", notes={"command": "notes"}, github=github)
+    write('servers.github.profile = "github"')
     assert init() == 0
     printed = capsys.readouterr().out
     assert "notes: behind Mantlet; guesses guards, labels, held tools; lacks sandbox\n" in printed
