@@ -70,7 +70,6 @@ def test_the_hooks_answer_as_the_guide_shows(project, follow):  # noqa: F811
     push = "git push https://git.example.com/plans.git"
     assert before("Bash", command=push)["permissionDecision"] == "ask"
     config = Path.home() / ".config/mantlet/mantlet.toml"
-    config.parent.mkdir(parents=True)
     config.write_text(trusting)
     assert before("Bash", command=push) is None
 
