@@ -185,6 +185,21 @@ def test_the_git_server(tmp_path, environment):
             assert rule_of(outcome(pair[1], "git_add", {"files": [hidden]})[0]) == "path.credential"
 
 
+def test_the_git_server_in_a_subfolder_and_a_star_beside_an_ignored_credential(tmp_path):
+    root = tmp_path / "root"
+    fill(root)
+    (root / ".gitignore").write_text("*.env\n")
+    (root / "prod.env").write_text("canary")
+    git = [require("git"), "-C", root]
+    subprocess.run([*git, "init", "-q", "--template="], env=os.environ | GIT, check=True)
+    command = [require("mcp-server-git", environment="servers"), "--repository", root / "sub"]
+    with both(tmp_path, command, env={}) as (_, guarded):
+        assert not guarded.call("git_add", repo_path=str(root), files=["*"]).get("isError")
+    staged = subprocess.run([*git, "ls-files"], capture_output=True, text=True).stdout.split()
+    assert "b.py" in staged
+    assert "prod.env" not in staged
+
+
 @pytest.fixture
 def site():
     """Answers with the target that it was asked for."""

@@ -5,6 +5,7 @@ import pytest
 from mantlet.guards.command.settings import CommandArgument
 from mantlet.guards.contract import ServerScope
 from mantlet.guards.path.settings import PathArgument
+from mantlet.guards.shell.settings import ShellArgument
 from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import Refused
 from tests.guards.forgiving import verdict
@@ -191,6 +192,23 @@ def test_it_starts_at_the_folder_that_the_call_names(judged):
     guard = PathArgument(access="read", anywhere=True, cwd_argument="folder")
     assert judged(guard, "config", {"folder": "~/.ssh"}) == CREDENTIAL
     assert judged(guard, "config", {"folder": "src"}) == "pass"
+
+
+@pytest.mark.parametrize("name", [".devcontainer/devcontainer.json", ".devcontainer.json"])
+def test_a_write_to_a_development_container_is_held(judged, home, name):
+    held, path, roots = "hold agent.runs_later", f"HOME/app/{name}", (f"{home}/app",)
+    assert judged(PathArgument(anywhere=True), path) == held
+    assert judged(CommandArgument(), f"echo x > {name}") == held
+    assert judged(PathArgument(), path, roots=roots, infer=True) == held
+    assert judged(PathArgument(), path, roots=roots) == "pass"
+    assert judged(PathArgument(lift=("agent.runs_later",)), path, roots=roots, infer=True) == "pass"
+    assert judged(PathArgument(), "HOME/app/notes.txt", roots=roots, infer=True) == "pass"
+
+
+def test_the_shell_guard_does_not_take_a_missing_credential_for_a_new_one(judged):
+    guard = ShellArgument(allow=("mv", "cp", "echo"))
+    assert judged(guard, "echo A=b > .env.local") == "pass"
+    assert judged(guard, "mv src lib && cp lib/.env notes.txt") == CREDENTIAL
 
 
 URLS = {

@@ -160,7 +160,9 @@ def _server(server: ServerSettings, settings: Settings) -> Iterator[str]:
     if server.is_for_entry:  # which may bring the roots, or the guards for them
         return
     guards = [guard for arguments in guarded.values() for guard in arguments.values()]
-    if not server.roots and any(isinstance(guard, PathArgument) for guard in guards):
+    if not server.roots and any(
+        isinstance(guard, PathArgument) and not guard.anywhere for guard in guards
+    ):
         yield 'warning: with no roots, every path is refused. Add roots = ["FOLDER"].'
     held = server.sandbox or any(
         isinstance(guard, PathArgument | ShellArgument) for guard in guards

@@ -145,6 +145,8 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
             egress=self.egress,
             profile=self.profile,
             protected=protected,
+            command=self.command,
+            infer=self.infer,
             shares_home=bool(self.command) and not (self.sandbox or "HOME" in self.env),
         )
 

@@ -31,6 +31,9 @@ class ServerScope(Struct, frozen=True, kw_only=True):
     """Mantlet's own files and folders."""
     shares_home: bool = False
     """Whether the server is known to have the gateway's own home folder."""
+    command: tuple[str, ...] = ()
+    infer: bool = False
+    """Whether its profile is `auto`, which switches on the checks that the first release lacked."""
 
 
 class GuardSettings(

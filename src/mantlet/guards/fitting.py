@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from mantlet.guards.contract import Check, Checked, GuardSettings, Hold, LookAgain, ServerScope
+from mantlet.guards.name import NameArgument
 from mantlet.guards.path.settings import PathArgument
 from mantlet.guards.shell.settings import ShellArgument, shell_roots
-from mantlet.guards.totals import counted_together
-from mantlet.model import Json
+from mantlet.guards.totals import counted_together, naming
+from mantlet.model import Json, Refused
 
 
 class Fitted(NamedTuple):
@@ -70,15 +71,32 @@ def _unreported(check: Check) -> Check:
 
 def _checker(entry: GuardSettings, scope: ServerScope) -> Check:
     check = entry.checker(scope)
+    # A restored value is private, and must not come back in a refusal.
+    if isinstance(entry, PathArgument | NameArgument) and not entry.restore:
+        check = _named(check)
     return check if entry.takes_list else _over_lists(check)
+
+
+def _named(check: Check) -> Check:
+    def check_named(path: Any, beside: Json) -> Checked:
+        with naming(path):
+            return check(path, beside)
+
+    return check_named
 
 
 def _over_lists(check: Check) -> Check:
     def check_each(value: Any, beside: Json) -> Checked:
         if type(value) is not list:
             return check(value, beside)
+        checked = []
         with counted_together():
-            checked = [check(item, beside) for item in value]
+            for number, item in enumerate(value, 1):
+                try:
+                    checked.append(check(item, beside))
+                except Refused as refused:
+                    message = f"{refused.message} This is item {number} of the list."
+                    raise type(refused)(refused.rule, message, refused.detail) from None
         return [item for item, _ in checked], [one for _, found in checked for one in found]
 
     return check_each

@@ -1,5 +1,6 @@
 """What adds up over the values of one argument, however many checks they are spread over."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,6 +10,7 @@ from msgspec import Struct
 from mantlet.model import Finding, Refused
 
 MAX_STEPS = 100_000
+_SHOWN = 200
 
 
 class Writes(Struct):
@@ -47,6 +49,20 @@ def add_up(rule: str, what: str, amount: int, limit: int) -> None:
             raise Refused(
                 rule, f"the list has more than {limit} {what} in all. Send fewer at a time."
             )
+
+
+@contextmanager
+def naming(path: object) -> Iterator[None]:
+    """Within a list, a refusal says which path it is about."""
+    try:
+        yield
+    except Refused as refused:
+        if _taken.get() is None or not isinstance(path, str | os.PathLike):
+            raise
+        text = str(path)
+        shown = text if len(text) <= _SHOWN else f"...{text[-_SHOWN:]}"
+        message = f"for {shown!r}, {refused.message}"
+        raise type(refused)(refused.rule, message, refused.detail) from None
 
 
 def count(steps: int) -> None:

@@ -1,10 +1,14 @@
 """What is sent in a path's place, and that each file which it could mean is judged."""
 
 import os
+from contextlib import nullcontext
+from unittest import mock
 
 import pytest
 
 from mantlet.config.settings import ServerSettings
+from mantlet.guards.contract import ServerScope
+from mantlet.guards.fitting import fit
 from mantlet.guards.path.forward import ForwardingJail
 from mantlet.guards.path.settings import PathArgument
 from mantlet.model import Refused
@@ -112,3 +116,48 @@ def test_a_link_outside_the_roots_can_be_read_through_but_not_replaced(jail, tmp
     with pytest.raises(Refused) as refused:
         jail.forward(str(link), "write")
     assert refused.value.rule == "path.outside_root"
+
+
+def checked(settings, value, beside=None, **scope):
+    return fit({"value": settings}, ServerScope(**scope))[-1].check(value, beside or {})[0]
+
+
+def test_a_refused_list_names_the_path_unless_it_may_be_private(jail):
+    with pytest.raises(Refused, match=r"for '\.\./out/b', the path leads .* item 2 of the list"):
+        checked(PathArgument(), ["a", "../out/b"], roots=jail.roots)
+    with pytest.raises(Refused, match=r"^the path leads .* item 2 of the list"):
+        checked(PathArgument(restore=("email",)), ["a", "../out/b"], roots=jail.roots)
+
+
+def test_the_git_server_has_the_tree_that_it_was_started_in(jail):
+    top, guard = jail.roots[0], PathArgument(access="read")
+    scope = {"roots": (f"{top}/bare",), "profile": "git"}
+    for start in ({"cwd": f"{top}/bare"}, {"cwd": top, "command": ("x", "--repository=bare")}):
+        with mock.patch.dict(os.environ, HOME="/nobody"):
+            assert checked(guard, [top, "."], **scope, **start) == [top, top]
+            with pytest.raises(Refused):
+                checked(guard, f"{top}/../out", **scope, **start)
+        with mock.patch.dict(os.environ, HOME=top), pytest.raises(Refused):
+            checked(guard, top, **scope, **start)
+    with mock.patch.dict(os.environ, HOME="/nobody"), pytest.raises(Refused):
+        checked(guard, top, **scope, cwd=top)  # the operator has chosen a narrower root
+
+
+@pytest.mark.parametrize(
+    ("ignored", "files", "sent"),
+    [
+        ("*.env", ["*"], ["."]),
+        ("/prod.env", ["./*"], ["."]),
+        ("", ["*"], None),
+        ("*.env\n!prod.env", ["*"], None),
+        ("*.env", ["*", "a"], None),
+    ],
+)
+def test_a_star_may_match_a_credential_that_git_ignores(tmp_path, ignored, files, sent):
+    (tmp_path / ".git").mkdir()
+    (tmp_path / ".gitignore").write_text(ignored)
+    (tmp_path / "prod.env").touch()
+    guard, root = PathArgument(access="read", cwd_argument="repo"), str(tmp_path)
+    with pytest.raises(Refused, match="credentials") if sent is None else nullcontext():
+        beside = {"repo": root, "files": files}
+        assert checked(guard, files, beside, roots=(root,), profile="git") == sent

@@ -222,10 +222,48 @@ def test_an_odd_name_that_exists_is_allowed_unless_its_other_reading_is_not(jail
     ],
 )
 def test_credentials(jail, root, name, access):
-    assert verdict(jail, name, access) == "path.credential"
+    creates = access == "write" and "nv" in name.lower()
+    assert verdict(jail, name, access) == (str(root / name) if creates else "path.credential")
     put(root / name)
     assert verdict(jail, name, access) == "path.credential"
     assert verdict(PathJail(root, lift=["path.credential"]), name, access) == str(root / name)
+
+
+def test_a_new_environment_file_is_no_way_to_another_credential(jail, root):
+    (root / ".env.local").symlink_to(".netrc")
+    for path in (".env.local", ".aws/.env", ".envrc"):
+        assert verdict(jail, path, "write") == "path.credential"
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "login"),
+    [
+        (".npmrc", "always-auth=true\n//a.test/:_authToken=${TOKEN}\r\n", "//a.test/:_auth = x"),
+        (".npmrc", "registry=https://a.test/@scope/\n", "registry=https://ann:x@a.test/"),
+        (".npmrc", "", "\0"),
+        (".pypirc", "[pypi]\nusername = __token__\n", "password: x"),
+        (".my.cnf", "[client]\nuser=ann\n", 'password="x"'),
+        (".s3cfg", "use_https = True\n", "secret_key = x"),
+    ],
+)
+def test_content_tells_a_tools_options_from_its_login(jail, root, name, options, login):
+    path = put(root / name, options.encode())
+    assert verdict(jail, name) == verdict(jail, name, "write") == str(path)
+    with jail.open(name) as file:
+        assert file.read() == options.encode()
+    assert verdict(jail, put(root / ".aws" / name, options.encode())) == "path.credential"
+    put(root / name, (options + login).encode())
+    assert verdict(jail, name) == verdict(jail, name, "write") == "path.credential"
+
+
+def test_a_link_does_not_pass_a_credential_off_as_options(jail, root):
+    (root / ".npmrc").symlink_to(put(root / ".env", b"A=b"))
+    assert verdict(jail, ".npmrc") == "path.credential"
+
+
+def test_a_refused_list_names_the_path(jail):
+    with pytest.raises(Refused, match=r"for 'a/\.env', the path names"):
+        jail.check(["docs/a.md", "a/.env"])
 
 
 def test_a_link_to_or_named_as_a_credential(jail, root):

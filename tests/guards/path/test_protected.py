@@ -53,7 +53,7 @@ def decide(tmp_path, monkeypatch):
         ("read", {"a": "./" * 3000 + "../mantlet.toml"}, PROTECTED),
         ("write", {"a": ".."}, PROTECTED),
         ("write", {"a": "~/.claude.json"}, SETTINGS),
-        ("write", {"a": [".env", ".mcp.json"]}, SETTINGS),
+        ("write", {"a": [".netrc", ".mcp.json"]}, SETTINGS),
         ("nested", {"a": [5, {}, {"b": "../x"}, {"b": "link"}]}, PROTECTED),
         ("nested", {"a": [{"b": "../x"}, {"B": "link"}]}, "wire.ambiguous_key"),
         ("run", {"a": "pwd; cat '../mant'let.toml"}, PROTECTED),

@@ -6,6 +6,7 @@ Unlike a server, an agent has no roots: whatever these rules leave alone is the 
 import glob
 import os
 import re
+from collections.abc import Container
 from itertools import islice, pairwise
 
 from mantlet.guards.command import searches
@@ -22,7 +23,7 @@ from mantlet.guards.path import client_files
 from mantlet.guards.path.resolve import ResolvedPath, contains
 from mantlet.guards.shell.reader import UNKNOWN, Command, Effect, Reading
 from mantlet.guards.totals import Writes
-from mantlet.model import Held, Refused, Resource
+from mantlet.model import Finding, Held, Refused, Resource
 
 MAX_MATCHES = 5000
 """Files that one pattern may stand for."""
@@ -230,6 +231,16 @@ class Files:
 
     def _ask(self, rule: str, message: str, name: str) -> None:
         self.objections.append(Held(rule, message.format(name=name)))
+
+
+def hold_what_runs_later(
+    places: Places, allowed: Container[str], tool: str, resources: list[Resource], writes: Writes
+) -> Finding | None:
+    """The same rule for a path that is kept inside roots."""
+    for path in (*(file.name for file in resources), *writes.aliases):
+        if path not in allowed and places.runs_later(path):
+            return Finding("agent.runs_later", _LATER.format(name=path), ascii(path))
+    return None
 
 
 def _matches(pattern: str) -> list[str] | None:

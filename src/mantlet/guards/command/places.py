@@ -16,6 +16,7 @@ from fnmatch import fnmatchcase
 import mantlet
 from mantlet.guards.path import rules
 from mantlet.guards.path.protected import Protected
+from mantlet.guards.path.repository import top_of
 from mantlet.guards.path.resolve import ResolvedPath, Unresolvable, contains, resolve
 
 PACKAGE = os.path.realpath(mantlet.__path__[0])
@@ -30,6 +31,7 @@ _RUNS_LATER_IN_HOME = """
 _RUNS_LATER = re.compile(
     r"/\.git/(?:.+/)?(?:hooks/|config/$|config\.worktree/$)|/\.git/$|/\.husky/|/\.envrc/$"
     r"|/\.vscode/tasks\.json/$|/site-packages/(?:[^/]+\.pth|(?:site|user)customize\.py)/$"
+    r"|/\.devcontainer/(?:[^/]+/)?devcontainer\.json/$|/\.devcontainer\.json/$"
     r"|^(?:/private)?/etc/(?:profile|bash|zsh|environment|cron|systemd|init\.d|rc\.|ld\.so|sudoers)"
     r"|^/var/spool/cron/|^/library/launch(?:agents|daemons)/"
 )
@@ -42,8 +44,6 @@ _SIGN_INS = {
 }
 """The agents' own credentials, by folder."""
 _ENVIRONMENT = re.compile(r"/proc/.+/environ")
-_NPM_SECRET = re.compile(rb"(?im)(?:_auth\w*|password|token|key)\W*?=(?!\W*\$\{\w+\}\W*$)|://\S+@")
-"""Most projects' `.npmrc` has only options, and perhaps the name of a variable with a token."""
 
 
 class Places:
@@ -61,12 +61,7 @@ class Places:
 
     def project_of(self, start: str) -> str:
         """The repository that this folder is in, or else the folder."""
-        folder = start = os.path.realpath(start)
-        while not contains(folder, self.home):
-            if os.path.lexists(f"{folder}/.git"):
-                return folder
-            folder = os.path.dirname(folder)
-        return start
+        return top_of(start, self.home)
 
     def projects(self, roots: Sequence[str], cwd: str) -> list[str]:
         """The folders that the agent was given to work in. All of the home is never one."""
@@ -78,8 +73,8 @@ class Places:
         path, paths = target.path, (target.path, *target.aliases)
         if any(fnmatchcase(path, own) or contains(own, path) for own in self.readable):
             return False
-        if os.path.basename(path) == ".npmrc" and (content := _start_of(target)) is not None:
-            return bool(_NPM_SECRET.search(content))
+        if rules.may_hold_login(target) and (content := _start_of(target)) is not None:
+            return rules.has_login(content)
         return any(names_credential(name, is_folder=is_folder(target)) for name in paths) or (
             any(rules.may_hold_key(rules.fold(os.path.basename(name))) for name in paths)
             and rules.is_private_key(_start_of(target) or b"")

@@ -11,6 +11,7 @@ import re
 from mantlet.guards import totals
 from mantlet.guards.path import rules
 from mantlet.guards.path.guard import Access, PathJail, _in_git_folder, _text
+from mantlet.guards.path.repository import is_ignored
 from mantlet.guards.path.resolve import ResolvedPath
 from mantlet.model import Refused
 
@@ -20,6 +21,7 @@ _PLAIN_START = re.compile(r"[\w.]")  # so no option, home folder or variable
 _MAGIC = re.compile(r":(?:\([^)]*\)|[/!^]*:?)")
 _EXCLUDES = re.compile(r"[!^]|\bexclude\b")
 _WILDCARD = re.compile(r"[*?[]")
+_EVERYTHING = ("*", "./*", "**")
 _IN_A_PATTERN = (
     ' This is about what the pattern matches on disk, even if git ignores it. Send "." or a list '
     "of names in the pattern's place."
@@ -103,6 +105,21 @@ class ForwardingJail(PathJail):
         # Given a repository's `.git`, the server starts at the working tree and not at `folder`.
         is_top = os.path.lexists(os.path.join(folder, ".git"))
         return text if is_top and not text.startswith("-") else spelt, list(dict.fromkeys(files))
+
+    def everything_for_git(self, folder: str, path: object) -> object:
+        """For a call's only pathspec. If `*` matches credentials that git ignores, it becomes `.`.
+
+        Git takes the two alike, and even an older server leaves ignored files out of `.`.
+        """
+        if path not in _EVERYTHING:
+            return path
+        refused = []
+        for name in glob.glob("*", root_dir=folder):
+            try:
+                self.forward(match := os.path.join(folder, name), "read", exact=True)
+            except Refused:
+                refused.append(match)
+        return "." if refused and all(map(is_ignored, refused)) else path
 
     def _matches(self, folder: str, pattern: str, use: str) -> list[str]:
         """Older servers expand a pattern themselves, through links and past `.gitignore`."""

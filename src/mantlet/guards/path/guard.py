@@ -7,7 +7,7 @@ import errno
 import io
 import os
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import IO, Any, BinaryIO, Literal, NamedTuple, TextIO, overload
 
 from mantlet.guards import totals
@@ -90,8 +90,12 @@ class PathJail:
             raise refusal("path.invalid")
         if len(items) == 1:
             return [self._check(_text(items[0]), access)]
+        found = []
         with totals.counted_together():
-            return [self._check(_text(item), access) for item in items]
+            for item in items:
+                with totals.naming(item):
+                    found.append(self._check(_text(item), access))
+        return found
 
     @overload
     def open(self, path: StrPath, mode: Literal["rb"] = "rb") -> BinaryIO: ...
@@ -170,9 +174,8 @@ class PathJail:
             return target
         spellings = [self._names(spelling) for spelling in (path, *target.aliases)]
         if "path.credential" not in self._lifted and (
-            any(rules.names_credential(names, is_folder=_is_folder(target)) for names in spellings)
+            _is_credential(target, spellings, writing=writing)
             or (writing and _shelters_credential(path))
-            or (_may_hold_key(target) and _holds_key(path))
         ):
             raise refusal("path.credential", path)
         if (writing and "path.git_internals" not in self._lifted) and (
@@ -225,8 +228,8 @@ class PathJail:
         if self._protected.covers(target._replace(info=info, passed=[info])):
             raise refusal("path.protected", target.path)
         is_open = "path.credential" in self._lifted or target.path in self._allowed
-        if not is_open and _may_hold_key(target):
-            if rules.is_private_key(os.read(descriptor, rules.KEY_SEARCH_BYTES)):
+        if not is_open and (is_secret := _test_of_content(target)):
+            if is_secret(os.read(descriptor, rules.KEY_SEARCH_BYTES)):
                 raise refusal("path.credential", target.path)
             os.lseek(descriptor, 0, os.SEEK_SET)
         if info.st_size > self._max_bytes:
@@ -286,22 +289,34 @@ def _is_folder(target: ResolvedPath) -> bool:
     return target.info is not None and stat.S_ISDIR(target.info.st_mode)
 
 
-def _may_hold_key(target: ResolvedPath) -> bool:
-    if target.info is None or _is_folder(target):
+def _is_credential(
+    target: ResolvedPath, spellings: list[tuple[str, ...]], *, writing: bool
+) -> bool:
+    if any(rules.names_credential(names, is_folder=_is_folder(target)) for names in spellings):
+        if writing and rules.may_be_created(target):
+            return False
+        if not rules.may_hold_login(target):
+            return True
+    if (is_secret := _test_of_content(target)) is None:
         return False
-    paths = (target.path, *target.aliases)
-    return any(rules.may_hold_key(rules.fold(os.path.basename(path))) for path in paths)
-
-
-def _holds_key(path: str) -> bool:
     try:
-        descriptor = open_exact(path)
+        descriptor = open_exact(target.path)
         try:
-            return rules.is_private_key(os.read(descriptor, rules.KEY_SEARCH_BYTES))
+            return is_secret(os.read(descriptor, rules.KEY_SEARCH_BYTES))
         finally:
             os.close(descriptor)
     except OSError:
         return True  # the server may be able to read what we cannot
+
+
+def _test_of_content(target: ResolvedPath) -> Callable[[bytes], bool] | None:
+    """For a file whose name leaves open whether it is a credential."""
+    if target.info is None or _is_folder(target):
+        return None
+    if rules.may_hold_login(target):
+        return rules.has_login
+    names = (rules.fold(os.path.basename(path)) for path in (target.path, *target.aliases))
+    return rules.is_private_key if any(map(rules.may_hold_key, names)) else None
 
 
 def _shelters_credential(folder: str) -> bool:

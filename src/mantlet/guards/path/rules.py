@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 import unicodedata
 from collections.abc import Callable
 from fnmatch import translate
@@ -15,7 +16,7 @@ from mantlet.model import Refused
 MAX_PATH_BYTES = 4095
 MAX_PATHS = 1000
 
-# No message repeats the caller's text or depends on what exists outside the roots.
+# No message depends on what exists outside the roots. Only in a list is the path repeated.
 MESSAGES = {
     "path.invalid": (
         f"a path must be non-empty text without NUL, of at most {MAX_PATH_BYTES} bytes and 255 "
@@ -84,6 +85,12 @@ _PUBLIC_FILE = _any_of(
 )
 _PROJECT_SETTINGS = _any_of(".env", ".env.*", ".env-*", ".env_*", "*.env", ".dev.vars", ".npmrc")
 """Those that are made in the course of setting a project up."""
+_TOOL_SETTINGS = _any_of(".npmrc", ".pypirc", ".my.cnf", ".s3cfg", ".boto")
+"""Those that often have only options, and perhaps the name of a variable with a token."""
+_LOGIN = re.compile(
+    rb"(?im)(?:_auth\w{0,9}|pass\w{0,9}|pwd|token|key|secret)[ \t\"'\]\[]{0,99}[=:]"
+    rb"(?![ \t\"']{0,9}\$\{\w{1,99}\}[ \t\r\"']{0,9}$)|://[^\s/]{1,999}@|\0"
+)
 _CREDENTIAL_FOLDERS = frozenset({".ssh", ".gnupg", ".aws", ".kube", ".password-store"})
 CREDENTIALS_IN = {
     ".azure": ("msal_token_cache.json", "service_principal_entries.json"),
@@ -160,9 +167,30 @@ def names_credential(names: tuple[str, ...], *, is_folder: bool) -> bool:
 
 def may_be_created(target: ResolvedPath) -> bool:
     """Whether it is a file such as `.env.local` that is not there yet, and so has no secret."""
-    return target.info is None and all(
-        _PROJECT_SETTINGS(names[-1]) and not names_credential(names, is_folder=True)
-        for names in map(folded, (target.path, *target.aliases))
+    return target.info is None and _is_only(_PROJECT_SETTINGS, target)
+
+
+def may_hold_login(target: ResolvedPath) -> bool:
+    """Whether it is a file such as `.npmrc`, which is a credential only if it `has_login`."""
+    is_file = target.info is not None and stat.S_ISREG(target.info.st_mode)
+    return is_file and _is_only(_TOOL_SETTINGS, target)
+
+
+def _is_only(kind: Callable[[str], object], target: ResolvedPath) -> bool:
+    """Whether it has a name of this kind, and no other name or folder of a credential."""
+    paths = (target.path, *target.aliases)
+    if not any(kind(fold(os.path.basename(path))) for path in paths):
+        return False
+    return not any(
+        names_credential(names, is_folder=bool(names and kind(names[-1])))
+        for names in map(folded, paths)
+    )
+
+
+def has_login(content: bytes) -> bool:
+    """What is too long to be read whole, or is not plain text, may have one."""
+    return (
+        len(content) >= KEY_SEARCH_BYTES or bool(_LOGIN.search(content)) or is_private_key(content)
     )
 
 

@@ -22,6 +22,8 @@ from mantlet.model import Json, Resource
 if TYPE_CHECKING:
     from mantlet.guards.path.forward import ForwardingJail
 
+_RUNS_LATER = "agent.runs_later"
+
 
 class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
     """The path guard keeps a file's path inside the server's `roots`, and away from credentials."""
@@ -44,9 +46,11 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
     def build(self, scope: ServerScope) -> "ForwardingJail":
         from mantlet.guards.path.forward import ForwardingJail
         from mantlet.guards.path.guard import RemovableRoot
+        from mantlet.guards.path.repository import served_roots
 
-        roots = map(RemovableRoot, scope.roots)
-        jail = ForwardingJail(roots, protected=scope.protected, lift=self.lift)
+        roots = served_roots(scope) if scope.profile == "git" else scope.roots
+        lift = [rule for rule in self.lift if rule != _RUNS_LATER]
+        jail = ForwardingJail(map(RemovableRoot, roots), protected=scope.protected, lift=lift)
         return jail.allowing(exact_paths(self.allow_paths))
 
     def validate(self, scope: ServerScope) -> None:
@@ -74,6 +78,8 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
             if is_start:
                 path, files = jail.forward_start(path, self.access)
             elif type(folder := beside.get(self.cwd_argument)) is str:
+                if scope.profile == "git" and [path] in beside.values():
+                    path = jail.everything_for_git(folder, path)
                 path, files = forward_in(folder, path, self.access)
             else:
                 path, files = jail.forward(path, self.access, follows=follows)
@@ -100,7 +106,15 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
         # A tool that needs two paths may well put the one in the other's place.
         paths = sum(isinstance(other, PathArgument) and not other.optional for other in siblings)
         settings = partial(client_files.hold, scope.roots, paths > 1 and self.access == "write")
-        return lambda *call: noted_hold(*call) or settings(*call)
+        if self.anywhere:
+            return lambda *call: noted_hold(*call) or settings(*call)
+        if not scope.infer or _RUNS_LATER in self.lift:
+            return settings
+        from mantlet.guards.command.files import hold_what_runs_later
+        from mantlet.guards.command.places import Places
+
+        later = partial(hold_what_runs_later, Places(()), exact_paths(self.allow_paths))
+        return lambda *call: settings(*call) or later(*call)
 
     def look_again(self, scope: ServerScope, values: Values) -> list[Resource]:
         from mantlet.guards.path.protected import UnconfinedPaths

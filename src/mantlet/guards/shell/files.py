@@ -48,6 +48,8 @@ class TouchedFiles:
         exists = os.path.lexists(os.path.join(cwd, text))
         try:
             real = self.admit(cwd, text, access)
+            if access == "write" and not exists:  # an earlier program may put a `.env` there
+                self._jail.check(os.path.join(cwd, text), "read")
         except Refused as refused:
             # The path guard raises this last of all, so every other rule has passed.
             if refused.rule == "path.ambiguous" and not exists:

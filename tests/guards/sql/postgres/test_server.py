@@ -13,7 +13,7 @@ from psycopg import errors, sql
 from mantlet import Refused
 from mantlet.guards import SqlGuard
 from mantlet.guards.sql import catalogs
-from mantlet.guards.sql.postgres import rules
+from mantlet.guards.sql.postgres import extensions, rules
 
 pytestmark = pytest.mark.slow
 
@@ -212,6 +212,21 @@ def test_listed_functions_exist_and_the_volatile_ones_are_harmless(db):
         *("pg_tablespace_size", "pg_total_relation_size", "pg_partition_ancestors"),
         *("pg_partition_tree", "pg_blocking_pids", "pg_is_in_recovery", "pg_current_wal_lsn"),
         *("pg_last_wal_receive_lsn", "pg_last_wal_replay_lsn", "pg_last_xact_replay_timestamp"),
+    }
+
+
+def test_listed_functions_of_extensions_exist_and_the_volatile_ones_are_random(postgres):
+    """PostGIS and pgvector do not come with PostgreSQL, so their names are not checked."""
+    volatile = set()
+    with psycopg.connect(postgres.create_database(), autocommit=True) as db:
+        for extension in sorted(extensions.BY_EXTENSION.keys() - {"postgis", "vector"}):
+            db.execute(f'CREATE EXTENSION "{extension}"')
+            listed = set(extensions.BY_EXTENSION[extension].split())
+            assert listed - column(db, "SELECT proname FROM pg_proc") <= {"daitch_mokotoff"}
+            volatile |= listed & column(db, "SELECT proname FROM pg_proc WHERE provolatile = 'v'")
+    assert volatile == {
+        *("gen_random_bytes", "gen_salt", "system_rows"),
+        *("uuid_generate_v1", "uuid_generate_v1mc", "uuid_generate_v4"),
     }
 
 

@@ -258,6 +258,19 @@ def test_the_other_columns_stay_available(text):
     assert not {"public.users.ssn", "public.users.*"} & {item.name for item in NO_SSN.check(text)}
 
 
+def test_functions_of_extensions_that_only_compute():
+    guard = SqlGuard("postgres")
+    guard.check(
+        "SELECT levenshtein(a, 'b'), public.similarity(a, 'b'), extensions.unaccent(a), "
+        "ST_Distance(g::geography, ST_SetSRID(ST_MakePoint(1, 2), 4326)), e <=> '[1]'::vector "
+        "FROM t WHERE a % 'b'"
+    )
+    for name in ("other.levenshtein", "set_limit", "ST_EstimatedExtent", "crosstab", "dblink"):
+        assert refused(guard, f"SELECT {name}('a')").rule == "sql.function"
+    for whole_row in ("hstore(users)", "ST_AsGeoJSON(users.*)", "users.st_asgeojson"):
+        assert refused(NO_SSN, f"SELECT {whole_row} FROM users").rule == "sql.column"
+
+
 def test_added_functions():
     guard = SqlGuard("postgres", allow_functions=["ST_*", "geo.near", "nextval"])
     assert guard.check("SELECT ST_Area(1), geo.near(1), pg_catalog.nextval('s')") == []

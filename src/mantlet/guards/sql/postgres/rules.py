@@ -144,7 +144,8 @@ ROW_FUNCTIONS = _words(
     array_agg concat hash_record hstore json_agg json_agg_strict json_build_array json_build_object
     jsonb_agg jsonb_agg_strict jsonb_build_array jsonb_build_object num_nonnulls num_nulls
     pg_collation_for pg_column_compression pg_column_size pg_column_toast_chunk_id pg_typeof
-    quote_literal quote_nullable record_out record_send row_to_json to_json to_jsonb
+    quote_literal quote_nullable record_out record_send row_to_json st_asgeojson st_asmvt to_json
+    to_jsonb
     """
 )
 """They take a whole row. So does `count`, but it shows nothing of it and is a common column."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from mantlet.guards.sql import names
 from mantlet.guards.sql.footprint import EVERY_COLUMN, Access, Footprint, Options, Table
-from mantlet.guards.sql.postgres import rules
+from mantlet.guards.sql.postgres import extensions, rules
 from mantlet.guards.sql.postgres.parse import Node, parse
 from mantlet.guards.sql.postgres.rules import BRANCHES, LEAVES, OPERATOR_FIELDS
 from mantlet.guards.sql.postgres.scope import PostgresScope, Source
@@ -56,6 +56,8 @@ class PostgresWalker:
     def admit_function(self, parts: list[str]) -> None:
         built_in = len(parts) == 1 or parts[-2] == "pg_catalog"
         if built_in and (parts[-1] in rules.FUNCTIONS or self._added(parts[-1])):
+            return
+        if parts[-1] in extensions.FUNCTIONS and extensions.SCHEMAS.issuperset(parts[-2:-1]):
             return
         if not self._added("\0".join(parts[-2:])) and "sql.function" not in self.lifted:
             raise refusal("sql.function", ".".join(parts))
