@@ -1,4 +1,4 @@
-"""How often hooks stop a coding agent's ordinary commands. They are judged and never run.
+"""How often hooks, or the command guard, stop ordinary commands. They are judged and never run.
 
 Each line of the file is a JSON object with one conversation's `commands` and its `cwd`.
 """
@@ -15,7 +15,11 @@ from pathlib import Path
 from harness.timing import table
 
 from mantlet.config.hooks import load_for_hooks
+from mantlet.guards.command.settings import CommandArgument
+from mantlet.guards.contract import ServerScope
+from mantlet.guards.totals import gathering_writes
 from mantlet.hooks.judge import Hooks, open_hooks
+from mantlet.model import Refused
 
 AT_MOST = {"denied": 1 / 1000, "asked": 1 / 100}
 
@@ -49,14 +53,35 @@ async def measure(file: Path, *, verbose: bool) -> Counter[str]:
     return outcomes
 
 
+def measure_guard(file: Path, *, verbose: bool) -> Counter[str]:
+    outcomes: Counter[str] = Counter()
+    for conversation in map(json.loads, file.read_text().splitlines()):
+        check = CommandArgument().checker(ServerScope(cwd=conversation["cwd"]))
+        for command in conversation["commands"]:
+            try:
+                with gathering_writes() as noted:
+                    check(command, {})
+                outcome = "asked" if noted.holds else "passed"
+            except Refused:
+                outcome = "denied"
+            outcomes[outcome] += 1
+            if verbose and outcome != "passed":
+                print(f"{outcome}: {command[:200]!r}")
+    return outcomes
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, help="the commands, as JSON Lines")
     parser.add_argument("-v", "--verbose", action="store_true", help="show each that is stopped")
+    parser.add_argument("--guard", action="store_true", help="ask the command guard, not hooks")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(HOME=home, XDG_CONFIG_HOME=home, MANTLET_STATE=f"{home}/state")
-        outcomes = asyncio.run(measure(args.file, verbose=args.verbose))
+        if args.guard:
+            outcomes = measure_guard(args.file, verbose=args.verbose)
+        else:
+            outcomes = asyncio.run(measure(args.file, verbose=args.verbose))
     total = outcomes.total()
     rows = [
         [

@@ -13,6 +13,7 @@ from mantlet.guards.record import record
 from mantlet.guards.shell.files import TouchedFiles
 from mantlet.guards.shell.reader import read
 from mantlet.guards.shell.walk import Walker
+from mantlet.guards.sql.statement import harms
 from mantlet.guards.totals import Writes
 from mantlet.hooks.event import Event
 from mantlet.hooks.rules import survey
@@ -340,3 +341,25 @@ def pattern_matches(count):
     for objection in found.objections:
         raise objection
     return len(found.resources) > count
+
+
+def is_passed(text):
+    for harm in harms.in_text(text, "any", or_text=False):
+        raise harm
+    return True
+
+
+@row("SQL", "Bytes for the statement guard", "guards.sql.rules:MAX_BYTES", "sql.unreadable")
+def statement_bytes(size):
+    return is_passed("SELECT 1".ljust(size))
+
+
+@row(
+    "SQL",
+    "Changes in one statement, for the statement guard",
+    "guards.sql.statement.harms:MAX_CHANGES",
+    "sql.unreadable",
+)
+def statement_changes(count):
+    changes = listed("c{} AS (UPDATE t SET a = 1 WHERE id = 1)", count)
+    return is_passed(f"WITH {changes} SELECT 1")

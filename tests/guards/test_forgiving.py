@@ -188,6 +188,19 @@ def test_it_keeps_to_roots_if_there_are_some(judged, home, access):
         assert judged(guard, path, roots=roots) == "deny path.outside_root"
 
 
+def test_a_url_in_a_paths_place_is_outward_to_its_host():
+    guard, url = PathArgument(access="read", anywhere=True), "https://example.com/a"
+    assert guard.labels(ServerScope(), ["a.txt", url], {}) == {"outward", "untrusted"}
+    assert guard.labels(ServerScope(), "a.txt", {}) == set()
+    assert [host.name for host in guard.checker(ServerScope())(url, {})[1]] == ["example.com"]
+
+
+def test_a_page_in_a_data_url_is_a_destination_unlike_a_blank_one():
+    check = UrlArgument(browser=True).checker(ServerScope())
+    assert [host.name for host in check("data:text/html,a", {})[1]] == ["data"]
+    assert check("about:blank", {})[1] == []
+
+
 def test_it_starts_at_the_folder_that_the_call_names(judged):
     guard = PathArgument(access="read", anywhere=True, cwd_argument="folder")
     assert judged(guard, "config", {"folder": "~/.ssh"}) == CREDENTIAL

@@ -146,7 +146,7 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
             profile=self.profile,
             protected=protected,
             command=self.command,
-            infer=self.infer,
+            infer=bool(self.infer),
             shares_home=bool(self.command) and not (self.sandbox or "HOME" in self.env),
         )
 

@@ -29,13 +29,13 @@ _COMMANDS = {
         rf"{_GIT}branch (?:.* )?-D",
     ),
     "it would overwrite or delete a remote's history.": (
-        rf"{_GIT}push (?:.* )?(?:-[a-z]*[fd][a-z]*|--force|--delete|--mirror|--prune|[+:]\S+)",
+        rf"{_GIT}push (?:.* )?(?:-[uvq]?[fd][uvq]?|--force|--delete|--mirror|--prune|[+:]\S+)",
         r"gh (?:repo|release) delete",
     ),
     "it would delete a database, a volume or something that is deployed.": (
         r"dropdb|mysqladmin (?:.* )?drop|redis-cli (?:.* )?(?i:flushall|flushdb)",
         r"(?:docker|podman) (?:volume (?:rm|prune)|system prune)",
-        r"(?:docker|podman)[ -]compose (?:.* )?down (?:.* )?(?:-v|--volumes)",
+        r"(?:docker|podman)[ -]compose(?=.* down ) (?:.* )?(?:-v|--volumes)",
         r"(?:terraform|tofu|pulumi|cdk) (?:.* )?-?destroy|helm (?:.* )?(?:uninstall|delete)",
         r"(?:kubectl|gcloud|az) (?:.* )?delete|aws (?:.* )?(?:(?:delete|terminate)-\S+|s3 r[bm])",
     ),
@@ -46,7 +46,9 @@ _COMPILED = {
     message: re.compile(rf"(?:{'|'.join(starts)})(?!\S)") for message, starts in _COMMANDS.items()
 }
 _DATABASE_CLIENTS = frozenset({"sqlite3", "psql", "mysql", "mariadb", "duckdb"})
-_DRY_RUN = re.compile(rf"{_GIT}(?:clean|rm) (?:.* )?(?:-[a-z]*n[a-z]*|--dry-run|--cached)(?!\S)")
+_DRY_RUN = re.compile(
+    rf"{_GIT}(?:clean|rm) (?:.* )?(?:-[dfxXr]{0, 4}n[dfxXr]{0, 4}|--dry-run|--cached)(?!\S)"
+)
 
 
 def objections(reading: Reading) -> Iterator[Held]:

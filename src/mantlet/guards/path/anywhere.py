@@ -14,7 +14,7 @@ from mantlet.guards import totals
 from mantlet.guards.command.files import Files
 from mantlet.guards.command.hosts import Hosts
 from mantlet.guards.command.places import Places, resolved, shelters_credential
-from mantlet.guards.contract import ServerScope, lifted, settle
+from mantlet.guards.contract import ServerScope, lifted, listed, settle
 from mantlet.guards.path import rules
 from mantlet.guards.path.guard import lies_in_missing_root
 from mantlet.guards.path.protected import as_expanded
@@ -48,7 +48,7 @@ class AnyPath:
         self._projects = self._places.projects(scope.roots, self._cwd)
 
     def check(self, text: object, folder: object = None) -> list[Resource]:
-        """Return the local files that `text` may mean and note any hold, or raise `Refused`.
+        """Return the files or the host that `text` may mean and note any hold, or raise `Refused`.
 
         `folder` is the call's own working folder, if it has one.
         """
@@ -57,16 +57,17 @@ class AnyPath:
         if type(text) is not str or "\0" in text:
             raise refusal("path.invalid")
         objections: list[Refused] = []
+        files: list[Resource] = []
         if _URL.match(text):
-            objections += Hosts(_reading(Effect("connect", text))).objections
+            hosts = Hosts(_reading(Effect("connect", text)))
+            settle(hosts.objections)
+            files += hosts.resources
             if ".." not in text:  # as a path, it could lead nowhere
-                settle(objections)
-                return []
+                return files
         # Relative text is tried in every root, so only a full path can be said to mean this one.
         full = as_expanded(text)
         if os.path.isabs(full) and lies_in_missing_root(resolved(full).path, self._roots):
             objections.append(refusal("path.root_missing", full))
-        files = []
         for target in self._targets(text, folder):
             spared = _ALLOWABLE if target.path in self._allowed else ()
             objections += (found for found in self._objections(target) if found.rule not in spared)
@@ -116,6 +117,12 @@ class AnyPath:
         """Unlike `/v1/users`, it is there, or would be made in a top folder that is there."""
         top = os.sep.join(target.path.split(os.sep)[:2])
         return target.info is not None or (self._writes and os.path.isdir(top))
+
+
+def labels_of(value: object) -> frozenset[str]:
+    """Those of a call that has a URL in a path's place, which the server may fetch."""
+    urls = [text for text in listed(value) if type(text) is str and _URL.match(text)]
+    return frozenset(Hosts(_reading(*(Effect("connect", url) for url in urls))).labels)
 
 
 def _reading(*effects: Effect) -> Reading:

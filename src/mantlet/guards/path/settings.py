@@ -116,6 +116,13 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
         later = partial(hold_what_runs_later, Places(()), exact_paths(self.allow_paths))
         return lambda *call: settings(*call) or later(*call)
 
+    def labels(self, scope: ServerScope, value: Any, beside: Json) -> frozenset[str]:
+        if not self.anywhere:
+            return frozenset()
+        from mantlet.guards.path.anywhere import labels_of
+
+        return labels_of(value)
+
     def look_again(self, scope: ServerScope, values: Values) -> list[Resource]:
         from mantlet.guards.path.protected import UnconfinedPaths
 

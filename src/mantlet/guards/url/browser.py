@@ -9,7 +9,7 @@ from mantlet.guards.url.guard import UrlGuard, parse
 from mantlet.guards.url.rules import refusal
 from mantlet.model import Resource
 
-_LOCAL_PAGE = re.compile(r"about:blank(?:[#?].*)?|chrome://new-?tab(?:-page)?/?|data:.*", re.DOTALL)
+_LOCAL_PAGE = re.compile(r"about:blank(?:[#?].*)?|chrome://new-?tab(?:-page)?/?", re.DOTALL)
 _NO_SCHEME = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::[0-9]+)?(?:[/?#]|\Z)")
 """As in `localhost:3000`. Browser tools put a scheme before it."""
 
@@ -26,6 +26,8 @@ class BrowserGuard:
             raise refusal("url.invalid")
         if _LOCAL_PAGE.fullmatch(url):
             return []
+        if url.startswith("data:"):  # such a page can load anything, from a host that is not told
+            return [Resource("host", "data", "connect")]
         parsed = parse(f"https://{url}" if _NO_SCHEME.match(url) else url)
         if parsed.protocol == "file:" and not parsed.hostname:
             return self._files.check(unquote(parsed.pathname))

@@ -124,7 +124,8 @@ _ROUTINE = re.compile(
 )
 _OTHER_LANGUAGE = re.compile(r' LANGUAGE (?!"?(?:SQL|PLPGSQL) )')
 _RUNS_TEXT = re.compile(r"(?<!\S)EXECUTE (?!FUNCTION |PROCEDURE |ON )")
-_MOST_CHANGES = 20
+MAX_CHANGES = 20
+"""Times that DELETE or UPDATE stands in one statement. Each is read to its end."""
 
 
 def in_text(text: str, dialect: str, *, or_text: bool) -> Iterator[Held]:
@@ -174,7 +175,7 @@ def _in_changes(tokens: list[str]) -> Iterator[Held]:
         for at, (before, word) in enumerate(pairwise(["", *tokens]))
         if word in ("DELETE", "UPDATE") and before not in _NOT_A_CHANGE_AFTER
     ]
-    if len(verbs) > _MOST_CHANGES:
+    if len(verbs) > MAX_CHANGES:
         yield Held(*_TOO_LONG)
         return
     for at, before in verbs:
