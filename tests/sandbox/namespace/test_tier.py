@@ -263,3 +263,21 @@ def test_it_works_for_an_ordinary_user():
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == [True, "a\nnew\n", {"unshare": 1}, "processes"]
+
+
+@pytest.mark.parametrize("is_restricted", [True, False])
+async def test_a_failure_names_the_narrow_remedy_and_the_other_tier(
+    tmp_path, monkeypatch, is_restricted
+):
+    """A script fails as bubblewrap does on Ubuntu 24.04. A file stands for AppArmor's switch."""
+    program, setting = tmp_path / "bwrap", tmp_path / "setting"
+    program.write_text("#!/bin/sh\necho 'setting up uid map: Permission denied' >&2; exit 1")
+    program.chmod(0o755)
+    setting.write_text(f"{is_restricted:d}\n")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("mantlet.sandbox.namespace.bubblewrap._APPARMOR_RESTRICTS", setting)
+    monkeypatch.setattr("mantlet.sandbox.namespace.bubblewrap.stand_in", lambda: None)
+    with pytest.raises(Unavailable, match=r'uid map.*sandbox = "landlock"') as raised:
+        await Bubblewrap.find()
+    assert (f"profile bwrap {program} " in str(raised.value)) == is_restricted
+    assert "apparmor_restrict" not in str(raised.value)

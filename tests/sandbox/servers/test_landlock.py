@@ -1,21 +1,31 @@
 """Servers in the landlock tier. Each probe is harmless, and meets only what the test has set up."""
 
+import asyncio
+import http.server
 import json
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
+import threading
 import uuid
 
 import pytest
 
+from mantlet.config import profiles
+from mantlet.config.settings import ServerSettings
 from mantlet.sandbox.contract import Spec, Unavailable
 from mantlet.sandbox.landlock import launcher, rules
 from mantlet.sandbox.landlock.launcher import Landlock
 from mantlet.sandbox.servers.confiners import obstacle
+from mantlet.sandbox.servers.plan import ServerFolders
+from mantlet.sandbox.servers.program import CannotConfine
+from mantlet.sandbox.servers.sandbox import ServerSandbox
 from mantlet.sandbox.view import view_of
 from tests.sandbox.probes import NODE, PYTHON, notes, processes_with, sandboxed, sh, stop, write
+from tests.sandbox.servers.test_install import registry, uvx  # noqa: F401
 from tests.sandbox.servers.test_sandbox import UNPRIVILEGED, fetch
 from tests.support.clients import StdioClient, eventually, text_of
 from tests.support.configs import write_config
@@ -25,6 +35,8 @@ from tests.test_profiles import sites  # noqa: F401
 pytestmark = pytest.mark.slow
 
 CANARY = f"canary-{uuid.uuid4().hex}"
+
+both_tiers = pytest.mark.parametrize("tier", ["namespace", "landlock"])
 
 
 @pytest.fixture(autouse=True)
@@ -231,7 +243,7 @@ def test_nothing_that_must_stay_closed_may_be_inside_a_root(tmp_path, inside):
     assert not (tmp_path / "root/ran").exists()
 
 
-@pytest.mark.parametrize("tier", ["namespace", "landlock"])
+@both_tiers
 def test_an_entry_passes_in_just_the_variables_that_it_names(tmp_path, tier):
     write(tmp_path, {"probe.js": NODE})
     arguments = ["--sandbox-tier", tier, "--env", "GIVEN", "--", require("node"), "probe.js"]
@@ -240,6 +252,85 @@ def test_an_entry_passes_in_just_the_variables_that_it_names(tmp_path, tier):
     ) as client:
         client.open()
         assert sh(client, "echo $GIVEN$OURS") == "a"
+
+
+def test_npx_and_uvx_install_in_this_tier(gateway, registry):  # noqa: F811
+    registry.publish_npm("1.0.0")
+    registry.publish_wheel("2.0.0")
+    client = gateway({"npm": held("npx", "-y", "probe"), "uv": held(uvx(), "probe")})
+    assert sh(client, "echo $VERSION", "npm__sh") == "1.0.0"
+    assert sh(client, "echo $VERSION", "uv__sh") == "2.0.0"
+
+
+@both_tiers
+@pytest.mark.parametrize("infer", [True, False])
+async def test_under_auto_a_server_keeps_the_folders_of_its_entry(
+    tmp_path, monkeypatch, tier, infer
+):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setattr(profiles, "of", lambda _: profiles.Profile(writes=("~/.a/b", "own")))
+    command = ("/bin/sh", "-c", f"touch ~/.a/b/kept ~/lost {tmp_path}/own/kept {tmp_path}/lost")
+    settings = ServerSettings(command=command, cwd=str(tmp_path), sandbox=tier, infer=infer)
+    sandbox = ServerSandbox("one", settings, lambda _: asyncio.sleep(0))
+    await sandbox.open(str(tmp_path), (), None, None)
+    started = await sandbox.start(30)
+    await started.child.wait(30)
+    await started.child.kill()
+    await started.clean_up()
+    await sandbox.close()
+    for fd in (started.child.stdin, started.child.stdout, started.child.stderr):
+        os.close(fd)
+    found = {str(file.relative_to(tmp_path)) for file in tmp_path.rglob("[kl]??t")}
+    assert found == ({"home/.a/b/kept", "own/kept"} if infer else set())
+
+    if infer:
+        shutil.rmtree(tmp_path / "own")
+        (tmp_path / "own").symlink_to(tmp_path.parent)
+        with pytest.raises(CannotConfine, match="link out of the project"):
+            ServerFolders(settings, ())
+
+
+NODE_CLIENT = """
+const get = (url) => new Promise((ok, fail) =>
+  require("https").get(url, (answer) => ok({status: answer.resume().statusCode})).on("error", fail));
+(async () => {
+  const [plain, secure, other] = process.argv.slice(2);
+  for (const asked of [() => fetch(plain), () => fetch(secure), () => get(secure), () => fetch(other)])
+    console.log(await asked().then((answer) => answer.status, () => "failed"));
+  process.exit();
+})();
+"""
+
+
+@pytest.mark.parametrize(
+    ("tier", "node"),
+    [("landlock", "native"), ("landlock", "preloaded"), ("namespace", "preloaded")],
+)
+def test_node_reaches_its_hosts_through_the_proxy(gateway, sites, tmp_path, tier, node):  # noqa: F811
+    """An older Node is played by this one, with its own support for proxies out of use."""
+    allowed, other = sites
+    options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
+    options += "-addext subjectAltName=IP:127.0.0.1 -keyout key -out root/ca"
+    subprocess.run(["openssl", *options.split()], cwd=tmp_path, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "root/ca", tmp_path / "key")
+    older = "process.allowedNodeEnvironmentFlags = new Set()"
+    write(tmp_path, {"root/client.js": NODE_CLIENT, "root/older.js": older, "probe.js": NODE})
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), http.server.BaseHTTPRequestHandler
+    ) as site:
+        site.socket = context.wrap_socket(site.socket, server_side=True)
+        threading.Thread(target=site.serve_forever, args=[0.01], daemon=True).start()
+        secure = f"127.0.0.1:{site.server_port}"
+        server = sandboxed(require("node"), "probe.js", sandbox=tier, roots=["root"])
+        client = gateway({"one": server | {"egress": [allowed.host, secure]}})
+        script = "NODE_EXTRA_CA_CERTS=root/ca node --no-warnings root/client.js"
+        if node == "preloaded":
+            script = f'NODE_USE_ENV_PROXY= NODE_OPTIONS="-r ./root/older.js $NODE_OPTIONS" {script}'
+        said = sh(client, f"{script} http://{allowed.host}/ https://{secure}/ http://{other.host}/")
+        site.shutdown()
+    assert said.split() == ["200", "501", "501", "failed"]
+    assert other.requests == 0
 
 
 def test_it_works_for_an_ordinary_user(sites):  # noqa: F811

@@ -143,16 +143,17 @@ def _of_command(entry: ClientEntry, known: Profile, roots: Sequence[str]) -> str
 
 def _of_landlock(entry: ClientEntry, roots: Sequence[str]) -> str | None:
     """It cannot close Mantlet's own files inside a root, and would refuse to start."""
-    import mantlet
     from mantlet import config
     from mantlet.config.hooks import user_config
+    from mantlet.sandbox.servers.plan import ServerFolders
+    from mantlet.sandbox.servers.program import CannotConfine
 
-    protected = config.for_command(entry.server_command).protected
-    ours = (*protected, str(user_config()), sys.prefix, sys.base_prefix, *mantlet.__path__)
-    for place in filter(None, (known_place(entry, root) for root in roots)):
-        folder = os.path.join(os.path.realpath(place), "")
-        if any(f"{os.path.realpath(path)}/".startswith(folder) for path in ours):
-            return f"{place} holds Mantlet's own files, which only bubblewrap could protect"
+    protected = (*config.for_command(entry.server_command).protected, str(user_config()))
+    folders = tuple(filter(None, (known_place(entry, root) for root in roots)))
+    try:
+        ServerFolders(ServerSettings(roots=folders, sandbox="landlock"), protected)
+    except CannotConfine as error:
+        return str(error).rstrip(".")
     return None
 
 

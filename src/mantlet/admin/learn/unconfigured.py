@@ -115,7 +115,7 @@ def _table(name: str, entries: list[clients.ClientEntry], notes: list[str]) -> J
     if found != roots:
         notes.append(f"FILL IN the roots of {name}: a --root in {entry.file} is no folder here.")
     if run.sandbox:
-        table["sandbox"] = "namespace"
+        table["sandbox"] = run.sandbox_tier or "namespace"
     if run.egress:
         table["egress"] = run.egress
     if blanks:

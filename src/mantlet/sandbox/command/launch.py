@@ -143,7 +143,7 @@ def _start(
     mounts: Mapping[str, Mount], streams: Sequence[int], fds: list[int]
 ) -> subprocess.Popen[bytes]:
     """The first of `fds` holds the orders."""
-    argv = [bubblewrap.Bubblewrap.check()]
+    argv = [bubblewrap.Bubblewrap.check(otherwise="")]
     sources = {mount.source for mount in mounts.values() if mount.kind not in ("link", "folder")}
     staged: dict[str, str] = {}
     with contextlib.ExitStack() as passed:

@@ -5,6 +5,7 @@ import ctypes
 import marshal
 import os
 import platform
+import shutil
 import socket
 import sys
 import tempfile
@@ -79,15 +80,22 @@ class Landlock:
         writable: Sequence[str] = (),
         env: Mapping[str, str],
         cwd: str | None,
+        in_home: Mapping[str, str] = {},
         proxy_port: int | None = None,
         group: CommandWrapper | None = None,
         on_syscall: Callable[[str], None] | None = None,
     ) -> Confined:
-        """The command gets a new, private folder as its home and for its temporary files."""
+        """The command gets a new, private folder as its home and for its temporary files.
+
+        `in_home` gives links to make there, each with its target.
+        """
         grants = grants_of(view, writable)
         with contextlib.ExitStack() as passed, contextlib.ExitStack() as on_failure:
             scratch = os.path.realpath(tempfile.mkdtemp(prefix="mantlet-sandbox-"))
-            on_failure.callback(os.rmdir, scratch)
+            on_failure.callback(shutil.rmtree, scratch)
+            for name, target in in_home.items():
+                Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(scratch, name).symlink_to(target)
             grants.append((scratch, "write"))
             homes = [
                 name

@@ -30,7 +30,9 @@ ISOLATION = (
     *("--as-pid-1", "--die-with-parent"),
 )
 _APPARMOR_RESTRICTS = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
-_OTHERWISE = 'Or use sandbox = "landlock" (--sandbox-tier landlock), which needs neither.'
+_OTHERWISE = (
+    'Or use sandbox = "landlock" (--sandbox-tier landlock), which needs no package or namespace.'
+)
 
 
 class Bubblewrap:
@@ -42,15 +44,15 @@ class Bubblewrap:
         self._stand_in = stand_in
 
     @staticmethod
-    def check() -> str:
+    def check(otherwise: str = _OTHERWISE) -> str:
         """Return the program's path or raise `Unavailable`, without starting anything."""
         machine = platform.machine()
         if platform.system() != "Linux" or machine not in MACHINES or sys.maxsize < 2**32:
             raise Unavailable(
                 f"the namespace sandbox needs 64-bit Linux on {' or '.join(MACHINES)}. "
-                "Use the wasm or container tier."
+                "Use the wasm or container tier, or for a server on macOS the landlock tier."
             )
-        return _program("bwrap", "bubblewrap")
+        return _program("bwrap", "bubblewrap", otherwise)
 
     @classmethod
     async def find(cls) -> Self:
@@ -153,10 +155,11 @@ def stand_in() -> StandIn | None:
     return StandIn(*(_program(name, "util-linux") for name in ("unshare", "nsenter")))
 
 
-def _program(name: str, package: str) -> str:
+def _program(name: str, package: str, otherwise: str = _OTHERWISE) -> str:
     if found := shutil.which(name):
         return os.path.abspath(found)
-    raise Unavailable(f"the namespace sandbox needs `{name}`. Install the package {package}.")
+    remedy = f"Install the package {package}. {otherwise}".strip()
+    raise Unavailable(f"the namespace sandbox needs `{name}`. {remedy}")
 
 
 @cache

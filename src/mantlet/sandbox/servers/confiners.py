@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import json
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -11,7 +13,7 @@ from msgspec.structs import replace
 from mantlet.egress import EgressProxy
 from mantlet.guards.url.guard import UrlGuard
 from mantlet.sandbox.confined import CommandWrapper, Confined
-from mantlet.sandbox.contract import Unavailable
+from mantlet.sandbox.contract import SCRATCH, SHARED_MEMORY, Unavailable
 from mantlet.sandbox.landlock.launcher import Landlock
 from mantlet.sandbox.namespace.bubblewrap import Bubblewrap
 from mantlet.sandbox.servers.forwarder import proxy_variables
@@ -20,6 +22,8 @@ from mantlet.sandbox.view import View
 
 Confiner = Bubblewrap | Landlock
 CONFINERS: dict[str, type[Confiner]] = {"namespace": Bubblewrap, "landlock": Landlock}
+
+_NODE_PROXY = str(Path(__file__).resolve().with_name("node_proxy.cjs"))
 
 
 @cache
@@ -59,10 +63,18 @@ def start(
     env: Mapping[str, str],
     cwd: str,
     disk_mb: int,
+    in_home: Mapping[str, str] = {},
     group: CommandWrapper | None = None,
     on_syscall: Callable[[str], None],
 ) -> Confined:
-    """Start `command` with `proxy` as its only way out. Only bubblewrap can keep to `disk_mb`."""
+    """Start `command` with `proxy` as its only way out. Only bubblewrap can keep to `disk_mb`.
+
+    `in_home` gives links to make in its private home folder, each with its target.
+    """
+    if proxy:
+        view = replace(view, paths=(*view.paths, _NODE_PROXY))
+        preload = f"--require {json.dumps(_NODE_PROXY, ensure_ascii=False)}"
+        env = {**env, "NODE_OPTIONS": f"{preload} {env.get('NODE_OPTIONS', '')}".strip()}
     if isinstance(confiner, Landlock):
         return confiner.start(
             command,
@@ -70,10 +82,14 @@ def start(
             writable=writable,
             env={**env, **proxy_variables(proxy)} if proxy else env,
             cwd=cwd,
+            in_home=in_home,
             proxy_port=urlsplit(proxy).port if proxy else None,
             group=group,
             on_syscall=on_syscall,
         )
+    if (home := env.get("HOME")) in (SCRATCH, SHARED_MEMORY):
+        links = {f"{home}/{name}": target for name, target in in_home.items()}
+        view = replace(view, links=view.links | links)
     return confiner.start(
         through(proxy, command) if proxy else command,
         view=replace(view, paths=(*view.paths, proxy)) if proxy else view,

@@ -42,11 +42,7 @@ class Grants:
             self.grant(path)
         for path in (PYTHON, f"{sys.base_prefix}/lib", f"{sys.base_prefix}/lib64"):
             self.grant(path, read_only=True)
-        # A server that could change Mantlet's code would run unconfined at the next start.
-        gateway = (f"{sys.prefix}/{part}" for part in ("pyvenv.cfg", "bin", "lib"))
-        for own in (*gateway, *mantlet.__path__):
-            if os.path.exists(own):
-                self._read_only.add(os.path.realpath(own))
+        self._read_only.update(own_code())
 
     def grant(self, path: str | Path, *, read_only: bool = False) -> None:
         """Show what the operator has named, whatever it is. `read_only` holds inside a root too."""
@@ -85,6 +81,12 @@ class Grants:
         if not (is_under(cwd, (*paths, *writable, *ours)) or cwd in ("/", SCRATCH)):
             hidden += (cwd,)
         return View(tuple(sorted({*paths, *ours})), self._links, hidden, PYTHON)
+
+
+def own_code() -> list[str]:
+    """A server that could change Mantlet's code would run unconfined at the next start."""
+    gateway = (f"{sys.prefix}/{part}" for part in ("pyvenv.cfg", "bin", "lib"))
+    return [os.path.realpath(own) for own in (*gateway, *mantlet.__path__) if os.path.exists(own)]
 
 
 def follow(path: str | Path) -> tuple[Path, dict[str, str]]:

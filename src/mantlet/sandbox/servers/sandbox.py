@@ -173,6 +173,7 @@ class ServerSandbox:
                 env=plan.env,
                 cwd=self._folders.cwd,
                 disk_mb=self._settings.disk_mb or _DISK_MB,
+                in_home=self._folders.in_home,
                 group=group,
                 on_syscall=self._watch.denied,
             )
