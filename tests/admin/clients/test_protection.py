@@ -58,6 +58,18 @@ def test_roots_and_the_sandbox_follow_from_the_command(line, roots, no_sandbox):
     assert no_sandbox is None or no_sandbox in got.gaps[-1]
 
 
+def test_landlock_is_chosen_unless_a_root_holds_our_own_files(monkeypatch):
+    monkeypatch.setattr(sandboxing, "_tier", lambda: ("--sandbox-tier", "landlock"))
+    folder = os.path.abspath("docs")
+    [entry] = clients.read(
+        save_servers(".cursor/mcp.json", one={"command": "npx", "args": FILES.split()[1:]})
+    ).entries
+    assert sandboxing.choose(entry, "filesystem", [folder]) == (sandboxing._tier(), None)
+    monkeypatch.setenv("MANTLET_STATE", f"{folder}/state")
+    options, problem = sandboxing.choose(entry, "filesystem", [folder])
+    assert (options, f"cannot protect {folder}/state" in problem) == ((), True)
+
+
 def test_no_sandbox_where_the_entry_the_client_or_the_host_would_break(monkeypatch):
     line = f"{FILES} {os.getcwd()}"
     assert chosen(line, env={"A": "b"}).options[-3:] == ("--sandbox", "--env", "A")

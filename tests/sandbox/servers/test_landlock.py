@@ -291,12 +291,12 @@ async def test_under_auto_a_server_keeps_the_folders_of_its_entry(
 
 
 NODE_CLIENT = """
-const get = (url) => new Promise((ok, fail) =>
-  require("https").get(url, (answer) => ok({status: answer.resume().statusCode})).on("error", fail));
+const get = (url) => new Promise((ok, fail) => require("https")
+  .get(url, (answer) => ok({status: answer.resume().statusCode})).on("error", fail));
 (async () => {
   const [plain, secure, other] = process.argv.slice(2);
-  for (const asked of [() => fetch(plain), () => fetch(secure), () => get(secure), () => fetch(other)])
-    console.log(await asked().then((answer) => answer.status, () => "failed"));
+  for (const [ask, url] of [[fetch, plain], [fetch, secure], [get, secure], [fetch, other]])
+    console.log(await ask(url).then((answer) => answer.status, () => "failed"));
   process.exit();
 })();
 """
