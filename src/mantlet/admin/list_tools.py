@@ -24,7 +24,7 @@ from mantlet.gateway.upstream.supervisor import Server, Supervisor, Upstream
 from mantlet.model import Json, Refused, objects_at
 from mantlet.protocol import jsonrpc, revisions
 from mantlet.protocol.jsonrpc import Notification, Response, RpcError, RpcRequest
-from mantlet.store import is_unmade, open_store
+from mantlet.store import Store, is_unmade, open_store
 
 _LISTS = {"tool": "tools/list", "prompt": "prompts/list"}
 
@@ -156,3 +156,10 @@ class _NoClient:
             raise RpcError.of(jsonrpc.METHOD_NOT_FOUND, "No client is connected.")
         roots = [{"uri": Path(root).as_uri()} for root in supervisor.server.settings.roots]
         return Response(None, {"roots": roots})
+
+
+async def pinned_tools(store: Store, config: Config, server: str) -> list[Json] | None:
+    """The server's tools as it last offered them, if any are pinned. It is not started."""
+    scope = await store.read(lambda tx: scopes.find(tx, place_of(config)))
+    found = await store.read(lambda tx: rows.read(tx, rows.PinGroup(scope, server, "tool")))
+    return [rows.parsed(pin.offered or pin.pinned) or {} for pin in found.values()] or None

@@ -27,6 +27,7 @@ COMMANDS = {
     "exec": "run one command in a sandbox: it can write the project, and read no credentials",
     "check": "validate a config and its policy, and run the policy's tests",
     "explain": "say why a call is, or was, allowed, held or denied",
+    "allow": "show and make the narrowest change that lets a refused call pass",
     "learn": "draft a least-privilege config and policy from audited use",
     "approvals": "review, approve and deny held calls",
     "pins": "review the tools that a server has changed",

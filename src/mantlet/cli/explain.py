@@ -15,6 +15,7 @@ import asyncio
 from collections.abc import Iterator
 from typing import get_args
 
+from mantlet.admin.allow.ways import has_way
 from mantlet.admin.explain.described import (
     METHODS,
     Explanation,
@@ -143,6 +144,8 @@ def _rows(told: Explanation) -> Iterator[tuple[str, str | None]]:
     yield "detail", told.detail
     yield "decided", ", ".join(map(str, told.policy_rules))
     yield "remedy", told.remedy
+    if told.id and has_way(told.rule):
+        yield "", f"`mantlet allow {told.id}` shows the narrowest change, and makes it."
     for finding in told.findings:
         detail = f" ({finding.detail})" if finding.detail else ""
         yield "reported", f"{finding.rule}: {finding.message}{detail}"

@@ -160,6 +160,7 @@ class ServerRules:
             "config": self._config.source,
             "profile": server.profile,
             "infer": server.infer,
+            "own_name": self._own_name,
             "roots": server.roots,
             "cwd": server.cwd,
             "egress": server.egress,
@@ -206,8 +207,8 @@ class ServerRules:
             return
         self._tools.clear()
         if self._settings.infer:
-            self._own_name = server_info_name
             if claimed := profiles.claimed(self._settings, server_info_name):
+                self._own_name = server_info_name
                 self.uris = ResourceRules(claimed.resources | self._settings.resources)
             return
         self._settings = profiles.apply(self._settings, server_info_name)

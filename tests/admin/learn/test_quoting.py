@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mantlet.admin import quoting
-from mantlet.admin.learn import cedar, narrowing
+from mantlet.admin.config_edit import edited
+from mantlet.admin.learn import cedar
 from mantlet.admin.learn.present import PresentPolicy, Terms
 from mantlet.admin.learn.uses import Evidence, Use, Who
 from mantlet.controls.policy.authorizer import Policy
@@ -39,7 +40,7 @@ def test_any_name_survives_in_cedar(user, team, name):
 @seeded
 @given(key=names, name=names)
 def test_any_name_survives_in_toml(key, name):
-    text = narrowing.edited("[a]\nb = 1 # kept\n", ("a", "c", key), [name])
+    text = edited("[a]\nb = 1 # kept\n", ("a", "c", key), [name])
     assert "# kept" in text
     whole = quoting.comment("#", name) + text
     assert tomllib.loads(whole) == {"a": {"b": 1, "c": {key: [name]}}}

@@ -26,7 +26,7 @@ _ID = re.compile(r'@\s*id\s*\(\s*"((?:\\.|[^"\\])*)"|"(?:\\.|[^"\\])*"|//[^\n]*'
 
 async def explain_past(config_file: str | None, prefix: str | None) -> Explanation:
     """The decision whose id starts with `prefix`, or else the latest refusal."""
-    return explain_entry(await _entry(state_location(config_file), prefix), config_file)
+    return explain_entry(await find_entry(state_location(config_file), prefix), config_file)
 
 
 def explain_entry(entry: Json, config_file: str | None) -> Explanation:
@@ -60,7 +60,8 @@ def explain_entry(entry: Json, config_file: str | None) -> Explanation:
     return told
 
 
-async def _entry(state: str, prefix: str | None) -> Json:
+async def find_entry(state: str, prefix: str | None) -> Json:
+    """The one decision whose id starts with `prefix`, or else the latest refusal."""
     with closing(open_store(state, create=False)) as store:
         if prefix is None:
             if refusal := await reader.latest_refusal(store):

@@ -11,6 +11,7 @@ from itertools import count
 from msgspec import Struct
 
 from mantlet.admin import quoting
+from mantlet.admin.config_edit import edited
 from mantlet.admin.learn import cedar, narrowing
 from mantlet.admin.learn.present import PresentPolicy
 from mantlet.admin.learn.setting import ConfiguredServers
@@ -86,7 +87,7 @@ class Drafter:
         named = os.path.join(
             os.path.dirname(written.get("policy", "")), os.path.basename(policy_file)
         )
-        text = narrowing.edited(start.text, ("policy",), named)
+        text = edited(start.text, ("policy",), named)
         if text is None:
             raise SetupError("the config's `policy` key cannot be rewritten. Put it on one line.")
         edits = [
@@ -101,7 +102,7 @@ class Drafter:
         narrowed = []
         for key, value in edits:
             shown = f"{'.'.join(map(toml_key, key))} = {toml(value)}"
-            if (changed := narrowing.edited(text, key, value)) is None:
+            if (changed := edited(text, key, value)) is None:
                 of_config.append(f"The layout did not allow this change. Make it by hand: {shown}")
                 continue
             text = changed

@@ -1,18 +1,14 @@
 """Narrows a config's own lists to what was used. Entries are only ever taken away."""
 
-import functools
 import os
 import re
-import tomllib
 from collections.abc import Iterator
 from typing import Any
 
-import tomlkit
-from msgspec.structs import asdict, fields, replace
-from tomlkit.exceptions import TOMLKitError
+from msgspec.structs import replace
 
+from mantlet.admin.config_edit import Key, as_written
 from mantlet.admin.learn.setting import holds
-from mantlet.admin.quoting import toml
 from mantlet.config import profiles, sql_parser
 from mantlet.config.settings import PlainArgument, ServerSettings
 from mantlet.guards.contract import GuardSettings
@@ -22,36 +18,11 @@ from mantlet.guards.url.hosts import HostList, host_of
 from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import Json, Refused
 
-Key = tuple[str, ...]
 Edit = tuple[Key, Any]
 Used = set[tuple[str, str, str]]
 """The type, action and id of each thing that one server's calls touched."""
 
 _SQL_PART = re.compile(r'"((?:[^"]|"")+)"|([^."]+)')
-
-
-def edited(text: str, key: Key, value: Any) -> str | None:
-    """`text` with that one value set, or removed for None. None if the layout does not allow it."""
-    expected, document = tomllib.loads(text), tomlkit.parse(text)
-    plain: Any = expected
-    table: Any = document
-    first, *rest = key
-    while rest and first in plain:
-        plain, table = plain[first], table[first]
-        first, *rest = rest
-    try:
-        if value is None:
-            del plain[first], table[first]
-        else:
-            written = toml(functools.reduce(lambda inner, k: {k: inner}, reversed(rest), value))
-            plain[first], table[first] = (
-                tomllib.loads(f"v = {written}")["v"],
-                tomlkit.value(written),
-            )
-        result = tomlkit.dumps(document)
-        return result if tomllib.loads(result) == expected else None
-    except (ValueError, TOMLKitError):
-        return None
 
 
 def edits(name: str, server: ServerSettings, written: Json, used: Used) -> Iterator[Edit]:
@@ -71,19 +42,13 @@ def edits(name: str, server: ServerSettings, written: Json, used: Used) -> Itera
                 if "guard" in _entry(written, profiles.ANY_TOOL, word):
                     continue  # that entry is narrowed, and this one follows it
                 # An entry in the config replaces the profile's whole.
-                changes = changes and _as_written(argument) | changes
+                changes = changes and as_written(argument) | changes
             yield from (((*here, option), value) for option, value in changes.items())
 
 
 def _entry(server: Json, tool: str, word: str) -> Json:
     entry: Json = server.get("tools", {}).get(tool, {}).get("args", {}).get(word, {})
     return entry
-
-
-def _as_written(argument: GuardSettings) -> Json:
-    values = asdict(argument)
-    changed = (field.name for field in fields(argument) if values[field.name] != field.default)
-    return {"guard": argument.__struct_config__.tag} | {name: values[name] for name in changed}
 
 
 def _changed(key: Key, before: Any, after: list[str]) -> Iterator[Edit]:
@@ -154,8 +119,8 @@ def _roots(server: ServerSettings, written: Json, used: Used) -> list[str]:
     """Only our own server is known to touch nothing else. Relative paths start at the first."""
     paths = _ids(used, "File", "Folder")
     return [
-        as_written
-        for n, (as_written, root) in enumerate(zip(written["roots"], server.roots, strict=False))
+        spelt
+        for n, (spelt, root) in enumerate(zip(written["roots"], server.roots, strict=False))
         if server.builtin != "files"
         or not n
         or any(holds(os.path.realpath(root), path) for path in paths)

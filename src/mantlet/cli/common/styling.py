@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import textwrap
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -32,6 +33,13 @@ def say_lines(*lines: str) -> None:
         say(line)
 
 
+def say_diff(lines: Iterable[str]) -> None:
+    """Lines that are added in green, and those that are removed in red."""
+    styles: dict[str, Style] = {"+": "green", "-": "red", "@": "dim"}
+    for line in lines:
+        say("  ", (styles.get(line[:1], ""), line))
+
+
 def say_json(value: object) -> None:
     """One line of JSON, in UTF-8 whatever the locale says. Bytes are JSON already."""
     try:
@@ -43,11 +51,16 @@ def say_json(value: object) -> None:
 
 def say_wrapped(lead: Part, style: Style, text: str) -> None:
     """`text` after `lead`, and its further lines beneath it. No word is broken."""
+    for line in wrapped(lead, style, text):
+        say(*line)
+
+
+def wrapped(lead: Part, style: Style, text: str) -> list[tuple[Part, ...]]:
+    """The lines that `say_wrapped` prints."""
     indent = len(lead if isinstance(lead, str) else lead[1])
     width = max(min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST) - indent, _NARROWEST)
-    for line in textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False):
-        say(lead, (style, line))
-        lead = " " * indent
+    lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+    return [(" " * indent if n else lead, (style, line)) for n, line in enumerate(lines)]
 
 
 def can_ask() -> bool:

@@ -1,0 +1,1 @@
+"""Finds the narrowest change that lets a refused call pass. Start at `proposal.py`."""
