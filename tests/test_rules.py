@@ -6,7 +6,7 @@ import re
 import pytest
 
 from mantlet import rules
-from mantlet.admin.doctor.tools import _GUARDS
+from mantlet.admin.doctor.tools import KINDS
 from mantlet.config import json_schema
 from mantlet.controls.anomalies import SIGNALS
 from mantlet.guards import name
@@ -21,7 +21,7 @@ RULE = re.compile(rf"(?:{FAMILIES})\.(?!(?:jsonl?|toml|py|txt|cedar\w*)$)[a-z_]+
 COMPOSED = {
     *(f"policy.{effect}" for effect in ("not_permitted", "forbidden", "needs_approval", "error")),
     *(f"anomaly.{signal}" for signal in SIGNALS),
-    *(f"unguarded.{kind}" for kind in _GUARDS),
+    *(f"unguarded.{kind}" for kind, _ in KINDS.values()),
 }
 NOT_RULES = {
     "schema.function",
@@ -68,7 +68,7 @@ def test_the_keys_that_a_remedy_names_exist():
         for key in re.findall(r"`\[?([a-z][a-z_.]*)(?:\]?`| =)", remedies)
         for part in key.split(".")
     }
-    assert named - keys == {"aud", "iss", "context", "approved", "permit", "forbid", "initialize"}
+    assert named - keys == {"aud", "iss", "context", "permit", "forbid", "initialize"}
 
 
 @pytest.mark.parametrize("rule", [None, "", "path", "path.of_a_later_version"])

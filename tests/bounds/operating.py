@@ -11,7 +11,6 @@ import aiohttp
 from mantlet import config
 from mantlet.admin.clients.reading import read_bytes
 from mantlet.admin.console.server import serving
-from mantlet.admin.doctor.arguments import suspects
 from mantlet.cli.common.lifecycle import _StderrLog
 from mantlet.config.settings import ServerSettings, Settings
 from mantlet.controls.policy.coverage import Coverage
@@ -25,6 +24,13 @@ from tests.support.configs import scripted, write_config
 _FULL_DRAFT = "admin/learn/test_drafts.py::test_memory_is_bounded_and_the_loss_is_said"
 
 ROWS = [
+    Row(
+        "Allow",
+        "Changes for one call",
+        "admin.allow.proposal:MAX_STEPS",
+        "Nothing is changed",
+        tested_by="admin/allow/test_allow.py::test_a_call_that_needs_too_many_changes_gets_none",
+    ),
     Row(
         "Learn",
         "Entries of a draft",
@@ -78,31 +84,6 @@ async def form(size):
             async with sent as response:
                 assert response.status in (303, 413)
                 return response.status == 303
-
-
-@row(
-    "Doctor",
-    "Levels of a tool's schema that are examined",
-    "admin.doctor.arguments:_DEEPEST",
-    "Deeper arguments are not reported",
-)
-def examined_levels(levels):
-    schema = {"properties": {"path": {"type": "string"}}}
-    for _ in range(levels - 1):
-        schema = {"allOf": [schema]}
-    return suspects({"name": "read_file", "inputSchema": schema})
-
-
-@row(
-    "Doctor",
-    "Subschemas of it that are examined",
-    "admin.doctor.arguments:_MOST_SCHEMAS",
-    "Later arguments are not reported",
-)
-def examined_schemas(count):
-    properties = {f"a{n}": {"type": "integer"} for n in range(count - 2)}
-    schema = {"properties": {**properties, "path": {"type": "string"}}}
-    return suspects({"name": "read_file", "inputSchema": schema})
 
 
 def are_labels(names):

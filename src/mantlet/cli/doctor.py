@@ -1,27 +1,37 @@
-"""Say what is and is not protected, each with its fix.
+"""Say on one screen what each server has and lacks, and what to fix first.
 
 examples:
   mantlet doctor                              your clients' configs, and those in this folder
+  mantlet doctor --details                    every finding, each with its fix
+  mantlet doctor --fix                        make the changes that are safe, and say which
   mantlet doctor -c mantlet.toml              also this config, whose servers it may start
   mantlet doctor --client-config .mcp.json    only this client's config
   mantlet doctor --json
 
-It starts no server but those of -c FILE, calls no tool, and changes no config or state. It exits
+It starts no server but those of -c FILE, calls no tool, and changes nothing without --fix. It exits
 with 0 if nothing needs action, 1 if something does, and 2 for a mistake in what it was given.
 """
 
 import argparse
+import contextlib
 import logging
-from collections import Counter
+import sys
+from collections import Counter, defaultdict
 
-from msgspec.structs import asdict
-
+from mantlet import cli
+from mantlet.admin.doctor import repairs, summary
 from mantlet.admin.doctor.examination import Examination
-from mantlet.admin.doctor.findings import Diagnosis, Level, Subject
+from mantlet.admin.doctor.findings import Diagnosis, Level, Subject, some_of
 from mantlet.cli.common.lifecycle import run_to_end
 from mantlet.cli.common.progress import ProgressLine
-from mantlet.cli.common.styling import Style, say, say_json, say_wrapped
+from mantlet.cli.common.styling import Part, Style, say, say_diff, say_json, say_wrapped, wrapped
+from mantlet.model import Json
+from mantlet.system.text import counted
 
+Lines = list[tuple[Part, ...]]
+
+_SCREEN, _SERVER_LINES, _NAME_WIDTH = 38, 16, 24
+_JSON_FIELDS = ("level", "check", "message", "fix", "lines")
 _STYLES: dict[Level, Style] = {"fix": "red", "note": "yellow", "ok": "green"}
 _INDENT = " " * 10
 
@@ -40,10 +50,37 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also try the sandbox tiers that must first be built into the cache; takes minutes",
     )
+    parser.add_argument("--details", action="store_true", help="show every finding in full")
+    parser.add_argument(
+        "--fix",
+        action="store_true",
+        help="run `init` where it mends an entry, and add the missing guards and labels",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON array of findings")
 
 
 def run(args: argparse.Namespace) -> int:
+    examination, subjects = _examine(args)
+    if args.fix:
+        with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
+            if _fix(examination, subjects):
+                subjects = _examine(args)[1]
+    counts = Counter(finding.level for subject in subjects for finding in subject.findings)
+    if args.json:
+        say_json([_row(subject, finding) for subject in subjects for finding in subject.findings])
+        return 1 if counts["fix"] else 0
+    (_show if args.details else _show_summary)(subjects)
+    more = "" if args.details else " `mantlet doctor --details` shows all."
+    if counts["fix"]:
+        say(("red", f"To fix: {counts['fix']}."), f" Notes: {counts['note']}.{more}")
+        if not args.fix:
+            say("`mantlet doctor --fix` makes the changes that are safe.")
+    else:
+        say(("green", "Nothing needs action."), f" Notes: {counts['note']}.{more}")
+    return 1 if counts["fix"] else 0
+
+
+def _examine(args: argparse.Namespace) -> tuple[Examination, list[Subject]]:
     examination = Examination(args.config, args.client_config)
 
     async def work() -> list[Subject]:
@@ -55,22 +92,78 @@ def run(args: argparse.Namespace) -> int:
 
             return await examination.run(all_tiers=args.all_tiers, on_wait=on_wait)
 
-    subjects = run_to_end(work)
-    counts = Counter(finding.level for subject in subjects for finding in subject.findings)
-    if args.json:
-        rows = [
-            {"file": s.file, "server": s.server, **asdict(finding)}
-            for s in subjects
-            for finding in s.findings
-        ]
-        say_json(rows)
+    return examination, run_to_end(work)
+
+
+def _fix(examination: Examination, subjects: list[Subject]) -> bool:
+    """Returns whether anything may have changed."""
+    runs = repairs.init_options(subjects, examination.client_files)
+    edits = repairs.config_edits(examination.guarded)
+    for edit in edits:
+        edit.write()
+        say(("green", "Changed "), ("bold", edit.file))
+        say_diff(edit.diff)
+    for options in runs:
+        cli.main(["init", "--yes", *options])  # it shows its changes, and reports its own failure
+    if not (edits or runs):
+        say("Nothing can be fixed safely without you.")
+    say()
+    return bool(edits or runs)
+
+
+def _row(subject: Subject, finding: Diagnosis) -> Json:
+    fields = {name: getattr(finding, name) for name in _JSON_FIELDS}
+    return {"file": subject.file, "server": subject.server, **fields}
+
+
+def _show_summary(subjects: list[Subject]) -> None:
+    """The servers always have their lines. The findings get the rest of the screen."""
+    table = _server_lines(summary.servers(subjects))
+    room = _SCREEN - len(table) - 5  # for the gaps and the closing lines
+    shown: dict[Level, Lines] = {"fix": [], "note": []}
+    left = summary.groups(subjects)
+    while left and (len(lines := _group_lines(left[0])) <= room or not any(shown.values())):
+        shown[left.pop(0).first.level] += lines
+        room -= len(lines)
+    if left:
+        checks = some_of([group.first.check for group in left], 3)
+        shown[left[0].first.level].append((("dim", f"Also: {checks}."),))
+    for block in filter(None, (shown["fix"], table, shown["note"])):
+        for line in (*block, ()):
+            say(*line)
+
+
+def _group_lines(group: summary.Group) -> Lines:
+    first, places = group.first, group.places
+    if group.is_alike or not places:
+        message = f"{some_of(places, 4)}: {first.message}".removeprefix(": ")
     else:
-        _show(subjects)
-        if counts["fix"]:
-            say(("red", f"To fix: {counts['fix']}."), f" Notes: {counts['note']}.")
-        else:
-            say(("green", "Nothing needs action."), f" Notes: {counts['note']}.")
-    return 1 if counts["fix"] else 0
+        others = f" Likewise {some_of(places[1:], 4)}." if places[1:] else " There is more of this."
+        message = f"{places[0]}: {first.message}{others}"
+    lines, fix = first.lines, first.fix
+    if len(lines) > 2:
+        lines, fix = (), f"`--details` shows {counted(len(lines), 'line')} to add."
+    return [
+        *wrapped((_STYLES[first.level], f"{first.level:<6}"), "", message),
+        *wrapped(" " * 6, "dim", fix),
+        *((" " * 8, line) for line in lines),
+    ]
+
+
+def _server_lines(servers: list[tuple[str, str]]) -> Lines:
+    width = min(max((len(name) for name, _ in servers), default=0), _NAME_WIDTH)
+    lines = [
+        line for name, has in servers for line in wrapped(("cyan", f"{name:{width}}  "), "", has)
+    ]
+    if len(lines) <= _SERVER_LINES:
+        return lines
+    alike = defaultdict(list)
+    for name, has in servers:
+        alike[has].append(name)
+    lines = [
+        line for has, names in alike.items() for line in wrapped("", "", f"{some_of(names)}: {has}")
+    ]
+    return lines if len(lines) <= _SERVER_LINES else [*lines[: _SERVER_LINES - 1], ("...",)]
 
 
 def _show(subjects: list[Subject]) -> None:
@@ -79,7 +172,7 @@ def _show(subjects: list[Subject]) -> None:
         own = (subject for subject in subjects if subject.file == file)
         for subject in sorted(own, key=lambda subject: subject.server is not None):
             if subject.server is not None:
-                say("  ", ("cyan", subject.server))
+                say("  ", ("cyan", subject.server), f"  {subject.coverage or ''}".rstrip())
             for level in _STYLES:
                 for finding in (finding for finding in subject.findings if finding.level == level):
                     _show_finding(finding)

@@ -145,7 +145,6 @@ def test_the_printed_lines_mend_what_was_found(doctor, tmp_path, state_folder):
     findings = doctor("-c", config)
     assert to_fix(findings) == {"tools.unlabelled", *(f"unguarded.{it}" for it in ARGUMENTS)}
     lines = [line for check in to_fix(findings) for line in findings[check]["lines"]]
-    (tmp_path / "FOLDER").mkdir()
     config.write_text(config.read_text() + "\n".join(lines))
     assert load(config).settings.servers["one"].tools['do "sql".'].args["sql"].optional
     findings = doctor("-c", config)
@@ -169,8 +168,8 @@ def test_pins_stand_in_for_a_wrapped_server(doctor, tmp_path):
     assert "tools.unexamined" not in findings
     assert "unguarded.sql" in findings
     assert "unguarded.path" not in findings  # --root guards the usual names
-    assert findings["unguarded.sql"]["lines"][0].startswith("[servers.")
-    assert 'env.ANY = "${ANY}"' in findings["unguarded.sql"]["lines"]
+    assert "--user-config" in findings["unguarded.sql"]["fix"]
+    assert 'guard = "statement"' in findings["unguarded.sql"]["lines"][0]
     assert journal.read_text() == ""
 
 
@@ -190,6 +189,8 @@ def test_secrets_and_versions_in_mantlets_own_config(doctor, tmp_path):
         ({}, {}, "starts", {"sandbox.none", "mode.enforce"}, {"mode.report", "pins.off"}),
         ({}, {"mode": "report"}, "starts", {"mode.report"}, {"mode.enforce"}),
         ({"mode": "enforce"}, {"mode": "report"}, "starts", {"mode.enforce"}, {"mode.report"}),
+        ({"roots": [".", "gone"]}, {}, "starts", {"server.missing_root"}, set()),
+        ({"roots": ["."]}, {}, "starts", set(), {"server.missing_root"}),
         ({"pin": False}, {}, "starts", {"pins.off"}, set()),
         (
             {"sandbox": "namespace"},
@@ -214,7 +215,9 @@ def test_real_probes_build_nothing(home, tmp_path, state_folder):
     require("bwrap")
     client_config(tmp_path, **{"red\x1b[31m\u00e9": {"command": "server", "env": {"PAT": SECRET}}})
     env = {**os.environ, "PYTHONIOENCODING": "ascii", "MANTLET_CACHE": str(home / "cache")}
-    done = subprocess.run([*MANTLET, "doctor"], env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        [*MANTLET, "doctor", "--details"], env=env, capture_output=True, text=True
+    )
     assert (done.returncode, done.stderr) == (1, "")
     assert "ok    namespace starts" in done.stdout
     assert "wasm was not tried" in done.stdout

@@ -1,10 +1,9 @@
-"""The three heuristics: unpinned versions, plaintext secrets, and arguments that need a guard."""
+"""The two heuristics: unpinned versions, and plaintext secrets."""
 
 import shlex
 
 import pytest
 
-from mantlet.admin.doctor.arguments import Suspect, suspects
 from mantlet.admin.doctor.entries import check_secrets
 from mantlet.admin.doctor.versions import check_versions
 
@@ -124,54 +123,3 @@ def test_a_secret_is_named_by_its_place(written, place):
 @pytest.mark.parametrize("written", NO_SECRETS)
 def test_references_and_settings_are_no_secrets(written):
     assert list(check_secrets(written)) == []
-
-
-def tool(properties, name="work", **more):
-    return {"name": name, "inputSchema": {"properties": properties, **more}}
-
-
-@pytest.mark.parametrize(
-    ("tool_name", "name", "schema", "kind"),
-    [
-        ("work", "sql", {}, "sql"),
-        ("work", "query", {"description": "A read-only SQL query"}, "sql"),
-        ("run_sqlite", "query", {}, "sql"),
-        ("work", "text", {"description": "The SELECT statement to run"}, "sql"),
-        ("work", "command", {}, "shell"),
-        ("work", "script", {"description": "Runs in bash"}, "shell"),
-        ("work", "callbackURL", {}, "url"),
-        ("work", "where", {"format": "uri"}, "url"),
-        ("work", "page", {"description": "The URL of the page"}, "url"),
-        ("work", "outputFilePath", {}, "path"),
-        ("work", "input", {"description": "Absolute path to the audio file"}, "path"),
-        ("move_file", "source", {}, "path"),
-        ("search", "query", {}, None),
-        ("list_sql_docs", "query", {"description": "Words to look for"}, None),
-        ("work", "command", {"enum": ["start", "stop"]}, None),
-        ("work", "script", {"description": "JavaScript to evaluate"}, None),
-        ("work", "isUrl", {"type": "boolean"}, None),
-        ("work", "curl", {}, None),
-        ("work", "profile", {}, None),
-        ("work", "path", {"description": "A JSONPath expression"}, None),
-        ("work", "file", {"description": "Its content, in base64"}, None),
-        ("translate", "source", {}, None),
-    ],
-)
-def test_what_an_argument_looks_like(tool_name, name, schema, kind):
-    found = suspects(tool({name: {"type": "string", **schema}}, tool_name))
-    assert [it.kind for it in found] == ([kind] if kind else [])
-
-
-def test_nested_listed_and_referred_arguments():
-    text = {"anyOf": [{"type": "string"}, {"type": "null"}]}
-    job = {"properties": {"cwd": text, "url": text}, "required": ["url"]}
-    properties = {"jobs": {"type": "array", "items": {"$ref": "#/$defs/Job"}}}
-    found = suspects(tool(properties, required=["jobs"], **{"$defs": {"Job": job}}))
-    assert found == [Suspect("jobs.cwd", "path", True), Suspect("jobs.url", "url", False)]
-
-
-def test_endless_and_malformed_schemas_end():
-    loop = {f"next{n}": {"$ref": "#/$defs/A"} for n in range(9)}
-    properties = {"path": True, "odd": {"items": 1, "type": {}, "format": []}, **loop}
-    found = suspects(tool(properties, required=3, **{"$defs": {"A": {"properties": loop}}}))
-    assert [it.name for it in found] == ["path"]

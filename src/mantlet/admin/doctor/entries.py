@@ -5,20 +5,20 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator
+from typing import cast
 
 from msgspec.structs import replace
 
 from mantlet import config
-from mantlet.admin.clients import ClientEntry, Wrapped
+from mantlet.admin.clients import ClientEntry, Wrapped, protection
 from mantlet.admin.clients.entries import expanded, located
 from mantlet.admin.clients.protection import Unprotected, choose
 from mantlet.admin.clients.secrets import places
-from mantlet.admin.doctor.findings import Diagnosis
+from mantlet.admin.doctor.findings import RUN, Diagnosis
 from mantlet.admin.doctor.guarded import GuardedServer
 from mantlet.admin.doctor.versions import check_versions
-from mantlet.config import profiles
-from mantlet.config.command import HEADER
 from mantlet.config.errors import dotted
+from mantlet.config.sandbox import TierName
 from mantlet.known_clients import OTHER, KnownClient
 
 _BYPASS = "It bypasses Mantlet: its calls are neither checked nor audited."
@@ -34,13 +34,16 @@ def check_entry(entry: ClientEntry) -> Iterator[Diagnosis]:
         yield _bypass(entry)
     elif not can_start(entry, entry.wrapped):
         message = "The Mantlet that it starts is not there, so the server cannot start."
-        yield Diagnosis("fix", "server.no_mantlet", message, "Run:", (_init(entry),))
+        yield Diagnosis("fix", "server.no_mantlet", message, RUN, (_init(entry),))
+    elif protection.is_outdated(entry):
+        message = "Its entry does not follow your config, and only a few servers get guards so."
+        yield Diagnosis("note", "server.outdated", message, RUN, (_init(entry),))
     yield from check_versions(entry.server_command)
     yield from check_secrets(entry.written, entry.client)
 
 
 def _bypass(entry: ClientEntry) -> Diagnosis:
-    found = Diagnosis("fix", "server.bypass", _BYPASS, "Run:", (_init(entry),))
+    found = Diagnosis("fix", "server.bypass", _BYPASS, RUN, (_init(entry),))
     if entry.disabled:
         return replace(found, level="note", message="It is off, and would bypass Mantlet if on.")
     try:
@@ -67,28 +70,24 @@ def can_start(entry: ClientEntry, wrapped: Wrapped) -> bool:
 
 
 def guarded_by(entry: ClientEntry, wrapped: Wrapped) -> GuardedServer:
-    """The server of a `mantlet run` that has no config. Its roots need not exist from here."""
+    """The server of a `mantlet run` that has no -c. Its roots need not exist from here."""
     command = [expanded(entry, word) for word in wrapped.command]
+    name, profile, follows = wrapped.name, wrapped.profile, wrapped.user_config
     if wrapped.url:
         url = entry.server_url or ""
-        is_clients_to_fill = re.match(r"env:|[^?]*\$", url)
-        loaded = config.for_url(_UNKNOWN_URL if is_clients_to_fill else url, name=wrapped.name)
+        url = _UNKNOWN_URL if re.match(r"env:|[^?]*(?:\$|\{\w+:)", url) else url  # a variable
+        loaded = config.for_url(url, name=name, profile=profile, user_config=follows)
     else:
-        loaded = config.for_command(command, name=wrapped.name, sandbox=wrapped.sandbox)
-    [(name, server)] = loaded.settings.servers.items()
-    if wrapped.url:
-        given = filter(None, map(HEADER.fullmatch, wrapped.headers))
-        headers = {
-            header["name"]: f"{header['scheme'] or ''}${{{header['variable']}}}" for header in given
-        }
-        server = replace(server, headers=headers)
-    else:
-        env = {key: f"${{{key}}}" for key in entry.env if not key.startswith("MANTLET_")}
-        roots = tuple(located(entry, root) for root in wrapped.roots)
-        egress = wrapped.egress or None
-        server = replace(server, cwd=located(entry, "."), roots=roots, egress=egress, env=env)
-    settings = replace(loaded.settings, servers={name: profiles.apply(server)})
-    return in_state_of(entry, GuardedServer(replace(loaded, settings=settings), name))
+        loaded = config.for_command(
+            command,
+            name=name,
+            roots=[located(entry, root) for root in wrapped.roots],
+            sandbox=cast("TierName | None", wrapped.sandbox_tier) or wrapped.sandbox,
+            egress=wrapped.egress or None,
+            profile=profile,
+            user_config=follows,
+        )
+    return in_state_of(entry, GuardedServer(loaded, next(iter(loaded.settings.servers))))
 
 
 def in_state_of(entry: ClientEntry, server: GuardedServer) -> GuardedServer:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from mantlet import config
 from mantlet.admin import clients
+from mantlet.admin.clients import coverage
 from mantlet.admin.clients.entries import located
 from mantlet.admin.clients.locations import find_hook_files
 from mantlet.admin.clients.masking import masked
@@ -21,6 +22,7 @@ from mantlet.admin.doctor.hooks import check_hooks
 from mantlet.admin.doctor.servers import check_sandbox, check_server, check_states, check_tier
 from mantlet.admin.doctor.versions import check_versions
 from mantlet.admin.unstarted import load_unstarted
+from mantlet.config import servers
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute
 from mantlet.model import SetupError, object_at
@@ -45,6 +47,8 @@ class Examination:
         self._subjects: list[Subject] = []
         self._guarded: dict[tuple[str, str], tuple[Subject, GuardedServer]] = {}
         self._read: set[str] = set()
+        self.client_files: list[str] = []
+        """Those that list servers."""
         if file is not None:
             self._add_config(absolute(file, os.getcwd()))
         self._hook_files = find_hook_files(client_files)
@@ -56,6 +60,11 @@ class Examination:
                 self._add_client(clients.read(found, client))
             except SetupError as error:
                 self._add(found, None, [_invalid(error)])
+
+    @property
+    def guarded(self) -> list[tuple[Subject, GuardedServer]]:
+        """The servers behind Mantlet, each with what has been found of it."""
+        return list(self._guarded.values())
 
     async def run(self, *, all_tiers: bool, on_wait: Callable[[list[str]], None]) -> list[Subject]:
         """`on_wait` is told what is still going on, whenever that changes."""
@@ -84,6 +93,7 @@ class Examination:
         probes = {tier: task.result() for tier, task in probing.items()}
         for subject, server, task in checking:
             subject.findings.extend((*task.result(), *check_sandbox(server, probes)))
+            subject.coverage = _coverage(subject, server)
         for file, client in self._hook_files.items():
             try:
                 read = read_settings(file, client)
@@ -101,11 +111,13 @@ class Examination:
         return self._subjects[-1]
 
     def _add_client(self, read: clients.ClientConfig) -> None:
+        self.client_files.append(read.file)
         if not read.entries:
             self._add(read.file, None, [Diagnosis("ok", "config.empty", "It has no servers.")])
         for entry in read.entries:
             name = f"{entry.name} (in {entry.project})" if entry.is_under_project else entry.name
             subject = self._add(entry.file, name, list(entries.check_entry(entry)))
+            subject.is_wrapped = entry.wrapped is not None
             try:
                 self._follow(entry, subject)
             except SetupError as error:
@@ -131,13 +143,14 @@ class Examination:
     def _add_config(self, file: str, entry: clients.ClientEntry | None = None) -> None:
         with document(file) as tables:
             written = object_at(tables, "servers")
-        if not written:
-            config.load(file, or_hooks=True)  # which says what is wrong
+        if not any(map(_is_server, written.values())):
+            config.load(file, or_hooks=True, with_entries=True)  # which says what is wrong
         if (real := os.path.realpath(file)) not in self._read:
             self._read.add(real)
             self._add(file, None, list(check_secrets({**tables, "servers": None})))
         only = entry and entry.wrapped and entry.wrapped.server
-        for name in [only] if only else written:
+        # A table with no command only tunes an entry, and is examined with that.
+        for name in [only] if only else [name for name in written if _is_server(written[name])]:
             if (real, name) in self._guarded:
                 continue
             server = GuardedServer(load_unstarted(file, name)[0], name, is_asked_for=entry is None)
@@ -147,6 +160,22 @@ class Examination:
             ]
             server = entries.in_state_of(entry, server) if entry else server
             self._guarded[real, name] = self._add(file, name, findings), server
+
+
+def _coverage(subject: Subject, server: GuardedServer) -> coverage.Coverage:
+    """Once its tools have been seen, they say whether it has any need of guards and labels."""
+    found = coverage.of(server.settings, server.config.settings.mode)
+    checks = {finding.check for finding in subject.findings}
+    lacks = dict.fromkeys(found.lacks, True)
+    if "tools.guarded" in checks or any(check.startswith("unguarded.") for check in checks):
+        lacks["guards"] = any(check.startswith("unguarded.") for check in checks)
+        lacks["labels"] = "tools.unlabelled" in checks
+    has = tuple(part for part in found.has if not lacks.get(part))
+    return replace(found, has=has, lacks=tuple(part for part in lacks if lacks[part]))
+
+
+def _is_server(table: object) -> bool:
+    return not isinstance(table, dict) or servers.kind_of(table) is not None
 
 
 def _invalid(error: SetupError) -> Diagnosis:

@@ -7,13 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet import config as configs
-from mantlet.admin.clients.masking import shown_word
 from mantlet.admin.doctor.findings import Diagnosis
-from mantlet.admin.list_tools import survey_aside
-from mantlet.admin.quoting import toml, toml_key
+from mantlet.admin.list_tools import pinned_tools, survey_aside
 from mantlet.config import Config, profiles
+from mantlet.config.hooks import user_config
 from mantlet.config.settings import ServerSettings
-from mantlet.controls.pins import place_of, rows, scopes
 from mantlet.model import Json, SetupError
 from mantlet.store import StoreError, is_unmade, open_store
 
@@ -33,22 +31,14 @@ class GuardedServer(Struct, frozen=True):
 
     def finding(self, found: Diagnosis, *lines: str) -> Diagnosis:
         """`found`, with lines for this server's table as its fix."""
-        table = f"[servers.{self.name}]"
-        if self.config.file is not None:
-            return replace(found, fix=f"In {table}, {found.fix}", lines=lines)
-        fix = f"Move it to a config, for `mantlet run -c FILE`, and {found.fix}"
-        return replace(found, fix=fix, lines=(table, *self._as_config(), *lines))
+        if self.config.source is None:
+            fix = f"Give its entry --user-config, as `mantlet init` does. Then, in {self._table}, "
+            return replace(found, fix=fix + found.fix, lines=lines, settings=())
+        return replace(found, fix=f"In {self._table}, {found.fix}", lines=lines)
 
-    def _as_config(self) -> list[str]:
-        """Of a wrapped server, whose `env` and `headers` hold only references."""
-        server = self.settings
-        shown = tuple(map(shown_word, ("", *server.command), server.command))
-        command = shown if shown == server.command else ["..."]
-        keys = {"url": "..."} if server.url else {"command": command}
-        more: Json = {"roots": server.roots, "sandbox": server.sandbox, "egress": server.egress}
-        for table, values in (("env", server.env), ("headers", server.headers)):
-            more |= {f"{table}.{toml_key(name)}": value for name, value in values.items()}
-        return [f"{key} = {toml(value)}" for key, value in (keys | more).items() if value]
+    @property
+    def _table(self) -> str:
+        return f"[servers.{self.name}]" + ("" if self.config.file else f" of {user_config()}")
 
 
 class Listed(Struct, frozen=True):
@@ -95,13 +85,8 @@ async def _pinned(server: GuardedServer) -> list[Json] | None:
     is_foreign_url = "://" in state and state != configs.state_location(None)
     if not server.settings.pin or is_unmade(state) or (is_foreign_url and not server.is_asked_for):
         return None
-    place = place_of(server.config)
     with contextlib.closing(open_store(state, create=False)) as store:
-        scope = await store.read(lambda tx: scopes.find(tx, place))
-        found = await store.read(
-            lambda tx: rows.read(tx, rows.PinGroup(scope, server.name, "tool"))
-        )
-    return [rows.parsed(pin.offered or pin.pinned) or {} for pin in found.values()] or None
+        return await pinned_tools(store, server.config, server.name)
 
 
 async def _surveyed(file: str, name: str) -> Listed:

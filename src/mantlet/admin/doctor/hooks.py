@@ -12,7 +12,7 @@ from typing import Any
 from mantlet.admin.clients import ClientConfig, hooks
 from mantlet.admin.clients.hooks import Installed
 from mantlet.admin.clients.reading import decode, read_settings, value_at
-from mantlet.admin.doctor.findings import Diagnosis, some_of
+from mantlet.admin.doctor.findings import RUN, Diagnosis, some_of
 from mantlet.config import Config
 from mantlet.config.hooks import load_for_hooks, user_config
 from mantlet.controls.policy.stage import PolicyStage
@@ -36,9 +36,9 @@ async def check_hooks(file: ClientConfig, sandbox: Probe | None) -> list[Diagnos
     if not installed:
         # Not "fix": hooks are a choice, and a set-up that needed no action still needs none.
         message = f"{file.client.name} has no hook of Mantlet's, so {_UNGUARDED}."
-        return [Diagnosis("note", "hook.missing", message, "Run:", init)]
+        return [Diagnosis("note", "hook.missing", message, RUN, init)]
     is_by_init = all(hook.is_by_init for hook in installed)
-    remedy = "Run:" if is_by_init else "Take out the entries for it that you wrote, and run:"
+    remedy = RUN if is_by_init else "Take out the entries for it that you wrote, and run:"
     problems = [
         *(Diagnosis("fix", *found, remedy, init) for found in _broken(file, installed)),
         *_switched_off(file, installed),
@@ -57,7 +57,11 @@ async def check_hooks(file: ClientConfig, sandbox: Probe | None) -> list[Diagnos
     if config.settings.hooks.exec:
         message = "The hook has the agent's commands run under `mantlet exec`."
         return [*findings, Diagnosis("ok", "hook.exec", message)]
-    fix = f"To confine its commands, add to {config.file or user_config()}:"
+    if sandbox and sandbox.status == "unavailable":  # with `exec`, every command would fail
+        fix = "`mantlet exec` needs the namespace sandbox, which does not start here."
+        return [*findings, Diagnosis("note", "hook.filter", _FILTER, fix)]
+    file_to_edit = config.file or user_config()
+    fix = f"To confine its commands, which then lose your logins too, add to {file_to_edit}:"
     return [*findings, Diagnosis("note", "hook.filter", _FILTER, fix, ("[hooks]", "exec = true"))]
 
 

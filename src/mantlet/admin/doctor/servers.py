@@ -1,12 +1,13 @@
 """Examines the servers that stand behind Mantlet: their modes, sandboxes and states."""
 
 import contextlib
+import os
 from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
 from mantlet.admin.clients.protection import lacks_parser
-from mantlet.admin.doctor.findings import Diagnosis
+from mantlet.admin.doctor.findings import Diagnosis, some_of
 from mantlet.admin.doctor.guarded import GuardedServer, Listed, listed_by, lookalike
 from mantlet.admin.doctor.tools import check_tools
 from mantlet.admin.doctor.versions import ENGINES
@@ -60,6 +61,10 @@ def _check_mode(server: GuardedServer) -> Iterator[Diagnosis]:
             else ""
         )
         yield Diagnosis("ok", "mode.enforce", f"Calls are checked{policy} and audited{profile}.")
+    # Only the client can tell where a root with a variable in it is.
+    if gone := [root for root in settings.roots if "{" not in root and not os.path.isdir(root)]:
+        message = f"Paths in these roots are refused, since they are not there: {some_of(gone)}."
+        yield Diagnosis("note", "server.missing_root", message, "Attach or correct them.")
     if not settings.pin:
         message = "Its tools are not pinned, so it can change them unnoticed."
         yield server.finding(Diagnosis("note", "pins.off", message, "set:"), "pin = true")
@@ -88,10 +93,10 @@ def _unconfined(server: GuardedServer, namespace: Probe) -> Diagnosis:
     check, message = "sandbox.none", "It has no sandbox, so it can reach all that you can."
     if namespace.status == "unavailable":
         return Diagnosis("note", check, message, _sentence(namespace.detail))
-    if server.config.file is None:
-        fix = "If it needs no variables, add --sandbox to `mantlet run`, with each --root DIR and "
-        return Diagnosis("note", check, message, f"{fix}--egress HOST that it needs.")
-    fix = "add this, and the roots and egress hosts that it needs:"
+    known = profiles.of(server.settings)
+    if known and known.sandbox_would_lack:
+        return Diagnosis("note", check, message, f"It needs {known.sandbox_would_lack}.")
+    fix = "add this, with the roots and egress hosts that it needs, and see that it still works:"
     return server.finding(Diagnosis("note", check, message, fix), 'sandbox = "namespace"')
 
 
