@@ -145,18 +145,18 @@ def test_only_the_argument_and_tool_at_fault_change(allow):
 
 def test_a_call_that_needs_too_many_changes_gets_none(allow, monkeypatch):
     monkeypatch.setattr("mantlet.admin.allow.proposal.MAX_STEPS", 2)
-    gateway = gateway_of(HEAD + guard(PATH))
+    gateway = gateway_of(HEAD + guard(PATH + ', access = "read"'))
     for files, status in ((["a.env", "b.env", "c.env"], 1), (["a.env", "b.env"], 0)):
         gateway.call({"value": files})
         allow(gateway.id, "--yes", status=status)
 
 
-def test_a_catalogue_tool_is_no_longer_held_and_its_siblings_are(allow):
+def test_a_catalogue_tool_is_no_longer_held_and_the_profile_stays(allow):
     gateway = gateway_of(HEAD + 'profile = "memory"\n')
     assert gateway.call({}, tool="delete_entities") == "tool.destructive"
     assert "No call of one/delete_entities" in allow(gateway.id, "--yes")
     assert gateway.call({}, tool="delete_entities") == "pass"
-    assert gateway.call({}, tool="delete_relations") == "tool.destructive"
+    assert gateway.load().settings.servers["one"].tools["read_graph"].labels == ("private",)
 
 
 def test_a_servers_own_connection_gets_its_host(allow):
@@ -196,6 +196,7 @@ def test_a_sandboxed_server_gets_the_folder_as_a_root(allow, project):
         (guard(PATH), "mantlet.toml", "Nothing switches this off"),
         (guard(PATH), ".mcp.json", "mantlet approvals approve"),
         (guard(PATH), [".env", "mantlet.toml"], "Another rule objects too, path.protected"),
+        ('sandbox = "namespace"\n' + guard(PATH), "../.ssh/id_ed25519", "no narrow change"),
         (guard(PATH), "~", "no narrow change"),
         (guard('guard = "shell", allow = ["ls"]'), "sh -c ls", "only if a sandbox"),
         ('tools.use.labels = ["outward"]\n', a_secret(), "dlp.exceptions"),

@@ -16,6 +16,7 @@ from mantlet.admin.allow.replay import Replay
 from mantlet.config import profiles
 from mantlet.controls.flow.destinations import TrustedDestinations
 from mantlet.dlp.tokens import MARK
+from mantlet.guards.command.places import names_credential, shelters_credential
 from mantlet.guards.contract import listed
 from mantlet.guards.path.resolve import contains
 from mantlet.model import Finding
@@ -63,9 +64,16 @@ def _path(refusal: Refusal) -> list[str]:
 
 
 def _folder(refusal: Refusal) -> list[str]:
+    """No root is made of a folder of credentials, or of one that holds Mantlet's files."""
     folders = [path if os.path.isdir(path) else os.path.dirname(path) for path in _path(refusal)]
-    home = os.path.realpath(os.path.expanduser("~"))
-    return [folder for folder in folders if os.path.isdir(folder) and not contains(folder, home)]
+    closed = [os.path.expanduser("~"), *refusal.replay.config.protected]
+    return [
+        folder
+        for folder in folders
+        if os.path.isdir(folder)
+        and not (names_credential(folder, is_folder=True) or shelters_credential(folder))
+        and not any(contains(folder, os.path.realpath(place)) for place in closed)
+    ]
 
 
 def _host(refusal: Refusal) -> list[str]:

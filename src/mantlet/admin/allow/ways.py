@@ -61,6 +61,7 @@ CONDITIONS: dict[str, Callable[[Refusal], object]] = {
     "hook": lambda refusal: refusal.call.is_hook,
     "server": lambda refusal: not refusal.call.is_hook,
     "sandboxed": lambda refusal: refusal.replay.server.sandbox,
+    "not sandboxed": lambda refusal: not refusal.replay.server.sandbox,
     "confined to its roots": lambda refusal: (
         refusal.replay.server.sandbox or refusal.replay.server.builtin
     ),
