@@ -13,6 +13,7 @@ from mantlet.guards.contract import Check, GuardSettings, Hold, LookAgain, liste
 from mantlet.guards.fitting import fit
 from mantlet.guards.spelling import check_spelling
 from mantlet.guards.totals import counted_together, gathering_writes
+from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import Finding, Held, Json, Refused, Request, Resource, object_at
 
 
@@ -146,6 +147,8 @@ def guarded_arguments(
     """A tool's guarded arguments, in the order to check them."""
     guards = {name: entry for name, entry in entries.items() if isinstance(entry, GuardSettings)}
     scope = server.scope(protected)
+    # Many tools have "" as the default of a URL. An empty path, in contrast, names a folder.
+    urls = {name for name, guard in guards.items() if isinstance(guard, UrlArgument)}
     labellers = {
         name: partial(guard.labels, scope)
         for name, guard in guards.items()
@@ -155,7 +158,7 @@ def guarded_arguments(
         GuardedArgument(
             name,
             schema,
-            check,
+            _unless_empty(check) if optional and name in urls else check,
             optional=optional,
             hold=hold,
             look_again=look_again,
@@ -163,3 +166,7 @@ def guarded_arguments(
         )
         for name, optional, check, look_again, hold in fit(guards, scope)
     ]
+
+
+def _unless_empty(check: Check) -> Check:
+    return lambda value, beside: (value, []) if value == "" else check(value, beside)
