@@ -184,9 +184,11 @@ def catalogue(tmp_path, monkeypatch):
     (tmp_path / "new.toml").write_text(
         'packages = ["new"]\nurls = ["mcp.example.com", "*.example.net"]\nhosts = ["example.com"]\n'
     )
-    (tmp_path / "unrelated.toml").write_text("Only a profile that may fit is parsed.")
+    (tmp_path / "unrelated.toml").write_text(
+        'It would not parse, and "brand-new" is not the name that is looked for.'
+    )
     monkeypatch.setattr(profiles, "_FOLDER", str(tmp_path))
-    monkeypatch.setattr(profiles, "_RECOGNISED_UNASKED", ("git",))
+    monkeypatch.setattr(profiles, "RECOGNISED_UNASKED", ("git",))
     caches = (profiles._catalogue, profiles._text, profiles._load)
     for cached in caches:
         cached.cache_clear()

@@ -47,7 +47,8 @@ class ConfiguredServers:
         readings = [server]
         if server.profile is None and tool not in server.tools:  # it was recognised as it started
             readings = [
-                profiles.apply(replace(server, profile=profile)) for profile in profiles.names()
+                profiles.apply(replace(server, profile=profile))
+                for profile in profiles.RECOGNISED_UNASKED
             ]
         entries = (reading.tools[tool].args for reading in readings if tool in reading.tools)
         accesses = ({getattr(guard, "access", None) for guard in args.values()} for args in entries)

@@ -146,7 +146,7 @@ def _profile(table: Json, guarded: set[str]) -> str | None:
     server = ServerSettings(command=tuple(table["command"]))
     if "roots" not in table or profiles.apply(server).profile:
         return None
-    known = (profiles.apply(ServerSettings(profile=profile)) for profile in profiles.names())
+    known = (profiles.apply(ServerSettings(profile=name)) for name in profiles.RECOGNISED_UNASKED)
     fitting = (
         settings.profile for settings in known if guarded and guarded <= settings.tools.keys()
     )

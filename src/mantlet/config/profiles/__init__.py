@@ -27,6 +27,7 @@ from mantlet.guards.url.settings import UrlArgument
 __all__ = [
     "ANY_TOOL",
     "AUTO",
+    "RECOGNISED_UNASKED",
     "apply",
     "arguments_of",
     "claimed",
@@ -48,7 +49,7 @@ __all__ = [
 ANY_TOOL = "*"
 NONE = "none"
 AUTO = "auto"
-_RECOGNISED_UNASKED = (
+RECOGNISED_UNASKED = (
     "fetch", "files", "filesystem", "git", "github", "postgres-mcp", "postgres", "sql",
 )  # fmt: skip
 """With `profile` unset, only these are looked for. One more would change what a config means."""
@@ -316,13 +317,14 @@ def _recognise(
     auto = bool(server.infer)
     host = (urlsplit(server.url).hostname or "").rstrip(".") if auto and server.url else ""
     domain = ".".join(host.split(".")[-2:])
-    clues = filter(None, (launch.package, launch.label, server.builtin, domain, server_info_name))
-    endings = [clue + quote for clue in clues for quote in "\"'"]
+    words = filter(None, (launch.package, launch.label, server.builtin, server_info_name))
+    clues = [f"{quote}{word}{quote}" for word in words for quote in "\"'"]
+    clues += [domain] if domain else []
     # Parsing every profile would slow each start, and one that fits must spell out a clue.
     candidates = {
         name: _load(name, auto)
-        for name in (_catalogue() if auto else _RECOGNISED_UNASKED)
-        if any(ending in _text(name) for ending in endings)
+        for name in (_catalogue() if auto else RECOGNISED_UNASKED)
+        if any(clue in _text(name) for clue in clues)
     }
     for name, profile in candidates.items():
         is_built_in = server.builtin and server.builtin == profile.builtin
