@@ -230,3 +230,14 @@ def test_the_reference_names_the_keys_that_need_a_restart():
     page = Path(ROOT, "docs/reference/reloading.md").read_text()
     section = page.partition("## Keys that need a restart\n\n")[2].partition("\n\n")[0]
     assert tuple(section.split("`")[1::2]) == NEEDS_RESTART
+
+
+@slow
+def test_clients_are_told_to_listen_although_the_server_never_changes(gateway, tmp_path):
+    client = gateway({"files": {"builtin": "files"}}, "stateless")
+    assert client.greeting["capabilities"]["tools"]["listChanged"] is True
+    client.start("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
+    client.expect("notifications/subscriptions/acknowledged")
+    write_config(tmp_path, {"files": {"builtin": "files"}, "more": {"builtin": "files"}})
+    client.expect(CHANGED)
+    assert "more__list_directory" in {tool["name"] for tool in client.listed()}

@@ -8,17 +8,22 @@ from mantlet.config import Config, load
 from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute
+from mantlet.config.hooks import is_user_config, user_config
 from mantlet.config.settings import Settings
 from mantlet.controls.pins import ConfigPlace, place_of
-from mantlet.model import object_at
+from mantlet.model import SetupError, object_at
 
 _REQUIRED = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _CONNECTION = ("command", "env", "url", "headers", "oauth")
 
 
 def settings_named(file: str | None) -> Settings:
+    """With no file, the user's own settings. If those are broken, the defaults."""
     if file is None:
-        return Settings()
+        try:
+            return settings_named(user_config())
+        except SetupError:
+            return Settings()
     with document(os.path.expanduser(file)) as tables:
         return decode(tables, Settings)
 
@@ -28,6 +33,8 @@ def scope_named(file: str | None) -> ConfigPlace | None:
     if file is None:
         return None
     path = absolute(os.path.expanduser(file), os.getcwd())
+    if is_user_config(path) and _tunes_entries(settings_named(None)):
+        return None  # each entry has pins of its own
     return place_of(Config(settings=Settings(), file=path, state="", protected=()))
 
 
@@ -51,6 +58,10 @@ def load_unstarted(file: str, server: str) -> tuple[Config, list[str]]:
         for name in unset:
             del os.environ[name]
     return config, sorted(unset & dict(_references(table.get("command"))).keys())
+
+
+def _tunes_entries(settings: Settings) -> bool:
+    return not settings.servers or any(one.is_for_entry for one in settings.servers.values())
 
 
 def _references(value: object) -> Iterator[tuple[str, str]]:

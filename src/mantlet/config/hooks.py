@@ -38,6 +38,11 @@ def is_user_config(file: str) -> bool:
     return os.path.realpath(file) == os.path.realpath(user_config())
 
 
+def named_or_own(file: str | None) -> str | None:
+    """The config that a command's `-c` names, or else the user's own if there is one."""
+    return user_config() if file is None and os.path.lexists(user_config()) else file
+
+
 def config_for_hooks(file: str | None) -> str:
     """The file that a hook reads, if its `-c` names `file`."""
     return os.path.expanduser(file or user_config())

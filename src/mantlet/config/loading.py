@@ -189,8 +189,10 @@ def state_location(file: str | os.PathLike[str] | None) -> str:
 
 def _settings(tables: dict[str, Any], file: str) -> Settings:
     settings = decode(tables, Settings)
+    # A file beside the user's own may be meant to take its place, as a draft from `learn` is.
+    is_users = is_user_config(file) or _folder_of(file) == os.path.dirname(user_config())
     for name in settings.servers:
-        servers.check_shape(name, tables["servers"][name], is_users=is_user_config(file))
+        servers.check_shape(name, tables["servers"][name], is_users=is_users)
     return settings
 
 

@@ -42,6 +42,7 @@ class Reloader:
     def __init__(self, factory: "EngineFactory", first: "Generation", source: ConfigSource) -> None:
         self.current = first
         self.store = factory.store
+        self.follows_file = source.file is not None
         self.waiting: list[str] = []
         """The keys whose new values wait for a restart."""
         self._factory, self._source = factory, source
@@ -58,7 +59,7 @@ class Reloader:
     def start(self, follower: Follower | None = None) -> None:
         """From now on, a change is taken up even while no call comes."""
         self._follower = follower or self._follower
-        if self._source.file or self.current.config.settings.policy:
+        if self.follows_file or self.current.config.settings.policy:
             self._background.spawn(self._watch())
 
     def is_behind(self) -> bool:
@@ -74,7 +75,7 @@ class Reloader:
 
     def force(self) -> None:
         """Reload soon although the files look unchanged, as after SIGHUP."""
-        if self._source.file is None:
+        if not self.follows_file:
             log.info("there is no config file to reload.")
         else:
             self._is_forced = True

@@ -8,7 +8,7 @@ from mantlet.engine import Engine
 from mantlet.engine.reload import Reloader
 from mantlet.gateway.client import Exchange, McpClient, McpSession
 from mantlet.gateway.dispatch import Dispatcher
-from mantlet.gateway.methods.initialize import answer_initialize, server_info
+from mantlet.gateway.methods.initialize import answer_initialize, server_info, with_changing_lists
 from mantlet.gateway.methods.lists import Lists
 from mantlet.gateway.methods.notifications import Notifications
 from mantlet.gateway.methods.request_state import RequestStates
@@ -47,7 +47,12 @@ class Gateway:
         self._pool = ServerPool((), self._notifications, one_client=one_client)
         self._router = Router(self._pool)
         self._subscriptions = subscriptions = Subscriptions(
-            self._pool, self._router, self._dispatcher, self._tasks, self._notifications
+            self._pool,
+            self._router,
+            self._dispatcher,
+            self._tasks,
+            self._notifications,
+            reloads=reloader.follows_file,
         )
         lists = Lists(self._pool, self._dispatcher, self._tasks)
         self._handlers: dict[str, Handler] = {
@@ -192,7 +197,8 @@ class Gateway:
         return self._dispatcher.forward(exchange, upstream, call)
 
     async def _initialize(self, exchange: Exchange) -> Json:
-        return await answer_initialize(exchange, self._pool, self._dispatcher)
+        result = await answer_initialize(exchange, self._pool, self._dispatcher)
+        return with_changing_lists(result) if self._reloader.follows_file else result
 
     async def _ping(self, exchange: Exchange) -> Json:
         return {}

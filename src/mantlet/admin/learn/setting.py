@@ -19,7 +19,7 @@ def read(file: str) -> Config:
     """A config that must never be run: the variables that only start its servers may be unset."""
     with document(os.path.expanduser(file)) as tables:
         names = list(object_at(tables, "servers"))
-    configs = [load_unstarted(file, name)[0] for name in names] or [load(file)]
+    configs = [load_unstarted(file, name)[0] for name in names] or [load(file, or_hooks=True)]
     servers = {name: server for each in configs for name, server in each.settings.servers.items()}
     return replace(configs[0], settings=replace(configs[0].settings, servers=servers))
 

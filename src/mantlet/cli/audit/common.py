@@ -9,6 +9,7 @@ from mantlet.audit import reader
 from mantlet.audit.signing import SECRET, Signer, public_key
 from mantlet.audit.verify import Verifier
 from mantlet.config.audit import AuditSettings, read_table
+from mantlet.config.hooks import named_or_own
 from mantlet.model import SetupError
 from mantlet.store import Store
 from mantlet.system.text import printable
@@ -17,7 +18,8 @@ _KEY_BYTES = 4096
 
 
 def audit_settings(args: argparse.Namespace) -> AuditSettings:
-    return AuditSettings() if args.config is None else read_table(args.config)
+    file = named_or_own(args.config)
+    return AuditSettings() if file is None else read_table(file)
 
 
 def lines_of(store: Store) -> Generator[bytes, None, None]:

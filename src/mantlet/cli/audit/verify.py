@@ -128,7 +128,7 @@ def _expect(verifier: Verifier, args: argparse.Namespace, store: Store | None) -
     if args.s3 and store is not None:
         from mantlet.audit.s3.upload import kept_checkpoints
 
-        if (s3 := load(args.config).settings.audit.s3) is None:
+        if (s3 := load(args.config, or_hooks=True).settings.audit.s3) is None:
             raise SetupError("--s3 needs an [audit.s3] table in the config. Add one.")
         if not (found := verifier.expect(kept_checkpoints(s3, store))):
             raise SetupError("S3 holds no checkpoint to compare with. Check bucket and prefix.")

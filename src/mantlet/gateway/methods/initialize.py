@@ -53,6 +53,15 @@ async def answer_initialize(exchange: Exchange, pool: ServerPool, dispatcher: Di
     return {**result, "protocolVersion": client.revision, "serverInfo": info}
 
 
+def with_changing_lists(result: Json) -> Json:
+    """A reload can change any list, and most clients listen only if they are told so."""
+    offered = {
+        name: offer | PROMISED[name] if name in PROMISED and type(offer) is dict else offer
+        for name, offer in object_at(result, "capabilities").items()
+    }
+    return {**result, "capabilities": offered}
+
+
 def _merged(results: dict[str, Json]) -> Json:
     merged: Json = {"capabilities": {}}
     instructions = []

@@ -30,7 +30,11 @@ class Subscriptions:
         dispatcher: Dispatcher,
         tasks: Tasks,
         notifications: Notifications,
+        *,
+        reloads: bool,
     ) -> None:
+        """If the gateway `reloads` its config, a list can change although no server's does."""
+        self._reloads = reloads
         self._pool = pool
         self._router = router
         self._dispatcher = dispatcher
@@ -93,7 +97,9 @@ class Subscriptions:
         for capability in revisions.LIST_CHANGES.values():
             key = f"{capability}ListChanged"
             if wanted.get(key) is True and any(
-                isinstance(offer, ServerFailure) or object_at(offer, capability).get("listChanged")
+                isinstance(offer, ServerFailure)
+                or object_at(offer, capability).get("listChanged")
+                or (self._reloads and capability in offer)
                 for offer in offers.values()
             ):
                 subscriber.lists.add(capability)
