@@ -24,6 +24,7 @@ from mantlet.gateway.upstream.supervisor import Server
 from mantlet.gateway.upstream_call import UpstreamCall
 from mantlet.model import Caller, Refused
 from mantlet.protocol.jsonrpc import Notification, RpcError, RpcRequest
+from mantlet.scan.quoting import quoted
 from tests.bounds.gateways import over_stdio
 from tests.bounds.rows import row
 from tests.support.calls import new_admission
@@ -229,12 +230,40 @@ async def backlog(count):
 @row(
     "Gateway",
     "Bytes of a line on a server's stderr",
-    "gateway.upstream.process:_LOG_LINE_BYTES",
+    "gateway.upstream.error_output:_LINE_BYTES",
     "Only its two ends are logged",
 )
 async def diagnostics(size):
     link = linked(mock.Mock())
-    with mock.patch("mantlet.gateway.upstream.process.log") as log:
-        link._on_diagnostics(b"x" * size + b"\n")
+    with mock.patch("mantlet.gateway.upstream.error_output.log") as log:
+        link._errors._on_data(b"x" * size + b"\n")
     await link.close()
     return log.info.call_args.args[-1] == "x" * size
+
+
+@row(
+    "Gateway",
+    "Lines in a burst on a server's stderr",
+    "gateway.upstream.error_output:BURST_LINES",
+    "50 a second are logged, and the rest are counted",
+)
+async def flood(count):
+    with (
+        mock.patch("mantlet.gateway.upstream.error_output.log") as log,
+        mock.patch("mantlet.gateway.upstream.error_output.time", monotonic=lambda: 0),
+    ):
+        link = linked(mock.Mock())
+        link._errors._on_data(b"x\n" * count)
+        logged = log.info.call_count
+    await link.close()
+    return logged == count
+
+
+@row(
+    "Gateway",
+    "Lines of a failed server's output that its client is shown",
+    "scan.quoting:LINES",
+    "Only the last ones, each cut at 240 characters",
+)
+def last_lines(count):
+    return quoted(["~"] * count).count("~") == count

@@ -19,6 +19,7 @@ from typing import NamedTuple
 from mantlet.admin.unstarted import scope_named
 from mantlet.cli.common.state import has_state, operator, with_state
 from mantlet.cli.common.styling import agrees, can_ask, say_json, say_lines
+from mantlet.config import inference
 from mantlet.controls.pins import PinEntry, PinLedger, file
 from mantlet.controls.pins.format import difference, headline, label, summary
 from mantlet.model import Json, SetupError
@@ -218,7 +219,9 @@ def _reviews(args: argparse.Namespace, waiting: list[PinEntry]) -> Iterator[_Rev
 
 
 def _losses(entry: PinEntry) -> Iterator[str]:
-    yield from ()
+    if entry.kind == "tool" and entry.pinned and entry.offered:
+        for loss in inference.lost(entry.pinned, entry.offered):
+            yield f'! If profile = "auto" guessed its guards, accepting this loses {loss}.'
 
 
 def _summary(entry: PinEntry) -> Json:

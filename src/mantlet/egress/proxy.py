@@ -78,6 +78,18 @@ class EgressProxy:
         # Those yet to log in are counted apart, oldest first, so they cannot crowd out the rest.
         self._strangers: dict[Channel, None] = {}
         self._members: set[Channel] = set()
+        self._exception: Callable[[], Awaitable[UrlGuard | None]] | None = None
+        self._excepted: set[Channel] = set()
+
+    def also_allow(self, exception: Callable[[], Awaitable[UrlGuard | None]]) -> None:
+        """Until `end_exception`, what our guard refuses is put to the guard that this returns."""
+        self._exception = exception
+
+    def end_exception(self) -> None:
+        """Go back to our guard alone, and cut the connections that the other one allowed."""
+        self._exception = None
+        for client in list(self._excepted):
+            self._drop(client)
 
     @property
     def url(self) -> str:
@@ -126,6 +138,7 @@ class EgressProxy:
     def _drop(self, client: Channel) -> None:
         self._strangers.pop(client, None)
         self._members.discard(client)
+        self._excepted.discard(client)
         client.abort()
 
     async def _serve(self, client: Channel) -> None:
@@ -207,29 +220,41 @@ class EgressProxy:
 
     async def _connect(self, request: h11.Request, client: Channel) -> tuple[Target, Channel]:
         target = None
-        try:
-            target = self._target_of(request)
+
+        async def by(guard: UrlGuard) -> tuple[Target, Channel]:
+            nonlocal target
+            target = self._target_of(request, guard)
             if self._on_target:
                 await self._on_target(target)
             streams = await dial(
-                self._guard,
+                guard,
                 target,
                 tls=target.scheme == "https" and request.method != b"CONNECT",
                 resolver=self._resolver,
                 before_connecting=lambda: self._report(request, target, None),
             )
+            return target, Channel(h11.CLIENT, *streams, client.on_progress)
+
+        try:
+            return await by(self._guard)
         except Refused as refused:
+            if self._exception:
+                self._excepted.add(client)
+                # The exception may end while we wait for its guard.
+                if (guard := await self._exception()) and client in self._excepted:
+                    with contextlib.suppress(Refused):
+                        return await by(guard)
+                self._excepted.discard(client)
             await self._report(request, target, refused.finding)
             raise
-        return target, Channel(h11.CLIENT, *streams, client.on_progress)
 
-    def _target_of(self, request: h11.Request) -> Target:
+    def _target_of(self, request: h11.Request, guard: UrlGuard) -> Target:
         text = request.target.decode("latin-1")
         if request.method == b"CONNECT":  # its headers go no further, Host included
             if not _HOST_AND_PORT.fullmatch(text):
                 raise refusal("url.invalid")
-            return self._guard.target(f"https://{text}/")
-        target = self._guard.target(text)
+            return guard.target(f"https://{text}/")
+        target = guard.target(text)
         if (value := header(request, b"host")) is not None:  # HTTP/1.0 needs none
             host = value.decode("latin-1")
             if not _AUTHORITY.fullmatch(host) or (

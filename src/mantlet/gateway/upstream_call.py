@@ -9,7 +9,7 @@ from typing import Any
 
 from mantlet.engine import Engine
 from mantlet.gateway.client import ClientChannel, McpClient, cannot_answer
-from mantlet.gateway.upstream.link import ServerFailure
+from mantlet.gateway.upstream.link import Crashed, ServerFailure
 from mantlet.gateway.upstream.supervisor import Upstream
 from mantlet.mcp_calls import release_interim
 from mantlet.model import Admission, Json, Refused, object_at
@@ -154,6 +154,8 @@ class UpstreamCall:
             # A session can still answer, and the question may be that of a call beside this one.
             for question in questions if self._client.stateless else ():
                 question.cancel()
+            if isinstance(error, Crashed) and connection.is_private:  # else it may be another's
+                raise await self._with_last_output(error) from None
             raise
         finally:
             connection.finish(pending, reason)
@@ -161,6 +163,13 @@ class UpstreamCall:
         if not connection.stateless:
             result.pop("resultType", None)  # it has no meaning there, and must not gain one
         return result
+
+    async def _with_last_output(self, crash: Crashed) -> ServerFailure:
+        try:
+            shown = await release_interim(self._engine, self._call, {"data": crash.last_output})
+        except Refused:
+            return crash
+        return ServerFailure(self._call.request.server, f"{crash.cause}{shown['data']}")
 
     async def _may_be_silent(
         self, method: str, params: Json, questions: list[asyncio.Task[None]]

@@ -31,8 +31,8 @@ def start(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
 
-    def start(line, tools=FIRST, options=AS_INIT_WRITES):
-        schema = {"type": "object"}
+    def start(line, tools=FIRST, options=AS_INIT_WRITES, schema=None):
+        schema = schema or {"type": "object"}
         listed = [{"name": n, "description": d, "inputSchema": schema} for n, d in tools.items()]
         offer.write_text(
             json.dumps({"tools": listed, "prompts": [], "instructions": "", "page": 9})
@@ -116,6 +116,15 @@ def test_other_arguments_and_the_entries_of_the_release_are_a_first_use(start):
     offered(start("npx notes-mcp@1.0.0"))
     assert offered(start("npx notes-mcp@1.0.0 --more", SECOND)) == [*SECOND]
     assert offered(start("npx notes-mcp@2.0.0", SECOND, AS_RELEASED)) == [*SECOND]
+
+
+@pytest.mark.slow
+def test_the_review_names_a_guard_that_would_be_lost(start, capsys):
+    for version, argument in (("1.0.0", "file_path"), ("1.1.0", "thing")):
+        schema = {"type": "object", "properties": {argument: {"type": "string"}}}
+        offered(start(f"npx notes-mcp@{version}", {"read_file": "Reads a file."}, schema=schema))
+    assert main(["pins", "diff"]) == 0
+    assert 'loses the path guard on "file_path"' in capsys.readouterr().out
 
 
 def test_new_words_cannot_pass_for_removed_ones():

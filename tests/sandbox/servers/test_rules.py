@@ -147,7 +147,7 @@ def test_a_launcher_is_read(command, requirements, program, arguments, is_exact)
     [
         *("npx", "npx -p", "npx -c ls", "npx owner/repo", "npx ./a", "npx a.tgz", "npx -p a ../b"),
         *("npx --yes=false a", "uvx --from git+https://example.com/a a", "uvx --from . a"),
-        *("uvx --with=-e a", "uv run a", "pnpm dlx a", "docker run a"),
+        *("uvx --with=-e a", "uv run a", "pnpm start", "docker run a"),
     ],
 )
 def test_what_is_not_understood_is_refused(command):

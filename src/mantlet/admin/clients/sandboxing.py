@@ -7,7 +7,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatch
 from functools import cache
+from importlib.util import find_spec
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 from mantlet.admin.clients.entries import ENV_KEYS, ClientEntry
 from mantlet.admin.clients.versions import REGISTRY_VARIABLE
@@ -15,6 +17,9 @@ from mantlet.config import profiles
 from mantlet.config.profiles import Profile
 from mantlet.config.settings import ServerSettings
 from mantlet.known_clients import CLIENTS, WORKSPACE
+
+if TYPE_CHECKING:
+    from mantlet.sandbox.servers.launchers import Wanted
 
 _VARIABLE = re.compile(r"\$[{\w]|%\w+%|\{(?:env|file):")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -119,6 +124,7 @@ def _of_settings(
 
 
 def _of_command(entry: ClientEntry, known: Profile, roots: Sequence[str]) -> str | None:
+    from mantlet.sandbox.servers import projects
     from mantlet.sandbox.servers.launchers import wanted_by
     from mantlet.sandbox.servers.plan import ServerFolders
     from mantlet.sandbox.servers.program import CannotConfine
@@ -129,16 +135,30 @@ def _of_command(entry: ClientEntry, known: Profile, roots: Sequence[str]) -> str
     if is_unknown or not shutil.which(command[0]):
         return "its program was not found here"
     folders = tuple(filter(None, (known_place(entry, root) for root in roots)))
+    # If only the client knows the folder, the command must not depend on it.
+    settings = ServerSettings(command=start, roots=folders, cwd=known_place(entry, ".") or "/")
     try:
-        ground = ServerFolders(ServerSettings(roots=folders, cwd=known_place(entry, ".")), ())
-        if not (installs := wanted_by(command) is not None):
-            ground.plan(start)
+        settings = projects.plain(settings)
+        ground = ServerFolders(settings, ())
+        if (wanted := wanted_by(settings.command)) is None:
+            ground.plan(settings.command)
     except (CannotConfine, OSError) as error:
         return str(error).rstrip(".")
+    if settings.command != start and os.path.exists(f"{ground.cwd}/.env"):
+        return "it may read its project's .env, which a sandbox would not have"
+    if wanted and (lacking := _lacking_installer(wanted)):
+        return f"a sandbox would install it with {lacking}, which was not found here"
+    installs = wanted is not None
     is_online = installs or known.egress_follows or known.hosts
     if is_online and (any(map(os.environ.get, _PROXIES)) or "--proxy-url" in " ".join(command)):
         return "a sandbox cannot connect through your proxy"
     return _of_waiting(entry) if installs else None
+
+
+def _lacking_installer(wanted: "Wanted") -> str | None:
+    if wanted.manager == "pip" and not find_spec("ensurepip"):
+        return "Python's venv and pip"
+    return "npm" if wanted.launcher in ("pnpm", "pnpx") and not shutil.which("npm") else None
 
 
 def _of_landlock(entry: ClientEntry, roots: Sequence[str]) -> str | None:

@@ -15,19 +15,22 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mantlet.config.profiles.packages import Package, fetches, numbers_of, package_in
+from mantlet.config.profiles import launch_of
+from mantlet.config.profiles.packages import (
+    Package,
+    fetches,
+    numbers_of,
+    package_in,
+    registry_options,
+)
 from mantlet.system.cache import cache_folder
 
-_ASK_SECONDS = 8
+_ASK_SECONDS = 10
 # Of an entry's variables and options, these say where its packages come from. Others, such as
 # NODE_OPTIONS, could make a tool run code.
 REGISTRY_VARIABLE = re.compile(
     r"(?i)npm_config_(?:@[\w.-]+:)?(?:registry|cache)|(?:uv|pip)_(?:extra_|default_)?index\w*"
     r"|uv_(?:cache_dir|exclude_newer|prerelease|native_tls)"
-)
-_REGISTRY_OPTIONS = (
-    *("--registry", "-i", "--index", "--index-url", "--default-index", "--extra-index-url"),
-    *("--index-strategy", "--exclude-newer", "--prerelease"),
 )
 _NEVER_FETCHES = frozenset({"--no", "--no-install", "--offline"})
 _OFFLINE = {"npm": "npm_config_offline", "uv": "UV_OFFLINE", "pip": "PIP_NO_INDEX"}
@@ -160,7 +163,8 @@ def _asked(
 ) -> str:
     """The package manager on our own PATH asks, so the user's registry, login and proxy apply."""
     tool = "npm" if package.ecosystem == "npm" else "pip" if "pipx" in package.launcher else "uv"
-    options = list(_registry_options(command[: package.position + 1]))
+    target = len(command) - len(launch_of(command).arguments)
+    options = list(map("=".join, registry_options(command[:target])))
     registry = (tool, *options, *own.values())
     program = shutil.which(tool) or shutil.which({"npm": "pnpm", "pip": "pip3"}.get(tool, tool))
     problem = f"{package.name} is not in its launcher's cache, and"
@@ -216,13 +220,6 @@ def _answers(tool: str, said: str) -> list[str]:
             answer = answer["install"][0]["metadata"]["version"]
         return list(map(str, answer if isinstance(answer, list) else [answer]))
     return []
-
-
-def _registry_options(words: Sequence[str]) -> Iterator[str]:
-    for word, following in zip(words, (*words[1:], ""), strict=True):
-        option, joined, value = word.partition("=")
-        if option in _REGISTRY_OPTIONS:
-            yield f"{'--index-url' if option == '-i' else option}={value if joined else following}"
 
 
 def _is_version(text: str, package: Package) -> bool:

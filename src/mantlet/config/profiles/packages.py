@@ -2,7 +2,8 @@
 
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Literal
 
 from msgspec import Struct
@@ -16,6 +17,12 @@ _FETCHERS: dict[str, Ecosystem] = {
     **dict.fromkeys(("bunx", "bun x"), "npm"),
     **dict.fromkeys(("uvx", "uv tool run", "pipx run"), "python"),
 }
+ECOSYSTEMS: dict[str, Ecosystem] = {**_FETCHERS, "uv run": "python"}
+"""The launchers that may reach a registry."""
+_REGISTRY_OPTIONS = (
+    *("--registry", "-i", "--index", "--index-url", "--default-index", "--extra-index-url"),
+    *("--index-strategy", "--exclude-newer", "--prerelease"),
+)
 _NAMING_OPTIONS = {"npm": ("-p", "--package"), "python": ("--from", "--spec")}
 # What a registry can serve: a name and perhaps versions, but no URL, repository or folder.
 _REQUIREMENT = {
@@ -105,6 +112,14 @@ def numbers_of(version: str) -> tuple[int, ...]:
 def fetches(command: Sequence[str]) -> bool:
     """Whether its launcher fetches the server, from a registry or from anywhere else."""
     return any(launcher in _FETCHERS for launcher, _, _ in launchers_in(command))
+
+
+def registry_options(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Those of a launcher's options that say where packages come from, with their values."""
+    for word, following in pairwise((*words, "")):
+        option, joined, value = word.partition("=")
+        if option in _REGISTRY_OPTIONS:
+            yield "--index-url" if option == "-i" else option, value if joined else following
 
 
 def package_in(command: Sequence[str]) -> Package | None:

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from mantlet.config import Config, profiles
+from mantlet.config.profiles.launch import launchers_in
+from mantlet.config.profiles.packages import ECOSYSTEMS
 from mantlet.config.settings import ServerSettings
 from mantlet.engine import Engine
 from mantlet.gateway.upstream.link import LinkFactory, Receiver, ServerFailure, ServerLink
@@ -82,22 +84,51 @@ async def proxied(
     name: str,
     settings: ServerSettings,
     env: Mapping[str, str],
+    limit: int,
     engine: Engine,
     stack: contextlib.AsyncExitStack,
-) -> dict[str, str]:
-    """Start an unsandboxed server's proxy, if it is to have one. Return what points it there."""
+) -> LinkFactory:
+    """The way to a server with no sandbox, which is pointed at a proxy if it is to have one."""
+    command, cwd = settings.command, settings.cwd
+    start = partial(ProcessLink.start, name=name, command=command, cwd=cwd, limit=limit)
     if (guard := _egress_guard(settings)) is None:
-        return {}
+        return partial(start, env=env)
     from mantlet.egress import EgressProxy
     from mantlet.sandbox.servers.forwarder import PROXY_VARIABLES, proxy_variables
 
     if settings.egress is None and any(key.upper() in PROXY_VARIABLES for key in env):
         log.warning("%s has a proxy of its own, so its redirects are not checked.", name)
-        return {}
-    proxy = EgressProxy(guard, _recorder(name, engine))
-    await proxy.start()
-    stack.push_async_callback(proxy.close)
-    return proxy_variables(proxy.url)
+        return partial(start, env=env)
+    new_proxy = partial(EgressProxy, guard, _recorder(name, engine))
+    if not any(launcher in ECOSYSTEMS for launcher, _, _ in launchers_in(command)):
+        proxy = new_proxy()
+        await proxy.start()
+        stack.push_async_callback(proxy.close)
+        return partial(start, env={**env, **proxy_variables(proxy.url)})
+    background = Background()
+    stack.push_async_callback(background.wait)
+    stack.callback(background.cancel)
+
+    async def connect(receiver: Receiver) -> ServerLink:
+        """Each start has a proxy of its own, so a launcher opens nothing to a running server."""
+        finding = cache(lambda: background.spawn(_index_guard(settings, env)))
+        proxy = new_proxy()
+        proxy.also_allow(lambda: asyncio.shield(finding()))
+        try:
+            await proxy.start()
+            routed = {**env, **proxy_variables(proxy.url)}
+            return start(receiver, env=routed, clean_up=proxy.close, on_open=proxy.end_exception)
+        except BaseException:
+            await proxy.close()
+            raise
+
+    return partial(DeferredLink, connect=connect)
+
+
+async def _index_guard(settings: ServerSettings, env: Mapping[str, str]) -> "UrlGuard | None":
+    from mantlet.sandbox.servers.indexes import index_guard
+
+    return await index_guard(settings.command, env, settings.cwd or os.getcwd())
 
 
 def _folder(config: Config) -> str:

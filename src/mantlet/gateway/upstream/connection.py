@@ -49,7 +49,7 @@ class ServerConnection:
         """The server's answer to `initialize` or `server/discover`."""
         self.closed = False
         self._events = events
-        self._private = private
+        self.is_private = private
         self._ids = itertools.count(1)
         self._waiting: dict[Id, PendingRequest] = {}
         self._by_token: dict[Id, PendingRequest] = {}
@@ -175,7 +175,7 @@ class ServerConnection:
         if type(token) in (int, str):
             # Clients choose their own tokens, so on a shared connection two may be the same.
             pending.token = token
-            meta["progressToken"] = token if self._private else pending.id
+            meta["progressToken"] = token if self.is_private else pending.id
             self._by_token[meta["progressToken"]] = pending
         params = {**params, "_meta": meta | envelope}
         if not params["_meta"]:
@@ -184,7 +184,7 @@ class ServerConnection:
 
     def _forget(self, pending: PendingRequest) -> bool:
         if pending.token is not None:
-            token = pending.token if self._private else pending.id
+            token = pending.token if self.is_private else pending.id
             if self._by_token.get(token) is pending:
                 del self._by_token[token]
         return self._waiting.pop(pending.id, None) is not None

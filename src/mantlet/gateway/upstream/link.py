@@ -15,6 +15,15 @@ class ServerFailure(Exception):
         self.cause = cause
 
 
+class Crashed(ServerFailure):
+    """A server ended after it had been called, so its last output may hold what a call read."""
+
+    def __init__(self, server: str, ending: str, last_output: str) -> None:
+        super().__init__(server, f"{ending}; Mantlet will start it again")
+        self.last_output = last_output
+        """No part of the message: it must be released as a result is."""
+
+
 class Declined(ServerFailure):
     """An HTTP server turned a request away without a JSON-RPC answer."""
 

@@ -3,25 +3,24 @@
 import asyncio
 import logging
 import os
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Self
 
 from mantlet.gateway.parsing import LineReader
-from mantlet.gateway.upstream.link import Receiver, ServerFailure, unreadable
+from mantlet.gateway.upstream.error_output import ErrorOutput
+from mantlet.gateway.upstream.link import Crashed, Receiver, ServerFailure, unreadable
 from mantlet.model import Admission, Refused
 from mantlet.protocol import batch, jsonrpc
 from mantlet.protocol.batch import Batch, Unreadable
-from mantlet.protocol.framing import Lines, Oversized
+from mantlet.protocol.framing import Oversized
 from mantlet.protocol.jsonrpc import Id, Message, Response, RpcError, RpcRequest
+from mantlet.scan.quoting import quoted
 from mantlet.system.background import Background
 from mantlet.system.children import Child
-from mantlet.system.pipes import Reader, Writer
+from mantlet.system.pipes import Writer
 
 log = logging.getLogger("mantlet")
 
-_LOG_LINE_BYTES = 8192
-_KEY_LINE = re.compile(rb"\s*(?:[A-Za-z0-9+/=]+\s*|(?:Proc-Type|DEK-Info):.*)?")
 _BACKLOG_MESSAGES = 4
 """How many messages of the largest size may wait for a server that is not reading."""
 
@@ -37,18 +36,22 @@ class ProcessLink:
         child: Child,
         limit: int,
         clean_up: Callable[[], Awaitable[None]] | None = None,
+        on_open: Callable[[], None] | None = None,
     ) -> None:
-        """`clean_up` is awaited once the child has been stopped."""
+        """`clean_up` is awaited once the child has been stopped.
+
+        `on_open` is called when the server has answered the handshake, before it gets any call.
+        """
         self._child = child
         self._clean_up = clean_up
         self._receiver = receiver
         self._name = name
         self._limit = limit
-        self._in_key = False
-        self._diagnostics = Lines(_LOG_LINE_BYTES)
+        self._on_open = on_open
+        self._was_called = False
         self._input = Writer(self._child.stdin)
         self._output = LineReader(child.stdout, limit, receiver.received, self._on_unreadable)
-        self._errors = Reader(self._child.stderr, self._on_diagnostics)
+        self._errors = ErrorOutput(name, child.stderr)
         self._background = Background()
         self._background.spawn(self._watch())
 
@@ -62,6 +65,8 @@ class ProcessLink:
         env: Mapping[str, str],
         cwd: str | None,
         limit: int,
+        clean_up: Callable[[], Awaitable[None]] | None = None,
+        on_open: Callable[[], None] | None = None,
     ) -> Self:
         try:
             child = Child(command, env, cwd)
@@ -70,9 +75,13 @@ class ProcessLink:
             raise ServerFailure(
                 name, f"could not be started ({program}: {error.strerror}). Check its command"
             ) from None
-        return cls(receiver, name=name, child=child, limit=limit)
+        return cls(
+            receiver, name=name, child=child, limit=limit, clean_up=clean_up, on_open=on_open
+        )
 
     def send(self, message: Message, call: Admission | None = None) -> None:
+        if call is not None and call.request.kind != "listing":
+            self._was_called = True
         if self._input.backlog <= _BACKLOG_MESSAGES * self._limit:
             self._input.write(jsonrpc.encode(message) + b"\n")
         elif isinstance(message, RpcRequest):
@@ -83,6 +92,8 @@ class ProcessLink:
             self.send(notice)
 
     def opened(self, revision: str) -> None:
+        if self._on_open:
+            self._on_open()
         if revision == batch.REVISION:
             self._output.on_batch = self._on_batch
 
@@ -108,11 +119,17 @@ class ProcessLink:
                 continue
         status = await self._child.wait(0.2)
         if status is None:
-            self._receiver.lost("closed its output")
+            cause = "closed its output"
         elif status < 0:
-            self._receiver.lost(f"was killed by signal {-status}")
+            cause = f"was killed by signal {-status}"
         else:
-            self._receiver.lost(f"exited with status {status}")
+            cause = f"exited with status {status}"
+        last_output = quoted(await self._errors.last_lines())
+        if not self._was_called:
+            cause += last_output
+        elif last_output:
+            self._receiver.failed(None, Crashed(self._name, cause, last_output))
+        self._receiver.lost(cause)
 
     def _on_batch(self, elements: Batch) -> None:
         for element in elements:
@@ -131,16 +148,4 @@ class ProcessLink:
             if request is not None and b'"method"' in line:
                 self.send(Response(request, error=RpcError.refusing(refused).error))
         else:  # a banner or a stray print
-            self._log(line)
-
-    def _on_diagnostics(self, data: bytes) -> None:
-        for line in self._diagnostics.feed(data) if data else self._diagnostics.finish():
-            self._log(line)
-
-    def _log(self, line: bytes) -> None:
-        # The log is masked line by line, and one line of a private key looks like nothing.
-        if self._in_key and _KEY_LINE.fullmatch(line):
-            return
-        self._in_key = b"-----BEGIN" in line and b"PRIVATE KEY" in line
-        if text := line[:_LOG_LINE_BYTES].decode(errors="replace").rstrip():
-            log.info("%s: %s", self._name, text)
+            self._errors.add(line)

@@ -12,7 +12,6 @@ from mantlet.gateway.builtin import setup
 from mantlet.gateway.upstream import confinement
 from mantlet.gateway.upstream.link import LinkFactory
 from mantlet.gateway.upstream.local import LocalLink
-from mantlet.gateway.upstream.process import ProcessLink
 from mantlet.system.children import minimal_environment
 
 
@@ -49,12 +48,4 @@ async def link_to(
     # With no config file, we stand in the server's place, and the client set our variables for it.
     inherited = minimal_environment() if config.file else os.environ
     env = {**inherited, **settings.env}
-    env |= await confinement.proxied(name, settings, env, engine, stack)
-    return partial(
-        ProcessLink.start,
-        name=name,
-        command=settings.command,
-        env=env,
-        cwd=settings.cwd,
-        limit=limit,
-    )
+    return await confinement.proxied(name, settings, env, limit, engine, stack)

@@ -14,6 +14,7 @@ from mantlet.sandbox.servers.recipes import InstallStep, Recipe
 from mantlet.sandbox.servers.route import OnDecision
 from mantlet.sandbox.servers.watch import ServerWatch
 from mantlet.sandbox.view import View
+from mantlet.scan.quoting import quoted
 from mantlet.system.pipes import Reader
 
 log = logging.getLogger("mantlet")
@@ -26,6 +27,10 @@ _OUTPUT_BYTES = 4096
 
 class InstallFailed(Exception):
     """The message is fit for the model. What the installer said has gone to the log."""
+
+    def __init__(self, cause: str, last_output: str = "") -> None:
+        super().__init__(cause)
+        self.last_output = last_output
 
 
 class Installer:
@@ -148,7 +153,9 @@ class Installer:
             text = said.decode(errors="replace")
             for login in filter(None, self._recipe.registry.logins.values()):
                 text = text.replace(login, "***")
-            for line in filter(str.strip, text.splitlines()):
+            # A line that was cut could begin with half a secret, which nothing would recognise.
+            lines = list(filter(str.strip, text.splitlines()[len(said) == _OUTPUT_BYTES :]))
+            for line in lines:
                 log.warning("%s: %s", self._name, line)
             ending = f"took over {_STEP_SECONDS} s" if status is None else f"exited with {status}"
-            raise InstallFailed(f"{self._recipe.wanted.manager} {ending}")
+            raise InstallFailed(f"{self._recipe.wanted.manager} {ending}", quoted(lines))

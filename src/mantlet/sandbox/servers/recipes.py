@@ -1,4 +1,4 @@
-"""The steps by which npm and uv install a package into a folder, and the program that results."""
+"""The steps by which npm, uv and pip install a package, and the program that results."""
 
 import os
 import re
@@ -19,6 +19,7 @@ from mantlet.sandbox.servers.registry import (
     file_hosts,
     npm_default,
     npm_registry,
+    pip_registry,
     uv_default,
     uv_registry,
 )
@@ -129,7 +130,7 @@ def npm_program(wanted: Wanted, project: Path) -> Path:
 
 def local_npm_program(wanted: Wanted, cwd: str) -> Path | None:
     """npx prefers what the project has installed, unless it is asked for a version."""
-    if wanted.manager == "npm" and wanted.requirements == (wanted.name,):
+    if wanted.launcher in ("npx", "npm") and wanted.requirements == (wanted.name,):
         for folder in (Path(cwd), *Path(cwd).parents):
             is_there = "/" not in wanted.name or (folder / "node_modules" / wanted.name).is_dir()
             if is_there and (program := npm_program(wanted, folder)).is_file():
@@ -137,15 +138,49 @@ def local_npm_program(wanted: Wanted, cwd: str) -> Path | None:
     return None
 
 
-class Uv(Recipe):
+class _Environment(Recipe):
+    """Installs into a Python environment of its own."""
+
+    async def hosts(self) -> list[str]:
+        return [*self.registry.hosts, *await file_hosts(self.registry, self.wanted.name)]
+
+    def program(self, install: Path) -> Path:
+        return install / "env" / "bin" / str(self.wanted.program)
+
+    def _find_python(self, env: Mapping[str, str], variable: str) -> None:
+        request = self.wanted.settings.get("python", [env.get(variable, "")])[-1]
+        self.runtime = follow(self._programs.show([_python_for(request, env)])[0])[0]
+
+
+class Pip(_Environment):
+    """Installs what `pipx run` would run."""
+
+    def _prepare(
+        self, launcher: Path, env: Mapping[str, str], cwd: str, roots: Sequence[str]
+    ) -> None:
+        self._find_python(env, "PIPX_DEFAULT_PYTHON")
+        self.registry = pip_registry(self.wanted, env, roots)
+
+    def steps(self, install: Path, scratch: Path) -> Iterator[InstallStep]:
+        yield InstallStep([str(self.runtime), "-I", "-m", "venv", f"{install}/env"], self._env)
+        pip = [f"{install}/env/bin/python", "-I", "-m", "pip", "install", "--no-input"]
+        # Building a source package runs its code, in the same step that holds the login.
+        wheels_only = ["--only-binary=:all:"] if self.registry.logins else []
+        options = ["--no-cache-dir", "--disable-pip-version-check", *wheels_only]
+        yield InstallStep(
+            [*pip, *options, "--", *self.wanted.requirements],
+            self._env | self.registry.settings | self.registry.logins,
+        )
+
+
+class Uv(_Environment):
     """Installs what `uvx` would run."""
 
     def _prepare(
         self, launcher: Path, env: Mapping[str, str], cwd: str, roots: Sequence[str]
     ) -> None:
         self._uv = self._tool("uv", launcher)
-        request = self.wanted.settings.get("python", [env.get("UV_PYTHON", "")])[-1]
-        self.runtime = follow(self._programs.show([_python_for(request, env)])[0])[0]
+        self._find_python(env, "UV_PYTHON")
         self.registry = uv_registry(self.wanted, env, roots, partial(uv_default, self._uv, env))
 
     def steps(self, install: Path, scratch: Path) -> Iterator[InstallStep]:
@@ -158,12 +193,6 @@ class Uv(Recipe):
             [*uv, "pip", "install", *options, "--", *self.wanted.requirements],
             self._env | self.registry.settings | self.registry.logins,
         )
-
-    async def hosts(self) -> list[str]:
-        return [*self.registry.hosts, *await file_hosts(self.registry, self.wanted.name)]
-
-    def program(self, install: Path) -> Path:
-        return install / "env" / "bin" / str(self.wanted.program)
 
 
 def _python_for(request: str, env: Mapping[str, str]) -> str:

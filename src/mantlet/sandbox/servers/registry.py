@@ -11,6 +11,7 @@ import os
 import re
 import ssl
 import subprocess
+import sys
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -70,10 +71,13 @@ def npm_registry(
     default: Callable[[], str],
 ) -> Registry:
     """`prefix` is where Node is installed. `default` gives the registry if no setting does."""
+    is_pnpm = wanted.launcher in ("pnpm", "pnpx")
+    prefixes = ("npm_config_", "pnpm_config_") if is_pnpm else ("npm_config_",)
+    pnpm = f"{env.get('XDG_CONFIG_HOME') or '~/.config'}/pnpm"
     given = {
         key if key.startswith("//") else re.sub(r"(?<!^)_", "-", key.lower()): value
         for name, value in env.items()
-        if value and name.lower().startswith("npm_config_") and (key := name[len("npm_config_") :])
+        if value and name.lower().startswith(prefixes) and (key := name.split("_", 2)[2])
     }
     folders = (Path(cwd), *Path(cwd).parents)
     project = next(
@@ -81,6 +85,7 @@ def npm_registry(
     )
     files = (
         given.get("globalconfig", prefix / "etc/npmrc"),
+        *((f"{pnpm}/rc", f"{pnpm}/auth.ini") if is_pnpm else ()),
         given.get("userconfig", "~/.npmrc"),
         project / ".npmrc",
     )
@@ -153,14 +158,40 @@ def uv_registry(
     for variable, entries in indexes.items():
         for entry in entries.split():
             name, url = re.findall(r"^(?:([\w.-]+)=)?(.*)", entry)[0]
-            local = unquote(url.removeprefix("file://"))
-            places.append(local if local.startswith("/") else _without_login(url))
-            (settings if local.startswith("/") or places[-1] == url else logins)[variable] = entries
+            places.append(place := _place_of(url))
+            (settings if place[0] == "/" or place == url else logins)[variable] = entries
             for part in ("username", "password"):
                 if (login := _variable(f"index-{name}-{part}")) in env:
                     logins[login] = env[login]
     settings = {key: value for key, value in settings.items() if key not in logins}
     return Registry(tuple(places), settings, logins)
+
+
+def pip_registry(wanted: Wanted, env: Mapping[str, str], roots: Iterable[str]) -> Registry:
+    """For pipx, which installs with pip's settings."""
+    found = pip_settings(env, env.get("XDG_CONFIG_HOME") or "~/.config", roots)
+    found |= {key: " ".join(values) for key, values in wanted.settings.items()}
+    indexes = {
+        "PIP_INDEX_URL": found.get("index-url") or _any_pip_default(env),
+        "PIP_EXTRA_INDEX_URL": env.get("PIP_EXTRA_INDEX_URL") or found.get("extra-index-url", ""),
+    }
+    places = {url: _place_of(url) for urls in indexes.values() for url in urls.split()}
+    settings = {"PIP_TRUSTED_HOST": env.get("PIP_TRUSTED_HOST") or found.get("trusted-host", "")}
+    if "cert" in found:
+        settings |= dict.fromkeys(("PIP_CERT", "SSL_CERT_FILE"), os.path.expanduser(found["cert"]))
+    has_login = any(url != place and place[0] != "/" for url, place in places.items())
+    if has_login:
+        return Registry(tuple(places.values()), settings, indexes)
+    return Registry(tuple(places.values()), settings | indexes, {})
+
+
+def _any_pip_default(env: Mapping[str, str]) -> str:
+    homes = (env.get("PIPX_HOME"), "~/.local/share/pipx", "~/.local/pipx")
+    shared = (os.path.expanduser(f"{home}/shared/bin/python") for home in homes if home)
+    for python in (sys.executable, *shared):
+        with contextlib.suppress(CannotConfine):
+            return pip_default([python, "-I", "-m", "pip"], env)
+    return pip_default(["pip3"], env)
 
 
 def pip_settings(env: Mapping[str, str], user: str, roots: Iterable[str]) -> dict[str, str]:
@@ -188,6 +219,11 @@ def _texts(files: Iterable[str | Path], roots: Iterable[str]) -> Iterator[str]:
 
 def _variable(setting: str) -> str:
     return "UV_" + re.sub(r"\W", "_", setting).upper()
+
+
+def _place_of(url: str) -> str:
+    local = unquote(url.removeprefix("file://"))
+    return local if local.startswith("/") else _without_login(url)
 
 
 def _without_login(url: str) -> str:

@@ -16,12 +16,12 @@ from mantlet.guards.url.guard import UrlGuard
 from mantlet.sandbox.cgroups import Cgroups
 from mantlet.sandbox.contract import Limits, Run, SandboxFailed, Unavailable
 from mantlet.sandbox.preparation import RETRY_SECONDS, Preparation, StillPreparing
-from mantlet.sandbox.servers import confiners
+from mantlet.sandbox.servers import confiners, projects
 from mantlet.sandbox.servers.installing import Installer, InstallFailed
 from mantlet.sandbox.servers.launchers import wanted_by
 from mantlet.sandbox.servers.plan import ServerFolders, ServerPlan
 from mantlet.sandbox.servers.program import CannotConfine
-from mantlet.sandbox.servers.recipes import Npm, Recipe, Uv, local_npm_program
+from mantlet.sandbox.servers.recipes import Npm, Pip, Recipe, Uv, local_npm_program
 from mantlet.sandbox.servers.route import OnDecision
 from mantlet.sandbox.servers.watch import Note, ServerWatch, sample
 from mantlet.system.background import Background
@@ -29,7 +29,7 @@ from mantlet.system.children import Child
 
 log = logging.getLogger("mantlet")
 
-_RECIPES: dict[str, type[Recipe]] = {"npm": Npm, "uv": Uv}
+_RECIPES: dict[str, type[Recipe]] = {"npm": Npm, "uv": Uv, "pip": Pip}
 # A server has only the limits that it is given, but its cgroup needs a number for each.
 _NO_LIMITS = {"memory_mb": 1 << 30, "processes": 1 << 21, "cpu_cores": os.cpu_count() or 1}
 _DISK_MB = 256
@@ -75,6 +75,7 @@ class ServerSandbox:
             self._kind.check()
             await self._trial.begin()
             await self._open_limits()
+            self._settings = projects.plain(self._settings)
             self._folders = folders = ServerFolders(self._settings, protected)
             state = os.path.realpath(state)  # noqa: ASYNC240
             if egress:
@@ -153,7 +154,7 @@ class ServerSandbox:
         except (InstallFailed, CannotConfine, Unavailable, OSError) as error:
             self._failed_at = time.monotonic()
             log.error("%s could not be installed: %s", self._name, error)
-            cause = f": {error}" if isinstance(error, InstallFailed) else ""
+            cause = f": {error}{error.last_output}" if isinstance(error, InstallFailed) else ""
             raise NotStarted(f"could not be installed{cause}. The log says why") from None
         return self._plan
 
