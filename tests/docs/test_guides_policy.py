@@ -127,7 +127,8 @@ def test_reviewing_a_change_and_scanning(mantlet):
     use_config(FLOW)
     diff, scan = texts(PINS, "console")
     server = Path("office.py")
-    for description in re.findall(r'(?m)^[-+]  "description": "(.*)",$', diff):
+    [(kept, added)] = re.findall(r'description: "(.*)\{\+(.*)\+\}"', diff)
+    for description in (kept, kept + added):
         server.write_text(re.sub(r'"""\w+ a mail.*"""', f'"""{description}"""', server.read_text()))
         with agent() as client:
             client.open()

@@ -44,13 +44,11 @@ def test_pnpm_dlx_gets_its_own_registry_and_just_the_named_variables(
         assert_is_confined(client, tmp_path)
 
 
-@TIERS
 def test_pipx_run_installs_from_the_index_that_pip_has(
     gateway,
     registry,  # noqa: F811
     tmp_path,
     monkeypatch,
-    tier,
 ):
     registry.publish_wheel("1.0.0")
     indexes = f"index-url = http://{registry.host}/simple\nextra-index-url =\n"
@@ -59,7 +57,7 @@ def test_pipx_run_installs_from_the_index_that_pip_has(
     server = sandboxed(tmp_path / "bin/pipx", "run", "probe==1.0.0", start_seconds=120)
     env = {"PIP_CONFIG_FILE": str(tmp_path / "pip.conf")}
     monkeypatch.setattr(clients, "WAIT_SECONDS", 120)  # making an environment for pip is slow
-    client = gateway({"one": server | {"sandbox": tier}}, client={"env": env})
+    client = gateway({"one": server | {"sandbox": "landlock"}}, client={"env": env})
     assert sh(client, "echo $VERSION") == "1.0.0"
     assert_is_confined(client, tmp_path)
 

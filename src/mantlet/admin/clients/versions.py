@@ -126,17 +126,19 @@ def _installs(package: Package, env: Mapping[str, str]) -> Iterator[tuple[str, b
         case "bunx" | "bun":
             name = glob.escape(f"{package.name}@{package.wanted or 'latest'}")
             user = os.getuid() if sys.platform != "win32" else "*"
+            yield f"{at('BUN_INSTALL', f'{home}/.bun')}/install/cache/.bunx-{user}/{name}", True
             yield f"{glob.escape(tempfile.gettempdir())}/bunx-{user}-{name}", True
         case "uvx" | "uv":
             data = env.get("XDG_DATA_HOME") or f"{home}/.local/share"
             if package.wanted != "latest":
                 yield f"{at('UV_TOOL_DIR', f'{data}/uv/tools')}/{_normal(package.name)}", False
-            cache = at("UV_CACHE_DIR", f"{local}/uv/cache" if local else f"{caches}/uv")
-            yield f"{cache}/archive-v*/*", False
         case "pipx":
             older = (f"{home}/.local/pipx/.cache", f"{home}/Library/Caches/pipx")
             for cache in (f"{env.get('PIPX_HOME', caches)}/.cache", f"{caches}/pipx", *older):
                 yield f"{glob.escape(cache)}/*", False
+    if package.ecosystem == "python":  # pipx hands its work to uv if it finds it
+        cache = at("UV_CACHE_DIR", f"{local}/uv/cache" if local else f"{caches}/uv")
+        yield f"{cache}/archive-v*/*", False
     ours = f"{glob.escape(str(cache_folder()))}/servers-*/{package.name.rpartition('/')[2]}-*"
     yield f"{ours}/current{'' if package.ecosystem == 'npm' else '/env'}", False
 

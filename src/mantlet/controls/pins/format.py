@@ -80,7 +80,7 @@ def _fields(before: Json, after: Json, path: str) -> Iterator[str]:
 def _marked(old: str, new: str) -> str:
     """`new`, with [-removed-] and {+added+} words, and … for long runs that are the same."""
     before, after = (
-        re.findall(r'[^\s",]+\s*|.', _unmarked(text), re.DOTALL) for text in (old, new)
+        re.findall(r'\s?[^\s",]+|.', _unmarked(text), re.DOTALL) for text in (old, new)
     )
     if max(len(before), len(after)) > _COMPARED_WORDS:
         return f"[-{''.join(before)}-]{{+{''.join(after)}+}}"
@@ -90,7 +90,7 @@ def _marked(old: str, new: str) -> str:
         if tag != "equal":
             pieces += [f"[-{''.join(gone)}-]" * bool(gone), f"{{+{''.join(come)}+}}" * bool(come)]
         elif len(come) > 3 * _CONTEXT_WORDS:
-            pieces += [*come[:_CONTEXT_WORDS], "… ", *come[-_CONTEXT_WORDS:]]
+            pieces += [*come[:_CONTEXT_WORDS], " …", *come[-_CONTEXT_WORDS:]]
         else:
             pieces += come
     return "".join(pieces)

@@ -56,9 +56,11 @@ def _registry(command: Sequence[str], env: Mapping[str, str], cwd: str) -> Regis
         named += _of_project(os.path.join(cwd, _project_in(command[start:target])))
     main = [url for option, url in given if option in ("--index-url", "--default-index")]
     settings = {"index-url": main, "extra-index-url": named}
-    if launcher == "pipx run":
-        return registry.pip_registry(wanted("pip", settings), env, ())
     default = partial(registry.uv_default, program("uv"), env)
+    if launcher == "pipx run":  # it uses pip, or uv if it finds it
+        of_pip = registry.pip_registry(wanted("pip", settings), env, ()).places
+        settings["extra-index-url"] += of_pip
+        return registry.uv_registry(wanted("uv", settings), env, (), lambda: of_pip[0])
     return registry.uv_registry(wanted("uv", settings), env, (), default)
 
 

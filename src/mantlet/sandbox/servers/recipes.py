@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from mantlet.sandbox.servers.registry import (
     file_hosts,
     npm_default,
     npm_registry,
+    pip_names_an_index,
     pip_registry,
     uv_default,
     uv_registry,
@@ -193,6 +195,18 @@ class Uv(_Environment):
             [*uv, "pip", "install", *options, "--", *self.wanted.requirements],
             self._env | self.registry.settings | self.registry.logins,
         )
+
+
+def recipe_for(
+    wanted: Wanted, launcher: str, own: Mapping[str, str], cwd: str, roots: Sequence[str]
+) -> Recipe:
+    """pipx uses uv if it finds it, so uv's indexes count where pip's settings name none."""
+    env, manager = {**os.environ, **own}, wanted.manager
+    has_uv = manager == "pip" and shutil.which("uv", path=env.get("PATH"))
+    if has_uv and not pip_names_an_index(env, roots):
+        manager = "uv"
+    recipes: dict[str, type[Recipe]] = {"npm": Npm, "uv": Uv, "pip": Pip}
+    return recipes[manager](wanted, launcher, own, cwd, roots)
 
 
 def _python_for(request: str, env: Mapping[str, str]) -> str:

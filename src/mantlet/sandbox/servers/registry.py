@@ -34,6 +34,7 @@ _NPM_SETTING = re.compile(
 _NPM_LOGIN = re.compile(r"//([^/\s]+)/\S*:(_authToken|_auth|username|_password)")
 # uv's settings, each of which is also a variable: `exclude-newer` is UV_EXCLUDE_NEWER.
 _UV_SETTINGS = ("exclude-newer", "index-strategy", "prerelease", "native-tls", "system-certs")
+_PIP_SETTINGS = ("index-url", "extra-index-url", "trusted-host", "cert")
 _PORTS = {"http": 80, "https": 443}
 _ASK_SECONDS = 30
 _PAGE_BYTES = 64 * 1024
@@ -167,16 +168,21 @@ def uv_registry(
     return Registry(tuple(places), settings, logins)
 
 
+def pip_names_an_index(env: Mapping[str, str], roots: Iterable[str]) -> bool:
+    found = pip_settings(env, env.get("XDG_CONFIG_HOME") or "~/.config", roots)
+    return any(map(found.get, ("index-url", "extra-index-url")))
+
+
 def pip_registry(wanted: Wanted, env: Mapping[str, str], roots: Iterable[str]) -> Registry:
     """For pipx, which installs with pip's settings."""
     found = pip_settings(env, env.get("XDG_CONFIG_HOME") or "~/.config", roots)
     found |= {key: " ".join(values) for key, values in wanted.settings.items()}
     indexes = {
         "PIP_INDEX_URL": found.get("index-url") or _any_pip_default(env),
-        "PIP_EXTRA_INDEX_URL": env.get("PIP_EXTRA_INDEX_URL") or found.get("extra-index-url", ""),
+        "PIP_EXTRA_INDEX_URL": found.get("extra-index-url", ""),
     }
     places = {url: _place_of(url) for urls in indexes.values() for url in urls.split()}
-    settings = {"PIP_TRUSTED_HOST": env.get("PIP_TRUSTED_HOST") or found.get("trusted-host", "")}
+    settings = {"PIP_TRUSTED_HOST": found.get("trusted-host", "")}
     if "cert" in found:
         settings |= dict.fromkeys(("PIP_CERT", "SSL_CERT_FILE"), os.path.expanduser(found["cert"]))
     has_login = any(url != place and place[0] != "/" for url, place in places.items())
@@ -203,7 +209,7 @@ def pip_settings(env: Mapping[str, str], user: str, roots: Iterable[str]) -> dic
             parser.read_string(text)
     sections = [parser[name] for name in ("global", "install") if name in parser]
     found = {key.replace("_", "-"): value for section in sections for key, value in section.items()}
-    given = {"index-url": env.get("PIP_INDEX_URL"), "cert": env.get("PIP_CERT")}
+    given = {key: env.get(_variable(key, "PIP")) for key in _PIP_SETTINGS}
     return found | {key: value for key, value in given.items() if value}
 
 
@@ -217,8 +223,8 @@ def _texts(files: Iterable[str | Path], roots: Iterable[str]) -> Iterator[str]:
             log.warning("%s is ignored, because the sandboxed server can write it.", file)
 
 
-def _variable(setting: str) -> str:
-    return "UV_" + re.sub(r"\W", "_", setting).upper()
+def _variable(setting: str, tool: str = "UV") -> str:
+    return f"{tool}_" + re.sub(r"\W", "_", setting).upper()
 
 
 def _place_of(url: str) -> str:

@@ -21,7 +21,7 @@ from mantlet.sandbox.servers.installing import Installer, InstallFailed
 from mantlet.sandbox.servers.launchers import wanted_by
 from mantlet.sandbox.servers.plan import ServerFolders, ServerPlan
 from mantlet.sandbox.servers.program import CannotConfine
-from mantlet.sandbox.servers.recipes import Npm, Pip, Recipe, Uv, local_npm_program
+from mantlet.sandbox.servers.recipes import Recipe, local_npm_program, recipe_for
 from mantlet.sandbox.servers.route import OnDecision
 from mantlet.sandbox.servers.watch import Note, ServerWatch, sample
 from mantlet.system.background import Background
@@ -29,7 +29,6 @@ from mantlet.system.children import Child
 
 log = logging.getLogger("mantlet")
 
-_RECIPES: dict[str, type[Recipe]] = {"npm": Npm, "uv": Uv, "pip": Pip}
 # A server has only the limits that it is given, but its cgroup needs a number for each.
 _NO_LIMITS = {"memory_mb": 1 << 30, "processes": 1 << 21, "cpu_cores": os.cpu_count() or 1}
 _DISK_MB = 256
@@ -134,8 +133,7 @@ class ServerSandbox:
             return folders.plan(command)
         if local := local_npm_program(wanted, folders.cwd):
             return folders.plan([str(local), *wanted.arguments])
-        recipe = _RECIPES[wanted.manager]
-        return recipe(wanted, command[0], self._settings.env, folders.cwd, folders.roots)
+        return recipe_for(wanted, command[0], self._settings.env, folders.cwd, folders.roots)
 
     async def _installed(self, patience: float) -> ServerPlan:
         if self._installing.done() and time.monotonic() - self._failed_at > RETRY_SECONDS:
