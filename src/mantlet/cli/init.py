@@ -37,6 +37,7 @@ from mantlet.system.text import counted
 
 _DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red"}
 _MAY_BE_SHARED = "Mantlet's path is this machine's. Do not commit it, if others use this file."
+_MOVED = "A server finds it only if its client passes XDG_CONFIG_HOME on, which not all do."
 _FOR_ALL = "the audit log, tool pins and scanning, and data protection"
 _GUESSES = "What Mantlet guesses, it works out from a server's tools when that server first starts."
 
@@ -195,6 +196,8 @@ def _show_config(*, is_undo: bool) -> None:
         say("  it is as init wrote it, so it is removed")
     else:
         say("  it is new: tune every server and hook here")
+        if os.environ.get("XDG_CONFIG_HOME", usual := os.path.expanduser("~/.config")) != usual:
+            say_wrapped("  ", "yellow", _MOVED)
     say()
 
 

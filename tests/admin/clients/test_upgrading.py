@@ -93,6 +93,15 @@ def test_a_sandbox_is_added_once_it_starts_but_not_after_the_user_took_it_away(m
     assert not only(file).wrapped.sandbox
 
 
+def test_a_variable_that_was_set_later_and_misses_the_sandbox_is_named(capsys):
+    args = ["run", "--name", "a", "--user-config", "--sandbox", "--env", "A", "--", "x"]
+    save_servers(".mcp.json", a={"command": MANTLET[0], "args": args, "env": {"A": "", "B": ""}})
+    init()
+    printed = capsys.readouterr().out
+    assert "Add --env B" in printed
+    assert "Add --env A" not in printed
+
+
 def test_an_upgrade_keeps_the_users_options_and_leaves_their_own_entries(capsys):
     options = ["run", "--name", "a", "--profile", "none", "--root", "docs", "--", "x"]
     theirs = {"command": "mantlet", "args": ["run", "--", "y"]}
@@ -113,7 +122,7 @@ def test_the_releases_entries_are_upgraded_and_undone_to_the_same_bytes(release,
     release.run("init --yes")
     assert not only(files[-1]).wrapped.user_config
 
-    init()
+    assert main(["init", "--yes"]) == 0
     entries = [entry for file in files for entry in clients.read(file).entries]
     assert {(each.wrapped.user_config, each.wrapped.profile) for each in entries} == {
         (True, "auto")

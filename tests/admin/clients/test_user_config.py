@@ -58,6 +58,14 @@ def test_no_entry_is_written_that_the_config_would_keep_from_starting(text, caps
     assert file.read_bytes() == original
 
 
+@pytest.mark.parametrize("folder", ["home/.config", "moved"])
+def test_it_warns_of_a_config_that_a_client_may_not_find(folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / folder))
+    save(tmp_path, "Cursor")
+    assert init() == 0
+    assert ("XDG_CONFIG_HOME" in capsys.readouterr().out) == (folder == "moved")
+
+
 def test_what_a_server_is_said_to_have_follows_the_config(capsys):
     github = {"url": "https://git.example.com/mcp", "headers": {"Authorization": "a"}}
     save_servers(".mcp.json", notes={"command": "notes"}, github=github)

@@ -228,7 +228,7 @@ def _decided(entry: ClientEntry, layouts: UndoRecord, executable: str) -> EntryO
             f"{sql_parser.TO_UNWRAP} {sql_parser.TO_GUARD}"
         )
         return EntryOutcome(entry, "repaired" if has_moved else "unprotected", reason=reason)
-    outcome = EntryOutcome(entry, "already protected", protection.present(wrapped))
+    outcome = EntryOutcome(entry, "already protected", protection.present(entry, wrapped))
     if is_ours:
         may_sandbox = not layouts.has(*entry.path, _SANDBOXED)
         outcome.protection = protection.upgrade(entry, wrapped, may_sandbox=may_sandbox)

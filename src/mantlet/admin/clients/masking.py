@@ -79,9 +79,10 @@ def shown_command(words: Sequence[str]) -> list[str]:
     if launch.label.lower() == "mantlet":
         end = words.index("--", start) if "--" in words[start:] else len(words)
         for n in range(start + 1, end):
-            is_name = words[n - 1] in ("--name", "--profile", "--sandbox-tier", "--env", "--egress")
-            if is_name or re.fullmatch(r"(?:[\w.-]+: (?:Bearer )?)?env:\w+", words[n]):
+            if words[n - 1] in ("--name", "--profile", "--sandbox-tier", "--env", "--egress"):
                 shown[n] = masked(words[n])
+            elif re.fullmatch(r"(?:[\w.-]+: (?:Bearer )?)?env:\w+", words[n]):
+                shown[n] = words[n]
         shown[end + 1 :] = shown_command(words[end + 1 :])
     return shown
 

@@ -90,11 +90,14 @@ def is_outdated(entry: ClientEntry) -> bool:
     return entry.wrapped is not None and not (entry.wrapped.user_config or entry.wrapped.config)
 
 
-def present(wrapped: Wrapped) -> Protection:
+def present(entry: ClientEntry, wrapped: Wrapped) -> Protection:
     """What an entry that is behind Mantlet has now."""
     known = profiles.recognised(wrapped.command, auto=wrapped.profile == profiles.AUTO)
     profile = known if wrapped.profile in (None, profiles.AUTO) else wrapped.profile
-    return Protection(profile=profile, roots=wrapped.roots, sandbox=wrapped.sandbox)
+    own = (name for name in entry.env if not name.startswith("MANTLET_"))
+    kept_out = [name for name in own if wrapped.sandbox and name not in wrapped.env]
+    gaps = tuple(f"{name} does not reach its sandbox. Add --env {name}" for name in kept_out)
+    return Protection(profile=profile, roots=wrapped.roots, sandbox=wrapped.sandbox, gaps=gaps)
 
 
 def upgrade(entry: ClientEntry, wrapped: Wrapped, *, may_sandbox: bool) -> Protection:
@@ -107,7 +110,7 @@ def upgrade(entry: ClientEntry, wrapped: Wrapped, *, may_sandbox: bool) -> Prote
         away = [root for root in _away(entry.unwrapped) if root not in wrapped.roots]
         options += _root_options(away)
         wrapped = replace(wrapped, roots=(*wrapped.roots, *away))
-    got = replace(present(wrapped), options=options)
+    got = replace(present(entry, wrapped), options=options)
     is_as_chosen = wrapped.profile == profiles.AUTO and not (wrapped.sandbox or wrapped.egress)
     if may_sandbox and is_as_chosen and wrapped.command:
         return _with_sandbox(entry.unwrapped, got)
