@@ -190,7 +190,7 @@ def _sandbox(server: ServerSettings) -> Iterator[str]:
 def _guard(argument: GuardSettings | PlainArgument) -> str:
     words = [f"{argument.__struct_config__.tag or 'no'} guard"]
     for name, value in asdict(argument).items():
-        if value == () and name.startswith("allow") and name != "allow_functions":
+        if value == () and name in ("allow", "allow_hosts", "allow_tables"):
             words.append(f"{name}=nothing")  # an empty list refuses all; an absent one does not
         elif value:
             shown = " ".join(map(str, value)) if isinstance(value, tuple) else value

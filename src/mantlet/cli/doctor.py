@@ -69,8 +69,9 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         say_json([_row(subject, finding) for subject in subjects for finding in subject.findings])
         return 1 if counts["fix"] else 0
-    (_show if args.details else _show_summary)(subjects)
-    more = "" if args.details else " `mantlet doctor --details` shows all."
+    in_full = args.details or args.all_tiers  # the short form leaves the tiers out
+    (_show if in_full else _show_summary)(subjects)
+    more = "" if in_full else " `mantlet doctor --details` shows all."
     if counts["fix"]:
         say(("red", f"To fix: {counts['fix']}."), f" Notes: {counts['note']}.{more}")
         if not args.fix:

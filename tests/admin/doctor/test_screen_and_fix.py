@@ -84,6 +84,7 @@ def test_the_worst_comes_first_however_many_there_are(doctor, tmp_path):
     assert len(lines) < 40
     assert lines[0].startswith("fix   bare: It bypasses Mantlet")
     assert "s59" in doctor("--details")[1]
+    assert "gvisor does not start" in doctor("--all-tiers")[1]
 
 
 def test_the_apparmor_remedy_is_on_the_screen(doctor, tmp_path, monkeypatch):
