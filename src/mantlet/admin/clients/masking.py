@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from mantlet import dlp
 from mantlet.admin.clients.editing import Fragment
 from mantlet.admin.clients.entries import ENV_KEYS, TYPE_KEYS, URL_KEYS, words_of
-from mantlet.admin.clients.secrets import places
 from mantlet.config.errors import Key
 from mantlet.config.profiles import launch_of
 from mantlet.config.spans import comments, decoded
@@ -48,14 +47,6 @@ def masked(text: str) -> str:
     for span in reversed(dlp.find(text, "secret")):
         text = text[: span.start] + _HIDDEN + text[span.end :]
     return text
-
-
-def shown_word(previous: str, word: str) -> str:
-    """A word of a command that is offered for pasting. Only what looks like a secret is hidden."""
-    is_secret = (1,) in places([previous, word]) or previous in ("-H", "--header", "--headers")
-    if is_secret or re.search(r"[A-Z\d]=(?!\$)|(?:-H|--headers?)[ =]", word):
-        return word if re.fullmatch(_VARIABLE, word) else _HIDDEN
-    return _shown_url(word) if "://" in word else rendered([previous, masked(word)])[1]
 
 
 def shown_argument(previous: str, word: str) -> str:
