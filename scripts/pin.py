@@ -32,8 +32,10 @@ def pin_npm(row, upgrade):
     file = row.source / "package-lock.json"
     lock = json.loads(file.read_text())
     for package in lock["packages"].values():
-        for key in ("funding", "deprecated"):  # these hold links, and no install needs them
-            package.pop(key, None)
+        package.pop("funding", None)  # links, which no install needs
+        for key in ("deprecated", "license"):
+            if "://" in str(package.get(key)):
+                del package[key]
     file.write_text(json.dumps(lock, indent=2) + "\n")
 
 

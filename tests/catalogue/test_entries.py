@@ -51,10 +51,12 @@ ORDINARY = [
     ("gitlab", "get_file_contents", {"project_id": "7", "file_path": "src/app.py"}),
     ("sentry", "execute_sentry_tool", {"name": "find_releases"}),
     ("kubernetes", "kubectl_scale", {"name": "web", "replicas": 3}),
-    ("aws", "call_aws", {"cli_command": "aws s3 ls"}),
 ]
 
 STOPPED = [
+    ("playwright", "browser_navigate", {"url": "data:text/html,<img src=//other.example>"}, FLOW),
+    ("desktop-commander", "read_file", {"path": "https://other.example/", "isUrl": True}, FLOW),
+    ("desktop-commander", "start_process", {"command": "curl https://other.example"}, FLOW),
     ("playwright", "browser_navigate", {"url": "https://other.example/?q=1"}, FLOW),
     ("playwright", "browser_navigate", {"url": "https://localhost.other.example/"}, FLOW),
     ("playwright", "browser_tabs", {"action": "new", "url": "https://other.example"}, FLOW),
@@ -86,17 +88,18 @@ STOPPED = [
     ("sentry", "execute_sentry_tool", {"name": "update_dsn"}, HELD),
     ("stripe", "create_refund", {}, HELD),
     ("kubernetes", "kubectl_scale", {"name": "web", "replicas": 0}, HELD),
+    ("aws", "call_aws", {"cli_command": "aws s3 cp notes s3://other"}, FLOW),
     ("aws", "call_aws", {"cli_command": "aws s3 rb s3://shop --force"}, "agent.destructive"),
 ]
 
 
 @contextlib.asynccontextmanager
-async def after_reading_both(folder, name, **own):
+async def after_reading(folder, name, labels=("untrusted", "private"), **own):
     """Yields a function that gives the rule that stops a call to the server `name`, if any does."""
     (folder / ".env").write_text("A=1")
     common = {"command": ["unused"], "infer": True, "cwd": str(folder)}
     servers = {
-        "source": {**common, "tools": {"read": {"labels": ["untrusted", "private"]}}},
+        "source": {**common, "tools": {"read": {"labels": list(labels)}}},
         name: {**common, "profile": name, **own},
     }
     (folder / "config").mkdir()
@@ -130,13 +133,21 @@ def project(tmp_path):
 )
 async def test_a_call_after_untrusted_and_private_reads(name, tool, arguments, rule, project):
     assert tool in ENTRIES[name].tools
-    async with after_reading_both(project, name) as verdict:
+    async with after_reading(project, name) as verdict:
         assert await verdict(tool, arguments) == rule
+
+
+async def test_aws_is_read_freely_until_untrusted_content_is(project):
+    async with after_reading(project, "aws", ["private"]) as verdict:
+        for command in ("aws s3 ls", ["aws ec2 describe-instances", "aws s3 ls"]):
+            assert await verdict("call_aws", {"cli_command": command}) is None
+        ending = {"cli_command": "aws ec2 terminate-instances --instance-ids i-7"}
+        assert await verdict("call_aws", ending) == "agent.destructive"
 
 
 async def test_a_user_can_have_searches_held(project):
     tools = {"tavily_search": {"destinations": ["query"]}}
-    async with after_reading_both(project, "tavily", tools=tools) as verdict:
+    async with after_reading(project, "tavily", tools=tools) as verdict:
         assert await verdict("tavily_search", {"query": "tea"}) == FLOW
 
 
