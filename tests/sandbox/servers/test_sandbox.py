@@ -320,7 +320,7 @@ def test_the_command_line_form(tmp_path, sites):  # noqa: F811
         ("--sandbox -- no-such-program", {}, "no program no-such-program"),
         ("--sandbox -- uv run probe.py", {}, "uv sync"),
         ("--egress https://example.com -- touch ran", {}, "--egress cannot hold"),
-        ("--sandbox -c mantlet.toml", {}, "Put those in the config"),
+        ("--sandbox -c mantlet.toml", {}, "Put that in the config"),
     ],
 )
 def test_what_cannot_be_confined_does_not_run(tmp_path, arguments, env, said):
