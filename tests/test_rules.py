@@ -10,9 +10,11 @@ from mantlet.admin.doctor.tools import KINDS
 from mantlet.config import json_schema
 from mantlet.controls.anomalies import SIGNALS
 from mantlet.guards import name
+from mantlet.guards.command import guard as command
 from mantlet.guards.path import rules as path_rules
 from mantlet.guards.shell import rules as shell_rules
 from mantlet.guards.sql import rules as sql_rules
+from mantlet.guards.sql.statement import settings as statement
 from mantlet.guards.url import rules as url_rules
 from tests.support.programs import ROOT
 
@@ -55,7 +57,7 @@ def test_causes_and_remedies_are_sentences():
 
 
 def test_a_remedy_offers_to_lift_exactly_the_rules_that_can_be():
-    guards = (name, path_rules, shell_rules, sql_rules, url_rules)
+    guards = (name, path_rules, shell_rules, sql_rules, url_rules, command, statement)
     offered = {rule for rule in rules.table() if "`lift`" in rules.remedy(rule)}
     assert offered == {rule for guard in guards for rule in guard.LIFTABLE}
 
