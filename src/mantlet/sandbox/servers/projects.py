@@ -73,7 +73,9 @@ def _uv_run(uv: str, given: dict[str, list[str]], words: list[str], cwd: Path) -
         extra = (f"--with={requirement}" for requirement in wanted[1:])
         return [uv, "tool", "run", *options, f"--from={wanted[0]}", *extra, *words]
     if project is None:
-        raise CannotConfine("uv run finds no project and no package. Name the program itself.")
+        raise CannotConfine(
+            "uv run finds no project. Name its --directory, and run `uv sync` there."
+        )
     if wanted:
         raise CannotConfine("uv run --with is not supported in a project. Use `uv add` there.")
     program = (_nearest(project, (".venv", "uv.lock")) or project) / ".venv/bin" / words[0]
