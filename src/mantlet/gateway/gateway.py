@@ -8,7 +8,7 @@ from mantlet.engine import Engine
 from mantlet.engine.reload import Reloader
 from mantlet.gateway.client import Exchange, McpClient, McpSession
 from mantlet.gateway.dispatch import Dispatcher
-from mantlet.gateway.methods.initialize import answer_initialize, server_info, with_changing_lists
+from mantlet.gateway.methods.initialize import answer_initialize, server_info, with_changing_tools
 from mantlet.gateway.methods.lists import Lists
 from mantlet.gateway.methods.notifications import Notifications
 from mantlet.gateway.methods.request_state import RequestStates
@@ -198,7 +198,7 @@ class Gateway:
 
     async def _initialize(self, exchange: Exchange) -> Json:
         result = await answer_initialize(exchange, self._pool, self._dispatcher)
-        return with_changing_lists(result) if self._reloader.follows_file else result
+        return with_changing_tools(result) if self._reloader.follows_file else result
 
     async def _ping(self, exchange: Exchange) -> Json:
         return {}

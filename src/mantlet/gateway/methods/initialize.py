@@ -53,13 +53,13 @@ async def answer_initialize(exchange: Exchange, pool: ServerPool, dispatcher: Di
     return {**result, "protocolVersion": client.revision, "serverInfo": info}
 
 
-def with_changing_lists(result: Json) -> Json:
-    """A reload can change any list, and most clients listen only if they are told so."""
-    offered = {
-        name: offer | PROMISED[name] if name in PROMISED and type(offer) is dict else offer
-        for name, offer in object_at(result, "capabilities").items()
-    }
-    return {**result, "capabilities": offered}
+def with_changing_tools(result: Json) -> Json:
+    """A reload can change the tools, and a client may listen only if it is told so."""
+    offered = object_at(result, "capabilities")
+    if "tools" not in offered:
+        return result
+    tools = object_at(offered, "tools") | PROMISED["tools"]
+    return {**result, "capabilities": {**offered, "tools": tools}}
 
 
 def _merged(results: dict[str, Json]) -> Json:

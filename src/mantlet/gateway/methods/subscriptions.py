@@ -33,7 +33,7 @@ class Subscriptions:
         *,
         reloads: bool,
     ) -> None:
-        """If the gateway `reloads` its config, a list can change although no server's does."""
+        """If the gateway `reloads` its config, its tools can change although no server's do."""
         self._reloads = reloads
         self._pool = pool
         self._router = router
@@ -99,7 +99,7 @@ class Subscriptions:
             if wanted.get(key) is True and any(
                 isinstance(offer, ServerFailure)
                 or object_at(offer, capability).get("listChanged")
-                or (self._reloads and capability in offer)
+                or (self._reloads and capability == "tools" and capability in offer)
                 for offer in offers.values()
             ):
                 subscriber.lists.add(capability)
