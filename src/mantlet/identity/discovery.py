@@ -99,8 +99,10 @@ def may_hold_keys(issuer: str, jwks_uri: str) -> bool:
 async def _fetch_keys(issuer: str) -> bytes:
     import aiohttp
 
+    from mantlet.system.outgoing import http_client
+
     try:
-        async with asyncio.timeout(TIMEOUT_SECONDS), aiohttp.ClientSession() as session:
+        async with asyncio.timeout(TIMEOUT_SECONDS), http_client() as session:
             return await _get(session, await _jwks_uri(session, issuer))
     except TimeoutError:
         raise NoKeys(f"no answer in {TIMEOUT_SECONDS:g} seconds.") from None

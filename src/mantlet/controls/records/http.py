@@ -6,10 +6,10 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
-from mantlet import __version__
 from mantlet.controls.records.source import MAX_BYTES, LookupFailed, too_large
 from mantlet.model import Refused, SetupError
 from mantlet.protocol.strict import loads
+from mantlet.system.outgoing import http_client
 
 _MISSING = (404, 410)
 _MARK = "MantletRecordId"  # stands for the id while the rest of the URL is encoded
@@ -24,7 +24,6 @@ class HttpSource:
         except ValueError:
             raise SetupError("the url is not valid. Write it as https://HOST/PATH/{id}.") from None
         self._headers = {
-            "user-agent": f"mantlet/{__version__}",
             "accept": "application/json",
             **{name.lower(): value for name, value in headers.items()},
         }
@@ -32,12 +31,7 @@ class HttpSource:
 
     async def fetch(self, record_id: str) -> object:
         if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                timeout=aiohttp.ClientTimeout(total=None),
-                headers=self._headers,
-            )
+            self._session = http_client(self._headers)
         url = URL(_encoded(record_id).join(self._pieces), encoded=True)
         async with self._session.get(url, allow_redirects=False) as response:
             if response.status != 200 and response.status not in _MISSING:
