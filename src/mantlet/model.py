@@ -65,6 +65,9 @@ class Token:
         """The subject that acts on the caller's behalf, from the `act` claim."""
 
 
+ClaimValue = str | int | bool | tuple[str, ...]
+
+
 class Caller(Struct, frozen=True, cache_hash=True):
     """Who a call is judged as."""
 
@@ -79,6 +82,8 @@ class Caller(Struct, frozen=True, cache_hash=True):
     token: Token | None = None
     client_version: str = ""
     """As unverified as `client`, and only for the record."""
+    claims: tuple[tuple[str, ClaimValue], ...] = ()
+    """The name and value of each claim that `auth.claims` declares and the token has."""
 
 
 class Resource(Struct, frozen=True, order=True):

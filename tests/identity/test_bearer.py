@@ -208,3 +208,28 @@ async def test_only_the_host_of_a_url_may_differ_in_case(authenticator, issuer):
 def test_aiohttp_is_imported_on_demand():
     code = "import sys, mantlet.identity.bearer; sys.exit('aiohttp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+DECLARED = {"email": "string", "level": "integer", "org.staff": "boolean", "amr": "strings"}
+
+
+async def test_only_declared_claims_reach_the_caller(authenticator, issuer):
+    auth = authenticator(claims=DECLARED)
+    headers = issuer.headers("u", level=0, org={"staff": False}, amr="pwd", name="Undeclared")
+    caller = await auth.authenticate("POST", headers)
+    assert dict(caller.claims) == {"level": 0, "org.staff": False, "amr": ("pwd",)}
+    assert caller in {caller}
+
+
+@pytest.mark.parametrize(
+    "claims",
+    [
+        {"email": ["a@example.com"]},
+        *({"level": value} for value in ("3", True, 3.5, 2**63)),
+        {"org": {"staff": "true"}},
+        {"amr": ["pwd", 1]},
+    ],
+)
+async def test_a_declared_claim_of_another_type_refuses(authenticator, issuer, claims):
+    challenge = await refusal(authenticator(claims=DECLARED), issuer.headers("u", **claims))
+    assert (challenge.status, "auth.claims" in challenge.detail) == (401, True)

@@ -21,6 +21,8 @@ Algorithm = Literal[
 Claim = str | tuple[str, ...]
 """A claim's name, a dotted path to a nested one, or the steps of that path as a list."""
 
+ClaimType = Literal["string", "integer", "boolean", "strings"]
+
 # Scopes and the resource are quoted in WWW-Authenticate, so neither admits a quote or a space.
 _SCOPE = re.compile(r"[\x21\x23-\x5b\x5d-\x7e]+")
 _URL = re.compile(r"(?ai)https?://([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?(/[\w.~%!$&'()*+,;=:@/-]*)?")
@@ -53,6 +55,9 @@ class AuthSettings(Section, frozen=True, kw_only=True):
     """The claim that lists the caller's teams."""
     scopes_claim: Claim | None = None
     """The claim that lists the token's scopes. The default is `scope`, or else `scp`."""
+    claims: dict[str, ClaimType] = {}
+    """The name and type of each claim that the policy may read, such as `{ email = "string" }`. A
+    token may lack one, but is refused if it has one of another type."""
     required_scopes: tuple[str, ...] = ()
     """The scopes that every token must have."""
     dpop: Literal["allowed", "required"] = "allowed"
@@ -89,6 +94,8 @@ def resolve(auth: AuthSettings, folder: str) -> AuthSettings:
             "clients need the endpoint's public URL, with no user, query or fragment. "
             'Set resource = "https://HOST/mcp".',
         )
+    if "" in auth.claims:
+        raise ConfigError(("auth", "claims"), "a claim's name is empty. Give it one.")
     for n, scope in enumerate(auth.required_scopes):
         if not _SCOPE.fullmatch(scope):
             raise ConfigError(

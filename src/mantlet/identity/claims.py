@@ -8,12 +8,18 @@ from msgspec import Meta, Struct
 
 from mantlet.config.auth import AuthSettings, Claim
 from mantlet.identity.urls import folded
-from mantlet.model import Caller, Json, Refused, Token
+from mantlet.model import Caller, ClaimValue, Json, Refused, Token
 
 # An issuer signs other things with the same keys, and these must not pass: RFC 8725, section 3.12.
 _ACCESS_TYPES = ("at+jwt", "jwt", "jose", "")
 _OTHER_KINDS = {"typ": ("ID", "Refresh", "Offline", "Logout"), "token_use": ("id",)}
 """By claim: how providers that give every token one `typ` header mark the other kinds."""
+_DECLARED_TYPES: dict[str, Any] = {
+    "string": str,
+    "integer": Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)],  # what the policy can hold
+    "boolean": bool,
+    "strings": tuple[str, ...],
+}
 
 
 class Grant(Struct, frozen=True):
@@ -74,8 +80,25 @@ def grant(text: str, claims: Json, settings: AuthSettings, now: float) -> Grant:
         teams=_names(claims, settings.teams_claim),
         scopes=frozenset(word for entry in scopes for word in entry.split(" ") if word),
         token=Token(text, token.exp, client, _text(claims, ("act", "sub"))),
+        claims=declared(claims, settings),
     )
     return Grant(caller, until, token.cnf.jkt if token.cnf else None)
+
+
+def declared(claims: Json, settings: AuthSettings) -> tuple[tuple[str, ClaimValue], ...]:
+    """The claims that the policy may read. To skip an unreadable one would lift a `forbid`."""
+    found = []
+    for name, kind in settings.claims.items():
+        if (value := _find(claims, name)) is None:
+            continue
+        if kind == "strings" and isinstance(value, str):
+            value = [value]  # some providers write a list of one so
+        try:
+            found.append((name, msgspec.convert(value, _DECLARED_TYPES[kind])))
+        except msgspec.ValidationError:
+            detail = f'{name!r} is not of the type "{kind}", which auth.claims gives it'
+            raise invalid("has a claim of the wrong type", detail) from None
+    return tuple(found)
 
 
 def invalid(problem: str, detail: str = "") -> Refused:
