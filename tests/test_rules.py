@@ -8,6 +8,7 @@ import pytest
 from mantlet import rules
 from mantlet.admin.doctor.tools import KINDS
 from mantlet.config import json_schema
+from mantlet.config.changes import NEEDS_RESTART
 from mantlet.controls.anomalies import SIGNALS
 from mantlet.guards import name
 from mantlet.guards.command import guard as command
@@ -48,7 +49,7 @@ def test_the_table_and_the_source_name_the_same_rules():
                     # This finds a rule of a new family too. Doctor gives the level first.
                     texts = [str(word.value) for word in given[:2] if type(word) is ast.Constant]
                     in_source.update(filter(re.compile(r"[a-z]+\.[a-z_]+").fullmatch, texts))
-    assert set(rules.table()) == in_source - NOT_RULES
+    assert set(rules.table()) == in_source - NOT_RULES - set(NEEDS_RESTART)
 
 
 def test_causes_and_remedies_are_sentences():

@@ -70,7 +70,7 @@ def test_an_upgrade_is_withheld_shown_in_short_and_accepted_in_one_step(start, c
             "notes: notes-mcp 1.0.0 -> 1.1.0, 1 tool added, 1 tool removed, 1 tool changed\n"
         )
         assert all(
-            part in shown for part in ("[- title.-]{+ author.+}", "Merges two", "- tool sort")
+            part in shown for part in ("[- title.-]{+ author.+}", "Merges two", "- tool notes/sort")
         )
         assert "returns" not in shown
         client.expect("notifications/tools/list_changed")

@@ -56,7 +56,8 @@ def headline(entries: Sequence[PinEntry]) -> str:
 def summary(entry: PinEntry) -> Iterator[str]:
     """A short form that shows every word that is new, and leaves out most that are not."""
     change = _CHANGES[entry.status]
-    yield f"{_SIGNS[change]} {entry.kind} {_key(entry.name) if entry.name else ''}".rstrip()
+    name = f"{entry.server}/{_key(entry.name)}" if entry.name else ""  # as `accept` takes it
+    yield f"{_SIGNS[change]} {entry.kind} {name}".rstrip()
     if change == "removed":
         return
     before, after = dict(entry.pinned or {}) if change == "changed" else {}, entry.offered or {}
