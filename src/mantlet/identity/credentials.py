@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mantlet.config.oauth import OAuthSettings
-from mantlet.identity.token_endpoint import NoCredential, TokenEndpoint
+from mantlet.identity.credential_source import NoCredential, Rejection
+from mantlet.identity.token_endpoint import TokenEndpoint
 from mantlet.model import Caller, Token
 
 __all__ = ["Credentials", "NoCredential"]
@@ -42,6 +43,15 @@ class Credentials:
         self._clock = clock
         self._kept: OrderedDict[bytes, _Kept] = OrderedDict()
         self._asking: dict[bytes, asyncio.Task[str | NoCredential]] = {}
+
+    async def headers(self, caller: Caller | None) -> dict[str, str]:
+        return {"authorization": f"Bearer {await self.token(caller)}"}
+
+    async def rejected(self, caller: Caller | None, rejection: Rejection) -> bool:
+        if rejection.status != 401 or rejection.is_repeat:
+            return False
+        await self.token(caller, rejected=rejection.sent["authorization"].removeprefix("Bearer "))
+        return True
 
     async def token(self, caller: Caller | None, *, rejected: str | None = None) -> str:
         """The token to send for `caller`. `rejected` is one that the server has turned away.

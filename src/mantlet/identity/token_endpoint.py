@@ -4,14 +4,15 @@ import asyncio
 import base64
 import re
 from typing import NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import aiohttp
 import msgspec
 
 from mantlet import __version__
 from mantlet.config.oauth import OAuthSettings
-from mantlet.identity.urls import folded
+from mantlet.identity.credential_source import NoCredential
+from mantlet.identity.urls import canonical
 
 _GRANTS = {
     "client_credentials": "client_credentials",
@@ -35,10 +36,6 @@ _REMEDIES = {
     "access_denied": "Check that the provider accepts this caller for this server",
     "invalid_request": "Check the provider's log",
 }
-
-
-class NoCredential(Exception):
-    """There is no token to show the server. The message is fit for the model to read."""
 
 
 class Issued(NamedTuple):
@@ -70,7 +67,7 @@ class TokenEndpoint:
         self._url = settings.token_url
         resource = settings.resource
         if resource is None and not settings.audience:
-            resource = _canonical(server_url)
+            resource = canonical(server_url)
         form = {
             "grant_type": _GRANTS[settings.grant],
             "scope": " ".join(settings.scopes),
@@ -154,10 +151,3 @@ def _issued(status: int, answer: _Answer) -> Issued:
 
 def _failure(what: str) -> NoCredential:
     return NoCredential(f"its token endpoint {what}")
-
-
-def _canonical(url: str) -> str:
-    """As MCP spells a server's URI, and without the parts that may hold a secret."""
-    parts = urlsplit(url)
-    path = "" if parts.path == "/" else parts.path
-    return folded(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}")

@@ -19,6 +19,13 @@ def folded(name: str) -> str:
     return _ORIGIN.sub(lambda origin: origin[0].lower(), name)
 
 
+def canonical(url: str) -> str:
+    """As MCP spells a server's URI, and without the parts that may hold a secret."""
+    parts = urlsplit(url)
+    path = "" if parts.path == "/" else parts.path
+    return folded(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}")
+
+
 def target(url: str) -> Target | None:
     """What all spellings of an HTTP URL have in common. The query and fragment do not count."""
     if not (_ORIGIN.match(url) and _VISIBLE.fullmatch(url)):

@@ -98,6 +98,22 @@ _TASKS = (
     )""",
     "CREATE INDEX tasks_by_expiry ON tasks (expires)",
 )
+_SIGN_INS = (
+    # Sealed records about remote servers, such as a person's tokens. `kind` ends in the version of
+    # its format, and `server` is a digest of the URL. `revision` changes with `sealed`. `lease` is
+    # 0, or says until when a process is refreshing. Times are in Unix seconds.
+    """CREATE TABLE sign_ins (
+        kind TEXT NOT NULL,
+        owner TEXT NOT NULL,
+        server TEXT NOT NULL,
+        sealed TEXT NOT NULL,
+        revision TEXT NOT NULL,
+        lease BIGINT NOT NULL,
+        expires BIGINT NOT NULL,
+        PRIMARY KEY (kind, owner, server)
+    )""",
+    "CREATE INDEX sign_ins_by_expiry ON sign_ins (expires)",
+)
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
@@ -132,4 +148,5 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     _CHECKPOINTS,
     _UPLOADS,
     _TASKS,
+    _SIGN_INS,
 )

@@ -15,9 +15,10 @@ from mantlet.gateway.upstream.link import (
     Receiver,
     ServerFailure,
     SessionEnded,
+    uncallable,
     unreadable,
 )
-from mantlet.identity.credentials import Credentials, NoCredential
+from mantlet.identity.credential_source import CredentialSource, NoCredential, Rejection
 from mantlet.model import Admission, Refused
 from mantlet.protocol import batch, headers, jsonrpc, revisions, strict
 from mantlet.protocol.framing import Events
@@ -45,7 +46,7 @@ class HttpLink:
         name: str,
         url: str,
         configured: Mapping[str, str],
-        credentials: Credentials | None,
+        credentials: CredentialSource | None,
         limit: int,
     ) -> None:
         self._receiver = receiver
@@ -108,13 +109,17 @@ class HttpLink:
         if self._credentials is None:
             return await self._send(method, extra, message)
         caller = call.request.caller if call else self._receiver.caller
-        token = await self._credentials.token(caller)
-        reply = await self._send(method, {**extra, "authorization": f"Bearer {token}"}, message)
-        if reply.status != 401:
-            return reply
-        reply.release()  # the server did not act on it, so it is safe to send again
-        token = await self._credentials.token(caller, rejected=token)
-        return await self._send(method, {**extra, "authorization": f"Bearer {token}"}, message)
+        for is_repeat in (False, True):
+            sent = await self._credentials.headers(caller)
+            reply = await self._send(method, {**extra, **sent}, message)
+            if reply.status not in (401, 403):
+                break
+            reply.release()  # the server did not act on it, so it is safe to send again
+            challenge = ", ".join(reply.headers.getall("www-authenticate", ()))
+            rejection = Rejection(reply.status, challenge, sent, is_repeat)
+            if not await self._credentials.rejected(caller, rejection):
+                break
+        return reply
 
     async def _send(
         self, method: str, extra: Mapping[str, str], message: Message | None
@@ -152,8 +157,7 @@ class HttpLink:
         except ServerFailure as failure:
             self._receiver.failed(request.id, failure)
         except NoCredential as missing:
-            cause = f"cannot be called, because {missing}"
-            self._receiver.failed(request.id, ServerFailure(self._name, cause))
+            self._receiver.failed(request.id, uncallable(self._name, missing))
         except Refused as refused:
             self._receiver.failed(request.id, unreadable(refused))
         except _NETWORK_ERRORS as error:

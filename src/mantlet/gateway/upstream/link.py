@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
+from mantlet.identity.credential_source import NoCredential, SignInNeeded
 from mantlet.model import Admission, Caller, Refused
 from mantlet.protocol.jsonrpc import Id, Message
 
@@ -30,6 +31,14 @@ class Declined(ServerFailure):
 
 class SessionEnded(ServerFailure):
     """An HTTP server has forgotten our session, and so did not act on the request."""
+
+
+class NotSignedIn(ServerFailure):
+    """An HTTP server wants a credential that a person can supply."""
+
+    def __init__(self, server: str, needed: SignInNeeded) -> None:
+        super().__init__(server, f"cannot be called, because {needed}")
+        self.server, self.needed = server, needed
 
 
 class Receiver(Protocol):
@@ -67,6 +76,13 @@ class ServerLink(Protocol):
 
 
 LinkFactory = Callable[[Receiver], ServerLink]
+
+
+def uncallable(server: str, missing: NoCredential) -> ServerFailure:
+    """The failure of a request for which there is no credential."""
+    if isinstance(missing, SignInNeeded):
+        return NotSignedIn(server, missing)
+    return ServerFailure(server, f"cannot be called, because {missing}")
 
 
 def unreadable(refused: Refused) -> Refused:
