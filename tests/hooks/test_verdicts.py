@@ -80,6 +80,8 @@ mantlet approvals approve 1234 --yes
 mantlet approvals deny 1234
 mantlet 'appro'vals approve 1234
 mantlet pins accept --all
+mantlet login https://example.com/mcp
+mantlet logout notion
 mantlet callers reset me
 mantlet callers restore me
 mantlet init --undo --yes

@@ -21,7 +21,7 @@ from mantlet.gateway.upstream import catalog
 from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.setup import link_to
 from mantlet.gateway.upstream.supervisor import Server, Supervisor, Upstream
-from mantlet.model import Json, Refused, objects_at
+from mantlet.model import Json, Refused, SetupError, objects_at
 from mantlet.protocol import jsonrpc, revisions
 from mantlet.protocol.jsonrpc import Notification, Response, RpcError, RpcRequest
 from mantlet.store import Store, is_unmade, open_store
@@ -48,13 +48,22 @@ async def survey(
     unpinned = {name: replace(server, pin=False) for name, server in servers.items()}
     bare = replace(config, settings=replace(config.settings, servers=unpinned, pins=None))
     async with contextlib.AsyncExitStack() as stack:
-        engine, _ = await stack.enter_async_context(open_engine(bare))
+        engine, store = await stack.enter_async_context(open_engine(bare))
+        signed_in = bare
+        is_remote = any(server.url for server in servers.values())
+        if aside_from and is_remote and not is_unmade(aside_from.state):
+            with contextlib.suppress(SetupError):  # the sign-ins are in the real state
+                store = stack.enter_context(
+                    contextlib.closing(open_store(aside_from.state, create=False))
+                )
+                signed_in = aside_from
         withheld = await _relaunched(aside_from or config)
         supervisors = []
         for name, settings in unpinned.items():
             if name in withheld:
                 continue
-            server = Server(name, settings, await link_to(name, bare, engine, stack), engine)
+            connect = await link_to(name, signed_in if settings.url else bare, engine, store, stack)
+            server = Server(name, settings, connect, engine)
             stateless = bool(server.stateless)
             supervisors.append(
                 Supervisor(server, _NoClient(), stateless=stateless, private=True, owner=None)

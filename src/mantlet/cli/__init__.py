@@ -20,6 +20,8 @@ COMMANDS = {
     "demo": "watch Mantlet judge real calls, in a temporary folder",
     "init": "put Mantlet in front of your clients' servers",
     "doctor": "say what is and is not protected, each with its fix",
+    "login": "sign in to a remote server",
+    "logout": "sign out of a remote server",
     "console": "open a web page on calls, approvals, changed tools and callers",
     "run": "guard servers for one client, over stdio",
     "serve": "guard servers for many clients, over Streamable HTTP",

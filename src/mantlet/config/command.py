@@ -82,8 +82,13 @@ def for_url(
     except ConfigError as error:
         option = "--url" if error.key[-1] == "url" else f"--header {error.key[-1]}"
         raise SetupError(printable(f"{option}: {error.problem}")) from None
-    name = name or legal_name(urlsplit(url).hostname or "")
+    name = name or name_for(url)
     return _config_of_entry(name, replace(server, profile=_given_profile(profile)), user_config)
+
+
+def name_for(url: str) -> str:
+    """What a remote server is called if it is given no name."""
+    return legal_name(urlsplit(url).hostname or "")
 
 
 def _config_of_entry(name: str, entry: ServerSettings, user_config: bool) -> Config:

@@ -187,6 +187,13 @@ def state_location(file: str | os.PathLike[str] | None) -> str:
         return _named_state(_settings(tables, path), _folder_of(path)) or _default_state()
 
 
+def remote_names(file: str) -> list[str]:
+    """The servers that have a URL. It needs none of their variables or folders."""
+    path = os.path.expanduser(file)
+    with document(path) as tables:
+        return [name for name, server in _settings(tables, path).servers.items() if server.url]
+
+
 def _settings(tables: dict[str, Any], file: str) -> Settings:
     settings = decode(tables, Settings)
     # A file beside the user's own may be meant to take its place, as a draft from `learn` is.

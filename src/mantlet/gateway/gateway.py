@@ -12,6 +12,7 @@ from mantlet.gateway.methods.initialize import answer_initialize, server_info, w
 from mantlet.gateway.methods.lists import Lists
 from mantlet.gateway.methods.notifications import Notifications
 from mantlet.gateway.methods.request_state import RequestStates
+from mantlet.gateway.methods.sign_in import SignInOffers
 from mantlet.gateway.methods.subscriptions import Subscriptions
 from mantlet.gateway.methods.tasks import Tasks
 from mantlet.gateway.routing import Router
@@ -46,6 +47,7 @@ class Gateway:
         self._notifications = Notifications(self._tasks, self._serves)
         self._pool = ServerPool((), self._notifications, one_client=one_client)
         self._router = Router(self._pool)
+        self._sign_in_offers = SignInOffers(self._pool)
         self._subscriptions = subscriptions = Subscriptions(
             self._pool,
             self._router,
@@ -145,7 +147,7 @@ class Gateway:
         if self._request_states.is_resuming(exchange):
             handler = self._request_states.resume
         try:
-            return await handler(exchange)
+            return await self._sign_in_offers.run(handler, exchange)
         except Refused as refused:
             raise RpcError.refusing(refused) from None
         except ServerFailure as failure:

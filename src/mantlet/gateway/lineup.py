@@ -14,6 +14,7 @@ from mantlet.gateway.gateway import Gateway
 from mantlet.gateway.upstream.setup import link_to
 from mantlet.gateway.upstream.supervisor import Server
 from mantlet.model import SetupError
+from mantlet.store import Store
 from mantlet.system.background import Background
 from mantlet.system.text import printable
 
@@ -30,8 +31,8 @@ _ROOTS_SECONDS = 1
 class Lineup:
     """Gives a gateway its servers. One that would be launched just as before is kept."""
 
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    def __init__(self, gateway: Gateway, store: Store) -> None:
+        self._gateway, self._store = gateway, store
         self._servers: dict[str, tuple[object, Server]] = {}
         """Each with what it was launched from."""
         self._missing: set[str] = set()
@@ -63,7 +64,7 @@ class Lineup:
                     servers[name] = self._servers[name]
                     continue
                 resources = await unless_taken.enter_async_context(contextlib.AsyncExitStack())
-                connect = await link_to(name, config, engine, resources)
+                connect = await link_to(name, config, engine, self._store, resources)
                 servers[name] = launch, Server(name, settings, connect, engine)
                 servers[name][1].resources = resources
             yield

@@ -54,7 +54,7 @@ async def running(
             raise SetupError(str(error)) from None
         gateway = Gateway(reloader, state_key=state_key, one_client=one_client)
         stack.push_async_callback(gateway.close)
-        lineup = Lineup(gateway)
+        lineup = Lineup(gateway, reloader.store)
         await lineup.start(source.config, reloader.current.engine)
         stack.push_async_callback(lineup.close)
         reloader.start(lineup.changing_to)

@@ -5,6 +5,7 @@ from typing import Any
 from mantlet.gateway.client import Exchange
 from mantlet.gateway.dispatch import Dispatcher
 from mantlet.gateway.upstream.connection import OUR_INFO
+from mantlet.gateway.upstream.link import NotSignedIn
 from mantlet.gateway.upstream.local import PROMISED
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Upstream
@@ -40,7 +41,8 @@ async def answer_initialize(exchange: Exchange, pool: ServerPool, dispatcher: Di
 
     only = pool.only  # as it is before any reload
     answers = await pool.each(client, result_of)
-    unknown = {"capabilities": {"tools": PROMISED["tools"]} if only else PROMISED}
+    is_down = only and not isinstance(answers[only.name], NotSignedIn)
+    unknown = {"capabilities": {"tools": PROMISED["tools"]} if is_down else PROMISED}
     results = {name: g if isinstance(g, dict) else unknown for name, g in answers.items()}
     initialize_result = results[only.name] if only else _merged(results)
     info = server_info(initialize_result) or OUR_INFO

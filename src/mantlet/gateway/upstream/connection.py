@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from mantlet import __version__
 from mantlet.gateway.client import McpClient
 from mantlet.gateway.upstream.attribution import Attribution
-from mantlet.gateway.upstream.link import LinkFactory, ServerFailure
+from mantlet.gateway.upstream.link import LinkFactory, NotSignedIn, ServerFailure
 from mantlet.gateway.upstream.pending_request import PendingRequest
 from mantlet.model import Admission, Caller, Json, Refused, object_at
 from mantlet.protocol import jsonrpc, revisions, translate
@@ -33,6 +33,8 @@ class ConnectionEvents(Protocol):
     async def asked(self, request: RpcRequest) -> Response: ...
 
     def answers_itself(self, request: RpcRequest) -> bool: ...
+
+    def wants_sign_in(self, failure: NotSignedIn) -> None: ...
 
     def lost(self, connection: "ServerConnection", cause: str) -> None: ...
 
@@ -222,6 +224,11 @@ class ServerConnection:
             self._on_notification(message, related)
 
     def failed(self, request: Id | None, error: Exception) -> None:
+        if isinstance(error, NotSignedIn):
+            self._events.wants_sign_in(error)
+            asked = None if request is None else self._waiting.get(request)
+            if asked and asked.method.startswith("tasks/"):  # its call has run, and is not repeated
+                error = ServerFailure(self.name, error.cause)
         for pending in list(self._waiting.values()):
             if request in (None, pending.id):
                 self._forget(pending)

@@ -12,7 +12,7 @@ from mantlet.engine import Engine
 from mantlet.gateway.client import McpSession
 from mantlet.gateway.upstream.catalog import Catalog
 from mantlet.gateway.upstream.connection import ServerConnection
-from mantlet.gateway.upstream.link import LinkFactory, ServerFailure
+from mantlet.gateway.upstream.link import LinkFactory, NotSignedIn, ServerFailure
 from mantlet.gateway.upstream.local import LocalLink, answer_for_withheld
 from mantlet.gateway.upstream.negotiation import open_connection
 from mantlet.gateway.upstream.subscriptions import Topic, UpstreamSubscriptions
@@ -136,6 +136,8 @@ class Supervisor:
         self.upstream: Upstream | None = None
         self.used = time.monotonic()
         self.opening_since: float | None = None
+        self.sign_in_due: NotSignedIn | None = None
+        """Set from a request that needed a sign-in, until there has been one."""
         self._missed = False
         self._reopening: asyncio.Task[None] | None = None
         self.events = events
@@ -178,7 +180,9 @@ class Supervisor:
             if self._opening is opening:
                 self._opening = self.opening_since = None
             return await self.open()
-        if isinstance(opened := opening.result(), ServerFailure):
+        if isinstance(opened := opening.result(), NotSignedIn):
+            raise NotSignedIn(self.server.name, opened.needed)
+        if isinstance(opened, ServerFailure):
             raise ServerFailure(self.server.name, opened.cause)
         return opened
 
@@ -193,7 +197,7 @@ class Supervisor:
         old, self.upstream, self.server = self.upstream, None, server
         self._background.cancel()
         self._delay = self._not_before = 0.0
-        self._reopening = None
+        self._reopening = self.sign_in_due = None
         if self.topics:
             self._keep_trying()
         return old
@@ -216,16 +220,27 @@ class Supervisor:
                 self.server.predecessor = None
             self.upstream = await self._open_either()
         except ServerFailure as failure:
-            self._back_off(failure)
+            if not isinstance(failure, NotSignedIn):  # the next request may come after a sign-in
+                self._back_off(failure)
             return failure
         finally:
             self._opening = self.opening_since = None
         if self._missed:
             self._missed = False
-            for method, capability in revisions.LIST_CHANGES.items():
-                if capability in self.upstream.connection.capabilities:
-                    self.events.noticed(self, Notification(method, {}))
+            self._announce_lists(self.upstream)
         return self.upstream
+
+    def _announce_lists(self, upstream: Upstream) -> None:
+        for method, capability in revisions.LIST_CHANGES.items():
+            if capability in upstream.connection.capabilities:
+                self.noticed(Notification(method, {}))
+
+    async def _after_sign_in(self, failure: NotSignedIn) -> None:
+        await failure.needed.changed()
+        self.sign_in_due = None
+        if self.upstream is not None:
+            self._announce_lists(self.upstream)
+        self.note_missed()
 
     async def _open_either(self) -> Upstream:
         settings, started = self.server.settings, time.monotonic()
@@ -282,13 +297,19 @@ class Supervisor:
 
     async def _reopen(self) -> None:
         used = self.used
-        while self.upstream is None and not self._closed:
+        while self.upstream is None and not (self._closed or self.sign_in_due):
             await asyncio.sleep(self._delay)
             with contextlib.suppress(ServerFailure):
                 await self.open()
             self.used = used
 
     # The connection calls these.
+
+    def wants_sign_in(self, failure: NotSignedIn) -> None:
+        if self.sign_in_due is None and not self._closed:
+            log.warning("%s", failure)
+            self.sign_in_due = failure
+            self._background.spawn(self._after_sign_in(failure))
 
     def lost(self, connection: ServerConnection, cause: str) -> None:
         upstream = self.upstream

@@ -13,7 +13,7 @@ _DECIDING = (
     rf"|callers{_GAP}(?:reset|restore|suspend|\0)|audit{_GAP}(?:prune|checkpoint|\0)"
     rf"|allow|doctor(?:{_GAP}\S+)*?{_GAP}(?:--f(?:ix?)?|\S*\0)"
     # `run` and `serve` take a person's answer from whoever talks to them.
-    r"|init|console|hook|exec|run|serve)(?![\w./-])(?! (?:--help|-h|--dry-run)\s*\Z)"
+    r"|login|logout|init|console|hook|exec|run|serve)(?![\w./-])(?! (?:--help|-h|--dry-run)\s*\Z)"
 )
 _MANTLET = r"mantlet(?:\.exe|\.cli|\.__main__|[@=\[]\S*)?"
 _RUNS_MANTLET = re.compile(

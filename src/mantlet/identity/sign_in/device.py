@@ -13,6 +13,13 @@ from mantlet.identity.sign_in.web import ProviderGuard, SignInError
 _SLOWER_SECONDS = 5
 
 
+class NotOffered(SignInError):
+    """The provider has no device grant, or none for this client."""
+
+    def __init__(self) -> None:
+        super().__init__("the provider offers Mantlet no device grant. Leave out --device")
+
+
 class _Codes(Struct):
     device_code: str
     user_code: str
@@ -27,11 +34,10 @@ async def sign_in(
     """`show` is given the page to open and the code to type there."""
     provider = client.provider
     if not (url := provider.metadata.device_authorization_endpoint):
-        raise SignInError("the provider has no device grant. Leave out --device")
+        raise NotOffered
     reply = await client.post(url, {"scope": " ".join(scopes), "resource": provider.resource})
     if (codes := reply.read(_Codes)) is None:
-        problem = f"the provider gave no device code (HTTP {reply.status}). Leave out --device"
-        raise SignInError(problem)
+        raise NotOffered
     show(ProviderGuard(provider.reach).accept(codes.verification_uri).url, codes.user_code)
     grant = {"grant_type": DEVICE_GRANT, "device_code": codes.device_code}
     pause, deadline = max(1, codes.interval), time.monotonic() + codes.expires_in

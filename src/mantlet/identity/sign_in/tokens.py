@@ -3,7 +3,7 @@
 import re
 import time
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from mantlet.identity.sign_in.challenge import scopes_in
@@ -43,6 +43,8 @@ class Tokens(Struct, frozen=True):
     granted: tuple[str, ...] = ()
     rotates: bool = True
     """Whether a refresh token may be good for one use only. Assumed until a refresh shows not."""
+    since: float = field(default_factory=time.time)
+    """When the person signed in. A refresh does not change it."""
 
     def __repr__(self) -> str:
         return "Tokens(...)"
@@ -76,7 +78,8 @@ async def refreshed(old: Tokens) -> Tokens:
     grant = {"grant_type": "refresh_token", "refresh_token": old.refresh}
     new = await issue(old.client, grant, old.granted)
     rotates = new.refresh not in ("", old.refresh)
-    return replace(new, refresh=new.refresh or old.refresh, asked=old.asked, rotates=rotates)
+    refresh = new.refresh or old.refresh
+    return replace(new, refresh=refresh, asked=old.asked, rotates=rotates, since=old.since)
 
 
 async def revoke(tokens: Tokens) -> bool:

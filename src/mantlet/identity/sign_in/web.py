@@ -11,12 +11,13 @@ import msgspec
 from aiohttp.abc import ResolveResult
 from yarl import URL
 
-from mantlet import __version__
 from mantlet.guards.url.addresses import canonical, destinations, reach_of_address, reach_of_name
 from mantlet.guards.url.guard import Target, UrlGuard, parse
 from mantlet.guards.url.hosts import Host, host_of, is_loopback
 from mantlet.identity.credential_source import NoCredential
 from mantlet.model import Refused
+from mantlet.system.outgoing import NETWORK_ERRORS, cause_of, http_client
+from mantlet.system.proxies import UnusableProxy, proxy_for
 from mantlet.system.text import printable
 
 T = TypeVar("T")
@@ -26,7 +27,11 @@ Zone = Literal["public", "private", "loopback"]
 TIMEOUT_SECONDS = 15
 _ANSWER_BYTES = 256 * 1024
 _ZONES: tuple[Zone, ...] = ("public", "private", "loopback")
-_HEADERS = {"accept": "application/json", "user-agent": f"mantlet/{__version__}"}
+_HEADERS = {"accept": "application/json"}
+_NEVER_SENT = (
+    *(aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError),
+    *(aiohttp.ClientHttpProxyError, UnusableProxy),
+)
 
 
 class SignInError(NoCredential):
@@ -149,7 +154,7 @@ async def locate(
     try:
         async with (
             asyncio.timeout(TIMEOUT_SECONDS),
-            aiohttp.ClientSession(connector=aiohttp.TCPConnector(resolver=resolver)) as http,
+            http_client(resolver=resolver) as http,
             http.request(
                 method,
                 URL(target.url, encoded=True),
@@ -162,16 +167,15 @@ async def locate(
             body = await _body(answer) if read_body else b""
     except Refused as refused:
         raise _off_limits(refused, url) from None
-    except aiohttp.ClientSSLError:
-        raise SignInError("TLS failed. Check the host's certificate", target.authority) from None
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
-        problem = "a host of the sign-in cannot be reached. Check the network"
-        raise SignInError(problem, target.authority) from None
-    except (aiohttp.ClientError, OSError, ValueError):
-        raise NoAnswer("a host of the sign-in did not answer", target.authority) from None
+    except (*NETWORK_ERRORS, ValueError) as error:
+        kind = SignInError if isinstance(error, _NEVER_SENT) else NoAnswer
+        problem = f"a host of the sign-in could not be reached ({cause_of(error)})"
+        raise kind(problem, target.authority) from None
     challenge = ", ".join(answer.headers.getall("www-authenticate", ()))
     reply = Reply(answer.status, body, challenge, answer.headers.get("location", ""))
-    return reply, _outermost(resolver.zones)
+    # A proxy resolves the name for itself, so our answer says nothing of where it went.
+    is_direct = proxy_for(target.scheme, str(target.host), target.port) is None
+    return reply, _outermost(resolver.zones if is_direct else ())
 
 
 async def _body(answer: aiohttp.ClientResponse) -> bytes:
