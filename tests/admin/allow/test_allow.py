@@ -200,6 +200,7 @@ def test_a_sandboxed_server_gets_the_folder_as_a_root(allow, project):
         (guard(PATH), "~", "no narrow change"),
         (guard('guard = "shell", allow = ["ls"]'), "sh -c ls", "only if a sandbox"),
         ('tools.use.labels = ["outward"]\n', a_secret(), "dlp.exceptions"),
+        (guard('guard = "command"'), f"rm -rf src; echo {a_secret()}", "no narrow change"),
         (guard(PATH), "../ann@corp.example.org", "masked"),
     ],
 )
@@ -299,6 +300,21 @@ def test_a_name_from_the_call_stays_one_name(name, allow, project):
     written = tomllib.loads(Path("mantlet.toml").read_text())["servers"]["one"]["tools"]
     assert str(project / name) in written["use"]["args"]["value"]["allow_paths"]
     assert gateway.call({"value": "prod.env"}) == "path.credential"
+
+
+@pytest.mark.parametrize("name", [").x", ", which x", ").\nx"])
+def test_a_name_that_reads_like_the_end_of_a_message_does_not_open_its_folder(name):
+    gateway = gateway_of(HEAD + guard('guard = "command"'))
+    assert gateway.call({"value": f"cat '../.ssh/{name}'"}) == "path.credential"
+    main(["allow", gateway.id, "--yes"])
+    assert gateway.call({"value": "cat ../.ssh/id_ed25519"}) == "path.credential"
+
+
+def test_it_says_that_a_list_holds_for_every_entry_of_that_name(allow):
+    entry = {"name": "one", "egress": ["a.example"], "profile": "auto", "user_config": True}
+    gateway = Gateway(lambda: configs.for_command(["x"], **entry))
+    assert gateway.call({"url": "https://b.example/"}) == "url.host_not_allowed"
+    assert "for every entry named one" in allow(gateway.id, "--yes")
 
 
 def test_text_from_the_call_reaches_neither_the_config_nor_the_terminal(allow):

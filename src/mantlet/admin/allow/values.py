@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 from mantlet.admin.allow.recorded import HIDDEN, RecordedCall
 from mantlet.admin.allow.replay import Replay
+from mantlet.admin.clients.masking import masked
+from mantlet.admin.quoting import toml
 from mantlet.config import profiles
 from mantlet.controls.flow.destinations import TrustedDestinations
 from mantlet.dlp.tokens import MARK
@@ -22,8 +24,9 @@ from mantlet.guards.path.resolve import contains
 from mantlet.model import Finding
 
 _PATH_IN_MESSAGE = (
-    r"(?:\(|(?:change|overwrite|names|credentials below) )(/.*?)(?:\)\.|, which |\. A narrower)"
+    r"(?s)(?:\(|(?:change|overwrite|names|credentials below) )(/.*)(?:\)\.|, which |\. A narrower)"
 )
+"""It runs to the last such ending. A file's name may hold one, and would then give its folder."""
 _SQL_NAME = r'([\w$]+(?:\.[\w$]+)*|(?:[\w$]+\.|"[\w $-]+"\.?)+)'
 _SHORTENED = re.compile(r"\[\d+ characters\]")
 
@@ -154,6 +157,8 @@ READERS: dict[str, Callable[[Refusal], list[Any]]] = {
 
 
 def read(reader: str, refusal: Refusal) -> list[Any]:
-    """Nothing if the log has masked a part of what would be written."""
+    """Nothing if a part of what would be written is a secret, or was masked by the log."""
     values = READERS[reader](refusal)
-    return [] if re.search(f"{HIDDEN}|{MARK}", str(values)) else values
+    # The diff would hide such a part, and nobody should agree to what they cannot see.
+    has_secret = any(masked(text) != text for text in (toml(values), *map(str, values)))
+    return [] if has_secret or re.search(f"{HIDDEN}|{MARK}", str(values)) else values

@@ -20,6 +20,10 @@ from mantlet.guards.name import NameArgument
 
 NOT_PERMITTED = "policy.not_permitted"
 """Its way is a change of the policy, which `permits.py` makes."""
+_SHARED_LIST = (
+    " The whole list takes the place of the entry's own, for every entry named {server}, in any "
+    "client or project."
+)
 
 
 class Way(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -155,6 +159,8 @@ def _change(way: Way, refusal: Refusal, text: str) -> Change | None:
         value=", ".join(map(str, found)),
         cause=rules.table()[refusal.finding.rule].cause,
     )
+    if way.table == "server" and way.add and replay.config.user_file:
+        opens += _SHARED_LIST.format(server=call.server)
     if way.table == "argument" and value_at(text, (*place, "guard")) is None:
         # An entry in the config replaces the profile's whole.
         return Change(place, as_written(guard) | {way.key: value}, opens)
