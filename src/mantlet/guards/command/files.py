@@ -35,6 +35,8 @@ _USES_UNSEEN = re.compile(
     r"|\S+ --(?:extend-)?(?:exclude|ignore)(?:-pattern)?"
 )
 """A program and its option, with which a credential is left out, or is used and not shown."""
+_USERS_CONFIG = re.compile(rf"{UNKNOWN}(?:/\.config)?/mantlet/mantlet\.toml\Z")
+"""Below a folder that a variable names, as `$XDG_CONFIG_HOME` does."""
 _ONLY_NAMES = ("git check-ignore ", "git ls-files ")
 _PRINTS_NEARBY = ("mktemp", "git rev-parse --show-toplevel")
 """These print the name of a temporary folder, or of the project."""
@@ -79,8 +81,9 @@ class Files:
             for effect in command.effects:
                 if effect.action != "connect" and not (effect.target or "").endswith(spared):
                     self._check_effect(command, effect)
+            names = set(map(os.path.basename, command.words))
             for path in () if line.startswith(_ONLY_NAMES) else command.mentions:
-                self._check_mention(command, path)
+                self._check_mention(command, path, is_word=os.path.basename(path) in names)
         for pattern in searches.sought_credentials(reading):
             self._deny("path.credential", _CREDENTIAL, pattern)
 
@@ -151,7 +154,8 @@ class Files:
         """Only a part of the path is known, as in `$DIR/.ssh/id_rsa`."""
         known, shown = effect.partial.replace(UNKNOWN, "_"), effect.partial.replace(UNKNOWN, "*")
         start = os.path.join(os.path.dirname(effect.partial.partition(UNKNOWN)[0]), "_")
-        if os.path.isabs(start) and self._places.state.covers(resolved(start)):
+        is_config = effect.action in ("write", "delete") and _USERS_CONFIG.search(effect.partial)
+        if is_config or (os.path.isabs(start) and self._places.state.covers(resolved(start))):
             self._deny("path.protected", _OWN, shown)
         elif effect.action == "read":
             if names_credential(known):
@@ -180,7 +184,7 @@ class Files:
             return all(self._is_disposable(f"{folder.path}/_") for folder in self._searched)
         return not effect.recursive or self._prints_nearby
 
-    def _check_mention(self, command: Command, path: str) -> None:
+    def _check_mention(self, command: Command, path: str, *, is_word: bool) -> None:
         """A program that cannot be read names this path. `process.env` only looks like one."""
         target = resolved(path)
         if self._places.state.covers(target):
@@ -192,7 +196,7 @@ class Files:
             self._ask("agent.runs_later", message, target.path)
         elif (
             command.program != "git"
-            and not is_folder(target)
+            and not (is_word or is_folder(target))
             and not any(word.endswith(os.path.basename(path)) for word in command.words)
         ):  # it stands in inline code, which may as well write it as read it
             written = [Resource("file", target.path, "write")]

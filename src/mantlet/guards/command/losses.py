@@ -47,7 +47,7 @@ _COMPILED = {
 }
 _DATABASE_CLIENTS = frozenset({"sqlite3", "psql", "mysql", "mariadb", "duckdb"})
 _DRY_RUN = re.compile(
-    rf"{_GIT}(?:clean|rm) (?:.* )?(?:-[dfxXr]{0, 4}n[dfxXr]{0, 4}|--dry-run|--cached)(?!\S)"
+    rf"{_GIT}(?:clean|rm) (?:.* )?(?:-[dfxXr]*n[dfxXr]*|--dry-run|--cached)(?!\S)"
 )
 
 
