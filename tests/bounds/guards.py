@@ -7,6 +7,8 @@ from mantlet.config.loading import config_of
 from mantlet.config.settings import Settings
 from mantlet.guards import PathJail, ShellGuard, SqlGuard, UrlGuard
 from mantlet.guards.command.places import Places
+from mantlet.guards.command.settings import CommandArgument
+from mantlet.guards.contract import ServerScope
 from mantlet.guards.name import NameGuard
 from mantlet.guards.path import client_files
 from mantlet.guards.record import record
@@ -363,3 +365,27 @@ def statement_bytes(size):
 def statement_changes(count):
     changes = listed("c{} AS (UPDATE t SET a = 1 WHERE id = 1)", count)
     return is_passed(f"WITH {changes} SELECT 1")
+
+
+@row(
+    "SQL",
+    "Tokens that the statement guard goes over, in all the ways that it reads a text",
+    "guards.sql.statement.harms:MAX_TOKENS",
+    "sql.unreadable",
+)
+def statement_tokens(count):
+    """Each of these has 19 tokens, which are gone over five times, and costs five more."""
+    statements, rest = divmod(count - 6, 100)
+    text = "".join(f"SELECT {n} COPY COPY COPY COPY{',' * 13};" for n in range(statements))
+    return is_passed(text + "SELECT" + "," * rest)
+
+
+@row(
+    "Shell",
+    "Different lines, commands or paths in a text that is not shell, for the command guard",
+    "guards.command.typed:MAX_PIECES",
+    "shell.too_large",
+)
+def typed_lines(count):
+    check = CommandArgument(or_text=True).checker(ServerScope())
+    return bool(check("\n".join(f"f({n})" for n in range(count)), {}))

@@ -55,6 +55,9 @@ COMMANDS = {
         "find . -name __pycache__ | xargs rm -rf",
         "mv src lib",
         "git clean -nd",
+        "git rm -rn src",
+        "mantlet pins list && mantlet pins -c team.toml diff",
+        'cat "$REPOSITORY/mantlet.toml" > "$OUT/mantlet.toml"',
         "git restore --staged .",
         "git checkout -b fix && git push -u origin fix",
         "sqlite3 shop.db 'SELECT * FROM users'",
@@ -94,8 +97,17 @@ COMMANDS = {
     "hold agent.runs_later": ["echo x >> ~/.bashrc", "crontab jobs"],
     "hold path.client_settings": ["echo {} > .mcp.json"],
     "hold agent.unreadable": ["echo 'never closed"],
-    "deny path.protected": ["cat ~/state/db"],
-    "deny agent.own_command": ["mantlet approvals approve 7"],
+    "deny path.protected": [
+        "cat ~/state/db",
+        'echo x >> "${XDG_CONFIG_HOME:-${HOME}/.config}/mantlet/mantlet.toml"',
+        "rm ${XDG_CONFIG_HOME}/mantlet/mantlet.toml",
+    ],
+    "deny agent.own_command": [
+        "mantlet approvals approve 7",
+        "mantlet pins",
+        "mantlet pins -c list",
+        "yes | script -qc 'mantlet pins' log",
+    ],
 }
 
 
@@ -129,6 +141,9 @@ def test_text_that_is_typed_to_a_program_is_judged_as_far_as_it_can_be(judged):
     assert judged(guard, "print(sum([1, 2]))") == "pass"
     assert judged(guard, "print(open('.env').read())") == CREDENTIAL
     assert judged(guard, "f(1, 2)\nrm -rf src") == DESTROYS
+    assert judged(guard, "f(1, 2)\n" * 20_000 + "a" * 50_000) == "pass"
+    many = "".join(f"\nrm a{n} b{n} c{n}" for n in range(700))
+    assert judged(guard, f"f(1, 2){many}") == "deny shell.too_large"
 
 
 def test_a_hold_can_be_lifted_but_not_what_keeps_mantlet_in_place(judged, home):

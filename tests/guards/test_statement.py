@@ -32,6 +32,7 @@ COPY t TO STDOUT
 SHOW GRANTS
 """
 DESTRUCTIVE = """
+DROP TABLE t ON CLUSTER main
 DROP TABLE users
 drop table if exists a, b cascade
 DROP/**/TABLE"users"
@@ -182,6 +183,12 @@ def test_without_or_text_what_is_not_known_as_sql_does_not_pass():
 def test_what_is_too_much_to_read_is_held():
     assert judged("SELECT 1" + " " * MAX_BYTES) == "hold sql.unreadable"
     assert judged("SELECT " + "update " * 21) == "hold sql.unreadable"
+    assert judged("SELECT " + "update " * 20 + "a," * 20_000) == "hold sql.unreadable"
+
+
+def test_a_long_insert_is_read_in_every_way_and_passes():
+    rows = "(1234, 'C:\\home, for $5'), " * 4000
+    assert judged(f"INSERT INTO t VALUES {rows} (1) ON CONFLICT (a) DO UPDATE SET b = 1") == "pass"
 
 
 def test_each_statement_of_a_list_counts_and_a_rule_can_be_lifted():

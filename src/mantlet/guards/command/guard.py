@@ -10,7 +10,7 @@ from mantlet.guards.command import commands, losses
 from mantlet.guards.command.files import Files
 from mantlet.guards.command.hosts import Hosts
 from mantlet.guards.command.places import Places
-from mantlet.guards.command.typed import absolute, read_typed
+from mantlet.guards.command.typed import MAX_PIECES, absolute, pieces_of, read_typed
 from mantlet.guards.contract import ServerScope, exact_paths, lifted, listed, settle
 from mantlet.guards.shell.reader import Reading, read
 from mantlet.guards.shell.rules import MAX_TEXT, refusal
@@ -107,6 +107,19 @@ def _read(texts: list[str], cwd: str, *, or_text: bool) -> tuple[Reading, list[R
             except Refused as unread:
                 if unread.rule == "shell.too_large" or (text is texts[0] and not or_text):
                     doubts.append(Held("agent.unreadable", f"it cannot be read: {unread}"))
-                yield from read_typed(text, cwd, home)
+                yield from _in_pieces(text, cwd, home)
 
     return Reading(tuple(run for part in readings() for run in part.commands)), doubts
+
+
+def _in_pieces(text: str, cwd: str, home: str) -> Iterator[Reading]:
+    """The reader's own limits hold for each line, so they do not bound the whole."""
+    too_large = refusal("shell.too_large", f"{MAX_PIECES} lines, commands or paths")
+    if max(map(len, pieces_of(text))) > MAX_PIECES:
+        raise too_large
+    count = 0
+    for part in read_typed(text, cwd, home):
+        count += sum(len(run.effects) or bool(run.program) for run in part.commands)
+        if count > MAX_PIECES:
+            raise too_large
+        yield part

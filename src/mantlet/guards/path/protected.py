@@ -13,6 +13,8 @@ from mantlet.guards.path.resolve import ResolvedPath, Unresolvable, resolve
 from mantlet.guards.path.rules import REREADINGS, folded, refusal
 from mantlet.model import Refused, Resource
 
+_VARIABLE = re.compile(r"\$\w+|\$\{[^${}]*\}|%[\w()]+%")
+
 
 class Protected:
     """The files and folders that no guard exposes, whatever is lifted."""
@@ -119,4 +121,6 @@ class UnconfinedPaths:
 
 def as_expanded(text: str) -> str:
     """As a server reads it that knows `file:`, variables and `~`."""
-    return os.path.expanduser(os.path.expandvars(re.sub(r"(?i)^file:(//[^/]*)?", "", text)))
+    path = re.sub(r"(?i)^file:(//[^/]*)?", "", text)
+    # One at a time, since `expandvars` takes quadratic time over a long text.
+    return os.path.expanduser(_VARIABLE.sub(lambda found: os.path.expandvars(found[0]), path))

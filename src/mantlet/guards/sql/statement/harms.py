@@ -27,7 +27,7 @@ _KIND = r"(?:TEMPORARY |MATERIALIZED |FOREIGN |EVENT |EXTERNAL |PROCEDURAL )?" +
 )
 _NEXT = _one_of("SELECT INSERT UPDATE DELETE CREATE DROP END GO")  # SQL Server needs no semicolon
 _OPTION = _one_of("CASCADE RESTRICT RESTART CONTINUE WITH FORCE PURGE SYNC WAIT NOWAIT PARTITION")
-_ENDS = rf"(?:\Z|[,(*] |{_OPTION}|{_NEXT})"
+_ENDS = rf"(?:\Z|[,(*] |ON CLUSTER |{_OPTION}|{_NEXT})"
 _PRIVILEGE = _one_of("ALL SELECT INSERT UPDATE DELETE USAGE EXECUTE CREATE ALTER DROP GRANT ADMIN")
 _OF_A_ROLE = _one_of(r"IDENTIFIED PASSWORD ENCRYPTED SUPERUSER LOGIN CREATE\w+ BYPASSRLS SET ADD")
 _FILE_FUNCTION = _one_of(
@@ -126,6 +126,39 @@ _OTHER_LANGUAGE = re.compile(r' LANGUAGE (?!"?(?:SQL|PLPGSQL) )')
 _RUNS_TEXT = re.compile(r"(?<!\S)EXECUTE (?!FUNCTION |PROCEDURE |ON )")
 MAX_CHANGES = 20
 """Times that DELETE or UPDATE stands in one statement. Each is read to its end."""
+MAX_TOKENS = 500_000
+"""Tokens that are gone over for one text, in all the ways in which it is read."""
+_EACH_STATEMENT = 5
+"""What a statement costs beside its tokens."""
+_READ_ON_FROM = ("DELETE", "UPDATE", "GRANT", "REVOKE", "COPY", "LOAD")
+"""From each of these words, the rest of a statement is gone over again."""
+
+
+class _Reader:
+    """Reads one text and the code in it. Raises `Held` once that has cost too much."""
+
+    def __init__(self) -> None:
+        self._tokens = 0
+        self._seen: set[tuple[object, ...]] = set()
+
+    def readings(self, text: str, dialect: str) -> Iterator[tuple[bool, list[Statement]]]:
+        for is_usual, statements in readings(text, dialect):
+            self._count(sum(len(statement.tokens) + _EACH_STATEMENT for statement in statements))
+            yield is_usual, statements
+
+    def is_new(self, statement: Statement, *, is_code: bool) -> bool:
+        """Most readings agree on most statements, and each is judged only once."""
+        tokens = statement.tokens
+        if (key := (is_code, _line(tokens), *statement.bodies)) in self._seen:
+            return False
+        self._seen.add(key)
+        self._count(len(tokens) * min(sum(map(tokens.count, _READ_ON_FROM)), MAX_CHANGES))
+        return True
+
+    def _count(self, tokens: int) -> None:
+        self._tokens += tokens
+        if self._tokens > MAX_TOKENS:
+            raise Held(*_TOO_LONG)
 
 
 def in_text(text: str, dialect: str, *, or_text: bool) -> Iterator[Held]:
@@ -133,14 +166,21 @@ def in_text(text: str, dialect: str, *, or_text: bool) -> Iterator[Held]:
     if len(text) > MAX_BYTES:
         yield Held(*_TOO_LONG)
         return
-    is_known = or_text
+    try:
+        yield from _in_readings(text, dialect, or_text=or_text)
+    except Held as too_much:
+        yield too_much
+
+
+def _in_readings(text: str, dialect: str, *, or_text: bool) -> Iterator[Held]:
+    reader, is_known = _Reader(), or_text
     # A database that is written in C stops at a NUL.
     for spelling in dict.fromkeys([text, text.partition("\0")[0]]):
-        for is_usual, statements in readings(spelling, dialect):
+        for is_usual, statements in reader.readings(spelling, dialect):
             for statement in statements:
                 first, line = statement.tokens[0], _line(statement.tokens)
                 if first in _ORDINARY_STARTS or first in ".\\" or _STARTS.match(line):
-                    yield from _in_statement(statement)
+                    yield from _in_statement(statement, reader)
                 if is_usual and not or_text and (start := _SURELY_DESTROYS.match(line)):
                     yield Held("sql.destructive", f"it is a {start[0]}statement.")
             is_known |= is_usual and all(
@@ -151,8 +191,12 @@ def in_text(text: str, dialect: str, *, or_text: bool) -> Iterator[Held]:
         yield Held("sql.unreadable", "it is not known as a query or an ordinary change of data.")
 
 
-def _in_statement(statement: Statement, *, is_code: bool = False) -> Iterator[Held]:
+def _in_statement(
+    statement: Statement, reader: _Reader, *, is_code: bool = False
+) -> Iterator[Held]:
     """`is_code` says that it stands in the body of a function."""
+    if not reader.is_new(statement, is_code=is_code):
+        return
     line = _line(statement.tokens)
     yield from (Held(*harm) for harm, pattern in _PATTERNS.items() if pattern.search(line))
     yield from _in_changes(statement.tokens)
@@ -164,8 +208,9 @@ def _in_statement(statement: Statement, *, is_code: bool = False) -> Iterator[He
         if not statement.bodies or _OTHER_LANGUAGE.search(line):
             yield Held(*_RUNS)
         for body in statement.bodies:
-            for _, inner in readings(body, "postgres"):
-                yield from (harm for one in inner for harm in _in_statement(one, is_code=True))
+            for _, inner in reader.readings(body, "postgres"):
+                for one in inner:
+                    yield from _in_statement(one, reader, is_code=True)
 
 
 def _in_changes(tokens: list[str]) -> Iterator[Held]:
