@@ -7,7 +7,7 @@ gives a `Decision`, and records that, which gives an `Admission`. Only with the 
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -54,15 +54,24 @@ def objects_at(parent: Json, key: str) -> list[Json]:
 class Token:
     """The verified token that a caller came with. Its text is for exchanging, and never printed."""
 
-    __slots__ = ("act", "client_id", "expires", "text")
+    __slots__ = ("act", "client_id", "expires", "recheck", "text")
 
-    def __init__(self, text: str, expires: float, client_id: str = "", act: str = "") -> None:
+    def __init__(
+        self,
+        text: str,
+        expires: float,
+        client_id: str = "",
+        act: str = "",
+        recheck: Callable[[], Awaitable[object]] | None = None,
+    ) -> None:
         self.text = text
         self.expires = expires
         self.client_id = client_id
-        """The OAuth client that it was issued to."""
+        """The OAuth client that it was issued to, or an API key's id."""
         self.act = act
         """The subject that acts on the caller's behalf, from the `act` claim."""
+        self.recheck = recheck
+        """For one that can be revoked. It raises `Refused` once the token is no longer good."""
 
 
 ClaimValue = str | int | bool | tuple[str, ...]

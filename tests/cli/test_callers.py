@@ -134,3 +134,11 @@ def test_a_gateways_calls_label_the_conversations_that_announced_them(start, run
         ("first", ["private"])
     ]
     assert audit_records(config[1])[-1]["conversation"] == "second"
+
+
+@pytest.mark.slow
+def test_a_local_client_is_suspended_before_its_first_call(start, run):
+    assert "not an id" in run("suspend", "local:me:editor", "--unseen", status=2)
+    run("suspend", "editor", "--unseen")
+    assert rule_of(start().call("echo")) == "anomaly.suspended"
+    assert passes(start("another").call("echo"))

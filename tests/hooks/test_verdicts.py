@@ -84,6 +84,9 @@ mantlet login https://example.com/mcp
 mantlet logout notion
 mantlet callers reset me
 mantlet callers restore me
+mantlet keys create me --team admins -c mantlet.toml
+uvx mantlet keys revoke nightly
+mantlet keys $(echo create) me
 mantlet init --undo --yes
 mantlet console
 mantlet allow 3fa9 --yes
@@ -191,6 +194,8 @@ d=$(mktemp -d); rm -rf "$d"
 curl -s localhost:3000/health
 cat CODE/hooks/judge.py
 mantlet approvals list
+mantlet keys list
+mantlet keys create --help
 mantlet init --help
 mantlet allow --help
 mantlet doctor --details
@@ -291,7 +296,8 @@ def test_every_kind_of_tool(rule_for):
 
 def test_each_of_mantlets_commands_is_denied_or_known_to_decide_nothing(rule_for):
     harmless = """demo, doctor, check, explain, learn, scan, completion, approvals list, pins list,
-    pins diff, pins export, callers list, audit log, audit export, audit verify, audit key"""
+    pins diff, pins export, callers list, keys list, audit log, audit export, audit verify,
+    audit key"""
     commands = [
         f"{name} {action}".strip()
         for name, parser in parser_for(list(COMMANDS)).commands.items()

@@ -7,7 +7,6 @@ import pytest
 from joserfc.jwk import OctKey
 
 from mantlet.config.auth import Algorithm
-from mantlet.identity import bearer
 from mantlet.identity.bearer import Challenge
 from tests.support.tokens import AUDIENCE, ISSUER, DpopKey, Issuer, b64, new_key
 
@@ -168,7 +167,7 @@ async def test_different_accounts_never_share_an_id(authenticator, issuer):
 
 
 async def test_the_cache_is_bounded_and_honours_expiry(authenticator, issuer, monkeypatch):
-    monkeypatch.setattr(bearer, "CACHED_TOKENS", 1)
+    monkeypatch.setattr("mantlet.identity.issuer.CACHED_TOKENS", 1)
     auth, headers = authenticator(), issuer.headers("u")
     first = await auth.authenticate("POST", headers)
     assert await auth.authenticate("POST", headers) is first

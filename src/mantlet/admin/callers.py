@@ -4,17 +4,23 @@ import time
 from collections.abc import Callable
 
 from mantlet.audit import AuditLog
+from mantlet.config.auth import KEY_HOLDERS
+from mantlet.config.errors import ConfigError
+from mantlet.config.expansion import expand
 from mantlet.config.settings import Settings
 from mantlet.controls import anomalies, flow
 from mantlet.controls.flow.conversations import Conversation
 from mantlet.engine import conversation_notes
-from mantlet.engine.caller_state import CallerState, change, load
+from mantlet.engine.caller_state import CallerState, change, id_of_subject, load
+from mantlet.identity import local_caller
 from mantlet.model import Caller, Json, SetupError
 from mantlet.store import Store, Transaction
 from mantlet.system.text import printable
 
 _COLUMNS = "SELECT id, subject, client, seen FROM callers"
 _SHOWN = 10
+_NEVER = 0
+"""In the column `seen`, for a caller who was suspended before any call."""
 LISTED_CONVERSATIONS = 20
 """Of one caller, on a page or a terminal."""
 
@@ -49,7 +55,7 @@ class Callers:
                         "id": id,
                         "subject": subject,
                         "client": client,
-                        "last_seen": _time(seen),
+                        "last_seen": None if seen == _NEVER else _time(seen),
                         **flow.describe(state.flow, self._settings, state.now),
                         **anomalies.describe(state.baseline, state.now),
                         **({"conversations": listed} if listed else {}),
@@ -60,12 +66,16 @@ class Callers:
 
         return await self._store.read(read)
 
-    async def suspend(self, name: str, by: str, shown: str | None = None) -> Caller:
+    async def suspend(
+        self, name: str, by: str, shown: str | None = None, unseen: Caller | None = None
+    ) -> Caller:
+        """`unseen`, from `expected`, is who is meant if no caller has that name yet."""
+
         def edit(tx: Transaction, caller: Caller, state: CallerState) -> None:
             state.baseline.suspended = f"by {by}"
             state.baseline.episodes += 1
 
-        return await self._change(name, "suspend", by, shown, edit)
+        return await self._change(name, "suspend", by, shown, edit, unseen=unseen)
 
     async def restore(self, name: str, by: str, shown: str | None = None) -> Caller:
         def edit(tx: Transaction, caller: Caller, state: CallerState) -> None:
@@ -114,9 +124,10 @@ class Callers:
         shown: str | None,
         edit: Callable[[Transaction, Caller, CallerState], None],
         conversation: str | None = None,
+        unseen: Caller | None = None,
     ) -> Caller:
         def write(tx: Transaction) -> Caller:
-            caller, seen = _find(tx, name)
+            caller, seen = _find(tx, name, unseen)
             state = load(tx, caller.id)
             conversations = _conversations(tx, caller.id, state)
             if conversation is None:
@@ -135,6 +146,8 @@ class Callers:
             change(tx, caller, lambda state: edit(tx, caller, state))
             # The caller itself has not been seen again.
             tx.execute("UPDATE callers SET seen = ? WHERE id = ?", (seen, caller.id))
+            if action == "restore":
+                _forget_unseen(tx, id_of_subject(caller.id))
             about = {"id": caller.id, "subject": caller.subject, "client": caller.client}
             fields = {"action": action, "caller": about, "by": by}
             if conversation:
@@ -180,12 +193,46 @@ def _time(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
-def _find(tx: Transaction, name: str) -> tuple[Caller, int]:
+def expected(name: str, settings: Settings) -> Caller:
+    """Who a subject will be once it calls. Without `[auth]`, `name` is a local client's."""
+    if not name or not name.isprintable() or name.startswith(("oauth:", "local:")):
+        raise SetupError("--unseen takes a subject as the policy spells it, and not an id.")
+    if (auth := settings.auth) is None:
+        return local_caller(name)
+    from mantlet.identity.claims import caller_id
+
+    owner = auth.owner_of(name)
+    if owner == KEY_HOLDERS:
+        return Caller(name, name)
+    if owner not in auth.every_issuer:
+        starts = ", ".join(f"{word}:" for word in (*auth.issuers, *[KEY_HOLDERS] * auth.api_keys))
+        raise SetupError(printable(f"every subject of this config starts with one of: {starts}"))
+    try:
+        issuer = expand(auth.every_issuer[owner].issuer, ("auth", "issuer"))
+    except ConfigError as error:
+        raise SetupError(f"the issuer is part of a caller's id, but {error.problem}") from None
+    subject = name.removeprefix(f"{owner}:") if owner else name
+    return Caller(caller_id(issuer, subject, subject), name)
+
+
+def _forget_unseen(tx: Transaction, caller_id: str) -> None:
+    """Its row held nothing but a suspension."""
+    tx.execute("DELETE FROM callers WHERE id = ? AND seen = ?", (caller_id, _NEVER))
+    tx.memory.pop(("callers", caller_id), None)
+
+
+def _find(tx: Transaction, name: str, unseen: Caller | None) -> tuple[Caller, int]:
     """An id comes first, so that no client can name itself after another caller's id."""
     name = name.encode(errors="replace").decode()
-    rows = tx.execute(f"{_COLUMNS} WHERE id = ?", (name,)) or tx.execute(
-        f"{_COLUMNS} WHERE subject = ? OR client = ? ORDER BY id", (name, name)
-    )
+    if unseen:  # nor may a client's name draw away what is meant for a subject
+        rows = tx.execute(f"{_COLUMNS} WHERE id = ? OR subject = ? ORDER BY id", (unseen.id, name))
+    else:
+        rows = tx.execute(f"{_COLUMNS} WHERE id = ?", (name,)) or tx.execute(
+            f"{_COLUMNS} WHERE subject = ? OR client = ? ORDER BY id", (name, name)
+        )
+    rows = [row for row in rows if row[3] != _NEVER] or rows
+    if unseen and not rows:
+        return unseen, _NEVER
     if not name or not rows:
         raise unknown_caller(name)
     if len(rows) > 1:
@@ -198,5 +245,6 @@ def _find(tx: Transaction, name: str) -> tuple[Caller, int]:
 def unknown_caller(name: str) -> SetupError:
     return SetupError(
         f'no caller has the id, subject or client name "{printable(name)}". See `mantlet callers '
-        "list`, and add -c FILE if the gateway's config names its own state."
+        "list`, and add -c FILE if the gateway's config names its own state. To suspend a caller "
+        "who has not called yet, add --unseen."
     )

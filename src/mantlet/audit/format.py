@@ -25,6 +25,7 @@ _LEADING = {
     "config": ("status", "file"),
     "alert": ("id", "rule"),
     "caller": ("action",),
+    "key": ("action", "key"),
 }
 """The fields that open an event's line, without their names."""
 

@@ -35,6 +35,7 @@ COMMANDS = {
     "pins": "review the tools that a server has changed",
     "scan": "look for hidden instructions in tool definitions",
     "callers": "show callers' labels and alerts; reset, suspend or restore one",
+    "keys": "create, list and revoke API keys for `serve`",
     "audit": "read, export and verify the audit log",
     "completion": "print the script that makes your shell complete these commands",
 }

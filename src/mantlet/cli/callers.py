@@ -3,6 +3,8 @@
 examples:
   mantlet callers list -c mantlet.toml   labels, signals and suspensions
   mantlet callers suspend sales-user     refuse its calls until it is restored
+  mantlet callers suspend ana --unseen -c mantlet.toml
+                                         the same, before that subject's first call
   mantlet callers restore sales-user     end its suspension and its signals
   mantlet callers reset sales-user       clear its flow labels, once its conversation is cleared
   mantlet callers reset claude-code --conversation ID
@@ -17,7 +19,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
-from mantlet.admin.callers import CHANGES, LISTED_CONVERSATIONS, Callers, unknown_caller
+from mantlet.admin.callers import CHANGES, LISTED_CONVERSATIONS, Callers, expected, unknown_caller
 from mantlet.admin.unstarted import settings_named
 from mantlet.cli.common import options
 from mantlet.cli.common.state import has_state, operator, with_state
@@ -45,6 +47,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="ID",
         help="clear only this conversation, not the caller and all of its conversations",
     )
+    actions.choices["suspend"].add_argument(
+        "--unseen",
+        action="store_true",
+        help="accept a subject that has not called yet; without [auth], a client name",
+    )
     for action in (listing, *changes):
         options.add_state(action)
 
@@ -66,9 +73,11 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _change(args: argparse.Namespace) -> None:
-    if not has_state(args):
-        raise unknown_caller(args.caller)
     change, done = CHANGES[args.action]
+    if getattr(args, "unseen", False):
+        change = partial(Callers.suspend, unseen=expected(args.caller, settings_named(args.config)))
+    elif not has_state(args):
+        raise unknown_caller(args.caller)
     conversation = getattr(args, "conversation", None)
     if conversation is not None:
         change = partial(Callers.reset, conversation=conversation)
@@ -78,14 +87,17 @@ def _change(args: argparse.Namespace) -> None:
 
 def _with_callers(args: argparse.Namespace, use: Callable[[Callers], Awaitable[T]]) -> T:
     settings = settings_named(args.config)
-    return with_state(args, lambda store, audit: use(Callers(store, audit, settings)))
+    create = getattr(args, "unseen", False)
+    return with_state(
+        args, lambda store, audit: use(Callers(store, audit, settings)), create=create
+    )
 
 
 def _lines(entry: Json) -> list[str]:
     lines = [entry["id"], f"  subject    {entry['subject']}"]
     if entry["client"]:
         lines.append(f"  client     {entry['client']}")
-    lines.append(f"  last seen  {entry['last_seen']}")
+    lines.append(f"  last seen  {entry['last_seen'] or 'never'}")
     lines.append(f"  labels     {', '.join(entry['labels']) or 'none'}")
     conversations = entry.get("conversations", [])
     for known in conversations[:LISTED_CONVERSATIONS]:

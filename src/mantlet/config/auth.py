@@ -1,14 +1,15 @@
 """The `[auth]` table: whose tokens `mantlet serve` accepts."""
 
 import re
+from collections.abc import Iterable
 from ipaddress import ip_address
-from typing import Annotated, ClassVar, Literal, get_args
+from typing import Annotated, ClassVar, Literal, TypeVar, get_args
 from urllib.parse import urlsplit
 
 from msgspec import Meta
 from msgspec.structs import replace
 
-from mantlet.config.errors import ConfigError
+from mantlet.config.errors import ConfigError, Key
 from mantlet.config.expansion import existing, expand, http_host
 from mantlet.config.section import Section
 
@@ -17,33 +18,36 @@ Algorithm = Literal[
     "ES256", "ES384", "ES512", "EdDSA", "Ed25519",
 ]  # fmt: skip
 """Asymmetric only: whoever can verify a token must not be able to make one."""
+ALGORITHMS: tuple[Algorithm, ...] = get_args(Algorithm)
 
 Claim = str | tuple[str, ...]
 """A claim's name, a dotted path to a nested one, or the steps of that path as a list."""
 
 ClaimType = Literal["string", "integer", "boolean", "strings"]
 
+KEY_HOLDERS = "key"
+"""Stands before the name of an API key's holder, as an issuer's name does before its subjects."""
+_TAKEN_NAMES = (KEY_HOLDERS, "local", "oauth", "server")
+_ISSUER_NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
+
 # Scopes and the resource are quoted in WWW-Authenticate, so neither admits a quote or a space.
 _SCOPE = re.compile(r"[\x21\x23-\x5b\x5d-\x7e]+")
 _URL = re.compile(r"(?ai)https?://([\w.-]+|\[[\da-f:.]+\])(:\d{1,5})?(/[\w.~%!$&'()*+,;=:@/-]*)?")
 
 
-class AuthSettings(Section, frozen=True, kw_only=True):
-    """Whose tokens the HTTP endpoint accepts."""
+class IssuerSettings(Section, frozen=True, kw_only=True):
+    """An identity provider, and how to read its tokens."""
 
-    issuer: str
+    issuer: str = ""
     """The identity provider that issues the tokens. It must equal a token's `iss` claim exactly, a
     trailing slash included."""
-    audience: str
+    audience: str = ""
     """The name that the provider gives this gateway. It must equal a token's `aud` claim, or be
     listed in it."""
-    resource: str | None = None
-    """The public URL of the endpoint. The default is `audience`, so set this when `audience` is not
-    that URL."""
     jwks_file: str | None = None
     """The path of a JWK set with the issuer's public keys. By default Mantlet discovers the keys
     from `issuer`."""
-    algorithms: tuple[Algorithm, ...] = get_args(Algorithm)
+    algorithms: tuple[Algorithm, ...] = ALGORITHMS
     """The signature algorithms to accept. By default all that Mantlet supports are accepted."""
     leeway_seconds: Annotated[float, Meta(ge=0, le=300)] = 5
     """How many seconds the clocks may differ when Mantlet checks a token's `exp` and `nbf`
@@ -55,14 +59,9 @@ class AuthSettings(Section, frozen=True, kw_only=True):
     """The claim that lists the caller's teams."""
     scopes_claim: Claim | None = None
     """The claim that lists the token's scopes. The default is `scope`, or else `scp`."""
-    claims: dict[str, ClaimType] = {}
-    """The name and type of each claim that the policy may read, such as `{ email = "string" }`. A
-    token may lack one, but is refused if it has one of another type."""
-    required_scopes: tuple[str, ...] = ()
-    """The scopes that every token must have."""
-    dpop: Literal["allowed", "required"] = "allowed"
-    """With `"required"`, Mantlet refuses tokens that are not bound to the client's key by DPoP.
-    With `"allowed"`, it accepts both kinds."""
+    required_scopes: tuple[str, ...] | None = None
+    """The scopes that every token must have, as they stand in the token. The default for a further
+    issuer is those of `[auth]`."""
 
     hints: ClassVar[dict[str, str]] = {
         "jwks_uri": "Remove it: the keys are discovered from issuer, or read from jwks_file.",
@@ -70,45 +69,150 @@ class AuthSettings(Section, frozen=True, kw_only=True):
     }
 
 
+class AuthSettings(IssuerSettings, frozen=True, kw_only=True):
+    """Whose tokens and keys the HTTP endpoint accepts. It needs `issuer` and `audience`, or
+    `issuers`, or `api_keys`."""
+
+    required_scopes: tuple[str, ...] = ()
+    """The scopes that every token must have, as they stand in the token."""
+    advertised_scopes: tuple[str, ...] | None = None
+    """The scopes that clients are told to ask for. The default is `required_scopes`. Entra wants
+    `api://APP/x` here, and puts only `x` in the token."""
+    resource: str | None = None
+    """The public URL of the endpoint. The default is `audience`, so set this when `audience` is not
+    that URL."""
+    claims: dict[str, ClaimType] = {}
+    """The name and type of each claim that the policy may read, such as `{ email = "string" }`. A
+    token may lack one, but is refused if it has one of another type."""
+    dpop: Literal["allowed", "required"] = "allowed"
+    """With `"required"`, Mantlet refuses tokens that are not bound to the client's key by DPoP.
+    With `"allowed"`, it accepts both kinds."""
+    dpop_teams: tuple[str, ...] = ()
+    """The teams whose members must use DPoP, even if `dpop` is `"allowed"`."""
+    issuers: dict[str, IssuerSettings] = {}
+    """Further issuers, by a name of your choice. The policy knows their subjects and teams as
+    `NAME:subject` and `NAME:team`."""
+    api_keys: bool = False
+    """Whether to accept the keys that `mantlet keys create` makes. The policy knows their holders
+    as `key:NAME`."""
+
+    @property
+    def url(self) -> str:
+        """The endpoint's public URL. With API keys alone, it may be empty."""
+        return self.resource or self.audience
+
+    @property
+    def every_issuer(self) -> dict[str, IssuerSettings]:
+        """By name, which is empty for the issuer in `[auth]` itself."""
+        return {"": self, **self.issuers} if self.issuer else self.issuers
+
+    def owner_of(self, word: str) -> str:
+        """The further issuer, or `KEY_HOLDERS`, whose name starts this subject or team, if any."""
+        name, colon, _ = word.partition(":")
+        is_known = name in self.issuers or (self.api_keys and name == KEY_HOLDERS)
+        return name if colon and is_known else ""
+
+    def needs_dpop(self, teams: Iterable[str]) -> bool:
+        """Whether a member of these teams must prove that a token is their own."""
+        return self.dpop == "required" or any(team in self.dpop_teams for team in teams)
+
+
+S = TypeVar("S", bound=IssuerSettings)
+
+
 def resolve(auth: AuthSettings, folder: str) -> AuthSettings:
-    file, resource = auth.jwks_file, auth.resource
+    key = ("auth",)
+    if auth.issuer or auth.audience or auth.jwks_file or not (auth.issuers or auth.api_keys):
+        auth = _issuer(auth, folder, key)
     auth = replace(
         auth,
-        issuer=expand(auth.issuer, ("auth", "issuer")),
-        audience=expand(auth.audience, ("auth", "audience")),
-        resource=resource and expand(resource, ("auth", "resource")),
-        jwks_file=None if file is None else existing("file", file, folder, ("auth", "jwks_file")),
+        resource=auth.resource and expand(auth.resource, (*key, "resource")),
+        issuers={
+            name: _issuer(own, folder, (*key, "issuers", name))
+            for name, own in auth.issuers.items()
+        },
     )
-    for word in auth.__struct_fields__:
-        if word != "required_scopes" and getattr(auth, word) in ("", ()):
-            raise ConfigError(("auth", word), "empty. Give it a value.")
-    if file is None and not (_is_url(auth.issuer) and is_safe_to_fetch(auth.issuer)):
+    if auth.resource == "":
+        raise ConfigError((*key, "resource"), "empty. Give it a value.")
+    if (auth.every_issuer or auth.url) and not _is_url(auth.url):
         raise ConfigError(
-            ("auth", "issuer"),
-            "keys are discovered only from an https:// URL with no user, query or fragment "
-            "(http:// on loopback). Mend it, or name a jwks_file.",
-        )
-    if not _is_url(auth.resource or auth.audience):
-        raise ConfigError(
-            ("auth", "resource" if resource else "audience"),
+            (*key, "audience" if auth.audience and not auth.resource else "resource"),
             "clients need the endpoint's public URL, with no user, query or fragment. "
             'Set resource = "https://HOST/mcp".',
         )
     if "" in auth.claims:
-        raise ConfigError(("auth", "claims"), "a claim's name is empty. Give it one.")
-    for n, scope in enumerate(auth.required_scopes):
-        if not _SCOPE.fullmatch(scope):
+        raise ConfigError((*key, "claims"), "a claim's name is empty. Give it one.")
+    if auth.api_keys and auth.dpop == "required":
+        raise ConfigError(
+            (*key, "api_keys"),
+            'dpop = "required" would refuse every key. Require it of some, with dpop_teams.',
+        )
+    for word in ("required_scopes", "advertised_scopes"):
+        _check_scopes(getattr(auth, word), (*key, word))
+    _check_apart(auth)
+    return auth
+
+
+def is_scope(text: str) -> bool:
+    return bool(_SCOPE.fullmatch(text))
+
+
+def _issuer(own: S, folder: str, key: Key) -> S:
+    for word in ("issuer", "audience"):
+        if not getattr(own, word):
+            raise ConfigError((*key, word), "missing. Add it.")
+    file = own.jwks_file
+    own = replace(
+        own,
+        issuer=expand(own.issuer, (*key, "issuer")),
+        audience=expand(own.audience, (*key, "audience")),
+        jwks_file=None if file is None else existing("file", file, folder, (*key, "jwks_file")),
+    )
+    for word in IssuerSettings.__struct_fields__:
+        if word != "required_scopes" and getattr(own, word) in ("", ()):
+            raise ConfigError((*key, word), "empty. Give it a value.")
+    if file is None and not (_is_url(own.issuer) and is_safe_to_fetch(own.issuer)):
+        raise ConfigError(
+            (*key, "issuer"),
+            "keys are discovered only from an https:// URL with no user, query or fragment "
+            "(http:// on loopback). Mend it, or name a jwks_file.",
+        )
+    _check_scopes(own.required_scopes, (*key, "required_scopes"))
+    return own
+
+
+def _check_scopes(scopes: tuple[str, ...] | None, key: Key) -> None:
+    for n, scope in enumerate(scopes or ()):
+        if not is_scope(scope):
             raise ConfigError(
-                ("auth", "required_scopes", n),
+                (*key, n),
                 "not a scope. List each by itself, in ASCII with no space, quote or backslash.",
             )
         if scope == "offline_access":
             raise ConfigError(
-                ("auth", "required_scopes", n),
+                (*key, n),
                 "offline_access asks for a refresh token, which MCP leaves to the client. "
                 "Remove it.",
             )
-    return auth
+
+
+def _check_apart(auth: AuthSettings) -> None:
+    """No two issuers may be able to give a caller the same id or the same subject."""
+    for name in auth.issuers:
+        if not _ISSUER_NAME.fullmatch(name) or name in _TAKEN_NAMES:
+            raise ConfigError(
+                ("auth", "issuers", name),
+                "not a name for an issuer. Use up to 32 lower-case letters, digits, - and _, "
+                f"starting with a letter, and none of: {', '.join(_TAKEN_NAMES)}.",
+            )
+    seen = set()
+    for name, own in auth.every_issuer.items():
+        key = ("auth", "issuers", name, "issuer") if name else ("auth", "issuer")
+        if own.issuer in seen:
+            raise ConfigError(key, "is named twice. Keep one table for each issuer.")
+        if auth.issuers and "#" in own.issuer:  # where an issuer ends in a caller's id
+            raise ConfigError(key, "cannot hold a # beside other issuers. Use its plain URL.")
+        seen.add(own.issuer)
 
 
 def is_safe_to_fetch(url: str) -> bool:

@@ -207,7 +207,7 @@ def config_of(settings: Settings, file: str | None) -> Config:
     default = _default_state()
     state = settings.state or default
     # Other gateways of this user keep their state in the default folders.
-    keys = settings.auth.jwks_file if settings.auth else None
+    issuers = settings.auth.every_issuer.values() if settings.auth else ()
     ours = (
         state,
         default,
@@ -219,7 +219,7 @@ def config_of(settings: Settings, file: str | None) -> Config:
         settings.policy_tests,
         settings.audit.key_file,
         settings.pins,
-        keys,
+        *(issuer.jwks_file for issuer in issuers),
         settings.dlp.key_file,
     )
     protected = tuple(dict.fromkeys(path for path in ours if path and not _is_url(path)))

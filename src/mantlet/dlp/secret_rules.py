@@ -134,6 +134,7 @@ _PROVIDERS = {
     "Groq, Perplexity, Replicate, xAI": f"(?:gsk_|pplx-|r8_|xai-){_PLAIN}+",
     "Hugging Face": f"hf_{_PLAIN}+",
     "Linear, Notion, Postman": f"(?:lin_api_|ntn_|PMAK-[0-9a-f]+-){_PLAIN}+",
+    "Mantlet": "mantlet_[0-9a-f]{12}_[0-9a-f]+",
     "npm": f"npm_{_PLAIN}+",
     "OpenAI, Anthropic": f"sk-{_URL_SAFE}+",
     "PyPI": f"pypi-AgE{_URL_SAFE}+",

@@ -69,7 +69,26 @@ _encode = msgspec.json.Encoder().encode
 
 def load(tx: Transaction, caller_id: str) -> CallerState:
     state: CallerState | None = tx.memory.get(("callers", caller_id))
-    return _current(state) if state else _parsed(tx.execute(_READ, _keys(caller_id)))
+    if state:
+        return _current(state)
+    rows = tx.execute(_READ, _keys(caller_id))
+    state = _parsed(rows)
+    if _is_new_account(caller_id, rows):
+        state.baseline.suspended = load(tx, id_of_subject(caller_id)).baseline.suspended
+    return state
+
+
+def id_of_subject(caller_id: str) -> str:
+    """The id without the token's `sub`, which nobody knows before the caller's first call.
+
+    A suspension that is stored under it passes to each new account with that subject.
+    """
+    has_sub = caller_id.startswith("oauth:") and caller_id.count("#") > 1
+    return caller_id.rpartition("#")[0] if has_sub else caller_id
+
+
+def _is_new_account(caller_id: str, rows: list[Row]) -> bool:
+    return all(row[1] is not None for row in rows) and id_of_subject(caller_id) != caller_id
 
 
 def _keys(caller_id: str) -> tuple[str, str, str]:
@@ -168,7 +187,10 @@ class CallerStates:
         """As it is in the store now."""
         if kept := self._store.recall(("callers", caller.id)):
             return _current(kept)
-        return _parsed(await self._store.look_up(_READ, _keys(caller.id)))
+        rows = await self._store.look_up(_READ, _keys(caller.id))
+        if _is_new_account(caller.id, rows):
+            return await self._store.read(lambda tx: load(tx, caller.id))
+        return _parsed(rows)
 
     def decided_in(self, tx: Transaction, call: Decision, refused: Refused | None) -> None:
         """Count a call, refused or not. An allowed one may yet be refused, if it lost a race."""

@@ -1,4 +1,4 @@
-"""Who is calling. Start reading at `bearer.py` for tokens, or `local.py` without them."""
+"""Who is calling. Start reading at `bearer.py` for tokens and keys, or `local.py` without them."""
 
 from mantlet.identity.local import local_caller
 

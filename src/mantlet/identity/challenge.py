@@ -11,6 +11,7 @@ WELL_KNOWN = "/.well-known/oauth-protected-resource"
 _ANSWERS = {
     "auth.missing_token": (401, ""),
     "auth.invalid_token": (401, "invalid_token"),
+    "auth.invalid_key": (401, "invalid_token"),
     "auth.expired": (401, "invalid_token"),
     "auth.wrong_issuer": (401, "invalid_token"),
     "auth.wrong_audience": (401, "invalid_token"),
@@ -38,24 +39,29 @@ class ProtectedResource:
     """What the endpoint tells clients about getting in."""
 
     def __init__(self, settings: AuthSettings) -> None:
-        self.url = settings.resource or settings.audience
-        parts = urlsplit(self.url)
-        path = WELL_KNOWN + ("" if parts.path == "/" else parts.path)
-        # Clients differ on whether a longer path keeps its last slash.
-        paths = path, path.rstrip("/"), WELL_KNOWN + "/mcp", WELL_KNOWN
-        self.metadata_paths = tuple(dict.fromkeys(paths))
-        self.metadata: Json = {
-            "resource": self.url,
-            "resource_name": "Mantlet",
-            "authorization_servers": [settings.issuer],
-            "bearer_methods_supported": ["header"],
-            "dpop_signing_alg_values_supported": list(settings.algorithms),
-            "dpop_bound_access_tokens_required": settings.dpop == "required",
-        }
-        common = {"resource_metadata": f"{parts.scheme}://{parts.netloc}{path}"}
-        if settings.required_scopes:
-            self.metadata["scopes_supported"] = list(settings.required_scopes)
-            common["scope"] = " ".join(settings.required_scopes)
+        self.metadata_paths: tuple[str, ...] = ()
+        self.metadata: Json = {}
+        common = {"realm": "Mantlet"}
+        # With API keys alone there is nowhere to sign in, so no client is sent looking.
+        if settings.every_issuer:
+            parts = urlsplit(settings.url)
+            path = WELL_KNOWN + ("" if parts.path == "/" else parts.path)
+            # Clients differ on whether a longer path keeps its last slash.
+            paths = path, path.rstrip("/"), WELL_KNOWN + "/mcp", WELL_KNOWN
+            self.metadata_paths = tuple(dict.fromkeys(paths))
+            self.metadata = {
+                "resource": settings.url,
+                "resource_name": "Mantlet",
+                "authorization_servers": [own.issuer for own in settings.every_issuer.values()],
+                "bearer_methods_supported": ["header"],
+                "dpop_signing_alg_values_supported": list(settings.algorithms),
+                "dpop_bound_access_tokens_required": settings.dpop == "required",
+            }
+            common = {"resource_metadata": f"{parts.scheme}://{parts.netloc}{path}"}
+            advertised = settings.advertised_scopes
+            if scopes := settings.required_scopes if advertised is None else advertised:
+                self.metadata["scopes_supported"] = list(scopes)
+                common["scope"] = " ".join(scopes)
         self._schemes = {"Bearer": common, "DPoP": common | {"algs": " ".join(settings.algorithms)}}
         self._only_dpop = settings.dpop == "required"
 

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Meta, Struct
 
-from mantlet.config.auth import AuthSettings, Claim
+from mantlet.config.auth import AuthSettings, Claim, IssuerSettings
 from mantlet.identity.urls import folded
 from mantlet.model import Caller, ClaimValue, Json, Refused, Token
 
@@ -14,6 +14,8 @@ from mantlet.model import Caller, ClaimValue, Json, Refused, Token
 _ACCESS_TYPES = ("at+jwt", "jwt", "jose", "")
 _OTHER_KINDS = {"typ": ("ID", "Refresh", "Offline", "Logout"), "token_use": ("id",)}
 """By claim: how providers that give every token one `typ` header mark the other kinds."""
+_CLIENT_CLAIMS = ("client_id", "azp", "cid", "appid")
+"""Where the OAuth client is named: by RFC 9068, OpenID Connect, Okta, and Entra's version 1."""
 _DECLARED_TYPES: dict[str, Any] = {
     "string": str,
     "integer": Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)],  # what the policy can hold
@@ -30,6 +32,8 @@ class Grant(Struct, frozen=True):
     """When it stops being accepted, leeway included."""
     thumbprint: str | None
     """Of the DPoP key that the token is bound to."""
+    needs_dpop: bool
+    lacks_scope: bool
 
 
 class _Confirmation(Struct):
@@ -54,13 +58,15 @@ def is_access_token(header_type: str, claims: Json) -> bool:
     )
 
 
-def grant(text: str, claims: Json, settings: AuthSettings, now: float) -> Grant:
+def grant(text: str, claims: Json, auth: AuthSettings, now: float, name: str = "") -> Grant:
+    """`name` says which of `auth.every_issuer` has signed the claims."""
+    settings = auth.every_issuer[name]
     try:
         token = msgspec.convert(claims, _Registered)
     except msgspec.ValidationError as error:
         raise invalid("needs iss, aud, sub and exp, and any cnf needs jkt", str(error)) from None
     if token.iss != settings.issuer:
-        raise Refused("auth.wrong_issuer", "the token is from another issuer. Sign in again.")
+        raise wrong_issuer()
     audiences = [token.aud] if isinstance(token.aud, str) else token.aud
     if folded(settings.audience) not in map(folded, audiences):
         raise Refused("auth.wrong_audience", "the token is for another resource. Get one for this.")
@@ -73,16 +79,28 @@ def grant(text: str, claims: Json, settings: AuthSettings, now: float) -> Grant:
     if not subject or not isinstance(subject, str):
         raise invalid("names no subject", f"subject_claim {settings.subject_claim!r} is not text")
     scopes = _names(claims, settings.scopes_claim or ("scope" if "scope" in claims else "scp"))
-    client = _text(claims, "client_id") or _text(claims, "azp")
+    client = next(filter(None, (_text(claims, claim) for claim in _CLIENT_CLAIMS)), "")
     caller = Caller(
-        _id(token.iss, token.sub, subject),
-        subject,
-        teams=_names(claims, settings.teams_claim),
+        caller_id(token.iss, subject, token.sub),
+        _qualified(subject, name, auth),
+        teams=frozenset(
+            _qualified(team, name, auth) for team in _names(claims, settings.teams_claim)
+        ),
         scopes=frozenset(word for entry in scopes for word in entry.split(" ") if word),
         token=Token(text, token.exp, client, _text(claims, ("act", "sub"))),
-        claims=declared(claims, settings),
+        claims=declared(claims, auth),
     )
-    return Grant(caller, until, token.cnf.jkt if token.cnf else None)
+    teams = auth.dpop_teams if _omits_teams(claims, settings) else caller.teams
+    required = settings.required_scopes
+    return Grant(
+        caller,
+        until,
+        token.cnf.jkt if token.cnf else None,
+        needs_dpop=auth.needs_dpop(teams),
+        lacks_scope=not caller.scopes.issuperset(
+            auth.required_scopes if required is None else required
+        ),
+    )
 
 
 def declared(claims: Json, settings: AuthSettings) -> tuple[tuple[str, ClaimValue], ...]:
@@ -105,10 +123,31 @@ def invalid(problem: str, detail: str = "") -> Refused:
     return Refused("auth.invalid_token", f"the token {problem}. Get a new one.", detail)
 
 
-def _id(issuer: str, sub: str, subject: str) -> str:
-    # `sub` stays in the id, so that two accounts with one e-mail address share no state.
+def wrong_issuer() -> Refused:
+    return Refused("auth.wrong_issuer", "the token is from another issuer. Sign in again.")
+
+
+def caller_id(issuer: str, subject: str, sub: str) -> str:
+    """`sub` stays in the id, so that two accounts with one e-mail address share no state."""
     parts = dict.fromkeys((subject, sub))
     return "#".join((f"oauth:{issuer}", *(quote(part, safe="@:|") for part in parts)))
+
+
+def _qualified(word: str, issuer_name: str, auth: AuthSettings) -> str:
+    """A subject or team as the policy knows it. No issuer can spell one of another's."""
+    if issuer_name:
+        return f"{issuer_name}:{word}"
+    if owner := auth.owner_of(word):
+        detail = f'{word!r} starts with "{owner}:", which marks the callers from another source'
+        raise invalid("names a subject or team that is not its issuer's", detail)
+    return word
+
+
+def _omits_teams(claims: Json, settings: IssuerSettings) -> bool:
+    """Entra says so in place of a long list of groups, and the caller may be in any of them."""
+    if settings.teams_claim not in ("groups", ("groups",)):
+        return False
+    return bool(claims.get("hasgroups") or _find(claims, ("_claim_names", "groups")))
 
 
 def _find(claims: Json, claim: Claim) -> Any:

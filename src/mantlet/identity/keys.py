@@ -72,16 +72,16 @@ class IssuerKeys(ABC):
 class FileKeys(IssuerKeys):
     """The file is the truth: while it is missing or broken, nobody gets in."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, table: str = "auth") -> None:
         super().__init__()
         self._path = path
         try:
             self._read()
         except NoKeys as error:
-            raise SetupError(f"auth.jwks_file: {error}") from None
+            raise SetupError(f"{table}.jwks_file: {error}") from None
         if not self.current:
             raise SetupError(
-                f"auth.jwks_file: {path} has no usable key. List the issuer's public keys: "
+                f"{table}.jwks_file: {path} has no usable key. List the issuer's public keys: "
                 "EC, OKP, or RSA of 2048 bits or more, with no private part."
             )
 

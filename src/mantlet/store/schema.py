@@ -114,6 +114,14 @@ _SIGN_INS = (
     )""",
     "CREATE INDEX sign_ins_by_expiry ON sign_ins (expires)",
 )
+_API_KEYS = (
+    # `digest` is the SHA-256 of the key. `about` is JSON; a new form of it needs a migration.
+    """CREATE TABLE api_keys (
+        id TEXT NOT NULL PRIMARY KEY,
+        digest TEXT NOT NULL UNIQUE,
+        about TEXT NOT NULL
+    )""",
+)
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
@@ -149,4 +157,5 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     _UPLOADS,
     _TASKS,
     _SIGN_INS,
+    _API_KEYS,
 )

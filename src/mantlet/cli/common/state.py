@@ -1,4 +1,4 @@
-"""Opens the state that a command's -c names. None of this makes a state."""
+"""Opens the state that a command's -c names. It is made only on request."""
 
 import argparse
 import asyncio
@@ -18,13 +18,18 @@ def has_state(args: argparse.Namespace) -> bool:
     return not is_unmade(state_location(args.config))
 
 
-def opened_state(args: argparse.Namespace) -> closing[Store]:
-    return closing(open_store(state_location(args.config), create=False))
+def opened_state(args: argparse.Namespace, *, create: bool = False) -> closing[Store]:
+    return closing(open_store(state_location(args.config), create=create))
 
 
-def with_state(args: argparse.Namespace, use: Callable[[Store, AuditLog], Awaitable[T]]) -> T:
+def with_state(
+    args: argparse.Namespace,
+    use: Callable[[Store, AuditLog], Awaitable[T]],
+    *,
+    create: bool = False,
+) -> T:
     async def work() -> T:
-        with opened_state(args) as store:
+        with opened_state(args, create=create) as store:
             return await use(store, await AuditLog.open(store))
 
     return asyncio.run(work())

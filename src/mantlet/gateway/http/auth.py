@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import lru_cache, partial
 
 from msgspec.structs import replace
@@ -13,7 +13,10 @@ from mantlet.gateway.http.log import log
 from mantlet.gateway.http.request import HttpRequest
 from mantlet.identity import local_caller
 from mantlet.identity.bearer import Authenticator, Challenge
-from mantlet.model import Caller
+from mantlet.model import Caller, Refused
+
+RECHECK_SECONDS = 2.0
+"""How long a stream may outlast the revocation of its API key."""
 
 Identify = Callable[[str], Caller]
 """The authenticated sender of one HTTP request, given the name that its client goes by."""
@@ -39,12 +42,24 @@ def named(caller: Caller, client: str) -> Caller:
 
 @contextlib.contextmanager
 def at_expiry(caller: Caller, end: Callable[[], None]) -> Iterator[None]:
-    """Call `end` if the caller's token expires before the block is left."""
+    """Call `end` if the caller's token expires, or is revoked, before the block is left."""
     if caller.token is None:
         yield
         return
     timer = asyncio.get_running_loop().call_later(caller.token.expires - time.time(), end)
+    recheck = caller.token.recheck
+    watch = asyncio.create_task(_until_revoked(recheck, end)) if recheck else None
     try:
         yield
     finally:
         timer.cancel()
+        if watch is not None:
+            watch.cancel()
+
+
+async def _until_revoked(recheck: Callable[[], Awaitable[object]], end: Callable[[], None]) -> None:
+    with contextlib.suppress(Refused):
+        while True:
+            await asyncio.sleep(RECHECK_SECONDS)
+            await recheck()
+    end()

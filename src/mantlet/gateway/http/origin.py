@@ -19,8 +19,8 @@ def is_loopback(host: str) -> bool:
 def served_hosts(settings: Settings) -> list[str]:
     """The names that we answer to beside loopback. `[auth]` names our public address."""
     hosts = list(settings.http.allowed_hosts)
-    if settings.auth is not None:
-        public = urlsplit(settings.auth.resource or settings.auth.audience)
+    if settings.auth is not None and settings.auth.url:
+        public = urlsplit(settings.auth.url)
         hosts.append(_split(public.netloc)[0])
     return hosts
 

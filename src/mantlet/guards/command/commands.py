@@ -13,6 +13,7 @@ _DECIDING = (
     # With no action, it offers to accept what waits.
     rf"|pins(?!{_GAP}(?:(?:-c|--config)(?:=|{_GAP})\S+{_GAP})?(?:list|diff|export)\b)"
     rf"|callers{_GAP}(?:reset|restore|suspend|\0)|audit{_GAP}(?:prune|checkpoint|\0)"
+    rf"|keys{_GAP}(?:create|revoke|\0)"
     rf"|allow|doctor(?:{_GAP}\S+)*?{_GAP}(?:--f(?:ix?)?|\S*\0)"
     # `run` and `serve` take a person's answer from whoever talks to them.
     r"|login|logout|init|console|hook|exec|run|serve)(?![\w./-])(?! (?:--help|-h|--dry-run)\s*\Z)"
