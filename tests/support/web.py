@@ -11,7 +11,6 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from mantlet.egress import dialling
 from mantlet.egress.channel import Channel
 
 
@@ -86,7 +85,6 @@ def certificate(name, folder, monkeypatch, *, trusted=True):
     private.write_bytes(key.private_bytes(pem, pkcs8, serialization.NoEncryption()))
     if trusted:
         monkeypatch.setenv("SSL_CERT_FILE", str(public))
-    monkeypatch.setattr(dialling, "_tls_context", dialling._tls_context.__wrapped__)  # uncached
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(public, private)
     return context, public

@@ -1,19 +1,23 @@
 """The one place where a guarded connection is opened.
 
 A name is resolved once, and only the addresses from that answer are dialled. So an answer that
-changes between the check and the connection (DNS rebinding) changes nothing.
+changes between the check and the connection (DNS rebinding) changes nothing. That holds behind
+a company's proxy too, which is given the address and never the name.
 """
 
 import asyncio
-import functools
+import os
 import socket
 import ssl
 from collections.abc import Awaitable, Callable, Sequence
 from ipaddress import ip_address
 from itertools import chain, zip_longest
 
+from mantlet.egress.company_proxy import ProxyRefused, open_tunnel
 from mantlet.guards.url.addresses import Address, canonical
 from mantlet.guards.url.guard import Target, UrlGuard
+from mantlet.system.certificates import tls_context
+from mantlet.system.proxies import Proxy, UnusableProxy, proxy_for
 
 Resolver = Callable[[str], Awaitable[Sequence[Address]]]
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -21,6 +25,7 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _STEP_SECONDS = 15
 _SECONDS_BEFORE_NEXT_ADDRESS = 3
 _MAX_ATTEMPTS = 6
+_THROUGH_PROXY = "MANTLET_PROXY_EGRESS"
 
 
 class Unreachable(Exception):
@@ -52,8 +57,11 @@ async def dial(
         await before_connecting()
 
     # 3. Connect by number. The name serves only to verify the certificate.
-    context = await asyncio.to_thread(_tls_context) if tls else None
-    connection = await _connect_to_any(addresses, target.port)
+    context = await asyncio.to_thread(tls_context) if tls else None
+    if proxy := _proxy_for(target, addresses):
+        connection = await _connect_through(proxy, addresses, target.port)
+    else:
+        connection = await _connect_to_any(addresses, target.port)
     try:
         async with asyncio.timeout(_STEP_SECONDS):
             name = str(host) if tls else None
@@ -73,6 +81,37 @@ async def _resolve(name: str, resolver: Resolver) -> list[Address]:
     if not answers:
         raise Unreachable("The host's name could not be resolved. Check its spelling.")
     return list(dict.fromkeys(map(canonical, answers)))
+
+
+def _proxy_for(target: Target, addresses: list[Address]) -> Proxy | None:
+    """Only on request: many proxies refuse a bare address that can be reached without them."""
+    if os.environ.get(_THROUGH_PROXY) != "1":
+        return None
+    try:
+        ways = [
+            proxy_for(target.scheme, str(host), target.port) for host in (target.host, *addresses)
+        ]
+    except UnusableProxy as error:
+        raise Unreachable(f"{error}.") from None
+    return ways[0] if all(ways) else None
+
+
+async def _connect_through(proxy: Proxy, addresses: list[Address], port: int) -> socket.socket:
+    if proxy.scheme != "http":
+        raise Unreachable(f"With {_THROUGH_PROXY}, the proxy's own URL must begin with http://.")
+    problem = ""
+    for address in addresses[:_MAX_ATTEMPTS]:
+        try:
+            at = await _resolve(proxy.host, system_resolver)
+            connection = await _connect_to_any(at, proxy.port)
+        except Unreachable:
+            raise Unreachable("The network's proxy accepts no connection.") from None
+        try:
+            await open_tunnel(connection, proxy, address, port, _STEP_SECONDS)
+            return connection
+        except ProxyRefused as refused:
+            problem = str(refused)
+    raise Unreachable(f"The network's proxy did not connect to the host: {problem}.")
 
 
 async def _connect_to_any(addresses: list[Address], port: int) -> socket.socket:
@@ -100,8 +139,3 @@ async def _connect(address: Address, port: int) -> socket.socket:
         connection.close()
         raise
     return connection
-
-
-@functools.cache
-def _tls_context() -> ssl.SSLContext:
-    return ssl.create_default_context()
