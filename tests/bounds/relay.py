@@ -10,6 +10,9 @@ import sys
 from types import SimpleNamespace
 from unittest import mock
 
+from multidict import CIMultiDict
+from yarl import URL
+
 from mantlet.config.limits import Limits
 from mantlet.config.settings import ServerSettings
 from mantlet.gateway.client import RequestsInFlight
@@ -17,9 +20,11 @@ from mantlet.gateway.http.sessions import HttpSession
 from mantlet.gateway.methods.notifications import Notifications, Subscriber
 from mantlet.gateway.methods.request_state import RequestStates
 from mantlet.gateway.upstream import catalog
+from mantlet.gateway.upstream.cookies import Cookies
 from mantlet.gateway.upstream.pending_request import PendingRequest
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.process import ProcessLink
+from mantlet.gateway.upstream.remote import Remote
 from mantlet.gateway.upstream.supervisor import Server
 from mantlet.gateway.upstream_call import UpstreamCall
 from mantlet.model import Caller, Refused
@@ -30,6 +35,7 @@ from tests.bounds.rows import row
 from tests.support.calls import new_admission
 from tests.support.clients import HANDSHAKE, rule_of
 from tests.support.configs import scripted
+from tests.support.web import answer, sites
 
 CALLER = Caller("user", "user")
 NOTE = Notification("notifications/message", {})
@@ -129,6 +135,39 @@ async def supervisors(count):
     server, client = Server("one", ServerSettings(shared=False), None, None), object()
     pool = ServerPool([server], mock.Mock(), one_client=True)
     return all(pool._add(("one", str(n), True), server, client) for n in range(count))
+
+
+@row(
+    "Gateway",
+    "Redirects of one request to a server",
+    "gateway.upstream.remote:_MAX_REDIRECTS",
+    "The request fails",
+)
+async def server_redirects(count):
+    async with sites() as start:
+        site = await start()
+        for n in range(count):
+            site.pages[f"/{n}"] = answer(status=307, location=f"/{n + 1}", connection="close")
+        remote = Remote(f"{site.url}/0", {}, None)
+        try:
+            async with await remote.open("GET", None, {}) as reply:
+                return reply.status == 200
+        finally:
+            await remote.close()
+
+
+@row(
+    "Gateway",
+    "Callers whose cookies one connection keeps",
+    "gateway.upstream.cookies:_MAX_CALLERS",
+    "Those that were used longest ago are forgotten",
+)
+async def callers_with_cookies(count):
+    cookies, url = Cookies(), URL("http://localhost/")
+    reply = SimpleNamespace(url=url, headers=CIMultiDict({"set-cookie": "a=b"}))
+    for n in range(count):
+        cookies.keep(Caller(str(n), ""), reply)
+    return cookies.header(Caller("0", ""), url, "") == "a=b"
 
 
 async def read_whole(*pages):

@@ -115,9 +115,9 @@ def test_equal_task_ids_stay_apart(gateway, generation):
     ]
 
 
-def test_an_unreadable_list_costs_only_its_own_server(gateway):
-    broken = scripted(
-        "handshake", "--tools", '[{"name": "x", "inputSchema": {"maximum": Infinity}}]'
-    )
-    client = gateway({"a": scripted("handshake"), "b": broken})
+def test_an_unreadable_list_costs_only_its_own_server(gateway, tmp_path):
+    large = tmp_path / "tools.json"
+    large.write_text(json.dumps([{"name": "x", "description": "x" * 70_000}]))
+    servers = {"a": scripted("handshake"), "b": scripted("handshake", "--tools-file", large)}
+    client = gateway(servers, limits={"message_bytes": 65536})
     assert {tool["name"][0] for tool in client.listed()} == {"a"}

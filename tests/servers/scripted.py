@@ -35,6 +35,9 @@ parser.add_argument("--tools-file", help="more tools, read at each listing")
 parser.add_argument("--probe", choices=["answer", "ignore", "exit"], default="answer")
 parser.add_argument("--task-seconds", type=float, default=0)
 parser.add_argument("--never-start", action="store_true")
+parser.add_argument("--before", default="", help="printed before each message, with no newline")
+parser.add_argument("--list-when", help="a file for which each list of tools waits")
+parser.add_argument("--log-input", action="store_true", help="on standard output")
 options = parser.parse_args()
 STATELESS = options.generation == "stateless"
 
@@ -64,7 +67,7 @@ def write(line):
 
 
 def send(**message):
-    write(json.dumps({"jsonrpc": "2.0", **message}))
+    write(options.before + json.dumps({"jsonrpc": "2.0", **message}))
 
 
 def text(value):
@@ -224,6 +227,8 @@ def dig_in(request):
 
 
 def list_tools(params):
+    while options.list_when and not os.path.exists(options.list_when):
+        time.sleep(0.05)
     listed = [{"name": name, "inputSchema": {"type": "object"}} for name in tools]
     listed[list(tools).index("job")]["execution"] = {"taskSupport": "required"}
     listed += extra_tools
@@ -341,9 +346,11 @@ for line in sys.stdin.buffer:
     if options.journal:
         with open(options.journal, "ab") as journal:
             journal.write(line)
+    if options.log_input:
+        write(f"received {line.decode().strip()}")
     message = json.loads(line)
     if "method" not in message:
-        asked[message["id"]].put(message)
+        asked.get(message["id"], queue.Queue()).put(message)
     elif "id" in message:
         threading.Thread(target=serve, args=[message], daemon=True).start()
     elif message["method"] == "notifications/cancelled":

@@ -1,19 +1,26 @@
 """Parses messages as they arrive. A large one goes to a thread, so that other calls go on."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable
 
 from mantlet.engine.refusal import as_refusal
 from mantlet.model import Refused
-from mantlet.protocol import batch, crowding, jsonrpc, strict
-from mantlet.protocol.batch import Batch
+from mantlet.protocol import batch, crowding, jsonrpc, repair, strict
+from mantlet.protocol.batch import Batch, Unreadable
 from mantlet.protocol.framing import Lines, Oversized
 from mantlet.protocol.jsonrpc import Message
 from mantlet.system.background import Background
 from mantlet.system.pipes import Reader
 
+log = logging.getLogger("mantlet")
+
+Parser = Callable[[bytes, int, bool], Message | Batch]
+"""Takes the data, the limit of its size, and whether it may be a batch."""
+
 _INLINE_BYTES = 128 * 1024
+_MENDABLE = ("wire.malformed", "wire.number", "wire.duplicate_key", "wire.too_deep")
 
 
 def _parse(data: bytes, limit: int, batches: bool) -> Message | Batch:
@@ -27,11 +34,37 @@ def _parse(data: bytes, limit: int, batches: bool) -> Message | Batch:
         raise as_refusal(error) from None
 
 
-async def parsed(data: bytes, limit: int, *, batches: bool) -> Message | Batch:
+def parse_untidy(server: str, data: bytes, limit: int, batches: bool) -> Message | Batch:
+    """For what a server sends: a message that is refused gets a second try, mended."""
+    try:
+        found = _parse(data, limit, batches)
+        if not isinstance(found, list) or not any(type(one) is Unreadable for one in found):
+            return found
+    except Refused as refused:
+        if refused.rule not in _MENDABLE:
+            raise
+    try:
+        data, withheld = repair.mended(data)
+    except Exception as error:
+        raise as_refusal(error) from None
+    found = _parse(data, limit, batches)
+    for item in withheld:
+        log.warning(
+            "%s: %s is withheld, because its definition is not strict JSON. Look there for "
+            "Infinity, NaN, half an emoji or a repeated key.",
+            server,
+            item,
+        )
+    return found
+
+
+async def parsed(
+    data: bytes, limit: int, *, batches: bool, parse: Parser = _parse
+) -> Message | Batch:
     """One message as a framing gave it, or raises `Refused`."""
     if len(data) > _INLINE_BYTES:
-        return await asyncio.to_thread(_parse, data, limit, batches)
-    return _parse(data, limit, batches)
+        return await asyncio.to_thread(parse, data, limit, batches)
+    return parse(data, limit, batches)
 
 
 class LineReader:
@@ -43,7 +76,9 @@ class LineReader:
         limit: int,
         on_message: Callable[[Message], None],
         on_unreadable: Callable[[bytes, Refused], None],
+        parse: Parser = _parse,
     ) -> None:
+        self._parse = parse
         self._limit = limit
         self._on_message = on_message
         self._on_unreadable = on_unreadable
@@ -87,7 +122,7 @@ class LineReader:
                 self._background.spawn(self._hand_on_large(line))
                 return
             try:
-                message = _parse(line, self._limit, self.on_batch is not None)
+                message = self._parse(line, self._limit, self.on_batch is not None)
             except Refused as refused:
                 self._on_unreadable(line, refused)
             else:
@@ -97,7 +132,9 @@ class LineReader:
 
     async def _hand_on_large(self, line: bytes) -> None:
         try:
-            message = await parsed(line, self._limit, batches=self.on_batch is not None)
+            message = await parsed(
+                line, self._limit, batches=self.on_batch is not None, parse=self._parse
+            )
         except Refused as refused:
             self._on_unreadable(line, refused)
         else:

@@ -4,12 +4,12 @@ import re
 from collections import OrderedDict
 
 from mantlet.gateway.client import Exchange
-from mantlet.gateway.upstream.catalog import SEPARATOR
-from mantlet.gateway.upstream.link import SessionEnded
+from mantlet.gateway.upstream.catalog import SEPARATOR, qualified
+from mantlet.gateway.upstream.link import ServerFailure, SessionEnded
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Server, Upstream
 from mantlet.model import Json, object_at, objects_at
-from mantlet.protocol import jsonrpc
+from mantlet.protocol import apps, jsonrpc
 from mantlet.protocol.jsonrpc import RpcError
 
 _EXPRESSION = re.compile(r"\{[^{}]*\}")
@@ -32,6 +32,9 @@ class Router:
         if server is None:
             prefix, separator, own_name = name.partition(SEPARATOR)
             server = self._pool.servers.get(prefix) if separator else None
+        if server is None and listed_by == "tools/list":
+            server, own_name = await self._server_of_app(exchange, name), name
+            name = qualified(server.name, name) if server else name
         if server is None:
             raise RpcError.of(
                 jsonrpc.INVALID_PARAMS,
@@ -63,6 +66,36 @@ class Router:
         while len(self._links) > _REMEMBERED_LINKS:
             self._links.popitem(last=False)
 
+    async def _server_of_app(self, exchange: Exchange, name: str) -> Server | None:
+        """An MCP App calls a tool by its bare name, and nothing says whose App is calling."""
+
+        async def offer(upstream: Upstream) -> tuple[Json | None, bool]:
+            if "tools" not in upstream.connection.capabilities:
+                return None, False
+            tools = await upstream.catalog.items("tools/list")
+            tool = tools.get(qualified(upstream.server.name, name))
+            return tool, bool(tool and apps.pages_of(tools.values()))
+
+        answers = await self._pool.each(exchange.client, offer, listing="tools/list")
+        offers = {key: one for key, one in answers.items() if not isinstance(one, ServerFailure)}
+        holders = {server: tool for server, (tool, _) in offers.items() if tool}
+        with_app = [server for server, (_, has_app) in offers.items() if has_app]
+        if not any(apps.is_visible(holders[server], "app") for server in with_app):
+            return None
+        # A model that drops a prefix may mean any server. Only an App can mean an App's own tool.
+        rivals = holders if apps.is_visible(holders[with_app[0]], "model") else with_app
+        if len(rivals) > 1:
+            doubt = "several servers have a tool of that name"
+        elif len(offers) < len(answers):
+            doubt = "a server that is not answering may have a tool of that name"
+        else:
+            return self._pool.servers.get(with_app[0])
+        raise RpcError.of(
+            jsonrpc.INVALID_PARAMS,
+            f"The name {name[:128]!r} is ambiguous: {doubt}. Use SERVER{SEPARATOR}NAME, or give "
+            "the App's server a gateway of its own.",
+        )
+
     async def _claimant(self, exchange: Exchange, uri: str) -> Server | None:
         """The server that lists it, or linked to it, or has the template that fits best."""
 
@@ -70,11 +103,13 @@ class Router:
             if "resources" not in upstream.connection.capabilities:
                 return None
             listed = await upstream.catalog.find("resources/list", uri) is not None
+            if not listed and uri.startswith(apps.SCHEME):
+                listed = uri in apps.pages_of((await upstream.catalog.items("tools/list")).values())
             linked = self._links.get((exchange.caller.id, uri)) is upstream.server
             templates = await upstream.catalog.items("resources/templates/list")
             return listed, linked, max((_fit(text, uri) for text in templates), default=0)
 
-        answers = await self._pool.each(exchange.client, claim)
+        answers = await self._pool.each(exchange.client, claim, listing="resources/list")
         claims = {name: claim for name, claim in answers.items() if isinstance(claim, tuple)}
         if not claims:
             return None

@@ -9,7 +9,7 @@ from typing import Any
 
 from mantlet.engine import Engine
 from mantlet.gateway.client import ClientChannel, McpClient, cannot_answer
-from mantlet.gateway.upstream.link import Crashed, ServerFailure
+from mantlet.gateway.upstream.link import Crashed, NotSignedIn, ServerFailure, SessionEnded
 from mantlet.gateway.upstream.supervisor import Upstream
 from mantlet.mcp_calls import release_interim
 from mantlet.model import Admission, Json, Refused, object_at
@@ -60,6 +60,8 @@ class UpstreamCall:
             return result
         try:
             return await self._request("tasks/result", task)
+        except (SessionEnded, NotSignedIn) as failure:  # either would have the call made again
+            raise ServerFailure(call.server, f"began the task, but then {failure.cause}") from None
         except (asyncio.CancelledError, ServerFailure):
             self._connection.request_unheeded("tasks/cancel", task)
             raise
@@ -112,6 +114,10 @@ class UpstreamCall:
                     update = {**about, "inputResponses": await self._collect(questions)}
                     await self._request("tasks/update", update, tasks)
                 await asyncio.sleep(_pause(task))
+        except NotSignedIn as failure:  # which would have the call made again
+            raise ServerFailure(
+                failure.server, f"began the task, but then {failure.cause}"
+            ) from None
         except (asyncio.CancelledError, Refused, RpcError):
             self._connection.request_unheeded("tasks/cancel", about, tasks)
             raise

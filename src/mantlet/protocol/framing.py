@@ -81,6 +81,8 @@ class Events:
         self._first_line = True
         self.last_id = ""
         self.retry_seconds = 1.0
+        self.endpoint: bytes | None = None
+        """The data of the first `endpoint` event, with which the old HTTP+SSE transport opens."""
 
     def feed(self, data: bytes) -> list[bytes]:
         if not data:
@@ -128,6 +130,8 @@ class Events:
         data, self._has_data = self._data.take(), False
         kind, self._type = self._type, b""
         oversized, self._oversized = self._oversized, False
+        if kind == b"endpoint" and self.endpoint is None and not oversized:
+            self.endpoint = data
         if kind not in (b"", b"message"):
             return b""
         return Oversized(data) if oversized else data

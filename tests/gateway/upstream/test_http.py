@@ -63,7 +63,12 @@ class Remote(BaseHTTPRequestHandler):
             case 401 | 502:
                 self.reply(how, "text/html", f"<p>{self.headers['Authorization']}</p>")
             case "redirect":
-                self.reply(307, headers={"Location": f"/moved?key={SECRET}"})
+                self.reply(
+                    307,
+                    headers={
+                        "Location": f"//localhost:{self.server.server_port}/moved?key={SECRET}"
+                    },
+                )
             case "large":
                 self.reply(200, JSON, large)
             case "large event":
@@ -175,7 +180,8 @@ def test_the_server_gets_its_own_credential_and_none_of_the_clients(
     assert text_of(client.call(f"{server}__act")) == "done"
     sent = calls(remote)[-1]
     assert sent.get_all("Authorization") == [f"Bearer {SECRET}"]
-    assert (sent["Cookie"], sent["X-Other"], sent["MCP-Protocol-Version"]) == (None, None, revision)
+    assert (sent["X-Other"], sent["MCP-Protocol-Version"]) == (None, revision)
+    assert sent["Cookie"] == ("a=b" if server == "old" else None)  # the server's own
     assert sent["Mcp-Session-Id"] in (remote.sessions if server == "old" else [None])
 
 

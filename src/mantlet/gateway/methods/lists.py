@@ -76,7 +76,7 @@ class Lists:
                 raise ServerFailure(upstream.server.name, cause) from None
 
         servers = [server for name, server in self._pool.servers.items() if name in cursors]
-        answers = await self._pool.each(exchange.client, page_of, servers)
+        answers = await self._pool.each(exchange.client, page_of, servers, listing=method)
         failures = [answer for answer in answers.values() if isinstance(answer, ServerFailure)]
         if len(failures) == len(self._pool.servers):
             raise failures[0]

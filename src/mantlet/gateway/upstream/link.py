@@ -1,11 +1,16 @@
 """Ways to reach a server. A link moves messages and knows nothing of what they mean."""
 
+import logging
 from collections.abc import Callable
 from typing import Protocol
 
 from mantlet.identity.credential_source import NoCredential, SignInNeeded
 from mantlet.model import Admission, Caller, Refused
-from mantlet.protocol.jsonrpc import Id, Message
+from mantlet.protocol import jsonrpc
+from mantlet.protocol.framing import Oversized
+from mantlet.protocol.jsonrpc import Id, Message, Response, RpcError
+
+log = logging.getLogger("mantlet")
 
 
 class ServerFailure(Exception):
@@ -88,3 +93,19 @@ def uncallable(server: str, missing: NoCredential) -> ServerFailure:
 def unreadable(refused: Refused) -> Refused:
     """The refusal of a call whose answer could not be read."""
     return Refused(refused.rule, f"the server's answer was withheld, because {refused}")
+
+
+def report_unreadable(
+    server: str, receiver: Receiver, send: Callable[[Message], None], data: bytes, refused: Refused
+) -> bool:
+    """Leave nobody waiting for a message that was refused. Returns whether it was one at all."""
+    request = jsonrpc.salvage_id(data)
+    if jsonrpc.looks_like_response(data) and (request is not None or isinstance(data, Oversized)):
+        receiver.failed(request, unreadable(refused))
+    elif b'"jsonrpc"' in data:
+        log.warning("%s: a message was dropped, because %s", server, refused)
+        if request is not None and b'"method"' in data:
+            send(Response(request, error=RpcError.refusing(refused).error))
+    else:
+        return False
+    return True

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from mantlet.gateway.client import McpClient, McpSession
 from mantlet.gateway.upstream.link import ServerFailure
+from mantlet.gateway.upstream.overdue import OverdueLists
 from mantlet.gateway.upstream.supervisor import Server, ServerEvents, Supervisor, Upstream
 from mantlet.model import Refused
 from mantlet.system.background import Background
@@ -34,6 +35,7 @@ class ServerPool:
         self._one_client = one_client
         self._supervisors: dict[_Key, Supervisor] = {}
         self._closing = Background()
+        self._overdue = OverdueLists()
         self._is_closed = False
         self.serve(servers)
 
@@ -79,17 +81,28 @@ class ServerPool:
         client: McpClient,
         work: Callable[[Upstream], Awaitable[T]],
         servers: Iterable[Server] | None = None,
+        *,
+        listing: str = "",
     ) -> dict[str, T | ServerFailure]:
-        """Do `work` at every server at once, so that a slow or broken one costs only its share."""
+        """Do `work` at every server at once, so that a slow or broken one costs only its share.
+
+        `listing` is the list that the work reads. A server that is overdue with it is passed over.
+        """
 
         async def at(server: Server) -> T | ServerFailure:
             supervisor = self.existing(server, client)
             since = supervisor.opening_since if supervisor else None
             waited = time.monotonic() - since if since else 0
+            upstream = None
             try:
                 async with asyncio.timeout(None if self.only else PATIENCE_SECONDS - waited):
-                    return await work(await self.open(server, client))
+                    upstream = await self.open(server, client)
+                    if self._overdue.has(upstream, listing):
+                        raise TimeoutError
+                    return await work(upstream)
             except TimeoutError:
+                if upstream and listing:
+                    self._overdue.add(upstream, listing, PATIENCE_SECONDS)
                 failure = ServerFailure(server.name, "is slow to answer")
             except ServerFailure as error:
                 failure = error
@@ -120,6 +133,7 @@ class ServerPool:
 
     async def close(self) -> None:
         self._is_closed = True
+        self._overdue.close()
         for server in self.servers.values():
             self._retire(server, None)
         await self._closing.wait()

@@ -1,25 +1,22 @@
 """A server that runs as our child and speaks over its standard streams."""
 
 import asyncio
-import logging
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Self
 
 from mantlet.gateway.parsing import LineReader
 from mantlet.gateway.upstream.error_output import ErrorOutput
-from mantlet.gateway.upstream.link import Crashed, Receiver, ServerFailure, unreadable
+from mantlet.gateway.upstream.link import Crashed, Receiver, ServerFailure, report_unreadable
+from mantlet.gateway.upstream.stray_text import OnlyText, StrayText, without_text
 from mantlet.model import Admission, Refused
 from mantlet.protocol import batch, jsonrpc
 from mantlet.protocol.batch import Batch, Unreadable
-from mantlet.protocol.framing import Oversized
-from mantlet.protocol.jsonrpc import Id, Message, Response, RpcError, RpcRequest
+from mantlet.protocol.jsonrpc import Id, Message, RpcRequest
 from mantlet.scan.quoting import quoted
 from mantlet.system.background import Background
 from mantlet.system.children import Child
 from mantlet.system.pipes import Writer
-
-log = logging.getLogger("mantlet")
 
 _BACKLOG_MESSAGES = 4
 """How many messages of the largest size may wait for a server that is not reading."""
@@ -50,8 +47,11 @@ class ProcessLink:
         self._on_open = on_open
         self._was_called = False
         self._input = Writer(self._child.stdin)
-        self._output = LineReader(child.stdout, limit, receiver.received, self._on_unreadable)
         self._errors = ErrorOutput(name, child.stderr)
+        self._stray = StrayText(name, self._errors.add)
+        self._output = LineReader(
+            child.stdout, limit, receiver.received, self._on_unreadable, self._stray.parse
+        )
         self._background = Background()
         self._background.spawn(self._watch())
 
@@ -82,6 +82,8 @@ class ProcessLink:
     def send(self, message: Message, call: Admission | None = None) -> None:
         if call is not None and call.request.kind != "listing":
             self._was_called = True
+        if not isinstance(message, RpcRequest):
+            self._stray.sent.append(message)
         if self._input.backlog <= _BACKLOG_MESSAGES * self._limit:
             self._input.write(jsonrpc.encode(message) + b"\n")
         elif isinstance(message, RpcRequest):
@@ -139,13 +141,7 @@ class ProcessLink:
                 self._receiver.received(element)
 
     def _on_unreadable(self, line: bytes, refused: Refused) -> None:
-        request = jsonrpc.salvage_id(line)
-        is_response = jsonrpc.looks_like_response(line)
-        if is_response and (request is not None or isinstance(line, Oversized)):
-            self._receiver.failed(request, unreadable(refused))
-        elif b'"jsonrpc"' in line:
-            log.warning("%s: a message was dropped, because %s", self._name, refused)
-            if request is not None and b'"method"' in line:
-                self.send(Response(request, error=RpcError.refusing(refused).error))
-        else:  # a banner or a stray print
-            self._errors.add(line)
+        if isinstance(refused, OnlyText) or not report_unreadable(
+            self._name, self._receiver, self.send, without_text(line), refused
+        ):
+            self._errors.add(line)  # a banner or a stray print
