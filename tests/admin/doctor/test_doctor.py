@@ -210,6 +210,21 @@ def test_modes_and_sandboxes(keys, top, tiers, present, absent, doctor, tmp_path
     assert not absent & checks
 
 
+@pytest.mark.parametrize(("problem", "check"), [(None, "sandbox.on"), ("no.", "sandbox.broken")])
+def test_a_landlock_server_does_not_need_the_tier_for_code(
+    problem, check, doctor, tmp_path, monkeypatch
+):
+    """As on macOS, which cannot run here."""
+    monkeypatch.setattr("mantlet.sandbox.servers.confiners.obstacle", lambda _: problem)
+    client_config(tmp_path, one=wrapped("--sandbox-tier", "landlock", "--", "server"))
+    assert {"sandbox.on", "sandbox.broken"} & doctor(tiers="unavailable").keys() == {check}
+
+
+def test_a_root_that_only_the_client_knows_is_no_mistake(doctor, tmp_path):
+    client_config(tmp_path, one=wrapped("--root", "${env:WORK}", "--", "server"))
+    assert not {"config.invalid", "server.missing_root"} & doctor().keys()
+
+
 @pytest.mark.slow
 def test_real_probes_build_nothing(home, tmp_path, state_folder):
     require("bwrap")

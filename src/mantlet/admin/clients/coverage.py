@@ -1,21 +1,24 @@
 """Says in a few words what guards one server, and what does not. `init` and `doctor` show it."""
 
-import os
 import re
 from typing import Literal, cast
 
 from msgspec import Struct
 
 from mantlet import config
-from mantlet.admin.clients.entries import ClientEntry, Wrapped, located
+from mantlet.admin.clients.entries import ClientEntry, Wrapped, expanded, located
 from mantlet.admin.clients.versions import version_of
 from mantlet.admin.doctor.versions import check_versions
 from mantlet.config import profiles
+from mantlet.config.expansion import http_host
 from mantlet.config.sandbox import TierName
 from mantlet.config.settings import PlainArgument, ServerSettings
 from mantlet.model import Mode
 
-Part = Literal["enforcement", "guards", "labels", "held tools", "sandbox", "pinned version"]
+Part = Literal[
+    "enforcement", "guards", "labels", "held tools", "sandbox", "pinned version", "pinned tools"
+]
+_HAS_VARIABLE = re.compile(r"[^?]*(?:\$|\{\w+:)")
 _HOST = re.compile(r"(?i)https?://(?:[^/]*@)?((?:[a-z\d-]+\.)+[a-z]+)(?::\d+)?(?:[/?#]|$)")
 
 
@@ -50,11 +53,12 @@ def of(server: ServerSettings, mode: Mode = "enforce") -> Coverage:
     lacks: list[Part] = ["enforcement"] if (server.mode or mode) == "report" else []
     guessed: list[Part] = []
     if server.profile in (None, profiles.NONE):  # a profile leaves out only what is not needed
-        missing = [part for part in present if part not in has]
-        if server.infer:
-            guessed = missing
+        if server.infer:  # the config may speak of one tool, and the others are still guessed
+            has, guessed = [], list(present)
         else:
-            lacks += [part for part in missing if part != "held tools"]
+            lacks += [part for part in present if part not in (*has, "held tools")]
+    if not server.pin:
+        lacks.append("pinned tools")
     if server.command:
         (has if server.sandbox else lacks).append("sandbox")
         if any(check_versions(server.command)):
@@ -68,23 +72,25 @@ def of_entry(entry: ClientEntry) -> Coverage | None:
     """`None` unless it is a `mantlet run` of one server. Raises `SetupError` as that would."""
     if (wrapped := entry.wrapped) is None or wrapped.config:
         return None
-    settings = _config_of(entry, wrapped).settings
+    settings = config_of(entry, wrapped).settings
     [server] = settings.servers.values()
     return of(server, settings.mode)
 
 
-def _config_of(entry: ClientEntry, wrapped: Wrapped) -> config.Config:
-    """With stand-ins for what only the client can fill in."""
+def config_of(entry: ClientEntry, wrapped: Wrapped) -> config.Config:
+    """That of a `mantlet run` with no -c, with stand-ins for what only the client can fill in."""
     name, profile, follows = wrapped.name, wrapped.profile, wrapped.user_config
     if wrapped.url:
-        host = _HOST.match(entry.server_url or "")
-        url = f"https://{host[1] if host else 'unset.invalid'}"
+        url = entry.server_url or ""
+        if not http_host(url) or _HAS_VARIABLE.match(url):
+            host = _HOST.match(url)
+            url = f"https://{host[1] if host else 'unset.invalid'}"
         return config.for_url(url, name=name, profile=profile, user_config=follows)
     roots = (located(entry, root) for root in wrapped.roots)
     return config.for_command(
-        wrapped.command,
+        [expanded(entry, word) for word in wrapped.command],
         name=name,
-        roots=[root if os.path.isdir(root) else "." for root in roots],
+        roots=["." if "${" in root else root for root in roots],
         sandbox=cast("TierName | None", wrapped.sandbox_tier) or wrapped.sandbox,
         egress=wrapped.egress or None,
         profile=profile,

@@ -1,16 +1,13 @@
 """Examines one server in a client's config. Nothing that it names is started or opened."""
 
 import os
-import re
 import shlex
 import shutil
 from collections.abc import Iterator
-from typing import cast
 
 from msgspec.structs import replace
 
-from mantlet import config
-from mantlet.admin.clients import ClientEntry, Wrapped, protection
+from mantlet.admin.clients import ClientEntry, Wrapped, coverage, protection
 from mantlet.admin.clients.entries import expanded, located
 from mantlet.admin.clients.protection import Unprotected, choose
 from mantlet.admin.clients.secrets import places
@@ -18,11 +15,9 @@ from mantlet.admin.doctor.findings import RUN, Diagnosis
 from mantlet.admin.doctor.guarded import GuardedServer
 from mantlet.admin.doctor.versions import check_versions
 from mantlet.config.errors import dotted
-from mantlet.config.sandbox import TierName
 from mantlet.known_clients import OTHER, KnownClient
 
 _BYPASS = "It bypasses Mantlet: its calls are neither checked nor audited."
-_UNKNOWN_URL = "https://unset.invalid"
 
 
 def check_entry(entry: ClientEntry) -> Iterator[Diagnosis]:
@@ -71,22 +66,7 @@ def can_start(entry: ClientEntry, wrapped: Wrapped) -> bool:
 
 def guarded_by(entry: ClientEntry, wrapped: Wrapped) -> GuardedServer:
     """The server of a `mantlet run` that has no -c. Its roots need not exist from here."""
-    command = [expanded(entry, word) for word in wrapped.command]
-    name, profile, follows = wrapped.name, wrapped.profile, wrapped.user_config
-    if wrapped.url:
-        url = entry.server_url or ""
-        url = _UNKNOWN_URL if re.match(r"env:|[^?]*(?:\$|\{\w+:)", url) else url  # a variable
-        loaded = config.for_url(url, name=name, profile=profile, user_config=follows)
-    else:
-        loaded = config.for_command(
-            command,
-            name=name,
-            roots=[located(entry, root) for root in wrapped.roots],
-            sandbox=cast("TierName | None", wrapped.sandbox_tier) or wrapped.sandbox,
-            egress=wrapped.egress or None,
-            profile=profile,
-            user_config=follows,
-        )
+    loaded = coverage.config_of(entry, wrapped)
     return in_state_of(entry, GuardedServer(loaded, next(iter(loaded.settings.servers))))
 
 

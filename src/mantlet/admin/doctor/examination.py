@@ -19,7 +19,13 @@ from mantlet.admin.doctor.entries import check_secrets
 from mantlet.admin.doctor.findings import Diagnosis, Subject
 from mantlet.admin.doctor.guarded import GuardedServer
 from mantlet.admin.doctor.hooks import check_hooks
-from mantlet.admin.doctor.servers import check_sandbox, check_server, check_states, check_tier
+from mantlet.admin.doctor.servers import (
+    check_sandbox,
+    check_server,
+    check_states,
+    check_tier,
+    probes_for,
+)
 from mantlet.admin.doctor.versions import check_versions
 from mantlet.admin.unstarted import load_unstarted
 from mantlet.config import servers
@@ -92,7 +98,8 @@ class Examination:
             ]
         probes = {tier: task.result() for tier, task in probing.items()}
         for subject, server, task in checking:
-            subject.findings.extend((*task.result(), *check_sandbox(server, probes)))
+            sandbox = check_sandbox(server, await probes_for(server, probes))
+            subject.findings.extend((*task.result(), *sandbox))
             subject.coverage = _coverage(subject, server)
         for file, client in self._hook_files.items():
             try:

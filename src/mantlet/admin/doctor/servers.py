@@ -1,5 +1,6 @@
 """Examines the servers that stand behind Mantlet: their modes, sandboxes and states."""
 
+import asyncio
 import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -68,6 +69,19 @@ def _check_mode(server: GuardedServer) -> Iterator[Diagnosis]:
     if not settings.pin:
         message = "Its tools are not pinned, so it can change them unnoticed."
         yield server.finding(Diagnosis("note", "pins.off", message, "set:"), "pin = true")
+
+
+async def probes_for(server: GuardedServer, probes: Mapping[str, Probe]) -> Mapping[str, Probe]:
+    """A probe runs code. On macOS the landlock tier cannot do that, and still holds a server."""
+    settings = server.settings
+    is_in_doubt = settings.sandbox == "landlock" and probes["landlock"].status != "starts"
+    if settings.command and is_in_doubt:
+        from mantlet.sandbox.servers import confiners
+
+        problem = await asyncio.to_thread(confiners.obstacle, "landlock")
+        probe = Probe("landlock", "unavailable" if problem else "starts", problem or "")
+        return {**probes, "landlock": probe}
+    return probes
 
 
 def check_sandbox(server: GuardedServer, probes: Mapping[str, Probe]) -> Iterator[Diagnosis]:
