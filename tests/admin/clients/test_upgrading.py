@@ -181,3 +181,22 @@ def test_a_root_grows_neither_to_the_home_folder_nor_without_auto(
     monkeypatch.chdir(tmp_path / top / "sub")
     loaded = config.for_command(["mcp-server-git"], name="git", roots=["."], profile=profile)
     assert loaded.settings.servers["git"].roots == (str(Path.cwd()),)
+
+
+@pytest.mark.parametrize(
+    ("top", "options", "has_root"),
+    [
+        ("project", {"profile": "auto"}, True),
+        ("project", {}, False),
+        ("project", {"profile": "auto", "sandbox": True}, False),
+        ("home", {"profile": "auto"}, False),
+    ],
+)
+def test_with_auto_the_git_server_needs_no_root_in_a_repository(
+    top, options, has_root, tmp_path, monkeypatch
+):
+    for name in (".git", "sub"):
+        (tmp_path / top / name).mkdir()
+    monkeypatch.chdir(tmp_path / top / "sub")
+    loaded = config.for_command(["mcp-server-git"], name="git", **options)
+    assert loaded.settings.servers["git"].roots == (str(Path.cwd().parent),) * has_root

@@ -113,6 +113,10 @@ class Profile(Section, frozen=True, kw_only=True):
         return launch.package in self.packages or launch.label in self.executables
 
     def root_of(self, project: str) -> str:
+        """The folder to give the server for work in `project`."""
+        return self.marked_folder(project) or project
+
+    def marked_folder(self, project: str) -> str | None:
         """The nearest folder from `project` up that has the marker, short of the home folder."""
         home, start = Path.home().resolve(), Path(project).resolve()
         for folder in (start, *start.parents) if self.root_marker else ():
@@ -120,7 +124,7 @@ class Profile(Section, frozen=True, kw_only=True):
                 break
             if os.path.lexists(folder / self.root_marker):
                 return project if folder == start else str(folder)
-        return project
+        return None
 
     def is_hosted_at(self, host: str) -> bool:
         return any(
@@ -179,6 +183,9 @@ def apply(server: ServerSettings, server_info_name: str | None = None) -> Server
             if os.path.isabs(os.path.expanduser(word)) and not os.path.exists(path)
         )
         roots = tuple(dict.fromkeys((*filter(os.path.isdir, paths.values()), *away)))
+    if not roots and server.infer and server.cwd and not server.sandbox:
+        top = profile.marked_folder(server.cwd)  # with no root, every call would be refused
+        roots = (top,) if top else ()
     # The user's "*" replaces what we ship, except for paths: it cannot know each tool's access.
     for_all = server.tools.get(ANY_TOOL, ToolSettings())
     general = {
