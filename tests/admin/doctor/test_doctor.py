@@ -220,6 +220,14 @@ def test_a_landlock_server_does_not_need_the_tier_for_code(
     assert {"sandbox.on", "sandbox.broken"} & doctor(tiers="unavailable").keys() == {check}
 
 
+@pytest.mark.parametrize(("name", "is_unused"), [("notes", False), ('"*"', False), ("note", True)])
+def test_a_table_that_no_entry_follows_is_named(name, is_unused, doctor, tmp_path, home):
+    (folder := home / ".config/mantlet").mkdir(parents=True)
+    (folder / "mantlet.toml").write_text(f"[servers.{name}]\ntools.wipe.destructive = true\n")
+    client_config(tmp_path, one=wrapped("--name", "notes", "--user-config", "--", "server"))
+    assert ("config.unused" in doctor()) == is_unused
+
+
 def test_a_root_that_only_the_client_knows_is_no_mistake(doctor, tmp_path):
     client_config(tmp_path, one=wrapped("--root", "${env:WORK}", "--", "server"))
     assert not {"config.invalid", "server.missing_root"} & doctor().keys()

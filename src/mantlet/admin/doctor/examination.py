@@ -16,7 +16,7 @@ from mantlet.admin.clients.masking import masked
 from mantlet.admin.clients.reading import read_settings
 from mantlet.admin.doctor import entries
 from mantlet.admin.doctor.entries import check_secrets
-from mantlet.admin.doctor.findings import Diagnosis, Subject
+from mantlet.admin.doctor.findings import Diagnosis, Subject, some_of
 from mantlet.admin.doctor.guarded import GuardedServer
 from mantlet.admin.doctor.hooks import check_hooks
 from mantlet.admin.doctor.servers import (
@@ -31,6 +31,7 @@ from mantlet.admin.unstarted import load_unstarted
 from mantlet.config import servers
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute
+from mantlet.config.hooks import user_config
 from mantlet.model import SetupError, object_at
 from mantlet.sandbox.probing import probe
 from mantlet.sandbox.tiers import TIERS
@@ -66,6 +67,8 @@ class Examination:
                 self._add_client(clients.read(found, client))
             except SetupError as error:
                 self._add(found, None, [_invalid(error)])
+        if not client_files:
+            self._add_unused_tables()
 
     @property
     def guarded(self) -> list[tuple[Subject, GuardedServer]]:
@@ -146,6 +149,19 @@ class Examination:
         subject.findings.append(
             Diagnosis("ok", "server.wrapped", f"It runs behind Mantlet, by {file}.")
         )
+
+    def _add_unused_tables(self) -> None:
+        """A table under a misspelt name guards nothing, and no gateway can tell."""
+        used = {server.name for _, server in self.guarded if server.config.user_file}
+        if not used:  # otherwise the file has been seen to load
+            return
+        with document(user_config(), may_be_missing=True) as tables:
+            written = object_at(tables, "servers")
+        unused = written.keys() - used - {servers.EVERY_ENTRY}
+        if names := sorted(name for name in unused if not _is_server(written[name])):
+            message = f"No entry found here follows these server tables: {some_of(names)}."
+            fix = "Give each the name that follows --name, unless it is for another project."
+            self._add(user_config(), None, [Diagnosis("note", "config.unused", message, fix)])
 
     def _add_config(self, file: str, entry: clients.ClientEntry | None = None) -> None:
         with document(file) as tables:
