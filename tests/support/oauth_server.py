@@ -3,6 +3,7 @@
 It is a mock. `tests/support/sign_in.py` has the real ones.
 """
 
+import asyncio
 import base64
 import contextlib
 import hashlib
@@ -169,3 +170,9 @@ def visit(url):
 def consent(url):
     """Go to a provider that asks nothing, and on to where it sends us. Returns that page."""
     return visit(visit(url))
+
+
+async def sign_in_at(desk):
+    async with desk.in_browser() as attempt:
+        await asyncio.to_thread(consent, attempt.url)
+        return await attempt.result()

@@ -11,7 +11,7 @@ from mantlet import config
 from mantlet.admin import clients
 from mantlet.admin.clients.entries import ClientEntry, Wrapped, located
 from mantlet.config import Config
-from mantlet.config.command import name_for
+from mantlet.config.command import HEADER, name_for
 from mantlet.config.hooks import user_config
 from mantlet.config.loading import remote_names
 from mantlet.config.oauth import SIGN_IN
@@ -20,6 +20,9 @@ from mantlet.model import SetupError
 from mantlet.system.text import printable
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}|\{env:(\w+)\}")
+_HAS_CREDENTIAL = (
+    "would not use a sign-in: it has an Authorization header or another grant. Remove that first."
+)
 
 
 def find(wanted: str, file: str | None) -> tuple[str, Config]:
@@ -39,13 +42,9 @@ def find(wanted: str, file: str | None) -> tuple[str, Config]:
         problem = f'"{wanted}" stands for several servers ({hosts}). Give its URL, or -c FILE.'
         raise SetupError(printable(problem))
     [(name, server)] = found[0].settings.servers.items()
-    if (server.oauth or SIGN_IN).grant != SIGN_IN.grant or "authorization" in map(
-        str.lower, server.headers
-    ):
-        raise SetupError(
-            f"{name} would not use a sign-in: it has an Authorization header or another oauth "
-            "grant. Remove that first."
-        )
+    has_header = "authorization" in map(str.lower, server.headers)
+    if has_header or (server.oauth or SIGN_IN).grant != SIGN_IN.grant:
+        raise SetupError(f"{name} {_HAS_CREDENTIAL}")
     return name, found[0]
 
 
@@ -77,9 +76,13 @@ def _of_entry(entry: ClientEntry, wrapped: Wrapped, wanted: str) -> Iterator[Con
     if "${" in url or url.startswith("env:"):
         problem = f"the URL of {entry.name} needs a variable that is not set here. Give the URL."
         raise SetupError(printable(problem))
-    if any(header.lower().startswith("authorization:") for header in wrapped.headers):
-        raise SetupError(f"{printable(entry.name)} has an Authorization header. Remove that first.")
-    own = config.for_url(url, name=wrapped.name, user_config=wrapped.user_config)
+    for header in filter(None, map(HEADER.fullmatch, wrapped.headers)):
+        if header["name"].lower() == "authorization" and entry.env.get(header["variable"]) != "":
+            raise SetupError(printable(f"{entry.name} {_HAS_CREDENTIAL}"))
+    oauth = _filled(entry.env.get(wrapped.oauth[4:], "")) if wrapped.oauth else None
+    if oauth and (unset := _VARIABLE.search(oauth)):
+        raise SetupError(printable(f"{entry.name} needs {unset[0]} to sign in. Set it here too."))
+    own = config.for_url(url, name=wrapped.name, oauth=oauth, user_config=wrapped.user_config)
     state = _filled(entry.env.get("MANTLET_STATE", ""))
     yield replace(own, state=state if "://" in state else located(entry, state)) if state else own
 

@@ -224,6 +224,9 @@ def _conclude(
         for change in written:
             if change.hooks and change.hooks.next_step:
                 say_wrapped("", "yellow", change.hooks.next_step)
+        due = (outcome.protection.sign_in for change in written for outcome in change.outcomes)
+        for command in dict.fromkeys(filter(None, due)):
+            say(("yellow", f"A sign-in is due, unless the server needs none: {command}"))
         if not is_undo:
             say("`mantlet doctor` says what is still open, and `mantlet init --undo` goes back.")
     else:
@@ -266,6 +269,7 @@ def _show(outcome: EntryOutcome) -> None:
         f"the {got.profile} profile" if got.profile else "",
         f"held to {roots}" if roots else "",
         "its entry is brought up to date" if outcome.status == "repaired" else "",
+        f"a sign-in is due: run `{got.sign_in}`" if got.sign_in else "",
         "disabled in the client" if entry.disabled else "",
     ]
     said = "".join(f"; {part}" for part in parts if part)
@@ -277,7 +281,7 @@ def _verdict(outcome: EntryOutcome) -> tuple[Style, str]:
     if outcome.reason or outcome.status == "restored":
         return "yellow" if outcome.reason else "green", outcome.status
     already = "already " if outcome.status == "already protected" else ""
-    if outcome.coverage and outcome.coverage.is_protected:
+    if outcome.coverage and outcome.coverage.is_protected and not outcome.protection.sign_in:
         return "green", f"{already}protected"
     return "", f"{already}behind Mantlet"
 
@@ -300,6 +304,7 @@ def _listed(outcome: EntryOutcome) -> Json:
         "roots": outcome.protection.roots,
         "sandbox": outcome.protection.sandbox,
         **asdict(outcome.coverage or Coverage()),
+        "sign_in": outcome.protection.sign_in,
         "gaps": outcome.protection.gaps,
         "diff": outcome.diff,
     }

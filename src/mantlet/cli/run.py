@@ -18,6 +18,7 @@ from functools import partial
 from mantlet import config
 from mantlet.cli.common.lifecycle import run_until_stopped
 from mantlet.config.changes import ConfigSource
+from mantlet.config.command import from_variable
 from mantlet.config.hooks import user_config
 from mantlet.gateway import setup
 from mantlet.gateway.stdio import StdioServer
@@ -31,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "           [--sandbox | --sandbox-tier T] [--egress HOST]... [--env NAME]... "
         "-- COMMAND...\n"
         "       %(prog)s [--name N] [--user-config] [--profile P] --url URL [--header HEADER]...\n"
+        "           [--oauth env:VARIABLE]\n"
         "       %(prog)s -c FILE [--server N]"
     )
     parser.add_argument("-c", "--config", metavar="FILE", help="serve the servers of this config")
@@ -86,6 +88,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="for --url: 'NAME: env:VARIABLE' or 'NAME: SCHEME env:VARIABLE'; may be repeated",
     )
+    parser.add_argument(
+        "--oauth",
+        metavar="env:VARIABLE",
+        help="for --url: a client entry's OAuth keys as JSON, such as its clientId; init writes it",
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the server to start and guard")
 
 
@@ -99,8 +106,8 @@ def _config(args: argparse.Namespace) -> config.Config:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     local = _given(args, "root", "sandbox", "sandbox_tier", "egress", "env")
     local += ["a command"] if command else []
-    if args.header and args.url is None:
-        raise SetupError("--header is for a remote server. Add --url URL.")
+    if (remote := _given(args, "header", "oauth")) and args.url is None:
+        raise SetupError(f"{remote[0]} is for a remote server. Add --url URL.")
     if args.config is not None:
         if others := _given(args, "name", "user_config", "profile", "url") + local:
             raise SetupError(
@@ -113,7 +120,8 @@ def _config(args: argparse.Namespace) -> config.Config:
     if args.url is not None:
         if local:
             raise SetupError(f"--url cannot be combined with {' or '.join(local)}. Keep one.")
-        return config.for_url(args.url, headers=args.header, **entry)
+        oauth = args.oauth and from_variable("--oauth", args.oauth)
+        return config.for_url(args.url, headers=args.header, oauth=oauth, **entry)
     sandbox = args.sandbox_tier or args.sandbox
     return config.for_command(
         command, roots=args.root, sandbox=sandbox, egress=args.egress, env=args.env, **entry

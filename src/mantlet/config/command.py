@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from mantlet.config import profiles, server_setup, servers
+from mantlet.config import client_oauth, profiles, server_setup, servers
 from mantlet.config.errors import ConfigError, unknown
 from mantlet.config.expansion import removable
 from mantlet.config.loading import Config, config_of, load_under
@@ -68,22 +68,39 @@ def for_url(
     *,
     name: str | None = None,
     headers: Sequence[str] = (),
+    oauth: str | None = None,
     profile: str | None = None,
     user_config: bool = False,
 ) -> Config:
-    """One remote server. `url` may be `env:VARIABLE`, and each header is as in `HEADER`."""
+    """One remote server. `url` may be `env:VARIABLE`, and each header is as in `HEADER`.
+
+    `oauth` is the JSON of the OAuth keys that a client's entry had.
+    """
     _check_name(name)
-    if variable := re.fullmatch(_FROM_ENV, url):
-        if not os.environ.get(variable["variable"]):
-            raise SetupError(f"--url: the variable {variable['variable']} is not set. Set it.")
-        url = os.environ[variable["variable"]]
+    if re.fullmatch(_FROM_ENV, url):
+        url = from_variable("--url", url)
     try:
         server = remote(url, _given_headers(headers))
     except ConfigError as error:
         option = "--url" if error.key[-1] == "url" else f"--header {error.key[-1]}"
         raise SetupError(printable(f"{option}: {error.problem}")) from None
+    if oauth and "authorization" not in map(str.lower, server.headers):
+        try:
+            server = replace(server, oauth=client_oauth.settings_in(oauth))
+        except ConfigError as error:
+            where = " ".join(map(str, error.key))
+            raise SetupError(printable(f"--{where}: {error.problem}")) from None
     name = name or name_for(url)
     return _config_of_entry(name, replace(server, profile=_given_profile(profile)), user_config)
+
+
+def from_variable(option: str, written: str) -> str:
+    """The value of an option that takes only `env:VARIABLE`."""
+    if (variable := re.fullmatch(_FROM_ENV, written)) is None:
+        raise SetupError(f"{option} may hold a secret, so it takes a variable. Write env:VARIABLE.")
+    if not (value := os.environ.get(variable["variable"])):
+        raise SetupError(f"{option}: the variable {variable['variable']} is not set. Set it.")
+    return value
 
 
 def name_for(url: str) -> str:

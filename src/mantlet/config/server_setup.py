@@ -63,6 +63,8 @@ def resolve(
                 (*key, "oauth"), "cannot stand beside an Authorization header. Keep one."
             )
         resolved = replace(server, roots=roots, url=url, headers=headers, oauth=grant)
+        if entry is not None and not grant and "authorization" not in map(str.lower, headers):
+            resolved = replace(resolved, oauth=entry.oauth)
     elif entry is not None:
         resolved = replace(
             server,

@@ -83,19 +83,12 @@ def test_no_sandbox_where_the_entry_the_client_or_the_host_would_break(monkeypat
 @pytest.mark.parametrize(
     ("written", "reason"),
     [
-        ({"url": REMOTE}, "OAuth"),
-        ({"url": REMOTE, "headers": {"X-Region": "north"}}, "OAuth"),
-        ({"url": "${env:URL}"}, "OAuth"),
-        ({"url": f"{REMOTE}?keyword=a&key=", "headers": {"X-Author": "me"}}, "OAuth"),
-        ({"url": REMOTE, "headers": {"Authorization": ""}}, "OAuth"),
         ({"url": "localhost:8000/mcp"}, "not start with its url"),
         ({"url": "http://localhost/", "headers": {"Mcp-Session-Id": "1"}}, "not start with its h"),
         ({"url": "http://localhost/", "headers": {"X-User": "José"}}, "not start with its header"),
-        ({"url": "http://localhost/mcp", "oauth": {"clientId": "a"}}, "signs in"),
+        ({"url": REMOTE, "oauth": {"clientSecret": "a"}}, "not start with its client_secret"),
+        ({"url": REMOTE, "authProviderType": "google_credentials"}, "signs in"),
         ({"url": "http://localhost/mcp", "headersHelper": "x"}, "signs in"),
-        ({"url": "http://localhost/mcp", "type": "sse"}, "SSE"),
-        ({"url": "http://localhost/sse"}, "SSE"),
-        ({"url": "http://localhost/", "file": ".gemini/settings.json"}, "SSE"),
         ({"url": "ws://localhost/", "type": "ws"}, "only stdio and"),
         ({"url": "http://localhost/", "headers": {"A": "1", "a": "2"}}, "given twice"),
         (
@@ -130,6 +123,24 @@ def test_an_entry_that_would_stop_working_is_left(written, reason):
 )
 def test_a_remote_server_that_needs_no_sign_in_is_protected(written):
     assert chosen(**written).options == ("--name", "it", "--user-config", "--profile", "auto")
+    assert chosen(**written).sign_in is None
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"url": REMOTE},
+        {"url": REMOTE, "headers": {"X-Region": "north"}},
+        {"url": "${env:URL}"},
+        {"url": f"{REMOTE}?keyword=a&key=", "headers": {"X-Author": "me"}},
+        {"url": REMOTE, "headers": {"Authorization": ""}},
+        {"url": REMOTE, "type": "sse"},
+        {"url": REMOTE, "authProviderType": "dynamic_discovery"},
+        {"url": "http://localhost/mcp", "oauth": {"clientId": "a"}},
+    ],
+)
+def test_a_sign_in_is_due_where_the_client_may_have_done_one(written):
+    assert chosen(**written).sign_in == "mantlet login it"
 
 
 def test_every_name_maps_to_a_legal_one_of_its_own():

@@ -151,14 +151,7 @@ def test_keys_that_opencode_shares_do_not_make_a_file_its_own():
     [
         (".zed/settings.json", {"context_servers": {"a": {"settings": {}}}}, "an extension"),
         ("opencode.json", {"mcp": {"a": {"enabled": True}}}, "another config"),
-        ("opencode.json", {"mcp": {"a": {"type": "remote", "url": "http://h/sse"}}}, "SSE"),
         ("opencode.json", {"mcp": {"a": {"type": "local", "command": []}}}, "no command"),
-        ("cline_mcp_settings.json", {"mcpServers": {"a": {"url": "http://h/mcp"}}}, "SSE"),
-        (
-            "cline_mcp_settings.json",
-            {"mcpServers": {"a": {"transport": {"type": "http", "url": "http://h"}, "oauth": {}}}},
-            "signs in",
-        ),
     ],
 )
 def test_an_entry_that_mantlet_cannot_start_is_named_with_the_reason(file, document, reason):

@@ -24,7 +24,7 @@ _SIGN_IN_KEYS = {key for row in CLIENTS for key in row.sign_in_keys}
 _NO_SIGN_IN = (None, False, {"enabled": False})
 _FOLDERS = {name: folder for row in CLIENTS for name, folder in row.folder_variables.items()}
 _VALUED = {"--name", "--root", "--egress", "--url", "--header", "--server", "--config", "-c"}
-_VALUED |= {"--profile", "--sandbox-tier", "--env"}
+_VALUED |= {"--profile", "--sandbox-tier", "--env", "--oauth"}
 
 
 class Wrapped(Struct, frozen=True, kw_only=True):
@@ -44,6 +44,8 @@ class Wrapped(Struct, frozen=True, kw_only=True):
     url: str | None = None
     """A URL, or `env:VARIABLE`."""
     headers: tuple[str, ...] = ()
+    oauth: str | None = None
+    """`env:VARIABLE`."""
     config: str | None = None
     """The file of `-c`, which then says all the rest."""
     server: str | None = None
@@ -115,7 +117,7 @@ def described(entry: ClientEntry, written: object) -> ClientEntry:
     if not isinstance(written, dict):
         return replace(entry, problem="it is not a table of settings")
     disabled = any(written.get(key) is off for key, off in (row.disabled_by for row in CLIENTS))
-    signs_in = any(written.get(key) not in _NO_SIGN_IN for key in _SIGN_IN_KEYS)
+    signs_in = bool(sign_in_keys(written))
     shape = _shape_of(entry.client, written)
     if shape.inside:
         entry, written = replace(entry, path=(*entry.path, shape.inside)), written[shape.inside]
@@ -158,6 +160,13 @@ def _in_common_shape(shape: Shape, written: dict[str, Any]) -> dict[str, Any]:
     if shape.is_list and isinstance(words := plain["command"], list):
         plain |= {"command": next(iter(words), None), "args": words[1:]}
     return plain
+
+
+def sign_in_keys(written: dict[str, Any]) -> dict[str, Any]:
+    """Those of an entry's keys with which its client signs in, and their values."""
+    return {
+        k: value for k, value in written.items() if k in _SIGN_IN_KEYS and value not in _NO_SIGN_IN
+    }
 
 
 def headers_in(written: dict[str, Any]) -> dict[str, Any]:
@@ -256,6 +265,7 @@ def _wrapped(command: Sequence[str]) -> Wrapped | None:
         command=tuple(words),
         url=last.get("--url"),
         headers=tuple(given.get("--header", ())),
+        oauth=last.get("--oauth"),
         config=last.get("--config"),
         server=last.get("--server"),
     )

@@ -2,6 +2,7 @@
 
 import hashlib
 import ipaddress
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -12,17 +13,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet.admin.clients import sandboxing
-from mantlet.admin.clients.entries import ClientEntry, Wrapped, headers_in, words_of
+from mantlet.admin.clients.entries import ClientEntry, Wrapped, headers_in, sign_in_keys, words_of
 from mantlet.admin.clients.masking import shown_argument
 from mantlet.admin.clients.names import words_in
 from mantlet.admin.clients.wrapping import headers_from_variables, variable_for
-from mantlet.config import profiles, servers, sql_parser
+from mantlet.config import client_oauth, profiles, servers, sql_parser
 from mantlet.config.command import HEADER, legal_name, remote
 from mantlet.config.errors import ConfigError
 from mantlet.config.settings import ServerSettings
 from mantlet.controls.pins.launch import rendered
 
-_HTTP_TYPES = re.compile(r"(?i)(streamable[-_]?)?http|remote")
+_HTTP_TYPES = re.compile(r"(?i)(streamable[-_]?)?http|sse|remote")
 _CREDENTIAL = re.compile(
     r"(?:auth|authorization|authentication|cookie|credentials?|key|pass|password|secret|token)\b"
 )
@@ -36,6 +37,8 @@ _NEEDS_ROOTS = re.compile(
 _POSTGRES = re.compile(r"(?:(?:server-|mcp/)postgres|(?<![\w-])postgres[-_]mcp)(?![\w-])")
 _DATABASE = re.compile(r"postgres(?:ql)?://")
 _USE_TOKEN = "Give it a token in an Authorization header and run init again"  # noqa: S105
+_CLIENTS_OWN = ("headersHelper", "http_headers_helper", "bearer_token", "authProviderType")
+_DISCOVERS = "dynamic_discovery"  # the one authProviderType that is MCP's own sign-in
 _SOME_URL = "https://unset.invalid"
 _FOLLOWS, _AUTO = ("--user-config",), ("--profile", profiles.AUTO)
 
@@ -54,6 +57,8 @@ class Protection(Struct, frozen=True, kw_only=True):
     sandbox: bool = False
     gaps: tuple[str, ...] = ()
     """What it does not get, and why."""
+    sign_in: str | None = None
+    """The command to run, if a sign-in is due."""
 
 
 def choose(entry: ClientEntry) -> Protection:
@@ -65,7 +70,7 @@ def choose(entry: ClientEntry) -> Protection:
     named = ("--name", _name_of(entry), *_FOLLOWS, *_AUTO)
     if entry.command is None:
         _check_remote(entry)
-        return Protection(options=named, gaps=tuple(_if_postgres(entry)))
+        return _with_sign_in(entry, Protection(options=named, gaps=tuple(_if_postgres(entry))))
     if len(entry.server_command) > len(entry.args) + 1 and _SHELL.search(entry.command):
         raise Unprotected(
             'its command needs a shell. Write it as "sh" with the args "-c" and the line.'
@@ -222,15 +227,11 @@ def _may_exist(entry: ClientEntry, folder: str) -> bool:
 
 def _check_remote(entry: ClientEntry) -> None:
     written, passed = entry.written, headers_from_variables(entry)
-    if entry.transport == "sse":
-        raise Unprotected(
-            "it uses the old SSE transport, which Mantlet does not speak. Change it to the "
-            "server's Streamable HTTP address, often /mcp, and run init again."
-        )
     if not _HTTP_TYPES.fullmatch(str(entry.type or "http")):
-        raise Unprotected("Mantlet speaks only stdio and Streamable HTTP. Use one of those.")
-    if entry.oauth:
-        raise Unprotected(f"the client signs in to it, and Mantlet cannot. {_USE_TOKEN} instead.")
+        raise Unprotected("Mantlet speaks only stdio and HTTP. Use one of those.")
+    signing = sign_in_keys(written)
+    if own := next((key for key in _CLIENTS_OWN if signing.get(key, _DISCOVERS) != _DISCOVERS), ""):
+        raise Unprotected(f"the client signs in to it by {own}, and Mantlet cannot. {_USE_TOKEN}.")
     names = [*entry.headers, *passed]
     options = [f"{name}: env:{variable}" for name, (_, variable) in passed.items()]
     options += [f"{name}: env:{variable_for(name)}" for name in entry.headers]
@@ -251,12 +252,23 @@ def _check_remote(entry: ClientEntry) -> None:
     if any(map(written.get, stray)) or "MANTLET_" in " ".join(entry.env):
         raise Unprotected("it has a command's settings beside its url. Remove them.")
     _check_start(entry)
-    sent = [*(name for name, value in entry.headers.items() if value.strip()), *passed]
-    if not _has_credential(sent) and _may_sign_in(str(entry.url)):
-        raise Unprotected(
-            f"it has no credential, so it may rely on the client's OAuth sign-in. {_USE_TOKEN}; "
-            "if it needs none, use `mantlet run --url URL` as its command."
-        )
+    try:
+        client_oauth.settings_in(json.dumps(signing, default=str))
+    except ConfigError as mistake:
+        part = mistake.key[1]
+        raise Unprotected(f"Mantlet would not start with its {part}: {mistake.problem}") from None
+
+
+def _with_sign_in(entry: ClientEntry, got: Protection) -> Protection:
+    """Nothing is contacted, so only the entry can tell whether its server wants a sign-in."""
+    sent = [name for name, value in entry.headers.items() if value.strip()]
+    sent += headers_from_variables(entry)
+    if "authorization" in map(str.lower, sent) or (_has_credential(sent) and not entry.oauth):
+        return got
+    command = f"mantlet login {_name_of(entry)}"
+    if entry.oauth or _may_sign_in(str(entry.url)):
+        return replace(got, sign_in=command)
+    return replace(got, gaps=(*got.gaps, f"if it asks for a sign-in, run `{command}`"))
 
 
 def _check_start(entry: ClientEntry) -> None:

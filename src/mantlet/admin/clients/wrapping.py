@@ -3,6 +3,7 @@
 The wrapped entry alone says how to unwrap it, so that needs no record.
 """
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 
@@ -13,6 +14,7 @@ from mantlet.admin.clients.entries import (
     URL_KEYS,
     ClientEntry,
     Wrapped,
+    sign_in_keys,
     words_of,
 )
 from mantlet.admin.clients.names import words_in
@@ -21,6 +23,10 @@ from mantlet.config.errors import Key
 
 URL_VARIABLES = {key: "MANTLET_" + words_in(key).upper().replace(" ", "_") for key in URL_KEYS}
 """A URL may be a secret, or hold one, so it too stays out of the arguments."""
+_OAUTH = "MANTLET_OAUTH"
+"""Holds the entry's OAuth keys as JSON, since a client allows them only beside a URL."""
+_TYPE = "MANTLET_TYPE"
+"""Only for `--undo`: the entry's type was "sse". `mantlet run` finds the transport by itself."""
 
 
 class CannotUnwrap(Exception):
@@ -114,7 +120,13 @@ def _wrap_remote(
     args = ["run", *options, "--url", f"env:{URL_VARIABLES[url_key]}"]
     for name, (scheme, variable) in ({k: ("", v) for k, v in variables.items()} | passed).items():
         args += ["--header", f"{name}: {scheme}env:{variable}"]
+    kept = {_TYPE: "sse"} if entry.type == "sse" else {}
+    if signing := sign_in_keys(written):
+        args += ["--oauth", f"env:{_OAUTH}"]
+        kept[_OAUTH] = json.dumps(signing, ensure_ascii=False, default=str)
 
+    for key in signing:
+        text.remove((key,))
     for key in ("command", "args", env, *URL_KEYS, *HEADER_KEYS):
         if key in written and not written[key]:
             text.remove((key,))
@@ -142,11 +154,15 @@ def _wrap_remote(
             text.remove((source,))
         else:
             _rename_table(text, source, env, variables)
+    ours = {URL_VARIABLES[url_key]: url} | {
+        name: text.string(value) for name, value in kept.items()
+    }
     if variables or written.get(env):
-        text.add((env, URL_VARIABLES[url_key]), url)
+        for name, value in ours.items():
+            text.add((env, name), value)
     else:
         last = "command" if shape.is_list else "args"
-        text.add((env,), text.table({URL_VARIABLES[url_key]: url}), after=last)
+        text.add((env,), text.table(ours), after=last)
 
 
 def _unwrap_remote(text: Fragment, entry: ClientEntry, wrapped: Wrapped) -> None:
@@ -165,7 +181,9 @@ def _unwrap_remote(text: Fragment, entry: ClientEntry, wrapped: Wrapped) -> None
             raise CannotUnwrap("one of its --header options has no value in env. Edit it by hand.")
     if url_variable not in entry.env:
         raise CannotUnwrap(f"{url_variable} is gone from its env. Put it back.")
-    others = entry.written[env].keys() - {url_variable, *moved}
+    signing = _moved_sign_in_keys(entry, wrapped)
+    ours = {url_variable, _OAUTH, _TYPE} & entry.env.keys()
+    others = entry.written[env].keys() - {*ours, *moved}
     if not client.allows_env_with_url and (others or entry.cwd):
         raise CannotUnwrap(
             f"{client.short_name} allows no env or cwd beside a url. Take out those you added."
@@ -177,7 +195,10 @@ def _unwrap_remote(text: Fragment, entry: ClientEntry, wrapped: Wrapped) -> None
     text.remove(("args",))
     if keys:
         text.remove((keys.passed,))
-    text.remove((env, url_variable) if moved or others else (env,))
+    for path in [(env, name) for name in sorted(ours)] if moved or others else [(env,)]:
+        text.remove(path)
+    for key, value in reversed(signing.items()):
+        text.add((key,), _spelt(text, value), after=url_key)
     if moved and others:
         headers = {name: text.get((env, variable)) for variable, name in moved.items()}
         text.add((target,), text.table(headers), after=url_key)
@@ -191,7 +212,25 @@ def _unwrap_remote(text: Fragment, entry: ClientEntry, wrapped: Wrapped) -> None
         text.add((keys.bearer,), bearer, after=url_key)
     for key in TYPE_KEYS:
         if entry.written.get(key):
-            text.set((key,), text.string(entry.shape.remote_type if key == "type" else "http"))
+            usual = entry.shape.remote_type if key == "type" else "http"
+            text.set((key,), text.string(entry.env.get(_TYPE, usual)))
+
+
+def _moved_sign_in_keys(entry: ClientEntry, wrapped: Wrapped) -> dict[str, object]:
+    if wrapped.oauth is None:
+        return {}
+    try:
+        return sign_in_keys(json.loads(entry.env[_OAUTH]))
+    except (KeyError, ValueError, AttributeError):
+        raise CannotUnwrap(f"{_OAUTH} in its env is gone, or is no JSON. Put it back.") from None
+
+
+def _spelt(text: Fragment, value: object) -> str:
+    if isinstance(value, dict):
+        return text.table({key: _spelt(text, inner) for key, inner in value.items()})
+    if isinstance(value, list):
+        return text.array(_spelt(text, item) for item in value)
+    return text.string(value) if isinstance(value, str) else json.dumps(value)
 
 
 def _rename_table(text: Fragment, old: str, new: str, keys: Mapping[str, str]) -> None:

@@ -6,6 +6,8 @@ import logging
 import shlex
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from mantlet.config import Config
 from mantlet.config.oauth import SIGN_IN
@@ -19,6 +21,9 @@ from mantlet.identity.sign_in.web import SignInError
 from mantlet.model import Caller, SetupError
 from mantlet.store import Store, StoreError
 from mantlet.system.background import Background
+
+if TYPE_CHECKING:
+    from mantlet.identity.sign_in.callback import Callback
 
 log = logging.getLogger("mantlet")
 
@@ -106,19 +111,13 @@ class Desk:
     @contextlib.asynccontextmanager
     async def in_browser(self, scopes: tuple[str, ...] = ()) -> AsyncIterator[Attempt]:
         """Listens for the browser until the block ends. `scopes` are asked for in addition."""
-        from mantlet.identity.sign_in.callback import Callback
-
         provider, scopes, earlier = await self._prepare(scopes)
-        callback = None
-        if earlier and earlier.is_dynamic and not self._settings.redirect_url:
-            with contextlib.suppress(SignInError):
-                callback = Callback(earlier.redirect_uri)
-        with_port = callback or Callback(self._settings.redirect_url)
+        callback = self._callback(earlier)
         async with contextlib.AsyncExitStack() as stack:
-            stack.push_async_callback(with_port.close)
-            client = await register(provider, self._settings, with_port.url, earlier)
+            stack.push_async_callback(callback.close)
+            client = await register(provider, self._settings, callback.url, earlier)
             attempt = Attempt(*flow.begin(client, scopes), partial(self.sign_ins.save, self._owner))
-            await with_port.serve(attempt.page)
+            await callback.serve(attempt.page)
             yield attempt
 
     async def on_device(self, scopes: tuple[str, ...], show: Callable[[str, str], None]) -> Tokens:
@@ -147,16 +146,27 @@ class Desk:
         wanted = await self.sign_ins.challenges.get(self._owner)
         challenge = wanted.value if wanted else None
         provider = await discover(self._url, self._settings, challenge, self._server.headers)
-        more = (*(challenge.scopes if challenge else ()), *more)
+        is_step_up = challenge is not None and challenge.error == "insufficient_scope"
+        if challenge and (is_step_up or not self._settings.scopes):
+            more = (*challenge.scopes, *more)
         if (found := await self.sign_ins.tokens.get(self._owner)) is None:
             return provider, flow.scopes_for(provider, more), None
         earlier = found.value.client
         if earlier.provider.metadata.issuer == provider.metadata.issuer:
             more = (*found.value.asked, *more)
         # A provider may have forgotten a dynamic client, and would say so only in the browser.
-        is_alive = challenge is not None and challenge.error == "insufficient_scope"
-        matters = is_alive or not earlier.is_dynamic
+        matters = is_step_up or not earlier.is_dynamic
         return provider, flow.scopes_for(provider, more), earlier if matters else None
+
+    def _callback(self, earlier: Client | None) -> "Callback":
+        """On the port that a dynamic client was registered with, if that is still free."""
+        from mantlet.identity.sign_in.callback import Callback
+
+        if earlier and earlier.is_dynamic and not self._settings.redirect_url:
+            with contextlib.suppress(SignInError):
+                if urlsplit(earlier.redirect_uri).port:  # one for the device grant has none
+                    return Callback(earlier.redirect_uri)
+        return Callback(self._settings.redirect_url)
 
     async def _wait(self, attempt: Attempt, stack: contextlib.AsyncExitStack) -> None:
         async with stack:
