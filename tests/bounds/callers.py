@@ -292,3 +292,15 @@ def uri(size):
 )
 def readings(count):
     return uris.readings("note://a/%" + "25" * (count - 2) + "41")
+
+
+_STEPS = "identity/sign_in/test_steps.py::test_"
+ROWS += [
+    Row(
+        "Identity",
+        "Bytes of an answer in a sign-in",
+        "identity.sign_in.web:_ANSWER_BYTES",
+        "The sign-in fails",
+        tested_by=_STEPS + "too_long_an_answer_is_not_read",
+    ),
+]

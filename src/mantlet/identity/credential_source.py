@@ -19,8 +19,11 @@ class SignInNeeded(NoCredential):
         *,
         changed: Callable[[], Awaitable[None]],
         url: Callable[[], Awaitable[str]] | None = None,
+        signed_in_at: float | None = None,
     ) -> None:
         super().__init__(message)
+        self.signed_in_at = signed_in_at
+        """Tells apart the sign-ins that were not enough. `None` if there has been none."""
         self.changed = changed
         """Returns once another credential has been stored, by any process."""
         self.url = url

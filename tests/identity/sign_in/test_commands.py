@@ -75,6 +75,23 @@ def test_a_declined_offer_runs_nothing_and_a_step_up_is_offered_once(remote, gat
     assert remote.calls == ["read"]
 
 
+def test_a_stateless_call_waits_for_its_sign_in_and_then_for_a_step_up(remote, gateway):
+    client = gateway({"notes": {"url": remote.url}}, "stateless", client=OPENS_PAGES)
+    params = {"name": "write", "arguments": {}}
+    request = client.start("tools/call", params)
+    for _ in range(2):
+        offer = client.reply_to(request)["result"]
+        [(key, question)] = offer["inputRequests"].items()
+        back = {
+            "inputResponses": {key: {"action": "accept"}},
+            "requestState": offer["requestState"],
+        }
+        request = client.start("tools/call", params | back)
+        assert "is signed in" in consent(question["params"]["url"])
+    assert text_of(client.reply_to(request)["result"]) == "done"
+    assert remote.calls == ["write"]
+
+
 def test_a_gateway_killed_while_refreshing_leaves_the_token_unrepeated(
     remote, gateway, new_desk, tmp_path, state_folder
 ):

@@ -146,6 +146,14 @@ async def test_the_configs_scopes_give_way_only_to_a_step_up(new_desk):
         assert (await sign_in_at(desk)).asked == asked
 
 
+async def test_too_long_an_answer_is_not_read(remote, new_desk):
+    remote.metadata["padding"] = "a" * 255 * 1024
+    assert await sign_in_at(new_desk())
+    remote.metadata["padding"] += "a" * 1024
+    with pytest.raises(SignInError, match="no metadata"):
+        await sign_in_at(new_desk())
+
+
 async def expired(desk):
     tokens = replace(await sign_in_at(desk), due=time.time(), expires=time.time())
     await desk.sign_ins.save(desk.owner(), tokens)

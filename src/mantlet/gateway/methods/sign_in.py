@@ -7,6 +7,7 @@ and is made again once that is done. A client that cannot open a page is told wh
 import asyncio
 import contextlib
 import os
+import re
 from collections.abc import Awaitable, Callable
 
 from mantlet.gateway.client import Exchange
@@ -27,8 +28,9 @@ _OFFERS = 2
 _WAIT_SECONDS = 120
 _ELICIT = "elicitation/create"
 _KEY = "mantlet-sign-in"
-_STATES = {f"{_KEY}.{offers}": offers for offers in range(1, _OFFERS + 1)}
-"""What a stateless client brings back. It grants nothing, so it needs no seal."""
+_STATE = re.compile(rf"{_KEY}:([1-9]):(.+)")
+"""A stateless client brings back the count of offers, and which sign-in was not enough. That
+grants nothing, so it needs no seal."""
 
 
 class SignInOffers:
@@ -41,15 +43,16 @@ class SignInOffers:
         method, params = exchange.request.method, exchange.request.params
         if method in revisions.LISTS:
             return await self._list(handler, exchange)
-        offers, is_accepted = _take_answer(exchange) if "requestState" in params else (0, False)
+        offers, replacing = _take_answer(exchange) if "requestState" in params else (0, "")
         if method == "tools/call" and str(params.get("name")).endswith(TOOL):
             handler = self._own_tool(params["name"]) or handler
         while True:
             try:
                 return await handler(exchange)
             except NotSignedIn as failure:
-                if is_accepted:  # a stateless client may be back before the person has finished
-                    is_accepted = False
+                lacking = str(failure.needed.signed_in_at)
+                if lacking == replacing:  # a stateless client is back before the person is done
+                    replacing = ""
                     await _signed_in(failure)
                     continue
                 if (offers := offers + 1) > _OFFERS:
@@ -57,7 +60,7 @@ class SignInOffers:
                 question = await _question(exchange, failure)
                 if exchange.client.stateless:
                     asking = {_KEY: translate.input_request(_ELICIT, question)}
-                    again = {"inputRequests": asking, "requestState": f"{_KEY}.{offers}"}
+                    again = {"inputRequests": asking, "requestState": f"{_KEY}:{offers}:{lacking}"}
                     return {"resultType": "input_required", **again}
                 answer = await exchange.ask(_ELICIT, question)
                 if (answer.result or {}).get("action") != "accept":
@@ -108,16 +111,16 @@ def _definition(server: Server, due: NotSignedIn) -> Json:
     }
 
 
-def _take_answer(exchange: Exchange) -> tuple[int, bool]:
-    """How many offers the call has used up, and whether the last was accepted."""
+def _take_answer(exchange: Exchange) -> tuple[int, str]:
+    """How many offers the call has used up, and which sign-in the person is replacing."""
     request = exchange.request
     params = dict(request.params)
-    if (offers := _STATES.get(str(params.pop("requestState")))) is None:
-        return _OFFERS, False  # it is halfway through something else, and cannot start again
+    if (state := _STATE.fullmatch(str(params.pop("requestState")))) is None:
+        return _OFFERS, ""  # it is halfway through something else, and cannot start again
     answer = object_at(object_at(params, "inputResponses"), _KEY)
     params.pop("inputResponses", None)
     exchange.request = RpcRequest(request.id, request.method, params)
-    return (offers, True) if answer.get("action") == "accept" else (_OFFERS, False)
+    return (int(state[1]), state[2]) if answer.get("action") == "accept" else (_OFFERS, "")
 
 
 async def _question(exchange: Exchange, failure: NotSignedIn) -> Json:

@@ -126,9 +126,11 @@ class SignedIn:
 
     async def _needed(self, caller: Caller | None, cause: str) -> SignInNeeded:
         owner = self._people.owner(caller)
+        before = await self._signed_in_at(owner)
         return SignInNeeded(
             f"{cause}. {self._people.remedy(caller)}",
-            changed=partial(self._changed, owner, await self._signed_in_at(owner)),
+            changed=partial(self._changed, owner, before),
+            signed_in_at=before,
             url=partial(self._people.url, caller) if self._may_offer else None,
         )
 
