@@ -30,7 +30,7 @@ def configure(tmp_path):
             "where": {"args": {"path": {"guard": "path"}}},
             "fetch": {"args": {"ids": {"guard": "record", "type": "Note"}}},
         }
-        servers = {"notes": {"command": ["never-started"], "roots": ["root"], "tools": tools}}
+        servers = {"notes": {"roots": ["root"], "tools": tools}}
         records = {"Note": {"attributes": {"public": "boolean"}, "function": "lookups.py:note"}}
         return write_config(tmp_path, servers, policy=policy, records=records, **settings)
 

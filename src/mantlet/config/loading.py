@@ -40,6 +40,8 @@ _ONLY_TUNES = (
     "has no command, url or builtin, so it only tunes a client's entry. Start that with "
     "`mantlet run --user-config --name NAME -- COMMAND`."
 )
+_IN_CURRENT_FOLDER = "-"
+"""Stands in for the file of tables that have none."""
 _HAS_ENTRY = (
     "a client's entry of this name already says what the server is. Remove the key, or give the "
     "entry another --name."
@@ -87,11 +89,34 @@ def load(
 
     With `or_hooks`, a config for hooks needs no server. The user's own config also has tables that
     only tune a client's entry. They are kept `with_entries`, to be looked at and never to be run.
+    So are those of any other config, where they stand for a server that calls `protect`.
     A root may be missing, as on an unplugged drive, unless the caller `needs_roots`.
     """
     file = os.path.expanduser(file)
-    with document(file) as tables, entries.located(written := tables.get("servers", {})):
-        settings = _settings(tables, file)
+    with document(file) as tables:
+        return from_tables(
+            tables,
+            file,
+            only,
+            or_hooks=or_hooks,
+            with_entries=with_entries,
+            needs_roots=needs_roots,
+        )
+
+
+def from_tables(
+    tables: dict[str, Any],
+    source: str | None,
+    only: str | None,
+    *,
+    or_hooks: bool = False,
+    with_entries: bool = False,
+    needs_roots: bool = False,
+) -> Config:
+    """`load`, for tables that have been read. With no `source`, paths start where we run."""
+    file = source or _IN_CURRENT_FOLDER
+    with entries.located(written := tables.get("servers", {})):
+        settings = _settings(tables, file, needs_kinds=not with_entries)
         names = [name for name in written if with_entries or servers.kind_of(written[name])]
         if with_entries and only and servers.is_legal_name(only) and is_user_config(file):
             written.setdefault(only, {})  # an entry needs no table
@@ -107,7 +132,7 @@ def load(
         settings = _resolved(settings, file)
         chosen = names if only is None else [only]
         kept = {name: _server(name, written, file, needs_roots) for name in chosen}
-        return config_of(replace(settings, servers=kept), absolute(file, os.getcwd()))
+        return config_of(replace(settings, servers=kept), source and absolute(source, os.getcwd()))
 
 
 def load_without_servers(file: str) -> Config:
@@ -184,7 +209,8 @@ def state_location(file: str | os.PathLike[str] | None) -> str:
     with document(path, may_be_missing=file is None) as tables:
         if is_user_config(path):
             tables = {word: value for word, value in tables.items() if word == "state"}
-        return _named_state(_settings(tables, path), _folder_of(path)) or _default_state()
+        settings = _settings(tables, path, needs_kinds=False)
+        return _named_state(settings, _folder_of(path)) or _default_state()
 
 
 def remote_names(file: str) -> list[str]:
@@ -194,12 +220,14 @@ def remote_names(file: str) -> list[str]:
         return [name for name, server in _settings(tables, path).servers.items() if server.url]
 
 
-def _settings(tables: dict[str, Any], file: str) -> Settings:
+def _settings(tables: dict[str, Any], file: str, *, needs_kinds: bool = True) -> Settings:
     settings = decode(tables, Settings)
     # A file beside the user's own may be meant to take its place, as a draft from `learn` is.
     is_users = is_user_config(file) or _folder_of(file) == os.path.dirname(user_config())
     for name in settings.servers:
-        servers.check_shape(name, tables["servers"][name], is_users=is_users)
+        servers.check_shape(
+            name, tables["servers"][name], is_users=is_users, needs_kind=needs_kinds
+        )
     return settings
 
 

@@ -185,7 +185,9 @@ def kind_of(written: Mapping[str, object]) -> str | None:
     return str(written[kind]) if kind == "builtin" else kind
 
 
-def check_shape(name: str, written: Mapping[str, object], *, is_users: bool = False) -> None:
+def check_shape(
+    name: str, written: Mapping[str, object], *, is_users: bool = False, needs_kind: bool = True
+) -> None:
     """The checks that need neither the environment nor the disk. `written` is its table.
 
     In the user's own config, a table may leave it to a client's entry to say what the server is.
@@ -196,7 +198,7 @@ def check_shape(name: str, written: Mapping[str, object], *, is_users: bool = Fa
         raise ConfigError(key, f"not a legal server name. {NAME_RULE}")
     if name == EVERY_ENTRY and kinds:
         raise ConfigError((*key, kinds[0]), "cannot hold for every server. Remove it.")
-    if not kinds and not is_users:
+    if needs_kind and not kinds and not is_users:
         raise ConfigError(key, "does not say what the server is. Add command, url or builtin.")
     if len(kinds) > 1:
         raise ConfigError((*key, kinds[1]), f"cannot stand beside {kinds[0]}. Keep one of them.")

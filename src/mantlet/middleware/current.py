@@ -21,7 +21,9 @@ class Serving(Struct):
     engine: "Engine"
     call: Admission
     refused: Refused | None = None
-    """The last refusal raised in the handler. Frameworks flatten its exception into text."""
+    """The engine's last refusal to the handler. Frameworks flatten its exception into text."""
+    raised: Refused | None = None
+    """The last refusal that the handler has let out, such as that of a guard of its own."""
     over: bool = False
 
 
@@ -61,14 +63,18 @@ def serving(current: Serving) -> Iterator[None]:
         _serving.reset(token)
 
 
+def now_serving() -> Serving | None:
+    current = _serving.get(None)
+    return None if current is None or current.over else current
+
+
 def is_serving(server: object) -> bool:
     current = _serving.get(None)
     return current is not None and current.server is server
 
 
 def _current(function: str) -> Serving:
-    current = _serving.get(None)
-    if current is None or current.over:
+    if (current := now_serving()) is None:
         raise RuntimeError(
             f"{function}() works only while a protected server handles a request. "
             "Call protect(server, config) on the server that clients connect to."

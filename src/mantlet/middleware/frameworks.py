@@ -1,21 +1,23 @@
 """Where each framework lets us in. All of them run on the SDK's low-level `Server`."""
 
 import functools
-import os
 import sys
 from typing import Any
 
 from mcp.server.lowlevel import Server
 from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
 
+from mantlet.config.own_server import OwnConfig
 from mantlet.middleware.callers import AuthMiddleware
 from mantlet.middleware.current import is_serving
+from mantlet.middleware.refusals import noting_refusal, refusal_behind
 from mantlet.middleware.requests import EngineMiddleware
 from mantlet.middleware.runtime import Runtime
 from mantlet.model import Json, SetupError
 
 
-def install(server: Any, file: str | os.PathLike[str], name: str | None) -> None:
+def install(server: Any, config: OwnConfig, name: str | None) -> None:
     fastmcp = sys.modules.get("fastmcp")
     is_fastmcp = fastmcp is not None and isinstance(server, fastmcp.FastMCP)
     decode, own_auth = None, None
@@ -33,11 +35,11 @@ def install(server: Any, file: str | os.PathLike[str], name: str | None) -> None
     if any(isinstance(layer, EngineMiddleware) for layer in core.middleware):
         raise SetupError("this server is already protected. Call protect() once.")
 
-    runtime = Runtime(file, name, core.name)
+    runtime = Runtime(config, name, core.name)
     if runtime.settings.auth is not None:
         if own_auth is not None:
             raise SetupError(
-                f"both the server and [auth] in {file} would check tokens. "
+                f"both the server and [auth] in {runtime.source} would check tokens. "
                 "Remove the server's own `auth`."
             )
         for app in apps:
@@ -46,6 +48,28 @@ def install(server: Any, file: str | os.PathLike[str], name: str | None) -> None
     core.middleware.insert(0, EngineMiddleware(core, runtime, decode))
     if is_fastmcp:
         _close_side_door(server, core)
+    elif isinstance(server, MCPServer):
+        _watch_handlers(server)
+
+
+def _watch_handlers(server: Any) -> None:
+    """The SDK takes an exception that it does not know for a crash, and hides its text."""
+
+    def watched(method: Any) -> Any:
+        @functools.wraps(method)
+        async def run(*args: Any, **kwargs: Any) -> Any:
+            try:
+                with noting_refusal():
+                    return await method(*args, **kwargs)
+            except ToolError as error:
+                if (refused := refusal_behind(error)) is None:
+                    raise
+                raise ToolError(str(refused)) from refused  # which is logged as no crash
+
+        return run
+
+    for name in ("call_tool", "read_resource", "get_prompt"):
+        setattr(server, name, watched(getattr(server, name)))
 
 
 def _decoded(server: MCPServer[Any], tool: str, arguments: Json) -> Json:
@@ -79,7 +103,8 @@ def _close_side_door(server: Any, core: Server[Any]) -> None:
                     "this request has not passed Mantlet. Call protect() on the server that "
                     "clients connect to, and not on one that is mounted in it."
                 )
-            return await call_next(context)
+            with noting_refusal():
+                return await call_next(context)
 
         on_read_resource = on_get_prompt = on_call_tool
 

@@ -24,6 +24,7 @@ from mantlet.middleware.callers import caller_of
 from mantlet.middleware.current import Serving, serving
 from mantlet.middleware.definitions import Definitions
 from mantlet.middleware.person import escape_state, person_at, unescape_state
+from mantlet.middleware.refusals import noting_refusal, raise_refusal
 from mantlet.middleware.runtime import Runtime
 from mantlet.model import Admission, Caller, Json, Refused, Request, object_at
 from mantlet.protocol import jsonrpc, revisions, strict
@@ -116,17 +117,16 @@ class EngineMiddleware:
         outgoing = OutgoingMiddleware(partial(_interim, current))
         params = _inexact(unescape_state(call.request.params))
         try:
-            with serving(current):
+            with serving(current), noting_refusal():
                 result = dump_result(await outgoing(replace(ctx, params=params), call_next))
         except Exception as error:
-            if current.refused is not None:
-                raise current.refused from None
+            await raise_refusal(current)
             if (data := handler_exception_to_error_data(error)) is not None:
                 raise RpcError(data.model_dump(mode="json", exclude_none=True)) from None
             raise
         # A handler that caught the refusal and went on, as a filter does, keeps its own answer.
-        if current.refused is not None and result.get("isError") is True:
-            raise current.refused
+        if result.get("isError") is True:
+            await raise_refusal(current)
         return escape_state(result)
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import contextvars
-import os
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
@@ -11,7 +10,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mantlet.config import Config, load
+from mantlet.config import Config
+from mantlet.config.own_server import OwnConfig, for_own_server
 from mantlet.engine import Engine, open_engine
 from mantlet.model import SetupError
 
@@ -33,13 +33,14 @@ class Runtime:
     token has been checked. So a task owns it, until the loop ends and cancels that task.
     """
 
-    def __init__(self, file: str | os.PathLike[str], name: str | None, own_name: str) -> None:
-        self._config = _without_pins(load(file, name, needs_roots=True))
+    def __init__(self, config: OwnConfig, name: str | None, own_name: str) -> None:
+        self._config = _without_pins(for_own_server(config, name, own_name))
+        self.source = self._config.file or "the config"
         self._own_name = own_name
         self.settings = self._config.settings
         if len(self.settings.servers) > 1:
             raise SetupError(
-                f"{file} has several servers: {', '.join(self.settings.servers)}. "
+                f"{self.source} has several servers: {', '.join(self.settings.servers)}. "
                 "Say which one this is, with server_name=."
             )
         [self.name] = self.settings.servers

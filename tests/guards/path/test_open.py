@@ -44,7 +44,7 @@ def test_modes(root, either_way, monkeypatch):
             file.seek(0)
             assert list(file) == [expected]
     with pytest.raises(ValueError, match="mode"):
-        jail.open("é.txt", "w")
+        jail.open("é.txt", "r+")
 
 
 def test_only_regular_files_open(root):

@@ -31,7 +31,7 @@ from mantlet.admin.unstarted import load_unstarted
 from mantlet.config import servers
 from mantlet.config.document import document
 from mantlet.config.expansion import absolute
-from mantlet.config.hooks import user_config
+from mantlet.config.hooks import is_user_config, user_config
 from mantlet.model import SetupError, object_at
 from mantlet.sandbox.probing import probe
 from mantlet.sandbox.tiers import TIERS
@@ -167,7 +167,8 @@ class Examination:
         with document(file) as tables:
             written = object_at(tables, "servers")
         if not any(map(_is_server, written.values())):
-            config.load(file, or_hooks=True, with_entries=True)  # which says what is wrong
+            # This says what is wrong.
+            config.load(file, or_hooks=True, with_entries=is_user_config(file))
         if (real := os.path.realpath(file)) not in self._read:
             self._read.add(real)
             self._add(file, None, list(check_secrets({**tables, "servers": None})))

@@ -7,7 +7,8 @@ import errno
 import io
 import os
 import stat
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import IO, Any, BinaryIO, Literal, NamedTuple, TextIO, overload
 
 from mantlet.guards import totals
@@ -24,6 +25,7 @@ Access = Literal["read", "write"]
 
 MAX_BYTES = 8 * 1024 * 1024
 _MAX_SCANNED = 50_000
+_MODES = ("r", "rb", "w", "wb", "a", "ab", "x", "xb")
 
 
 class Entry(NamedTuple):
@@ -48,7 +50,7 @@ class PathJail:
     """Confines paths to one or more folders. A relative path starts at the first.
 
     `protected` names files and folders that stay out of reach whatever is lifted. `lift` names
-    rules that do not apply. `max_bytes` caps the files that `open` reads.
+    rules that do not apply. `max_bytes` caps the files that `open` reads and writes.
     """
 
     _allowed: frozenset[str] = frozenset()
@@ -98,28 +100,32 @@ class PathJail:
         return found
 
     @overload
-    def open(self, path: StrPath, mode: Literal["rb"] = "rb") -> BinaryIO: ...
+    def open(
+        self, path: StrPath, mode: Literal["rb", "wb", "ab", "xb"] = "rb", *, parents: bool = False
+    ) -> BinaryIO: ...
     @overload
-    def open(self, path: StrPath, mode: Literal["r"], encoding: str | None = None) -> TextIO: ...
-    def open(self, path: StrPath, mode: str = "rb", encoding: str | None = None) -> IO[Any]:
-        """Open a regular file for reading, without a race. Text is UTF-8 unless told otherwise.
+    def open(
+        self,
+        path: StrPath,
+        mode: Literal["r", "w", "a", "x"],
+        encoding: str | None = None,
+        *,
+        parents: bool = False,
+    ) -> TextIO: ...
+    def open(
+        self, path: StrPath, mode: str = "rb", encoding: str | None = None, *, parents: bool = False
+    ) -> IO[Any]:
+        """Open a regular file, without a race. Text is UTF-8 unless told otherwise.
 
-        Raises `Refused`, as does reading once the file has outgrown `max_bytes`. An acceptable
-        path that cannot be opened raises the usual `OSError`.
+        The modes mean what they do to the built-in `open`. With `parents`, writing makes the
+        folders that are missing. Raises `Refused`, as does reading or writing past `max_bytes`.
+        An acceptable path that cannot be opened raises the usual `OSError`.
         """
-        if mode not in ("r", "rb") or (mode == "rb" and encoding is not None):
-            raise ValueError('mode must be "rb", or "r" with an optional encoding.')
-        target = self._existing(path)
-        if _is_folder(target):
-            raise refusal("path.not_a_file", target.path)
-        descriptor = open_exact(target.path)
-        try:
-            self._verify(descriptor, target)
-        except BaseException:
-            os.close(descriptor)
-            raise
-        file = io.BufferedReader(CappedFile(descriptor, target.path, self._max_bytes))
-        return file if mode == "rb" else io.TextIOWrapper(file, encoding or "utf-8")
+        if mode not in _MODES or ("b" in mode and encoding is not None):
+            raise ValueError(f"mode must be one of {', '.join(_MODES)}. Only text has an encoding.")
+        io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")  # a wrong one must not cost a file
+        file = self._reader(path) if "r" in mode else self._writer(path, mode[0], parents)
+        return file if "b" in mode else io.TextIOWrapper(file, encoding or "utf-8")
 
     def listdir(self, path: StrPath = ".", *, limit: int = 1000) -> Listing:
         """List a folder by name, without a race, leaving out whatever could not be read."""
@@ -137,6 +143,44 @@ class PathJail:
                 return Listing(entries, truncated=True)
             entries.append(Entry(name, _is_folder(child)))
         return Listing(entries, truncated=len(names) > _MAX_SCANNED)
+
+    def _reader(self, path: StrPath) -> BinaryIO:
+        target = self._existing(path)
+        if _is_folder(target):
+            raise refusal("path.not_a_file", target.path)
+        descriptor = open_exact(target.path)
+        with _closed_on_failure(descriptor):
+            if self._verify(descriptor, target).st_size > self._max_bytes:
+                raise refusal("path.too_large", target.path, limit=self._max_bytes)
+        return io.BufferedReader(CappedFile(descriptor, target.path, self._max_bytes))
+
+    def _writer(self, path: StrPath, mode: str, parents: bool) -> BinaryIO:
+        """Nothing is changed in a file until the rules have passed on that very file."""
+        text = _text(path)
+        try:
+            descriptor, target = self._open_to_write(text, mode, parents)
+        except (FileExistsError, FileNotFoundError):
+            # Another writer may have made or removed it just now, and other rules then apply.
+            descriptor, target = self._open_to_write(text, mode, parents)
+        with _closed_on_failure(descriptor):
+            # Its other names may lie anywhere, and a write would change them all.
+            if self._verify(descriptor, target).st_nlink > 1:
+                raise refusal("path.hard_link", target.path)
+            if mode == "w":
+                os.ftruncate(descriptor, 0)
+        return io.BufferedWriter(CappedFile(descriptor, target.path, self._max_bytes, mode))
+
+    def _open_to_write(self, text: str, mode: str, parents: bool) -> tuple[int, ResolvedPath]:
+        target = self._admit(text, "write")
+        if _is_folder(target):
+            raise refusal("path.not_a_file", target.path)
+        if target.info is None and target.passed and not stat.S_ISDIR(target.passed[-1].st_mode):
+            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), target.path)
+        flags = os.O_RDWR | (os.O_APPEND if mode == "a" else 0)  # `_verify` may have to read it
+        if target.info is None or mode == "x":
+            flags |= os.O_CREAT | os.O_EXCL
+        root = self._root_of(target.path) if parents and target.info is None else None
+        return open_exact(target.path, flags, make_below=root), target
 
     def _check(self, text: str, access: Access) -> Resource:
         return Resource("file", self._target(text, access).path, access)
@@ -220,7 +264,7 @@ class PathJail:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), target.path)
         return target
 
-    def _verify(self, descriptor: int, target: ResolvedPath) -> None:
+    def _verify(self, descriptor: int, target: ResolvedPath) -> os.stat_result:
         """Repeat, on the file that was opened, every rule that its name does not settle."""
         info = os.fstat(descriptor)
         if not stat.S_ISREG(info.st_mode):
@@ -232,8 +276,7 @@ class PathJail:
             if is_secret(os.read(descriptor, rules.KEY_SEARCH_BYTES)):
                 raise refusal("path.credential", target.path)
             os.lseek(descriptor, 0, os.SEEK_SET)
-        if info.st_size > self._max_bytes:
-            raise refusal("path.too_large", target.path, limit=self._max_bytes)
+        return info
 
     def _root_of(self, path: str) -> str | None:
         for root in self._innermost_first:
@@ -259,6 +302,15 @@ def lies_in_missing_root(path: str, roots: Iterable[str]) -> bool:
     """A server would otherwise make the folder anew, on another disk than the one meant."""
     holding = [root for root in roots if contains(root, path)]
     return bool(holding) and not any(map(os.path.isdir, holding))
+
+
+@contextmanager
+def _closed_on_failure(descriptor: int) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        os.close(descriptor)
+        raise
 
 
 def _as_list(paths: StrPath | Iterable[StrPath]) -> list[str]:

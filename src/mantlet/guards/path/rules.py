@@ -55,6 +55,7 @@ MESSAGES = {
     ),
     "path.not_a_file": "the path is a folder. List it, or name a file inside it.",
     "path.too_large": "the file is larger than the limit of {limit} bytes. Use a smaller file.",
+    "path.hard_link": "the file has other names, which a write would change too. Use a new file.",
     "path.changed": "the path changed while it was being opened. Try again.",
 }
 LIFTABLE = frozenset({"path.ambiguous", "path.credential", "path.git_internals"})
