@@ -21,6 +21,8 @@ def _state_of_wider_fixtures(tmp_path_factory):
     """Module and session fixtures start before any test's own folder exists."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MANTLET_STATE", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
+        patch.delenv("MANTLET_STATE_KEY", raising=False)
         yield
 
 

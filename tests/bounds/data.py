@@ -28,6 +28,7 @@ from mantlet.protocol import strict
 from mantlet.scan.definitions import scan_definition
 from mantlet.scan.results import planted
 from mantlet.store import open_store
+from mantlet.store.key import StateKey
 from tests.bounds.rows import row
 
 VAULT, SMALL_VAULT = "dlp.vault.contract:LIMIT", {"LIMIT": 200}
@@ -65,7 +66,7 @@ def record_bytes(size):
 @contextlib.asynccontextmanager
 async def vault(kind):
     with contextlib.closing(open_store(str(Path("state").absolute()))) as store:
-        opened = await open_vault(DlpSettings(vault=kind), store)
+        opened = await open_vault(DlpSettings(vault=kind), store, StateKey(store, "state"))
         try:
             yield opened
         finally:

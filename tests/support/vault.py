@@ -14,6 +14,7 @@ import pytest
 from mantlet.config.dlp import DlpSettings
 from mantlet.dlp.vault import contract, open_vault
 from mantlet.store import open_store
+from mantlet.store.key import StateKey
 from tests.support.processes import START_SECONDS, free_port
 from tests.support.programs import require
 
@@ -84,7 +85,9 @@ def mounted(server):
 async def opened(folder, **settings):
     """A vault, and the store under it."""
     with contextlib.closing(open_store(str(folder))) as store:
-        vault = await open_vault(DlpSettings(ttl_seconds=TTL, **settings), store)
+        vault = await open_vault(
+            DlpSettings(ttl_seconds=TTL, **settings), store, StateKey(store, str(folder))
+        )
         try:
             yield vault, store
         finally:

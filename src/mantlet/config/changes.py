@@ -22,6 +22,7 @@ NEEDS_RESTART = (
     "dlp.ttl_seconds",
     "dlp.vault",
     "dlp.key_file",
+    "state_key_file",
     "dlp.vault_url",
     "dlp.vault_token",
     "dlp.vault_mount",

@@ -182,10 +182,11 @@ def _resolved(settings: Settings, file: str) -> Settings:
     folder = _folder_of(file)
     http.check(settings.http)
     flow.check(settings.flow)
-    policy, tests = settings.policy, settings.policy_tests
+    policy, tests, key_file = settings.policy, settings.policy_tests, settings.state_key_file
     return replace(
         settings,
         state=_named_state(settings, folder),
+        state_key_file=key_file and existing("file", key_file, folder, ("state_key_file",)),
         policy=None if policy is None else existing("file", policy, folder, ("policy",)),
         policy_tests=tests and existing("file", tests, folder, ("policy_tests",)),
         pins=settings.pins and absolute(settings.pins, folder),
@@ -249,6 +250,7 @@ def config_of(settings: Settings, file: str | None) -> Config:
         settings.pins,
         *(issuer.jwks_file for issuer in issuers),
         settings.dlp.key_file,
+        settings.state_key_file,
     )
     protected = tuple(dict.fromkeys(path for path in ours if path and not _is_url(path)))
     protected += (str(cache_folder()),)

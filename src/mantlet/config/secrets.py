@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import unquote, urlsplit
 
 from mantlet.config.loading import Config
+from mantlet.config.settings import STATE_KEY_VARIABLE
 
 _SECRET_NAME = re.compile(
     r"(?i)(?:^|[_-])(?:auth|authorization|cookie|credentials?|(?:api)?key|pat|pass|passwd|password|secret|token)$|secret"
@@ -17,7 +18,7 @@ _SHORTEST = 8
 
 def held_secrets(config: Config) -> set[str]:
     settings = config.settings
-    found = [settings.dlp.vault_token, *_in_url(config.state)]
+    found = [settings.dlp.vault_token, os.environ.get(STATE_KEY_VARIABLE), *_in_url(config.state)]
     found += [
         *_named(settings.telemetry.headers),
         settings.audit.s3.secret_access_key if settings.audit.s3 else None,

@@ -28,6 +28,9 @@ __all__ = [
 ]
 
 
+STATE_KEY_VARIABLE = "MANTLET_STATE_KEY"
+
+
 class Settings(Section, frozen=True, kw_only=True):
     """A whole config file."""
 
@@ -35,6 +38,10 @@ class Settings(Section, frozen=True, kw_only=True):
     """The folder that holds the audit log, approvals and everything else that Mantlet stores, or a
     `postgresql://` URL that several gateways share. The default is the variable `MANTLET_STATE`, or
     else your user's state folder."""
+    state_key_file: str | None = None
+    """The path of a file of 32 or more random bytes, with which stored sign-ins and the vault are
+    encrypted. Give every replica the same one. The default is the variable `MANTLET_STATE_KEY`, or
+    else a key that Mantlet makes."""
     policy: str | None = None
     """The path of a Cedar policy file. Without one, the local caller may do whatever the guards
     allow."""

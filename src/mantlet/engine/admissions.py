@@ -3,11 +3,8 @@
 A kept admission is encrypted, bound to its caller, and forgotten after a day without use.
 """
 
-import base64
-import os
 import time
 from decimal import Decimal
-from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
@@ -28,15 +25,12 @@ from mantlet.model import (
 )
 from mantlet.protocol import strict
 from mantlet.store import Store, StoreError, Transaction
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from mantlet.store.sealing import seal, unseal
 
 _IDLE_SECONDS = 24 * 3600
 _RENEW_SECONDS = 3600
 """Finding one puts off its expiry at most this often, so that most polls write nothing here."""
 _FORMAT = "1"
-_NONCE_BYTES = 12
 _MINE = "FROM tasks WHERE id = ? AND caller = ? AND expires > ?"
 
 
@@ -97,7 +91,7 @@ class Admissions:
     def __init__(self, store: Store, *, may_keep_values: bool) -> None:
         self._store = store
         self._may_keep_values = may_keep_values
-        self._aead: AESGCM | None = None
+        self._secret: bytes | None = None
 
     async def hand_over(self, admission: Admission) -> None:
         """Leave an open call to whoever will `take_over` its id. It can no longer end here."""
@@ -166,11 +160,8 @@ class Admissions:
             about = request.id, request.name, request.definition, admission.decision.tool_labels
             whose = request.conversation, request.candidates
             plain = strict.dumps(_Kept(*about, supplied, dict(progress.restored), call, *whose))
-            nonce = os.urandom(_NONCE_BYTES)
-            data = (await self._cipher()).encrypt(
-                nonce, plain, strict.dumps([key, request.caller.id])
-            )
-            sealed = f"{_FORMAT}.{base64.b64encode(nonce + data).decode()}"
+            binding = strict.dumps([key, request.caller.id])
+            sealed = f"{_FORMAT}.{seal(await self._key(), plain, binding)}"
 
         def write(tx: Transaction) -> None:
             tx.execute("DELETE FROM tasks WHERE expires <= ?", (now,))
@@ -194,17 +185,12 @@ class Admissions:
                 "policy.state_unavailable",
                 "a newer Mantlet started this task. The operator must upgrade every replica.",
             )
-        data = base64.b64decode(text)
-        nonce, rest = data[:_NONCE_BYTES], data[_NONCE_BYTES:]
-        kept = _decode((await self._cipher()).decrypt(nonce, rest, strict.dumps([key, caller.id])))
+        kept = _decode(unseal(await self._key(), text, strict.dumps([key, caller.id])))
         return _admission(kept, caller, server)
 
-    async def _cipher(self) -> "AESGCM":
-        if self._aead is None:
-            from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-            self._aead = AESGCM(await self._store.secret("relay.tasks"))
-        return self._aead
+    async def _key(self) -> bytes:
+        self._secret = self._secret or await self._store.secret("relay.tasks")
+        return self._secret
 
 
 def _admission(kept: _Kept, caller: Caller, server: str) -> Admission:

@@ -35,6 +35,7 @@ from mantlet.engine.recorder import Recorder
 from mantlet.engine.reload import Reloader
 from mantlet.model import SetupError
 from mantlet.store import Store, StoreError, open_store
+from mantlet.store.key import StateKey
 from mantlet.system.stamps import Stamp, stamp_of
 from mantlet.telemetry import Telemetry, logs
 
@@ -79,7 +80,9 @@ async def open_reloader(source: ConfigSource) -> AsyncIterator[Reloader]:
 
                 await stack.enter_async_context(uploading(settings.audit.s3, store))
             await stack.enter_async_context(maintained(settings.audit, store, audit))
-            vault = await open_vault(settings.dlp, store)
+            key = StateKey.of(store, config)
+            await key.check_given()
+            vault = await open_vault(settings.dlp, store, key)
             stack.push_async_callback(vault.close)
             factory = EngineFactory(settings.dlp, store, audit, vault, telemetry)
             reloader = Reloader(factory, await factory.assemble(config, *policy), source)

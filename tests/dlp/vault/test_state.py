@@ -158,7 +158,9 @@ import asyncio, sys
 from mantlet.config.dlp import DlpSettings
 from mantlet.dlp.vault import open_vault
 from mantlet.store import open_store
-asyncio.run(open_vault(DlpSettings(), open_store(sys.argv[1])))
+from mantlet.store.key import StateKey
+store = open_store(sys.argv[1])
+asyncio.run(open_vault(DlpSettings(), store, StateKey(store, sys.argv[1])))
 print({"cryptography", "hvac"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script, state_folder]) == b"set()\n"

@@ -17,6 +17,7 @@ from mantlet.model import SetupError
 from mantlet.sandbox.probing import Probe
 from mantlet.store import StoreError, is_unmade, open_store
 from mantlet.store.contract import NoState
+from mantlet.store.key import GIVE_ONE, IN_DATABASE, StateKey
 
 
 async def check_server(server: GuardedServer) -> list[Diagnosis]:
@@ -129,6 +130,16 @@ def _sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+_WEAKER_KEYS: dict[str | None, tuple[str, str]] = {
+    "database": (IN_DATABASE, GIVE_ONE),
+    "file": (
+        "The key that encrypts sign-ins and the vault is beside the database, in state.key, so a "
+        "copy of the whole state folder reveals them.",
+        "If others can read such copies, move that file elsewhere and name it as state_key_file.",
+    ),
+}
+
+
 async def check_states(servers: Iterable[GuardedServer]) -> list[Diagnosis]:
     """A URL in a config that was only found is not opened."""
     default = state_location(None)
@@ -142,6 +153,8 @@ async def check_states(servers: Iterable[GuardedServer]) -> list[Diagnosis]:
             if (may_open or state == default) and not is_unmade(state):
                 with contextlib.closing(open_store(state, create=False)) as store:
                     await store.examine()
+                    if weakness := _WEAKER_KEYS.get(await StateKey(store, state).place()):
+                        findings.append(Diagnosis("note", "state.key", *weakness))
         except (SetupError, StoreError, OSError) as error:
             if not (isinstance(error, NoState) and "://" in state):
                 findings.append(

@@ -1,7 +1,5 @@
 """What a person must see of a held call, and how it is kept encrypted meanwhile."""
 
-import base64
-import os
 from decimal import Decimal
 from typing import Self
 
@@ -10,10 +8,9 @@ from msgspec import Struct
 
 from mantlet.model import CALLER_ITSELF, Decision, Finding, Json, Resource
 from mantlet.protocol import strict
-from mantlet.store import StoreError
+from mantlet.store import StoreError, sealing
 
 _VERSION = "1"
-_NONCE_BYTES = 12
 
 
 class HeldCall(Struct, frozen=True):
@@ -69,22 +66,14 @@ _decode = msgspec.json.Decoder(HeldCall, float_hook=Decimal).decode
 
 def seal(key: bytes, details: HeldCall, binding: bytes) -> str:
     """It opens only with the same `binding`, so one call cannot be shown in another's place."""
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-    nonce = os.urandom(_NONCE_BYTES)
-    data = nonce + AESGCM(key).encrypt(nonce, strict.dumps(details), binding)
-    return f"{_VERSION}:{base64.b64encode(data).decode()}"
+    return f"{_VERSION}:{sealing.seal(key, strict.dumps(details), binding)}"
 
 
 def unseal(key: bytes, sealed: str, binding: bytes) -> HeldCall:
-    from cryptography.exceptions import InvalidTag
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
     version, _, text = sealed.partition(":")
     if version != _VERSION and version.isdecimal():
         raise StoreError("a held call was stored by a newer Mantlet. Upgrade this one.")
     try:
-        data = base64.b64decode(text, validate=True)
-        return _decode(AESGCM(key).decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], binding))
-    except (InvalidTag, ValueError):
+        return _decode(sealing.unseal(key, text, binding))
+    except ValueError:
         raise StoreError("a held call is damaged. Deny it, or let it expire.") from None

@@ -5,11 +5,12 @@ from mantlet.dlp.vault.contract import Vault, VaultEntry
 from mantlet.dlp.vault.keys import VaultKeys
 from mantlet.dlp.vault.state import StateVault
 from mantlet.store import Store
+from mantlet.store.key import StateKey
 
 __all__ = ["Vault", "VaultEntry", "open_vault"]
 
 
-async def open_vault(settings: DlpSettings, store: Store) -> Vault:
+async def open_vault(settings: DlpSettings, store: Store, key: StateKey) -> Vault:
     """Open the vault that `settings` names, or raise `SetupError`. Close it before `store`."""
     keys = VaultKeys.from_file(settings.key_file) if settings.key_file else None
     vault: Vault
@@ -22,9 +23,11 @@ async def open_vault(settings: DlpSettings, store: Store) -> Vault:
 
         vault = MemoryVault(settings.ttl_seconds, keys or VaultKeys.random())
     else:
-        vault = StateVault(
-            settings.ttl_seconds, keys or VaultKeys(await store.secret("vault")), store
-        )
+
+        async def find_keys() -> VaultKeys:
+            return keys or await VaultKeys.of_state(store, key)
+
+        vault = StateVault(settings.ttl_seconds, find_keys, store)
         await vault.erase_expired()
     vault.start_erasing()
     return vault

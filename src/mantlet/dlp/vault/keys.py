@@ -1,21 +1,18 @@
 """The vault's keyed digests and its encryption. Each has its own key, derived from one secret."""
 
-import base64
 import hmac
 import secrets
-from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from mantlet.dlp import tokens
 from mantlet.dlp.tokens import Value
-from mantlet.dlp.vault.contract import newer_format, unavailable
+from mantlet.dlp.vault.contract import log, newer_format, unavailable
 from mantlet.model import SetupError
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from mantlet.store import Store, sealing
+from mantlet.store.contract import READ_SECRET
+from mantlet.store.key import NoKey, StateKey
 
 _FORMAT = "1"
-_NONCE_BYTES = 12
 _KEY_BYTES = range(32, 4097)
 
 
@@ -44,6 +41,20 @@ class VaultKeys:
             )
         return cls(secret.strip() if secret.isascii() else secret)
 
+    @classmethod
+    async def of_state(cls, store: Store, key: StateKey) -> Self:
+        # A state from before there was a `StateKey` has the vault's own secret in its database.
+        if rows := await store.look_up(READ_SECRET, ("vault",)):
+            return cls(bytes.fromhex(rows[0][0]))
+        try:
+            return cls(await key.derive("vault"))
+        except NoKey as missing:
+            if missing.place == "given":
+                raise
+            # Rows under different keys never meet, so this harms none that are stored.
+            log.warning("%s Meanwhile only this process can restore the values it hides.", missing)
+            return cls.random()
+
     def of_caller(self, caller_id: str) -> str:
         return self._digest("caller", _encode(caller_id))
 
@@ -65,30 +76,19 @@ class VaultKeys:
         return self.of_fingerprint(caller, tokens.fingerprint(value.text))
 
     def seal(self, caller: str, token: str, value: Value) -> str:
-        nonce = secrets.token_bytes(_NONCE_BYTES)
-        data = nonce + self._cipher.encrypt(nonce, _packed(value), _binding(caller, token))
-        return f"{_FORMAT}.{base64.b64encode(data).decode()}"
+        sealed = sealing.seal(self._cipher_key, _packed(value), _binding(caller, token))
+        return f"{_FORMAT}.{sealed}"
 
     def unseal(self, caller: str, token: str, sealed: str) -> Value:
-        from cryptography.exceptions import InvalidTag
-
         version, _, body = sealed.partition(".")
         if version != _FORMAT:
             raise newer_format()
         try:
-            data = base64.b64decode(body)
-            nonce, rest = data[:_NONCE_BYTES], data[_NONCE_BYTES:]
-            packed = self._cipher.decrypt(nonce, rest, _binding(caller, token))
-        except (InvalidTag, ValueError):
+            packed = sealing.unseal(self._cipher_key, body, _binding(caller, token))
+        except sealing.BrokenSeal:
             raise unavailable("a stored value has been damaged or altered.") from None
         kind, bare, text = packed.decode(errors="surrogatepass").split(" ", 2)
         return Value(kind, text, bare == "1")
-
-    @cached_property
-    def _cipher(self) -> "AESGCM":
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-        return AESGCM(self._cipher_key)
 
     def _digest(self, purpose: str, data: bytes) -> str:
         # Not hmac.digest, which lets go of the interpreter's lock however short the data is.

@@ -2,8 +2,9 @@
 
 # ruff: noqa: S608 - only table names and `?` marks are put into statements
 
+import asyncio
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
@@ -41,20 +42,32 @@ class _Offer(NamedTuple):
 class StateVault(Vault):
     """Keeps sealed values in the state's tables."""
 
-    def __init__(self, ttl_seconds: float, keys: VaultKeys, store: Store) -> None:
+    def __init__(
+        self, ttl_seconds: float, keys: Callable[[], Awaitable[VaultKeys]], store: Store
+    ) -> None:
         super().__init__(ttl_seconds)
-        self._keys = keys
+        self._find_keys = keys
+        self._found: VaultKeys | None = None
+        self._finding = asyncio.Lock()
         self._store = store
+
+    async def _keys(self) -> VaultKeys:
+        """They are found at first use, since a keyring must not hold up the start."""
+        if self._found is None:
+            async with self._finding:
+                self._found = self._found or await self._find_keys()
+        return self._found
 
     async def tokenize(
         self, caller_id: str, server: str, source: bytes, values: Collection[Value]
     ) -> dict[Value, str]:
         if len(values) > contract.LIMIT:
             raise contract.full()
-        caller = self._keys.of_caller(caller_id)
-        origin = self._keys.of_source(caller, source)
+        keys = await self._keys()
+        caller = keys.of_caller(caller_id)
+        origin = keys.of_source(caller, source)
         servers = f"<{quote(server)}>"
-        offers = await off_loop(len(values), lambda: self._offers(caller, values))
+        offers = await off_loop(len(values), lambda: self._offers(keys, caller, values))
 
         def keep(tx: Transaction) -> dict[Value, str]:
             now = contract.now()
@@ -83,11 +96,12 @@ class StateVault(Vault):
         return await self._store.write(keep)
 
     async def note_supplied(self, caller_id: str, fingerprints: Collection[str]) -> None:
-        caller = self._keys.of_caller(caller_id)
+        keys = await self._keys()
+        caller = keys.of_caller(caller_id)
         ids = await off_loop(
             len(fingerprints),
             lambda: sorted(
-                {self._keys.of_fingerprint(caller, fingerprint) for fingerprint in fingerprints}
+                {keys.of_fingerprint(caller, fingerprint) for fingerprint in fingerprints}
             ),
         )
 
@@ -100,7 +114,8 @@ class StateVault(Vault):
         await self._store.write(keep)
 
     async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, VaultEntry]:
-        caller = self._keys.of_caller(caller_id)
+        keys = await self._keys()
+        caller = keys.of_caller(caller_id)
         # The `|| ''` keeps the planner on the tokens' index, and off all of the caller's rows.
         mine = "caller || '' = ? AND expires > ?"
         query = f"token, sealed, servers FROM vault_values WHERE {mine} AND token"
@@ -109,7 +124,7 @@ class StateVault(Vault):
 
         def entry(token: str, sealed: str, servers: str) -> VaultEntry:
             names = frozenset(map(unquote, servers[1:-1].split("><")))
-            return VaultEntry(self._keys.unseal(caller, token, sealed), names)
+            return VaultEntry(keys.unseal(caller, token, sealed), names)
 
         return await off_loop(len(rows), lambda: {row[0]: entry(*row) for row in rows})
 
@@ -125,9 +140,9 @@ class StateVault(Vault):
         else:
             contract.log.warning("expired private values stay on disk while the state is busy.")
 
-    def _offers(self, caller: str, values: Collection[Value]) -> list[_Offer]:
+    def _offers(self, keys: VaultKeys, caller: str, values: Collection[Value]) -> list[_Offer]:
         """In the order of their ids, so that two writers cannot each wait for the other's rows."""
-        keys, offers = self._keys, {}
+        offers = {}
         for value in values:
             id_, token = keys.of_value(caller, value), mint(value.kind)
             note = keys.note_for(caller, value)

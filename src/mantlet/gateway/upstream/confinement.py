@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from mantlet.config import Config, profiles
 from mantlet.config.profiles.launch import launchers_in
 from mantlet.config.profiles.packages import ECOSYSTEMS
-from mantlet.config.settings import ServerSettings
+from mantlet.config.settings import STATE_KEY_VARIABLE, ServerSettings
 from mantlet.engine import Engine
 from mantlet.gateway.upstream.link import LinkFactory, Receiver, ServerFailure, ServerLink
 from mantlet.gateway.upstream.process import ProcessLink
@@ -90,6 +90,7 @@ async def proxied(
 ) -> LinkFactory:
     """The way to a server with no sandbox, which is pointed at a proxy if it is to have one."""
     command, cwd = settings.command, settings.cwd
+    env = {variable: text for variable, text in env.items() if variable != STATE_KEY_VARIABLE}
     start = partial(ProcessLink.start, name=name, command=command, cwd=cwd, limit=limit)
     if (guard := _egress_guard(settings)) is None:
         return partial(start, env=env)
