@@ -156,7 +156,7 @@ async def test_a_cancelled_call_does_not_fail_another(build, endpoint):
     ids=itertools.count(),
 )
 async def test_a_failure_is_clear_holds_no_secret_and_is_not_kept(
-    build, endpoint, status, answer, words
+    build, endpoint, clock, status, answer, words
 ):
     credentials = build()
     endpoint.answer = status, answer
@@ -166,6 +166,7 @@ async def test_a_failure_is_clear_holds_no_secret_and_is_not_kept(
     assert OWN not in str(failure.value)
     assert len(endpoint.asked) == (2 if status == 401 else 1)
     endpoint.answer = None
+    clock.now += 60 if status == 401 else 0  # a refusal is believed for that long
     assert await credentials.token(caller()) in endpoint.issued
 
 
@@ -174,3 +175,49 @@ async def test_an_endpoint_that_is_down_is_reported(build, endpoint):
     endpoint.server_close()
     with pytest.raises(NoCredential, match="could not be reached"):
         await build().token(caller())
+
+
+async def test_on_behalf_of_is_asked_for_as_entra_documents_it(build, endpoint):
+    token = await build("on_behalf_of", scopes=("api://docs/.default",)).token(caller())
+    assert token in endpoint.issued
+    assert endpoint.asked == [
+        {
+            "grant_type": "urn:ietf:params:oauth:grant-type:jwt-bearer",
+            "client_id": "a:b",
+            "client_secret": f"{SECRET} +",
+            "assertion": OWN,
+            "scope": "api://docs/.default",
+            "requested_token_use": "on_behalf_of",
+            "authorization": None,
+        }
+    ]
+
+
+@pytest.mark.parametrize("grant", ["token_exchange", "on_behalf_of"])
+@pytest.mark.parametrize("code", ["invalid_grant", "interaction_required"])
+async def test_a_refused_exchange_stops_and_the_log_names_the_person(
+    build, endpoint, clock, caplog, grant, code
+):
+    endpoint.answer, credentials = (400, {"error": code}), build(grant)
+    for clock.now in range(0, 2200, 100):
+        with pytest.raises(NoCredential, match=f"{code}.*new token"):
+            await credentials.token(caller())
+    assert len(endpoint.asked) == 1
+    [line] = caplog.messages
+    assert "sales-user" in line
+    assert OWN not in line
+    endpoint.answer = None
+    assert await credentials.token(caller("a new token")) in endpoint.issued
+
+
+@pytest.mark.parametrize(
+    ("answer", "pause"), [((400, {"error": "invalid_scope"}), 60), ((503, {}), 0)]
+)
+async def test_what_is_no_fault_of_the_caller_is_tried_again(build, endpoint, clock, answer, pause):
+    endpoint.answer, credentials = answer, build()
+    for _ in range(2):
+        with pytest.raises(NoCredential):
+            await credentials.token(caller())
+    assert len(endpoint.asked) == (1 if pause else 2)
+    endpoint.answer, clock.now = None, pause
+    assert await credentials.token(caller()) in endpoint.issued

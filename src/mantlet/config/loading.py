@@ -25,6 +25,7 @@ from mantlet.config.document import document
 from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import absolute, existing, expand
 from mantlet.config.hooks import is_user_config, user_config
+from mantlet.config.oauth import EXCHANGES
 from mantlet.config.sandbox import FOR_COMMANDS
 from mantlet.config.settings import ServerSettings, Settings
 from mantlet.guards.record import RecordArgument
@@ -301,7 +302,7 @@ def check_together(settings: Settings) -> None:
         if getattr(settings, word) and settings.policy is None:
             raise ConfigError((word,), 'needs a policy. Add policy = "policy.cedar" at the top.')
     for name, server in settings.servers.items():
-        if server.oauth and server.oauth.grant == "token_exchange":
+        if server.oauth and server.oauth.grant in EXCHANGES:
             key: Key = ("servers", name, "oauth", "grant")
             if settings.auth is None:
                 raise ConfigError(key, "there is no caller's token to exchange. Add [auth].")

@@ -13,16 +13,19 @@ from mantlet.config.section import Section
 
 SCOPE = r"[!#-\[\]-~]+"  # RFC 6749, section 3.3
 _ABSOLUTE_URI = r"[A-Za-z][A-Za-z0-9+.-]*:[!\"$-~]+"  # RFC 8707 allows no fragment
+EXCHANGES = ("token_exchange", "on_behalf_of")
+"""The grants that trade a caller's own token for another."""
 _OF_SIGN_IN = ("issuer", "client_metadata_url", "redirect_url", "share_sign_in")
 
 
 class OAuthSettings(Section, frozen=True, kw_only=True):
     """How Mantlet gets its token for one server."""
 
-    grant: Literal["authorization_code", "client_credentials", "token_exchange"]
+    grant: Literal["authorization_code", "client_credentials", "token_exchange", "on_behalf_of"]
     """With `"authorization_code"`, a person signs in, as with no `oauth` table at all. With
     `"client_credentials"`, Mantlet gets one token of its own. With `"token_exchange"`, it
-    exchanges each caller's token for one that is meant for this server."""
+    exchanges each caller's token for one that is meant for this server. `"on_behalf_of"` is
+    Microsoft Entra's form of that exchange."""
     token_url: str = ""
     """The provider's token endpoint. It must use https, or http on a loopback address. A sign-in
     discovers it, and every other grant needs it."""
@@ -76,6 +79,12 @@ def resolve(oauth: OAuthSettings, key: Key) -> OAuthSettings:
     if oauth.resource and not re.fullmatch(_ABSOLUTE_URI, oauth.resource):
         raise ConfigError(
             (*key, "resource"), "not an absolute URI without a fragment. For a name, use audience."
+        )
+    if oauth.grant == "on_behalf_of" and (oauth.audience or oauth.resource or not oauth.scopes):
+        raise ConfigError(
+            (*key, "scopes"),
+            'Entra names the server by a scope alone. Write scopes = ["api://ID/.default"], with '
+            "no audience or resource.",
         )
     if oauth.grant == "token_exchange" and oauth.resource == "" and not oauth.audience:
         raise ConfigError(

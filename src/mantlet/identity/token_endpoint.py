@@ -13,10 +13,12 @@ from mantlet import __version__
 from mantlet.config.oauth import OAuthSettings
 from mantlet.identity.credential_source import NoCredential
 from mantlet.identity.urls import canonical
+from mantlet.system.outgoing import http_client
 
 _GRANTS = {
     "client_credentials": "client_credentials",
     "token_exchange": "urn:ietf:params:oauth:grant-type:token-exchange",
+    "on_behalf_of": "urn:ietf:params:oauth:grant-type:jwt-bearer",
 }
 _ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"  # noqa: S105
 _USABLE_TYPES = (None, _ACCESS_TOKEN, "urn:ietf:params:oauth:token-type:jwt")
@@ -35,7 +37,17 @@ _REMEDIES = {
     "invalid_grant": "Check that the provider accepts this caller for this server",
     "access_denied": "Check that the provider accepts this caller for this server",
     "invalid_request": "Check the provider's log",
+    "interaction_required": "The user must sign in again, as the provider's policy asks",
+    "consent_required": "The user or an administrator must consent, at the provider",
 }
+
+
+class GrantRefused(NoCredential):
+    """The provider has said no, which asking again at once would not change."""
+
+    def __init__(self, code: str) -> None:
+        super().__init__(f"its token endpoint said {code}. {_REMEDIES[code]}")
+        self.code = code
 
 
 class Issued(NamedTuple):
@@ -65,8 +77,9 @@ class TokenEndpoint:
 
     def __init__(self, settings: OAuthSettings, server_url: str) -> None:
         self._url = settings.token_url
+        self._on_behalf = settings.grant == "on_behalf_of"
         resource = settings.resource
-        if resource is None and not settings.audience:
+        if resource is None and not (settings.audience or self._on_behalf):
             resource = canonical(server_url)
         form = {
             "grant_type": _GRANTS[settings.grant],
@@ -83,10 +96,14 @@ class TokenEndpoint:
             _Login({"authorization": basic}, {}),
             _Login({}, {"client_id": settings.client_id, "client_secret": settings.client_secret}),
         ]
+        if self._on_behalf:  # Entra documents the second
+            self._logins.reverse()
 
     async def ask(self, subject_token: str | None) -> Issued:
         form = dict(self._form)
-        if subject_token is not None:
+        if subject_token is not None and self._on_behalf:
+            form |= {"assertion": subject_token, "requested_token_use": "on_behalf_of"}
+        elif subject_token is not None:
             form["subject_token"] = subject_token
             form["subject_token_type"] = form["requested_token_type"] = _ACCESS_TOKEN
         try:
@@ -115,7 +132,7 @@ class TokenEndpoint:
     async def _post(self, form: dict[str, str], headers: dict[str, str]) -> tuple[int, bytes]:
         # A redirect is not followed: it would take the secrets to a host that nobody named.
         async with (
-            aiohttp.ClientSession() as http,
+            http_client() as http,
             http.post(self._url, data=form, headers=headers, allow_redirects=False) as reply,
         ):
             body = bytearray()
@@ -137,8 +154,8 @@ def _parsed(body: bytes) -> _Answer:
 def _issued(status: int, answer: _Answer) -> Issued:
     if 300 <= status < 400:
         raise _failure("sent a redirect, which Mantlet does not follow. Give its final URL")
-    if answer.error in _REMEDIES:
-        raise _failure(f"said {answer.error}. {_REMEDIES[answer.error]}")
+    if answer.error in _REMEDIES and status < 500 and status != 429:
+        raise GrantRefused(answer.error)
     if status != 200 or not _HEADER_SAFE.fullmatch(answer.access_token):
         raise _failure(f"gave no usable token (HTTP {status}). Check token_url")
     if answer.token_type.lower() != "bearer":
