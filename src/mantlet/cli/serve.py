@@ -71,11 +71,15 @@ async def _serve(source: ConfigSource, listener: socket.socket) -> None:
     async with contextlib.AsyncExitStack() as stack:
         running = await stack.enter_async_context(setup.running(source, one_client=False))
         on_hangup(running.reloader.force)
-        auth = None
+        auth = pages = None
         if loaded.settings.auth is not None:
             auth = Authenticator(loaded.settings.auth, running.store)
             stack.push_async_callback(auth.close)
-        http_server = HttpServer(running.gateway, loaded.settings, auth, running.is_ready)
+            if loaded.settings.auth.browser is not None:
+                from mantlet.gateway.http.accounts.routes import AccountPages
+
+                pages = AccountPages(loaded.settings.auth, auth, running.reloader).handle
+        http_server = HttpServer(running.gateway, loaded.settings, auth, running.is_ready, pages)
         host, port = listener.getsockname()[:2]
         authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         announce(f"Mantlet is serving http://{authority}/mcp")

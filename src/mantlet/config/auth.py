@@ -69,6 +69,21 @@ class IssuerSettings(Section, frozen=True, kw_only=True):
     }
 
 
+class BrowserSettings(Section, frozen=True, kw_only=True):
+    """The client with which the gateway signs people in to its pages."""
+
+    client_id: str
+    """The id of a client at `issuer`, with the gateway's `/accounts/signed-in` as redirect URI."""
+    client_secret: str = ""
+    """That client's secret, if it has one. Write `${VARIABLE}` to keep it out of the file."""
+    scopes: tuple[str, ...] = ()
+    """The scopes that get this client an access token for the gateway. The default is `openid` and
+    the scopes that clients are told to ask for."""
+    resource: str | None = None
+    """The resource to ask for. The default is the endpoint's public URL. An empty string sends
+    none."""
+
+
 class AuthSettings(IssuerSettings, frozen=True, kw_only=True):
     """Whose tokens and keys the HTTP endpoint accepts. It needs `issuer` and `audience`, or
     `issuers`, or `api_keys`."""
@@ -95,11 +110,18 @@ class AuthSettings(IssuerSettings, frozen=True, kw_only=True):
     api_keys: bool = False
     """Whether to accept the keys that `mantlet keys create` makes. The policy knows their holders
     as `key:NAME`."""
+    browser: BrowserSettings | None = None
+    """This table lets people sign in at `issuer` with a browser, to connect their own accounts."""
 
     @property
     def url(self) -> str:
         """The endpoint's public URL. With API keys alone, it may be empty."""
         return self.resource or self.audience
+
+    @property
+    def base_url(self) -> str:
+        """The public URL of the gateway, which a proxy may have put under a path."""
+        return self.url.rstrip("/").removesuffix("/mcp")
 
     @property
     def every_issuer(self) -> dict[str, IssuerSettings]:
@@ -150,7 +172,23 @@ def resolve(auth: AuthSettings, folder: str) -> AuthSettings:
     for word in ("required_scopes", "advertised_scopes"):
         _check_scopes(getattr(auth, word), (*key, word))
     _check_apart(auth)
-    return auth
+    return replace(auth, browser=auth.browser and _browser(auth, auth.browser))
+
+
+def _browser(auth: AuthSettings, browser: BrowserSettings) -> BrowserSettings:
+    key = "auth", "browser"
+    if not (is_safe_to_fetch(auth.url) and is_safe_to_fetch(auth.issuer)):
+        raise ConfigError(
+            key, "a browser would send secrets in the clear. Give auth an https issuer and URL."
+        )
+    words = (word for word in ("client_id", "client_secret", "resource") if getattr(browser, word))
+    browser = replace(browser, **{w: expand(getattr(browser, w), (*key, w)) for w in words})
+    if not browser.client_id:
+        raise ConfigError((*key, "client_id"), "empty. Give it a value.")
+    for n, scope in enumerate(browser.scopes):
+        if not _SCOPE.fullmatch(scope):
+            raise ConfigError((*key, "scopes", n), 'not one scope. Write ["one", "another"].')
+    return browser
 
 
 def is_scope(text: str) -> bool:

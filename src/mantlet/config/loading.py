@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet.config import (
+    accounts,
     audit,
     auth,
     dlp,
@@ -308,6 +309,7 @@ def check_together(settings: Settings) -> None:
                 raise ConfigError(key, "there is no caller's token to exchange. Add [auth].")
             if server.shared:
                 raise ConfigError(key, "each caller has its own token. Remove shared = true.")
+        accounts.check(server, settings.auth, ("servers", name))
         dlp.check_kinds(settings.dlp, server.dlp, ("servers", name, "dlp"))
         for template, resource in server.resources.items():
             for variable, check in resource.args.items():

@@ -23,6 +23,8 @@ def held_secrets(config: Config) -> set[str]:
         *_named(settings.telemetry.headers),
         settings.audit.s3.secret_access_key if settings.audit.s3 else None,
     ]
+    if settings.auth and settings.auth.browser:
+        found.append(settings.auth.browser.client_secret)
     if config.file is None:  # the wrapped server gets all of our variables
         found += _named(os.environ)
     for server in settings.servers.values():

@@ -40,6 +40,8 @@ _APPLIES_TO = {
     "start_seconds": ("command", "url"),
     "egress": ("command", "fetch"),
     "oauth": ("url",),
+    "account": ("url",),
+    "api_key_header": ("url",),
     "database": ("sql",),
     "role": ("sql",),
     "max_rows": ("sql",),
@@ -72,6 +74,12 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
     """The HTTP headers to send with every request to `url`."""
     oauth: OAuthSettings | None = None
     """This table says how Mantlet gets the token that it sends to `url`."""
+    account: Literal["oauth", "api_key"] | None = None
+    """Set this to have each caller use an account of their own, which they connect on a page of
+    `mantlet serve` by signing in or by storing an API key. It needs `auth.browser`."""
+    api_key_header: str = ""
+    """The header that carries a person's API key, such as `X-Api-Key`. By default the key is sent
+    as `Authorization: Bearer KEY`."""
     profile: str | None = None
     """The name of a ready-made set of guards for a known server, `"auto"` or `"none"`. `"auto"`
     chooses from the whole catalogue and turns `infer` on. By default Mantlet recognises only the

@@ -40,13 +40,13 @@ class Authenticator:
             _check_binding(scheme, is_bound=is_bound, needs_dpop=grant.needs_dpop)
             if grant.thumbprint is not None:
                 await self._proofs.consume(http_method, headers, text, grant.thumbprint)
-            if grant.lacks_scope:
-                raise Refused(
-                    "auth.insufficient_scope", "the token lacks a required scope. Ask for it."
-                )
+            return _if_in_scope(grant)
         except Refused as refused:
             raise self._resource.challenge(refused, dpop=header[:5].lower() == "dpop ") from None
-        return grant.caller
+
+    async def caller_of(self, text: str) -> Caller:
+        """For a token that Mantlet has itself got from an issuer, so it needs no proof."""
+        return _if_in_scope(await self._grant(text))
 
     async def close(self) -> None:
         for issuer in self._issuers:
@@ -62,6 +62,12 @@ class Authenticator:
             if issuer.settings.issuer == named or len(self._issuers) == 1:
                 return await issuer.verify(text)
         raise claims.wrong_issuer()
+
+
+def _if_in_scope(grant: claims.Grant) -> Caller:
+    if grant.lacks_scope:
+        raise Refused("auth.insufficient_scope", "the token lacks a required scope. Ask for it.")
+    return grant.caller
 
 
 def _check_binding(scheme: str, *, is_bound: bool, needs_dpop: bool) -> None:

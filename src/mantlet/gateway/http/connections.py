@@ -201,7 +201,7 @@ class HttpConnection(HttpToolsProtocol):
         if self._is_in_body:
             return
         self._check_head()
-        self.url = self.url.partition(b"?")[0]
+        self.url, _, self.scope["state"]["query"] = self.url.partition(b"?")
         if not self.url.startswith(b"/") and b"://" in self.url:  # as it is sent to a proxy
             host, _, path = self.url.partition(b"://")[2].partition(b"/")
             self.url, self.scope["state"]["host"] = b"/" + path, host.decode("latin-1")

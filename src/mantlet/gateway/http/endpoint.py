@@ -127,7 +127,9 @@ class McpEndpoint:
         if http.headers.get(headers.VERSION) != envelope[revisions.PROTOCOL_VERSION]:
             raise headers.mismatch(f"the header {headers.VERSION} is missing or differs from _meta")
         caller = identify(clients.client_name(object_at(envelope, revisions.CLIENT_INFO)))
-        client = clients.stateless_client(envelope, f"caller:{caller.id}", caller)
+        # A person may have allowed one OAuth client to use their account, and not another.
+        key = f"caller:{caller.id} {caller.token.client_id if caller.token else ''}"
+        client = clients.stateless_client(envelope, key, caller)
         headers.check_standard(http.headers, request, required=True)
         endless = request.method == _LISTEN
         if endless:

@@ -33,6 +33,7 @@ class HttpRequest:
     def __init__(self, scope: Event, receive: Receive, send: Send) -> None:
         self.method: str = scope["method"]
         self.path: str = scope["path"]
+        self._query: bytes = scope["state"].get("query", b"")
         self.headers, self._repeated = _read_headers(scope)
         self.connection: HttpConnection = scope["state"]["connection"]
         self.connection.request = self
@@ -66,6 +67,10 @@ class HttpRequest:
             if name.startswith(_SINGLE):
                 refused = Refused("wire.header_mismatch", f"{name} appears twice. Send it once.")
                 raise HttpError.refusing(400, refused, jsonrpc.HEADER_MISMATCH)
+
+    @property
+    def query(self) -> str:
+        return self._query.decode("latin-1")
 
     @cached_property
     def takes_stream(self) -> bool:

@@ -33,6 +33,7 @@ class HttpServer:
         settings: Settings,
         auth: Authenticator | None,
         is_ready: Callable[[], Awaitable[bool]],
+        pages: Callable[[HttpRequest], Awaitable[None]] | None = None,
     ) -> None:
         self._capacity = HttpCapacity(claim_descriptors(), many_subjects=auth is not None)
         self._connections = HttpConnections(self._capacity.connections, self._app)
@@ -42,7 +43,7 @@ class HttpServer:
         self._documents = (
             dict.fromkeys(auth.metadata_paths, strict.dumps(auth.metadata)) if auth else {}
         )
-        self._is_ready = is_ready
+        self._is_ready, self._pages = is_ready, pages
         self._meter = gateway.engine.telemetry.meter
         self._drain_seconds = settings.http.drain_seconds
 
@@ -99,6 +100,9 @@ class HttpServer:
             self._origins.check(http.headers)
         except Refused as refused:
             raise HttpError.refusing(403, refused) from None
+        if self._pages is not None and http.path.split("/")[1:2] == ["accounts"]:
+            await self._pages(http)
+            return
         document = self._documents.get(http.path)
         if document is None and http.path not in ("/mcp", "/mcp/"):
             raise HttpError.refusing(404, Refused("wire.path", "the endpoint is /mcp."))

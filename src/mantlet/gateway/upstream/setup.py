@@ -55,11 +55,17 @@ def _credentials(
     name: str, config: Config, engine: Engine, store: Store, stack: contextlib.AsyncExitStack
 ) -> CredentialSource | None:
     """`None` if the configured headers are all that this server is shown."""
+    from mantlet.identity.accounts.credentials import OwnAccount
+    from mantlet.identity.accounts.stored import Accounts
     from mantlet.identity.credentials import Credentials
     from mantlet.identity.sign_in.credentials import SignedIn
     from mantlet.identity.sign_in.desk import Desk
 
     settings, hide = config.settings.servers[name], engine.servers.hide
+    if settings.account is not None:
+        accounts = Accounts(name, config, store)
+        stack.push_async_callback(accounts.sign_ins.close)
+        return OwnAccount(accounts, on_issued=hide)
     oauth = settings.oauth or SIGN_IN
     if oauth.grant != SIGN_IN.grant:
         credentials = Credentials(oauth, str(settings.url), on_issued=hide)

@@ -1,0 +1,1 @@
+"""The pages on which a person connects their own accounts. Start reading at `routes.py`."""
