@@ -8,9 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from mantlet import config
 from mantlet.config.oauth import OAuthSettings
+from mantlet.engine.setup import open_engine
 from mantlet.identity.credentials import Credentials, NoCredential
 from mantlet.model import Caller, Token
+from tests.support.configs import write_config
 from tests.support.token_endpoint import token_endpoint
 
 SECRET, OWN = secrets.token_hex(12), secrets.token_hex(12)
@@ -221,3 +224,12 @@ async def test_what_is_no_fault_of_the_caller_is_tried_again(build, endpoint, cl
     assert len(endpoint.asked) == (1 if pause else 2)
     endpoint.answer, clock.now = None, pause
     assert await credentials.token(caller()) in endpoint.issued
+
+
+async def test_a_person_who_is_named_by_an_address_is_not_masked(build, endpoint, caplog, tmp_path):
+    endpoint.answer = 400, {"error": "invalid_grant"}
+    file = write_config(tmp_path, {"files": {"builtin": "files"}})
+    async with open_engine(config.load(file)):
+        with pytest.raises(NoCredential):
+            await build().token(Caller("id", "ann@acme.com", token=Token(OWN, 10)))
+    assert "ann at acme.com" in caplog.text

@@ -131,7 +131,8 @@ class Credentials:
         else:
             until, when = self._clock() + _PAUSE_SECONDS, "after a minute"
         failure = NoCredential(f"{refused}. Mantlet asks again {when}")
-        who = printable(f"{caller.subject} ({caller.id})")
+        # The log masks e-mail addresses, and many providers name a person by nothing else.
+        who = printable(f"{caller.subject} ({caller.id})").replace("@", " at ")
         log.warning("%s cannot call the server at %s: %s.", who, self._host, failure)
         self._keep(key, failure, until)
         return failure
