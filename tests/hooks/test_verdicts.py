@@ -83,7 +83,7 @@ mantlet pins accept --all
 mantlet login https://example.com/mcp
 mantlet logout notion
 mantlet callers reset me
-mantlet key --reset
+mantlet encryption --reset
 mantlet callers restore me
 mantlet keys create me --team admins -c mantlet.toml
 uvx mantlet keys revoke nightly
@@ -298,7 +298,7 @@ def test_every_kind_of_tool(rule_for):
 def test_each_of_mantlets_commands_is_denied_or_known_to_decide_nothing(rule_for):
     harmless = """demo, doctor, check, explain, learn, scan, completion, approvals list, pins list,
     pins diff, pins export, callers list, keys list, audit log, audit export, audit verify,
-    audit key, key"""
+    audit key, encryption"""
     commands = [
         f"{name} {action}".strip()
         for name, parser in parser_for(list(COMMANDS)).commands.items()

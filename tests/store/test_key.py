@@ -181,7 +181,9 @@ def test_a_made_up_home_has_no_keyring(tmp_path, monkeypatch):
 async def test_the_command_resets_only_a_key_that_does_not_open(state_folder, tmp_path):
     def key(*words):
         env = {**os.environ, "HOME": str(tmp_path), "XDG_CONFIG_HOME": str(tmp_path)}
-        done = subprocess.run([*MANTLET, "key", *words], env=env, capture_output=True, text=True)
+        done = subprocess.run(
+            [*MANTLET, "encryption", *words], env=env, capture_output=True, text=True
+        )
         return done.returncode, done.stdout + done.stderr
 
     before = await found(state_folder)

@@ -37,7 +37,7 @@ COMMANDS = {
     "callers": "show callers' labels and alerts; reset, suspend or restore one",
     "keys": "create, list and revoke API keys for `serve`",
     "audit": "read, export and verify the audit log",
-    "key": "say where the key to stored sign-ins is kept, or give up a lost one",
+    "encryption": "say where the key to stored sign-ins is, or give up a lost one",
     "completion": "print the script that makes your shell complete these commands",
 }
 

@@ -15,7 +15,7 @@ _DECIDING = (
     rf"|callers{_GAP}(?:reset|restore|suspend|\0)|audit{_GAP}(?:prune|checkpoint|\0)"
     rf"|keys{_GAP}(?:create|revoke|\0)"
     rf"|allow|doctor(?:{_GAP}\S+)*?{_GAP}(?:--f(?:ix?)?|\S*\0)"
-    rf"|key(?:{_GAP}\S+)*?{_GAP}(?:--r[a-z]*|\S*\0)"
+    rf"|encryption(?:{_GAP}\S+)*?{_GAP}(?:--r[a-z]*|\S*\0)"
     # `run` and `serve` take a person's answer from whoever talks to them.
     r"|login|logout|init|console|hook|exec|run|serve)(?![\w./-])(?! (?:--help|-h|--dry-run)\s*\Z)"
 )

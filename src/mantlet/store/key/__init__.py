@@ -32,7 +32,7 @@ IN_DATABASE = (
     "reveals them."
 )
 GIVE_ONE = f"Give every replica the same state_key_file or {STATE_KEY_VARIABLE}."
-_AFRESH = "`mantlet key --reset` starts afresh, and then everybody must sign in again."
+_AFRESH = "`mantlet encryption --reset` starts afresh, and everybody must sign in again."
 
 
 class NoKey(StoreError):

@@ -1,8 +1,8 @@
 """Say where the key is kept that encrypts stored sign-ins and the vault, and whether it opens.
 
 examples:
-  mantlet key -c mantlet.toml   exits with 2 if the key is lost, locked away or wrong
-  mantlet key --reset           give up a lost key; stop the gateways first
+  mantlet encryption -c mantlet.toml   exits with 2 if the key is lost, locked away or wrong
+  mantlet encryption --reset           give up a lost key; stop the gateways first
 """
 
 import argparse
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         except NoKey as missing:
             if not args.reset:
                 raise SetupError(str(missing)) from None
-            await audit.append("key", {"action": "reset", "by": operator()})
+            await audit.append("encryption", {"action": "reset", "by": operator()})
             await key.reset()
             return "The key is forgotten. Start the gateways, and sign in to each server again."
         if args.reset:
