@@ -23,6 +23,22 @@ PUBLIC = "https://gateway.example"
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
+def with_sessions(server):
+    """Have it open sessions. Returns the method, the session and the key of each request."""
+    shown, answer = [], server.answer
+
+    def noting(path, fields, headers):
+        status, body, more = answer(path, fields, headers)
+        method, session = fields.get("method"), headers["Mcp-Session-Id"]
+        if method == "initialize":
+            more["Mcp-Session-Id"] = session = secrets.token_hex(8)
+        shown.append((method, session, headers["Authorization"].removeprefix("Bearer ")))
+        return status, body, more
+
+    server.answer = noting
+    return shown
+
+
 @pytest.fixture(scope="module")
 def team(tmp_path_factory):
     folder = tmp_path_factory.mktemp("team")
@@ -38,8 +54,7 @@ def team(tmp_path_factory):
         config = write_config(
             folder, servers, policy=everything, auth=issuer.settings, state=folder / "state"
         )
-        shown, answer = [], crm.answer
-        crm.answer = lambda *given: shown.append(given[2]["Authorization"]) or answer(*given)
+        shown = with_sessions(crm)
         with announced([*MANTLET, "serve", "-c", config, "--port", "0"]) as gateway:
             yield SimpleNamespace(**locals())
 
@@ -132,9 +147,10 @@ def test_all_of_a_persons_traffic_carries_their_own_key(team, ann, bob, revision
         with person.client(revision=revision) as client:
             client.open()
             assert "crm__read" in [tool["name"] for tool in client.listed()]
-            del team.shown[:]
             assert keys[person] not in text_of(client.call("crm__echo"))
-            assert set(team.shown) == {f"Bearer {keys[person]}"}
+        session = [session for method, session, _ in team.shown if method == "tools/call"][-1]
+        # Its handshake, its lists and its listening stream are all in that session.
+        assert {key for _, within, key in team.shown if within == session} == {keys[person]}
     stored = b"".join(file.read_bytes() for file in team.folder.glob("state/mantlet.*"))
     assert not any(key.encode() in stored for key in keys.values())
 
