@@ -47,6 +47,7 @@ async def test_nothing_private_is_written_in_the_clear(state_folder):
 @pytest.mark.slow
 async def test_ten_thousand_values_take_one_transaction(state_folder, monkeypatch):
     async with opened(state_folder) as (vault, store):
+        await vault.resolve("a", [])  # its first use finds the key
         await asyncio.sleep(0)  # the timer's first round
         calls = []
         for name in ("read", "write"):
