@@ -176,6 +176,8 @@ def test_a_command_that_connects_out_is_outward():
         *(("read", path, CREDENTIAL) for path in ("file://HOME/app/%2Eenv", ".env ", "x/../.env")),
         *(("write", path, CREDENTIAL) for path in (".env", "~/.ssh/authorized_keys", "~/.netrc")),
         ("read", "https://example.com/.env", "pass"),
+        ("read", "sqlite:///notes.db", "pass"),
+        *(("read", f"sqlite:///{path}", CREDENTIAL) for path in (".env", "HOME/app/.env")),
         ("read", "http://169.254.169.254/", "deny url.metadata"),
         ("read", ["notes.txt", ".env"], CREDENTIAL),
         ("read", {"path": ".env"}, "deny path.invalid"),

@@ -58,6 +58,8 @@ def test_no_password_among_the_arguments_is_shown(args):
         {"command": "sh", "args": ["-c", f"notes {WORD}"]},
         {"command": "node", "args": ["-e", f"start('{WORD}')"]},
         {"command": "npx", "args": ["--token", WORD, "notes"]},
+        {"command": "npx", "args": ["--//h.test/:_auth", WORD, "notes"]},
+        {"command": "mcp-server-filesystem", "args": [f"${{DIR:-{WORD}}}"]},
         {"command": "uvx", "args": ["--index", f"https://me:{WORD}@h.test", "notes"]},
         {"command": "notes", "env": {"A": WORD, "B": f"${WORD.upper()}", "C": f"http://{WORD}"}},
         {"command": "notes", "args": [271828], "pin": 271828, "more": {"a": {"b": [WORD]}}},

@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from mantlet.admin.clients.entries import ENV_KEYS, ClientEntry
+from mantlet.admin.clients.masking import shown_argument
 from mantlet.admin.clients.versions import REGISTRY_VARIABLE
 from mantlet.config import profiles
 from mantlet.config.profiles import Profile
@@ -72,9 +73,9 @@ def _of_roots(entry: ClientEntry, roots: Sequence[str]) -> str | None:
     for root in roots:
         if (found := known_place(entry, root)) is None:
             if not root.startswith(WORKSPACE):
-                return f"only the client knows where {root} is"
+                return f"only the client knows where {shown_argument('', root)} is"
         elif not os.path.isdir(found):
-            return f"{root} is not a folder"
+            return f"{shown_argument('', root)} is not a folder"
         elif f"{home}/".startswith(os.path.join(os.path.realpath(found), "")):
             return "a root holds your whole home folder. Name the folders that it needs"
     return None

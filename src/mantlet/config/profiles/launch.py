@@ -97,7 +97,8 @@ def _unwrap(words: list[str]) -> tuple[str, list[str]]:
 
 def _after_options(words: list[str], valued: frozenset[str]) -> list[str]:
     while words and words[0].startswith("-"):
-        words = words[2 if words[0] in valued else 1 :]
+        is_for_registry = words[0].startswith("--//") and "=" not in words[0]  # --//HOST/:_auth
+        words = words[2 if words[0] in valued or is_for_registry else 1 :]
     return words
 
 

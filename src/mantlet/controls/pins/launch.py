@@ -25,7 +25,8 @@ _SECRETS = tuple(
         rf"(?is)(?P<before>(?<![\w./-]){_SECRET}[\"']?(?:=|:(?!//|-)) *)(?P<value>.+)",
         rf"(?is)(?P<before>(?:(?<!\S)-{_SECRET}|\bbearer) +)(?P<value>.+)",  # in a line of shell
         r"(?P<before>\$\{\w+:-)(?P<value>[^}]+)",  # a variable's default
-        r"(?P<before>)(?<![\w-])(?P<value>[\w-]*?(?=[A-Za-z]*\d)[A-Za-z\d]{20}[\w-]*)",  # random
+        # A word that looks random.
+        r"(?P<before>)(?<![\w-])(?P<value>[\w-]*?(?=[A-Za-z]{0,19}\d)[A-Za-z\d]{20}[\w-]*)",
     )
 )
 

@@ -26,6 +26,8 @@ from mantlet.model import Held, Refused, Resource
 LIFTABLE = rules.LIFTABLE | {"agent.runs_later", "agent.destructive"}
 _ALLOWABLE = LIFTABLE | {"path.outside_root"}
 _URL = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_WITHOUT_HOST = re.compile(r"(?!(?:file|ftp|https?|wss?):)[a-z][a-z0-9+.-]+:///(.+)", re.IGNORECASE)
+"""As in `sqlite:///notes.db`. A browser finds a host after any number of slashes."""
 _SEARCHES = "it may read the credentials below {name}. A narrower folder needs no approval."
 
 
@@ -58,7 +60,9 @@ class AnyPath:
             raise refusal("path.invalid")
         objections: list[Refused] = []
         files: list[Resource] = []
-        if _URL.match(text):
+        if local := _WITHOUT_HOST.match(text):
+            text = local[1]
+        elif _URL.match(text):
             hosts = Hosts(_reading(Effect("connect", text)))
             settle(hosts.objections)
             files += hosts.resources
