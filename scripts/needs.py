@@ -21,6 +21,7 @@ ON_DEBIAN_PYTHON = OnDebianPython("debian", DEVELOPMENT)
 
 NODE = Conda("node", ("nodejs=22",))
 NPM_PROGRAMS = Npm("programs", ROOT / "tests" / "node", NODE)
+SDK_CLIENTS = Npm("clients", ROOT / "tests" / "replicas" / "node", NODE)
 CODING_AGENTS = Npm("agents", ROOT / "tests" / "agents", NODE)
 CATALOGUE_TWELVE = Npm("catalogue-twelve", ROOT / "tests" / "catalogue" / "twelve", NODE)
 CATALOGUE_OTHERS = Npm("catalogue-others", ROOT / "tests" / "catalogue" / "others", NODE)
@@ -39,6 +40,13 @@ FOR_AGENTS = (
 )
 """The soak needs these too."""
 
+FOR_REPLICAS = (
+    Conda("postgresql", ("postgresql=17",)),
+    Conda("nginx", ("nginx=1.30",)),
+    SDK_CLIENTS,
+)
+"""And these."""
+
 TWELVE_SERVERS = (NPM_PROGRAMS, CATALOGUE_TWELVE, Python("servers"), Python("servers-2025"))
 """The first twelve of tests/catalogue/starts.toml."""
 
@@ -56,7 +64,7 @@ FOR_SLOW_TESTS = (
     *(Debian(name, (name,)) for name in ("file", "jq", "tree")),
     Debian("rg", ("ripgrep",)),
     Debian("chromium", ("chromium", "fonts-dejavu-core")),
-    Conda("postgresql", ("postgresql=17",)),
+    *FOR_REPLICAS,
     Python("pandas"),
     ON_DEBIAN_PYTHON,
     PRESIDIO,

@@ -10,7 +10,15 @@ import json
 import sys
 
 from installers import REQUIREMENTS, ROOT, Unavailable, ensure_or_exit, run
-from needs import CATALOGUE_OTHERS, CATALOGUE_TWELVE, CODING_AGENTS, DEVELOPMENT, NODE, NPM_PROGRAMS
+from needs import (
+    CATALOGUE_OTHERS,
+    CATALOGUE_TWELVE,
+    CODING_AGENTS,
+    DEVELOPMENT,
+    NODE,
+    NPM_PROGRAMS,
+    SDK_CLIENTS,
+)
 
 # `names` is large, and gets an environment of its own.
 EXTRAS = [f"--extra={name}" for name in ("otel", "postgres", "s3", "vault", "wasm")]
@@ -49,7 +57,7 @@ def main():
     ensure_or_exit(NODE)
     try:
         pin_python(upgrade)
-        for row in (NPM_PROGRAMS, CODING_AGENTS, CATALOGUE_TWELVE, CATALOGUE_OTHERS):
+        for row in (NPM_PROGRAMS, SDK_CLIENTS, CODING_AGENTS, CATALOGUE_TWELVE, CATALOGUE_OTHERS):
             pin_npm(row, upgrade)
     except Unavailable as error:
         sys.exit(str(error))

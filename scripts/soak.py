@@ -11,7 +11,7 @@ import os
 import sys
 
 from installers import ROOT, Newest, become, ensure_or_exit
-from needs import DEVELOPMENT, FOR_AGENTS, WHOLE_CATALOGUE
+from needs import DEVELOPMENT, FOR_AGENTS, FOR_REPLICAS, WHOLE_CATALOGUE
 
 
 def main(arguments):
@@ -20,7 +20,7 @@ def main(arguments):
         arguments.remove("--newest")
         servers = (Newest("newest", WHOLE_CATALOGUE),)
         os.environ["SOAK_VERSIONS"] = "newest"
-    ensure_or_exit(DEVELOPMENT, *FOR_AGENTS, *servers)
+    ensure_or_exit(DEVELOPMENT, *FOR_AGENTS, *FOR_REPLICAS, *servers)
     os.environ["SOAK_SIZE"] = "full"
     folders = (ROOT / "tests" / name for name in ("soak", "fuzz", "bounds"))
     become(DEVELOPMENT.program("python"), "-m", "pytest", "-s", *folders, *arguments)

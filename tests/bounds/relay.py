@@ -16,7 +16,7 @@ from yarl import URL
 from mantlet.config.limits import Limits
 from mantlet.config.settings import ServerSettings
 from mantlet.gateway.client import RequestsInFlight
-from mantlet.gateway.http.sessions import HttpSession
+from mantlet.gateway.http.session import HttpSession
 from mantlet.gateway.methods.notifications import Notifications, Subscriber
 from mantlet.gateway.methods.request_state import RequestStates
 from mantlet.gateway.upstream import catalog
@@ -234,11 +234,13 @@ async def about_nothing(count):
 @row(
     "Gateway",
     "Notifications that wait for a session's stream",
-    "gateway.http.sessions:_WAITING_MESSAGES",
+    "gateway.http.session:_WAITING_MESSAGES",
     "Dropped, also once they hold `message_bytes`",
 )
 async def for_a_session(count):
-    session = HttpSession(CALLER, {"protocolVersion": HANDSHAKE}, Limits().message_bytes)
+    session = HttpSession(
+        "key", CALLER, {"protocolVersion": HANDSHAKE}, Limits().message_bytes, mock.Mock()
+    )
     for _ in range(count):
         session.send(NOTE)
     return len(session._waiting) == count

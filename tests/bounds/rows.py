@@ -13,6 +13,7 @@ GROUPS = (
     "callers",
     "messages",
     "serving",
+    "sessions",
     "relay",
     "schemas",
     "guards",

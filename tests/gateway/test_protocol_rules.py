@@ -4,18 +4,21 @@ What surrounds each rule is mocked, since a real peer cannot be made to hit thes
 """
 
 import asyncio
+import contextlib
 from unittest.mock import MagicMock, Mock
 
 import pytest
 
 from mantlet.gateway.client import McpSession, RequestsInFlight
 from mantlet.gateway.http.capacity import SubjectQuota
+from mantlet.gateway.http.mailbox import Mailbox
 from mantlet.gateway.http.sessions import Sessions
 from mantlet.gateway.methods.notifications import Notifications, Subscriber
 from mantlet.gateway.upstream.connection import ServerConnection
 from mantlet.model import Caller
 from mantlet.protocol import headers, revisions, translate
 from mantlet.protocol.jsonrpc import Notification
+from mantlet.store import open_store
 
 CALLER = Caller("id", "sales-user")
 
@@ -96,12 +99,15 @@ def test_a_time_to_live_is_a_number_and_not_negative(ttl):
     assert (type(result["ttlMs"]), result["ttlMs"]) == (int, 0)
 
 
-async def test_a_session_gives_back_the_quota_that_it_took():
+async def test_a_session_gives_back_the_quota_that_it_took(tmp_path):
     quota = SubjectQuota("limit.sessions", "sessions", total=2, shares=2)
-    sessions = Sessions(Mock(), 1000, quota)
-    opened = sessions.open(CALLER, {})
-    opened.session.caller = Caller(CALLER.id, "renamed")
-    sessions.close_all()
+    with contextlib.closing(open_store(str(tmp_path))) as store:
+        mailbox = Mailbox(store)
+        sessions = Sessions(Mock(store=store), mailbox, 1000, quota)
+        opened = await sessions.open(CALLER, {})
+        opened.session.caller = Caller(CALLER.id, "renamed")
+        sessions.close_all()
+        await mailbox.close()
     assert quota.has_room(CALLER.subject)
 
 

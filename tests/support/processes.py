@@ -36,9 +36,9 @@ def free_port():
 
 
 @contextlib.contextmanager
-def listening(argv, *, env=None, cwd=None, path="/mcp"):
+def listening(argv, *, env=None, cwd=None, path="/mcp", port=None):
     """Run `argv` with `{port}` replaced by a free port; yield a `Server` once it listens."""
-    port = free_port()
+    port = port or free_port()
     with _running([str(word).replace("{port}", str(port)) for word in argv], env, cwd) as server:
         _wait(server, lambda: _accepts(port))
         server.url = f"http://127.0.0.1:{port}{path}"

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import secrets
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, Protocol
@@ -82,6 +83,7 @@ class McpSession(McpClient):
         self.ready = asyncio.Event()
         self._is_closed = False
         self._ids = itertools.count(1)
+        self._prefix = f"mantlet-{secrets.token_hex(6)}"  # other replicas ask this client too
         self._asked: dict[Id, asyncio.Future[Response]] = {}
 
     async def ask(self, method: str, params: Json, send: Send | None = None) -> Response:
@@ -89,7 +91,7 @@ class McpSession(McpClient):
             await self.ready.wait()
         if self._is_closed:
             return Response(None, error=_gone())
-        request = RpcRequest(f"mantlet-{next(self._ids)}", method, params)
+        request = RpcRequest(f"{self._prefix}-{next(self._ids)}", method, params)
         answer: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
         self._asked[request.id] = answer
         try:
@@ -101,10 +103,12 @@ class McpSession(McpClient):
         finally:
             del self._asked[request.id]
 
-    def answered(self, response: Response) -> None:
+    def answered(self, response: Response) -> bool:
+        """Whether the question was asked here."""
         answer = None if response.id is None else self._asked.get(response.id)
         if answer is not None and not answer.done():
             answer.set_result(response)
+        return answer is not None
 
     def close(self) -> None:
         self._is_closed = True
@@ -181,11 +185,14 @@ class RequestsInFlight:
         if self._by_id.get(request) is asyncio.current_task():
             del self._by_id[request]
 
-    def cancel_one(self, params: Json) -> None:
+    def cancel_one(self, params: Json) -> bool:
+        """Whether the request was under way here."""
         request: Any = params.get("requestId")
-        if type(request) in (int, str) and (task := self._by_id.pop(request, None)):
+        task = self._by_id.pop(request, None) if type(request) in (int, str) else None
+        if task is not None:
             reason = params.get("reason")
             task.cancel(reason if type(reason) is str else None)
+        return task is not None
 
     def cancel(self) -> None:
         while self._by_id:

@@ -1,5 +1,6 @@
 """Answers a client's requests: a table from each method of MCP to what we do with it."""
 
+import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
@@ -39,11 +40,12 @@ class Gateway:
     def __init__(self, reloader: Reloader, *, state_key: bytes, one_client: bool) -> None:
         """It has no servers until it is told to `serve` some."""
         self.engine = engine = reloader.current.engine
+        self.store = reloader.store
         self._reloader = reloader
         self._background = Background()
         self._tasks = Tasks(None if one_client else engine.admissions)
-        self._request_states = RequestStates(state_key)
-        self._dispatcher = Dispatcher(self._request_states, self._tasks)
+        self.request_states = RequestStates(state_key)
+        self._dispatcher = Dispatcher(self.request_states, self._tasks)
         self._notifications = Notifications(self._tasks, self._serves)
         self._pool = ServerPool((), self._notifications, one_client=one_client)
         self._router = Router(self._pool)
@@ -119,6 +121,16 @@ class Gateway:
     def open_session(self, session: McpSession) -> None:
         self._subscriptions.open_session(session)
 
+    def resume_session(self, session: McpSession) -> None:
+        """Serve a session that shook hands with another process."""
+        session.ready.set()
+        self.open_session(session)
+        self._subscriptions.hear_lists(session)
+
+    async def connect(self, session: McpSession) -> None:
+        """Open a session's connections to the servers, as its handshake would."""
+        await self._pool.each(session, lambda _: asyncio.sleep(0))
+
     def close_session(self, session: McpSession) -> None:
         session.close()
         self._subscriptions.close_session(session)
@@ -130,7 +142,7 @@ class Gateway:
 
     async def close(self) -> None:
         await self._background.wait()
-        await self._request_states.close()
+        await self.request_states.close()
         self._notifications.close()
         await self._pool.close()
 
@@ -144,8 +156,8 @@ class Gateway:
             handler = None if method in foreign else self._extra
         if handler is None:
             raise RpcError.of(jsonrpc.METHOD_NOT_FOUND, f"Method not found: {method[:64]}")
-        if self._request_states.is_resuming(exchange):
-            handler = self._request_states.resume
+        if self.request_states.is_resuming(exchange):
+            handler = self.request_states.resume
         try:
             return await self._sign_in_offers.run(handler, exchange)
         except Refused as refused:

@@ -81,6 +81,8 @@ class Store(ABC):
 
     replica: str
     """Names this writer. Writers with one name take turns; those with different names need not."""
+    spans_hosts = False
+    """Whether gateways on other machines can share it."""
 
     @abstractmethod
     async def write(self, fn: Callable[[Transaction], T]) -> T:

@@ -122,6 +122,36 @@ _API_KEYS = (
         about TEXT NOT NULL
     )""",
 )
+_SESSIONS = (
+    # `id` and `topic` are digests of a secret that the client holds, which is also the key to
+    # `sealed`. `stream` is the replica that last held the session's stream. Times are Unix seconds.
+    """CREATE TABLE sessions (
+        id TEXT NOT NULL PRIMARY KEY,
+        subject TEXT NOT NULL,
+        expires BIGINT NOT NULL,
+        revision BIGINT NOT NULL,
+        stream TEXT NOT NULL,
+        sealed TEXT NOT NULL
+    )""",
+    "CREATE INDEX sessions_by_subject ON sessions (subject, expires)",
+    "CREATE INDEX sessions_by_expiry ON sessions (expires)",
+    "CREATE TABLE replicas (name TEXT NOT NULL PRIMARY KEY, expires BIGINT NOT NULL)",
+    """CREATE TABLE listeners (
+        topic TEXT NOT NULL,
+        replica TEXT NOT NULL,
+        PRIMARY KEY (topic, replica)
+    )""",
+    "CREATE INDEX listeners_by_replica ON listeners (replica)",
+    # Messages on their way to `replica`. An empty one says that its topic has changed.
+    """CREATE TABLE letters (
+        replica TEXT NOT NULL,
+        id TEXT NOT NULL,
+        topic TEXT NOT NULL,
+        size BIGINT NOT NULL,
+        sealed TEXT NOT NULL,
+        PRIMARY KEY (replica, id)
+    )""",
+)
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
@@ -158,4 +188,5 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     _TASKS,
     _SIGN_INS,
     _API_KEYS,
+    _SESSIONS,
 )

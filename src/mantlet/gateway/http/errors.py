@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from mantlet.gateway.http.log import log
 from mantlet.model import Refused
 from mantlet.protocol import strict
 from mantlet.protocol.jsonrpc import RpcError
@@ -24,6 +25,13 @@ class HttpError(Exception):
         headers: Mapping[str, str] | None = None,
     ) -> "HttpError":
         return cls(status, RpcError.refusing(refused, code), headers)
+
+
+def state_unavailable(cause: Exception) -> HttpError:
+    """The cause is for the operator alone."""
+    log.warning("cannot use the sessions in the state: %s", cause)
+    refused = Refused("policy.state_unavailable", "the gateway cannot use its state. Try again.")
+    return HttpError.refusing(503, refused, headers={"retry-after": "1"})
 
 
 class TooLarge(HttpError):

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from mantlet.gateway.client import McpSession
 from mantlet.gateway.http.errors import HttpError
 from mantlet.gateway.http.request import HttpRequest
 from mantlet.model import Refused
@@ -67,7 +66,6 @@ class _Gathering(Reply):
 async def answer_batch(
     http: HttpRequest,
     elements: Batch,
-    session: McpSession,
     limit: int,
     on_message: Callable[[Message, Reply], Awaitable[None]],
     on_unreadable: Callable[[Refused], None],
@@ -82,9 +80,11 @@ async def answer_batch(
         if isinstance(element, Unreadable):
             on_unreadable(element.refused)
             error = RpcError.refusing(element.refused).error
-            deliver = session.answered if jsonrpc.looks_like_response(element.data) else reply.put
-            deliver(Response(jsonrpc.salvage_id(element.data), error=error))
-            return
+            is_answer = jsonrpc.looks_like_response(element.data)
+            element = Response(jsonrpc.salvage_id(element.data), error=error)
+            if not is_answer:
+                reply.put(element)
+                return
         try:
             await on_message(element, reply)
         except (HttpError, RpcError) as failure:

@@ -95,7 +95,7 @@ class RequestStates:
 
     def __init__(self, key: bytes) -> None:
         self._key = key
-        self._suspended: dict[str, tuple[SuspendedCall, asyncio.TimerHandle]] = {}
+        self._suspended: dict[str, tuple[SuspendedCall, asyncio.TimerHandle, asyncio.Event]] = {}
         self._background = Background(expected=(RpcError, ServerFailure))
 
     def seal(self, call: Request, result: Json) -> Json:
@@ -127,12 +127,16 @@ class RequestStates:
         state = exchange.request.params.get("requestState")
         return type(state) is str and state.startswith(_SUSPENDED)
 
+    def end_of(self, state: object) -> asyncio.Event | None:
+        """If a call waits here under this state, an event for when it is resumed or expires."""
+        waiting = self._suspended.get(state) if type(state) is str else None
+        return waiting[2] if waiting else None
+
     async def resume(self, exchange: Exchange) -> Json:
         state = exchange.request.params["requestState"]
         if state not in self._suspended or self._suspended[state][0].binding != _binding(exchange):
             raise _unknown_state()
-        call, expiry = self._suspended.pop(state)
-        expiry.cancel()
+        call = self._take(state)
         exchange.judged = True
         call.resume(exchange)
         return await self._wait(call)
@@ -154,11 +158,17 @@ class RequestStates:
             raise RpcError.of(jsonrpc.INTERNAL_ERROR, "Too many calls are waiting for input.")
         state = _SUSPENDED + secrets.token_urlsafe(24)
         expiry = asyncio.get_running_loop().call_later(_ANSWER_SECONDS, self._expire, state)
-        self._suspended[state] = call, expiry
+        self._suspended[state] = call, expiry, asyncio.Event()
         return {"resultType": "input_required", "inputRequests": questions, "requestState": state}
 
     def _expire(self, state: str) -> None:
-        self._suspended.pop(state)[0].cancel("The client did not come back.")
+        self._take(state).cancel("The client did not come back.")
+
+    def _take(self, state: str) -> SuspendedCall:
+        call, expiry, ended = self._suspended.pop(state)
+        expiry.cancel()
+        ended.set()
+        return call
 
     def _seal(self, call: Request, state: str) -> str:
         sealed = strict.dumps([call.caller.id, call.server, call.method, call.name, state])

@@ -32,6 +32,8 @@ _FAIR_TRIES = 4
 class PostgresStore(Store):
     """One replica's writer and readers."""
 
+    spans_hosts = True
+
     def __init__(self, url: str, *, create: bool) -> None:
         prepare(url, create=create)
         host = re.sub(r"[^A-Za-z0-9-]+", "-", socket.gethostname())[:48].strip("-") or "host"
