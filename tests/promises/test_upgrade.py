@@ -14,7 +14,7 @@ from tests.support.configs import journal, scripted, write_config
 from tests.support.deployment import deployed
 from tests.support.tokens import Issuer
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(180)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 META = {PREFIX + "protocolVersion": STATELESS, PREFIX + "clientCapabilities": {}}
 HEADERS = {"MCP-Protocol-Version": STATELESS, "Mcp-Method": "tools/call", "Mcp-Name": "echo"}

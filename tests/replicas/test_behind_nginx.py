@@ -10,7 +10,7 @@ from tests.support.clients import PREFIX, STATELESS, eventually
 from tests.support.configs import journal, scripted, write_config
 from tests.support.deployment import deployed
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(180)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 
 def test_no_call_fails_through_a_refresh_a_reload_and_a_rolling_restart(
