@@ -4,17 +4,12 @@ Both the name and the key come from a secret that the client holds and that is n
 copy of the state gives away neither a usable session id nor what was said.
 """
 
-import base64
 import hmac
-import os
-
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from mantlet.model import Refused
+from mantlet.store import sealing
 
 _FORMAT = "1"
-_NONCE_BYTES = 12
 
 
 class Topic:
@@ -22,12 +17,10 @@ class Topic:
 
     def __init__(self, secret: str) -> None:
         self.id = hmac.digest(secret.encode(), b"id", "sha256").hex()
-        self._cipher = AESGCM(hmac.digest(secret.encode(), b"key", "sha256"))
+        self._key = hmac.digest(secret.encode(), b"key", "sha256")
 
     def seal(self, plain: bytes) -> str:
-        nonce = os.urandom(_NONCE_BYTES)
-        data = nonce + self._cipher.encrypt(nonce, plain, None)
-        return f"{_FORMAT}.{base64.b64encode(data).decode()}"
+        return f"{_FORMAT}.{sealing.seal(self._key, plain, self.id.encode())}"
 
     def unseal(self, sealed: str) -> bytes:
         version, _, text = sealed.partition(".")
@@ -37,9 +30,8 @@ class Topic:
                 "a newer Mantlet stored this session. The operator must upgrade every replica.",
             )
         try:
-            data = base64.b64decode(text)
-            return self._cipher.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None)
-        except (InvalidTag, ValueError):
+            return sealing.unseal(self._key, text, self.id.encode())
+        except sealing.BrokenSeal:
             raise Refused(
                 "wire.no_session", "its stored session is damaged. Send initialize again."
             ) from None
