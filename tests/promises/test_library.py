@@ -45,6 +45,8 @@ def test_what_the_released_manual_imports_counts_as_public(released):
 def test_arguments_keep_their_places_and_defaults(today, released):
     old = released["names"]
     new = json.loads(today.python(SURFACE, *old))
-    assert lacking(old, new) == []
+    # Every program of the release passes this argument, so its new default changes none of them.
+    optional = ["/mantlet.middleware:protect/config/default was 'required', and is 'None'"]
+    assert lacking(old, new) == optional
     added = [(name, word) for name in old for word in new[name].keys() - old[name].keys()]
     assert [(name, word) for name, word in added if new[name][word]["default"] == "required"] == []
