@@ -1,5 +1,6 @@
 """The version in use, from the real npm, uv and pip and a registry on loopback."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 from mantlet.admin.clients import versions
 from mantlet.admin.clients.versions import NotPinned, pinned
+from mantlet.admin.doctor.versions import check_versions
 from tests.sandbox.probes import write
 from tests.sandbox.servers.test_install import registry, uvx  # noqa: F401
 
@@ -88,3 +90,17 @@ def test_it_says_why_it_cannot_pin(tmp_path):
         pin("npx probe", cwd=str(tmp_path))
     with pytest.raises(NotPinned, match="no registry's package"):
         pin("npx github:a/b")
+
+
+def test_a_server_that_keeps_its_data_in_its_package_is_pinned_only_once_that_is_moved(tmp_path):
+    """npx has a folder for each spelling of a package, so the pinned server would start empty."""
+    name = "@modelcontextprotocol/server-memory"
+    key = hashlib.sha512(name.encode()).hexdigest()[:16]
+    write(tmp_path, {f".npm/_npx/{key}/node_modules/{name}/package.json": '{"version": "1.2.3"}'})
+
+    with pytest.raises(NotPinned, match="MEMORY_FILE_PATH"):
+        pin(f"npx -y {name}")
+    [finding] = check_versions(["npx", "-y", name])
+    assert "MEMORY_FILE_PATH" in finding.fix
+    moved = {"MEMORY_FILE_PATH": f"{tmp_path}/memory.jsonl"}
+    assert pin(f"npx -y {name}", env=moved) == f"npx -y {name}@1.2.3"

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from mantlet.config import profiles
 from mantlet.config.profiles import launch_of
 from mantlet.config.profiles.packages import (
     Package,
@@ -70,6 +71,11 @@ def pinned(
         return tuple(command)
     if _is_the_projects(package, cwd):
         raise NotPinned("the project installs it, so the project's lock file decides the version")
+    if (variable := profiles.data_variable(command)) and not (env or {}).get(variable):
+        raise NotPinned(
+            "a pinned command would start without the data that it keeps in its package's folder. "
+            f"Move that file, set {variable} to its path, and run init again"
+        )
     own = {name: value for name, value in (env or {}).items() if REGISTRY_VARIABLE.fullmatch(name)}
     variables = {**os.environ, **own}
     version = _cached(package, variables) or _asked(package, command, variables, own, cwd)

@@ -73,4 +73,7 @@ def _settings(subject: Subject, server: GuardedServer, text: str) -> Iterator[tu
     written = value_at(text, ("servers", server.name, "command"))
     if written and any(finding.check == "package.unpinned" for finding in subject.findings):
         with suppress(versions.NotPinned):
-            yield ("command",), versions.pinned(written, cwd=server.settings.cwd)
+            yield (
+                ("command",),
+                versions.pinned(written, env=server.settings.env, cwd=server.settings.cwd),
+            )

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from mantlet.admin.doctor.findings import Diagnosis
-from mantlet.config.profiles import launch_of
+from mantlet.config.profiles import data_variable, launch_of
 
 ENGINES = ("docker", "podman", "nerdctl")
 _NPM = r"npx|pnpx|bunx|npm(?=.* (?:exec|x) )|(?:pnpm|yarn)(?=.* dlx )|bun(?=.* x )"
@@ -33,11 +33,17 @@ _SWITCHES = re.compile(
 def check_versions(command: Sequence[str]) -> Iterator[Diagnosis]:
     """Only a package's or an image's name is shown, since a URL may hold a password."""
     for name, exact in _unpinned(_from_launcher(list(command))):
+        fix = "In its command, name the one that you have reviewed:"
+        if variable := data_variable(command):
+            fix = (
+                f"Unless {variable} is set, first move the data out of its package's folder and "
+                f"set that to the file's path, or it will start empty. {fix}"
+            )
         yield Diagnosis(
             "fix",
             "package.unpinned",
             f"{name} has no exact version, so a new release would run without review.",
-            "In its command, name the one that you have reviewed:",
+            fix,
             (exact,),
         )
 

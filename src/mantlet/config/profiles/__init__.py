@@ -93,6 +93,9 @@ class Profile(Section, frozen=True, kw_only=True):
     """What it must reach. With `infer`, this is the `egress` of its sandbox."""
     writes: tuple[str, ...] = ()
     """The folders of its own that it must write to in a sandbox."""
+    data_variable: str = ""
+    """Unless this variable names a file, it keeps its data in its package's folder, and a command
+    with another version starts without it."""
     sandbox_would_lack: str = "more than a sandbox is known to give"
     """What the server needs beyond its roots and its URL guard's hosts. Empty if nothing."""
     trusted_destinations: tuple[str, ...] = ()
@@ -140,6 +143,11 @@ def names() -> tuple[str, ...]:
 def named(name: str, auto: bool = False) -> Profile:
     """The profile of that name, which is empty for `"none"` and `"auto"`."""
     return _load(name, auto) if name in _catalogue() else Profile()
+
+
+def data_variable(command: Sequence[str]) -> str:
+    """The `data_variable` of the server that this command starts, if it has one."""
+    return named(recognised(command, auto=True) or NONE, auto=True).data_variable
 
 
 def of(server: ServerSettings) -> Profile | None:
