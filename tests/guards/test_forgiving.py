@@ -266,3 +266,25 @@ def test_only_a_browser_without_a_list_of_hosts_opens_this_machine(judged):
     assert judged(browser, url, egress=("example.com",)) == "deny url.private_host"
     assert judged(UrlArgument(browser=True, deny_hosts=("localhost",)), url) != "pass"
     assert judged(browser, 7) == "deny url.invalid"
+
+
+@pytest.mark.parametrize("start", ["/", "HOME"])
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("cd HOME/app && sed -i s/a/b/ src/main.py && rm notes.txt", "pass"),
+        ("cd HOME/app && rm -rf build && find . -name __pycache__ -exec rm -rf {} +", "pass"),
+        ("chmod +x HOME/app/src/main.py", "pass"),
+        ("cd HOME/app && rm -rf src", DESTROYS),
+        ("rm -rf HOME/app", DESTROYS),
+        ("cd HOME/app && rm ../Documents/cv.txt", DESTROYS),
+        ("cd HOME/.dotfiles && rm vimrc", DESTROYS),
+        ("cd HOME/app && cat .env", CREDENTIAL),
+    ],
+)
+def test_a_server_that_starts_in_no_project_works_in_repositories(
+    judged, home, start, command, expected
+):
+    (home / ".dotfiles/.git").mkdir(parents=True)
+    (home / ".dotfiles/vimrc").write_text("text")
+    assert judged(CommandArgument(), command, cwd=start.replace("HOME", str(home))) == expected

@@ -58,6 +58,8 @@ class CommandGuard:
         cwd = _folder(self._scope, self._settings, beside)
         reading, objections = _read(texts, cwd, or_text=self._settings.or_text)
         projects = places.projects(self._scope.roots, self._scope.cwd or os.getcwd())
+        if not (projects or self._scope.roots):  # a desktop client starts it in `/` or the home
+            projects = places.repositories(_folders_in(reading))
         files, hosts = Files(places, projects, reading, is_command=True), Hosts(reading)
         objections += commands.objections(reading, texts)
         objections += (*files.objections, *hosts.objections, *losses.objections(reading))
@@ -88,6 +90,13 @@ def _texts(command: Any, beside: Json) -> list[str]:
     if type(command) is not list:
         return [f"{command} {shlex.join(more)}", " ".join(words)]
     return [shlex.join(words), " ".join(words), "\n".join(words)]
+
+
+def _folders_in(reading: Reading) -> set[str]:
+    """Where its commands run, and where the files that they change are."""
+    effects = (effect for run in reading.commands for effect in run.effects)
+    changed = (effect.target for effect in effects if effect.action in ("write", "delete"))
+    return {path for path in (*(run.cwd for run in reading.commands), *changed) if path}
 
 
 def _folder(scope: ServerScope, settings: "CommandArgument", beside: Json) -> str:

@@ -44,6 +44,8 @@ _SIGN_INS = {
 }
 """The agents' own credentials, by folder."""
 _ENVIRONMENT = re.compile(r"/proc/.+/environ")
+_NO_PROJECT = re.compile(r"/\.|^(?:/private)?/(?:etc|usr|opt/homebrew)(?:/|$)")
+"""Settings and installed programs are often kept in Git too."""
 
 
 class Places:
@@ -67,6 +69,16 @@ class Places:
         """The folders that the agent was given to work in. All of the home is never one."""
         folders = map(os.path.realpath, roots or [self.project_of(cwd)])
         return [root for root in folders if not contains(root, self.home)]
+
+    def repositories(self, paths: Iterable[str]) -> list[str]:
+        """The projects that these paths are in, for an agent that was given none."""
+        tops = {self.project_of(resolved(path).path) for path in paths}
+        return [
+            top
+            for top in sorted(tops)
+            if os.path.lexists(f"{top}/.git")
+            and not (contains(top, self.home) or _NO_PROJECT.search(top))
+        ]
 
     def is_credential(self, target: ResolvedPath) -> bool:
         """A link answers for its own name and for its target's."""
