@@ -16,6 +16,8 @@ from mantlet.controls.records.uris import ResourceRules
 from mantlet.dlp.stage import DlpRules
 from mantlet.engine.arguments import Guarded, GuardedArgument, destructive_hold, guarded_arguments
 from mantlet.guards.schema.guard import SchemaGuard
+from mantlet.guards.sql.settings import SqlArgument
+from mantlet.guards.sql.statement.settings import StatementArgument
 from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import (
     Finding,
@@ -32,6 +34,9 @@ from mantlet.model import (
 from mantlet.protocol import strict
 
 log = logging.getLogger("mantlet")
+
+_SQL = (SqlArgument, StatementArgument)
+_PERSONAL = ("email", "phone", "card", "iban", "ssn")
 
 _COMPILED_TOOLS = 10_000
 _INLINE_BYTES = 4096
@@ -184,7 +189,13 @@ class ServerRules:
         if request.kind != "tool":
             return {}
         arguments = profiles.arguments_of(self._settings, request.name, request.arguments)
-        return {name: guard.restore for name, guard in arguments.items() if guard.restore}
+        # What one database gave is often looked up in another, so that is held and not refused.
+        in_sql = _PERSONAL if self._settings.infer else ()
+        return {
+            name: kinds
+            for name, guard in arguments.items()
+            if (kinds := guard.restore or (in_sql if isinstance(guard, _SQL) else ()))
+        }
 
     def with_plain_get(self, request: Request) -> Request:
         """With `plain_get` set, if the tool only GETs and a guarded URL is all the text it gets."""

@@ -11,6 +11,7 @@ from mantlet.guards.contract import GuardSettings
 from mantlet.guards.name import NameArgument
 from mantlet.guards.path.settings import PathArgument
 from mantlet.guards.record import RecordArgument
+from mantlet.guards.script import ScriptArgument
 from mantlet.guards.shell.settings import ShellArgument
 from mantlet.guards.sql.settings import SqlArgument
 from mantlet.guards.sql.statement.settings import StatementArgument
@@ -24,5 +25,6 @@ GUARDS: list[type[GuardSettings]] = [
     SqlArgument,
     StatementArgument,
     UrlArgument,
+    ScriptArgument,
     RecordArgument,
 ]
