@@ -14,7 +14,7 @@ from mantlet.audit import AuditLog
 from mantlet.config import Config
 from mantlet.config.settings import Settings
 from mantlet.controls.pins import place_of, review, rows, scopes
-from mantlet.controls.pins.launch import launches, pinned_servers
+from mantlet.controls.pins.launch import launches, pinned_servers, short_name
 from mantlet.engine import open_engine
 from mantlet.gateway.methods.initialize import server_info
 from mantlet.gateway.upstream import catalog
@@ -167,8 +167,16 @@ class _NoClient:
         return Response(None, {"roots": roots})
 
 
-async def pinned_tools(store: Store, config: Config, server: str) -> list[Json] | None:
-    """The server's tools as it last offered them, if any are pinned. It is not started."""
+async def pinned_tools(
+    store: Store, config: Config, server: str, recorded: str | None = None
+) -> list[Json] | None:
+    """The server's tools as it last offered them, if any are pinned. It is not started.
+
+    `recorded` is the short name of their scope, for a `config` that only stands for an entry.
+    """
     scope = await store.read(lambda tx: scopes.find(tx, place_of(config)))
+    if recorded:
+        known = (group.scope for group in await store.read(rows.groups))
+        scope = next((other for other in known if short_name(other) == recorded), scope)
     found = await store.read(lambda tx: rows.read(tx, rows.PinGroup(scope, server, "tool")))
     return [rows.parsed(pin.offered or pin.pinned) or {} for pin in found.values()] or None

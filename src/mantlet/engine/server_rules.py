@@ -12,6 +12,7 @@ from mantlet.config.records import FilterSettings
 from mantlet.config.settings import ServerSettings, ToolSettings
 from mantlet.config.tools import Destructive
 from mantlet.controls.flow import Addressing
+from mantlet.controls.pins.launch import scope_of, short_name
 from mantlet.controls.records.uris import ResourceRules
 from mantlet.dlp.stage import DlpRules
 from mantlet.engine.arguments import Guarded, GuardedArgument, destructive_hold, guarded_arguments
@@ -141,6 +142,8 @@ class ServerRules:
         """Without pins, all that each tool's definitions have called for since the start."""
         self._only_get = {tool for tool, own in self._settings.tools.items() if own.only_gets}
         """Fixed here, since a server must not gain an exemption by what it calls itself."""
+        self._pins = short_name(scope_of(config)) if config.user_file and not config.file else None
+        """An entry's pins are kept under its command, which only its client knows."""
         self._unlisted = profiles.own_tools(self._settings)
         self.mode = self._settings.mode or config.settings.mode
         self.uris = ResourceRules(self._settings.resources)
@@ -170,6 +173,7 @@ class ServerRules:
             "cwd": server.cwd,
             "egress": server.egress,
             "sandbox": server.sandbox,
+            "pins": self._pins,
         }
 
     def labels(self, request: Request) -> frozenset[str]:

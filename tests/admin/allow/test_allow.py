@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import sys
 import tomllib
 from pathlib import Path
 
@@ -431,3 +432,30 @@ def test_a_file_keeps_its_line_ends_and_a_change_made_meanwhile(project):
     with pytest.raises(SetupError, match="changed meanwhile"):
         FileEdit(str(file), "a = 1\n", "a = 3\n").write()
     assert file.read_bytes() == b"a = 2\r\n"
+
+
+MARKED_DESTRUCTIVE = """
+import json, sys
+tool = {"name": "tidy", "inputSchema": {}, "annotations": {"destructiveHint": True}}
+greeting = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {}}
+results = {"initialize": greeting, "tools/list": {"tools": [tool]}, "tools/call": {"content": []}}
+for asked in map(json.loads, sys.stdin):
+    if "id" in asked:
+        result = results.get(asked["method"])
+        answer = {"result": result} if result else {"error": {"code": -32601, "message": ""}}
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], **answer}), flush=True)
+"""
+
+
+@pytest.mark.slow
+def test_an_entrys_call_is_judged_again_by_the_pinned_definition(allow, project):
+    (project / "server.py").write_text(MARKED_DESTRUCTIVE)
+    words = ["--name", "own", "--user-config", "--profile", "auto", "--", sys.executable]
+
+    with StdioClient([*words, "server.py"], capabilities={}) as client:
+        client.open()
+        client.listed()
+        held = client.call("tidy")["_meta"]["mantlet/decision"]
+        assert held["rule"] == "tool.destructive"
+        assert "not pinned" not in allow(held["id"], "--yes")
+        assert not client.call("tidy").get("isError")

@@ -112,7 +112,8 @@ class _Search:
         call, refusal = self._call, self._refusal
         with drafted({self._file: self._drafts[self._file].after}):
             config = config_for(call, self._file)
-        tools = await pinned_tools(store, config, call.server) or []
+        pins = call.origin.pins if call.origin else None
+        tools = await pinned_tools(store, config, call.server, pins) or []
         self._definition = next((tool for tool in tools if tool.get("name") == call.name), None)
         now = await self._replay(self._drafts)
         if self._definition is None and (now.server.infer or now.server.trusted):

@@ -32,6 +32,7 @@ class Origin(Struct, frozen=True):
     cwd: str | None = None
     egress: tuple[str, ...] | None = None
     sandbox: TierName | None = None
+    pins: str | None = None
 
 
 class RecordedCall(Struct, frozen=True, kw_only=True):

@@ -45,6 +45,11 @@ def scope_of(config: Config) -> str:
     return shlex.join(words)
 
 
+def short_name(scope: str) -> str:
+    """By this, a record names a scope without showing its command."""
+    return hashlib.sha256(scope.encode(errors="surrogatepass")).hexdigest()[:16]
+
+
 def reviews_upgrades(config: Config, server: ServerSettings) -> bool:
     """Whether a new version and a missing tool are reviewed, and the model told of what waits."""
     return bool(server.infer) or (config.file is None and config.user_file is not None)
