@@ -81,49 +81,47 @@ def test_the_readme_shows_a_refusal_of_the_demo(monkeypatch, capsys):
 
 
 def test_getting_started_leads_to_a_refusal_and_then_allows_the_call(follow):
-    project, entry, init, refusal, explain, config, trial, arguments, content = page_blocks(
+    project, entry, init, refusal, explain, allow, content = page_blocks(
         "docs/getting-started.md", "toml", *OUTPUT
     )
     # The same version of the server is installed already, so nothing is downloaded.
     program, environment = require("mcp-server-filesystem"), node_env()
-    [package] = set(re.findall(r'"(@modelcontextprotocol/[^"]+)"', entry + config))
+    [package] = set(re.findall(r'"(@modelcontextprotocol/[^"]+)"', entry))
     installed = json.loads((Path(program).resolve().parents[1] / "package.json").read_text())
     assert package == f"{installed['name']}@{installed['version']}"
-
-    def without_npx(text):
-        return text.replace(f'"npx", "-y", "{package}"', json.dumps(program))
-
-    @contextlib.contextmanager
-    def started(words):
-        assert words[0] == "run"
-        with StdioClient(words[1:], env=environment) as client:
-            client.open()
-            yield client
 
     follow(project)
     Path(".mcp.json").write_text(entry)
     follow(init)
-    written = json.loads(Path(".mcp.json").read_text())["mcpServers"]["files"]["args"]
-    with started(json.loads(without_npx(json.dumps(written)))) as client:
+    run, *words = json.loads(Path(".mcp.json").read_text())["mcpServers"]["files"]["args"]
+    launcher = words.index("npx")
+    assert [run, *words[launcher : launcher + 3]] == ["run", "npx", "-y", package]
+    words[launcher : launcher + 3] = [program]
+    Path(".env.local").write_text("PORT=8081\n")
+    with StdioClient(words, env=environment) as client:
+        client.open()
         assert text_of(client.call("read_text_file", path=".env")) + "\n" == refusal
-    follow(explain)
-
-    sandbox = 'sandbox = "namespace"\n' if "--sandbox" in written else ""
-    Path("mantlet.toml").write_text(config + sandbox)
-    follow(trial)
-    Path("mantlet.toml").write_text(without_npx(config) + sandbox)
-    with started(json.loads(f"{{{arguments}}}")["args"]) as client:
+        follow(explain)
+        follow(allow)
         assert text_of(client.call("read_text_file", path=".env")) == content
         assert rule_of(client.call("write_file", path=".env", content="")) == "path.credential"
+        assert rule_of(client.call("read_text_file", path=".env.local")) == "path.credential"
         assert rule_of(client.call("read_text_file", path="../a")) == "path.outside_root"
+
+
+def test_init_names_the_sign_in_that_is_due(follow):
+    entry, init = page_blocks("docs/guides/remote-servers.md", *OUTPUT)
+    Path(".mcp.json").write_text(entry)
+    follow(init)
 
 
 def test_the_guards_of_the_guide_judge_as_it_shows(follow):
     page = "docs/guides/guard-a-server.md"
     check, explain, entry = page_blocks(page, *OUTPUT)
+    _, config, _ = page_blocks(page, "toml")
     os.chdir(Path.home())
     Path("project").mkdir()
-    Path("mantlet.toml").write_text(page_blocks(page, "toml")[0])
+    Path("mantlet.toml").write_text(config)
     follow(check)
     follow(explain)
     words = json.loads(entry)["mcpServers"]["ops"]["args"]
