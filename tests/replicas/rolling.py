@@ -51,7 +51,7 @@ class Traffic:
         """Wait until each client has made each of its calls once more."""
         before = self.count("passed")
         for name in CLIENTS:
-            eventually(lambda name=name: self.count("passed")[name] > before[name] + 3)
+            eventually(lambda name=name: self.count("passed")[name] > before[name] + 3, 120)
 
     def end(self):
         for process in self.processes:

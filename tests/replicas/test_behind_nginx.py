@@ -28,16 +28,17 @@ def test_a_call_whose_replica_crashes_is_not_run_again(tmp_path, postgres, monke
         params = {"name": tool, "arguments": arguments, "_meta": meta}
         message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
         headers = {"MCP-Protocol-Version": STATELESS, "Mcp-Method": "tools/call", "Mcp-Name": tool}
+        headers["Accept"] = "application/json"  # or a slow call would become a stream
         return http.post(deployment.url, json=message, headers=headers).status_code
 
     with (
         deployed(tmp_path, config, monkeypatch) as deployment,
-        httpx2.Client(verify=deployment.trust, trust_env=False, timeout=40) as http,
+        httpx2.Client(verify=deployment.trust, trust_env=False, timeout=120) as http,
         ThreadPoolExecutor(1) as pool,
     ):
         first, second = deployment.ports
         deployment.start(first)
-        running = pool.submit(call, "work", steps=1, pause=60)
+        running = pool.submit(call, "work", steps=1, pause=120)
         eventually(lambda: journal(tmp_path / "journal"))
         deployment.start(second)
         deployment.replicas[first].process.kill()

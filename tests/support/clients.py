@@ -22,8 +22,8 @@ EVERYTHING = {"elicitation": {}, "sampling": {}, "roots": {}}
 WAIT_SECONDS = 30
 
 
-def eventually(condition):
-    deadline = time.monotonic() + WAIT_SECONDS
+def eventually(condition, seconds=WAIT_SECONDS):
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
