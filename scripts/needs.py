@@ -61,7 +61,7 @@ FOR_SLOW_TESTS = (
     *FOR_AGENTS,
     *TWELVE_SERVERS,
     # The shell guard's option tables are compared with the real programs.
-    *(Debian(name, (name,)) for name in ("file", "jq", "tree")),
+    *(Debian(name, (name,)) for name in ("file", "jq", "sqlite3", "tree")),
     Debian("rg", ("ripgrep",)),
     Debian("chromium", ("chromium", "fonts-dejavu-core")),
     *FOR_REPLICAS,

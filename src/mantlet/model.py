@@ -93,6 +93,8 @@ class Caller(Struct, frozen=True, cache_hash=True):
     """As unverified as `client`, and only for the record."""
     claims: tuple[tuple[str, ClaimValue], ...] = ()
     """The name and value of each claim that `auth.claims` declares and the token has."""
+    source: str = ""
+    """The address that its HTTP request came from. It is only for the record."""
 
 
 class Resource(Struct, frozen=True, order=True):

@@ -91,8 +91,8 @@ def rate(count):
 
 @row(
     "Caller",
-    "Calls under way in one gateway process",
-    "config.limits:Limits().concurrent_calls",
+    "Calls under way in one process, or in all if the key is set",
+    "config.limits:int(Limits().concurrent_calls)",
     "limit.concurrency",
     key="limits.concurrent_calls",
 )

@@ -96,6 +96,8 @@ def holding(what, value, past, hold, subjects):
     return Row("HTTP", what, f"{ROOM}.{value}", past, probe, lowered=FEW)
 
 
+_FLOOD = "gateway/http/test_refusals.py::test_a_flood_gets_few_records_and_the_rest_is_counted"
+
 ROWS = [
     holding(
         "Open requests of one subject",
@@ -227,3 +229,21 @@ async def slow_body(seconds):
             return await reading == b"x"
         except HttpError as failure:
             return accepted({"error": failure.error.error})
+
+
+ROWS += [
+    Row(
+        "Audit",
+        "Records of refused HTTP requests, from one process in 10 minutes",
+        "gateway.http.refusals:RECORDS_A_PERIOD",
+        "Only counted",
+        tested_by=_FLOOD,
+    ),
+    Row(
+        "Audit",
+        "Of those, for one address and rule",
+        "gateway.http.refusals:RECORDS_A_SOURCE",
+        "Only counted",
+        tested_by="gateway/http/test_refusals.py::test_one_noisy_source_does_not_hide_another",
+    ),
+]

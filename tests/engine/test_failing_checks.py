@@ -33,6 +33,7 @@ from tests.support.clients import rule_of
 
 # Values and plumbing. An update to a resource is tried in a test of its own, below.
 NOT_STAGES = {
+    "self.contact.advice",  # it only picks one of two sentences
     *("replace", "Answer", "Refused", "RuntimeError", "as_refusal", "asyncio.isfuture"),
     *("progress.findings.append", "self.end", "self._checks.unjudged", "checks.unjudged"),
     "checks.policy.check_may_hear",

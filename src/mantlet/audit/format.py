@@ -26,6 +26,8 @@ _LEADING = {
     "alert": ("id", "rule"),
     "caller": ("action",),
     "key": ("action", "key"),
+    "refusal": ("rule", "source"),
+    "refusals_omitted": ("count",),
 }
 """The fields that open an event's line, without their names."""
 

@@ -1,7 +1,7 @@
 """Validate a config and its policy, run the policy's tests, and show what would be guarded.
 
 No server is started and no record is looked up. A mistake or a failed test exits with 2 and
-names the file and the line.
+names the file and the line. A config that needs an extra that is not installed fails too.
 
 examples:
   mantlet check -c mantlet.toml
@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import asdict
 
 from mantlet.cli.common.styling import say_json, say_lines
-from mantlet.config import Config, load, sandbox
+from mantlet.config import Config, extras, load, sandbox
 from mantlet.config.arguments import BUILT_IN
 from mantlet.config.profiles import ANY_TOOL
 from mantlet.config.settings import PlainArgument, ServerSettings, Settings
@@ -46,6 +46,7 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.write(json_schema.text())
         return 0
     config = load(args.config, or_hooks=True, with_entries=True, needs_roots=True)
+    extras.require(config)
     settings = config.settings
     policy = list(_policy(config))
     if args.json:

@@ -20,6 +20,7 @@ def held_secrets(config: Config) -> set[str]:
     settings = config.settings
     found = [settings.dlp.vault_token, os.environ.get(STATE_KEY_VARIABLE), *_in_url(config.state)]
     found += [
+        settings.http.metrics_token,
         *_named(settings.telemetry.headers),
         settings.audit.s3.secret_access_key if settings.audit.s3 else None,
     ]

@@ -1,6 +1,8 @@
 """The top of the config file. Once loaded, every path is absolute and every variable expanded."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
+
+from msgspec import Meta
 
 from mantlet.config.anomalies import AnomalySettings
 from mantlet.config.approvals import ApprovalSettings
@@ -52,6 +54,10 @@ class Settings(Section, frozen=True, kw_only=True):
     it records the objection and lets the call through, but still protects its own files."""
     auth: AuthSettings | None = None
     """This table says whose tokens `mantlet serve` accepts. It needs a `policy`."""
+    contact: Annotated[str, Meta(min_length=1, max_length=200)] | None = None
+    """Whom signed-in callers are told to ask when a call is refused or held, such as
+    `"the platform team in #mcp-help"`, or the URL of a page to open. By default they are told to
+    ask the operator."""
     dlp: DlpSettings = DlpSettings()
     """This table says what counts as private data, and what happens to it."""
     approvals: ApprovalSettings = ApprovalSettings()

@@ -13,6 +13,7 @@ from mantlet.controls.pins.stage import PinsStage
 from mantlet.engine import result_labels
 from mantlet.engine.admissions import Admissions, admission_of
 from mantlet.engine.caller_state import CallerStates
+from mantlet.engine.contact import Contact
 from mantlet.engine.conversations import Conversations
 from mantlet.engine.decide import CallChecks
 from mantlet.engine.recorder import Recorder, Unrecorded
@@ -47,6 +48,7 @@ class Engine:
         admissions: Admissions,
         conversations: Conversations,
         telemetry: Telemetry,
+        contact: Contact,
     ) -> None:
         self._checks, self._pins, self._approvals = checks, pins, approvals
         self._states, self._recorder = states, recorder
@@ -54,6 +56,7 @@ class Engine:
         self.conversations = conversations
         self.servers = Servers(checks, pins)
         self.telemetry = telemetry
+        self.contact = contact
         self.may_ask_at_client = approvals.ledger.elicit
         """Whether the person at the caller's own client may decide a hold."""
 
@@ -120,7 +123,8 @@ class Engine:
             # 1. Leave out what is withheld, or not the caller's to see.
             if result.listing is not None:
                 server.note_listed(message, result.listing)
-                message = await self._pins.listed(request.server, message, result.listing)
+                advice = self.contact.advice(request.caller)
+                message = await self._pins.listed(request.server, message, result.listing, advice)
                 message = checks.policy.listed(admission.decision, message, result.listing)
             if result.changed_resource is not None:
                 checks.policy.check_may_hear(admission.decision, result.changed_resource)
@@ -195,9 +199,13 @@ class Engine:
             request = replace(request, conversation=task.conversation, candidates=task.candidates)
         return admission_of(replace(self._checks.unjudged(request), tool_labels=labels))
 
-    async def note(self, event: str, fields: Json) -> None:
-        """Record something that belongs to no call."""
-        await self._recorder.noted(event, fields)
+    async def note(self, event: str, fields: Json) -> bool:
+        """Record something that belongs to no call. Returns whether it is stored."""
+        return await self._recorder.noted(event, fields)
+
+    async def count_waiting(self) -> int:
+        """How many held calls wait for a person, in the whole state."""
+        return await self._approvals.ledger.count_pending()
 
     # While an admitted call runs.
 

@@ -11,6 +11,7 @@ from mantlet.audit.log import AuditLog, portable
 from mantlet.audit.record import NAME_LENGTH
 from mantlet.controls.flow.conversations import name_of
 from mantlet.controls.limits import LimitsStage
+from mantlet.controls.limits.seats import SharedSeats
 from mantlet.dlp.masking import Masker
 from mantlet.engine.caller_state import CallerStates
 from mantlet.model import (
@@ -54,6 +55,7 @@ class Recorder:
         self._store = store
         self._states = states
         self._limits = limits
+        self._seats = SharedSeats(store)
 
     async def admitted(
         self, call: Admission, together_with: Callable[[Transaction], None] | None
@@ -69,14 +71,21 @@ class Recorder:
         if call.approval:
             fields["approval"] = call.approval
         self._mask(fields, request, decision.restored)
+        quotas = self._limits.shared_quotas(request)
 
         def change(tx: Transaction) -> None:
+            if quotas:
+                self._seats.take_in(tx, request, quotas)
             self._audit.append_portable(tx, "decision", fields)
             self._states.decided_in(tx, decision, None)
             if together_with is not None:
                 together_with(tx)
 
-        await self._commit(change, "so nothing was forwarded", call.progress, opens=True)
+        try:
+            await self._commit(change, "so nothing was forwarded", call.progress, opens=True)
+        finally:
+            if quotas and call.progress.is_open:
+                self._seats.keep(request)
 
     async def refused(self, decision: Decision, refused: Refused) -> None:
         """Record a denial or a hold. It never raises: the call is refused either way."""
@@ -107,7 +116,10 @@ class Recorder:
         def change(tx: Transaction) -> None:
             self._audit.append_portable(tx, "result", fields)
             self._states.answered_in(tx, call, answer)
+            if self._limits.shared_quotas(call.request):
+                self._seats.give_back_in(tx, call.request)
 
+        self._seats.let_lapse(call.request)
         consequence = "so the result is withheld, although the call has run"
         await self._commit(change, consequence, call.progress, opens=False)
 
@@ -121,22 +133,32 @@ class Recorder:
         if not call.progress.is_open:
             return
         call.progress.is_open = False
+        self._seats.let_lapse(call.request)
         try:
             fields = _result(call, status) | _cause(cause)
             if status == "refused":
                 fields |= _origin(call.decision)
-            await self._append("result", self._mask(fields, call.request, call.progress.restored))
+            self._mask(fields, call.request, call.progress.restored)
+            await self._append("result", fields, ends=call.request)
         except Exception:
             known = {"status": status, "duration_us": _duration_us(call.request)}
             await self._bare("result", call.request, known, cause)
 
-    async def noted(self, event: str, fields: Json) -> None:
-        """Record something that belongs to no call."""
-        await self._append(event, self._mask(fields, None, {}))
+    async def noted(self, event: str, fields: Json) -> bool:
+        """Record something that belongs to no call. Returns whether it is stored."""
+        return await self._append(event, self._mask(fields, None, {}))
 
-    async def _append(self, event: str, fields: Json) -> None:
-        with contextlib.suppress(Refused):  # there is nothing to withhold
-            await self._commit(lambda tx: self._audit.append_in(tx, event, fields))
+    async def _append(self, event: str, fields: Json, ends: Request | None = None) -> bool:
+        def change(tx: Transaction) -> None:
+            self._audit.append_in(tx, event, fields)
+            if ends is not None and self._limits.shared_quotas(ends):
+                self._seats.give_back_in(tx, ends)
+
+        try:
+            await self._commit(change)
+        except Refused:  # there is nothing to withhold
+            return False
+        return True
 
     async def _bare(
         self, event: str, request: Request, fields: Json, cause: Exception | None
@@ -161,6 +183,8 @@ class Recorder:
         fields["digest"] = self._audit.digest(arguments)
         if caller.token is not None:
             fields["caller"] |= _claims(caller, caller.token)
+        if caller.source:
+            fields["source"] = caller.source
         if caller.client_version:
             fields["client_version"] = caller.client_version
         if arguments:

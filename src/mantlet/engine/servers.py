@@ -48,6 +48,10 @@ class Servers:
         except StoreError:
             return True  # every call fails meanwhile, and says why
 
+    async def count_withheld_tools(self) -> dict[str, int]:
+        """By server. Unlike the others, it raises `StoreError`."""
+        return await self._pins.count_withheld_tools()
+
     async def needs_whole_list(self, server: str, kind: str) -> bool:
         """Whether this list is yet to be seen whole, and will then be pinned."""
         try:

@@ -28,6 +28,7 @@ from mantlet.dlp.stage import DlpStage
 from mantlet.dlp.vault import Vault, open_vault
 from mantlet.engine.admissions import Admissions
 from mantlet.engine.caller_state import CallerStates, approve_destinations
+from mantlet.engine.contact import Contact
 from mantlet.engine.conversations import Conversations
 from mantlet.engine.decide import CallChecks
 from mantlet.engine.engine import Engine
@@ -145,6 +146,7 @@ class EngineFactory:
                 self._admissions,
                 Conversations(store, states, checks.flow, audit.digest),
                 self._telemetry,
+                Contact(settings.contact),
             )
             engine.servers.on_credential.append(self._hide)
             pins.watch(engine.servers.announce_change)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from weakref import WeakSet
 
 from mantlet.engine import Engine
 from mantlet.engine.reload import Reloader
@@ -13,6 +14,7 @@ from mantlet.gateway.methods.initialize import answer_initialize, server_info, w
 from mantlet.gateway.methods.lists import Lists
 from mantlet.gateway.methods.notifications import Notifications
 from mantlet.gateway.methods.request_state import RequestStates
+from mantlet.gateway.methods.sign_in import TOOL as SIGN_IN_TOOL
 from mantlet.gateway.methods.sign_in import SignInOffers
 from mantlet.gateway.methods.subscriptions import Subscriptions
 from mantlet.gateway.methods.tasks import Tasks
@@ -22,7 +24,7 @@ from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Server, Supervisor, Upstream
 from mantlet.mcp_calls import new_request
-from mantlet.model import Caller, Json, Refused, object_at
+from mantlet.model import Caller, Json, Refused, object_at, objects_at
 from mantlet.protocol import headers, jsonrpc, revisions, translate
 from mantlet.protocol.jsonrpc import Notification, Response, RpcError, with_meta
 from mantlet.system.background import Background
@@ -43,6 +45,8 @@ class Gateway:
         self.store = reloader.store
         self._reloader = reloader
         self._background = Background()
+        self.recorded: WeakSet[Refused] = WeakSet()
+        """The refusals of `unreadable`, which a transport must not record again."""
         self._tasks = Tasks(None if one_client else engine.admissions)
         self.request_states = RequestStates(state_key)
         self._dispatcher = Dispatcher(self.request_states, self._tasks)
@@ -116,7 +120,16 @@ class Gateway:
 
     def unreadable(self, caller: Caller, refused: Refused) -> None:
         """A transport has refused a message that it could not parse."""
+        self.recorded.add(refused)
         self._background.spawn(self.engine.reject(new_request(caller, "", "", "", {}), refused))
+
+    def connected(self) -> dict[str, bool]:
+        """For each server that has been tried, whether any client has a connection to it."""
+        found: dict[str, bool] = {}
+        for supervisor in self._pool._supervisors.values():
+            name, upstream = supervisor.server.name, supervisor.upstream
+            found[name] = found.get(name) or (upstream is not None and not upstream.stands_in)
+        return found
 
     def open_session(self, session: McpSession) -> None:
         self._subscriptions.open_session(session)
@@ -159,14 +172,26 @@ class Gateway:
         if self.request_states.is_resuming(exchange):
             handler = self.request_states.resume
         try:
-            return await self._sign_in_offers.run(handler, exchange)
+            result = await self._sign_in_offers.run(handler, exchange)
+            return self._with_contact(exchange.caller, result) if method == "tools/list" else result
         except Refused as refused:
-            raise RpcError.refusing(refused) from None
+            raise RpcError.refusing(self.engine.contact.refusal(exchange.caller, refused)) from None
         except ServerFailure as failure:
+            text = self.engine.contact.text(exchange.caller, str(failure))
             if method != "tools/call":
-                raise RpcError.of(jsonrpc.INTERNAL_ERROR, str(failure)) from None
+                raise RpcError.of(jsonrpc.INTERNAL_ERROR, text) from None
             await self._record_unjudged(exchange, failure)
-            return {"isError": True, "content": [{"type": "text", "text": str(failure)}]}
+            return {"isError": True, "content": [{"type": "text", "text": text}]}
+
+    def _with_contact(self, caller: Caller, page: Json) -> Json:
+        """The tool that stands in for a server's own says how to sign in to that server."""
+        tools = [
+            {**tool, "description": self.engine.contact.text(caller, str(tool.get("description")))}
+            if str(tool.get("name")).endswith(SIGN_IN_TOOL)
+            else tool
+            for tool in objects_at(page, "tools")
+        ]
+        return {**page, "tools": tools} if tools else page
 
     async def _record_unjudged(self, exchange: Exchange, error: RpcError | ServerFailure) -> None:
         """A call that never got as far as the engine belongs in the audit log all the same."""

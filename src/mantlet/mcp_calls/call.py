@@ -78,7 +78,7 @@ class _Call:
         try:
             places = engine.enter(self._request)
         except Exception as error:  # as a rule, too many at once
-            return refusal(self._request, await engine.reject(self._request, error))
+            return self._refusal(self._request, await engine.reject(self._request, error))
         try:
             if not isinstance(admitted := await self._admit(), Admission):
                 return admitted
@@ -94,15 +94,18 @@ class _Call:
                 raise
             return await self._release(admission, message, "result")
         except Pending as pending:
-            return refusal(replace(self._request, id=pending.approval.id), pending)
+            return self._refusal(replace(self._request, id=pending.approval.id), pending)
         except Refused as refused:
-            return refusal(self._request, refused)
+            return self._refusal(self._request, refused)
         except asyncio.CancelledError:
             if admission is not None:
                 await engine.end(admission, "cancelled")
             raise
         finally:
             engine.leave(places)
+
+    def _refusal(self, request: Request, refused: Refused) -> Json:
+        return refusal(request, self._engine.contact.refusal(request.caller, refused))
 
     async def _release(
         self, admission: Admission, message: Json, part: Literal["result", "error"]
@@ -128,13 +131,14 @@ class _Call:
             pending = held
         self._request = request = replace(request, id=pending.approval.id)
         self.waiting = Ending("hold", pending.rule)
+        advice = self._engine.contact.advice(request.caller)
         if person.elicit is None:
             if request.method not in revisions.MAY_ASK or "requestState" in request.params:
                 raise pending
-            return elicitation.question(pending.approval)
+            return elicitation.question(pending.approval, advice)
         # The client may give up on the call first. The answer then counts for its retry.
         asked = _questions.spawn(
-            self._ask(pending, person.elicit(elicitation.form(pending.approval)))
+            self._ask(pending, person.elicit(elicitation.form(pending.approval, advice)))
         )
         try:
             is_decided = await asyncio.shield(asked)

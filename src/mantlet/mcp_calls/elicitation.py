@@ -29,18 +29,18 @@ class Person(Struct, frozen=True):
     """Sends `elicitation/create`. A stateless client has none, and is asked by a result."""
 
 
-def form(approval: Approval) -> Json:
+def form(approval: Approval, advice: str = "") -> Json:
     """The parameters of `elicitation/create`."""
     fields = _ONCE | _A_WHILE if can_last(approval) else _ONCE
     return {
-        "message": approval.describe(),
+        "message": approval.describe(advice=advice),
         "requestedSchema": {"type": "object", "properties": fields},
     }
 
 
-def question(approval: Approval) -> Json:
+def question(approval: Approval, advice: str = "") -> Json:
     """The result that asks a stateless client, which then repeats the call with the answer."""
-    asking = {_KEY: {"method": "elicitation/create", "params": form(approval)}}
+    asking = {_KEY: {"method": "elicitation/create", "params": form(approval, advice)}}
     state = APPROVAL_STATE + approval.id
     return {"resultType": "input_required", "inputRequests": asking, "requestState": state}
 

@@ -152,6 +152,25 @@ _SESSIONS = (
         PRIMARY KEY (replica, id)
     )""",
 )
+_OPERATIONS = (
+    # For `audit export --after`: so many `records` of a chain, up to `last_seq`, have the numbers
+    # up to `number`. Verification never relies on this.
+    """CREATE TABLE audit_numbers (
+        number BIGINT NOT NULL PRIMARY KEY,
+        chain TEXT NOT NULL,
+        last_seq BIGINT NOT NULL,
+        records BIGINT NOT NULL,
+        UNIQUE (chain, last_seq)
+    )""",
+    # Calls under way, by the key of a limit that they count against. `expires` is in Unix seconds.
+    """CREATE TABLE seats (
+        caller TEXT NOT NULL,
+        quota TEXT NOT NULL,
+        call_id TEXT NOT NULL,
+        expires BIGINT NOT NULL,
+        PRIMARY KEY (caller, quota, call_id)
+    )""",
+)
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
@@ -189,4 +208,5 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     _SIGN_INS,
     _API_KEYS,
     _SESSIONS,
+    _OPERATIONS,
 )

@@ -2,6 +2,7 @@
 
 import time
 from bisect import bisect_left
+from collections import Counter
 from typing import NamedTuple
 
 from mantlet.config.settings import Settings
@@ -44,6 +45,10 @@ class Meter:
     def __init__(self, settings: Settings) -> None:
         self.series: dict[tuple[CallLabels, Ending], Series] = {}
         self.in_flight: dict[str, int] = {}
+        self.refused_requests: Counter[str] = Counter()
+        """By rule, those that were turned away before they became calls."""
+        self.failing: set[str] = set()
+        """The servers whose latest call got no answer."""
         self._methods: set[str] = set()
         self._names: dict[str, set[str]] = {}
         self._rules: set[str] = set()
@@ -71,6 +76,10 @@ class Meter:
 
     def end(self, request: Request, target: CallLabels, ending: Ending) -> None:
         self.in_flight[target[0]] -= 1
+        if ending.error == "failed":
+            self.failing.add(target[0])
+        elif self.failing and ending.error not in ("refused", "cancelled"):
+            self.failing.discard(target[0])
         if ending.rule and _bounded(ending.rule, self._rules) == OTHER:
             ending = ending._replace(rule=OTHER)
         if (series := self.series.get((target, ending))) is None:
@@ -78,6 +87,9 @@ class Meter:
         seconds = (time.monotonic_ns() - request.started_ns) / 1e9
         series.counts[bisect_left(BUCKETS, seconds)] += 1
         series.seconds += seconds
+
+    def count_refused_request(self, rule: str) -> None:
+        self.refused_requests[_bounded(rule, self._rules)] += 1
 
 
 def _bounded(name: str, known: set[str]) -> str:

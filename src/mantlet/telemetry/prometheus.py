@@ -1,7 +1,8 @@
 """The meter's numbers in Prometheus's text format. Imported at the first scrape."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import (
@@ -18,9 +19,19 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _BOUNDS = (*(str(float(bound)) for bound in BUCKETS), "+Inf")
 
 
-def render(meter: Meter) -> bytes:
+class Readings(NamedTuple):
+    """What is looked up for a scrape, and not counted as it happens."""
+
+    connected: Mapping[str, bool] = {}
+    """For each server that has been tried, whether there is a connection to it."""
+    waiting_approvals: int | None = None
+    withheld_tools: Mapping[str, int] = {}
+
+
+def render(meter: Meter, readings: Readings | None = None) -> bytes:
     registry = CollectorRegistry()
     registry.register(_Calls(meter))
+    registry.register(_Health(meter, readings or Readings()))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
 
@@ -54,9 +65,34 @@ class _Calls(Collector):
             durations.add_metric(labels, buckets, total.seconds)
         yield durations
 
-        in_flight = GaugeMetricFamily(
-            "mantlet_calls_in_flight", "Calls that have not ended yet.", labels=("server",)
+        yield _by_server("calls_in_flight", "Calls that have not ended yet.", self._meter.in_flight)
+
+
+class _Health(Collector):
+    def __init__(self, meter: Meter, readings: Readings) -> None:
+        self._meter, self._readings = meter, readings
+
+    def collect(self) -> Iterator[Metric]:
+        meter, (connected, waiting, withheld) = self._meter, self._readings
+        sign_ins = CounterMetricFamily(
+            "mantlet_failed_sign_ins", "Requests without a valid credential.", labels=("rule",)
         )
-        for server, count in self._meter.in_flight.items():
-            in_flight.add_metric((server,), count)
-        yield in_flight
+        others = CounterMetricFamily(
+            "mantlet_refused_requests", "Other requests that never became calls.", labels=("rule",)
+        )
+        for rule, count in meter.refused_requests.items():
+            (sign_ins if rule.startswith("auth.") else others).add_metric((rule,), count)
+        yield from (sign_ins, others)
+
+        up = {name: is_up and name not in meter.failing for name, is_up in connected.items()}
+        yield _by_server("upstream_up", "1 if connected, and the latest call was answered.", up)
+        yield _by_server("withheld_tools", "Tools that wait for a person's review.", withheld)
+        if waiting is not None:
+            yield GaugeMetricFamily("mantlet_waiting_approvals", "Held calls that wait.", waiting)
+
+
+def _by_server(name: str, meaning: str, values: Mapping[str, int]) -> Metric:
+    gauge = GaugeMetricFamily(f"mantlet_{name}", meaning, labels=("server",))
+    for server, value in values.items():
+        gauge.add_metric((server,), value)
+    return gauge

@@ -4,6 +4,7 @@ examples:
   mantlet audit log                        the latest calls, one to a line
   mantlet audit log -n 200 --json          more of them, as JSON Lines
   mantlet audit export > audit.jsonl       every record
+  mantlet audit export --after 120 -f      those after the 120th, and then each new one
   mantlet audit verify -c mantlet.toml     check the log of that config's state
   mantlet audit verify --file audit.jsonl  check an export's hashes; needs no state
   mantlet audit key > audit.pub            the public key
@@ -16,14 +17,14 @@ examples:
 
 import argparse
 import asyncio
-import sys
 from contextlib import closing
 
 from mantlet.audit import checkpoints, retention
 from mantlet.audit.signing import Signer, compare_keys
+from mantlet.cli.audit import export as audit_export
 from mantlet.cli.audit import log as audit_log
 from mantlet.cli.audit import verify
-from mantlet.cli.audit.common import audit_settings, lines_of
+from mantlet.cli.audit.common import audit_settings
 from mantlet.cli.common import options
 from mantlet.cli.common.progress import ProgressLine
 from mantlet.cli.common.state import opened_state
@@ -37,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     log = actions.add_parser("log", help="show the latest calls")
     audit_log.configure(log)
     export = actions.add_parser("export", help="print every record, as JSON Lines")
-    export.set_defaults(action=_export)
+    audit_export.configure(export)
     check = actions.add_parser("verify", help="check the hashes and signatures")
     verify.configure(check)
     key = actions.add_parser("key", help="print the public key that checkpoints are signed with")
@@ -60,14 +61,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     status: int = args.action(args)
     return status
-
-
-def _export(args: argparse.Namespace) -> int:
-    progress = ProgressLine("Exporting", quiet=sys.stdout.isatty())
-    with opened_state(args) as store, closing(lines_of(store)) as lines, progress:
-        for line in progress.counted(lines):
-            say_json(line)
-    return 0
 
 
 def _key(args: argparse.Namespace) -> int:

@@ -31,7 +31,7 @@ class _Value(NamedTuple):
     json: str
 
 
-def describe(approval: str, call: HeldCall, *, whole: bool) -> str:
+def describe(approval: str, call: HeldCall, *, whole: bool, advice: str = "") -> str:
     page = _Page(whole)
     crowd = len(call.arguments)
     values = [part for key, value in call.arguments.items() for part in _values(key, value, crowd)]
@@ -66,10 +66,8 @@ def describe(approval: str, call: HeldCall, *, whole: bool) -> str:
 
     head = [f"Mantlet is holding call {approval} until a person decides."]
     if page.is_cut:
-        head.append(
-            "It is too large to be shown whole here. To read all of it first, run "
-            f"`mantlet approvals show {approval}`."
-        )
+        command = f"To read all of it first, run `mantlet approvals show {approval}`."
+        head.append(f"It is too large to be shown whole here. {advice or command}")
     return "\n".join(head + page.lines)
 
 

@@ -51,11 +51,11 @@ class Approval(Struct, frozen=True):
     def seconds_left(self) -> float:
         return max(0.0, self.expires - time.time())
 
-    def describe(self, *, whole: bool = False) -> str:
+    def describe(self, *, whole: bool = False, advice: str = "") -> str:
         """What a person decides on. Unless `whole`, it is cut to fit a form, and then says so."""
         if self.details is None:
             return f"The call {self.id} has been {self.status}."
-        return describe(self.id, self.details, whole=whole)
+        return describe(self.id, self.details, whole=whole, advice=advice)
 
 
 class _Row(NamedTuple):
@@ -81,6 +81,7 @@ _INSERT = (
     "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, digest) DO NOTHING RETURNING id"
 )
 _COUNT = "SELECT count(*) FROM approvals WHERE caller = ? AND status = 'pending'"
+_WAITING = "SELECT count(*) FROM approvals WHERE status = 'pending' AND expires > ?"
 _DECIDE = "UPDATE approvals SET status = ?, expires = ?, about = ?, sealed = NULL WHERE id = ?"
 _UNUSED = "id = ? AND status = 'approved' AND digest IS NOT NULL"
 _OF_CALL = "caller = ? AND digest = ?"
@@ -129,6 +130,11 @@ class ApprovalLedger:
             return row
 
         return await self._opened(await self._store.write(add))
+
+    async def count_pending(self) -> int:
+        """How many calls wait for a decision, of all callers."""
+        [(count,)] = await self._store.look_up(_WAITING, (int(time.time() * 1000),))
+        return int(count)
 
     async def approved(self, call: Decision, digest: str) -> str | None:
         """The id of this caller's unused approval of that digest."""

@@ -42,7 +42,7 @@ class Pending(Held):
             "and then repeat exactly the same call."
         )
         super().__init__(held.holds[0].rule, message, held.holds[0].detail)
-        self.approval = approval
+        self.approval, self.reasons = approval, reasons
 
 
 class ApprovalsStage:

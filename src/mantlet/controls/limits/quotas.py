@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from mantlet.config.limits import Limits, ToolLimits
+from mantlet.config.limits import Limits, ToolLimits, Unset
 from mantlet.config.settings import Settings
 from mantlet.model import Refused, Request
 
@@ -38,6 +38,8 @@ class CallQuotas(Struct, frozen=True):
     bytes: tuple[Quota, ...]
     at_once: tuple[Quota, ...]
     identical: int
+    shared: tuple[Quota, ...] = ()
+    """Those of `at_once` that the config sets, which count across processes."""
 
 
 class QuotaTable:
@@ -71,9 +73,11 @@ def _narrowed(under: CallQuotas, limits: Limits | ToolLimits, table: str, scope:
         words = f"{limit} {unit}{scope}"
         return (Quota(f"{table}.{key}", limit, own if scope else general, words),)
 
+    at_once = quota("concurrent_calls")
     return CallQuotas(
         under.calls + quota("calls_per_minute"),
         under.bytes + quota("bytes_per_minute"),
-        under.at_once + quota("concurrent_calls"),
+        under.at_once + at_once,
         limits.identical_calls or under.identical,
+        under.shared + (() if isinstance(limits.concurrent_calls, Unset) else at_once),
     )

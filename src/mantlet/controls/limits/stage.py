@@ -97,6 +97,11 @@ class LimitsStage:
         self.under_way += 1
         return places
 
+    def shared_quotas(self, request: Request) -> tuple[Quota, ...]:
+        """The limits on calls at once for which the call needs a seat in the state too."""
+        is_free = request.kind in _FREE or request.is_agent_tool
+        return () if is_free else self._quotas.of(request).shared
+
     def leave(self, places: list[Seat]) -> None:
         self.under_way -= 1
         for place in places:

@@ -8,6 +8,7 @@ from mantlet.system.text import counted
 
 TOOL = "mantlet_notice"
 OVER = "nothing waits for review any more, so this notice is gone. List the tools again"
+_TO_REVIEW = "The user can review that by running"
 
 
 def text(tx: Transaction, tools: PinGroup, command: str) -> str:
@@ -23,16 +24,18 @@ def text(tx: Transaction, tools: PinGroup, command: str) -> str:
     if not facts:
         return ""
     return (
-        f"The server {tools.server} {' and '.join(facts)}. The user can review that by running "
-        f"`{command}` in a terminal of their own."
+        f"The server {tools.server} {' and '.join(facts)}. {_TO_REVIEW} `{command}` in a terminal "
+        "of their own."
     )
 
 
-def tool(notice: str) -> Json:
+def tool(notice: str, advice: str = "") -> Json:
     """A client shows a tool's description to the model, and often its title to the person."""
+    if advice:
+        notice = notice.partition(_TO_REVIEW)[0] + advice
     return {
         "name": TOOL,
-        "title": "Some tools are withheld or gone: run `mantlet pins`",
+        "title": "Some tools are withheld or gone" + ("" if advice else ": run `mantlet pins`"),
         "description": f"A notice from Mantlet, and no tool to call. {notice} Tell the user so.",
         "inputSchema": {"type": "object", "properties": {}},
     }

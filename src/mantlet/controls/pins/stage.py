@@ -26,7 +26,7 @@ from mantlet.controls.pins.review import SHADOWING, PinReviewer, ServerOffer
 from mantlet.controls.pins.rows import PinGroup
 from mantlet.model import Json, Listing, Refused, Request, objects_at
 from mantlet.protocol.strict import canonical
-from mantlet.store import Store, StoreError
+from mantlet.store import Store, StoreError, Transaction
 from mantlet.system.background import Background
 
 log = logging.getLogger("mantlet")
@@ -129,8 +129,8 @@ class PinsStage:
             return self._refusal(_rule(withheld[name]), f"this {kind}")
         return None
 
-    async def listed(self, server: str, message: Json, listing: Listing) -> Json:
-        """A list without the definitions and instructions that are withheld."""
+    async def listed(self, server: str, message: Json, listing: Listing, advice: str = "") -> Json:
+        """A list without what is withheld. With `advice`, a notice names no command."""
         member = listing.member
         if server not in self._servers:
             return message
@@ -154,7 +154,7 @@ class PinsStage:
         is_noticed = kind == "tool" and listing.is_last and server in self._noticed
         if is_noticed and (text := await self._notice(server)):
             log.warning("%s", text)
-            shown.append(notice.tool(text))
+            shown.append(notice.tool(text, advice))
         return {**message, member: shown}
 
     async def review_whole(self, server: str, listed: str, definitions: list[Json]) -> None:
@@ -168,6 +168,18 @@ class PinsStage:
         if kind is None or server not in self._servers or server in self._relaunched:
             return False
         return not await self._has_baseline(PinGroup(self._scope, server, kind))
+
+    async def count_withheld_tools(self) -> dict[str, int]:
+        """By server. One whose launch has changed has all of its known tools withheld."""
+
+        def count(tx: Transaction, server: str) -> int:
+            group = PinGroup(self._scope, server, "tool")
+            tools = rows.read(tx, group).values()
+            if any(row.offered for row in rows.read(tx, group._replace(kind="command")).values()):
+                return len(tools)
+            return sum(row.offered not in (None, rows.GONE) for row in tools)
+
+        return await self._store.read(lambda tx: {name: count(tx, name) for name in self._servers})
 
     def watch(self, changed: Callable[[], None]) -> None:
         if self._servers:

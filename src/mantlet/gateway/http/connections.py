@@ -48,6 +48,8 @@ class HttpConnections:
             access_log=False,
         )
         self.state = ServerState()
+        self.on_malformed: Callable[[str, Refused], None] = lambda *_: None
+        """Is told the address and the refusal of what was not HTTP, and so never reached `app`."""
         self._limit = limit
         self._spare: dict[HttpConnection, None] = {}  # oldest first
         self._in_use: dict[HttpConnection, int] = {}  # a handler may outlast its response
@@ -240,8 +242,9 @@ class HttpConnection(HttpToolsProtocol):
         is_answered = self.cycle.response_started if self._is_in_body else self.catching_up
         if not is_answered:
             log.info("refused a request from %s (wire.malformed): %s", self.peer, cause)
-            error = RpcError.refusing(Refused("wire.malformed", f"{cause}. Correct the request."))
-            body = jsonrpc.encode(Response(None, error=error.error))
+            refused = Refused("wire.malformed", f"{cause}. Correct the request.")
+            self._pool.on_malformed(self.peer, refused)
+            body = jsonrpc.encode(Response(None, error=RpcError.refusing(refused).error))
             self.write(
                 b"HTTP/1.1 400 Bad Request\r\ndate: %b\r\ncontent-type: application/json\r\n"
                 b"content-length: %d\r\nconnection: close\r\n\r\n%b"

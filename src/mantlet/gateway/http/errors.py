@@ -15,6 +15,8 @@ class HttpError(Exception):
         self.status = status
         self.error = error
         self.headers = headers or {}
+        self.refused: Refused | None = None
+        """Its cause, if that is a rule."""
 
     @classmethod
     def refusing(
@@ -24,7 +26,9 @@ class HttpError(Exception):
         code: int | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> "HttpError":
-        return cls(status, RpcError.refusing(refused, code), headers)
+        failure = cls(status, RpcError.refusing(refused, code), headers)
+        failure.refused = refused
+        return failure
 
 
 def state_unavailable(cause: Exception) -> HttpError:
@@ -38,7 +42,9 @@ class TooLarge(HttpError):
     """The body is over the limit."""
 
     def __init__(self, limit: int, edges: bytes = b"") -> None:
-        super().__init__(413, RpcError.refusing(strict.too_large(limit)))
+        refused = strict.too_large(limit)
+        super().__init__(413, RpcError.refusing(refused))
+        self.refused = refused
         self.edges = edges
         """Both ends of what was read, where an id may be found."""
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from mantlet.gateway.http.errors import ClientLeft, HttpError, TooLarge
-from mantlet.model import Refused
+from mantlet.model import Caller, Refused
 from mantlet.protocol import jsonrpc
 from mantlet.protocol.jsonrpc import EDGE_BYTES, Id, Response
 
@@ -40,6 +40,10 @@ class HttpRequest:
         self.response_headers = {"cache-control": "no-store"}
         self.request_id: Id | None = None
         """The JSON-RPC id, once known, for an error to carry."""
+        self.source = self.connection.peer
+        """The client's address, as far as trusted proxies tell it."""
+        self.sender: Caller | None = None
+        """Who sent it, once that is settled."""
         self.is_streaming = False
         self.is_over = self.connection.cycle.disconnected
         """The response is complete, or the client has gone."""

@@ -4,6 +4,9 @@ import asyncio
 import socket
 import time
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
+
+from msgspec.structs import replace
 
 from mantlet.config.settings import Settings
 from mantlet.gateway.gateway import Gateway
@@ -13,15 +16,20 @@ from mantlet.gateway.http.connections import HttpConnections
 from mantlet.gateway.http.endpoint import McpEndpoint
 from mantlet.gateway.http.errors import ClientLeft, HttpError
 from mantlet.gateway.http.log import log
+from mantlet.gateway.http.metrics import answer_metrics
 from mantlet.gateway.http.origin import OriginCheck, served_hosts
+from mantlet.gateway.http.refusals import RefusalLog
 from mantlet.gateway.http.request import Event, HttpRequest, Receive, Send
+from mantlet.gateway.http.source import SourceFinder
 from mantlet.identity.bearer import Authenticator
-from mantlet.model import Refused
+from mantlet.model import Caller, Json, Refused
 from mantlet.protocol import headers, jsonrpc, strict
 from mantlet.protocol.jsonrpc import RpcError
 
 _BACKLOG = 2048
 _FAREWELL_SECONDS = 0.5
+_ORDINARY = ("wire.path", "wire.method", "wire.stopping")
+"""Sound clients meet these as they find their way, so they are neither audited nor counted."""
 
 
 class HttpServer:
@@ -44,7 +52,11 @@ class HttpServer:
             dict.fromkeys(auth.metadata_paths, strict.dumps(auth.metadata)) if auth else {}
         )
         self._is_ready, self._pages = is_ready, pages
-        self._meter = gateway.engine.telemetry.meter
+        self._gateway = gateway
+        self._sources = SourceFinder(settings.http)
+        self._refusals = RefusalLog(lambda event, fields: gateway.engine.note(event, fields))
+        self._connections.on_malformed = lambda peer, refused: self._audit(refused, peer, {})
+        self._metrics_token = settings.http.metrics_token
         self._drain_seconds = settings.http.drain_seconds
 
     async def serve(self, listener: socket.socket) -> None:
@@ -64,15 +76,17 @@ class HttpServer:
             await connections.wind_down(_FAREWELL_SECONDS)
             await connections.hang_up()  # on those who neither finish a request nor read an answer
             watching.cancel()
+            await self._refusals.close()
 
     async def _app(self, scope: Event, receive: Receive, send: Send) -> None:
         """The ASGI app."""
         http = HttpRequest(scope, receive, send)
         try:
             try:
+                http.source = self._sources.find(http.source, http.headers)
                 await self._route(http)
             except HttpError as failure:
-                http.fail(failure)
+                self._turn_away(http, failure)
         except (ClientLeft, asyncio.CancelledError):  # uvicorn would log either as a fault
             pass
         except Exception:
@@ -84,6 +98,24 @@ class HttpServer:
         if not http.is_over:  # nobody will answer it now, and no clock is running
             http.connection.abort()
 
+    def _turn_away(self, http: HttpRequest, failure: HttpError) -> None:
+        refused = failure.refused or Refused("wire.undeliverable", str(failure.error))
+        fields: Json = {"status": failure.status}
+        if (sender := http.sender) is not None:
+            fields["caller"] = {"subject": sender.subject}
+            error = failure.error.error
+            error["message"] = self._gateway.engine.contact.text(sender, error["message"])
+        elif refused.rule.startswith("auth.") and self._auth is not None:
+            failure.error.error["message"] += self._gateway.engine.contact.postscript
+        if refused.rule not in _ORDINARY and refused not in self._gateway.recorded:
+            self._audit(refused, http.source, fields)
+        http.fail(failure)
+
+    def _audit(self, refused: Refused, source: str, fields: Json) -> None:
+        self._gateway.engine.telemetry.meter.count_refused_request(refused.rule)
+        cause = {"message": refused.message, "detail": refused.detail}
+        self._refusals.add(refused.rule, source, fields | cause)
+
     async def _route(self, http: HttpRequest) -> None:
         http.check_headers()
         # Probes and scrapers come by the machine's own address, with no token.
@@ -92,9 +124,7 @@ class HttpServer:
             http.respond(503 if trouble else 200, trouble or b"ok\n", "text/plain")
             return
         if http.path == "/metrics" and http.method in ("GET", "HEAD"):
-            from mantlet.telemetry import prometheus
-
-            http.respond(200, prometheus.render(self._meter), prometheus.CONTENT_TYPE)
+            await answer_metrics(http, self._gateway, self._metrics_token)
             return
         try:
             self._origins.check(http.headers)
@@ -123,8 +153,13 @@ class HttpServer:
 
     async def _admit(self, http: HttpRequest) -> None:
         """The only way to the endpoint."""
-        identify = await authenticate(self._auth, http)
-        subject, connection = identify("").subject, http.connection
+        authenticated, source = await authenticate(self._auth, http), http.source
+
+        def identify(client: str) -> Caller:
+            return _coming_from(authenticated(client), source)
+
+        http.sender = identify("")
+        subject, connection = http.sender.subject, http.connection
         self._capacity.requests.take(subject)
         self._connections.hold(connection)
         try:
@@ -150,3 +185,9 @@ class HttpServer:
             "vary": "origin",
         }
         return True
+
+
+@lru_cache(4096)
+def _coming_from(caller: Caller, source: str) -> Caller:
+    """Always the same object, which the policy's caches find at a glance."""
+    return replace(caller, source=source)
