@@ -191,6 +191,8 @@ class Decision(Struct, frozen=True):
     signals: frozenset[str] = frozenset()
     """The anomalies that the caller has shown of late."""
     tool_labels: frozenset[str] = frozenset()
+    exposed: Mapping[str, Any] | None = NOTHING
+    """The policy's `context.args`, with real values. `None` if a task could not keep them."""
     resources: tuple[Resource, ...] = ()
     records: Mapping[str, Json | None] = NOTHING
     """The attributes of each record among the resources; `None` if there is no such record."""

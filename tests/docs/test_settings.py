@@ -72,9 +72,13 @@ def test_policy_tests_pass(block, capsys):
 
 @each(blocks("cedar"))
 def test_a_policy_is_valid(block):
-    servers, records = {"a": {"command": ["x"]}}, {"Document": DOCUMENT}
-    settings = load(write_config(Path.cwd(), servers, policy=block.text, records=records)).settings
-    policy = Policy.load(settings.policy, records=settings.records)
+    exposed = {"amount": "integer", "to": "domains", "cc": "domains"}
+    tool = {"args": {name: {"expose": kind} for name, kind in exposed.items()}}
+    servers, records = {"a": {"command": ["x"], "tools": {"t": tool}}}, {"Document": DOCUMENT}
+    auth = {"issuer": "https://id.example.com", "audience": "https://mcp.example.com/mcp"}
+    auth["claims"] = {"level": "integer"}
+    config = load(write_config(Path.cwd(), servers, policy=block.text, records=records, auth=auth))
+    policy = Policy.load(config.settings.policy, config.settings.records, config.declared)
     assert policy.rule_count == len(re.findall(r"(?m)^(permit|forbid) ", block.text))
 
 

@@ -105,7 +105,7 @@ def _policy(config: Config) -> Iterator[str]:
         return
     from mantlet.controls.policy.authorizer import Policy
 
-    policy = Policy.load(settings.policy, records=settings.records)
+    policy = Policy.load(settings.policy, settings.records, config.declared)
     yield f"policy: {settings.policy} (rules: {policy.rule_count}, version: {policy.version})"
     if settings.policy_tests:
         yield _tests(settings.policy_tests, config, policy)

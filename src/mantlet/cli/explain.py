@@ -21,6 +21,7 @@ from mantlet.admin.explain.described import (
     Explanation,
     PolicyState,
     described,
+    described_claims,
     explain,
 )
 from mantlet.admin.explain.past import explain_past
@@ -32,7 +33,7 @@ from mantlet.model import Caller, Json, Refused, SetupError
 from mantlet.protocol import strict
 from mantlet.system.text import printable
 
-_ABOUT_A_CALL = ("args", "user", "team", "scope", "client", "approved", "label", "signal")
+_ABOUT_A_CALL = ("args", "claims", "user", "team", "scope", "client", "approved", "label", "signal")
 _SINCE = {
     None: "",
     "unchanged": ", unchanged since",
@@ -55,6 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     call.add_argument("--user", metavar="U", help="the caller (default: the OS user)")
     call.add_argument("--team", metavar="T", action="append", help="a team; may be repeated")
     call.add_argument("--scope", metavar="S", action="append", help="a scope; may be repeated")
+    call.add_argument("--claims", metavar="JSON", help="the caller's claims, as an object")
     call.add_argument("--client", metavar="C", help="the name that the client gives itself")
     call.add_argument("--approved", action="store_true", help="as if a person had approved it")
     call.add_argument(
@@ -102,16 +104,22 @@ def _described(args: argparse.Namespace, kind: str) -> Explanation:
         "".join((target, user, client, *teams, *scopes, *(args.signal or ()))).encode()
     except UnicodeEncodeError:
         raise SetupError("a name on the command line is not valid UTF-8. Retype it.") from None
-    caller = Caller(f"explain:{user}", user, client, teams, scopes)
-    call = described(caller, kind, target, _arguments(args.args))
+    arguments = _object("--args", args.args, '{"path": "a.md"}')
+    given_claims = _object("--claims", args.claims, '{"level": 3}')
     labels, signals = frozenset(args.label or ()), frozenset(args.signal or ())
 
     config, unset = load_unstarted(args.config, server)
     settings, policy = config.settings, None
+    try:
+        claims = described_claims(given_claims, settings)
+    except ValueError as error:
+        raise SetupError(printable(f"--claims: {error}")) from None
+    caller = Caller(f"explain:{user}", user, client, teams, scopes, claims=claims)
+    call = described(caller, kind, target, arguments)
     if settings.policy is not None:
         from mantlet.controls.policy.authorizer import Policy
 
-        policy = Policy.load(settings.policy, records=settings.records)
+        policy = Policy.load(settings.policy, settings.records, config.declared)
     told = asyncio.run(
         explain(config, policy, call, approved=args.approved, labels=labels, signals=signals)
     )
@@ -126,13 +134,13 @@ def _described(args: argparse.Namespace, kind: str) -> Explanation:
     return told
 
 
-def _arguments(text: str | None) -> Json:
+def _object(flag: str, text: str | None, example: str) -> Json:
     try:
         arguments = {} if text is None else strict.loads(text.encode(errors="surrogateescape"))
     except Refused as refused:
-        raise SetupError(printable(f"--args: {refused}")) from None
+        raise SetupError(printable(f"{flag}: {refused}")) from None
     if type(arguments) is not dict:
-        raise SetupError("""--args must be a JSON object, such as '{"path": "a.md"}'.""")
+        raise SetupError(f"{flag} must be a JSON object, such as '{example}'.")
     return arguments
 
 
@@ -155,6 +163,7 @@ def _rows(told: Explanation) -> Iterator[tuple[str, str | None]]:
     yield "labels", ", ".join(told.labels)
     yield "signals", ", ".join(told.signals)
     yield "call", f"{told.method} {told.server}/{told.name}".removesuffix("/")
+    yield "arguments", strict.dumps(told.arguments).decode() if told.arguments else None
     for n, use in enumerate(told.resources):
         verdict = f"{use.outcome or '-':7}" if told.id is None and told.policy else ""
         why = ", ".join(str(reason) for reason in (use.rule, *use.policy_rules) if reason)
@@ -167,7 +176,9 @@ def _rows(told: Explanation) -> Iterator[tuple[str, str | None]]:
 def _caller(caller: Json) -> str:
     parts = [str(caller.get("subject"))]
     for key, value in caller.items():
-        if value and key != "subject":
+        if type(value) is dict:
+            parts.append(f"{key}: {strict.dumps(value).decode()}")
+        elif value and key != "subject":
             parts.append(f"{key}: {', '.join(map(str, value)) if type(value) is list else value}")
     return "; ".join(parts)
 

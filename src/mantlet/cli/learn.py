@@ -144,8 +144,9 @@ def _learn(args: argparse.Namespace, log: _Log) -> None:
 
 
 def _replay(args: argparse.Namespace, log: _Log) -> None:
-    settings = _start(args, log).config.settings
-    policy = Policy.load(os.path.expanduser(args.replay), settings.records)
+    config = _start(args, log).config
+    settings = config.settings
+    policy = Policy.load(os.path.expanduser(args.replay), settings.records, config.declared)
     replay = Replay(policy, setting.ConfiguredServers(settings.servers))
     log.read("Replaying", replay.take)
     if args.json:

@@ -54,10 +54,11 @@ def check_guards(written: ServerSettings, server: ServerSettings, key: Key) -> N
             here = (*key, "resources", template, "args", name)
             if name not in variables:
                 raise unknown(here, "variable", name, variables)
-            if argument.restore:
-                raise ConfigError(
-                    (*here, "restore"), "applies only to a tool's argument. Remove it."
-                )
+            for word in ("restore", "expose"):
+                if getattr(argument, word):
+                    raise ConfigError(
+                        (*here, word), "applies only to a tool's argument. Remove it."
+                    )
             _validate(argument, server, here)
 
 
@@ -97,7 +98,7 @@ def with_database(server: ServerSettings, folder: str, key: Key) -> ServerSettin
     query = server.tools.get("query", ToolSettings())
     argument = profiles.arguments_of(server, "query", ["sql"]).get("sql", default)
     if isinstance(argument, PlainArgument):
-        argument = replace(default, restore=argument.restore)
+        argument = replace(default, restore=argument.restore, expose=argument.expose)
     if "sql.multiple_statements" in argument.lift:
         raise ConfigError(key, "runs one statement at a time. Do not lift sql.multiple_statements.")
     if isinstance(argument, SqlArgument) and argument.dialect != default.dialect:

@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from mantlet.config.decoding import alternatives
 from mantlet.config.servers import KINDS
-from mantlet.config.settings import ServerSettings, Settings
+from mantlet.config.settings import PlainArgument, ServerSettings, Settings
 from mantlet.model import Json
 
 
@@ -59,6 +59,8 @@ def _table(kind: type[Struct]) -> Json:
     table: Json = {"type": "object", "properties": keys, "additionalProperties": False}
     if required:
         table["required"] = required
+    if kind is PlainArgument:
+        table["minProperties"] = 1
     if kind is ServerSettings:
         table["oneOf"] = [{"required": [word]} for word in KINDS]
     return table

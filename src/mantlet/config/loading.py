@@ -21,6 +21,7 @@ from mantlet.config import (
     servers,
     telemetry,
 )
+from mantlet.config.declared import UNDECLARED, Declared
 from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.errors import ConfigError, Key, unknown
@@ -62,6 +63,8 @@ class Config(Struct, frozen=True, kw_only=True):
     """Our own files and folders, which no guard ever exposes."""
     user_file: str | None = None
     """The user's own config, if it is laid over a client's entry. It need not exist."""
+    declared: Declared = UNDECLARED
+    """What the policy may read, also of the servers that have been dropped."""
 
     @property
     def source(self) -> str | None:
@@ -134,7 +137,10 @@ def from_tables(
         settings = _resolved(settings, file)
         chosen = names if only is None else [only]
         kept = {name: _server(name, written, file, needs_roots) for name in chosen}
-        return config_of(replace(settings, servers=kept), source and absolute(source, os.getcwd()))
+        config = config_of(
+            replace(settings, servers=kept), source and absolute(source, os.getcwd())
+        )
+        return replace(config, declared=Declared.of(settings))
 
 
 def load_without_servers(file: str) -> Config:
@@ -142,8 +148,9 @@ def load_without_servers(file: str) -> Config:
     with document(file) as tables:
         settings = _settings(tables, file)
         check_together(settings)
+        declared = Declared.of(settings)
         settings = _resolved(replace(settings, servers={}, auth=None), file)
-        return config_of(settings, absolute(file, os.getcwd()))
+        return replace(config_of(settings, absolute(file, os.getcwd())), declared=declared)
 
 
 def load_under(name: str, entry: ServerSettings) -> Config:
@@ -159,10 +166,15 @@ def load_under(name: str, entry: ServerSettings) -> Config:
         for word in own.keys() & servers.KINDS:
             raise ConfigError(("servers", name, word), _HAS_ENTRY)
         servers.check_keys(name, own, kind)
+        declared = Declared.of(settings)
         settings = _resolved(replace(settings, auth=None), file)
         server = entries.settings_of(name, entries.table_for(name, kind, written))
         server = server_setup.resolve(name, server, _folder_of(file), entry)
-        return replace(config_of(replace(settings, servers={name: server}), None), user_file=file)
+        return replace(
+            config_of(replace(settings, servers={name: server}), None),
+            user_file=file,
+            declared=declared,
+        )
 
 
 def _server(name: str, written: dict[str, Any], file: str, needs_roots: bool) -> ServerSettings:
@@ -256,7 +268,13 @@ def config_of(settings: Settings, file: str | None) -> Config:
     )
     protected = tuple(dict.fromkeys(path for path in ours if path and not _is_url(path)))
     protected += (str(cache_folder()),)
-    return Config(settings=settings, file=file, state=state, protected=protected)
+    return Config(
+        settings=settings,
+        file=file,
+        state=state,
+        protected=protected,
+        declared=Declared.of(settings),
+    )
 
 
 def _folder_of(file: str) -> str:

@@ -5,7 +5,7 @@ from mantlet.config.limits import ToolLimits
 from mantlet.config.records import FilterSettings
 from mantlet.config.sandbox import TierName
 from mantlet.config.section import Section
-from mantlet.guards.contract import GuardSettings
+from mantlet.guards.contract import Exposure, GuardSettings
 
 Destructive = bool | dict[str, tuple[str | bool, ...]]
 
@@ -13,9 +13,17 @@ Destructive = bool | dict[str, tuple[str | bool, ...]]
 class PlainArgument(Section, frozen=True, kw_only=True):
     """An entry of a tool's `args` that names no guard."""
 
-    restore: tuple[str, ...]
+    restore: tuple[str, ...] = ()
     """The kinds of private data, such as `"email"`, whose tokens may be turned back into their
     values in this argument once a person approves. An entry with only this key needs no guard."""
+    expose: Exposure | None = None
+    """The type as which the policy reads this argument, in `context.args`. A call with a value of
+    another type is refused. `"domains"` is the set of domains in one or more e-mail addresses."""
+
+    @property
+    def only_exposes(self) -> bool:
+        """Whether it leaves the argument's guard and `restore` as they would be without it."""
+        return self.expose is not None and not self.restore
 
 
 class ToolSettings(Section, frozen=True, kw_only=True):

@@ -62,6 +62,7 @@ class _Kept(Struct, frozen=True, rename={"tool_labels": "carries"}):
     """Only for a call that is handed over while it is open."""
     conversation: str = ""
     candidates: tuple[str, ...] = ()
+    exposed: Json | None = {}
 
 
 class _Call(Struct, frozen=True):
@@ -159,7 +160,14 @@ class Admissions:
             supplied = progress.supplied if self._may_keep_values else frozenset()
             about = request.id, request.name, request.definition, admission.decision.tool_labels
             whose = request.conversation, request.candidates
-            plain = strict.dumps(_Kept(*about, supplied, dict(progress.restored), call, *whose))
+            exposed = admission.decision.exposed
+            exposed = (
+                None
+                if exposed is None or (exposed and not self._may_keep_values)
+                else dict(exposed)
+            )
+            kept = _Kept(*about, supplied, dict(progress.restored), call, *whose, exposed)
+            plain = strict.dumps(kept)
             binding = strict.dumps([key, request.caller.id])
             sealed = f"{_FORMAT}.{seal(await self._key(), plain, binding)}"
 
@@ -219,6 +227,7 @@ def _admission(kept: _Kept, caller: Caller, server: str) -> Admission:
             caller_labels=call.caller_labels,
             signals=call.signals,
             tool_labels=kept.tool_labels,
+            exposed=kept.exposed,
             resources=call.programs,
             supplied=kept.supplied,
             restored=kept.restored,

@@ -14,7 +14,7 @@ from mantlet.guards.fitting import fit
 from mantlet.guards.spelling import check_spelling
 from mantlet.guards.totals import counted_together, gathering_writes
 from mantlet.guards.url.settings import UrlArgument
-from mantlet.model import Finding, Held, Json, Refused, Request, Resource, object_at
+from mantlet.model import NOTHING, Finding, Held, Json, Refused, Request, Resource, object_at
 
 
 class Guarded(Struct, frozen=True):
@@ -28,6 +28,8 @@ class Guarded(Struct, frozen=True):
     """Reasons for a person to look, in report mode too."""
     destinations: Sequence[str] = ()
     """Those that the arguments of an outward tool name."""
+    exposed: Mapping[str, Any] = NOTHING
+    """What the policy may read of the arguments."""
 
 
 class GuardedArgument:

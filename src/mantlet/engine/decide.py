@@ -90,6 +90,8 @@ class CallChecks:
             guarded = await server.check_arguments(request)
             resources, holds = guarded.resources, found.holds + guarded.holds
             found = replace(found, request=guarded.request, resources=resources, holds=holds)
+            if guarded.exposed:
+                found = replace(found, exposed=guarded.exposed)
             for objection in guarded.objections:  # one by one, so that a denial keeps the others
                 found = enforce_or_report(found, objection)
 

@@ -170,7 +170,9 @@ class Reloader:
         settings, stage = current.config.settings, current.checks.policy
         stamp = stamp_of(settings.policy)
         try:
-            policy = await asyncio.to_thread(Policy.load, str(settings.policy), settings.records)
+            policy = await asyncio.to_thread(
+                Policy.load, str(settings.policy), settings.records, current.config.declared
+            )
         except SetupError as error:
             log.error(
                 "the policy is broken, so version %s stays in force: %s", stage.version, error

@@ -13,6 +13,7 @@ from mantlet.config.settings import ServerSettings, ToolSettings
 from mantlet.config.tools import Destructive
 from mantlet.controls.flow import Addressing
 from mantlet.controls.pins.launch import scope_of, short_name
+from mantlet.controls.policy.exposed import ExposedArguments
 from mantlet.controls.records.uris import ResourceRules
 from mantlet.dlp.stage import DlpRules
 from mantlet.engine.arguments import Guarded, GuardedArgument, destructive_hold, guarded_arguments
@@ -21,6 +22,7 @@ from mantlet.guards.sql.settings import SqlArgument
 from mantlet.guards.sql.statement.settings import StatementArgument
 from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import (
+    NOTHING,
     Finding,
     Held,
     Json,
@@ -56,7 +58,9 @@ class ToolRules:
         addressing: Addressing | None = None,
         destructive: Destructive = False,
         exact: Collection[str] = (),
+        exposed: ExposedArguments | None = None,
     ) -> None:
+        self._exposed = exposed
         self._destructive = destructive
         self._labels = labels
         self._labelling = [argument for argument in arguments if argument.labeller]
@@ -66,7 +70,9 @@ class ToolRules:
         self._schema = schema = (
             None if definition is None else SchemaGuard(definition.get("inputSchema"), exact)
         )
-        self.is_plain = not (arguments or addressing) and (schema is None or schema.is_plain)
+        self.is_plain = not (arguments or addressing or exposed) and (
+            schema is None or schema.is_plain
+        )
         """Whether a thread would gain nothing, however large the arguments are."""
         if definition and schema and schema.fault:
             log.warning("the schema of %s is unusable: %s", definition["name"], schema.fault)
@@ -108,6 +114,12 @@ class ToolRules:
         destinations: Sequence[str] = ()
         if self._addressing is not None and not (objections and mode == "enforce"):
             destinations = self._addressing.of(request)
+        exposed = NOTHING
+        if self._exposed is not None and not (objections and mode == "enforce"):
+            try:
+                exposed = self._exposed.read(request.arguments)
+            except Refused as refused:
+                objections.append(refused)
         if self._destructive and (held := destructive_hold(self._destructive, request)):
             objections.append(held)
         firm = None
@@ -117,7 +129,7 @@ class ToolRules:
             firm = holds.pop(client_files.RULE, None)
             objections += (Held(hold.rule, hold.message, hold.detail) for hold in holds.values())
         kept = (firm,) if firm else ()
-        return Guarded(request, tuple(touched), tuple(objections), kept, destinations)
+        return Guarded(request, tuple(touched), tuple(objections), kept, destinations, exposed)
 
     def _check_schema(self, request: Request, size: int | None) -> None:
         if self._schema is not None:
@@ -259,10 +271,7 @@ class ServerRules:
     def only_lists(self, request: Request) -> bool:
         """Whether the tool looks no deeper than the names in the folders that it is given."""
         entry = self._settings.tools.get(request.name) if request.kind == "tool" else None
-        accesses = (
-            {getattr(guard, "access", None) for guard in entry.args.values()} if entry else None
-        )
-        return accesses == {"list"}
+        return entry is not None and profiles.only_lists(entry)
 
     async def check_arguments(self, request: Request) -> Guarded:
         """Run the schema and the guards that apply to a request."""
@@ -319,9 +328,11 @@ class ServerRules:
                 tools = {**settings.tools, name: replace(own, destinations=())}
                 settings = replace(settings, tools=tools)
             addressing = Addressing(settings, name, schema)
-        exact = {argument.name for argument in arguments}
+        types = profiles.exposed_by(configured)
+        exposed = ExposedArguments(types, schema) if types else None
+        exact = {*types, *(argument.name for argument in arguments)}
         exact.update(destructive if isinstance(destructive, dict) else ())
-        return ToolRules(definition, arguments, labels, addressing, destructive, exact)
+        return ToolRules(definition, arguments, labels, addressing, destructive, exact, exposed)
 
     def _with_inferred(self, name: str, definition: Json) -> ServerSettings:
         from mantlet.config import inference  # a server that has no need of it starts sooner

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -18,6 +18,7 @@ Hold = Callable[[str, list[Resource], Writes], Finding | None]
 Values = Sequence[tuple[Any, Json]]
 """Each value of one argument in a call, with the object that it stands in."""
 LookAgain = Callable[[Values], list[Resource]]
+Exposure = Literal["string", "integer", "boolean", "decimal", "strings", "domains"]
 
 
 class ServerScope(Struct, frozen=True, kw_only=True):
@@ -54,6 +55,9 @@ class GuardSettings(
     restore: tuple[str, ...] = ()
     """The kinds of private data, such as `"email"`, whose tokens may be turned back into their
     values in this argument once a person approves."""
+    expose: Exposure | None = None
+    """The type as which the policy reads this argument, in `context.args`. A call with a value of
+    another type is refused. `"domains"` is the set of domains in one or more e-mail addresses."""
 
     takes_list: ClassVar[bool] = False
     """Whether a list is one value to this guard. Otherwise each item is checked by itself."""

@@ -11,6 +11,7 @@ from mantlet.admin.learn import calls, uses
 from mantlet.cli import main
 from mantlet.config import load
 from mantlet.controls.policy.authorizer import Policy
+from mantlet.controls.policy.stage import CallFacts
 from mantlet.model import Caller, Resource
 from tests.support.configs import write_config
 
@@ -271,3 +272,29 @@ def test_an_empty_stretch_or_a_changed_log_writes_nothing(config, log, state_fol
     assert main(words) == 1
     assert "does not verify" in capsys.readouterr().err
     assert not list(file.parent.glob("*learnt*"))
+
+
+def test_a_permit_is_tied_to_the_tool_that_used_it(config, log, learn):
+    log(ORDERS)
+    log(PAY, tool="payroll")
+    made = learn("-c", config())
+    assert judged(made, ORDERS, PAY, call=CallFacts("s/t")) == ["allow", "deny"]
+    assert judged(made, ORDERS, PAY, call=CallFacts("s/payroll")) == ["deny", "allow"]
+    assert made["replay"]["unchanged"] == 2
+
+
+def test_rules_on_arguments_are_kept_in_a_draft_and_replayed(config, log, learn, tmp_path):
+    for arguments in ({"n": 7}, {"n": 700}, {"n": "<REDACTED_CARD_MASKED>"}, {}):
+        log(arguments=arguments)
+    small = (
+        "permit (principal, action, resource) when { context.args has n && context.args.n < 9 };"
+    )
+    file = config({"tools": {"t": {"args": {"n": {"expose": "integer"}}}}}, policy=small)
+    made = learn("-c", file)
+    draft = Policy.load(made["policy"], declared=load(made["config"]).declared)
+    asked = Caller("ann", "ann"), Resource(*TOOL)
+    found = [draft.verdict(*asked, call=CallFacts(args={"n": n})).outcome for n in (8, 9)]
+    assert found == ["allow", "deny"]
+    replay = made["replay"]
+    counts = [replay[change]["count"] for change in ("newly_refused", "cannot_tell")]
+    assert (replay["unchanged"], counts) == (1, [1, 2])

@@ -10,19 +10,26 @@ from mantlet.admin.policy_tests import run as policy_tests
 from mantlet.admin.quoting import cedar
 from mantlet.controls.policy import entities
 from mantlet.controls.policy.authorizer import Policy
-from mantlet.controls.policy.stage import subject_of
+from mantlet.controls.policy.stage import CallFacts, subject_of
 from mantlet.model import Resource
 
 
 def with_permit(policy: FileEdit, replay: Replay) -> tuple[FileEdit, str] | None:
     """The policy with a permit for the first thing that lacks one, and what that lets through."""
     decision, caller = replay.decision, replay.decision.request.caller
-    rules = Policy(policy.after, policy.file, replay.config.settings.records)
+    rules = Policy(
+        policy.after, policy.file, replay.config.settings.records, replay.config.declared
+    )
     for resource in filter(None, [subject_of(decision.request), *decision.resources]):
         if resource.kind == "record" or HIDDEN in resource.name:
             continue
         found = rules.verdict(
-            caller, resource, shallow=True, labels=decision.caller_labels, signals=decision.signals
+            caller,
+            resource,
+            shallow=True,
+            labels=decision.caller_labels,
+            signals=decision.signals,
+            call=CallFacts.of(decision),
         ).finding
         if found and found.rule == "policy.not_permitted":
             kind, name = _entity(resource)
@@ -53,7 +60,7 @@ async def obstacle(policy: FileEdit, replay: Replay) -> str:
         return "The policy is for a team, so add this by hand, perhaps for a team and not one user."
     if settings.policy_tests:
         whole = setting.read(config.file) if config.file and settings.servers else config
-        rules = Policy(policy.after, policy.file, settings.records)
+        rules = Policy(policy.after, policy.file, settings.records, config.declared)
         if failures := (await policy_tests.run(settings.policy_tests, whole, rules))[1]:
             return f"With this, a test of the policy fails, so it is not added: {failures[0]}"
     return ""

@@ -82,7 +82,7 @@ def _covered(settings: ServerSettings, name: str, tool: Json) -> set[str]:
     """The arguments that a guard checks, and those that `restore = []` marks as plain text."""
     covered = set()
     for argument, entry in _entries(settings, name, tool).items():
-        if not (isinstance(entry, PlainArgument) and entry.restore):
+        if not (isinstance(entry, PlainArgument) and (entry.restore or entry.expose)):
             covered.add(argument)
         covered.add(getattr(entry, "cwd_argument", ""))
         if isinstance(entry, ShellArgument):

@@ -1,15 +1,16 @@
 """Why a call would be allowed, held or denied, as the engine's own `decide` says."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
 from mantlet.config import Config
-from mantlet.controls.policy.stage import subject_of
+from mantlet.config.settings import Settings
+from mantlet.controls.policy.stage import NO_CALL, CallFacts, subject_of
 from mantlet.engine.dry_run import dry_run
 from mantlet.mcp_calls import new_request
-from mantlet.model import Caller, Finding, Json, Outcome, Request, Resource
+from mantlet.model import Caller, ClaimValue, Finding, Json, Outcome, Refused, Request, Resource
 from mantlet.rules import remedy
 
 if TYPE_CHECKING:
@@ -60,6 +61,8 @@ class Explanation(Struct, kw_only=True):
     server: str
     method: str
     name: str
+    arguments: Any = None
+    """Of a past call, as the log has masked them."""
     mode: str = "enforce"
     labels: list[str] = []
     signals: list[str] = []
@@ -76,6 +79,22 @@ class Explanation(Struct, kw_only=True):
     findings: list[Finding] = []
     policy: PolicyState | None = None
     notes: list[str] = []
+
+
+def described_claims(given: Json, settings: Settings) -> tuple[tuple[str, ClaimValue], ...]:
+    """The claims of a described caller. Raises `ValueError` for one that no caller could have."""
+    if not given:
+        return ()
+    from mantlet.identity import claims
+
+    known = settings.auth.claims if settings.auth else {}
+    if settings.auth is None or given.keys() - known.keys():
+        name = min(given.keys() - known.keys())
+        raise ValueError(f"{name!r} is not in auth.claims. Correct the name, or declare it there.")
+    try:
+        return claims.declared(given, settings.auth)
+    except Refused as refused:
+        raise ValueError(f"{refused.detail}.") from None
 
 
 def described(caller: Caller, kind: str, target: str, arguments: Json) -> Request:
@@ -116,6 +135,7 @@ async def explain(
             "client": caller.client,
             "teams": sorted(caller.teams),
             "scopes": sorted(caller.scopes),
+            **({"claims": dict(caller.claims)} if caller.claims else {}),
         },
         server=request.server,
         method=request.method,
@@ -146,6 +166,7 @@ async def explain(
             shallow=bool(decision.policy_rules) and not (told.rule or "").startswith("policy."),
             labels=decision.caller_labels,
             signals=decision.signals,
+            call=CallFacts.of(decision),
         )
         for one in filter(None, [subject_of(request), *touched])
     ]
@@ -164,6 +185,7 @@ def policy_verdict(
     labels: frozenset[str],
     signals: frozenset[str],
     shallow: bool = False,
+    call: CallFacts = NO_CALL,
 ) -> Touched:
     """The policy's verdict on one resource."""
     verdict = policy.verdict(
@@ -174,6 +196,7 @@ def policy_verdict(
         shallow=shallow,
         labels=labels,
         signals=signals,
+        call=call,
     )
     return Touched(
         resource.kind,

@@ -10,6 +10,7 @@ from mantlet.admin.explain.described import Explanation, PolicyState, Rule
 from mantlet.admin.unstarted import settings_named
 from mantlet.audit import reader
 from mantlet.config import state_location
+from mantlet.config.declared import Declared
 from mantlet.config.expansion import absolute
 from mantlet.config.text import read_text
 from mantlet.model import Json, SetupError, object_at, objects_at
@@ -93,7 +94,7 @@ def _policy_now(version: str, config_file: str | None) -> PolicyState:
         return PolicyState(version, None, "changed")
     file = absolute(settings.policy, os.path.dirname(config_file))
     try:
-        current = Policy.load(file, records=settings.records).version
+        current = Policy.load(file, settings.records, Declared.of(settings)).version
     except SetupError:
         return PolicyState(version, file, "broken")
     return PolicyState(version, file, "unchanged" if current == version else "changed")

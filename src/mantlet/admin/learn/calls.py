@@ -11,7 +11,7 @@ from msgspec import Struct
 from mantlet.audit.reader import Selection
 from mantlet.audit.record import NAME_LENGTH
 from mantlet.controls import flow
-from mantlet.controls.policy.stage import subject_of
+from mantlet.controls.policy.stage import subject_of, tool_of
 from mantlet.mcp_calls import new_request
 from mantlet.model import Caller, Outcome, Resource, SetupError
 
@@ -31,6 +31,8 @@ class Shape(Struct, frozen=True, cache_hash=True, kw_only=True):
     caller: Caller
     server: str
     tool: str = ""
+    through: str = ""
+    """The policy's `context.tool`."""
     subject: Resource | None = None
     """The tool, prompt or resource."""
     resources: tuple[Resource, ...] = ()
@@ -57,6 +59,8 @@ class Past(NamedTuple):
     id: str
     time: str
     shape: Shape
+    arguments: bytes = b""
+    """As the log has them, in JSON."""
 
 
 class _Event(Struct):
@@ -68,6 +72,7 @@ class _LoggedCaller(Struct):
     client: str = ""
     teams: frozenset[str] = frozenset()
     scopes: frozenset[str] = frozenset()
+    claims: dict[str, str | int | bool | tuple[str, ...]] = {}
 
 
 class _Finding(Struct):
@@ -146,7 +151,8 @@ class Joiner:
 
 def _joined(decision: _Record, result: _Record | None) -> Past:
     who = decision.caller
-    caller = Caller(who.subject, who.subject, who.client, who.teams, who.scopes)
+    claims = tuple(who.claims.items())
+    caller = Caller(who.subject, who.subject, who.client, who.teams, who.scopes, claims=claims)
     # The log does not say whether a completion was for a prompt or for a resource.
     is_completion = decision.method == "completion/complete"
     call = new_request(caller, decision.server, decision.method, decision.tool or decision.name, {})
@@ -157,6 +163,7 @@ def _joined(decision: _Record, result: _Record | None) -> Past:
         caller=caller,
         server=decision.server,
         tool=decision.tool,
+        through=tool_of(call),
         subject=None if is_completion else subject_of(call),
         resources=decision.resources,
         later=result.resources if result else (),
@@ -168,7 +175,7 @@ def _joined(decision: _Record, result: _Record | None) -> Past:
         approved=bool(decision.approval),
         is_partial=is_completion or is_unread,
     )
-    return Past(decision.id, decision.time, shape)
+    return Past(decision.id, decision.time, shape, bytes(decision.arguments))
 
 
 def _objection(decision: _Record, result: _Record | None) -> tuple[Outcome, str]:

@@ -1,4 +1,4 @@
-"""Writes the tally as Cedar: one rule for each caller, action and type, with its evidence."""
+"""Writes the tally as Cedar: one rule for each caller, action, type and tool, with its evidence."""
 
 from collections.abc import Iterator
 from itertools import count, groupby
@@ -41,7 +41,7 @@ def _heading(text: str) -> str:
 
 
 def _order(use: Use) -> tuple[object, ...]:
-    return use.who, use.action, use.type, use.terms, use.without, use.id or ""
+    return use.who, use.action, use.type, use.tools, use.terms, use.without, use.id or ""
 
 
 def _groups(uses: list[Use]) -> Iterator[list[Use]]:
@@ -86,6 +86,9 @@ def _rule(name: str, group: list[Use], uses: dict[Use, Evidence]) -> str:
     if use.without:
         folders = ",\n".join(f"  Folder::{quoting.cedar(folder)}" for folder in use.without)
         lines.append(f"unless {{ resource in [\n{folders}\n] }}")
+    if use.tools:  # no call has the tool "", which a policy test of one resource has
+        tools = ", ".join(map(quoting.cedar, (*use.tools, "")))
+        lines.append(f"when {{ [{tools}].contains(context.tool) }}")
     lines += [f"when {{ {test} }}" for test in tests]
     if use.basis == "approved":
         lines.append("when { context.approved }")

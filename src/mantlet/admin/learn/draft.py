@@ -70,7 +70,7 @@ class Drafter:
     def __init__(self, start: Start, *, by_team: bool) -> None:
         settings = start.config.settings
         self._start = start
-        self._present = PresentPolicy(settings.policy, settings.records)
+        self._present = PresentPolicy(settings.policy, settings.records, start.config.declared)
         self.setting = ConfiguredServers(settings.servers)
         self.tally = UseTally(self.setting, self._present, by_team=by_team)
 
@@ -80,7 +80,7 @@ class Drafter:
         preface = _PREFACE.format(calls=counted(self.tally.calls, "logged call"))
         of_policy = list(self._policy_notes())
         policy_text = cedar.policy(self.tally.uses, self._present, [preface, *of_policy])
-        policy = Policy(policy_text, policy_file, settings.records)
+        policy = Policy(policy_text, policy_file, settings.records, start.config.declared)
 
         of_config = [*start.notes, *self._config_notes()]
         written = tomllib.loads(start.text)

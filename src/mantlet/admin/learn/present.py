@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from mantlet.admin import quoting
 from mantlet.admin.learn.calls import Shape
+from mantlet.config.declared import UNDECLARED, Declared
 from mantlet.config.records import RecordSettings
 from mantlet.config.text import read_text
 from mantlet.controls.policy import rules
 from mantlet.controls.policy.authorizer import Policy
+from mantlet.controls.policy.conditions import may_cover
+from mantlet.controls.policy.stage import CallFacts
 from mantlet.model import Json, Resource
 
 _TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\w+|\S', re.DOTALL)
@@ -32,18 +35,23 @@ class _Permit(NamedTuple):
 class PresentPolicy:
     """The forbids of the policy in force, and the terms of its permits."""
 
-    def __init__(self, file: str | None, records: Mapping[str, RecordSettings]) -> None:
+    def __init__(
+        self,
+        file: str | None,
+        records: Mapping[str, RecordSettings],
+        declared: Declared = UNDECLARED,
+    ) -> None:
         self.forbids: list[str] = []
         self.ids: set[str] = set()
         self._permits: dict[int, _Permit] = {}
         self._policy = None
         if file is None:
             return
-        Policy.load(file, records)  # a mistake is reported with its true line
+        Policy.load(file, records, declared)  # a mistake is reported with its true line
         # A verdict names a rule by its line, so no two may start on one.
         texts = [statement.text for statement in rules.statements_in(read_text(file))]
-        self._policy = Policy("\n".join(texts), file, records)
-        parsed = rules.parse("\n".join(texts), file, records)
+        self._policy = Policy("\n".join(texts), file, records, declared)
+        parsed = rules.parse("\n".join(texts), file, records, declared)
         self.ids = set(parsed.names.values())
         for rule, text in zip(rules.in_order(parsed.lines), texts, strict=True):
             tree = parsed.trees[rule]
@@ -57,8 +65,10 @@ class PresentPolicy:
         """Those of each permit that allows this use. Empty if the use is not allowed today."""
         if self._policy is None:
             return {Terms()}
-        if resource.kind == "record":  # the log does not hold its attributes
-            return {terms for tree, terms in self._permits.values() if _may_cover(tree, resource)}
+        # The log holds no record's attributes, and may have masked arguments and claims. A draft
+        # that repeats the terms of every permit that could apply is still no wider.
+        if resource.kind == "record" or self._policy.facts_read(resource) - {"tool"}:
+            return {terms for tree, terms in self._permits.values() if may_cover(tree, resource)}
         verdict = self._policy.verdict(
             call.caller,
             resource,
@@ -66,6 +76,7 @@ class PresentPolicy:
             shallow=shallow,
             labels=call.labels,
             signals=call.signals,
+            call=CallFacts(call.through),
         )
         if verdict.outcome == "deny":
             return set()
@@ -73,14 +84,6 @@ class PresentPolicy:
         if resource.kind in ("file", "resource"):
             return found
         return {terms._replace(resource="") for terms in found}  # it is named, and so known to fit
-
-
-def _may_cover(tree: Json, record: Resource) -> bool:
-    action, scope = tree["action"], tree["resource"]
-    actions = [entity["id"] for entity in action.get("entities", [action.get("entity")]) if entity]
-    kind = scope.get("entity_type") or scope.get("entity", {}).get("type")
-    is_action = action["op"] == "All" or record.action in actions
-    return is_action and kind in (None, record.name.partition("/")[0])
 
 
 def _test(variable: str, tree: Json) -> str:

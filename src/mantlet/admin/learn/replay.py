@@ -5,11 +5,13 @@ from collections import Counter, defaultdict
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from mantlet.admin.learn.calls import BY_POLICY, Past, Shape, is_altered
+from mantlet.admin.learn.facts import logged_args, unknown_facts
 from mantlet.admin.learn.setting import ConfiguredServers
 from mantlet.controls.policy.authorizer import Policy
+from mantlet.controls.policy.stage import CallFacts
 from mantlet.model import Json, Outcome, Resource
 
 MAX_GROUPS = 1000
@@ -60,7 +62,9 @@ class Replay:
         if past.shape.server not in self._setting.servers:  # gateways may share a state
             return
         self.calls += 1
-        if (found := self._difference(past.shape)) is None:
+        server = past.shape.server
+        args = logged_args(past, self._setting.servers[server], self._setting.exposed[server])
+        if (found := self._difference(past.shape, args)) is None:
             return
         self.counts[found.change] += 1
         groups = self._groups[found.change]
@@ -85,28 +89,34 @@ class Replay:
         }
         return {"calls": self.calls, "unchanged": self.unchanged, **changes}
 
-    def _compare(self, call: Shape) -> _Difference | None:
+    def _compare(self, call: Shape, args: bytes | None) -> _Difference | None:
         by_policy = call.rule in BY_POLICY
         if call.was == "deny" and not by_policy:
             return None  # no policy lifts a guard's refusal
-        now, resource, reason = self._outcome(call)
+        now, resource, reason = self._outcome(call, args)
         if now == call.was or (now == "allow" and not by_policy):
             return None
         about = call.subject.name if call.subject else call.server
         change = _BECOMES[now] if now else "cannot_tell"
         return _Difference(change, call.caller.subject, about, _grouped(resource), reason)
 
-    def _outcome(self, call: Shape) -> tuple[Outcome | None, Resource | None, str]:
+    def _outcome(
+        self, call: Shape, args: bytes | None
+    ) -> tuple[Outcome | None, Resource | None, str]:
         """The outcome, or None if the log cannot tell; what decided it; and why."""
         doubt: tuple[None, Resource | None, str] | None = None
         hold: tuple[Outcome, Resource, str] | None = None
         shallow = self._setting.only_lists(call.server, call.tool)
+        facts = CallFacts(call.through, args=json.decode(args or b"null"))
+        unknown = unknown_facts(call, args)
         for resource in (*call.touched, *call.later):
             if resource.kind == "record":
                 kind = Resource("record", resource.name.partition("/")[0], resource.action)
                 doubt = doubt or (None, kind, "the log does not hold a record's attributes")
             elif is_altered(resource):
                 doubt = doubt or (None, resource, "the log has masked or cut the name")
+            elif missing := unknown & self._policy.facts_read(resource):
+                doubt = doubt or (None, resource, f"the log does not show all the {min(missing)}")
             else:
                 verdict = self._policy.verdict(
                     call.caller,
@@ -115,6 +125,7 @@ class Replay:
                     shallow=shallow,
                     labels=call.labels,
                     signals=call.signals,
+                    call=facts,
                 )
                 if verdict.finding and verdict.outcome == "deny":
                     return "deny", resource, verdict.finding.detail

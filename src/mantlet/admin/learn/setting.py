@@ -30,6 +30,10 @@ class ConfiguredServers:
     def __init__(self, servers: dict[str, ServerSettings]) -> None:
         self.servers = servers
         self._roots = {name: tuple(map(os.path.realpath, servers[name].roots)) for name in servers}
+        self.exposed = {
+            name: {word for tool in own.tools.values() for word in profiles.exposed_by(tool.args)}
+            for name, own in servers.items()
+        }
         self.only_lists = lru_cache(4096)(self._only_lists)
 
     def is_inside_a_root(self, server: str, folder: str) -> bool:
@@ -50,9 +54,7 @@ class ConfiguredServers:
                 profiles.apply(replace(server, profile=profile))
                 for profile in profiles.RECOGNISED_UNASKED
             ]
-        entries = (reading.tools[tool].args for reading in readings if tool in reading.tools)
-        accesses = ({getattr(guard, "access", None) for guard in args.values()} for args in entries)
-        return any(access == {"list"} for access in accesses)
+        return any(profiles.only_lists(one.tools[tool]) for one in readings if tool in one.tools)
 
 
 def holds(folder: str, path: str) -> bool:

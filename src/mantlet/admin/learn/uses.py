@@ -43,6 +43,8 @@ class Use(NamedTuple):
     """None for every record of the type."""
     without: tuple[str, ...] = ()
     """The folders in a folder, which the use of its files does not open."""
+    tools: tuple[str, ...] = ()
+    """Those through which it may be used. There are none for a tool, prompt or resource itself."""
 
 
 @dataclass(slots=True)
@@ -126,12 +128,20 @@ class UseTally:
                 basis, terms = "proposed", {Terms()}
             is_parent = kind == "Folder" and names != [resource.name]
             without = self._subfolders(os.path.dirname(resource.name)) if is_parent else None
+            tools = () if resource == call.subject else self._tools(call, resource)
             uses.update(
-                Use(basis, who, kind, resource.action, condition, name, without or ())
+                Use(basis, who, kind, resource.action, condition, name, without or (), tools)
                 for condition in terms
                 for name in names
             )
         return _Lesson(frozenset(uses), gaps)
+
+    def _tools(self, call: Shape, resource: Resource) -> tuple[str, ...]:
+        tools = {call.through}
+        # These show only the tables that the caller may read, and the log does not say which.
+        if self._setting.servers[call.server].builtin == "sql" and resource.action == "read":
+            tools |= {f"{call.server}/list_tables", f"{call.server}/describe_table"}
+        return tuple(sorted(tools))
 
     def _touched(self, call: Shape) -> Iterator[tuple[Resource, bool]]:
         """Each resource, and whether it was only to be had with an approval."""

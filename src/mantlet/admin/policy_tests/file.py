@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
-from mantlet.admin.explain.described import METHODS, described
+from mantlet.admin.explain.described import METHODS, described, described_claims
 from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.flow import ReadLabel
 from mantlet.config.section import Section
@@ -44,6 +44,7 @@ class Expectation(Section, frozen=True, kw_only=True):
     teams: frozenset[str] = frozenset()
     scopes: frozenset[str] = frozenset()
     client: str = ""
+    claims: dict[str, Any] = {}
     approved: bool = False
     labels: frozenset[ReadLabel] = frozenset()
     signals: frozenset[str] = frozenset()
@@ -68,10 +69,6 @@ class Expectation(Section, frozen=True, kw_only=True):
     rule: str | None = None
     """A Cedar rule's name, or a rule id such as `sql.multiple_statements`."""
 
-    @property
-    def caller(self) -> Caller:
-        return Caller(f"test:{self.user}", self.user, self.client, self.teams, self.scopes)
-
 
 class Expectations(Section, frozen=True, kw_only=True):
     """A file of policy tests."""
@@ -80,6 +77,17 @@ class Expectations(Section, frozen=True, kw_only=True):
 
     hints: ClassVar[dict[str, str]] = dict.fromkeys(
         ("test", "tests"), 'Start each test with a [tests."what it shows"] header.'
+    )
+
+
+def caller_of(test: Expectation, key: Key, settings: Settings) -> Caller:
+    """Who asks in `test`, or a `ConfigError`."""
+    try:
+        claims = described_claims(test.claims, settings)
+    except ValueError as error:
+        raise ConfigError((*key, "claims"), str(error)) from None
+    return Caller(
+        f"test:{test.user}", test.user, test.client, test.teams, test.scopes, claims=claims
     )
 
 
@@ -102,7 +110,9 @@ def question(test: Expectation, key: Key, settings: Settings, folder: str) -> Re
         for record, attributes in test.records.items():
             here = (*key, "records", record)
             _check_record(record, attributes, settings, here, here)
-        return described(test.caller, kind, name, _as_json(test.args, (*key, "args")))
+        return described(
+            caller_of(test, key, settings), kind, name, _as_json(test.args, (*key, "args"))
+        )
 
     action = test.action or _ACTIONS[kind][0]
     if action not in _ACTIONS[kind]:

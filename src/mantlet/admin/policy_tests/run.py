@@ -4,7 +4,7 @@ import os
 import re
 
 from mantlet.admin.explain.described import Explanation, Touched, explain, policy_verdict
-from mantlet.admin.policy_tests.file import Expectation, Expectations, question
+from mantlet.admin.policy_tests.file import Expectation, Expectations, caller_of, question
 from mantlet.config import Config
 from mantlet.config.decoding import decode
 from mantlet.config.document import document
@@ -14,7 +14,9 @@ from mantlet.config.text import read_text
 from mantlet.controls.policy.authorizer import Policy
 from mantlet.model import Request, Resource
 
-_FAULTS = frozenset({"policy.error", "policy.check_failed", "schema.guarded_missing"})
+_FAULTS = frozenset(
+    {"policy.error", "policy.check_failed", "schema.guarded_missing", "schema.exposed_type"}
+)
 """These deny whoever calls, so they meet `expect = "deny"` only where the test names them."""
 _BY_THE_RULES = re.compile(": (forbidden by |no rule permits it)")
 """A record's denial has one rule id. Only the detail tells it from a rule that failed."""
@@ -45,7 +47,7 @@ async def _decide(
         attributes = test.attributes if asked.kind == "record" else None
         return policy_verdict(
             policy,
-            test.caller,
+            caller_of(test, key, config.settings),
             asked,
             attributes,
             approved=test.approved,

@@ -50,9 +50,13 @@ def beneath(
     general = server.tools.get(profiles.ANY_TOOL, ToolSettings())
     args = dict(guess.args)
     for argument, entry in profiles.arguments_of(server, name, properties).items():
-        # `restore = []` says that an argument is plain text. Any other list adds to the guard.
-        if isinstance(entry, PlainArgument) and entry.restore and argument in args:
-            entry = replace(args[argument], restore=entry.restore)
+        # `restore = []` says that an argument is plain text. Any other entry adds to the guard.
+        if (
+            isinstance(entry, PlainArgument)
+            and (entry.restore or entry.expose)
+            and argument in args
+        ):
+            entry = replace(args[argument], restore=entry.restore, expose=entry.expose)
         args[argument] = entry
     labels = {*(guess.labels or ()), *(general.labels or ())} if general.labels != () else ()
     filled = ToolSettings(

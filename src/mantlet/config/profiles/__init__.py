@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -247,6 +247,20 @@ def arguments_of(
     return applying | {name: _merged(applying.get(name), guard) for name, guard in own.items()}
 
 
+def exposed_by(entries: Mapping[str, Entry]) -> dict[str, str]:
+    """The type of each of these arguments that the policy reads."""
+    return {name: entry.expose for name, entry in entries.items() if entry.expose}
+
+
+def only_lists(tool: ToolSettings) -> bool:
+    """Whether the tool looks no deeper than the names in the folders that it is given."""
+    return {"list"} == {
+        getattr(entry, "access", None)
+        for entry in tool.args.values()
+        if not (isinstance(entry, PlainArgument) and entry.only_exposes)
+    }
+
+
 def own_tools(server: ServerSettings) -> set[str]:
     """The tools that the user has named, and the profile has not."""
     profile = of(server)
@@ -312,8 +326,13 @@ def laid_over(base: ToolSettings, own: ToolSettings) -> ToolSettings:
 
 
 def _merged(under: Entry | None, own: Entry) -> Entry:
-    """An entry that only says `restore` adds to a guard, and does not take it away."""
-    return replace(under, restore=own.restore) if under and isinstance(own, PlainArgument) else own
+    """An entry with no guard adds to the one under it, and no entry takes an `expose` away."""
+    if under is None:
+        return own
+    expose = own.expose or under.expose
+    if isinstance(own, PlainArgument):
+        return replace(under, restore=(under if own.only_exposes else own).restore, expose=expose)
+    return replace(own, expose=expose)
 
 
 def egress_of(server: ServerSettings) -> UrlArgument | None:

@@ -15,7 +15,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from mantlet.config.settings import PlainArgument, ServerSettings
+from mantlet.config import profiles
+from mantlet.config.settings import PlainArgument, ServerSettings, ToolSettings
 from mantlet.guards.contract import GuardSettings
 from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import Json, Request, object_at
@@ -123,7 +124,7 @@ def _is_declared(name: str, schema: Json) -> bool:
 def _guards(server: ServerSettings, tool: str, schema: Json) -> Guards:
     own, general = server.tools.get(tool), server.tools.get("*")
     shared = {k: v for k, v in (general.args if general else {}).items() if _is_declared(k, schema)}
-    return shared | (own.args if own else {})
+    return profiles.laid_over(ToolSettings(args=shared), own).args if own else shared
 
 
 def _names(

@@ -10,13 +10,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet.config import Config
+from mantlet.config.declared import UNDECLARED, Declared
 from mantlet.config.records import RecordSettings
 from mantlet.config.text import read_text
-from mantlet.controls.policy import folding, rules, unmatched
+from mantlet.controls.policy import conditions, folding, rules, unmatched
 from mantlet.controls.policy.entities import Asker
 from mantlet.controls.policy.evaluator import CACHED_ANSWERS, CACHED_LENGTH, CedarAnswer, Evaluator
 from mantlet.controls.policy.questions import Questions
-from mantlet.controls.policy.stage import OfferKind, offered
+from mantlet.controls.policy.stage import NO_CALL, CallFacts, OfferKind, offered
 from mantlet.model import Caller, Decision, Finding, Held, Json, Outcome, Refused, Resource
 
 _NO_RECORDS: Mapping[str, RecordSettings] = MappingProxyType({})
@@ -57,11 +58,16 @@ class Policy:
     """A validated policy. It never changes."""
 
     def __init__(
-        self, text: str, file: str, records: Mapping[str, RecordSettings] = _NO_RECORDS
+        self,
+        text: str,
+        file: str,
+        records: Mapping[str, RecordSettings] = _NO_RECORDS,
+        declared: Declared = UNDECLARED,
     ) -> None:
         self.version = hashlib.sha256(text.encode()).hexdigest()[:12]
         self._file = file
-        self._rules = rules.parse(text, file, records)
+        self._rules = rules.parse(text, file, records, declared)
+        self._facts = frozenset[str]().union(*self._rules.reads.values())
         self._questions = Questions(self._rules, dict(records))
         self._evaluator = Evaluator(self._rules)
         self._allowed_tools: dict[tuple[Asker, Resource], PolicyVerdict] = {}
@@ -82,10 +88,13 @@ class Policy:
 
     @classmethod
     def load(
-        cls, path: str | os.PathLike[str], records: Mapping[str, RecordSettings] = _NO_RECORDS
+        cls,
+        path: str | os.PathLike[str],
+        records: Mapping[str, RecordSettings] = _NO_RECORDS,
+        declared: Declared = UNDECLARED,
     ) -> Self:
         file = os.fspath(path)
-        return cls(read_text(file), file, records)
+        return cls(read_text(file), file, records, declared)
 
     @property
     def rule_count(self) -> int:
@@ -94,6 +103,15 @@ class Policy:
     def mentions(self, kind: str) -> set[str]:
         """The ids that the rules spell out for one entity type, such as "Tool"."""
         return {name for found, name in self._rules.entities if found == kind}
+
+    def facts_read(self, resource: Resource) -> set[str]:
+        """Those of `conditions.FACTS` on which the verdict on a resource may depend."""
+        return {
+            fact
+            for rule, facts in self._rules.reads.items()
+            if facts and conditions.may_cover(self._rules.trees[rule], resource)
+            for fact in facts
+        }
 
     def warnings(self, config: Config, offers: unmatched.Offers) -> list[str]:
         """The names that match nothing and the rules that are too deep, each with its line."""
@@ -117,6 +135,8 @@ class Policy:
         them judged. Otherwise a folder stands for all that it may hold.
         """
         asker = Asker.of(call.request.caller, approved, call.caller_labels, call.signals)
+        if self._facts:
+            asker = asker.knowing(self._facts, call.request.caller, CallFacts.of(call))
         records = call.records if records is None else records
         permits: dict[str, None] = {}
         held = None
@@ -142,27 +162,35 @@ class Policy:
         shallow: bool = False,
         labels: frozenset[str] = frozenset(),
         signals: frozenset[str] = frozenset(),
+        call: CallFacts = NO_CALL,
     ) -> PolicyVerdict:
         """The decision on one resource. A record without `attributes` does not exist."""
-        asker = Asker.of(caller, approved, labels, signals)
+        asker = self._asker(Asker.of(caller, approved, labels, signals), caller, call)
         return self._verdict(asker, resource, attributes, shallow)
 
     def could_see(self, caller: Caller, server: str, kind: OfferKind, name: str) -> bool:
         """Whether a list shows it: some context could let the caller use it.
 
-        If not, `authorize` refuses it whatever the approval, labels and signals.
+        If not, `authorize` refuses it whatever the approval, history and arguments.
         """
         resource = offered(server, kind, name)
         if self._at_best is None:
             return self.verdict(caller, resource).outcome != "deny"
         for approved in (False, True):
             answer, _ = self._answer(
-                Asker.of(caller, approved), resource, None, False, self._at_best
+                self._asker(Asker.of(caller, approved), caller, NO_CALL),
+                resource,
+                None,
+                False,
+                self._at_best,
             )
             # A rule that fails here may not be reached in the context of a real call.
             if answer.effect == "permitted" or (answer.effect == "error" and answer.rules):
                 return True
         return False
+
+    def _asker(self, asker: Asker, caller: Caller, call: CallFacts) -> Asker:
+        return asker.knowing(self._facts, caller, call) if self._facts else asker
 
     def _verdict(
         self, asker: Asker, resource: Resource, attributes: Json | None, shallow: bool
@@ -172,7 +200,7 @@ class Policy:
         # Every call asks this twice, and the answer depends on nothing but the key.
         if (verdict := self._allowed_tools.get((asker, resource))) is None:
             verdict = self._evaluate(asker, resource, None, False)
-            if verdict.finding is None and len(resource.name) + len(asker.client) <= CACHED_LENGTH:
+            if verdict.finding is None and len(resource.name) + asker.length <= CACHED_LENGTH:
                 if len(self._allowed_tools) >= CACHED_ANSWERS:
                     self._allowed_tools.clear()
                 self._allowed_tools[asker, resource] = verdict

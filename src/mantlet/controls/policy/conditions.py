@@ -1,13 +1,14 @@
 """What rules ask of `resource.name` and of the caller's history, read from Cedar's JSON form.
 
 A star, or a folder, stands for names that nobody has listed. `worst_case` rewrites the rules so
-that Cedar can answer for all of those at once. `best_case` does so for all labels and signals.
+that Cedar can answer for all of those at once. `best_case` does so for every context.
 """
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from mantlet.model import Json
+from mantlet.config.declared import Declared
+from mantlet.model import Json, Resource
 
 Pattern = tuple[str, ...]
 """The literal pieces around a `like`'s wildcards. One piece is an exact name."""
@@ -15,6 +16,8 @@ Pattern = tuple[str, ...]
 _NAME = {".": {"left": {"Var": "resource"}, "attr": "name"}}
 _CONTEXT = {"Var": "context"}
 _APPROVED = {".": {"left": _CONTEXT, "attr": "approved"}}
+FACTS = frozenset({"claims", "tool", "tool_labels", "args"})
+"""What Cedar is told only if a rule reads it, since each splits the cache of answers."""
 
 
 class Family(NamedTuple):
@@ -109,7 +112,68 @@ def _settle_name(node: Json, family: Family, worst: bool) -> Json:
 
 
 def _is_name(node: Json) -> bool:
-    return isinstance(access := node.get("."), dict) and access.get("attr") == "name"
+    is_name = isinstance(access := node.get("."), dict) and access.get("attr") == "name"
+    return is_name and _path(node)[0] not in ("context", "principal")
+
+
+def _path(node: Json) -> list[str]:
+    """The variable and attributes in `a.b.c` or `a.b has c`. The first is "" for no variable."""
+    match node:
+        case {".": {"left": left, "attr": attr}} | {"has": {"left": left, "attr": attr}}:
+            return [*_path(left), *(attr if isinstance(attr, list) else [attr])]
+        case {"Var": str(variable)}:
+            return [variable]
+    return [""]
+
+
+def facts_in(tree: Json) -> frozenset[str]:
+    """Which of `FACTS` a rule may read. To use the context as a whole is to read them all."""
+    found = list(nodes(tree["conditions"]))
+    paths = [path for path in map(_path, found) if len(path) > 1]
+    if found.count(_CONTEXT) > sum(len(path) == 2 and path[0] == "context" for path in paths):
+        return FACTS
+    return FACTS.intersection(word for path in paths if path[0] != "resource" for word in path)
+
+
+def undeclared_in(tree: Json, declared: Declared) -> str:
+    """An argument or a claim that a rule asks for and the config lacks, or else ""."""
+    arguments = [["context", "args", *one.name.split(".")] for one in declared.arguments]
+    known = arguments + [["principal", "claims", name] for name, _ in declared.claims]
+    for path in map(_path, nodes(tree["conditions"])):
+        is_declarable = len(path) > 2 and path[:2] in (["context", "args"], ["principal", "claims"])
+        if is_declarable and not any(one[: len(path)] == path for one in known):
+            return ".".join(path)
+    return ""
+
+
+def matches_an_address(node: Json) -> bool:
+    """Whether a node tests an argument as `like "*@example.com"` does."""
+    match node:
+        case {"like": {"left": left, "pattern": ["Wildcard", {"Literal": str(text)}, *_]}}:
+            return text.startswith("@") and _path(left)[:2] == ["context", "args"]
+    return False
+
+
+def may_cover(tree: Json, resource: Resource) -> bool:
+    """False if a rule's scope leaves the resource out, whoever asks."""
+    action, scope = tree["action"], tree["resource"]
+    actions = [entity["id"] for entity in action.get("entities", [action.get("entity")]) if entity]
+    if action["op"] != "All" and resource.action not in actions:
+        return False
+    first = resource.name.partition("/")[0]
+    kinds = {"record": [first], "column": ["Column", "Table"]}.get(
+        resource.kind, [resource.kind.title()]
+    )
+    if scope.get("entity_type", kinds[0]) not in kinds:
+        return False
+    match scope.get("in", scope).get("entity"):
+        case {"type": "Server", "id": server}:
+            return resource.kind in ("tool", "prompt", "resource") and server == first
+        case {"type": "Tool" | "Prompt" as kind, "id": name}:
+            return kind in kinds and name == resource.name
+        case {"type": kind}:
+            return ("File" if kind == "Folder" else kind) in kinds
+    return True
 
 
 def _test(node: Json) -> list[Pattern] | None:

@@ -5,13 +5,15 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, json
+from msgspec.structs import replace
 
 from mantlet.config.records import RecordSettings
 from mantlet.controls.policy import uris
 from mantlet.controls.policy.schema import ATTRIBUTE_TYPES
+from mantlet.controls.policy.stage import CallFacts
 from mantlet.guards.sql.names import spell
-from mantlet.model import Caller, Json
+from mantlet.model import Caller, ClaimValue, Json
 
 Uid = tuple[str, str]
 """An entity's type and id."""
@@ -31,6 +33,11 @@ class Asker(Struct, frozen=True, cache_hash=True):
     approved: bool
     labels: frozenset[str]
     signals: frozenset[str]
+    claims: tuple[tuple[str, ClaimValue], ...] = ()
+    tool: str = ""
+    tool_labels: frozenset[str] = frozenset()
+    args: bytes = b"{}"
+    """As JSON. It is `null` if they are lost, and then a rule that reads them fails."""
 
     @classmethod
     def of(
@@ -43,18 +50,38 @@ class Asker(Struct, frozen=True, cache_hash=True):
         who = caller.subject, caller.client, caller.teams, caller.scopes
         return cls(*who, approved, labels, signals)
 
+    def knowing(self, facts: frozenset[str], caller: Caller, call: CallFacts) -> "Asker":
+        """With those of `conditions.FACTS` that are named."""
+        values = call._asdict() | {"claims": caller.claims}
+        if "args" in facts:
+            values["args"] = json.encode(None if call.args is None else dict(call.args))
+        return replace(self, **{name: values[name] for name in facts})
+
+    @property
+    def length(self) -> int:
+        """Of the text in it that a caller chooses."""
+        return len(self.client) + len(self.tool) + len(self.args)
+
     def principal(self) -> Json:
         return {
             "uid": uid("User", self.subject),
-            "attrs": {"scopes": sorted(self.scopes), "client": self.client},
+            "attrs": {
+                "scopes": sorted(self.scopes),
+                "client": self.client,
+                "claims": dict(self.claims),
+            },
             "parents": [uid("Team", team) for team in sorted(self.teams)],
         }
 
     def context(self) -> Json:
+        args = json.decode(self.args)
         return {
             "approved": self.approved,
             "labels": sorted(self.labels),
             "signals": sorted(self.signals),
+            "tool": self.tool,
+            "tool_labels": sorted(self.tool_labels),
+            **({} if args is None else {"args": args}),
         }
 
 

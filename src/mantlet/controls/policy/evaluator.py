@@ -45,7 +45,7 @@ class Evaluator:
         key = (asker, action, traits, family)
         if (answer := self._answers.get(key)) is None:
             answer = self._evaluate(asker, action, entity, family)
-            length += len(asker.client) + len(family.prefix if family else "")
+            length += asker.length + len(family.prefix if family else "")
             # An error's text may name the entity, so it cannot answer for others.
             if length <= CACHED_LENGTH and answer.effect != "error":
                 if len(self._answers) >= CACHED_ANSWERS:
@@ -95,7 +95,11 @@ class Evaluator:
         # Cedar skips a rule that fails, and so would allow past a broken `forbid`.
         if errors := answer.diagnostics.errors:
             text = "; ".join(errors)
-            return CedarAnswer("error", self._rules.quoted_in(text), self._rules.renamed(text))
+            failed = self._rules.quoted_in(text)
+            if any(self._rules.reads[rule] & {"args", "claims"} for rule in failed):
+                # Cedar's own words quote the values.
+                text = f"`{'`, `'.join(failed)}` failed on the arguments or claims, as by overflow"
+            return CedarAnswer("error", failed, self._rules.renamed(text))
         deciding = tuple(answer.diagnostics.reasons)
         if answer.allowed:
             return CedarAnswer("permitted", deciding)

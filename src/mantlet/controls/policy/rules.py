@@ -9,9 +9,18 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mantlet.config.declared import Declared
 from mantlet.config.records import RecordSettings
 from mantlet.controls.policy import entities, schema
-from mantlet.controls.policy.conditions import Pattern, best_case, nodes, patterns_in, reads_history
+from mantlet.controls.policy.conditions import (
+    Pattern,
+    best_case,
+    facts_in,
+    nodes,
+    patterns_in,
+    reads_history,
+    undeclared_in,
+)
 from mantlet.controls.policy.folding import Folding
 from mantlet.model import Json, SetupError
 from mantlet.system.text import printable
@@ -22,10 +31,15 @@ _SYNTAX_REMEDY = 'A rule reads "permit (principal, action, resource) when { ... 
 # (part of the validator's message, remedy). The first that matches is given.
 _REMEDIES = (
     (
+        "optional attribute",
+        "An argument or a claim may be missing. Test it first: `context.args has NAME && ...`.",
+    ),
+    (
         "attribute",
-        "A User has scopes and client, a resource has name, a record has the attributes in its "
-        "[records] table, and the context has approved, labels and signals. Use `is` to say which "
-        "type a rule is for.",
+        "A User has scopes, client and the claims in auth.claims, a resource has name, a record "
+        "has the attributes in its [records] table, and the context has approved, labels, signals, "
+        "tool, tool_labels and the args that have `expose`. Use `is` to say which type a rule is "
+        "for.",
     ),
     (
         "entity type",
@@ -65,8 +79,10 @@ class Rules(Struct, frozen=True):
     patterns: tuple[Pattern, ...] | None
     """All that the rules compare a name with, or None if they also use it in another way."""
     reads_context: bool
+    reads: dict[str, frozenset[str]]
+    """For each rule, which of `conditions.FACTS` it may read."""
     best_case: cedarpy.PolicySet | None
-    """The rules as the most favourable labels and signals leave them, if they read either."""
+    """The rules as the most favourable history and call leave them, if they read either."""
 
     def quoted_in(self, message: str) -> tuple[str, ...]:
         """The rules that one of Cedar's messages is about."""
@@ -121,7 +137,7 @@ def too_deep(rules: Rules, folding: Folding) -> Iterator[int]:
             yield rules.lines[rule]
 
 
-def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
+def parse(text: str, file: str, records: Mapping[str, RecordSettings], declared: Declared) -> Rules:
     # Cedar numbers the rules in the order of the text.
     statements = {f"policy{n}": statement for n, statement in enumerate(statements_in(text))}
     try:
@@ -139,7 +155,7 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
 
     faults = [
         (statements[fault.policy_id], re.sub(r"^for policy `\w+`, ", "", fault.error))
-        for fault in cedarpy.validate_policies(text, schema.build(records)).errors
+        for fault in cedarpy.validate_policies(text, schema.build(records, declared)).errors
     ]
     if faults:
         statement, cause = min(faults, key=lambda fault: fault[0].line)
@@ -149,6 +165,10 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
     trees = msgspec.json.decode(cedarpy.policies_to_json_str(text))["staticPolicies"]
     ids: dict[str, str] = {}
     for rule, statement in statements.items():
+        # Cedar takes such a test to be false, so a misspelt name would switch a `forbid` off.
+        if unknown := undeclared_in(trees[rule], declared):
+            remedy = "Correct the name, or declare it with `expose` or in auth.claims."
+            raise _setup_error(file, statement.line, f"{unknown} is not declared. {remedy}")
         name = trees[rule].get("annotations", {}).get("id")
         if name in ids:
             raise _setup_error(file, statement.line, f'@id("{name}") is used twice. Rename one.')
@@ -179,6 +199,7 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings]) -> Rules:
         mentions=tuple(mentions),
         patterns=patterns_in(trees),
         reads_context=any(node.get("Var") == "context" for node in nodes(trees)),
+        reads={rule: facts_in(tree) for rule, tree in trees.items()},
         best_case=at_best,
     )
 

@@ -1,13 +1,14 @@
 """The policy's part in a call and in a list. Without a policy, everything is permitted."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from mantlet.config import Config
 from mantlet.controls.policy.coverage import Coverage
 from mantlet.model import (
+    NOTHING,
     Admission,
     Decision,
     Held,
@@ -49,6 +50,30 @@ def subject_of(request: Request) -> Resource | None:
     return offered(request.server, "tool", request.method) if request.kind == "other" else None
 
 
+def tool_of(request: Request) -> str:
+    """`context.tool`. A prompt may do a tool's work, and any other request goes by its method."""
+    is_named = request.kind in ("tool", "prompt")
+    return f"{request.server}/{request.name if is_named else request.method}"
+
+
+class CallFacts(NamedTuple):
+    """What the context says of the call in which a resource is touched."""
+
+    tool: str = ""
+    tool_labels: frozenset[str] = frozenset()
+    args: Mapping[str, Any] | None = NOTHING
+
+    @classmethod
+    def of(cls, found: Decision) -> "CallFacts":
+        """A request about a task has those of the call that started it."""
+        if origin := found.request.origin:
+            found = origin.decision
+        return cls(tool_of(found.request), found.tool_labels, found.exposed)
+
+
+NO_CALL = CallFacts()
+
+
 class PolicyStage:
     """Asks the policy that is in force: the config's, unless another is `given`."""
 
@@ -60,7 +85,9 @@ class PolicyStage:
         if given is None and settings.policy is not None:
             from mantlet.controls.policy import authorizer  # loading Cedar takes time
 
-            self.current = authorizer.Policy.load(settings.policy, settings.records)
+            self.current = authorizer.Policy.load(
+                settings.policy, settings.records, config.declared
+            )
 
     @property
     def version(self) -> str:

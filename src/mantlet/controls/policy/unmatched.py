@@ -12,7 +12,7 @@ from typing import get_args
 from mantlet.config import Config, profiles
 from mantlet.config.anomalies import AnomalySettings
 from mantlet.config.document import document
-from mantlet.config.flow import READ_LABELS
+from mantlet.config.flow import LABELS, READ_LABELS
 from mantlet.controls.policy import conditions, entities
 from mantlet.controls.policy.folding import CASE
 from mantlet.controls.policy.rules import Mention, Rules
@@ -24,9 +24,14 @@ Offers = Mapping[tuple[str, str], Collection[str]]
 
 _NOTHING = "matches nothing"
 _NO_WILDCARDS = "An id has no wildcards. Compare resource.name with `like`."
+_SEVERAL_ADDRESSES = (
+    '`like "*@..."` also matches a text with other addresses before the last one. '
+    'Use expose = "domains".'
+)
 _FORMS = {"Table": "SCHEMA.TABLE", "Column": "SCHEMA.TABLE.COLUMN"}
 _CONTEXT = {
     "labels": list(READ_LABELS),
+    "tool_labels": list(LABELS),
     "signals": [
         name for name, kind in AnomalySettings.__annotations__.items() if "hold" in get_args(kind)
     ],
@@ -91,6 +96,8 @@ class _NameCheck:
             for pattern in conditions.compares_name(node):
                 if problem := self._pattern(pattern, kind, parent.get("id")):
                     yield f"the name {_quoted('*'.join(pattern))} {problem}"
+            if conditions.matches_an_address(node):
+                yield _SEVERAL_ADDRESSES
             operator, operands = next(iter(node.items()), ("", None))
             match operator, operands:
                 case "==" | "!=", {"right": {"Value": {"__entity": {"type": "Folder" | "Server"}}}}:
