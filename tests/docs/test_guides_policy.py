@@ -67,9 +67,9 @@ def held_id(listing):
 
 def test_writing_a_policy(mantlet):
     use_config(POLICY, 'policy_tests = "policy-tests.toml"\n')
-    Path("policy.cedar").write_text(*texts(POLICY, "cedar"))
+    Path("policy.cedar").write_text(texts(POLICY, "cedar")[0])
     Path("policy-tests.toml").write_text(texts(POLICY, "toml")[1])
-    [transcript] = texts(POLICY, "console")
+    transcript, _ = texts(POLICY, "console")
     replay(mantlet, transcript)
     assert mantlet(transcript.splitlines()[0] + " --team hr").startswith("outcome   allow")
     assert "policy tests: 2 passed" in mantlet("check -c mantlet.toml")
@@ -78,6 +78,21 @@ def test_writing_a_policy(mantlet):
         assert not client.call("query", sql="SELECT total FROM orders").get("isError")
         assert rule_of(client.call("query", sql="SELECT * FROM pay")) == "policy.forbidden"
     assert "no-pay" in mantlet("explain -c mantlet.toml")
+
+
+def test_deciding_by_arguments_and_claims(mantlet):
+    CONFIG.write_text(texts(POLICY, "toml")[2])
+    Path("policy.cedar").write_text(texts(POLICY, "cedar")[1])
+    _, transcript = texts(POLICY, "console")
+    replay(mantlet, transcript)
+    typed = transcript.splitlines()[0]
+    for old, new, outcome in (
+        ("700", "100", "allow"),
+        (": 1}", ": 3}", "allow"),
+        ('"amount": 700', "", "allow"),
+        ("700", '"700"', "deny"),
+    ):
+        assert mantlet(typed.replace(old, new)).split()[:2] == ["outcome", outcome]
 
 
 def test_holding_and_deciding_a_mail(mantlet):
