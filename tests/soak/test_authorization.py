@@ -1,4 +1,7 @@
-"""The official conformance suite's authorization scenarios, with Mantlet as the client."""
+"""The official conformance suite's authorization scenarios, with Mantlet as the client.
+
+At full size all of them run, and otherwise one of each kind.
+"""
 
 import json
 import re
@@ -7,6 +10,7 @@ import sys
 
 import pytest
 
+from tests.soak.evidence import FULL_SIZE
 from tests.support.programs import ROOT, TOOLS, node_env, require
 
 pytestmark = pytest.mark.slow
@@ -14,6 +18,13 @@ pytestmark = pytest.mark.slow
 CLIENT = f"{sys.executable} -m tests.support.conformance_client"
 SUITE = TOOLS / "npm/programs/node_modules/@modelcontextprotocol/conformance"
 OLDER = ["auth/2025-03-26-oauth-metadata-backcompat", "auth/2025-03-26-oauth-endpoint-fallback"]
+SAMPLE = [
+    "auth/metadata-default",
+    "auth/basic-cimd",
+    "auth/scope-step-up",
+    "auth/iss-wrong-issuer",
+    OLDER[1],
+]
 
 
 def required():
@@ -26,10 +37,11 @@ def required():
 def test_the_suite_requires_what_the_manual_says():
     require("conformance")
     assert len(required()) == 25
+    assert set(SAMPLE) <= {*required(), *OLDER}
 
 
 # Each runs in the suite's default revision for it, so both generations have their turn.
-@pytest.mark.parametrize("scenario", [*(required() if SUITE.exists() else ()), *OLDER])
+@pytest.mark.parametrize("scenario", [*required(), *OLDER] if FULL_SIZE else SAMPLE)
 def test_the_scenario_passes(scenario, tmp_path):
     options = ["--scenario", scenario, "--timeout", "55000", "--output-dir", tmp_path]
     command = [require("conformance"), "client", "--command", CLIENT, *options]
