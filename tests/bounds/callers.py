@@ -303,4 +303,12 @@ ROWS += [
         "The sign-in fails",
         tested_by=_STEPS + "too_long_an_answer_is_not_read",
     ),
+    Row(
+        "Identity",
+        "Sign-ins that one call offers",
+        "gateway.methods.sign_in:_OFFERS",
+        "The call fails, and says how to sign in",
+        tested_by="identity/sign_in/test_commands.py::"
+        "test_a_call_makes_two_offers_however_much_the_server_wants",
+    ),
 ]

@@ -51,6 +51,14 @@ def test_what_has_two_readings_is_still_refused(data):
         result_of(data)
 
 
+def test_a_message_that_grows_by_its_repair_is_held_to_the_limit():
+    data = RESULT % (b'{"a":"%b"}' % (b"\xff" * 1000))
+    assert parse_untidy("one", data, 4000, False).result == {"a": "\ufffd" * 1000}
+    with pytest.raises(Refused) as refused:
+        parse_untidy("one", data, 2000, False)
+    assert refused.value.rule == "wire.too_large"
+
+
 def test_a_tidy_message_is_not_mended(monkeypatch):
     monkeypatch.setattr(repair, "mended", None)
     assert result_of(rb'{"a":"\ud83d\ude00"}') == {"a": "😀"}

@@ -169,7 +169,7 @@ async def test_a_failure_is_clear_holds_no_secret_and_is_not_kept(
     assert OWN not in str(failure.value)
     assert len(endpoint.asked) == (2 if status == 401 else 1)
     endpoint.answer = None
-    clock.now += 60 if status == 401 else 0  # a refusal is believed for that long
+    clock.now += 60 if status in (400, 401) else 0  # a refusal is believed for that long
     assert await credentials.token(caller()) in endpoint.issued
 
 
@@ -214,7 +214,14 @@ async def test_a_refused_exchange_stops_and_the_log_names_the_person(
 
 
 @pytest.mark.parametrize(
-    ("answer", "pause"), [((400, {"error": "invalid_scope"}), 60), ((503, {}), 0)]
+    ("answer", "pause"),
+    [
+        ((400, {"error": "invalid_scope"}), 60),
+        ((400, {"error": "user_has_left"}), 60),
+        ((403, b""), 60),
+        ((429, {}), 0),
+        ((503, {}), 0),
+    ],
 )
 async def test_what_is_no_fault_of_the_caller_is_tried_again(build, endpoint, clock, answer, pause):
     endpoint.answer, credentials = answer, build()

@@ -32,7 +32,7 @@ class OAuthServer:
             **{f"{name}_endpoint": f"{origin}/{name}" for name in names},
         }
         self.seconds, self.rotates, self.withheld_scopes = 3600, True, set()
-        self.token_status = 200
+        self.token_status, self.token_failure = 200, {}
         self.may_answer = threading.Event()
         """While it is clear, a refresh token is spent but the answer waits."""
         self.may_answer.set()
@@ -45,6 +45,11 @@ class OAuthServer:
     @property
     def refreshes(self):
         return [form["refresh_token"] for form in self.sent_to("/token") if "refresh_token" in form]
+
+    def intercept(self, change):
+        """`change(path, fields, headers)` may give an answer in the place of the usual one."""
+        usual = self.answer
+        self.answer = lambda *request: change(*request) or usual(*request)
 
     def answer(self, path, fields, headers):
         self.requests.append((path, fields))
@@ -73,7 +78,7 @@ class OAuthServer:
     def _token(self, form):
         scope = None
         if self.token_status != 200:
-            return self.token_status, {}, {}
+            return self.token_status, self.token_failure, {}
         if token := form.get("refresh_token"):
             scope = self.refresh.pop(token, None) if self.rotates else self.refresh.get(token)
             self.may_answer.wait(30)

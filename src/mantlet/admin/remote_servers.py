@@ -15,6 +15,7 @@ from mantlet.config.command import HEADER, name_for
 from mantlet.config.hooks import user_config
 from mantlet.config.loading import remote_names
 from mantlet.config.oauth import SIGN_IN
+from mantlet.identity.accounts.stored import PAGES
 from mantlet.identity.urls import canonical
 from mantlet.model import SetupError
 from mantlet.system.text import printable
@@ -42,6 +43,8 @@ def find(wanted: str, file: str | None) -> tuple[str, Config]:
         problem = f'"{wanted}" stands for several servers ({hosts}). Give its URL, or -c FILE.'
         raise SetupError(printable(problem))
     [(name, server)] = found[0].settings.servers.items()
+    if server.account and (auth := found[0].settings.auth):
+        raise SetupError(f"each person connects their own {name}, at {auth.base_url}{PAGES}.")
     has_header = "authorization" in map(str.lower, server.headers)
     if has_header or (server.oauth or SIGN_IN).grant != SIGN_IN.grant:
         raise SetupError(f"{name} {_HAS_CREDENTIAL}")

@@ -100,13 +100,16 @@ class Detector:
         return not _BY_MODEL.isdisjoint(kinds)
 
     def learn(self, secret: str) -> None:
-        """Finds `secret` from now on, until many newer ones have been learned."""
+        """Finds `secret` from now on, until many others have been learned. A repeat is cheap."""
         with self._learning:
-            for form in _spellings(secret):
+            forms = _spellings(secret)
+            is_known = forms <= self._learned.keys()
+            for form in forms:
                 self._learned.pop(form, None)
                 self._learned[form] = None
-            self._learned = dict.fromkeys(list(self._learned)[-_MOST_LEARNED:])
-            self._literals = (*self._held, *self._learned)
+            if not is_known:
+                self._learned = dict.fromkeys(list(self._learned)[-_MOST_LEARNED:])
+                self._literals = (*self._held, *self._learned)
 
     def kind_of_field(self, name: str) -> str | None:
         return self._kind_of(name) if 0 < len(name) <= _LONGEST_FIELD else None

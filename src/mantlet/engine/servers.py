@@ -37,7 +37,7 @@ class Servers:
         self._checks.servers[server].recognise(own_name)
 
     def hide(self, credential: str) -> None:
-        """Mantlet has come to hold a credential, which a server might echo."""
+        """A server might echo this credential. Only the latest are kept, so call it at each use."""
         for hide in self.on_credential:
             hide(credential)
 

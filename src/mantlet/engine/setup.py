@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections import deque
+from collections import OrderedDict
 from collections.abc import AsyncIterator
 from weakref import WeakSet
 
@@ -106,7 +106,7 @@ class EngineFactory:
         self._admissions = Admissions(store, may_keep_values=dlp.vault == "state")
         # A server may echo a credential long after the config that gave it one has gone.
         self._held: set[str] = set()
-        self._issued: deque[str] = deque(maxlen=_ISSUED_CREDENTIALS)
+        self._issued: OrderedDict[str, None] = OrderedDict()
         self._detectors: WeakSet[Detector] = WeakSet()
 
     async def build(self, config: Config, earlier: Generation) -> Generation:
@@ -163,7 +163,10 @@ class EngineFactory:
         return detector
 
     def _hide(self, credential: str) -> None:
-        self._issued.append(credential)
+        self._issued[credential] = None
+        self._issued.move_to_end(credential)
+        if len(self._issued) > _ISSUED_CREDENTIALS:
+            self._issued.popitem(last=False)
         for detector in self._detectors:
             detector.learn(credential)
 

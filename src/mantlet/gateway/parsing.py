@@ -47,6 +47,8 @@ def parse_untidy(server: str, data: bytes, limit: int, batches: bool) -> Message
         data, withheld = repair.mended(data)
     except Exception as error:
         raise as_refusal(error) from None
+    if len(data) > limit:  # a stray byte has become three
+        raise strict.too_large(limit)
     found = _parse(data, limit, batches)
     for item in withheld:
         log.warning(

@@ -82,7 +82,13 @@ class UpstreamCall:
         first = {key: value for key, value in self._call.request.params.items() if key != "task"}
         params = first
         for _ in range(_MAX_ROUNDS):
-            result = await self._request(self._call.request.method, params, extensions)
+            try:
+                result = await self._request(self._call.request.method, params, extensions)
+            except NotSignedIn as failure:
+                if params is first:
+                    raise
+                cause = f"began the call, but then {failure.cause}"  # so it is not made again
+                raise ServerFailure(failure.server, cause) from None
             if result.get("resultType") == "task":
                 return await self._wait_for(result)
             if result.get("resultType") in (None, "complete"):

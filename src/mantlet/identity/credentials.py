@@ -85,6 +85,8 @@ class Credentials:
             answer = await asyncio.shield(self._asking[key])
         if isinstance(answer, NoCredential):
             raise NoCredential(str(answer))
+        if self._on_issued is not None:
+            self._on_issued(answer)
         return answer
 
     async def close(self) -> None:
@@ -116,8 +118,6 @@ class Credentials:
             return failure
         finally:
             del self._asking[key]
-        if self._on_issued is not None:
-            self._on_issued(issued.token)
         seconds = min(_LONGEST_SECONDS, issued.seconds)
         until = asked + seconds - min(_MARGIN_SECONDS, seconds / 2)
         self._keep(key, issued.token, min(until, subject.expires) if subject else until)

@@ -45,8 +45,11 @@ _REMEDIES = {
 class GrantRefused(NoCredential):
     """The provider has said no, which asking again at once would not change."""
 
-    def __init__(self, code: str) -> None:
-        super().__init__(f"its token endpoint said {code}. {_REMEDIES[code]}")
+    def __init__(self, code: str, status: int) -> None:
+        said = f"gave no usable token (HTTP {status}). Check token_url and the provider's log"
+        if code in _REMEDIES:
+            said = f"said {code}. {_REMEDIES[code]}"
+        super().__init__(f"its token endpoint {said}")
         self.code = code
 
 
@@ -154,8 +157,8 @@ def _parsed(body: bytes) -> _Answer:
 def _issued(status: int, answer: _Answer) -> Issued:
     if 300 <= status < 400:
         raise _failure("sent a redirect, which Mantlet does not follow. Give its final URL")
-    if answer.error in _REMEDIES and status < 500 and status != 429:
-        raise GrantRefused(answer.error)
+    if status in (400, 401, 403) or (answer.error in _REMEDIES and status < 500 and status != 429):
+        raise GrantRefused(answer.error, status)
     if status != 200 or not _HEADER_SAFE.fullmatch(answer.access_token):
         raise _failure(f"gave no usable token (HTTP {status}). Check token_url")
     if answer.token_type.lower() != "bearer":

@@ -74,6 +74,8 @@ class Site(Remote):
                 self.answer({"task": {"taskId": "t", "status": "working"}})
             case "fail" | "fail and forget":
                 self.reply(400, JSON, error(self.id, "The card was declined"))
+            case "not found":
+                self.reply(404, JSON, error(self.id, "No such order"))
             case "bare 400":
                 self.reply(400)
             case "hang up":
@@ -243,10 +245,11 @@ def test_a_call_that_may_have_run_is_not_repeated(gateway, site):
 
     assert "HTTP 400" in outcome("act", "bare 400")
     assert "declined" in outcome("act", "fail")
+    assert "No such order" in outcome("act", "not found")
     assert [body["method"] for _, _, body in site.seen].count("initialize") == 1
     assert "declined" in outcome("act", "fail and forget")
     assert "began the task, but then ended our session" in outcome("job", "task")
-    assert site.ran == ["act", "act", "act", "job"]
+    assert site.ran == [*["act"] * 4, "job"]
 
 
 def test_untidy_answers_are_delivered_over_http_too(gateway, site):

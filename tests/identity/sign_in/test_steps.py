@@ -68,6 +68,38 @@ def test_a_public_name_with_a_private_address_needs_a_private_server():
         outside.check_address(outside.accept(url), address)
 
 
+@pytest.mark.parametrize("url", ["https://sso.corp/", "https://login.example.net/"])
+def test_a_private_server_cannot_name_this_machine_by_way_of_dns(url):
+    address = ip_address("127.0.0.1")
+    for guard in (ProviderGuard(Reach.of(LOCAL)), ProviderGuard(Reach.of(PRIVATE, url))):
+        guard.check_address(guard.accept(url), address)
+    guard = ProviderGuard(Reach.of(PRIVATE))
+    with pytest.raises(Refused):
+        guard.check_address(guard.accept(url), address)
+
+
+@pytest.mark.parametrize("way", ["redirect", "old transport"])
+async def test_the_challenge_is_found_where_a_call_would_find_it(remote, new_desk, way):
+    challenge = {"WWW-Authenticate": f'Bearer resource_metadata="{remote.origin}/about", scope=a'}
+
+    def answer(path, fields, _headers):
+        if path == "/mcp" and way == "redirect":
+            return 307, {}, {"Location": "/mcp/"}
+        if path in ("/mcp", "/mcp/"):
+            return (404, {}, {}) if fields and path == "/mcp" else (401, {}, challenge)
+        return (200, remote.resource, {}) if path == "/about" else None
+
+    remote.intercept(answer)
+    assert (await sign_in_at(new_desk())).granted == ("a",)
+
+
+async def test_the_first_request_is_not_redirected_to_another_origin(remote, new_desk):
+    moved = {"Location": remote.origin.replace("127.0.0.1", "localhost") + "/moved"}
+    remote.intercept(lambda path, *_: (307, {}, moved) if path == "/mcp" else None)
+    await sign_in_at(new_desk())
+    assert not remote.sent_to("/moved")
+
+
 async def test_the_address_that_a_name_resolves_to_is_checked(remote, monkeypatch):
     async def to_our_server(self, host, port=0, family=0):
         return [
@@ -193,10 +225,14 @@ async def test_a_token_that_does_not_rotate_outlasts_a_lost_answer(remote, new_d
     assert await desk.sign_ins.current(desk.owner(), rejected=current.access)
 
 
-async def test_a_refused_refresh_is_not_tried_again(remote, new_desk):
+@pytest.mark.parametrize(
+    ("status", "code"),
+    [(400, "invalid_grant"), (400, "invalid_request"), (403, "bad_refresh_token"), (401, None)],
+)
+async def test_a_refused_refresh_is_not_tried_again(remote, new_desk, status, code):
     desk = new_desk()
     await expired(desk)
-    remote.refresh.clear()
+    remote.token_status, remote.token_failure = status, {"error": code}
     assert [await desk.sign_ins.current(desk.owner()) for _ in range(3)] == [None] * 3
     assert len(remote.refreshes) == 1
 
@@ -221,3 +257,31 @@ async def test_tokens_are_sealed_and_belong_to_one_owner(remote, new_desk, state
     assert b"tokens.1" in stored
     assert not any(token.encode() in stored for token in remote.issued)
     assert await desk.sign_ins.current("another") is None
+
+
+async def test_a_provider_that_is_busy_does_not_end_the_sign_in(remote, new_desk):
+    desk = new_desk()
+    await expired(desk)
+    remote.token_status, remote.token_failure = 400, {"error": "temporarily_unavailable"}
+    with pytest.raises(SignInError):
+        await desk.sign_ins.current(desk.owner())
+    remote.token_status = 200
+    assert await desk.sign_ins.current(desk.owner())
+
+
+async def test_without_its_key_a_sign_in_is_neither_deleted_nor_begun(
+    remote, new_desk, state_folder
+):
+    desk = new_desk()
+    tokens = await sign_in_at(desk)
+    key = state_folder / "state.key"
+    away = key.rename(state_folder / "away")
+    with pytest.raises(SetupError, match="Put the file back"):
+        await new_desk().sign_ins.delete(desk.owner())
+    away.rename(key)
+    assert await new_desk().sign_ins.delete(desk.owner()) == tokens
+
+    key.unlink()
+    with pytest.raises(SetupError, match="Put the file back"):
+        await sign_in_at(new_desk())
+    assert len(remote.sent_to("/authorization")) == 1

@@ -11,14 +11,14 @@ import re
 from collections.abc import Awaitable, Callable
 
 from mantlet.gateway.client import Exchange
-from mantlet.gateway.upstream.catalog import SEPARATOR
+from mantlet.gateway.upstream.catalog import SEPARATOR, unlisted
 from mantlet.gateway.upstream.link import NotSignedIn, ServerFailure
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Server
 from mantlet.identity.credential_source import NoCredential
 from mantlet.model import Json, object_at
 from mantlet.protocol import revisions, translate
-from mantlet.protocol.jsonrpc import RpcRequest
+from mantlet.protocol.jsonrpc import RpcError, RpcRequest
 
 Handler = Callable[[Exchange], Awaitable[Json]]
 
@@ -92,7 +92,10 @@ class SignInOffers:
 
         async def sign_in(exchange: Exchange) -> Json:
             upstream = await self._pool.open(server, exchange.client)
-            await upstream.connection.request("tools/list", {}, server.timeout)
+            try:
+                await upstream.connection.request("tools/list", {}, server.timeout)
+            except RpcError as error:  # no check has seen its words
+                raise unlisted(upstream.connection, "tools/list", error) from None
             text = f"The server {server.name!r} is signed in. List the tools again."
             return {"content": [{"type": "text", "text": text}]}
 

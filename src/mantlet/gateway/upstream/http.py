@@ -153,7 +153,7 @@ class HttpLink:
         async with await self._open("POST", extra, request, call) as reply:
             if reply.status in (401, 403):
                 raise self._remote.refusal(self._name, reply.status)
-            if reply.status == 404 and (had_session or self._sse):
+            if reply.status == 404 and self._sse:
                 raise SessionEnded(self._name, _ENDED)
             if self._sse and 200 <= reply.status < 300:
                 return  # the answer comes on the session's stream
@@ -203,8 +203,13 @@ class HttpLink:
                 self._background.spawn(self._follow(self._sse))
                 await self._exchange(request, None)
                 return
-        has_ended = reply.status == 400 and had_session and await self._is_forgotten()
-        if has_ended and not _may_have_run(request, answer):
+        is_unread = not _may_have_run(request, answer)
+        has_ended = (
+            had_session
+            and reply.status in (400, 404)
+            and ((reply.status == 404 and is_unread) or await self._is_forgotten())
+        )
+        if has_ended and is_unread:
             raise SessionEnded(self._name, _ENDED)
         if answer is None:
             failure = Declined if 400 <= reply.status < 500 else ServerFailure
@@ -336,8 +341,8 @@ def _may_be_sse(status: int, answer: Response | None) -> bool:
 
 
 def _may_have_run(request: RpcRequest, answer: Response | None) -> bool:
-    """A 400 turns a request away unread, unless it holds this request's own outcome."""
-    if answer is None or answer.id != request.id:
+    """A 400 or 404 turns a request away unread, unless it holds this request's own outcome."""
+    if answer is None or answer.id != request.id or request.method in revisions.LISTS:
         return False
     return not (answer.error and _ABOUT_SESSION.search(str(answer.error.get("message"))))
 

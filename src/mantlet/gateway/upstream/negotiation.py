@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 
 from mantlet.gateway.client import McpSession
 from mantlet.gateway.upstream.connection import OUR_INFO, ServerConnection
@@ -9,7 +10,13 @@ from mantlet.gateway.upstream.link import Declined, ServerFailure
 from mantlet.model import Json, Refused
 from mantlet.protocol import revisions, translate
 from mantlet.protocol.jsonrpc import Notification, RpcError
+from mantlet.scan.quoting import quoted
+from mantlet.system.text import printable
 
+log = logging.getLogger("mantlet")
+
+_MASKED_CHARACTERS = 32 * 1024
+"""Far more than is quoted, so that no credential is cut before it has been masked."""
 _PROBE_SECONDS = 3
 """Some handshake servers never answer `server/discover`. After this, `initialize` goes out too."""
 
@@ -38,8 +45,13 @@ async def open_connection(
             await _discover_or_initialize(connection, owner, timeout)
         else:
             await _initialize_or_discover(connection, owner, timeout)
-    except (RpcError, Refused) as error:
-        raise ServerFailure(connection.name, f"refused to start ({str(error)[:200]})") from None
+    except RpcError as error:  # it may repeat the credential that it was shown
+        said = " ".join(str(error)[:_MASKED_CHARACTERS].split())
+        log.warning("%s: %s", connection.name, printable(said))
+        cause = f"refused to start (error {error.code}){quoted([said], 'error')}"
+        raise ServerFailure(connection.name, cause) from None
+    except Refused as refused:
+        raise ServerFailure(connection.name, f"refused to start ({str(refused)[:200]})") from None
 
 
 async def _initialize_or_discover(

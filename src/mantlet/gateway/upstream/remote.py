@@ -27,6 +27,7 @@ class Remote:
     ) -> None:
         self._url = url
         self._credentials = credentials
+        self._is_signed_in = False
         self._http = http_client()
         self.cookies = Cookies()
         self.headers = {
@@ -51,6 +52,9 @@ class Remote:
             return await self._send(method, url, caller, extra, body)
         for is_repeat in (False, True):
             sent = await self._credentials.headers(caller)
+            if self._is_signed_in and not sent:  # a cookie must not keep the account open
+                self.cookies = Cookies()
+            self._is_signed_in = bool(sent)
             reply = await self._send(method, url, caller, {**extra, **sent}, body)
             if reply.status not in (401, 403):
                 break

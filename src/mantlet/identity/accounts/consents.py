@@ -28,8 +28,8 @@ Clients = dict[str, Consent]
 class Consents:
     """A person can only allow a client that has come with that person's own token."""
 
-    def __init__(self, config: Config, store: Store, server_url: str) -> None:
-        self._records: Records[Clients] = Records(config, store, server_url, "consents.1", Clients)
+    def __init__(self, config: Config, store: Store, server: str) -> None:
+        self._records: Records[Clients] = Records(config, store, server, "consents.1", Clients)
 
     async def of(self, person: str) -> Clients:
         found = await self._records.get(person)

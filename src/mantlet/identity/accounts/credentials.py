@@ -26,7 +26,6 @@ class OwnAccount:
     def __init__(self, accounts: Accounts, on_issued: Callable[[str], None]) -> None:
         self._accounts, self._on_issued = accounts, on_issued
         self._signed_in = SignedIn(accounts.sign_ins, self, on_issued=on_issued)
-        self._hidden: dict[str, str] = {}
 
     async def headers(self, caller: Caller | None) -> Mapping[str, str]:
         accounts, (person, client) = self._accounts, self._who(caller)
@@ -40,8 +39,7 @@ class OwnAccount:
                 return await self._signed_in.headers(caller)
             if (key := await accounts.api_keys.get(person)) is None:
                 raise self._needed(caller, "the user has stored no API key for it", unless=None)
-        if len(key.value) >= _HIDDEN_FROM and self._hidden.get(person) != key.revision:
-            self._hidden[person] = key.revision
+        if len(key.value) >= _HIDDEN_FROM:
             self._on_issued(key.value)
         header = accounts.server.api_key_header
         return {header.lower(): key.value} if header else {"authorization": f"Bearer {key.value}"}

@@ -1,12 +1,13 @@
 """What is stored of people's accounts at one server. A person is named by their caller's id."""
 
 import hashlib
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from mantlet.config import Config
 from mantlet.identity.accounts.consents import Consents
 from mantlet.identity.sign_in.records import Records
 from mantlet.identity.sign_in.refreshing import SignIns
+from mantlet.identity.urls import canonical
 from mantlet.model import SetupError
 from mantlet.store import Store
 
@@ -24,9 +25,11 @@ class Accounts:
         self.url = str(self.server.url)
         self.page = f"{self.auth.base_url}{PAGES}/servers/{name}"
         self.takes_key = self.server.account == "api_key"
-        self.consents = Consents(config, store, self.url)
-        self.sign_ins = SignIns(config, store, self.url)
-        self.api_keys = Records(config, store, self.url, "api_key.1", str)
+        self.stored_as = f"{canonical(self.url)}?{urlsplit(self.url).query}".removesuffix("?")
+        """A query may choose a tenant or a set of tools, to which no other's consent extends."""
+        self.consents = Consents(config, store, self.stored_as)
+        self.sign_ins = SignIns(config, store, self.stored_as)
+        self.api_keys = Records(config, store, self.stored_as, "api_key.1", str)
 
     async def revision(self, person: str) -> str | None:
         """`None` if the person has no account here. It changes with their credential."""

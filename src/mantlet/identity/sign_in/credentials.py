@@ -90,8 +90,9 @@ class SignedIn:
     def _headers(self, owner: str, tokens: Tokens) -> dict[str, str]:
         if self._hidden.get(owner) != tokens.access:
             self._hidden[owner] = tokens.access
-            for secret in filter(None, (tokens.access, tokens.refresh, tokens.client.secret)):
+            for secret in filter(None, (tokens.refresh, tokens.client.secret)):
                 self._on_issued(secret)
+        self._on_issued(tokens.access)
         return {"authorization": f"Bearer {tokens.access}"}
 
     async def _has_another(self, owner: str, sent: str, rejection: Rejection) -> bool:

@@ -18,6 +18,7 @@ from mantlet.identity.sign_in.refreshing import SignIns
 from mantlet.identity.sign_in.registration import Client, register
 from mantlet.identity.sign_in.tokens import Tokens
 from mantlet.identity.sign_in.web import SignInError
+from mantlet.identity.urls import canonical
 from mantlet.model import Caller, SetupError
 from mantlet.store import Store, StoreError
 from mantlet.system.background import Background
@@ -80,7 +81,7 @@ class Desk:
     def __init__(self, name: str, config: Config, store: Store) -> None:
         self._name, self._file, self._server = name, config.file, config.settings.servers[name]
         self._url, self._settings = str(self._server.url), self._server.oauth or SIGN_IN
-        self.sign_ins = SignIns(config, store, self._url)
+        self.sign_ins = SignIns(config, store, canonical(self._url))
         self._owner = f"local:{local_caller('').subject}"
         self._background = Background()
         self._offering = asyncio.Lock()
@@ -104,7 +105,10 @@ class Desk:
                 waiting.cancel()
                 await asyncio.wait([waiting])
             stack = contextlib.AsyncExitStack()
-            attempt = await stack.enter_async_context(self.in_browser())
+            try:
+                attempt = await stack.enter_async_context(self.in_browser())
+            except (StoreError, SetupError):  # their messages name paths
+                raise SignInError("the state cannot be used. `mantlet login` says why") from None
             self._offered = wanted, attempt.url, self._background.spawn(self._wait(attempt, stack))
             return attempt.url
 
@@ -143,6 +147,7 @@ class Desk:
         self, more: tuple[str, ...]
     ) -> tuple[Provider, tuple[str, ...], Client | None]:
         """The provider, the scopes to ask for, and an earlier client that still matters."""
+        await self.sign_ins.tokens.check_key()
         wanted = await self.sign_ins.challenges.get(self._owner)
         challenge = wanted.value if wanted else None
         provider = await discover(self._url, self._settings, challenge, self._server.headers)

@@ -1,7 +1,7 @@
 """Finds a server's provider (RFC 9728), and the provider's endpoints (RFC 8414 and OpenID)."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urljoin, urlsplit
 
 from msgspec import Struct
@@ -12,7 +12,7 @@ from mantlet.identity.challenge import WELL_KNOWN
 from mantlet.identity.discovery import metadata_urls
 from mantlet.identity.sign_in import web
 from mantlet.identity.sign_in.challenge import Challenge, bearer_challenge, scopes_in
-from mantlet.identity.sign_in.web import ProviderGuard, Reach, SignInError
+from mantlet.identity.sign_in.web import ProviderGuard, Reach, Reply, SignInError, Zone
 from mantlet.identity.urls import canonical, target
 
 T = TypeVar("T")
@@ -66,11 +66,9 @@ async def discover(
     # 1. Ask the server without a token. That also shows where it is.
     reach = Reach.of(server_url, settings.issuer)
     sent = {**(headers or {}), **_PING_HEADERS}
-    reply, zone = await web.locate(
-        reach, "POST", server_url, json=_PING, headers=sent, read_body=False
-    )
-    if reply.status == 405:  # the older transport takes only a GET here
-        reply = await web.request(reach, "GET", server_url, headers=sent, read_body=False)
+    reply, zone = await _knock(reach, "POST", server_url, headers=sent, json=_PING)
+    if reply.status in (400, 404, 405):  # the older transport takes only a GET here
+        reply, _ = await _knock(reach, "GET", server_url, headers=sent)
     if reach.zone == "public":
         reach = replace(reach, zone=zone)
     first = bearer_challenge(reply.challenge) or Challenge()
@@ -105,6 +103,18 @@ def covers(resource: str, server_url: str) -> bool:
     if above is None or server is None or above[:3] != server[:3]:
         return False
     return f"{server[3]}/".startswith(f"{above[3].rstrip('/')}/")
+
+
+async def _knock(reach: Reach, method: str, url: str, **options: Any) -> tuple[Reply, Zone]:
+    """Ask the server itself. As for a call, a 307 or 308 is followed within its origin."""
+    reply, zone = await web.locate(reach, method, url, read_body=False, **options)
+    for _ in range(_REDIRECTS):
+        moved = _joined(url, reply.location)
+        if reply.status not in (307, 308) or not (target(moved) and covers(_origin(url), moved)):
+            break
+        url = moved
+        reply = await web.request(reach, method, url, read_body=False, **options)
+    return reply, zone
 
 
 def _resource_urls(server_url: str, named: str) -> list[str]:

@@ -9,7 +9,6 @@ import msgspec
 
 from mantlet.config import Config
 from mantlet.identity.sealing import CannotUnseal, Sealer, open_sealer
-from mantlet.identity.urls import canonical
 from mantlet.store import Store, Transaction
 
 T = TypeVar("T")
@@ -45,10 +44,11 @@ class Records(Generic[T]):
     """
 
     def __init__(
-        self, config: Config, store: Store, server_url: str, kind: str, shape: type[T]
+        self, config: Config, store: Store, server: str, kind: str, shape: type[T]
     ) -> None:
+        """`server` is its URL, always in the same spelling."""
         self._config, self._store, self._kind, self._shape = config, store, kind, shape
-        self._server = hashlib.sha256(canonical(server_url).encode()).hexdigest()
+        self._server = hashlib.sha256(server.encode()).hexdigest()
         self._sealer: Sealer | None = None
 
     async def get(self, owner: str) -> Found[T] | None:
@@ -70,6 +70,7 @@ class Records(Generic[T]):
 
     async def take(self, owner: str) -> T | None:
         """Delete it. Of several processes that do so at once, one gets the value."""
+        await self.get(owner)  # so that nothing is deleted while the key is away
         rows = await self._store.write(lambda tx: tx.execute(_DELETE, self._key(owner)))
         return await self._open(owner, rows[0][0]) if rows and rows[0][1] > _now() else None
 
@@ -83,6 +84,10 @@ class Records(Generic[T]):
         """Set the lease, unless the record or its lease has changed since `old`."""
         values = (until, *self._key(owner), old.revision, old.lease)
         return bool(await self._store.write(lambda tx: tx.execute(_LEASE, values)))
+
+    async def check_key(self) -> None:
+        """Raise `SetupError` now, if nothing could be stored later."""
+        await self._unlocked()
 
     def _key(self, owner: str) -> tuple[str, str, str]:
         return self._kind, owner, self._server

@@ -22,15 +22,16 @@ from mantlet.store import Store
 LEASE_SECONDS = web.TIMEOUT_SECONDS + 5
 _RUN_OUT = 1
 _LOOK_SECONDS = 0.05
-_ENDED = ("invalid_grant", "invalid_client", "unauthorized_client", "access_denied")
+_TRANSIENT = ("server_error", "temporarily_unavailable", "slow_down")
+"""Any other refusal ends the sign-in. Providers have many words of their own for that."""
 
 
 class SignIns:
     """The sign-ins to one server, by owner."""
 
-    def __init__(self, config: Config, store: Store, server_url: str) -> None:
-        self.tokens = Records(config, store, server_url, "tokens.1", Tokens)
-        self.challenges = Records(config, store, server_url, "challenge.1", Challenge)
+    def __init__(self, config: Config, store: Store, server: str) -> None:
+        self.tokens = Records(config, store, server, "tokens.1", Tokens)
+        self.challenges = Records(config, store, server, "challenge.1", Challenge)
         """What the server last asked for, which the next sign-in is to satisfy."""
         self._renewing: dict[tuple[str, str], asyncio.Task[Tokens | None]] = {}
 
@@ -95,7 +96,7 @@ class SignIns:
         try:
             tokens = await refreshed(leased.value)
         except SignInError as error:
-            if isinstance(error, Denied) and error.code in _ENDED:
+            if isinstance(error, Denied) and error.code not in _TRANSIENT:
                 await self.tokens.replace(owner, leased, replace(leased.value, refresh=""))
                 return None
             await self.tokens.lease(owner, leased, _RUN_OUT if isinstance(error, NoAnswer) else 0)

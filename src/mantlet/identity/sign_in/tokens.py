@@ -98,8 +98,8 @@ async def revoke(tokens: Tokens) -> bool:
 
 def _usable(reply: Reply) -> _Answer:
     answer = reply.read(_Answer) or _Answer()
-    if answer.error and reply.status < 500 and reply.status != 429:
-        raise Denied(answer.error)
+    if reply.status in (400, 401) or (answer.error and reply.status < 500 and reply.status != 429):
+        raise Denied(answer.error or "")
     if reply.status != 200 or not _HEADER_SAFE.fullmatch(answer.access_token):
         # After these, the provider may have issued tokens that never got here.
         kind = NoAnswer if reply.status in (200, 502, 504) else SignInError

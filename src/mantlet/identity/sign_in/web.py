@@ -11,9 +11,16 @@ import msgspec
 from aiohttp.abc import ResolveResult
 from yarl import URL
 
-from mantlet.guards.url.addresses import canonical, destinations, reach_of_address, reach_of_name
+from mantlet.guards.url.addresses import (
+    Address,
+    canonical,
+    destinations,
+    reach_of_address,
+    reach_of_name,
+)
 from mantlet.guards.url.guard import Target, UrlGuard, parse
 from mantlet.guards.url.hosts import Host, host_of, is_loopback
+from mantlet.guards.url.rules import refusal
 from mantlet.identity.credential_source import NoCredential
 from mantlet.model import Refused
 from mantlet.system.outgoing import NETWORK_ERRORS, cause_of, http_client
@@ -108,6 +115,13 @@ class ProviderGuard(UrlGuard):
         if target.scheme != "https" and not is_loopback(target.host):
             raise SignInError("a sign-in would send secrets in the clear. Use https", url)
         return target
+
+    def check_address(self, target: Target, address: Address) -> None:
+        """A private name, which the server chose, must not lead to this machine either."""
+        is_configured = super()._is_named(target.host, target.port)
+        if zone_of(address) == "loopback" and not (is_configured or "loopback" in self._zones):
+            raise refusal("url.private_host", f"{target.host} at {address}")
+        super().check_address(target, address)
 
     def _is_named(self, host: Host, port: int) -> bool:
         return zone_of(host) in self._zones or super()._is_named(host, port)

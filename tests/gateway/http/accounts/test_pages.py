@@ -10,6 +10,8 @@ from urllib.parse import urlencode, urlsplit
 
 import pytest
 
+from mantlet.admin import remote_servers
+from mantlet.model import SetupError
 from tests.support.clients import HttpClient, text_of
 from tests.support.configs import audit_records, write_config
 from tests.support.oauth_server import oauth_server
@@ -49,6 +51,7 @@ def team(tmp_path_factory):
         servers = {
             "notes": {"url": notes.url, "account": "oauth"},
             "crm": {"url": crm.url, "account": "api_key"},
+            "tenant": {"url": f"{crm.url}?tenant=2", "account": "api_key"},
         }
         everything = "permit (principal, action, resource);"
         config = write_config(
@@ -161,6 +164,16 @@ def test_a_list_is_not_kept_for_another_person_or_client(ann, bob):
     for client, may_see in visits:
         with client:
             assert ("crm__read" in [tool["name"] for tool in client.listed()]) == may_see
+
+
+def test_a_key_is_not_sent_to_a_server_whose_url_differs_by_its_query(ann):
+    ann.store_key()
+    assert "has not connected" in ann.says("tenant__read")
+
+
+def test_login_points_to_the_page(team):
+    with pytest.raises(SetupError, match=f"{PUBLIC}/accounts"):
+        remote_servers.find("notes", str(team.config))
 
 
 def test_each_client_needs_its_own_consent(ann):

@@ -47,8 +47,8 @@ class Connecting:
         self.redirect_uri = f"{accounts.page}/callback"
         self._visitor, self._person, self._audit = visitor, visitor.id, audit
         self._settings = accounts.server.oauth or SIGN_IN
-        self._agreed = Records(config, store, accounts.url, "agreed.1", _Agreed)
-        self._configured = Records(config, store, accounts.url, "client.1", Client)
+        self._agreed = Records(config, store, accounts.stored_as, "agreed.1", _Agreed)
+        self._configured = Records(config, store, accounts.stored_as, "client.1", Client)
 
     async def proposal(self) -> tuple[Provider, tuple[str, ...]]:
         """Where a sign-in would take place, and the scopes that it would ask for."""
