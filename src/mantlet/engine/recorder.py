@@ -185,6 +185,11 @@ class Recorder:
             fields["caller"] |= _claims(caller, caller.token)
         if caller.source:
             fields["source"] = caller.source
+        if caller.claims:
+            fields["caller"]["claims"] = {
+                name: portable(self._masker.arguments(list(one) if type(one) is tuple else one, []))
+                for name, one in caller.claims
+            }
         if caller.client_version:
             fields["client_version"] = caller.client_version
         if arguments:

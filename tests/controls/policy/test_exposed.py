@@ -330,3 +330,18 @@ def test_a_gateway_judges_real_values_logs_none_and_follows_a_reload(tmp_path, c
     assert journal(tmp_path / "journal")[-1]["params"]["arguments"] == {"amount": 7}
     assert main(["explain", "-c", str(file)]) == 0
     assert '{"amount":700}' in capsys.readouterr().out
+
+
+def test_a_past_call_shows_its_claims_masked(shop, capsys):
+    file = shop(REFUNDS, exposing(amount="integer"), auth=AUTH, dlp={"actions": {"email": "mask"}})
+    claims = {"level": 2, "https://example.com/groups": ("sales", "grace@example.com")}
+
+    async def refused():
+        async with open_engine(load(file)) as (engine, _):
+            with pytest.raises(Refused):
+                await engine.admit(request({"amount": 700}, claims=claims))
+
+    asyncio.run(refused())
+    assert main(["explain", "-c", str(file)]) == 0
+    said = capsys.readouterr().out
+    assert [word in said for word in ('"level":2', "sales", "grace")] == [True, True, False]
