@@ -62,6 +62,7 @@ KEPT = [
 def started(folder, mode):
     schema = {"properties": {"n": {"type": "integer"}}}
     listed = json.dumps([{"name": name, "inputSchema": schema} for name in TOOLS])
+    (folder / ".env").touch()  # one that is not there yet may be created
     (folder / "lookups.py").write_text("def note(id):\n    raise OSError\n")
     server = scripted("handshake", "--tools", listed, tools=TOOLS, roots=["."])
     config = write_config(

@@ -41,6 +41,7 @@ def server(folder, **settings):
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stages")
+    (folder / ".env").touch()  # one that is not there yet may be created
     config = write_config(
         folder, server(folder), policy=POLICY, state="state", approvals={"elicit": False}
     )
