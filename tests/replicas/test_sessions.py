@@ -11,7 +11,7 @@ from tests.support.clients import HttpClient, eventually, rule_of, text_of
 from tests.support.configs import journal, scripted, write_config
 from tests.support.processes import announced
 from tests.support.programs import MANTLET
-from tests.support.tokens import Issuer
+from tests.support.tokens import DpopKey, Issuer
 
 pytestmark = pytest.mark.slow
 
@@ -269,3 +269,41 @@ def test_a_session_outlives_the_crash_of_a_single_gateway_on_sqlite(tmp_path):
         open_stream(two)
         two.call("touch", uri=NOTE)
         assert two.expect("notifications/resources/updated")["params"] == {"uri": NOTE}
+
+
+def test_a_batch_whose_call_has_run_is_never_answered_with_503(replicas):
+    """A load balancer would send it again."""
+    one = replicas.client(replicas.both[0], revision="2025-03-26")
+    one.open()
+    replicas.client(replicas.both[1], revision="2025-03-26", session=one).call("echo")
+    call = {"jsonrpc": "2.0", "id": "c", "method": "tools/call", "params": {"name": "echo"}}
+    answer = {"jsonrpc": "2.0", "id": "asked elsewhere", "result": {}}
+    replicas.sql("ALTER TABLE letters ADD CONSTRAINT full_disk CHECK (false) NOT VALID")
+    try:
+        status, _, body = one.exchange("POST", json.dumps([call, answer]))
+        assert (status, len(replicas.received("tools/call"))) == (200, 2)
+        assert text_of(json.loads(body)[0]["result"]) == "{}"
+        assert one.exchange("POST", json.dumps([answer]))[0] == 503
+    finally:
+        replicas.sql("ALTER TABLE letters DROP CONSTRAINT full_disk")
+
+
+def test_a_proof_that_a_stopping_replica_refused_works_once_at_another(replicas):
+    stopping, holder = replicas.start(), DpopKey()
+    one = replicas.client(stopping)
+    one.open()
+    request, question = ask(one)  # which keeps it from stopping
+    stopping.process.terminate()
+    probe = HttpClient(stopping.url.replace("/mcp", "/readyz"))
+    eventually(lambda: probe.exchange("GET")[0] == 503)
+    proof = holder.headers(replicas.issuer.bound_token("ana", holder))
+    one.headers |= proof
+    two = replicas.client(replicas.both[0], session=one)
+    assert one.exchange("POST", PING)[0] == 503
+    assert two.exchange("POST", PING, proof)[0] == 200
+    # Nobody gets a used proof back by sending it along with a token that needs none.
+    one.headers |= replicas.issuer.headers("ana")
+    assert one.exchange("POST", PING)[0] == 503
+    assert rule_of(json.loads(two.exchange("POST", PING, proof)[2])) == "auth.replayed_proof"
+    one.send({"id": question, "result": YES})
+    assert "accept" in text_of(one.reply_to(request)["result"])

@@ -1,5 +1,6 @@
 """From a request's headers to its caller, as an OAuth resource server."""
 
+import contextlib
 from collections.abc import Mapping
 
 from mantlet.config.auth import ALGORITHMS, AuthSettings
@@ -43,6 +44,14 @@ class Authenticator:
             return _if_in_scope(grant)
         except Refused as refused:
             raise self._resource.challenge(refused, dpop=header[:5].lower() == "dpop ") from None
+
+    async def give_back_proof(self, headers: Mapping[str, str]) -> None:
+        """For a request that was authenticated and then did nothing, so it may be sent again."""
+        scheme, text = _split(headers["authorization"])
+        if scheme == "dpop":
+            with contextlib.suppress(Refused):  # its token has expired meanwhile
+                if thumbprint := (await self._grant(text)).thumbprint:
+                    await self._proofs.give_back(headers, thumbprint)
 
     async def caller_of(self, text: str) -> Caller:
         """For a token that Mantlet has itself got from an issuer, so it needs no proof."""

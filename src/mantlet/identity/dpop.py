@@ -1,5 +1,6 @@
 """Proofs that a request comes from the holder of a token's key: RFC 9449, section 4.3."""
 
+import contextlib
 import hashlib
 import logging
 import time
@@ -22,6 +23,7 @@ WINDOW_SECONDS = 60
 KEEP_SECONDS = 300
 """How long a used proof outlives its window, for slow writes and for other gateways' clocks."""
 SWEEP_SECONDS = 10
+_FORGET = "DELETE FROM dpop_proofs WHERE id = ?"
 
 
 class _Proof(msgspec.Struct):
@@ -55,8 +57,13 @@ class Proofs:
             raise _invalid(f"was not made within {WINDOW_SECONDS} seconds of now")
         if proof.ath != _digest(token):
             raise _invalid("is for another token")
-        # Scoped to the key, so that nobody can use up another client's ids.
-        await self._spend(_digest(f"{thumbprint}.{proof.jti}"), proof.iat, now)
+        await self._spend(_name(proof, thumbprint), proof.iat, now)
+
+    async def give_back(self, headers: Mapping[str, str], thumbprint: str) -> None:
+        """Undo the `consume` of this very request."""
+        name = _name(self._read(headers.get("dpop"), thumbprint), thumbprint)
+        with contextlib.suppress(StoreError):  # then the client must make a new one
+            await self._store.write(lambda tx: tx.execute(_FORGET, (name,)))
 
     def _read(self, text: str | None, thumbprint: str) -> _Proof:
         if not text:
@@ -108,6 +115,11 @@ class Proofs:
             ) from None
         if not first:
             raise Refused("auth.replayed_proof", "the DPoP proof was used before. Make a new one.")
+
+
+def _name(proof: _Proof, thumbprint: str) -> str:
+    """Scoped to the key, so that nobody can use up another client's ids."""
+    return _digest(f"{thumbprint}.{proof.jti}")
 
 
 def _digest(text: str) -> str:

@@ -24,20 +24,20 @@ Identify = Callable[[str], Caller]
 
 async def authenticate(auth: Authenticator | None, http: HttpRequest) -> Identify:
     if auth is None:
-        return local_caller
+        return lambda client: named(local_caller(client), client, http.source)
     try:
-        return partial(named, await auth.authenticate(http.method, http.headers))
+        caller = await auth.authenticate(http.method, http.headers)
     except Challenge as challenge:
         cause = challenge.detail or challenge.message
-        peer = http.connection.peer
-        log.info("refused a request from %s (%s): %.300s", peer, challenge.rule, cause)
+        log.info("refused a request from %s (%s): %.300s", http.source, challenge.rule, cause)
         raise HttpError.refusing(challenge.status, challenge, headers=challenge.headers) from None
+    return partial(named, caller, source=http.source)
 
 
 @lru_cache(4096)
-def named(caller: Caller, client: str) -> Caller:
+def named(caller: Caller, client: str, source: str = "") -> Caller:
     """One token and one name give one object, which the policy's caches find at a glance."""
-    return replace(caller, client=client)
+    return replace(caller, client=client, source=source)
 
 
 @contextlib.contextmanager

@@ -138,11 +138,14 @@ class McpEndpoint:
         self, http: HttpRequest, identify: Identify, message: Message, reply: Reply
     ) -> None:
         """One element of a batch."""
-        if isinstance(message, RpcRequest):
-            self._require_running()
-            await self._answer_in_session(http, identify, message, reply)
-        else:
-            await self._sessions.pass_on(self._session(http, identify), message)
+        try:
+            if isinstance(message, RpcRequest):
+                self._require_running()
+                await self._answer_in_session(http, identify, message, reply)
+            else:
+                await self._sessions.pass_on(self._session(http, identify), message)
+        except StoreError as error:
+            raise state_unavailable(error) from None
 
     async def _answer_stateless(
         self, http: HttpRequest, identify: Identify, request: RpcRequest

@@ -91,6 +91,8 @@ async def answer_batch(
             if isinstance(element, RpcRequest):
                 cause = failure.error if isinstance(failure, HttpError) else failure
                 reply.put(Response(element.id, error=cause.error))
+            elif not requests:  # after a 503 the whole batch is sent again, so none may have run
+                raise
 
     # A task each, so that one can be cancelled alone.
     for outcome in await asyncio.gather(*map(take, elements), return_exceptions=True):

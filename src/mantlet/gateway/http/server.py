@@ -4,13 +4,10 @@ import asyncio
 import socket
 import time
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
-
-from msgspec.structs import replace
 
 from mantlet.config.settings import Settings
 from mantlet.gateway.gateway import Gateway
-from mantlet.gateway.http.auth import authenticate
+from mantlet.gateway.http.auth import Identify, authenticate
 from mantlet.gateway.http.capacity import HttpCapacity, claim_descriptors
 from mantlet.gateway.http.connections import HttpConnections
 from mantlet.gateway.http.endpoint import McpEndpoint
@@ -22,7 +19,7 @@ from mantlet.gateway.http.refusals import RefusalLog
 from mantlet.gateway.http.request import Event, HttpRequest, Receive, Send
 from mantlet.gateway.http.source import SourceFinder
 from mantlet.identity.bearer import Authenticator
-from mantlet.model import Caller, Json, Refused
+from mantlet.model import Json, Refused
 from mantlet.protocol import headers, jsonrpc, strict
 from mantlet.protocol.jsonrpc import RpcError
 
@@ -153,13 +150,18 @@ class HttpServer:
 
     async def _admit(self, http: HttpRequest) -> None:
         """The only way to the endpoint."""
-        authenticated, source = await authenticate(self._auth, http), http.source
-
-        def identify(client: str) -> Caller:
-            return _coming_from(authenticated(client), source)
-
+        identify = await authenticate(self._auth, http)
         http.sender = identify("")
-        subject, connection = http.sender.subject, http.connection
+        try:
+            await self._hand_over(http, identify, http.sender.subject)
+        except HttpError as failure:
+            # Nothing was done, and a load balancer sends the same headers to the next replica.
+            if failure.status == 503 and self._auth is not None:
+                await self._auth.give_back_proof(http.headers)
+            raise
+
+    async def _hand_over(self, http: HttpRequest, identify: Identify, subject: str) -> None:
+        connection = http.connection
         self._capacity.requests.take(subject)
         self._connections.hold(connection)
         try:
@@ -185,9 +187,3 @@ class HttpServer:
             "vary": "origin",
         }
         return True
-
-
-@lru_cache(4096)
-def _coming_from(caller: Caller, source: str) -> Caller:
-    """Always the same object, which the policy's caches find at a glance."""
-    return replace(caller, source=source)
