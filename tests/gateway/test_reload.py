@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from mantlet.config.changes import NEEDS_RESTART, without_restart
+from mantlet.config.changes import NEEDS_RESTART, ConfigSource, without_restart
 from mantlet.config.loading import load
+from mantlet.engine.setup import open_reloader
 from mantlet.model import SetupError
 from tests.support.clients import HttpClient, StdioClient, eventually, rule_of, text_of
 from tests.support.configs import audit_records, journal, scripted, write_config
@@ -224,6 +225,22 @@ def test_callers_who_still_sign_in_keep_their_policy(tmp_path):
     running = load(write_config(tmp_path, {"a": PLAIN}, policy=PERMIT, auth=auth))
     with pytest.raises(SetupError, match="until a restart changes auth, auth: needs a policy"):
         without_restart(running, load(write_config(tmp_path, {"a": PLAIN})))
+
+
+@slow
+async def test_a_policy_cannot_read_a_claim_that_waits_for_a_restart(tmp_path):
+    """Tokens are read as at the start, so the claim would be missing and its `forbid` idle."""
+    auth = {"issuer": "https://id.example.com", "audience": "https://mcp.example.com/mcp"}
+    file = write_config(tmp_path, {"a": PLAIN}, policy=PERMIT, auth=auth)
+    async with open_reloader(ConfigSource(str(file), lambda: load(file))) as reloader:
+        before = reloader.current.checks.policy.version
+        barred = "forbid (principal, action, resource) when { principal.claims has guest };"
+        auth["claims"] = {"guest": "boolean"}
+        write_config(tmp_path, {"a": PLAIN}, policy=PERMIT + barred, auth=auth)
+        await reloader.catch_up()
+        assert reloader.current.checks.policy.version == before
+    [record, *_] = (record for record in audit_records(file) if record["event"] == "config")
+    assert (record["status"], "restart changes auth" in record["message"]) == ("rejected", True)
 
 
 def test_the_reference_names_the_keys_that_need_a_restart():

@@ -225,7 +225,7 @@ async def test_only_declared_claims_reach_the_caller(authenticator, issuer):
     [
         {"email": ["a@example.com"]},
         *({"level": value} for value in ("3", True, 3.5, 2**63)),
-        {"org": {"staff": "true"}},
+        *({"org": value} for value in ({"staff": "true"}, [{"staff": True}], '{"staff": true}')),
         {"amr": ["pwd", 1]},
     ],
 )

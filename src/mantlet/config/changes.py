@@ -22,10 +22,10 @@ NEEDS_RESTART = (
     "dlp.ttl_seconds",
     "dlp.vault",
     "dlp.key_file",
-    "state_key_file",
     "dlp.vault_url",
     "dlp.vault_token",
     "dlp.vault_mount",
+    "state_key_file",
 )
 """The keys and tables that are read only at the start. A change to any other is taken up."""
 
@@ -54,6 +54,8 @@ def without_restart(running: Config, new: Config) -> tuple[Config, list[str]]:
             f"{dotted(error.key)}: {error.problem}"
         ) from None
     protected = tuple(dict.fromkeys((*running.protected, *new.protected)))
+    if "auth" in waiting:  # or a `forbid` could test for a claim that no token is read for
+        new = replace(new, declared=replace(new.declared, claims=running.declared.claims))
     return replace(new, settings=settings, state=running.state, protected=protected), waiting
 
 

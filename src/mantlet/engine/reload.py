@@ -121,7 +121,7 @@ class Reloader:
             self._taken = stamps[0], self.current.policy_stamp
 
     async def _reload_config(self, stamp: Stamp, *, is_forced: bool) -> None:
-        running = self.current.config
+        running, waiting = self.current.config, list[str]()
         try:
             config, waiting = without_restart(running, await asyncio.to_thread(self._source.read))
             if config != running or is_forced or waiting != self.waiting:
@@ -129,7 +129,8 @@ class Reloader:
         except (StoreError, _StillChanging):
             raise
         except SetupError as error:
-            await self._reject(str(error))
+            why = f"\nUntil a restart changes {', '.join(waiting)}, the old values count."
+            await self._reject(f"{error}{why if waiting else ''}")
         except Exception as error:  # its text is not shown: it may quote a secret
             await self._reject(f"internal error ({type(error).__name__}).")
         else:

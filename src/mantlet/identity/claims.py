@@ -107,7 +107,7 @@ def declared(claims: Json, settings: AuthSettings) -> tuple[tuple[str, ClaimValu
     """The claims that the policy may read. To skip an unreadable one would lift a `forbid`."""
     found = []
     for name, kind in settings.claims.items():
-        if (value := _find(claims, name)) is None:
+        if (value := _find(claims, name, astray=object())) is None:
             continue
         if kind == "strings" and isinstance(value, str):
             value = [value]  # some providers write a list of one so
@@ -150,13 +150,16 @@ def _omits_teams(claims: Json, settings: IssuerSettings) -> bool:
     return bool(claims.get("hasgroups") or _find(claims, ("_claim_names", "groups")))
 
 
-def _find(claims: Json, claim: Claim) -> Any:
+def _find(claims: Json, claim: Claim, astray: object = None) -> Any:
+    """`None` if it is missing, and `astray` if its path leads into what is no object."""
     if isinstance(claim, str):
         # A whole name comes first, since names such as "https://example.com/teams" hold dots.
         claim = (claim,) if claim in claims else tuple(claim.split("."))
     value: Any = claims
     for step in claim:
-        value = value.get(step) if isinstance(value, dict) else None
+        if not isinstance(value, dict):
+            return None if value is None else astray
+        value = value.get(step)
     return value
 
 
