@@ -148,6 +148,17 @@ def test_remote_staff_are_told_whom_to_ask_and_never_a_command(team):
     assert advice in turned_away
 
 
+def test_remote_staff_do_not_read_why_a_server_cannot_start(team):
+    team.configure({"s": {"command": [sys.executable, "-c", f"exit('no {team.folder}/\"a. b')"]}})
+    server = team.serve()
+    ana = team.client(server)
+    for text in map(json.dumps, (ana.request("tools/list"), ana.call("echo"))):
+        assert "exited with status 1" in text
+        assert "The user can ask the operator of this gateway" in text
+        assert str(team.folder) not in text
+    eventually(lambda: str(team.folder) in server.stderr)
+
+
 def test_a_shared_sign_in_that_is_missing_is_the_operators_to_mend(team):
     class Locked(http.server.BaseHTTPRequestHandler):
         def do_POST(self):

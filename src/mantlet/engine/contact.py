@@ -4,6 +4,7 @@ import re
 
 from mantlet.controls.approvals.stage import Pending
 from mantlet.model import Caller, Held, Refused
+from mantlet.scan.quoting import without_last_output
 
 _SENTENCE = re.compile(r"(?:`[^`]*`|[^.]|\.(?! ))+\.? ?")
 _FOR_THE_OPERATOR = re.compile(r"`mantlet |--root DIR")
@@ -27,7 +28,7 @@ class Contact:
         """`text` as this caller is to read it."""
         if caller.token is None or self._advice in text:
             return text
-        kept = _without_commands(text)
+        kept = _without_commands(without_last_output(text))
         if kept == text and not self.postscript:
             return text
         return f"{kept.rstrip('. ')}. {self._advice}".removeprefix(". ")
