@@ -5,6 +5,8 @@ from pathlib import Path
 
 import aiohttp
 
+from mantlet.admin import api_keys
+from mantlet.config.auth import AuthSettings
 from mantlet.config.oauth import OAuthSettings
 from mantlet.config.settings import Settings
 from mantlet.controls.flow import state, urls
@@ -255,6 +257,18 @@ def keys(count):
     issuer = Issuer(".")
     issuer.file.write_text(json.dumps({"keys": issuer.jwks["keys"] * count}))
     return len(FileKeys(str(issuer.file)).current) == count
+
+
+@row(
+    "Identity",
+    "Days that an API key lasts",
+    "admin.api_keys:MAX_DAYS",
+    "It is not created",
+    says="a key lasts from",
+)
+def key_days(days):
+    key = api_keys.draft(AuthSettings(api_keys=True), "nightly", [], [], days * 86400)
+    return key.expires - key.created == days * 86400
 
 
 @row(

@@ -52,6 +52,18 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(check, monkeypatch):
     assert rb"\xe9\u001b(p)" in terminal.buffer.getvalue()
 
 
+def test_a_server_that_nothing_starts_is_warned_of_outside_the_users_config(
+    check, tmp_path, monkeypatch, capsys
+):
+    table = 'servers.fs.profile = "none"'
+    assert "warning: servers.fs has no command, url or builtin" in check(table)[1]
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (own := tmp_path / "mantlet" / "mantlet.toml").parent.mkdir()
+    own.write_text(table)
+    assert main(["check", "-c", str(own)]) == 0
+    assert "has no command" not in capsys.readouterr().out
+
+
 def test_a_config_mistake(check):
     message = 'mantlet: m.toml:2: servers.a.comand: unknown key. Did you mean "command"?\n'
     assert check('[servers.a]\ncomand = ["x"]') == (2, "", message)

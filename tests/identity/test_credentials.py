@@ -115,6 +115,12 @@ async def test_an_exchanged_token_ends_with_the_callers(build, endpoint, clock):
     assert len(endpoint.asked) == 1
 
 
+async def test_an_api_keys_holder_has_no_token_to_exchange(build, endpoint):
+    with pytest.raises(NoCredential, match="no token to exchange"):
+        await build().token(caller(text=""))
+    assert not endpoint.asked
+
+
 async def test_the_least_recently_used_token_makes_room(build, endpoint):
     credentials = build(capacity=2)
     for text in "xyxzxy":

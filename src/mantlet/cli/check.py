@@ -20,6 +20,7 @@ from msgspec.structs import asdict
 from mantlet.cli.common.styling import say_json, say_lines
 from mantlet.config import Config, extras, load, sandbox
 from mantlet.config.arguments import BUILT_IN
+from mantlet.config.hooks import is_user_config
 from mantlet.config.profiles import ANY_TOOL
 from mantlet.config.settings import PlainArgument, ServerSettings, Settings
 from mantlet.guards.contract import GuardSettings
@@ -49,6 +50,12 @@ def run(args: argparse.Namespace) -> int:
     extras.require(config)
     settings = config.settings
     policy = list(_policy(config))
+    if not is_user_config(args.config):
+        policy += (
+            f"warning: servers.{name} has no command, url or builtin, so only protect() can use it."
+            for name, server in settings.servers.items()
+            if server.is_for_entry
+        )
     if args.json:
         say_json(_listing(config, policy))
         return 0

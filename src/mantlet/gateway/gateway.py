@@ -126,7 +126,7 @@ class Gateway:
     def connected(self) -> dict[str, bool]:
         """For each server that has been tried, whether any client has a connection to it."""
         found: dict[str, bool] = {}
-        for supervisor in self._pool._supervisors.values():
+        for supervisor in self._pool.supervisors():
             name, upstream = supervisor.server.name, supervisor.upstream
             found[name] = found.get(name) or (upstream is not None and not upstream.stands_in)
         return found

@@ -96,7 +96,7 @@ class Credentials:
         await asyncio.gather(*asking, return_exceptions=True)
 
     def _subject(self, caller: Caller | None) -> Token:
-        if caller is None or caller.token is None:
+        if caller is None or caller.token is None or not caller.token.text:
             raise NoCredential(
                 "the caller has no token to exchange. Connect through `mantlet serve` with [auth], "
                 'or use grant = "client_credentials"'

@@ -52,6 +52,9 @@ class ServerPool:
             if upstream := supervisor.upstream:
                 upstream.catalog.configure(upstream.server.prefix, upstream.server.timeout)
 
+    def supervisors(self) -> Iterable[Supervisor]:
+        return self._supervisors.values()
+
     def existing(self, server: Server, client: McpClient) -> Supervisor | None:
         return self._supervisors.get(self._key(server, client))
 
