@@ -330,6 +330,9 @@ class ServerRules:
             addressing = Addressing(settings, name, schema)
         types = profiles.exposed_by(configured)
         exposed = ExposedArguments(types, schema) if types else None
+        if exposed and (unlisted := ", ".join(exposed.unlisted())):
+            text = "%s/%s lists no argument %s, so a rule on it may never apply. Check `expose`."
+            log.warning(text, self._name, name, unlisted)
         exact = {*types, *(argument.name for argument in arguments)}
         exact.update(destructive if isinstance(destructive, dict) else ())
         return ToolRules(definition, arguments, labels, addressing, destructive, exact, exposed)

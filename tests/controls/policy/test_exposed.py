@@ -66,6 +66,14 @@ def judge(file):
     return rule
 
 
+def test_an_exposed_name_that_the_tool_lacks_is_warned_of(shop, caplog):
+    rule = judge(shop(REFUNDS, exposing(amount="integer", **{"order.id": "string"})))
+    assert rule({"amount": 700}, {"properties": {"amount": {}, "order": {}}}) == HELD
+    assert not caplog.messages
+    assert rule({"sum": 700}, {"properties": {"sum": {}, "order": {}}}) == OK
+    assert "shop/refund lists no argument amount," in caplog.text
+
+
 def test_a_large_refund_is_held_and_its_tool_stays_listed(shop):
     rule = judge(shop(REFUNDS, exposing(amount="integer")))
     amounts = (100, 101, 100, 2**63 - 1, -(2**63))

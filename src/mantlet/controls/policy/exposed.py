@@ -56,6 +56,11 @@ class ExposedArguments:
         self._types = types
         self._schema = schema
 
+    def unlisted(self) -> list[str]:
+        """The names that the tool's schema lacks, as after a typo, if it lists any argument."""
+        known = object_at(self._schema, "properties").keys()
+        return [name for name in self._types if known and not known & {name, name.split(".")[0]}]
+
     def read(self, arguments: Json) -> Json:
         """`context.args`, in Cedar's JSON form. A refusal never quotes a value."""
         found: Json = {}
