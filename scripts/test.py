@@ -40,6 +40,8 @@ def passes_on_debian_python():
 
 def main(arguments):
     ensure_or_exit(VENV_MODULE, DEVELOPMENT)
+    # The tests start Mantlet some thousand times, and each start would compile it again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     everything = not arguments
     # Many tests wait for a server, so three workers keep two cores busy.
     # The caller's own options come last, so `-n 0` or another `-m` wins.
