@@ -67,6 +67,22 @@ def metrics(server, **headers):
     return {(sample.name, *sample.labels.values()): sample.value for sample in samples}
 
 
+def test_a_flood_of_unreadable_messages_is_counted_and_calls_are_still_recorded(team):
+    team.configure()
+    ana = team.client(team.serve())
+    for _ in range(RECORDS_A_SOURCE + 5):
+        assert ana.exchange("POST", "{")[0] == 400
+    assert not ana.call("echo").get("isError")
+    team.close()
+
+    records = audit_records(team.config)
+    outcomes = [record["outcome"] for record in records if record["event"] == "decision"]
+    assert sorted(outcomes) == ["allow", *["deny"] * RECORDS_A_SOURCE]
+    omitted = [record["rules"] for record in records if record["event"] == "refusals_omitted"]
+    assert omitted == [{"wire.malformed": 5}]
+    assert "refusal" not in {record["event"] for record in records}
+
+
 def test_refusals_and_calls_are_audited_with_their_source(team):
     team.configure(http={"trusted_proxies": ["127.0.0.1"]})
     server, source = team.serve(), "203.0.113.7"

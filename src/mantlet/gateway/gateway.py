@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from weakref import WeakSet
 
 from mantlet.engine import Engine
 from mantlet.engine.reload import Reloader
@@ -45,8 +44,6 @@ class Gateway:
         self.store = reloader.store
         self._reloader = reloader
         self._background = Background()
-        self.recorded: WeakSet[Refused] = WeakSet()
-        """The refusals of `unreadable`, which a transport must not record again."""
         self._tasks = Tasks(None if one_client else engine.admissions)
         self.request_states = RequestStates(state_key)
         self._dispatcher = Dispatcher(self.request_states, self._tasks)
@@ -120,7 +117,6 @@ class Gateway:
 
     def unreadable(self, caller: Caller, refused: Refused) -> None:
         """A transport has refused a message that it could not parse."""
-        self.recorded.add(refused)
         self._background.spawn(self.engine.reject(new_request(caller, "", "", "", {}), refused))
 
     def connected(self) -> dict[str, bool]:

@@ -20,7 +20,7 @@ from mantlet.gateway.http.session import HttpSession
 from mantlet.gateway.http.sessions import Sessions
 from mantlet.gateway.http.suspended_calls import SuspendedCalls
 from mantlet.gateway.parsing import parsed
-from mantlet.model import Refused, object_at
+from mantlet.model import Caller, Refused, object_at
 from mantlet.protocol import batch, headers, jsonrpc, revisions
 from mantlet.protocol.batch import Batch
 from mantlet.protocol.jsonrpc import Message, Response, RpcError, RpcRequest
@@ -46,8 +46,16 @@ _STATELESS_STATUS = {
 class McpEndpoint:
     """Answers POST, GET and DELETE at `/mcp`, for a sender who is already authenticated."""
 
-    def __init__(self, gateway: Gateway, limit: int, capacity: HttpCapacity) -> None:
+    def __init__(
+        self,
+        gateway: Gateway,
+        limit: int,
+        capacity: HttpCapacity,
+        on_unreadable: Callable[[Caller, str, Refused], None],
+    ) -> None:
+        """`on_unreadable` is told who sent a message that cannot be parsed, and from where."""
         self._gateway = gateway
+        self._on_unreadable = on_unreadable
         self._limit = limit
         self._mailbox = Mailbox(gateway.store)
         self._sessions = Sessions(gateway, self._mailbox, limit, capacity.sessions)
@@ -108,7 +116,7 @@ class McpEndpoint:
 
     async def _post(self, http: HttpRequest, identify: Identify) -> None:
         def unreadable(refused: Refused) -> None:
-            self._gateway.unreadable(identify(""), refused)
+            self._on_unreadable(identify(""), http.source, refused)
 
         session_id = http.headers.get(headers.SESSION)
         found = await self._sessions.load(session_id, identify) if session_id else None

@@ -38,14 +38,19 @@ class RefusalLog:
 
     def add(self, rule: str, source: str, fields: Json) -> None:
         """Record a refusal, or count it if there have been too many."""
+        if self.admits(rule, source):
+            self._records.spawn(self._record(rule, source, fields))
+
+    def admits(self, rule: str, source: str) -> bool:
+        """Whether a refusal may have a record, which then uses up room. If not, it is counted."""
         if (now := self._clock()) >= self._period_ends:
             self._period_ends, self._recorded = now + PERIOD_SECONDS, Counter()
         recorded = self._recorded
         if recorded[source, rule] >= RECORDS_A_SOURCE or recorded.total() >= RECORDS_A_PERIOD:
             self._omit(rule, source)
-        else:
-            recorded[source, rule] += 1
-            self._records.spawn(self._record(rule, source, fields))
+            return False
+        recorded[source, rule] += 1
+        return True
 
     async def close(self) -> None:
         """Write what is still owed."""

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import time
 from collections.abc import Awaitable, Callable
+from weakref import WeakSet
 
 from mantlet.config.settings import Settings
 from mantlet.gateway.gateway import Gateway
@@ -19,7 +20,7 @@ from mantlet.gateway.http.refusals import RefusalLog
 from mantlet.gateway.http.request import Event, HttpRequest, Receive, Send
 from mantlet.gateway.http.source import SourceFinder
 from mantlet.identity.bearer import Authenticator
-from mantlet.model import Json, Refused
+from mantlet.model import Caller, Json, Refused
 from mantlet.protocol import headers, jsonrpc, strict
 from mantlet.protocol.jsonrpc import RpcError
 
@@ -42,7 +43,9 @@ class HttpServer:
     ) -> None:
         self._capacity = HttpCapacity(claim_descriptors(), many_subjects=auth is not None)
         self._connections = HttpConnections(self._capacity.connections, self._app)
-        self._endpoint = McpEndpoint(gateway, settings.limits.message_bytes, self._capacity)
+        self._endpoint = McpEndpoint(
+            gateway, settings.limits.message_bytes, self._capacity, self._audit_unreadable
+        )
         self._origins = OriginCheck(served_hosts(settings), settings.http.allowed_origins)
         self._auth = auth
         self._documents = (
@@ -52,6 +55,8 @@ class HttpServer:
         self._gateway = gateway
         self._sources = SourceFinder(settings.http)
         self._refusals = RefusalLog(lambda event, fields: gateway.engine.note(event, fields))
+        self._unreadable: WeakSet[Refused] = WeakSet()
+        """These have been recorded or counted already."""
         self._connections.on_malformed = lambda peer, refused: self._audit(refused, peer, {})
         self._metrics_token = settings.http.metrics_token
         self._drain_seconds = settings.http.drain_seconds
@@ -104,7 +109,7 @@ class HttpServer:
             error["message"] = self._gateway.engine.contact.text(sender, error["message"])
         elif refused.rule.startswith("auth.") and self._auth is not None:
             failure.error.error["message"] += self._gateway.engine.contact.postscript
-        if refused.rule not in _ORDINARY and refused not in self._gateway.recorded:
+        if refused.rule not in _ORDINARY and refused not in self._unreadable:
             self._audit(refused, http.source, fields)
         http.fail(failure)
 
@@ -112,6 +117,13 @@ class HttpServer:
         self._gateway.engine.telemetry.meter.count_refused_request(refused.rule)
         cause = {"message": refused.message, "detail": refused.detail}
         self._refusals.add(refused.rule, source, fields | cause)
+
+    def _audit_unreadable(self, caller: Caller, source: str, refused: Refused) -> None:
+        self._unreadable.add(refused)
+        if self._refusals.admits(refused.rule, source):
+            self._gateway.unreadable(caller, refused)
+        else:
+            self._gateway.engine.telemetry.meter.count_refused_request(refused.rule)
 
     async def _route(self, http: HttpRequest) -> None:
         http.check_headers()
