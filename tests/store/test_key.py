@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from mantlet import config
+from mantlet import cli, config
 from mantlet.config.dlp import DlpSettings
 from mantlet.dlp.tokens import Value
 from mantlet.dlp.vault import open_vault
@@ -23,14 +23,16 @@ VARIABLE = "MANTLET_STATE_KEY"
 VALUE = Value("email", "ann@example.com")
 FILES = {"files": {"builtin": "files", "roots": ["."]}}
 BACKEND = """
-import pathlib, time, keyring.backend
+import pathlib, time, keyring.backend, keyring.errors
 HERE = pathlib.Path(__file__).parent
 class Folder(keyring.backend.KeyringBackend):
     priority = 1
     def get_password(self, service, entry):
         while (HERE / "locked").exists():
             time.sleep(1)
-        return (HERE / entry).read_text()
+        if (HERE / "refusing").exists():
+            raise keyring.errors.KeyringLocked
+        return (HERE / entry).read_text() if (HERE / entry).exists() else None
     def set_password(self, service, entry, secret):
         (HERE / entry).write_text(secret)
 """
@@ -193,3 +195,44 @@ async def test_the_command_resets_only_a_key_that_does_not_open(state_folder, tm
     assert key()[0] == 2
     assert key("--reset")[0] == 0
     assert await found(state_folder) != before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trouble", ["locked", "refusing", "null", "fail"])
+def test_a_reset_waits_for_the_keyring_to_answer(
+    state_folder, keyring, monkeypatch, capsys, trouble
+):
+    before = asyncio.run(found(state_folder))
+    with monkeypatch.context() as patch:
+        (keyring / trouble).touch()
+        if trouble == "locked":
+            patch.setattr(system_keyring, "_PATIENCE_SECONDS", 0.3)
+        elif trouble != "refusing":
+            patch.setenv("PYTHON_KEYRING_BACKEND", f"keyring.backends.{trouble}.Keyring")
+        assert reset(keyring, patch) == 2
+    assert "Unlock the keyring" in capsys.readouterr().err
+    (keyring / trouble).unlink()
+    assert asyncio.run(found(state_folder)) == before
+
+
+@pytest.mark.slow
+def test_a_key_that_the_keyring_has_lost_is_reset(state_folder, keyring, monkeypatch):
+    before = asyncio.run(found(state_folder))
+    [entry] = keyring.glob("[0-9a-f]" * 16)
+    entry.unlink()
+    assert reset(keyring, monkeypatch) == 0
+    assert asyncio.run(found(state_folder)) != before
+
+
+def test_a_key_file_that_cannot_be_read_is_not_reset(state_folder, tmp_path, monkeypatch, capsys):
+    asyncio.run(found(state_folder))
+    (state_folder / "state.key").unlink()
+    (state_folder / "state.key").mkdir()  # root could read a file, whatever its mode
+    assert reset(tmp_path, monkeypatch) == 2
+    assert "nothing was reset" in capsys.readouterr().err
+
+
+def reset(home, monkeypatch):
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home))
+    return cli.main(["encryption", "--reset"])

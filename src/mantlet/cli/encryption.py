@@ -17,7 +17,7 @@ from mantlet.config.expansion import existing
 from mantlet.config.hooks import user_config
 from mantlet.model import SetupError
 from mantlet.store import Store
-from mantlet.store.key import PLACES, NoKey, StateKey
+from mantlet.store.key import PLACES, LockedAway, NoKey, StateKey
 
 _NONE = "There is no key yet. Mantlet makes one when it first has something to encrypt."
 
@@ -41,6 +41,11 @@ def run(args: argparse.Namespace) -> int:
         except NoKey as missing:
             if not args.reset:
                 raise SetupError(str(missing)) from None
+            if isinstance(missing, LockedAway):
+                raise SetupError(
+                    f"nothing was reset, since the key may only be locked away: {missing} "
+                    "If it is gone for good, move the state's folder aside to start afresh."
+                ) from None
             await audit.append("encryption", {"action": "reset", "by": operator()})
             await key.reset()
             return "The key is forgotten. Start the gateways, and sign in to each server again."

@@ -33,6 +33,10 @@ IN_DATABASE = (
 )
 GIVE_ONE = f"Give every replica the same state_key_file or {STATE_KEY_VARIABLE}."
 _AFRESH = "`mantlet encryption --reset` starts afresh, and everybody must sign in again."
+_UNLOCK: dict[Place, str] = {
+    "keyring": "Unlock the keyring, or log in to the desktop that has it, and try again",
+    "file": "Let this account read the file, and try again",
+}
 
 
 class NoKey(StoreError):
@@ -41,6 +45,10 @@ class NoKey(StoreError):
     def __init__(self, place: Place, problem: str) -> None:
         super().__init__(problem)
         self.place = place
+
+
+class LockedAway(NoKey):
+    """The outer key's place does not answer, so the key may well be there."""
 
 
 class _Note(msgspec.Struct, frozen=True):
@@ -134,11 +142,17 @@ class StateKey:
         if note.place == "database":
             return b""
         if note.place == "keyring":
-            outer, remedy = await system_keyring.read(note.entry), "Unlock the keyring"
+            outer, remedy = await system_keyring.read(note.entry), "Put its entry back"
         elif note.place == "file":
             outer, remedy = files.read_file(self._folder), "Put the file back"
         else:
             outer, remedy = given, "Give every process the same one"
+        if outer is None and note.place in _UNLOCK:
+            raise LockedAway(
+                note.place,
+                f"this state is sealed with a key from {PLACES[note.place]}, which "
+                f"cannot be read. {_UNLOCK[note.place]}.",
+            )
         if not outer:
             raise NoKey(
                 note.place,

@@ -1,6 +1,5 @@
 """Outer keys that the operator gives, and the one that Mantlet keeps beside the database."""
 
-import contextlib
 import os
 import secrets
 import tempfile
@@ -33,10 +32,13 @@ def given(key_file: str | None) -> bytes | None:
 
 
 def read_file(folder: str | None) -> bytes | None:
-    """The key beside the database, if it is there."""
-    with contextlib.suppress(OSError):
-        return _read(Path(folder, FILE)) if folder else None
-    return None
+    """The key beside the database: empty if there is none, and `None` if it cannot be read."""
+    try:
+        return _read(Path(folder, FILE)) if folder else b""
+    except FileNotFoundError:
+        return b""
+    except OSError:
+        return None
 
 
 def make_file(folder: str) -> bytes:

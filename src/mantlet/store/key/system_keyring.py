@@ -15,7 +15,10 @@ import sys, keyring
 service, entry = sys.argv[1:]
 if secret := sys.stdin.read():
     keyring.set_password(service, entry, secret)
-print(keyring.get_password(service, entry) or "")
+found = keyring.get_password(service, entry)
+if not found and keyring.get_keyring().priority <= 0:  # a disabled keyring finds nothing
+    sys.exit(1)
+print(found or "")
 """
 
 
@@ -34,7 +37,7 @@ def serves(folder: str | None) -> bool:
 
 
 async def read(entry: str) -> bytes | None:
-    """The entry's secret, unless the keyring is absent, locked or without it."""
+    """The entry's secret: empty if there is none, and `None` if the keyring is absent or locked."""
     return await _ask(entry, b"")
 
 
@@ -63,7 +66,8 @@ async def _ask(entry: str, secret: bytes) -> bytes | None:
         return None
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
-            return (await child.communicate(secret))[0].strip() or None
+            answer, _ = await child.communicate(secret)
+            return answer.strip() if child.returncode == 0 else None
     except TimeoutError:
         return None
     finally:
