@@ -325,4 +325,12 @@ ROWS += [
         tested_by="identity/sign_in/test_commands.py::"
         "test_a_call_makes_two_offers_however_much_the_server_wants",
     ),
+    Row(
+        "Identity",
+        "Calls of `mantlet_sign_in` in a minute, for one caller and server in one process",
+        "gateway.methods.sign_in:CHECKS_A_MINUTE",
+        "limit.sign_in",
+        tested_by="identity/sign_in/test_commands.py::"
+        "test_the_sign_in_tool_is_recorded_and_bounded",
+    ),
 ]

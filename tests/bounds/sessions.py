@@ -2,11 +2,11 @@
 
 import contextlib
 import tempfile
+from types import SimpleNamespace
 
 from mantlet.gateway.http.mailbox import Mailbox
-from mantlet.gateway.http.stored_sessions import SessionState, StoredSessions
+from mantlet.gateway.http.stored_sessions import _LARGE_BYTES, SessionState, StoredSessions
 from mantlet.gateway.http.topic import Topic
-from mantlet.protocol import strict
 from mantlet.protocol.jsonrpc import Notification
 from mantlet.store import open_store
 from tests.bounds.rows import row
@@ -40,18 +40,34 @@ async def stored(count):
         return all([await sessions.find(topic) for topic in topics])
 
 
+async def has_room(*sizes):
+    """Whether one subject can store sessions that take these many bytes."""
+    async with replica() as (store, mailbox):
+        sessions, stored = StoredSessions(store, mailbox), []
+        for number, size in enumerate(sizes):
+            topic = SimpleNamespace(id=str(number), seal=lambda _, size=size: "x" * size)
+            stored.append(await sessions.add(topic, "user", SessionState("id", {}), ignore))
+        return all(stored)
+
+
 @row(
     "HTTP",
-    "Bytes of a session's handshake and subscriptions",
-    "gateway.http.stored_sessions:_MAX_BYTES",
-    "`limit.session_size`",
+    "Stored bytes of a session that always has room",
+    "gateway.http.stored_sessions:_SMALL_BYTES",
+    "It counts as a large session",
 )
-async def stored_bytes(size):
-    padding = size - len(strict.dumps(SessionState("id", {"x": ""})))
-    async with replica() as (store, mailbox):
-        sessions, state = StoredSessions(store, mailbox), SessionState("id", {"x": "x" * padding})
-        await sessions.add(Topic("key"), "user", state, ignore)
-        return (await sessions.find(Topic("key"))).state == state
+async def small_bytes(size):
+    return await has_room(_LARGE_BYTES, size)
+
+
+@row(
+    "HTTP",
+    "Stored bytes of one subject's large sessions together",
+    "gateway.http.stored_sessions:_LARGE_BYTES",
+    "The session that does not fit is served by one replica only",
+)
+async def large_bytes(size):
+    return await has_room(size // 2, size - size // 2)
 
 
 @row(

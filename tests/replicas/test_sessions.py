@@ -307,3 +307,32 @@ def test_a_proof_that_a_stopping_replica_refused_works_once_at_another(replicas)
     assert rule_of(json.loads(two.exchange("POST", PING, proof)[2])) == "auth.replayed_proof"
     one.send({"id": question, "result": YES})
     assert "accept" in text_of(one.reply_to(request)["result"])
+
+
+@pytest.mark.parametrize(("size", "elsewhere"), [(600_000, 200), (2_000_000, 404)])
+def test_a_handshake_too_large_to_store_is_served_by_its_own_replica(replicas, size, elsewhere):
+    first, second = replicas.both
+    one = replicas.client(first, f"large{size}")
+    one.info = {**one.info, "description": "x " * (size // 2)}
+    one.open()
+    assert "result" in one.request("resources/subscribe", {"uri": NOTE})
+    assert not one.call("echo").get("isError")
+    assert status_of(replicas.client(second, f"large{size}", session=one)) == elsewhere
+    assert one.exchange("DELETE")[0] < 300
+    assert status_of(one) == 404
+
+
+def test_a_session_that_outgrows_its_room_stays_where_it_grew(replicas):
+    first, second = replicas.both
+    filler, one = (replicas.client(first, "growing") for _ in range(2))
+    filler.info = {**filler.info, "description": "x " * 785_000}
+    filler.open()
+    one.open()
+    two = replicas.client(second, "growing", session=one)
+    assert (status_of(replicas.client(second, "growing", session=filler))) == 200
+    uris = [f"{NOTE}/{number}/{'x' * 500}" for number in range(10)]
+    for request in [two.start("resources/subscribe", {"uri": uri}) for uri in uris]:
+        assert "result" in two.reply_to(request)
+    eventually(lambda: status_of(one) == 404)
+    assert "result" in two.request("resources/unsubscribe", {"uri": uris[0]})
+    assert replicas.sql("SELECT COUNT(*) FROM sessions WHERE subject = 'growing'") == [(1,)]

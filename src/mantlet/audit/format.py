@@ -26,6 +26,7 @@ _LEADING = {
     "alert": ("id", "rule"),
     "caller": ("action",),
     "key": ("action", "key"),
+    "sign_in_check": ("server",),
     "refusal": ("rule", "source"),
     "refusals_omitted": ("count",),
 }

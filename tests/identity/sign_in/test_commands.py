@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from mantlet import cli, config
 from mantlet.admin import remote_servers
 from mantlet.engine.setup import open_engine
+from mantlet.gateway.methods.sign_in import CHECKS_A_MINUTE
 from mantlet.gateway.upstream.setup import _credentials
 from mantlet.identity.credential_source import Rejection, SignInNeeded
 from mantlet.identity.local import local_caller
@@ -128,6 +129,23 @@ def test_a_call_makes_two_offers_however_much_the_server_wants(remote, gateway):
         client.send({"id": question["id"], "result": {"action": "accept"}})
         assert "is signed in" in consent(question["params"]["url"])
     assert "more permissions" in text_of(client.reply_to(request)["result"])
+
+
+def test_the_sign_in_tool_is_recorded_and_bounded(remote, gateway, new_desk, tmp_path):
+    asked = []
+    asyncio.run(sign_in_at(new_desk()))
+    client = gateway({"notes": {"url": remote.url}})
+    remote.intercept(lambda _path, fields, _headers: asked.append(fields.get("method")))
+    for _ in range(CHECKS_A_MINUTE):
+        assert "is signed in" in text_of(client.call("mantlet_sign_in"))
+    reply = client.request("tools/call", {"name": "mantlet_sign_in", "arguments": {}})
+    assert "limit.sign_in" in str(reply)
+    assert asked.count("tools/list") == CHECKS_A_MINUTE
+    assert not client.call("read").get("isError")
+    records = audit_records(tmp_path / "mantlet.toml")
+    checked = [record["server"] for record in records if record["event"] == "sign_in_check"]
+    assert checked == ["notes"] * CHECKS_A_MINUTE
+    assert [record.get("rule") for record in records].count("limit.sign_in") == 1
 
 
 def test_the_sign_in_tool_passes_on_none_of_the_servers_words(remote, gateway, new_desk):

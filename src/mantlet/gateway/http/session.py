@@ -35,6 +35,8 @@ class HttpSession:
         self.is_shared = False
         """Whether another process is known to have served it."""
         self.catching_up = asyncio.Lock()
+        self.storing = asyncio.Lock()
+        """Held over a look at its row, so that one that has just turned local is not ended."""
         self.background = Background(expected=(StoreError,))
         self._limit = limit
         self._mailbox = mailbox

@@ -1,7 +1,8 @@
 """The sessions of handshake clients over HTTP, which any replica can serve.
 
 The state holds each session. A replica reads it once, keeps a copy, and is nudged when it changes.
-What a client sends about a call that runs elsewhere goes to the other copies.
+What a client sends about a call that runs elsewhere goes to the other copies. A session that
+has no room in the state lives at one replica alone.
 """
 
 import asyncio
@@ -65,7 +66,10 @@ class Sessions:
             await self._add(opened)
             self._gateway.open_session(opened.session)
             reader = partial(self._read, opened)
-            await self._stored.add(opened.topic, opened.subject, opened.stored.state, reader)
+            async with opened.storing:
+                state = opened.stored.state
+                if not await self._stored.add(opened.topic, opened.subject, state, reader):
+                    self._see(opened, StoredSession(state, revision=1, is_local=True))
         except BaseException:
             self._forget(opened)
             raise
@@ -221,7 +225,7 @@ class Sessions:
     async def _read(self, found: HttpSession, letter: Letter | None) -> None:
         found.is_shared = True
         if letter is None:
-            self._see(found, await self._stored.find(found.topic))
+            await self._refresh(found)
             if self._is_held(found):
                 await asyncio.wait([found.background.spawn(self._catch_up(found))])
         elif letter[0] == "to_client":
@@ -236,12 +240,21 @@ class Sessions:
         *,
         waits: bool = True,
     ) -> None:
-        stored, receipt = await self._stored.change(found.topic, edit)
-        self._see(found, stored)
+        async with found.storing:
+            if found.stored.is_local:
+                found.stored = edit(found.stored)
+                return
+            stored, receipt = await self._stored.change(found.topic, found.subject, edit)
+            self._see(found, stored)
         if stored is None:
             raise _ended()
         if waits:
             await self._mailbox.until_read(receipt)
+
+    async def _refresh(self, found: HttpSession) -> None:
+        async with found.storing:
+            if not found.stored.is_local:
+                self._see(found, await self._stored.find(found.topic))
 
     def _see(self, found: HttpSession, stored: StoredSession | None) -> None:
         """Take note of what the state says."""
@@ -249,6 +262,8 @@ class Sessions:
             self._forget(found)
         elif stored.revision > found.stored.revision and self._is_held(found):
             found.stored = stored
+            if stored.is_local:
+                log.info("a session is too large to store, so only this replica can serve it")
             if found.streams_elsewhere:
                 found.end_stream()
                 found.forward()
@@ -292,7 +307,7 @@ class Sessions:
                 renewed = now
                 for each in used:
                     if each.topic.id not in alive:  # unless it was only just being stored
-                        self._see(each, await self._stored.find(each.topic))
+                        await self._refresh(each)
 
 
 def _ended() -> Refused:

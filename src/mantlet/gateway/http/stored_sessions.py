@@ -17,7 +17,10 @@ from mantlet.store.contract import Row
 
 IDLE_SECONDS = 3600
 _PER_SUBJECT = 1024
-_MAX_BYTES = 512 << 10
+_SMALL_BYTES = 4 << 10
+"""A session that takes no more than this, as stored, always has room."""
+_LARGE_BYTES = 2 << 20
+"""What the larger sessions of one subject may take together."""
 _AT_ONCE = 500
 _FIND = "SELECT revision, stream, sealed FROM sessions WHERE id = ? AND expires > ?"
 
@@ -41,6 +44,8 @@ class StoredSession(Struct, frozen=True):
     """Counts its changes, so that a late reading cannot replace a newer one."""
     stream: str = ""
     """The replica at which the client last opened its stream."""
+    is_local: bool = False
+    """It had no room in the state, so it has no row, and only this replica knows it."""
 
 
 _decode = msgspec.json.Decoder(SessionState, float_hook=Decimal).decode
@@ -53,11 +58,14 @@ class StoredSessions:
         self._store = store
         self._mailbox = mailbox
 
-    async def add(self, topic: Topic, subject: str, state: SessionState, reader: Reader) -> None:
-        """Past a subject's bound, the sessions that it has used least recently end."""
-        row = topic.id, subject, int(time.time()) + IDLE_SECONDS, _sealed(topic, state)
+    async def add(self, topic: Topic, subject: str, state: SessionState, reader: Reader) -> bool:
+        """Whether it had room. Past a subject's count, those that it used least recently end."""
+        sealed = topic.seal(strict.dumps(state))
+        row = topic.id, subject, int(time.time()) + IDLE_SECONDS, sealed
 
-        def write(tx: Transaction) -> None:
+        def write(tx: Transaction) -> bool:
+            if not _has_room(tx, topic, subject, sealed):
+                return False
             surplus = tx.execute(
                 "SELECT id FROM sessions WHERE subject = ? ORDER BY expires DESC LIMIT ? OFFSET ?",
                 (subject, _AT_ONCE, _PER_SUBJECT - 1),
@@ -69,8 +77,9 @@ class StoredSessions:
                 "VALUES (?, ?, ?, ?, 0, '')",
                 row,
             )
+            return True
 
-        await self._mailbox.listen(topic, reader, write)
+        return await self._mailbox.listen(topic, reader, write)
 
     async def find(self, topic: Topic) -> StoredSession | None:
         return _opened(topic, await self._store.look_up(_FIND, (topic.id, int(time.time()))))
@@ -85,15 +94,20 @@ class StoredSessions:
         return await self._mailbox.listen(topic, reader, write)
 
     async def change(
-        self, topic: Topic, edit: Callable[[StoredSession], StoredSession]
+        self, topic: Topic, subject: str, edit: Callable[[StoredSession], StoredSession]
     ) -> tuple[StoredSession | None, Receipt]:
+        """A session that outgrows its room leaves the state, and the other replicas."""
+
         def write(tx: Transaction) -> tuple[StoredSession | None, Receipt]:
             if (old := _find(tx, topic)) is None:
                 return None, []
             new = replace(edit(old), revision=old.revision + 1)
+            sealed = topic.seal(strict.dumps(new.state))
+            if not _has_room(tx, topic, subject, sealed):
+                return replace(new, stream="", is_local=True), self._delete(tx, topic.id)
             tx.execute(
                 "UPDATE sessions SET revision = ?, stream = ?, sealed = ? WHERE id = ?",
-                (new.revision, new.stream, _sealed(topic, new.state), topic.id),
+                (new.revision, new.stream, sealed, topic.id),
             )
             return new, self._mailbox.nudge(tx, topic.id)
 
@@ -141,15 +155,15 @@ def _renew(tx: Transaction, ids: Sequence[str]) -> list[Row]:
     )
 
 
-def _sealed(topic: Topic, state: SessionState) -> str:
-    plain = strict.dumps(state)
-    if len(plain) > _MAX_BYTES:
-        raise Refused(
-            "limit.session_size",
-            f"a session's handshake and subscriptions may take {_MAX_BYTES} bytes together. "
-            "Send a smaller initialize, or drop a subscription.",
-        )
-    return topic.seal(plain)
+def _has_room(tx: Transaction, topic: Topic, subject: str, sealed: str) -> bool:
+    if len(sealed) <= _SMALL_BYTES:
+        return True
+    others = tx.execute(
+        "SELECT LENGTH(sealed) FROM sessions WHERE subject = ? AND id <> ? AND LENGTH(sealed) > ?",
+        (subject, topic.id, _SMALL_BYTES),
+    )
+    taken: int = sum(size for (size,) in others)
+    return taken + len(sealed) <= _LARGE_BYTES
 
 
 def _opened(topic: Topic, rows: list[Row]) -> StoredSession | None:

@@ -8,6 +8,8 @@ import asyncio
 import contextlib
 import os
 import re
+import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from mantlet.gateway.client import Exchange
@@ -16,7 +18,7 @@ from mantlet.gateway.upstream.link import NotSignedIn, ServerFailure
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Server
 from mantlet.identity.credential_source import NoCredential
-from mantlet.model import Json, object_at
+from mantlet.model import Caller, Json, Refused, object_at
 from mantlet.protocol import revisions, translate
 from mantlet.protocol.jsonrpc import RpcError, RpcRequest
 
@@ -25,6 +27,8 @@ Handler = Callable[[Exchange], Awaitable[Json]]
 TOOL = "mantlet_sign_in"
 _OFFERS = 2
 """For one call: a first sign-in, and one for more scopes."""
+CHECKS_A_MINUTE = 10
+"""How often one caller's calls of `TOOL` may reach one server."""
 _WAIT_SECONDS = 120
 _ELICIT = "elicitation/create"
 _KEY = "mantlet-sign-in"
@@ -38,6 +42,8 @@ class SignInOffers:
 
     def __init__(self, pool: ServerPool) -> None:
         self._pool = pool
+        self._checks: Counter[tuple[str, str]] = Counter()
+        self._minute_ends = 0.0
 
     async def run(self, handler: Handler, exchange: Exchange) -> Json:
         method, params = exchange.request.method, exchange.request.params
@@ -91,6 +97,7 @@ class SignInOffers:
             return None
 
         async def sign_in(exchange: Exchange) -> Json:
+            await self._admit_check(exchange.caller, server)
             upstream = await self._pool.open(server, exchange.client)
             try:
                 await upstream.connection.request("tools/list", {}, server.timeout)
@@ -100,6 +107,20 @@ class SignInOffers:
             return {"content": [{"type": "text", "text": text}]}
 
         return sign_in
+
+    async def _admit_check(self, caller: Caller, server: Server) -> None:
+        """The engine never sees our own tool, so its calls are counted and recorded here."""
+        if (now := time.monotonic()) >= self._minute_ends:
+            self._minute_ends, self._checks = now + 60, Counter()
+        if self._checks[caller.id, server.name] >= CHECKS_A_MINUTE:
+            raise Refused(
+                "limit.sign_in",
+                f"{TOOL} may be called {CHECKS_A_MINUTE} times a minute. Try again in a minute.",
+            )
+        self._checks[caller.id, server.name] += 1
+        fields = {"server": server.name, "caller": {"subject": caller.subject}}
+        if not await server.engine.note("sign_in_check", fields):
+            raise ServerFailure(server.name, "was not asked, as the audit log cannot be written")
 
 
 def _name_at(server: Server) -> str:
