@@ -130,3 +130,21 @@ def test_the_options_of_an_entry(monkeypatch):
         config.for_command(["x"], env=["KEY=value"])
     with pytest.raises(SetupError, match='--profile: unknown profile "pahts"'):
         config.for_command(["x"], profile="pahts")
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "text", "seconds"),
+    [
+        ("npx -y notes@1.0.0", {}, "", 600),
+        ("uvx notes", {}, "", 600),
+        ("npx notes", {}, "[servers.notes]\nstart_seconds = 60", 60),
+        ("npx notes", {}, '[servers."*"]\nstart_seconds = 5', 5),
+        ("npx notes", {"sandbox": True}, "", 60),
+        ("npx notes", {"user_config": False}, "", 60),
+        ("node notes.js", {}, "", 60),
+    ],
+)
+def test_a_launcher_is_given_time_to_install(write, command, options, text, seconds):
+    write(text)
+    loaded = config.for_command(command.split(), name="notes", **{"user_config": True, **options})
+    assert loaded.settings.servers["notes"].start_seconds == seconds

@@ -172,6 +172,17 @@ def test_a_lone_server_that_never_starts_says_so(gateway):
     assert "did not answer within 0.2" in client.request("tools/list")["error"]["message"]
 
 
+@pytest.mark.parametrize(("code", "is_named"), [("ENOTEMPTY", True), ("EACCES", False)])
+def test_a_broken_npx_cache_is_named(gateway, code, is_named):
+    """A shell stands in for npx, and fails in npm's words."""
+    modules = "/home/me/.npm/_npx/0123456789abcdef/node_modules"
+    said = f"npm error {code}: directory not empty, rename '{modules}/a' -> '{modules}/.a-x'"
+    client = gateway({"one": {"command": ["sh", "-c", 'echo "$0" >&2; exit 217', said]}})
+    message = client.request("tools/list")["error"]["message"]
+    assert "status 217" in message
+    assert ("Delete the folder _npx/0123456789abcdef in" in message) == is_named
+
+
 def test_a_slow_starter_is_announced_when_it_is_up(gateway, tmp_path):
     gate = tmp_path / "gate"
     os.mkfifo(gate)

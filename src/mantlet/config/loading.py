@@ -28,12 +28,15 @@ from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import absolute, existing, expand
 from mantlet.config.hooks import is_user_config, user_config
 from mantlet.config.oauth import EXCHANGES
+from mantlet.config.profiles.packages import fetches
 from mantlet.config.sandbox import FOR_COMMANDS
 from mantlet.config.settings import ServerSettings, Settings
 from mantlet.guards.record import RecordArgument
 from mantlet.model import SetupError
 from mantlet.system.cache import cache_folder
 
+_INSTALL_SECONDS = 600
+"""A launcher may install its server first, and npx's cache stays broken if we stop it halfway."""
 _OTHER_URL = "no state can be kept at such an address. Name a folder or a postgresql:// URL."
 _OTHER_ADDRESS = re.compile(
     r"(?i)://|^postgres(ql)?:|(^|[\s;])(host|hostaddr|dbname|user|password|service)\s*="
@@ -168,7 +171,10 @@ def load_under(name: str, entry: ServerSettings) -> Config:
         servers.check_keys(name, own, kind)
         declared = Declared.of(settings)
         settings = _resolved(replace(settings, auth=None), file)
-        server = entries.settings_of(name, entries.table_for(name, kind, written))
+        table = entries.table_for(name, kind, written)
+        if fetches(entry.command) and not table.get("sandbox", entry.sandbox):
+            table.setdefault("start_seconds", _INSTALL_SECONDS)
+        server = entries.settings_of(name, table)
         server = server_setup.resolve(name, server, _folder_of(file), entry)
         return replace(
             config_of(replace(settings, servers={name: server}), None),

@@ -129,7 +129,8 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
     servers it limits a whole call, 30 by default. For the `code` server it limits one run, 10 by
     default."""
     start_seconds: Seconds = 60
-    """How many seconds the server may take to start."""
+    """How many seconds the server may take to start. The default is 600 for an entry with
+    `--user-config` and no sandbox whose launcher, such as `npx`, may have to install it first."""
     tools: dict[str, ToolSettings] = {}
     """Each table here holds the guards, labels and limits of the tool that it names. The name `"*"`
     stands for any tool that has the guarded argument."""

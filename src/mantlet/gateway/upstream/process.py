@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Self
 
@@ -20,6 +21,7 @@ from mantlet.system.pipes import Writer
 
 _BACKLOG_MESSAGES = 4
 """How many messages of the largest size may wait for a server that is not reading."""
+_BROKEN_NPX_CACHE = re.compile(r"ENOTEMPTY: .*[/\\]_npx[/\\]([0-9a-f]{16})[/\\]")
 
 
 class ProcessLink:
@@ -126,9 +128,10 @@ class ProcessLink:
             cause = f"was killed by signal {-status}"
         else:
             cause = f"exited with status {status}"
-        last_output = quoted(await self._errors.last_lines())
+        lines = await self._errors.last_lines()
+        last_output = quoted(lines)
         if not self._was_called:
-            cause += last_output
+            cause += _npx_remedy(lines) + last_output
         elif last_output:
             self._receiver.failed(None, Crashed(self._name, cause, last_output))
         self._receiver.lost(cause)
@@ -145,3 +148,13 @@ class ProcessLink:
             self._name, self._receiver, self.send, without_text(line), refused
         ):
             self._errors.add(line)  # a banner or a stray print
+
+
+def _npx_remedy(lines: Sequence[str]) -> str:
+    """Only the folder's hash is taken from the output, so a server cannot name any other folder."""
+    if (found := _BROKEN_NPX_CACHE.search("\n".join(lines))) is None:
+        return ""
+    return (
+        f". An interrupted install has broken npx's cache. Delete the folder _npx/{found[1]} "
+        "in the folder that `npm config get cache` prints (usually ~/.npm), and start it again"
+    )
