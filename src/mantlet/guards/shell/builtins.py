@@ -6,7 +6,8 @@ import re
 from mantlet.guards.shell.expand import BREAK, MANY, is_pattern, is_untold
 from mantlet.guards.shell.reading import UNKNOWN
 from mantlet.guards.shell.scanner import NAME
-from mantlet.guards.shell.walk import DECLARES, Call, Outcome, State
+from mantlet.guards.shell.state import Call, Outcome, State
+from mantlet.guards.shell.words import DECLARES
 
 _ASSIGNS_UNTOLD = frozenset({"read", "mapfile", "readarray", "getopts", "let", "unset", "wait"})
 EVALUATES = DECLARES | _ASSIGNS_UNTOLD | {"test", "[", "printf"}

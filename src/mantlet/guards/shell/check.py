@@ -13,8 +13,9 @@ from mantlet.guards.shell.folders import enter
 from mantlet.guards.shell.reading import UNKNOWN
 from mantlet.guards.shell.rules import refusal, shown
 from mantlet.guards.shell.scanner import NAME
+from mantlet.guards.shell.state import Call, Outcome, State
 from mantlet.guards.shell.tree import Redirection, Script
-from mantlet.guards.shell.walk import Call, Outcome, State, Walker
+from mantlet.guards.shell.walk import Walker
 from mantlet.guards.totals import note_writes
 from mantlet.model import Resource
 

@@ -14,8 +14,8 @@ from mantlet.guards.shell.files import TouchedFiles
 from mantlet.guards.shell.folders import enter
 from mantlet.guards.shell.parser import parse
 from mantlet.guards.shell.rules import refusal
+from mantlet.guards.shell.state import Call, State
 from mantlet.guards.shell.tree import Script
-from mantlet.guards.shell.walk import Call, State
 from mantlet.model import Resource
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")

@@ -15,7 +15,8 @@ from mantlet.guards.shell.parser import parse
 from mantlet.guards.shell.reading import UNKNOWN, Command, Effect, Reading
 from mantlet.guards.shell.rules import MAX_DEPTH, MAX_TEXT, refusal, shown
 from mantlet.guards.shell.scanner import NAME
-from mantlet.guards.shell.walk import Call, Outcome, State, Walker, joined
+from mantlet.guards.shell.state import Call, Outcome, State, joined
+from mantlet.guards.shell.walk import Walker
 from mantlet.model import Refused
 
 __all__ = ["UNKNOWN", "Command", "Effect", "Reading", "read"]
