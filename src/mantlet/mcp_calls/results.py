@@ -7,17 +7,24 @@ from msgspec.structs import replace
 from mantlet.engine import Engine
 from mantlet.engine.refusal import as_refusal
 from mantlet.model import Admission, Held, Json, Listing, Refused, Request, Result, object_at
+from mantlet.protocol import revisions
 from mantlet.protocol.jsonrpc import DECISION, RpcError
 
 REFUSED = 403
 """Our error code. MCP asks for application codes to lie outside JSON-RPC's reserved range."""
 
+_KINDS: dict[str, Literal["tool", "prompt", "resource", "template", "task"]] = {
+    "tools": "tool",
+    "prompts": "prompt",
+    "resources": "resource",
+    "resourceTemplates": "template",
+    "tasks": "task",
+}
 LISTINGS = {
-    "tools/list": Listing("tool", "tools"),
-    "prompts/list": Listing("prompt", "prompts"),
-    "resources/list": Listing("resource", "resources", "uri"),
-    "resources/templates/list": Listing("template", "resourceTemplates", "uriTemplate"),
-    "tasks/list": Listing("task", "tasks", "taskId"),
+    **{
+        method: Listing(_KINDS[member], member, key)
+        for method, (_, member, key) in revisions.LISTS.items()
+    },
     "initialize": Listing("instructions", "instructions"),
     "server/discover": Listing("instructions", "instructions"),
 }
