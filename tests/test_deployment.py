@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 import tomllib
 
 import kubernetes_validate
@@ -29,8 +30,9 @@ def instruction(name):
 def mounted(tmp_path, monkeypatch, postgres):
     for name, text in MANIFESTS["ConfigMap"]["data"].items():
         (tmp_path / name).write_text(text)
-    [variable] = CONTAINER["env"]
-    monkeypatch.setenv(variable["name"], postgres.create_database())
+    state, key = CONTAINER["env"]
+    monkeypatch.setenv(state["name"], postgres.create_database())
+    monkeypatch.setenv(key["name"], secrets.token_hex())
     return tmp_path
 
 

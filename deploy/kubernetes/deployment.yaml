@@ -32,6 +32,9 @@ spec:
             - name: STATE_URL
               valueFrom:
                 secretKeyRef: {name: mantlet, key: state-url}
+            - name: MANTLET_STATE_KEY  # without it, the database holds its own key
+              valueFrom:
+                secretKeyRef: {name: mantlet, key: state-key, optional: true}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

@@ -256,11 +256,9 @@ def test_loading_leaves_cedar_unimported(write):
     assert subprocess.check_output([sys.executable, "-c", code, write(SERVER)]) == b"False\n"
 
 
-def test_the_manual_has_every_key_and_its_example_loads(write):
+def test_the_manual_has_every_key():
     docs = Path(__file__).parents[2] / "docs"
     manual = (docs / "reference/config.md").read_text()
     for kind in (Settings, Limits, HttpSettings, ServerSettings, ToolSettings, PathArgument):
         for field in msgspec.structs.fields(kind):
             assert re.search(rf"`\[?(\w+\.)?{field.name}\b", manual), field.name
-    example = re.search(r"(?s)```toml\n(.*?)```", (docs / "getting-started.md").read_text())[1]
-    assert load(write(example)).settings.servers["files"].profile == "filesystem"

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from mantlet.cli import main
-from tests.support.clients import rule_of, text_of
+from tests.support.clients import eventually, rule_of, text_of
 from tests.support.configs import scripted, write_config
 from tests.support.programs import MANTLET, require
 
@@ -84,7 +84,7 @@ def test_a_sandbox_is_not_prepared_until_then(gateway, tmp_path):
     assert "--no-such" not in client.stderr
     accept(tmp_path)
     assert "cannot be sandboxed" in text_of(client.call("echo"))
-    assert "--no-such is not supported" in client.stderr
+    eventually(lambda: "--no-such is not supported" in client.stderr)
 
 
 def test_a_sandboxed_server_starts_once_accepted(gateway, tmp_path):
