@@ -50,12 +50,15 @@ def home_env(home):
     return {"HOME": str(home), "PATH": str(programs)}
 
 
-def offline(folder, function, *arguments):
-    """Call a module's function inside the namespace, and return what it returns."""
+def offline(folder, function, *arguments, user="root"):
+    """Call a module's function inside the namespace, and return what it returns.
+
+    bubblewrap and PostgreSQL start there only for a `user` other than root.
+    """
     job = folder / "job.pickle"
     job.write_bytes(pickle.dumps((function, arguments)))
     done = subprocess.run(
-        [require("unshare"), *NAMESPACES, sys.executable, "-m", __name__, job],
+        [require("unshare"), *NAMESPACES, sys.executable, "-m", __name__, job, user],
         cwd=ROOT,
         env={"PATH": os.defpath, "HOME": str(folder)},
         stdin=subprocess.DEVNULL,
@@ -66,12 +69,16 @@ def offline(folder, function, *arguments):
     return pickle.loads(job.read_bytes())
 
 
-def _main(job):
+def _main(job, user=None):
     assert os.getpid() == 1, "only `offline` may start this"
-    set_up_network(job.parent)
+    if user:
+        set_up_network(job.parent)
+    if user not in (None, "root"):
+        become = ["unshare", f"--map-user={user}", f"--map-group={user}"]
+        os.execvp(become[0], [*become, sys.executable, "-m", __spec__.name, job])
     function, arguments = pickle.loads(job.read_bytes())
     job.write_bytes(pickle.dumps(function(*arguments)))
 
 
 if __name__ == "__main__":
-    _main(Path(sys.argv[1]))
+    _main(Path(sys.argv[1]), *sys.argv[2:])

@@ -133,11 +133,13 @@ class RawClient:
 class StdioClient(RawClient):
     """Runs `mantlet run` with these arguments for the length of a `with` block."""
 
+    program = (*MANTLET, "run")
+
     def __init__(self, arguments, revision="handshake", *, env=None, cwd=None, **about):
         super().__init__(revision, **about)
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
-            [*MANTLET, "run", *map(str, arguments)],
+            [*self.program, *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
