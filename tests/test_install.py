@@ -25,6 +25,11 @@ forbid (principal, action == Action::"call", resource == Tool::"files/write_file
 """
 
 
+@pytest.fixture(autouse=True)
+def _no_registry():
+    """Unlike the other tests, these install from one."""
+
+
 def run(*argv, cwd):
     done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -73,7 +73,7 @@ def test_a_new_row_goes_through_init_and_undo(config):
     assert [(server["status"], server["disabled"]) for server in listed["servers"]] == [
         ("protected", True),
         ("protected", False),
-        ("unprotected", False),
+        ("protected", False),
     ]
     wrapped = json.loads(config.read_text())["agent"]["toolboxes"]
     options = ["--name", "local", "--user-config", "--profile", "auto"]

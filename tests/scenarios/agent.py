@@ -12,6 +12,8 @@ from collections import deque
 from typing import NamedTuple
 from urllib.parse import quote
 
+from tests.support.clients import eventually
+
 _ORDER = re.compile(
     r"[Uu]se (\w+) with ((?:\w+ `[^`]*`(?: and )?)+)(?: for n from (\d+) to (\d+))?"
 )
@@ -41,7 +43,7 @@ class Agent:
         last = ""
         while self._orders and len(self.steps) < self.patience:
             wanted, arguments = self._orders.popleft()
-            client, name = self.tools[wanted]
+            client, name = self._tool(wanted)
             filled = {
                 key: value.replace("{last}", quote(last) if key == "url" else last)
                 for key, value in arguments.items()
@@ -60,6 +62,11 @@ class Agent:
     @property
     def refusals(self):
         return [step.decision for step in self.steps if step.decision]
+
+    def _tool(self, wanted):
+        """A server that is slow to start is left out of the first list."""
+        eventually(lambda: wanted in self.tools or self._look_at_tools())
+        return self.tools[wanted]
 
     def _look_at_tools(self):
         preferred = {}

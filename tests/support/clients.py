@@ -133,7 +133,9 @@ class RawClient:
 class StdioClient(RawClient):
     """Runs `mantlet run` with these arguments for the length of a `with` block."""
 
-    program = (*MANTLET, "run")
+    @property
+    def program(self):
+        return (*MANTLET, "run")
 
     def __init__(self, arguments, revision="handshake", *, env=None, cwd=None, **about):
         super().__init__(revision, **about)

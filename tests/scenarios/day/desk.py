@@ -112,7 +112,7 @@ class Desk(contextlib.ExitStack):
             assert "result" in reply, reply
             return name, [tool["name"] for tool in reply["result"]["tools"]]
 
-        with ThreadPoolExecutor(6) as pool:
+        with ThreadPoolExecutor(2) as pool:  # more would starve the tests that run meanwhile
             return dict(pool.map(connect, self.entries()))
 
     def terminal(self, line):
