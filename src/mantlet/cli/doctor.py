@@ -15,6 +15,8 @@ with 0 if nothing needs action, 1 if something does, and 2 for a mistake in what
 import argparse
 import contextlib
 import logging
+import os
+import re
 import sys
 from collections import Counter, defaultdict
 
@@ -145,10 +147,16 @@ def _group_lines(group: summary.Group) -> Lines:
     if len(lines) > 2:
         lines, fix = (), f"`--details` shows {counted(len(lines), 'line')} to add."
     return [
-        *wrapped((_STYLES[first.level], f"{first.level:<6}"), "", message),
-        *wrapped(" " * 6, "dim", fix),
+        *wrapped((_STYLES[first.level], f"{first.level:<6}"), "", _from_home(message)),
+        *wrapped(" " * 6, "dim", _from_home(fix)),
         *((" " * 8, line) for line in lines),
     ]
+
+
+def _from_home(text: str) -> str:
+    """A path is never broken across lines, so it is kept short."""
+    home = os.path.join(os.path.expanduser("~"), "")
+    return text if home == os.sep else re.sub(rf"(?<!\S){re.escape(home)}", "~/", text)
 
 
 def _server_lines(servers: list[tuple[str, str]]) -> Lines:
