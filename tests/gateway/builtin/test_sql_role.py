@@ -38,7 +38,7 @@ SCHEMA = """
 IDS = "SELECT id FROM docs ORDER BY id"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")  # roles are the server's, and a worker may return to this file
 def database(postgres):
     url = postgres.create_database()
     with psycopg.connect(url, autocommit=True) as connection:

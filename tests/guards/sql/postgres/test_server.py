@@ -104,7 +104,7 @@ class Grammar:
         return self.rng.choice(forms).format_map(Grammar(self.rng, self.depth + 1))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")  # roles are the server's, and a worker may return to this file
 def db(postgres):
     with psycopg.connect(postgres.create_database(), autocommit=True) as connection:
         connection.prepare_threshold = None
