@@ -146,6 +146,12 @@ def test_text_that_is_typed_to_a_program_is_judged_as_far_as_it_can_be(judged):
     assert judged(guard, f"f(1, 2){many}") == "deny shell.too_large"
 
 
+def test_text_that_is_not_shell_is_read_only_up_to_a_limit(judged):
+    guard, lines = CommandArgument(or_text=True), [f"cat {n} a b c d e f g h i" for n in range(300)]
+    assert judged(guard, "\n".join([")", *lines[:10]])) == "pass"
+    assert judged(guard, "\n".join([")", *lines])) == "deny shell.too_large"
+
+
 def test_a_hold_can_be_lifted_but_not_what_keeps_mantlet_in_place(judged, home):
     assert judged(CommandArgument(lift=("agent.destructive",)), "rm -rf src") == "pass"
     with pytest.raises(ValueError, match="cannot lift"):

@@ -23,7 +23,8 @@ def with_token(request):
 
 async def work(name, done, **options):
     def say(event, detail=""):
-        print(json.dumps([name, event, detail]), flush=True)
+        # In one write, since another process appends to the same file.
+        print(json.dumps([name, event, detail]) + "\n", end="", flush=True)
 
     async def answer(context, params):
         return ElicitResult(action="accept", content={"name": name})
