@@ -150,6 +150,9 @@ def test_text_that_is_not_shell_is_read_only_up_to_a_limit(judged):
     guard, lines = CommandArgument(or_text=True), [f"cat {n} a b c d e f g h i" for n in range(300)]
     assert judged(guard, "\n".join([")", *lines[:10]])) == "pass"
     assert judged(guard, "\n".join([")", *lines])) == "deny shell.too_large"
+    assert judged(guard, "\n".join([")", *(f"a={n}" for n in range(2001))])) == (
+        "deny shell.too_large"
+    )
 
 
 def test_a_hold_can_be_lifted_but_not_what_keeps_mantlet_in_place(judged, home):
