@@ -161,6 +161,15 @@ class Request(Struct, frozen=True):
         return arguments
 
 
+def tool_of(request: Request) -> str:
+    """`SERVER/NAME` for a tool, or for a prompt, which may do a tool's work.
+
+    Any other request goes by its method, since its name may be a URI with a private value in it.
+    """
+    is_named = request.kind in ("tool", "prompt")
+    return f"{request.server}/{request.name if is_named else request.method}"
+
+
 Restored = Mapping[str, tuple[str, str]]
 """The real values that have taken the place of tokens, each with its kind and its token."""
 

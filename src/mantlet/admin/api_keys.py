@@ -11,7 +11,7 @@ from mantlet.identity import api_keys
 from mantlet.identity.api_keys import ApiKey
 from mantlet.model import Json, SetupError
 from mantlet.store import Store, Transaction
-from mantlet.system.text import printable
+from mantlet.system.text import printable, utc_time
 
 MAX_DAYS = 730
 
@@ -87,8 +87,8 @@ def describe(key: ApiKey) -> Json:
         "status": key.status,
         "teams": list(key.teams),
         "scopes": list(key.scopes),
-        "created": _time(key.created),
-        "expires": _time(key.expires),
+        "created": utc_time(key.created),
+        "expires": utc_time(key.expires),
     }
 
 
@@ -99,7 +99,3 @@ def _record(tx: Transaction, audit: AuditLog, action: str, key: ApiKey, by: str)
     audit.append_in(
         tx, "key", {"action": action, "key": key.id, "caller": caller, **granted, "by": by}
     )
-
-
-def _time(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

@@ -1,6 +1,5 @@
 """What a person can see of callers and do to them. Gateways read the change at the next call."""
 
-import time
 from collections.abc import Callable
 
 from mantlet.audit import AuditLog
@@ -15,7 +14,7 @@ from mantlet.engine.caller_state import CallerState, change, id_of_subject, load
 from mantlet.identity import local_caller
 from mantlet.model import Caller, Json, SetupError
 from mantlet.store import Store, Transaction
-from mantlet.system.text import printable
+from mantlet.system.text import printable, utc_time
 
 _COLUMNS = "SELECT id, subject, client, seen FROM callers"
 _SHOWN = 10
@@ -55,7 +54,7 @@ class Callers:
                         "id": id,
                         "subject": subject,
                         "client": client,
-                        "last_seen": None if seen == _NEVER else _time(seen),
+                        "last_seen": None if seen == _NEVER else utc_time(seen),
                         **flow.describe(state.flow, self._settings, state.now),
                         **anomalies.describe(state.baseline, state.now),
                         **({"conversations": listed} if listed else {}),
@@ -182,15 +181,11 @@ def _describe(name: str, conversation: Conversation, now: float) -> Json:
     read, approved = conversation.flow.read, conversation.flow.approved
     return {
         "id": name,
-        "last_seen": _time(conversation.seen) if conversation.seen else None,
+        "last_seen": utc_time(conversation.seen) if conversation.seen else None,
         "labels": sorted(read),
         "sources": dict(sorted(read.items())),
         "approved_destinations": sum(until > now for until in approved.values()),
     }
-
-
-def _time(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def expected(name: str, settings: Settings) -> Caller:

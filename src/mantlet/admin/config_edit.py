@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, fields
 from tomlkit.exceptions import TOMLKitError
 
+from mantlet.admin.clients import reading
 from mantlet.admin.clients.masking import masked
 from mantlet.admin.clients.writing import write_atomically
 from mantlet.admin.quoting import toml, toml_key
@@ -67,10 +68,7 @@ class FileEdit(Struct, frozen=True):
 
 def value_at(text: str, key: Key) -> Any:
     """What the TOML `text` has at `key`, or None."""
-    found: Any = tomllib.loads(text)
-    for word in key:
-        found = found.get(word) if isinstance(found, dict) else None
-    return found
+    return reading.value_at(tomllib.loads(text), key)
 
 
 def as_written(argument: GuardSettings | PlainArgument) -> Json:

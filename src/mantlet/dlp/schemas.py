@@ -5,6 +5,7 @@ from typing import Any
 
 from mantlet.dlp.detector import Detector
 from mantlet.dlp.redaction import SHORTEST_NUMBER, Redaction
+from mantlet.guards.contract import listed
 from mantlet.model import Json
 
 _OTHER_MEMBERS = ("additionalProperties", "unevaluatedProperties")
@@ -40,10 +41,10 @@ class _Loosener:
         if loose.get("oneOf") != schema.get("oneOf"):  # looser branches may overlap
             branches = loose.pop("oneOf")
             if "anyOf" in loose:
-                loose["allOf"] = [*_listed(loose.get("allOf", [])), {"anyOf": branches}]
+                loose["allOf"] = [*listed(loose.get("allOf", [])), {"anyOf": branches}]
             else:
                 loose["anyOf"] = branches
-        types = _listed(loose.get("type"))
+        types = listed(loose.get("type"))
         only_numbers = "string" not in types and ("integer" in types or "number" in types)
         if only_numbers and (field is None or self._is_private(field)):
             loose["type"] = [*types, "string"]
@@ -88,10 +89,6 @@ class _Loosener:
 
     def _holds_value(self, data: Any) -> bool:
         return bool(data and Redaction({"data": data}, self._detector, self._kinds, {}).values)
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if type(value) is list else [value]
 
 
 def _bound(schema: Json, key: str, default: int) -> Any:

@@ -1,7 +1,8 @@
-"""Makes untrusted text safe to show to a person."""
+"""Small helpers for text, above all to make untrusted text safe to show to a person."""
 
 import json
 import re
+import time
 
 _NOT_PLAIN = re.compile(r"[^ -~]")
 # Unicode counts these as letters, marks or symbols, yet they draw nothing.
@@ -28,3 +29,13 @@ def _show(match: re.Match[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def utc_time(seconds: float) -> str:
+    """A Unix time, written as 2026-01-31T09:30:00Z."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def words_in(name: str) -> list[str]:
+    """`outputFilePath`, `OUTPUT_FILE_PATH` and `--output-file-path` give the same three words."""
+    return [word.lower() for word in re.findall(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+", name)]

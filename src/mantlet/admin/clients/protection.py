@@ -15,13 +15,13 @@ from msgspec.structs import replace
 from mantlet.admin.clients import sandboxing
 from mantlet.admin.clients.entries import ClientEntry, Wrapped, headers_in, sign_in_keys, words_of
 from mantlet.admin.clients.masking import shown_argument
-from mantlet.admin.clients.names import words_in
 from mantlet.admin.clients.wrapping import headers_from_variables, variable_for
 from mantlet.config import client_oauth, profiles, servers, sql_parser
 from mantlet.config.command import HEADER, legal_name, remote
 from mantlet.config.errors import ConfigError
 from mantlet.config.settings import ServerSettings
 from mantlet.controls.pins.launch import rendered
+from mantlet.system.text import words_in
 
 _HTTP_TYPES = re.compile(r"(?i)(streamable[-_]?)?http|sse|remote")
 _CREDENTIAL = re.compile(
@@ -283,7 +283,7 @@ def _check_start(entry: ClientEntry) -> None:
 
 
 def _has_credential(names: Sequence[str]) -> bool:
-    return any(_CREDENTIAL.search(words_in(name)) for name in names)
+    return any(_CREDENTIAL.search(" ".join(words_in(name))) for name in names)
 
 
 def _may_sign_in(url: str) -> bool:

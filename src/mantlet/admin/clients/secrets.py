@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from urllib.parse import unquote
 
 from mantlet import dlp
-from mantlet.admin.clients.names import words_in
 from mantlet.config.errors import Key
 from mantlet.known_clients import CLIENTS
+from mantlet.system.text import words_in
 
 _WORDLIKE = re.compile(r"(?s).{4,}")
 _KEYLIKE = re.compile(r"(?s)(?=.*\d).{8,}|.{20,}")
@@ -72,7 +72,7 @@ def is_secret(name: str, written: str) -> bool:
 
 
 def _is_telling(name: str, value: str) -> bool:
-    words, value = words_in(name), _SCHEME.sub("", value).strip()
+    words, value = " ".join(words_in(name)), _SCHEME.sub("", value).strip()
     if _NO_SECRET.fullmatch(value) or words.startswith(("no ", "ask ", "max ")):
         return False
     return any(ending.search(words) and looks.fullmatch(value) for ending, looks in _TELLING)

@@ -17,11 +17,11 @@ from mantlet.admin.clients.entries import (
     sign_in_keys,
     words_of,
 )
-from mantlet.admin.clients.names import words_in
 from mantlet.config.command import HEADER
 from mantlet.config.errors import Key
+from mantlet.system.text import words_in
 
-URL_VARIABLES = {key: "MANTLET_" + words_in(key).upper().replace(" ", "_") for key in URL_KEYS}
+URL_VARIABLES = {key: "MANTLET_" + "_".join(words_in(key)).upper() for key in URL_KEYS}
 """A URL may be a secret, or hold one, so it too stays out of the arguments."""
 _OAUTH = "MANTLET_OAUTH"
 """Holds the entry's OAuth keys as JSON, since a client allows them only beside a URL."""

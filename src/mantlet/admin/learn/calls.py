@@ -11,9 +11,9 @@ from msgspec import Struct
 from mantlet.audit.reader import Selection
 from mantlet.audit.record import NAME_LENGTH
 from mantlet.controls import flow
-from mantlet.controls.policy.stage import subject_of, tool_of
+from mantlet.controls.policy.stage import subject_of
 from mantlet.mcp_calls import new_request
-from mantlet.model import Caller, Outcome, Resource, SetupError
+from mantlet.model import Caller, Outcome, Resource, SetupError, tool_of
 
 MAX_RUNNING = 10_000
 """Calls that may wait for their result at once. A call whose gateway died never gets one."""

@@ -11,10 +11,10 @@ from mantlet.config.inference.words import (
     Signs,
     description_of,
     vocabulary,
-    words_in,
 )
 from mantlet.guards.schema.branches import branches, types_of
 from mantlet.model import Json, object_at
+from mantlet.system.text import words_in
 
 MAX_DEPTH = 6
 MAX_ARGUMENTS = 2000

@@ -10,7 +10,6 @@ from mantlet.config.inference.words import (
     has_any,
     verbs_in,
     vocabulary,
-    words_in,
 )
 from mantlet.config.tools import Destructive, ToolSettings
 from mantlet.guards.command.settings import CommandArgument
@@ -19,6 +18,7 @@ from mantlet.guards.path.settings import PathArgument
 from mantlet.guards.sql.statement.settings import StatementArgument
 from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import Json, object_at
+from mantlet.system.text import words_in
 
 _ONLY_LOOKS = {"lists", "reads"}
 _CHANGES = {"writes", "sends", "destroys"}

@@ -1,13 +1,13 @@
-"""Reads `words.toml`, and splits names into words."""
+"""Reads `words.toml`, and finds its words in names."""
 
 import os
-import re
 from functools import cache
 
 from mantlet.config.decoding import decode
 from mantlet.config.document import document
 from mantlet.config.section import Section
 from mantlet.model import Json
+from mantlet.system.text import words_in
 
 TEXT_LENGTH = 400
 """A server writes these names and descriptions, so only their start is read."""
@@ -40,11 +40,6 @@ def vocabulary() -> Vocabulary:
     """It is read when the first tool needs it."""
     with document(os.path.join(os.path.dirname(__file__), "words.toml")) as tables:
         return decode(tables, Vocabulary)
-
-
-def words_in(name: str) -> list[str]:
-    """`outputFilePath` and `OUTPUT_FILE_PATH` both give "output", "file" and "path"."""
-    return [word.lower() for word in re.findall(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
 def description_of(described: Json) -> str:

@@ -19,7 +19,7 @@ from mantlet.config import profiles
 from mantlet.config.settings import PlainArgument, ServerSettings, ToolSettings
 from mantlet.guards.contract import GuardSettings
 from mantlet.guards.url.settings import UrlArgument
-from mantlet.model import Json, Request, object_at
+from mantlet.model import Json, Request, object_at, tool_of
 from mantlet.protocol import strict
 
 _RECIPIENT = re.compile(
@@ -41,12 +41,6 @@ MAX_DECLARED = 32
 
 Path = tuple[str, ...]
 Guards = dict[str, GuardSettings | PlainArgument]
-
-
-def tool_of(request: Request) -> str:
-    """Any other name than a tool's or a prompt's may be a URI, with a private value in it."""
-    named = request.kind in ("tool", "prompt")
-    return f"{request.server}/{request.name if named else request.method}"
 
 
 class Addressing:

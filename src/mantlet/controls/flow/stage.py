@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from mantlet.config import profiles
 from mantlet.config.settings import Settings
 from mantlet.controls.flow.conversations import ATTACHED_SECONDS, Recent
-from mantlet.controls.flow.destinations import TrustedDestinations, tool_of
+from mantlet.controls.flow.destinations import TrustedDestinations
 from mantlet.controls.flow.state import FlowState, Labels, add_labels, is_approved
 from mantlet.controls.flow.urls import host_in
-from mantlet.model import CALLER_ITSELF, Decision, Held, Request
+from mantlet.model import CALLER_ITSELF, Decision, Held, Request, tool_of
 
 RULE = "flow.needs_approval"
 

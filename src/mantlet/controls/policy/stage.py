@@ -18,6 +18,7 @@ from mantlet.model import (
     Request,
     Resource,
     objects_at,
+    tool_of,
 )
 
 if TYPE_CHECKING:
@@ -48,12 +49,6 @@ def subject_of(request: Request) -> Resource | None:
     if kind := _ABOUT.get(request.kind):
         return offered(request.server, kind, request.name)
     return offered(request.server, "tool", request.method) if request.kind == "other" else None
-
-
-def tool_of(request: Request) -> str:
-    """`context.tool`. A prompt may do a tool's work, and any other request goes by its method."""
-    is_named = request.kind in ("tool", "prompt")
-    return f"{request.server}/{request.name if is_named else request.method}"
 
 
 class CallFacts(NamedTuple):
