@@ -105,7 +105,8 @@ def test_a_commit_that_lands_late_comes_after_what_was_exported(writers, exporte
 
 @pytest.mark.parametrize("was_numbered", [True, False])
 def test_what_was_pruned_is_an_error_and_never_passed_over(writers, exported, was_numbered):
-    one, two = writers
+    # Chains are first numbered in the order of their names, which are random.
+    one, two = sorted(writers, key=lambda store: store.replica)
     write(one, "a", "b")
     write(two, "c")
     if was_numbered:
