@@ -1,20 +1,18 @@
-"""The call log, and one entry of it with its reasons."""
+"""The call log."""
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
-import msgspec
 from aiohttp import web
 
 from mantlet.admin.console.chart import SPANS
+from mantlet.admin.console.entry import place_named
 from mantlet.admin.console.rendering import page
 from mantlet.admin.console.state import STATE
-from mantlet.admin.explain.past import explain_entry
 from mantlet.audit import format, paging
 from mantlet.audit.reader import Selection
 from mantlet.model import Json, object_at, objects_at
-from mantlet.protocol import strict
 
 _FILTERS = ("caller", "server", "tool", "outcome", "rule", "since", "until")
 _ROWS = 50
@@ -25,7 +23,7 @@ async def log(request: web.Request) -> web.Response:
     span = request.query.get("chart", "hour")
     if span not in SPANS:
         raise web.HTTPNotFound
-    start = dict(map(_place, request.query.getall("from", [])))
+    start = dict(map(place_named, request.query.getall("from", [])))
     found, chart, mistake = paging.LogPage([], None), None, None
     if opened := await request.app[STATE].opened():
         chart = opened.tally.chart(span)
@@ -55,29 +53,6 @@ async def log(request: web.Request) -> web.Response:
         today=datetime.now(UTC).date().isoformat(),
         link=link,
     )
-
-
-async def entry(request: web.Request) -> web.Response:
-    state = request.app[STATE]
-    opened, place = await state.opened(), _place(request.query.get("at", ""))
-    record = await paging.record_at(opened.store, *place) if opened else None
-    if opened is None or record is None:
-        raise web.HTTPNotFound(reason="The log has no such record. It may have been pruned.")
-    told = None
-    if record.get("event") == "decision":
-        told = explain_entry(await paging.call_at(opened.store, *place, record), state.config)
-    return await page(request, "entry", record=record, told=told, lines=_lines, wording=format)
-
-
-def _lines(value: object) -> list[str]:
-    return msgspec.json.format(strict.dumps(value)).decode().split("\n")
-
-
-def _place(text: str) -> tuple[str, int]:
-    seq, _, chain = text.partition(".")
-    if not (seq.isascii() and seq.isdecimal() and len(seq) < 19):
-        raise web.HTTPNotFound
-    return chain, int(seq)
 
 
 def _wanted(filters: Mapping[str, str]) -> Callable[[Json], bool]:

@@ -8,7 +8,7 @@ from importlib.resources import files
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from mantlet.admin.console import calls, decisions
+from mantlet.admin.console import calls, decisions, entry
 from mantlet.admin.console.access import Access
 from mantlet.admin.console.gate import ACCESS, BODY_BYTES, FORM, SESSION, gate, harden
 from mantlet.admin.console.rendering import page, render, see
@@ -51,7 +51,7 @@ def application(access: Access, state: State) -> web.Application:
             web.post("/", _sign_in, name="door"),
             web.get("/static/{file}", _static, name="static"),
             web.get("/{session}/", calls.log),
-            web.get("/{session}/entry", calls.entry),
+            web.get("/{session}/entry", entry.entry),
             web.get("/{session}/approvals", decisions.approvals),
             web.post("/{session}/approvals", decisions.decide),
             web.get("/{session}/tools", decisions.tools),
