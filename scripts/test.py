@@ -16,6 +16,8 @@ from needs import DEVELOPMENT, FOR_SLOW_TESTS, ON_DEBIAN_PYTHON, VENV_MODULE
 GUARDS_AND_DETECTION = [
     f"tests/{name}" for name in ("guards", "dlp", "scan", "admin/clients", "test_patterns.py")
 ]
+# What decides a call. The quick subset runs these folders, unless it is given others.
+DECIDING = ("audit", "config", "controls", "dlp", "engine", "guards", "protocol", "scan")
 
 
 def install_programs():
@@ -48,7 +50,8 @@ def main(arguments):
     options = ["-ra", "-n", "3", "--dist", "worksteal"]
     if "--quick" in arguments:
         arguments.remove("--quick")
-        options += ["-m", "not slow", "-n", "2"]
+        folders = " ".join(f"tests/{name}" for name in DECIDING)
+        options += ["-m", "not slow", "-n", "2", "-o", f"testpaths={folders}"]
     else:
         install_programs()
     os.chdir(ROOT)

@@ -1,6 +1,7 @@
 """Rules for the whole suite: no test touches the user's state, and in CI none skips."""
 
 import contextlib
+import gc
 import logging
 import os
 import re
@@ -79,6 +80,17 @@ def _fail_if_skipped_in_ci(report):
         report.outcome = "failed"
         report.longrepr = f"Nothing may skip in CI. {reason}"
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is collected lives to the end, so the garbage collector need never look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_ignore_collect(collection_path, config):
