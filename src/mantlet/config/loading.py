@@ -12,6 +12,7 @@ from mantlet.config import (
     accounts,
     audit,
     auth,
+    console,
     dlp,
     entries,
     flow,
@@ -214,6 +215,7 @@ def _resolved(settings: Settings, file: str) -> Settings:
         telemetry=telemetry.resolve(settings.telemetry),
         dlp=dlp.resolve(settings.dlp, folder),
         auth=settings.auth and auth.resolve(settings.auth, folder),
+        console=settings.console and console.resolve(settings.console),
         records={
             name: records.resolve(name, record, folder) for name, record in settings.records.items()
         },

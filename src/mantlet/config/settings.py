@@ -8,6 +8,7 @@ from mantlet.config.anomalies import AnomalySettings
 from mantlet.config.approvals import ApprovalSettings
 from mantlet.config.audit import AuditSettings
 from mantlet.config.auth import AuthSettings
+from mantlet.config.console import ConsoleSettings
 from mantlet.config.dlp import DlpSettings
 from mantlet.config.flow import FlowSettings
 from mantlet.config.hooks import HookSettings
@@ -62,6 +63,9 @@ class Settings(Section, frozen=True, kw_only=True):
     """This table says what counts as private data, and what happens to it."""
     approvals: ApprovalSettings = ApprovalSettings()
     """This table says how calls wait for a person's approval."""
+    console: ConsoleSettings | None = None
+    """With this table, `mantlet console` serves a team and signs people in at the provider of
+    `[auth]`. It needs `[auth.browser]`."""
     audit: AuditSettings = AuditSettings()
     """This table says how the audit log is signed, how long it is kept and where it is copied."""
     telemetry: TelemetrySettings = TelemetrySettings()

@@ -1,1 +1,1 @@
-"""The web page on a gateway's state. Start reading at `server.py`, which has the routes."""
+"""The web page on a gateway's state. Start reading at `routes.py`, which lists the pages."""

@@ -10,6 +10,7 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from mantlet.admin.console.person import Person
 from mantlet.system.clock import Deadline
 
 LINK_MINUTES = 10
@@ -29,6 +30,7 @@ class ConsoleSession:
     """One browser that has signed in."""
 
     expires: Deadline
+    person: Person = field(default_factory=Person.with_the_link)
     name: str = field(default_factory=lambda: secrets.token_hex(16))
     """Of its path, and of its cookie, which no other server can then shadow."""
     cookie: str = field(default_factory=_secret)
@@ -38,7 +40,13 @@ class ConsoleSession:
 
     @property
     def path(self) -> str:
+        """Where its pages are."""
         return f"/{self.name}/"
+
+    @property
+    def root(self) -> str:
+        """Where the console's own files are, such as `static/console.css`."""
+        return "/"
 
 
 class Access:

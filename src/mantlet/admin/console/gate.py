@@ -6,8 +6,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from mantlet.admin.console.access import Access, ConsoleSession, same
+from mantlet.admin.console.person import Role
 
 ACCESS = web.AppKey("access", Access)
+ROLES = web.AppKey[Mapping[Handler, Role]]("roles")
 SESSION = web.RequestKey("session", ConsoleSession)
 FORM = web.RequestKey[Mapping[str, str]]("form")
 
@@ -40,6 +42,11 @@ async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
         if session is None:
             raise web.HTTPUnauthorized
         request[SESSION] = session
+        if error := request.match_info.http_exception:
+            raise error
+        needed = request.app[ROLES].get(request.match_info.handler)
+        if needed is None or session.person.role < needed:
+            raise web.HTTPForbidden(reason="Your teams do not give you the role that this needs.")
 
     if request.method not in ("GET", "HEAD"):
         site = request.headers.get("Sec-Fetch-Site", "same-origin")

@@ -9,6 +9,7 @@ import jinja2
 from aiohttp import web
 
 from mantlet.admin.console.gate import SESSION
+from mantlet.admin.console.person import Person
 from mantlet.admin.console.state import STATE, State
 from mantlet.model import SetupError
 from mantlet.store import StoreError
@@ -61,11 +62,13 @@ async def page(
     return render(
         template,
         status,
+        root=session.root,
         home=session.path,
+        person=session.person,
         csrf=session.csrf,
         notice=notice,
         verification=state.verification,
-        **await _counts(state),
+        **await _counts(state, session.person),
         **values,
     )
 
@@ -81,11 +84,11 @@ def see(path: str) -> web.Response:
     return web.Response(status=303, headers={"Location": path})
 
 
-async def _counts(state: State) -> dict[str, object]:
+async def _counts(state: State, person: Person) -> dict[str, object]:
     counts: dict[str, object] = {"has_state": True, "held": "?", "withheld": "?"}
     with contextlib.suppress(StoreError, SetupError):  # their own pages name the fault
         opened = await state.opened()
         counts["has_state"] = opened is not None
         counts["withheld"] = len(await state.withheld())
-        counts["held"] = len(await opened.approvals.ledger.pending()) if opened else 0
+        counts["held"] = len(await state.held(person))
     return counts

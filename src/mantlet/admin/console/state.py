@@ -8,15 +8,15 @@ from aiohttp import web
 
 from mantlet.admin.callers import Callers
 from mantlet.admin.console.chart import CallCounter
+from mantlet.admin.console.person import Person
 from mantlet.admin.console.verification import Verification
 from mantlet.admin.unstarted import scope_named, settings_named
 from mantlet.audit import AuditLog
 from mantlet.config import state_location
-from mantlet.controls.approvals import ApprovalLedger
+from mantlet.controls.approvals import Approval, ApprovalLedger
 from mantlet.controls.approvals.stage import ApprovalsStage
 from mantlet.controls.pins import PinEntry, PinLedger
 from mantlet.engine.caller_state import approve_destinations
-from mantlet.identity.local import local_caller
 from mantlet.store import Store, is_unmade, open_store
 from mantlet.system.background import Background
 
@@ -37,7 +37,6 @@ class State:
 
     def __init__(self, config: str | None) -> None:
         self.config = config
-        self.by = f"{local_caller('').subject} at the console"
         self.verification = Verification(config)
         self._location = state_location(config)
         self._settings = settings_named(config)
@@ -52,6 +51,18 @@ class State:
             if self._opened is None and not is_unmade(self._location):
                 self._opened = await self._open()
         return self._opened
+
+    async def required(self) -> Opened:
+        """For a change, which has nothing to work on until then."""
+        if opened := await self.opened():
+            return opened
+        raise web.HTTPNotFound(reason="No gateway has used this state yet.")
+
+    async def held(self, person: Person) -> list[Approval]:
+        """The calls that wait for a decision, as far as this person may see them."""
+        opened = await self.opened()
+        pending = await opened.approvals.ledger.pending() if opened else []
+        return [approval for approval in pending if person.sees(approval.caller)]
 
     async def withheld(self) -> list[PinEntry]:
         opened = await self.opened()

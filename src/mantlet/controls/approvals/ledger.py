@@ -46,6 +46,8 @@ class Approval(Struct, frozen=True):
     """In Unix seconds."""
     details: HeldCall | None
     """`None` once the call is decided and they are erased."""
+    caller: str = ""
+    """The id of the caller whose call it is."""
 
     @property
     def seconds_left(self) -> float:
@@ -242,7 +244,7 @@ class ApprovalLedger:
 
     async def _opened(self, row: _Row) -> Approval:
         details = None if row.sealed is None else unseal(await self._key(), row.sealed, row.binding)
-        return Approval(row.id, row.status, row.expires / 1000, details)
+        return Approval(row.id, row.status, row.expires / 1000, details, row.caller)
 
     async def _key(self) -> bytes:
         return await self._store.secret("approvals.details")

@@ -1,0 +1,29 @@
+"""The page on which a person accepts withheld tools."""
+
+from aiohttp import web
+
+from mantlet.admin.console.gate import FORM, SESSION
+from mantlet.admin.console.rendering import done, page, stamp
+from mantlet.admin.console.state import STATE
+from mantlet.controls.pins import format
+from mantlet.model import SetupError
+
+
+async def tools(request: web.Request) -> web.Response:
+    entries = await request.app[STATE].withheld()
+    return await page(request, "tools", entries=entries, wording=format)
+
+
+async def accept(request: web.Request) -> web.Response:
+    state, pins = request.app[STATE], (await request.app[STATE].required()).pins
+    # The form names all that was shown, so a later change cannot ride on this answer.
+    withheld = await state.withheld()
+    shown = [entry for entry in withheld if stamp(entry) == request[FORM].get("shown")]
+    if not shown:
+        text = "Not accepted: it has changed since it was shown, or no longer waits. Look again."
+        return done(request, "tools", text, changed=False)
+    try:
+        await pins.accept(shown[0], by=request[SESSION].person.name)
+    except SetupError as error:
+        return done(request, "tools", str(error), changed=False)
+    return done(request, "tools", f"Accepted {format.label(shown[0])}.")
