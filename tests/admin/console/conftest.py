@@ -36,6 +36,11 @@ class Visitor:
         [self.csrf] = await self.fields("callers", "csrf", count=1)
         return response
 
+    def become(self, person):
+        """Go on as somebody who has signed in at a team's provider."""
+        name, _, cookie = self.cookie.partition("=")
+        self.access.session(name, {name: cookie}).person = person
+
     async def read(self, path):
         response = await self.send("GET", path)
         assert response.status == 200, response.page
