@@ -13,6 +13,7 @@ from mantlet.admin.console.person import Person
 from mantlet.admin.console.state import STATE, State
 from mantlet.model import SetupError
 from mantlet.store import StoreError
+from mantlet.system.right_to_left import isolated_html
 from mantlet.system.text import printable
 
 
@@ -48,7 +49,7 @@ _TEMPLATES.filters |= {
 
 def render(template: str, status: int = 200, /, **values: Any) -> web.Response:
     text = _TEMPLATES.get_template(f"{template}.html").render(values)
-    return web.Response(text=text, status=status, content_type="text/html")
+    return web.Response(text=isolated_html(text), status=status, content_type="text/html")
 
 
 async def page(

@@ -11,6 +11,7 @@ from typing import Literal
 import msgspec
 
 from mantlet.protocol import strict
+from mantlet.system.right_to_left import isolated
 from mantlet.system.text import printable
 
 Style = Literal["", "bold", "dim", "red", "green", "yellow", "cyan"]
@@ -76,7 +77,8 @@ def agrees(question: str) -> bool:
 
 
 def _painted(style: Style, text: str) -> str:
-    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    if not style or is_plain or not sys.stdout.isatty():
-        return text
-    return f"\x1b[{_CODES[style]}m{text}\x1b[0m"
+    if os.environ.get("TERM") == "dumb" or not sys.stdout.isatty():
+        return text  # a program that reads it must find what is stored
+    if not style or os.environ.get("NO_COLOR"):
+        return isolated(text)
+    return f"\x1b[{_CODES[style]}m{isolated(text)}\x1b[0m"
