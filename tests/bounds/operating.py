@@ -40,6 +40,14 @@ ROWS = [
     ),
     Row(
         "Console",
+        "Steps for each word when two definitions are compared, also by `pins diff`",
+        "controls.pins.comparison:STEPS_PER_WORD",
+        "All between the first and the last change is marked",
+        tested_by="controls/pins/test_comparison.py"
+        "::test_the_work_is_bounded_and_past_the_bound_no_word_is_lost",
+    ),
+    Row(
+        "Console",
         "Entries that one page searches",
         "audit.paging:SEARCHED",
         "It offers to go further back",

@@ -21,7 +21,7 @@ from mantlet.cli.common.state import has_state, operator, with_state
 from mantlet.cli.common.styling import agrees, can_ask, say_json, say_lines
 from mantlet.config import inference
 from mantlet.controls.pins import PinEntry, PinLedger, file
-from mantlet.controls.pins.format import difference, headline, label, summary
+from mantlet.controls.pins.format import difference, headline, label, marked_fields, summary
 from mantlet.model import Json, SetupError
 from mantlet.system.text import printable
 
@@ -211,7 +211,10 @@ def _reviews(args: argparse.Namespace, waiting: list[PinEntry]) -> Iterator[_Rev
         yield _Review(entries, headline(entries), [headline(entries), f"  in {scope}", *lines])
     for entry in apart:
         what, findings = f"{entry.status} {entry.kind}", entry.findings
-        lines = [f"{label(entry)}: {what}, in {entry.scope}", *difference(entry), *_losses(entry)]
+        lines = [f"{label(entry)}: {what}, in {entry.scope}", *difference(entry)]
+        if entry.status == "changed":
+            lines += ["The words that changed:", *(f"  {line}" for line in marked_fields(entry))]
+        lines += _losses(entry)
         lines += [f"! {found.rule}: {found.message} {found.detail}".rstrip() for found in findings]
         yield _Review(
             [entry], f"the {what} {label(entry)}; scanner findings: {len(findings)}", lines

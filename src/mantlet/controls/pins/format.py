@@ -1,12 +1,13 @@
 """Puts a withheld definition into words, for the person who may accept it."""
 
-import difflib
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 
 import msgspec
 
+from mantlet.controls.pins.comparison import Run, Sign, compare, compare_words
 from mantlet.controls.pins.entry import NAMED, PinEntry, text_of
 from mantlet.controls.pins.upgrades import versions
 from mantlet.model import Json
@@ -15,9 +16,8 @@ from mantlet.system.text import counted
 
 _CHANGES = {"new": "added", "flagged": "added", "removed": "removed", "changed": "changed"}
 _SIGNS = {"added": "+", "removed": "-", "changed": "~"}
-_CONTEXT_WORDS = 4
-_COMPARED_WORDS = 2000
-"""Longer texts are shown whole, since comparing them takes quadratic time."""
+_BRACKETS = {" ": "{}", "-": "[-{}-]", "+": "{{+{}+}}"}
+_CONTEXT_CHARACTERS = 24
 # A server must not be able to make its new words look like removed ones.
 _MARK = re.compile(r"\[(?=-)|(?<=-)\]|\{(?=\+)|(?<=\+)\}|…")
 
@@ -29,9 +29,29 @@ def label(entry: PinEntry) -> str:
 def difference(entry: PinEntry) -> list[str]:
     """A unified diff that leaves no line out."""
     before, after = _lines(entry.pinned), _lines(entry.offered or None)
-    context = len(before) + len(after)
-    changes = list(difflib.unified_diff(before, after, "pinned", "offered", n=context, lineterm=""))
-    return changes or [f" {line}" for line in after]
+    lines = [sign + line for sign, run in compare(before, after) for line in run]
+    if before == after:
+        return lines
+    old, new = ({0: "0,0", 1: "1"}.get(len(side), f"1,{len(side)}") for side in (before, after))
+    return ["--- pinned", "+++ offered", f"@@ -{old} +{new} @@", *lines]
+
+
+def marked_lines(entry: PinEntry) -> Iterator[tuple[Sign, list[Run]]]:
+    """The lines of `difference`. Where some replace others, their changed words are runs apart."""
+    runs = compare(_lines(entry.pinned), _lines(entry.offered or None))
+    words: dict[int, list[Run]] = {}
+    for at, (old, new) in enumerate(pairwise(runs)):
+        if (old.sign, new.sign) == ("-", "+"):
+            words[at] = words[at + 1] = compare_words("\n".join(old.items), "\n".join(new.items))
+    for at, (sign, lines) in enumerate(runs):
+        line: list[Run] = []
+        for run in words.get(at, [Run(" ", ["\n".join(lines)])]):
+            for n, text in enumerate(run.text.split("\n") if run.sign in (" ", sign) else ()):
+                if n:
+                    yield sign, line
+                    line = []
+                line.append(Run(run.sign, [text]))
+        yield sign, line
 
 
 def headline(entries: Sequence[PinEntry]) -> str:
@@ -58,43 +78,48 @@ def summary(entry: PinEntry) -> Iterator[str]:
     change = _CHANGES[entry.status]
     name = f"{entry.server}/{_key(entry.name)}" if entry.name else ""  # as `accept` takes it
     yield f"{_SIGNS[change]} {entry.kind} {name}".rstrip()
-    if change == "removed":
-        return
-    before, after = dict(entry.pinned or {}) if change == "changed" else {}, entry.offered or {}
-    # The line above gives the name. A command's digest tells a person something only by itself.
+    yield from (f"    {line}" for line in marked_fields(entry))
+
+
+def marked_fields(entry: PinEntry) -> Iterator[str]:
+    """`changed_fields` for a terminal, with [-removed-] and {+added+} words."""
+    for path, runs in changed_fields(entry):
+        yield f"{path}: {''.join(_BRACKETS[run.sign].format(run.text) for run in runs)}"
+
+
+def changed_fields(entry: PinEntry) -> list[tuple[str, list[Run]]]:
+    """Each field that differs, with … in place of most of the words that do not."""
+    if entry.status == "removed":
+        return []
+    before = dict(entry.pinned or {}) if entry.status == "changed" else {}
+    after = entry.offered or {}
+    # The heading gives the name. A command's digest tells a person something only by itself.
     before["name"] = after.get("name")
-    lines = list(_fields(before, {"name": None, **after}, ""))
+    fields = list(_fields(before, {"name": None, **after}, ""))
     if entry.kind == "command":
-        lines = [line for line in lines if not line.startswith("digest")] or lines
-    yield from (f"    {line}" for line in lines)
+        return [field for field in fields if field[0] != "digest"] or fields
+    return fields
 
 
-def _fields(before: Json, after: Json, path: str) -> Iterator[str]:
+def _fields(before: Json, after: Json, path: str) -> Iterator[tuple[str, list[Run]]]:
     for key in sorted({*before, *after}):
         old, new = (text_of(side[key]) if key in side else "" for side in (before, after))
         if type(before.get(key)) is type(after.get(key)) is dict:
             yield from _fields(before[key], after[key], f"{path}{_key(key)}.")
         elif old != new:
-            yield f"{path}{_key(key)}: {_marked(old, new)}"
+            runs = compare_words(_unmarked(old), _unmarked(new))
+            yield path + _key(key), [_shortened(run) if run.sign == " " else run for run in runs]
 
 
-def _marked(old: str, new: str) -> str:
-    """`new`, with [-removed-] and {+added+} words, and … for long runs that are the same."""
-    before, after = (
-        re.findall(r'\s?[^\s",]+|.', _unmarked(text), re.DOTALL) for text in (old, new)
+def _shortened(run: Run) -> Run:
+    """Whole words are kept at each end."""
+    head, tail = (
+        1 + sum(length < _CONTEXT_CHARACTERS for length in accumulate(map(len, words)))
+        for words in (run.items, run.items[::-1])
     )
-    if max(len(before), len(after)) > _COMPARED_WORDS:
-        return f"[-{''.join(before)}-]{{+{''.join(after)}+}}"
-    pieces = []
-    for tag, *span in difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
-        gone, come = before[span[0] : span[1]], after[span[2] : span[3]]
-        if tag != "equal":
-            pieces += [f"[-{''.join(gone)}-]" * bool(gone), f"{{+{''.join(come)}+}}" * bool(come)]
-        elif len(come) > 3 * _CONTEXT_WORDS:
-            pieces += [*come[:_CONTEXT_WORDS], " …", *come[-_CONTEXT_WORDS:]]
-        else:
-            pieces += come
-    return "".join(pieces)
+    if len("".join(run.items[head:-tail])) < _CONTEXT_CHARACTERS:
+        return run
+    return Run(" ", [*run.items[:head], " …", *run.items[-tail:]])
 
 
 def _key(name: str) -> str:
