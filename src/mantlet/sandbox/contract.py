@@ -35,6 +35,8 @@ class Limits(Struct, frozen=True, kw_only=True):
     """From the moment that a ready worker is given its job."""
     disk_mb: int = 64
     cpu_cores: float = 0.5
+    files_mb: int = 32
+    """For the files that come back, and again for the pictures. The rest is left out."""
 
 
 class Spec(Struct, frozen=True, kw_only=True):
@@ -49,6 +51,10 @@ class Spec(Struct, frozen=True, kw_only=True):
     """Our own files, which stay out of sight even inside a granted folder."""
     options: dict[str, str] = {}
     """Settings that only one tier has."""
+    packages: tuple[str, ...] = ()
+    """The Python packages that were asked for."""
+    preload: str = ""
+    """Python that each worker runs ahead of its job, such as slow imports. It may fail."""
 
 
 class Job(Struct, frozen=True):
@@ -58,10 +64,21 @@ class Job(Struct, frozen=True):
     code: str
     input_data: Any = None
     """For a transform: the JSON value of its variable `input_data`."""
+    files: dict[str, bytes] = {}
+    """What to put into the working folder first, by relative path."""
+
+
+class Image(Struct, frozen=True):
+    """A picture that has the structure of its media type."""
+
+    data: bytes
+    media_type: Literal["image/png", "image/jpeg"]
+    name: str | None = None
+    """Its name in `Run.files`, if the code wrote it as a file."""
 
 
 class Run(Struct, kw_only=True):
-    """How a job ended. All but `limit` is the code's own doing, and may be made up by it."""
+    """How a job ended. The code can make up all but `limit` and what is said of its session."""
 
     stdout: str = ""
     stderr: str = ""
@@ -75,6 +92,20 @@ class Run(Struct, kw_only=True):
     cpu_seconds: float = 0
     syscalls: dict[str, int] = {}
     """Denied or unexpected system calls, and how often each was made."""
+    value: str | None = None
+    """The text of the last expression's value, as a notebook shows it."""
+    images: list[Image] = []
+    """The figures that it showed or left open, and the pictures among its `files`."""
+    files: dict[str, bytes] = {}
+    """The regular files that it made or changed in the working folder, except hidden ones."""
+    background: str = ""
+    """What was printed meanwhile by whatever the session's earlier calls left running."""
+    notes: list[str] = []
+    """Sentences that say what was left out and why, or what else could mislead."""
+    is_new_session: bool = False
+    """Whether this was the first run of its session, which therefore began empty."""
+    session_ended: str | None = None
+    """If its session ended with this run, why."""
 
 
 class Unavailable(SetupError):
@@ -92,15 +123,25 @@ class SandboxFailed(Refused):
 
 
 class Worker(ABC):
-    """A sandbox that is ready for exactly one job."""
+    """A sandbox that is ready for one job, or for the jobs of one session in turn."""
+
+    is_busy = False
+    """Whether a job is running."""
 
     @property
     @abstractmethod
     def is_alive(self) -> bool: ...
 
     @abstractmethod
-    async def run(self, job: Job) -> Run:
-        """Return as soon as the outcome is known, or raise `SandboxFailed`."""
+    async def run(self, job: Job, *, keep: bool = False) -> Run:
+        """Return as soon as the outcome is known, or raise `SandboxFailed`.
+
+        With `keep`, a worker that is still alive afterwards takes another job in the same state.
+        """
+
+    def limit_between_jobs(self) -> Limit | None:
+        """The limit that a kept worker has broken since its last job. Asked again and again."""
+        return None
 
     @abstractmethod
     async def discard(self) -> None:
@@ -111,6 +152,9 @@ class Tier(ABC):
     """One way to isolate code. It is prepared once, and then starts workers."""
 
     kinds: ClassVar[frozenset[Kind]] = frozenset({"python", "shell", "transform"})
+    has_sessions: ClassVar[bool] = True
+    has_files: ClassVar[bool] = True
+    """Whether files go in, and files and pictures come out."""
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec

@@ -17,13 +17,16 @@ from mantlet.model import Refused
 from mantlet.protocol import strict
 from mantlet.sandbox import pool
 from mantlet.sandbox.contract import Job, Limits, Run, Spec
+from mantlet.sandbox.sessions import SessionKey, SessionLimits, Sessions
 
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]
+Files = Mapping[str, str | bytes]
 
 _LIMITS = Limits()
 _KEYS = SandboxKeys()
-_FRACTIONAL = ("cpu_seconds", "timeout_seconds", "cpu_cores")
+_SESSIONS = SessionLimits()
+_FRACTIONAL = ("cpu_seconds", "timeout_seconds", "cpu_cores", "session_idle_seconds")
 
 
 class Sandbox:
@@ -31,6 +34,8 @@ class Sandbox:
 
         async with Sandbox(memory_mb=128, inputs=["data"]) as box:
             run = await box.run_python("print(6 * 7)")
+
+    Calls that name the same `session` share one sandbox instead, with its variables and files.
 
     Code that fails or hits a limit gives a `Run` that says so. `Refused` is raised when the job
     could not be run, and entering raises if the tier cannot be had on this host.
@@ -50,6 +55,9 @@ class Sandbox:
         processes: int = _LIMITS.processes,
         output_bytes: int = _LIMITS.output_bytes,
         disk_mb: int = _LIMITS.disk_mb,
+        files_mb: int = _LIMITS.files_mb,
+        sessions: int = _SESSIONS.per_owner,
+        session_idle_seconds: float = _SESSIONS.idle_seconds,
         require_limits: bool = False,
         workers: int = _KEYS.workers,
         running: int = _KEYS.running,
@@ -65,9 +73,14 @@ class Sandbox:
             processes=processes,
             output_bytes=output_bytes,
             disk_mb=disk_mb,
+            files_mb=files_mb,
         )
         self._capacity = pool.Capacity(workers=workers, running=running, queue=queue)
         _check_numbers(asdict(limits) | asdict(self._capacity))
+        _check_numbers({"sessions": sessions, "session_idle_seconds": session_idle_seconds})
+        self._sessions = Sessions(
+            SessionLimits(total=sessions, per_owner=sessions, idle_seconds=session_idle_seconds)
+        )
         self._spec = Spec(
             limits=limits,
             inputs=_paths("inputs", inputs),
@@ -100,6 +113,7 @@ class Sandbox:
 
     async def __aexit__(self, *_: object) -> None:
         stack, self._stack, self._pool = self._stack, None, None
+        self._sessions.close()
         if stack is not None:
             await stack.aclose()
 
@@ -108,13 +122,21 @@ class Sandbox:
         """The limits that this host cannot enforce."""
         return tuple(self._open_pool().tier.unenforced)
 
-    async def run_python(self, code: str) -> Run:
-        """Run Python source as a script, in a fresh sandbox."""
-        return await self._run(Job("python", code))
+    async def run_python(
+        self, code: str, *, session: str | None = None, files: Files | None = None
+    ) -> Run:
+        """Run Python as a notebook runs a cell. `files` go into the working folder first."""
+        return await self._run(Job("python", code, files=_as_bytes(files)), session)
 
-    async def run_shell(self, command: str) -> Run:
-        """Run a shell command in a fresh sandbox. The wasm tier has no shell."""
-        return await self._run(Job("shell", command))
+    async def run_shell(
+        self, command: str, *, session: str | None = None, files: Files | None = None
+    ) -> Run:
+        """Run a shell command. The wasm tier has no shell."""
+        return await self._run(Job("shell", command, files=_as_bytes(files)), session)
+
+    async def end_session(self, session: str) -> bool:
+        """Drop a session's variables and files, and say whether there was such a session."""
+        return self._sessions.end(SessionKey("", session))
 
     async def run_data_transform(self, code: str, input_data: Any) -> Run:
         """The code reads `input_data` and assigns `result`. Both travel as JSON."""
@@ -142,14 +164,17 @@ class Sandbox:
             thread.join()
             loop.close()
 
-    async def _run(self, job: Job) -> Run:
+    async def _run(self, job: Job, session: str | None = None) -> Run:
         try:
-            strict.dumps(job)
+            strict.dumps([job.code, job.input_data])
         except (TypeError, ValueError, RecursionError) as error:
             raise Refused(
                 "sandbox.invalid", f"the job cannot be sent as JSON ({error}). Convert it first."
             ) from None
-        return await self._open_pool().run(job)
+        if session is None:
+            return await self._open_pool().run(job)
+        with self._sessions.use(SessionKey("", session)) as kept:
+            return await self._open_pool().run(job, session=kept)
 
     def _open_pool(self) -> pool.Pool:
         if self._pool is None:
@@ -169,13 +194,21 @@ class BlockingSandbox:
         """The limits that this host cannot enforce."""
         return self._box.unenforced
 
-    def run_python(self, code: str) -> Run:
-        """Run Python source as a script, in a fresh sandbox."""
-        return self._wait(self._box.run_python(code))
+    def run_python(
+        self, code: str, *, session: str | None = None, files: Files | None = None
+    ) -> Run:
+        """Run Python as a notebook runs a cell. `files` go into the working folder first."""
+        return self._wait(self._box.run_python(code, session=session, files=files))
 
-    def run_shell(self, command: str) -> Run:
-        """Run a shell command in a fresh sandbox. The wasm tier has no shell."""
-        return self._wait(self._box.run_shell(command))
+    def run_shell(
+        self, command: str, *, session: str | None = None, files: Files | None = None
+    ) -> Run:
+        """Run a shell command. The wasm tier has no shell."""
+        return self._wait(self._box.run_shell(command, session=session, files=files))
+
+    def end_session(self, session: str) -> bool:
+        """Drop a session's variables and files, and say whether there was such a session."""
+        return self._wait(self._box.end_session(session))
 
     def run_data_transform(self, code: str, input_data: Any) -> Run:
         """The code reads `input_data` and assigns `result`. Both travel as JSON."""
@@ -195,6 +228,13 @@ class BlockingSandbox:
 async def _wind_down() -> None:
     """What was interrupted gets to clear up after itself."""
     await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
+
+
+def _as_bytes(files: Files | None) -> dict[str, bytes]:
+    return {
+        name: content.encode() if isinstance(content, str) else content
+        for name, content in (files or {}).items()
+    }
 
 
 def _check_numbers(numbers: Mapping[str, Any]) -> None:

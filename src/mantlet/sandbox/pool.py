@@ -1,4 +1,4 @@
-"""Single-use workers started ahead of their jobs, and a bounded queue in front of them."""
+"""Workers started ahead of the job or session that uses them up, behind a bounded queue."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,9 @@ from mantlet.sandbox.contract import (
     Unavailable,
     Worker,
 )
+from mantlet.sandbox.files import check_files
 from mantlet.sandbox.preparation import Preparation, StillPreparing
+from mantlet.sandbox.sessions import Session
 
 log = logging.getLogger("mantlet")
 
@@ -78,7 +80,7 @@ def _check_inputs(spec: Spec) -> None:
 
 
 class Pool:
-    """Every worker is in one place: starting, ready, taken by a job, or being discarded."""
+    """Every worker is in one place: starting, ready, taken, or being discarded."""
 
     def __init__(self, name: str, spec: Spec, capacity: Capacity, require_limits: bool) -> None:
         _check_inputs(spec)
@@ -117,16 +119,18 @@ class Pool:
             self._announce([limit for limit in cgroups.unenforced if limit == "cpu_cores"])
         await self.preparation.begin(is_slow=bool(slow_work))
 
-    async def run(self, job: Job, patience: float | None = None) -> Run:
+    async def run(
+        self, job: Job, patience: float | None = None, *, session: Session | None = None
+    ) -> Run:
         """`patience` is how many seconds the job may wait for the tier to be prepared."""
-        self._check(job)
+        self._check(job, session)
         self._admitted += 1
         try:
             if not self._is_prepared:
                 await self._until_prepared(patience)
-            async with self._slots:
+            async with session.turn if session else contextlib.nullcontext(), self._slots:
                 began = time.monotonic()
-                run = await self._run_on(await self._take(), job)
+                run = await (self._run_in(session, job) if session else self._run_fresh(job))
                 self._usual_seconds += (time.monotonic() - began - self._usual_seconds) / 4
                 return run
         finally:
@@ -186,13 +190,14 @@ class Pool:
     def _announce(self, unenforced: Sequence[str]) -> None:
         announce_unenforced(f"the {self.name} sandbox", unenforced, fatal=self._require_limits)
 
-    def _check(self, job: Job) -> None:
+    def _check(self, job: Job, session: Session | None) -> None:
         if job.kind not in self.tier.kinds:
-            raise Refused(
-                "sandbox.unsupported",
-                f"the {self.name} sandbox cannot run {job.kind} jobs. Use Python instead, or have "
-                "the operator choose another tier.",
-            )
+            raise self._unsupported(f"cannot run {job.kind} jobs. Use Python instead")
+        if session and not self.tier.has_sessions:
+            raise self._unsupported("has no sessions. Leave out `session`")
+        if job.files and not self.tier.has_files:
+            raise self._unsupported("takes no files. Put the data in the code")
+        check_files(job.files, self.tier.spec.limits)
         if not isinstance(job.code, str) or "\0" in job.code:
             raise Refused("sandbox.invalid", "what is to run must be text, with no NUL character.")
         if self._admitted >= self._capacity.running + self._capacity.queue:
@@ -203,7 +208,25 @@ class Pool:
                 f"Nothing was run. Try again in {seconds} s.",
             )
 
-    async def _run_on(self, worker: Worker, job: Job) -> Run:
+    def _unsupported(self, problem: str) -> Refused:
+        message = f"the {self.name} sandbox {problem}, or have the operator choose another tier."
+        return Refused("sandbox.unsupported", message)
+
+    async def _run_in(self, session: Session, job: Job) -> Run:
+        session.check()
+        if session.tier is None:
+            worker = await self._take()
+            session.keep(self.tier, worker, lambda: self._release(worker, 0))
+            asyncio.get_running_loop().call_later(_DELIVERY_SECONDS, self._fill)
+        elif session.tier is not self.tier:
+            raise self._unsupported(
+                f"cannot join the session {session.key.name!r}, which another tool began in "
+                "another tier. Use a new name and pass `files`"
+            )
+        return await session.run(job)
+
+    async def _run_fresh(self, job: Job) -> Run:
+        worker = await self._take()
         delay = 0.0  # code that may still be running is ended at once
         try:
             run = await worker.run(job)

@@ -95,7 +95,7 @@ class AgentWorker(Worker):
             raise
         return self
 
-    async def run(self, job: Job) -> Run:
+    async def run(self, job: Job, *, keep: bool = False) -> Run:
         if not self.is_alive:
             raise self._failure("it ended before its job")
         self._input.write(strict.dumps(job) + b"\n")

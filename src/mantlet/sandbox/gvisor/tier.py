@@ -190,10 +190,10 @@ class GvisorWorker(AgentWorker):
                         self.is_watched = True
                         return
 
-    async def run(self, job: Job) -> Run:
+    async def run(self, job: Job, *, keep: bool = False) -> Run:
         watch = asyncio.create_task(self._watch())
         try:
-            return await super().run(job)
+            return await super().run(job, keep=keep)
         finally:
             watch.cancel()
 

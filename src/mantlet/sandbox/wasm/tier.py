@@ -39,10 +39,10 @@ class WasmWorker(AgentWorker):
         self.cleanup.callback(asyncio.create_task(self._serve(grants)).cancel)
         self._input.write(settings)
 
-    async def run(self, job: Job) -> Run:
+    async def run(self, job: Job, *, keep: bool = False) -> Run:
         if job.kind not in WasmTier.kinds:
             raise Unavailable("the wasm sandbox has no shell. Choose a Linux tier for that.")
-        return await super().run(job)
+        return await super().run(job, keep=keep)
 
     def _on_frame(self, kind: int, data: bytes) -> None:
         if kind != _FILE:
@@ -63,6 +63,7 @@ class WasmTier(Tier):
     """Runs each job in a new WebAssembly instance."""
 
     kinds = frozenset({"python", "transform"})
+    has_sessions = has_files = False
 
     def check(self) -> str:
         _check(self.spec)
