@@ -6,17 +6,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet.controls.approvals import Approval
+from mantlet.controls.approvals.headline import headline
 from mantlet.controls.approvals.stage import A_WHILE_MINUTES, Verdict, can_last
 from mantlet.model import Json, Request, object_at
 
 APPROVAL_STATE = "mantlet-approval."
 """Starts the `requestState` of our own question. A server's is never let through in this form."""
 _KEY = "mantlet-approval"
-_ONCE = {"approve": {"type": "boolean", "title": "Allow this call once", "default": True}}
+# Both are preset to no, since Codex would otherwise start on "True". Claude Code cuts a title
+# at about 45 characters.
+_ONCE = {"approve": {"type": "boolean", "title": "Allow this call once", "default": False}}
 _A_WHILE = {
     "for_a_while": {
         "type": "boolean",
-        "title": f"Also allow sending anything to the same place for {A_WHILE_MINUTES} minutes",
+        "title": f"Also allow sending there for {A_WHILE_MINUTES} minutes",
         "default": False,
     }
 }
@@ -32,8 +35,9 @@ class Person(Struct, frozen=True):
 def form(approval: Approval, advice: str = "") -> Json:
     """The parameters of `elicitation/create`."""
     fields = _ONCE | _A_WHILE if can_last(approval) else _ONCE
+    first = [*headline(approval.details), ""] if approval.details else []
     return {
-        "message": approval.describe(advice=advice),
+        "message": "\n".join([*first, approval.describe(advice=advice)]),
         "requestedSchema": {"type": "object", "properties": fields},
     }
 
@@ -61,9 +65,14 @@ def take_answer(request: Request) -> tuple[Request, Verdict | None]:
 
 
 def verdict_of(approval: str, answer: Json) -> Verdict | None:
-    """What a filled-in form says. A form that was dismissed says nothing."""
-    if answer.get("action") == "accept":
-        content = object_at(answer, "content")
-        approve = content.get("approve", True) is True
-        return Verdict(approval, approve, approve and content.get("for_a_while") is True)
-    return Verdict(approval, False) if answer.get("action") == "decline" else None
+    """What a filled-in form says. One that was dismissed, or sent back empty, says nothing."""
+    if answer.get("action") != "accept":
+        return Verdict(approval, False) if answer.get("action") == "decline" else None
+    if "content" not in answer:  # a program's plain yes: a client that shows the form sends it back
+        return Verdict(approval, True)
+    content = object_at(answer, "content")
+    lasts = content.get("for_a_while") is True
+    if "approve" not in content and not lasts:
+        return None
+    approve = content.get("approve", True) is True
+    return Verdict(approval, approve, approve and lasts)

@@ -26,7 +26,7 @@ def person_at(ctx: ServerRequestContext[Any, Any]) -> Person | None:
             )
         except (MCPError, ValidationError):
             raise RpcError.of(jsonrpc.INTERNAL_ERROR, "The client gave no answer.") from None
-        return answer.model_dump(mode="json", exclude_none=True)
+        return answer.model_dump(mode="json", exclude_unset=True)
 
     capabilities = ctx.session.client_capabilities
     modes = capabilities.elicitation if capabilities is not None else None

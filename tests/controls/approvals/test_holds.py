@@ -139,8 +139,10 @@ def test_a_denial_is_never_put_to_the_person(asked):
     assert decision(asked.call("crash"))["outcome"] == "deny"
 
 
-def test_accepting_lets_the_call_pass(asked, tag):
-    question, result = asked.call_answering("echo", ACCEPT, tag=tag, note="a\x1b\nb")
+@pytest.mark.parametrize("answer", [ACCEPT, {"action": "accept"}], ids=["form", "program"])
+def test_accepting_lets_the_call_pass(asked, tag, answer):
+    question, result = asked.call_answering("echo", answer, tag=tag, note="a\x1b\nb")
+    assert question["params"]["message"].startswith('Held: "one/echo" goes to the server "one"\n')
     assert 'Tool: "one/echo"' in question["params"]["message"]
     assert r'note: "a\u001b\nb"' in question["params"]["message"]
     assert result["structuredContent"]["tag"] == tag
@@ -153,6 +155,9 @@ def test_accepting_lets_the_call_pass(asked, tag):
         ({"action": "decline"}, "deny"),
         ({"action": "accept", "content": {"approve": False}}, "deny"),
         ({"action": "accept", "content": {"approve": "false"}}, "deny"),
+        ({"action": "accept", "content": {}}, "hold"),
+        ({"action": "accept", "content": None}, "hold"),
+        ({"action": "accept", "content": {"for_a_while": False}}, "hold"),
         ({"action": "cancel"}, "hold"),
         ({}, "hold"),
     ],

@@ -60,7 +60,7 @@ def describe(approval: str, call: HeldCall, *, whole: bool, advice: str = "") ->
     if call.restored:  # never cut: they are what is at stake
         page.lines.append("Private values in the arguments:")
         for name, value in sorted(call.restored, key=lambda pair: len(pair[1])):
-            page.lines.append(f"  {name}: {_escaped(_json(value))}")
+            page.lines.append(f"  {name}: {quoted(value)}")
     room = max(_SHORT, _LONG_TOGETHER // max(1, len(long)))
     page.section("Long arguments", [(value.label, value.json) for value in long], room)
 
@@ -69,6 +69,11 @@ def describe(approval: str, call: HeldCall, *, whole: bool, advice: str = "") ->
         command = f"To read all of it first, run `mantlet approvals show {approval}`."
         head.append(f"It is too large to be shown whole here. {advice or command}")
     return "\n".join(head + page.lines)
+
+
+def quoted(value: Any) -> str:
+    """`value` as JSON on one line, in which nothing is hidden."""
+    return _escaped(_json(value))
 
 
 class _Page:

@@ -71,7 +71,10 @@ class FlowStage:
         runs = any(touched.action == "run" for touched in call.resources)
         if not found or (runs and not call.request.is_agent_tool):
             found.append(tool_of(call.request))
-        return tuple(dict.fromkeys(found))
+        # The trusted come last, so that they cannot crowd the others out of a person's sight.
+        trusted = self._trusted_for.get(call.request.server, self._trusted)
+        places = dict.fromkeys(found)
+        return tuple(sorted(places, key=trusted.__contains__) if len(places) > 1 else places)
 
     def check(self, state: FlowState, call: Decision, now: float) -> tuple[Held, ...]:
         """Holds a call that sends to a place that nobody trusts, after both kinds were read."""
