@@ -8,6 +8,7 @@ import pytest
 
 from mantlet import Refused
 from mantlet.sandbox import pool as module
+from mantlet.sandbox import stock
 from mantlet.sandbox.contract import Job, Run, SandboxFailed, Spec, Tier, Unavailable, Worker
 
 JOB = Job("python", "")
@@ -108,13 +109,13 @@ async def test_the_queue_is_bounded_and_frees_up(tier):
 
 
 async def test_failed_starts_back_off_and_recover(tier, monkeypatch):
-    monkeypatch.setattr(module, "_FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(stock, "_FIRST_PAUSE_SECONDS", 0.001)
     async with opened(workers=1) as pool:
         tier.broken = True
         await pool.run(JOB)
         with pytest.raises(SandboxFailed):
             await pool.run(JOB)
-        await until(lambda: pool._pause_seconds >= 0.064)
+        await until(lambda: pool._plain._pause_seconds >= 0.064)
         assert tier.starts <= 10
         tier.broken = False
         await pool.run(JOB)

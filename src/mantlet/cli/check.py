@@ -184,7 +184,9 @@ def _sandbox(server: ServerSettings) -> Iterator[str]:
     if server.builtin == "code":
         tiers = sandbox.tiers_of(server)
         yield f"sandbox: {', '.join(f'{tier} for {tool}' for tool, tier in tiers.items())}"
-        yield f"python: {server.python or 'the standard library only'}"
+        packages = f"the packages {', '.join(server.packages)}" if server.packages else None
+        offered = " and ".join(filter(None, (server.python, packages)))
+        yield f"python: {offered or 'the standard library only'}"
         if tiers["run_shell"] == "wasm":
             yield "warning: wasm runs only Python, so run_shell is refused."
     elif server.command or server.sandbox:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from mantlet.config.errors import ConfigError, Key
 from mantlet.config.expansion import absolute, existing
+from mantlet.config.packages import NO_PACKAGES, WITHOUT_PACKAGES, package_name
 from mantlet.config.section import Count, Seconds, Section
 
 if TYPE_CHECKING:
@@ -45,6 +46,11 @@ class SandboxKeys(Section, frozen=True, kw_only=True):
     python: str | None = None
     """The Python environment that the `code` server runs code in, as its folder or its interpreter.
     The default is Mantlet's Python without its packages. The `"wasm"` tier always uses its own."""
+    packages: tuple[str, ...] = ()
+    """The Python packages that the `code` server offers, each a name with or without versions, such
+    as `"pandas>=2"`. They are installed once, from wheels, and `pandas` brings `openpyxl`. With
+    this key the default limits are 1,024 MB of memory, 256 MB of disk, one core, 60 seconds of CPU
+    time and 120 seconds for a run. The `"wasm"` and `"microvm"` tiers have no packages."""
     memory_mb: Count | None = None
     """The megabytes of memory that the sandbox may use. The default is 256 for the `code` server,
     and no limit for a command."""
@@ -104,6 +110,13 @@ def _check_code(server: "ServerSettings", key: Key) -> None:
         raise ConfigError(
             (*key, "python"), "wasm has its own Python. Remove it, or use another tier."
         )
+    if server.packages and tiers <= {*WITHOUT_PACKAGES}:
+        raise ConfigError((*key, "packages"), NO_PACKAGES.format(min(tiers)))
+    for n, requirement in enumerate(server.packages):
+        try:
+            package_name(requirement)
+        except ValueError as error:
+            raise ConfigError((*key, "packages", n), str(error)) from None
     if server.sandbox_options and (server.sandbox or DEFAULT_TIER) not in tiers:
         raise ConfigError(
             (*key, "sandbox_options"), "go to the server's tier, which no tool uses. Set sandbox."

@@ -12,6 +12,8 @@ Kind = Literal["python", "shell", "transform"]
 
 SCRATCH = "/tmp"  # noqa: S108 - the sandbox's own, where code starts and can write
 SHARED_MEMORY = "/dev/shm"  # noqa: S108 - its own too
+INSTALLED = "/mantlet-packages"
+"""Where a sandbox finds its packages. Their place on the host is among the protected files."""
 ENVIRONMENT = {
     "HOME": SCRATCH,
     "LANG": "C.UTF-8",
@@ -47,6 +49,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     """Host folders that code may read, each at its own path."""
     python: str | None = None
     """The interpreter of the environment to run in. By default ours, with no packages."""
+    installed: str | None = None
+    """The host folder that holds `packages` once they are installed, to show at `INSTALLED`."""
     protected: tuple[str, ...] = ()
     """Our own files, which stay out of sight even inside a granted folder."""
     options: dict[str, str] = {}
@@ -160,6 +164,17 @@ class Tier(ABC):
         self.spec = spec
         self.unenforced: list[str] = []
         """The fields of `Limits` that this host cannot enforce. Known after `prepare`."""
+        self.warm: Tier | None = None
+        """After `prepare`, it may start workers that have imported heavy modules as well."""
+
+    @property
+    def progress(self) -> str:
+        """A sentence for a caller on how far `prepare` has come, or why it failed. Often none."""
+        return ""
+
+    def wants_warm(self, job: Job, *, in_session: bool) -> bool:
+        """Whether a worker of `warm` would be of use to this job, or to the session it begins."""
+        return False
 
     def check(self) -> str:
         """Raise `Unavailable` for what is plainly wrong, without starting or building anything.

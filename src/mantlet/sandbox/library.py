@@ -12,11 +12,13 @@ from typing import Any, Self, TypeVar
 from msgspec.structs import asdict
 
 from mantlet.config.expansion import absolute
+from mantlet.config.packages import package_name
 from mantlet.config.sandbox import DEFAULT_TIER, SandboxKeys, interpreter
 from mantlet.model import Refused
 from mantlet.protocol import strict
 from mantlet.sandbox import pool
 from mantlet.sandbox.contract import Job, Limits, Run, Spec
+from mantlet.sandbox.packages.limits import limits_for
 from mantlet.sandbox.sessions import SessionKey, SessionLimits, Sessions
 
 T = TypeVar("T")
@@ -48,13 +50,14 @@ class Sandbox:
         inputs: Iterable[StrPath] = (),
         protected: Iterable[StrPath] = (),
         python: StrPath | None = None,
-        memory_mb: int = _LIMITS.memory_mb,
-        timeout_seconds: float = _LIMITS.timeout_seconds,
-        cpu_seconds: float = _LIMITS.cpu_seconds,
-        cpu_cores: float = _LIMITS.cpu_cores,
+        packages: Iterable[str] = (),
+        memory_mb: int | None = None,
+        timeout_seconds: float | None = None,
+        cpu_seconds: float | None = None,
+        cpu_cores: float | None = None,
         processes: int = _LIMITS.processes,
         output_bytes: int = _LIMITS.output_bytes,
-        disk_mb: int = _LIMITS.disk_mb,
+        disk_mb: int | None = None,
         files_mb: int = _LIMITS.files_mb,
         sessions: int = _SESSIONS.per_owner,
         session_idle_seconds: float = _SESSIONS.idle_seconds,
@@ -64,8 +67,13 @@ class Sandbox:
         queue: int = _KEYS.queue,
         options: Mapping[str, str] | None = None,
     ) -> None:
-        """The arguments are the config's keys. `protected` stays hidden inside `inputs`."""
-        limits = Limits(
+        """The arguments are the config's keys. `protected` stays hidden inside `inputs`.
+
+        Entering installs `packages` unless the cache has them. They raise the default limits.
+        """
+        packages = _packages(packages)
+        limits = limits_for(
+            packages,
             memory_mb=memory_mb,
             timeout_seconds=timeout_seconds,
             cpu_seconds=cpu_seconds,
@@ -87,6 +95,7 @@ class Sandbox:
             protected=_paths("protected", protected),
             python=None if python is None else interpreter(_absolute(python)),
             options=dict(options or {}),
+            packages=packages,
         )
         for folder in self._spec.inputs:
             if not os.path.isdir(folder):
@@ -242,6 +251,15 @@ def _check_numbers(numbers: Mapping[str, Any]) -> None:
         kinds, noun = ((int, float), "number") if name in _FRACTIONAL else ((int,), "whole number")
         if isinstance(value, bool) or not isinstance(value, kinds) or not 0 < value < math.inf:
             raise ValueError(f"{name} must be a {noun} above 0, not {value!r}.")
+
+
+def _packages(packages: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(packages, str):  # each of its letters is some package's name
+        raise TypeError(f"packages takes a list of names. Write packages=[{packages!r}].")
+    listed = tuple(packages)
+    for requirement in listed:
+        package_name(requirement)
+    return listed
 
 
 def _paths(name: str, paths: Iterable[StrPath]) -> tuple[str, ...]:

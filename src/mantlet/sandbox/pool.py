@@ -1,14 +1,12 @@
-"""Workers started ahead of the job or session that uses them up, behind a bounded queue."""
+"""Gives each job or session a ready worker of one tier, behind a bounded queue."""
 
 import asyncio
 import contextlib
 import logging
 import math
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
 
@@ -27,13 +25,12 @@ from mantlet.sandbox.contract import (
 from mantlet.sandbox.files import check_files
 from mantlet.sandbox.preparation import Preparation, StillPreparing
 from mantlet.sandbox.sessions import Session
+from mantlet.sandbox.stock import Stock
 
 log = logging.getLogger("mantlet")
 
 # Ending and starting processes holds up the event loop, so both wait until the result has left.
 _DELIVERY_SECONDS = 0.02
-_FIRST_PAUSE_SECONDS = 0.25
-_LONGEST_PAUSE_SECONDS = 30
 
 
 class Capacity(Struct, frozen=True, kw_only=True):
@@ -80,11 +77,13 @@ def _check_inputs(spec: Spec) -> None:
 
 
 class Pool:
-    """Every worker is in one place: starting, ready, taken, or being discarded."""
+    """Prepares a tier, checks each job, and lets it wait for its turn and its worker."""
 
     def __init__(self, name: str, spec: Spec, capacity: Capacity, require_limits: bool) -> None:
         _check_inputs(spec)
         self.name = name
+        self.runs_python = True
+        """Unset it before `begin` if every job is shell, so that nothing is imported ahead."""
         self.tier = tiers.tier(name, spec)
         self.preparation = Preparation(f"the {name} sandbox", self._prepare)
         self._require_limits = require_limits
@@ -93,21 +92,22 @@ class Pool:
         self._slots = asyncio.Semaphore(capacity.running)
         self._admitted = 0
         self._usual_seconds = 0.0
-        self._starting: set[asyncio.Task[None]] = set()
-        self._ready: deque[Worker] = deque()
-        self._taken: set[Worker] = set()
-        self._discarding: set[asyncio.Task[None]] = set()
-        self._waiting: deque[asyncio.Future[Worker]] = deque()
-        """The jobs that have a slot and no worker."""
-        self._pause_seconds = 0.0
-        self._pause: asyncio.TimerHandle | None = None
-        """After a failed start, none is made ahead until this fires."""
-        self._closed = False
+        self._plain = Stock(name, self.tier, capacity.workers)
+        self._warm: Stock | None = None
+        """The workers that have imported heavy modules, if the tier has such."""
 
     @property
     def is_full(self) -> bool:
         """Whether every worker is ready, and nothing is going on in the background."""
-        return len(self._ready) >= self._capacity.workers and not self._discarding
+        return all(stock.is_full for stock in self._stocks)
+
+    @property
+    def _stocks(self) -> list[Stock]:
+        return [self._plain, self._warm] if self._warm else [self._plain]
+
+    @property
+    def _progress(self) -> str:
+        return f" {self.tier.progress}".rstrip()
 
     async def begin(self) -> None:
         """Start preparing. Raise `Unavailable` for what shows early, and leave the rest to jobs."""
@@ -137,21 +137,8 @@ class Pool:
             self._admitted -= 1
 
     async def aclose(self) -> None:
-        self._closed = True
         await self.preparation.close()
-        if self._pause:
-            self._pause.cancel()
-        while waiter := self._next_waiter():
-            waiter.set_exception(_closed())
-        for task in self._starting:
-            task.cancel()
-        await asyncio.gather(*self._starting, return_exceptions=True)
-        while self._ready:
-            self._retire(self._ready.pop())
-        while self._taken:
-            self._retire(self._taken.pop())
-        if self._discarding:
-            await asyncio.wait(self._discarding)
+        await asyncio.gather(*(stock.close() for stock in self._stocks))
         if self._is_prepared:
             self._is_prepared = False
             await self.tier.close()
@@ -160,15 +147,30 @@ class Pool:
         await self.tier.prepare()
         try:
             self._announce(self.tier.unenforced)
-            self._ready.append(await self.tier.start())
+            await self._plain.open()
         except BaseException as error:
             await self.tier.close()
             if isinstance(error, SandboxFailed):
                 problem = f"the {self.name} sandbox does not work: {error.detail}"
                 raise Unavailable(problem) from None
             raise
-        self._is_prepared = True
-        self._fill()
+        try:
+            await self._open_warm()
+        finally:
+            self._is_prepared = True
+
+    async def _open_warm(self) -> None:
+        if self.tier.warm is None or not self.runs_python:
+            return
+        if not self.tier.spec.packages:  # nothing is spent until a job needs one
+            self._warm = Stock(self.name, self.tier.warm, 1)
+            return
+        self._warm = Stock(self.name, self.tier.warm, self._capacity.workers)
+        try:
+            await self._warm.open()
+        except SandboxFailed as failure:
+            self._warm = None
+            log.warning("the %s sandbox cannot import ahead: %r", self.name, failure.detail)
 
     async def _until_prepared(self, patience: float | None) -> None:
         try:
@@ -177,13 +179,13 @@ class Pool:
             raise Refused(
                 "sandbox.preparing",
                 f"the {self.name} sandbox is still being prepared, which can take minutes the "
-                "first time. Nothing was run. Try again in a minute.",
+                f"first time.{self._progress} Nothing was run. Try again in a minute.",
             ) from None
         except (Unavailable, OSError) as error:
             raise Refused(
                 "sandbox.unavailable",
-                f"the {self.name} sandbox could not be prepared, so nothing was run. Tell the "
-                "operator: Mantlet's log has the cause and the remedy.",
+                f"the {self.name} sandbox could not be prepared, so nothing was run."
+                f"{self._progress} Tell the operator: Mantlet's log has the cause and the remedy.",
                 str(error),
             ) from None
 
@@ -215,9 +217,9 @@ class Pool:
     async def _run_in(self, session: Session, job: Job) -> Run:
         session.check()
         if session.tier is None:
-            worker = await self._take()
-            session.keep(self.tier, worker, lambda: self._release(worker, 0))
-            asyncio.get_running_loop().call_later(_DELIVERY_SECONDS, self._fill)
+            stock, worker = await self._take(job, in_session=True)
+            session.keep(self.tier, worker, lambda: stock.release(worker, 0))
+            asyncio.get_running_loop().call_later(_DELIVERY_SECONDS, stock.fill)
         elif session.tier is not self.tier:
             raise self._unsupported(
                 f"cannot join the session {session.key.name!r}, which another tool began in "
@@ -226,99 +228,17 @@ class Pool:
         return await session.run(job)
 
     async def _run_fresh(self, job: Job) -> Run:
-        worker = await self._take()
+        stock, worker = await self._take(job, in_session=False)
         delay = 0.0  # code that may still be running is ended at once
         try:
             run = await worker.run(job)
             delay = 0 if run.limit else _DELIVERY_SECONDS
             return run
         finally:
-            self._release(worker, delay)
+            stock.release(worker, delay)
 
-    async def _take(self) -> Worker:
-        if self._closed:
-            raise _closed()
-        while self._ready:
-            worker = self._ready.popleft()
-            if worker.is_alive:
-                self._taken.add(worker)
-                return worker
-            self._retire(worker)
-        waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
-        self._waiting.append(waiter)
-        self._fill()
-        try:
-            return await waiter
-        except asyncio.CancelledError:
-            if waiter in self._waiting:
-                self._waiting.remove(waiter)
-            elif not waiter.cancelled() and waiter.exception() is None:
-                self._release(waiter.result(), 0)
-            raise
-
-    def _fill(self) -> None:
-        """A waiting job always gets a start of its own, even during a pause."""
-        wanted = len(self._waiting) + (0 if self._pause else self._capacity.workers)
-        while not self._closed and len(self._ready) + len(self._starting) < wanted:
-            _spawn(self._starting, self._start())
-
-    async def _start(self) -> None:
-        try:
-            try:
-                worker = await self.tier.start()
-            finally:
-                self._starting.discard(asyncio.current_task())
-        except Exception as error:
-            self._failed(error if isinstance(error, SandboxFailed) else SandboxFailed(repr(error)))
-            return
-        self._pause_seconds = 0
-        if waiter := self._next_waiter():
-            self._taken.add(worker)
-            waiter.set_result(worker)
-        else:
-            self._ready.append(worker)
-
-    def _failed(self, failure: SandboxFailed) -> None:
-        if len(self._waiting) > len(self._starting) and (waiter := self._next_waiter()):
-            waiter.set_exception(failure)
-        if self._pause is None and not self._closed:
-            log.warning("a %s sandbox failed: %r", self.name, failure.detail)
-            doubled = max(2 * self._pause_seconds, _FIRST_PAUSE_SECONDS)
-            self._pause_seconds = min(doubled, _LONGEST_PAUSE_SECONDS)
-            self._pause = asyncio.get_running_loop().call_later(self._pause_seconds, self._resume)
-
-    def _resume(self) -> None:
-        self._pause = None
-        self._fill()
-
-    def _next_waiter(self) -> "asyncio.Future[Worker] | None":
-        while self._waiting:
-            if not (waiter := self._waiting.popleft()).cancelled():
-                return waiter
-        return None
-
-    def _release(self, worker: Worker, delay: float) -> None:
-        if worker in self._taken:  # unless `close` has come first
-            self._taken.remove(worker)
-            self._retire(worker, delay)
-
-    def _retire(self, worker: Worker, delay: float = 0) -> None:
-        async def retire() -> None:
-            await asyncio.sleep(delay)
-            try:
-                await worker.discard()
-            except Exception as error:
-                log.error("a %s sandbox could not be cleared away: %r", self.name, error)
-            self._fill()
-
-        _spawn(self._discarding, retire())
-
-
-def _spawn(tasks: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> None:
-    task = asyncio.create_task(work)
-    tasks.add(task)
-    task.add_done_callback(tasks.discard)
-
-
-def _closed() -> SandboxFailed:
-    return SandboxFailed("it was closed")
+    async def _take(self, job: Job, *, in_session: bool) -> tuple[Stock, Worker]:
+        if self._warm and self.tier.wants_warm(job, in_session=in_session):
+            with contextlib.suppress(SandboxFailed):  # a plain one can still import them itself
+                return self._warm, await self._warm.take()
+        return self._plain, await self._plain.take()

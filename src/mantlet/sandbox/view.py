@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from mantlet.sandbox.contract import ENVIRONMENT, Spec, Unavailable
+from mantlet.sandbox.contract import ENVIRONMENT, INSTALLED, Spec, Unavailable
 
 _PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 _SETTINGS = ("/etc/alternatives", "/etc/ld.so.cache")
@@ -20,7 +20,7 @@ _ASK = "import json, sys; print(json.dumps([sys.prefix, sys.base_prefix]))"
 
 
 class View(Struct, frozen=True):
-    """Everything is read-only, and stands at the path that it has on the host."""
+    """Everything is read-only, and all but `moved` stands at the path that it has on the host."""
 
     paths: tuple[str, ...]
     """Parents come before their children."""
@@ -29,6 +29,8 @@ class View(Struct, frozen=True):
     hidden: tuple[str, ...]
     """Files and folders inside `paths` to cover with something empty."""
     python: str
+    moved: dict[str, str] = {}
+    """Paths in the sandbox, each with the host folder to show there."""
 
     @property
     def environment(self) -> dict[str, str]:
@@ -49,7 +51,11 @@ def view_of(spec: Spec) -> View:
     private = [
         folder for folder in private if not any(path.is_relative_to(folder) for path in wanted)
     ]
-    return View(paths, links, within(paths, [*private, *spec.protected]), python)
+    return View(paths, links, within(paths, [*private, *spec.protected]), python, moved_by(spec))
+
+
+def moved_by(spec: Spec) -> dict[str, str]:
+    return {INSTALLED: spec.installed} if spec.installed else {}
 
 
 def outermost(paths: Iterable[str]) -> tuple[str, ...]:

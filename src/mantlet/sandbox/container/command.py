@@ -50,6 +50,7 @@ class ContainerFiles(Struct, frozen=True, kw_only=True):
     environment: dict[str, str]
     paths: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
+    moved: dict[str, str] = {}
 
 
 class ContainerLaunch(Struct, frozen=True, kw_only=True):
@@ -135,12 +136,13 @@ class ContainerLaunch(Struct, frozen=True, kw_only=True):
             f"--tmpfs={_SHARED_MEMORY}:rw,noexec,mode=1777,size={_SHARED_MEMORY_MB}m,{tmpfs}",
             f"--tmpfs={_SUBSCRIPTIONS}:{empty}",  # where Red Hat's Podman shows the host's keys
         ]
-        for path in map(_mountable, contents.paths):
-            flags.append(f"--mount=type=bind,source={path},target={path},{bind}")
+        shown = {path: path for path in contents.paths} | contents.moved
+        for path, source in shown.items():
+            flags.append(f"--mount=type=bind,source={_mountable(source)},target={path},{bind}")
         for path in map(_mountable, contents.hidden):
             cover = f"--mount=type=bind,source=/dev/null,target={path},{bind}"
             flags.append(f"--tmpfs={path}:{empty}" if os.path.isdir(path) else cover)
-        if contents.paths:  # SELinux would deny them all, unless we relabelled the host's files
+        if shown:  # SELinux would deny them all, unless we relabelled the host's files
             flags.append("--security-opt=label=disable")
         return flags
 

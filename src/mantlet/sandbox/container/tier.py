@@ -20,7 +20,7 @@ from mantlet.sandbox.contract import (
     Unavailable,
     Worker,
 )
-from mantlet.sandbox.view import outermost, view_of, within
+from mantlet.sandbox.view import moved_by, outermost, view_of, within
 from mantlet.sandbox.worker import AgentWorker
 from mantlet.system.children import Child, Janitor
 
@@ -167,6 +167,7 @@ def _contents(engine: ContainerEngine, spec: Spec) -> ContainerFiles:
             environment={name: value for name, value in ENVIRONMENT.items() if name != "PATH"},
             paths=paths,
             hidden=within(paths, spec.protected),
+            moved=moved_by(spec),
         )
     if sys.platform != "linux" or (engine.name == "podman" and not engine.is_local):
         raise Unavailable(
@@ -180,6 +181,7 @@ def _contents(engine: ContainerEngine, spec: Spec) -> ContainerFiles:
         environment=view.environment,
         paths=view.paths,
         hidden=view.hidden,
+        moved=view.moved,
     )
 
 

@@ -25,7 +25,7 @@ _CAPABILITIES = {kind: ["CAP_SETFCAP"] for kind in ("bounding", "effective", "pe
 def lay_out(folder: Path, view: View, limits: Limits) -> dict[str, Any]:
     """Make in `folder` what all workers share, and return their `config.json`."""
     root, blanks = folder / "root", folder / "blank"
-    for path in ("/dev", "/proc", "/sys", SCRATCH):
+    for path in ("/dev", "/proc", "/sys", SCRATCH, *view.moved):
         _make(root, path, is_folder=True)
     for path in view.paths:
         _make(root, path, is_folder=os.path.isdir(path))
@@ -45,6 +45,7 @@ def lay_out(folder: Path, view: View, limits: Limits) -> dict[str, Any]:
         ("/dev/shm", "tmpfs", "tmpfs", scratch),  # noqa: S108
         (SCRATCH, "tmpfs", "tmpfs", scratch),
         *((path, "bind", path, _READ_ONLY) for path in view.paths),
+        *((path, "bind", folder, _READ_ONLY) for path, folder in view.moved.items()),
         # A tmpfs would cover them in gVisor's kernel alone. A bind covers them in its file server.
         *((path, "bind", str(blank[os.path.isdir(path)]), _READ_ONLY) for path in view.hidden),
     ]

@@ -39,7 +39,7 @@ def grants_of(view: View, writable: Sequence[str]) -> list[Grant]:
     patterns = (*_SETTINGS, *(_MACOS if sys.platform == "darwin" else _LINUX))
     system = [path for pattern in patterns for path in glob.glob(pattern)]
     grants: list[Grant] = [(path, "device") for path in _DEVICES]
-    for path in (Path(shown).resolve() for shown in (*view.paths, *system)):
+    for path in (Path(shown).resolve() for shown in (*view.paths, *view.moved.values(), *system)):
         grants += _around(path, hidden)
         # Python finds a module by listing the folder that holds it.
         if path.suffix == ".py" or os.path.exists(path / "__init__.py"):

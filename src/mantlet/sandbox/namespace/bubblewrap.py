@@ -85,7 +85,7 @@ class Bubblewrap:
         `view.hidden` names the protected paths inside `writable` too. `view.python` loads the
         filter, so it must be an interpreter that the confined program has no hand in.
         """
-        shown = list(dict.fromkeys([*view.paths, *writable]))
+        shown = list(dict.fromkeys([*view.paths, *view.moved.values(), *writable]))
         for path in shown:
             if not (os.path.isabs(path) and os.path.exists(path)):
                 raise Unavailable(
@@ -178,6 +178,7 @@ def _mounts(
         "/dev": ["--dev", "/dev"],
         **{path: [*scratch, path] for path in (SCRATCH, SHARED_MEMORY)},
         **{path: ["--ro-bind", sources[path], path] for path in view.paths},
+        **{path: ["--ro-bind", sources[folder], path] for path, folder in view.moved.items()},
         **{path: writable_bind(path, sources[path], [*sources, *view.hidden]) for path in writable},
         **{path: ["--ro-bind", os.devnull, path] for path in view.hidden if os.path.exists(path)},
         **{path: ["--tmpfs", path] for path in covered},

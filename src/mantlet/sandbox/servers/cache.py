@@ -1,4 +1,4 @@
-"""Installed servers. Several gateways share them, and none changes one that another may be running.
+"""Installed servers and packages. Gateways share them, and none changes one that another may use.
 
 KEY/lock        held by whoever installs or tidies
 KEY/current     a link to the newest finished install
@@ -19,15 +19,13 @@ from pathlib import Path
 
 from mantlet.system.cache import cache_folder
 
-_LAYOUT = "servers-1"
-
 
 class InstallFolder:
-    """The installs of one server. All but `release` is for use inside `locked`."""
+    """The installs of one server or list of packages. Use all but `release` inside `locked`."""
 
-    def __init__(self, name: str, identity: object) -> None:
+    def __init__(self, name: str, identity: object, layout: str = "servers-1") -> None:
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-        self.folder = cache_folder() / _LAYOUT / f"{name.rpartition('/')[2][:60]}-{digest[:20]}"
+        self.folder = cache_folder() / layout / f"{name.rpartition('/')[2][:60]}-{digest[:20]}"
         self._current = self.folder / "current"
         self._held: list[int] = []
 
