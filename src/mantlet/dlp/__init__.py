@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 __all__ = ["Span", "find"]
 
 
-class Span(Struct, frozen=True):
+class Span(Struct, frozen=True, gc=False):
     """`text[start:end]` is a value of this kind."""
 
     kind: str

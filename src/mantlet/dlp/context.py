@@ -22,9 +22,11 @@ _WORD = re.compile(rb"[^\s\"&;,]*")
 _RULER = re.compile(rb"[ |:+=]*+-[ |:+=-]*+\r?")
 _CODE_OR_PROSE = re.compile(rb"^\s|[,;] |[()#]")
 _TITLE = re.compile(rb"[\w\x80-\xff #./()*`-]{0,64}")
+_JSON_MEMBER = re.compile(rb'\s*"[^"]*": ?(?:"[^"]*"|[\w.-]+),\s*\Z')
 _MARK = re.compile(rb"[\t|,;]")
+_QUOTED = re.compile(rb' *"((?:[^"]+|""|)*+)"')
 _CELLS = {
-    mark: re.compile(rb'%b(?: *"((?:[^"]|""|)*+)"|([^%b]*))' % (re.escape(mark), mark))
+    mark: re.compile(rb'%b((?: *"(?:[^"]+|""|)*+")?[^%b]*)' % (re.escape(mark), mark))
     for mark in (b"\t", b"|", b",", b";")
 }
 
@@ -68,7 +70,10 @@ def _values(plain: Plain, position: int, bare: re.Pattern[bytes]) -> Iterator[tu
 
 def _closing_quote(plain: Plain, opening: int) -> int:
     """A quote with more backslashes than the opening one is a part of the value."""
-    quote, depth = plain.data[opening : opening + 1], len(plain.written(opening))
+    quote = plain.data[opening : opening + 1]
+    if not plain.has_escaped_quotes:
+        return max(plain.data.find(quote, opening + 1), opening + 1)
+    depth = len(plain.written(opening))
     end = opening
     while (end := plain.data.find(quote, end + 1)) >= 0:
         if len(plain.written(end)) % (2 * depth) or len(plain.written(end)) == depth:
@@ -86,8 +91,10 @@ def tabled(data: bytes, hints: Iterable[tuple[int, int]], wanted: Wanted) -> Ite
         line = data[start:done]
         if len(line) > _LONGEST_HEADING or not (_MARK.search(line) or line.strip().isalpha()):
             continue
+        if _JSON_MEMBER.match(line):
+            continue
         mark = max(_CELLS, key=line.count)
-        titles = [data[a:b] for a, b in _cells(data, start, done, mark)]
+        titles = [cell[slice(*_value_of(cell, 0))] for cell in _cells(line, mark)]
         # The first may open a JSON string.
         titles[:1] = [title.rpartition(b'"')[2] for title in titles[:1]]
         if not all(map(_TITLE.fullmatch, titles)) or (mark == b"," and not titles[-1]):
@@ -96,13 +103,19 @@ def tabled(data: bytes, hints: Iterable[tuple[int, int]], wanted: Wanted) -> Ite
         # Any word passes for a password, and code and prose have commas too.
         if len(columns) == 1 or (mark != b"|" and _CODE_OR_PROSE.search(line)):
             columns = [None if column and column[1] == "secret" else column for column in columns]
-        while any(columns) and done + 1 < len(data):
+        sought = [(place, column) for place, column in enumerate(columns) if column]
+        while sought and done + 1 < len(data):
             start, end = done + 1, _line_end(data, done + 1)
             if not _RULER.fullmatch(data, start, end):
-                cells = _cells(data, start, end, mark)
+                cells = _cells(data[start:end], mark)
                 if start == end or len(cells) < len(columns):
                     break
-                yield from ((k, *cell) for k, cell in zip(columns, cells, strict=False) if k)
+                passed = 0
+                for place, column in sought:
+                    start += len(b"".join(cells[passed:place])) + place - passed
+                    first, last = _value_of(cells[place], start)
+                    passed = place
+                    yield column, first, last
             done = end
 
 
@@ -111,10 +124,14 @@ def _line_end(data: bytes, position: int) -> int:
     return len(data) if end < 0 else end
 
 
-def _cells(data: bytes, start: int, end: int, mark: bytes) -> list[tuple[int, int]]:
-    cells = []
-    for found in _CELLS[mark].finditer(mark + data[start:end]):
-        group = 2 if found[1] is None else 1
-        first = start - 1 + found.end(group) - len(found[group].lstrip())
-        cells.append((first, first + len(found[group].strip())))
-    return cells
+def _cells(line: bytes, mark: bytes) -> list[bytes]:
+    """All that stands between the marks, quotes and spaces included."""
+    return _CELLS[mark].findall(mark + line) if b'"' in line else line.split(mark)
+
+
+def _value_of(cell: bytes, start: int) -> tuple[int, int]:
+    """Where a cell's value stands, if the cell begins at `start`."""
+    if b'"' in cell and (quoted := _QUOTED.match(cell)):
+        cell, start = quoted[1], start + quoted.start(1)
+    first = start + len(cell) - len(cell.lstrip())
+    return first, first + len(cell.strip())

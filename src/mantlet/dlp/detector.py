@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from itertools import islice
 
@@ -21,8 +21,10 @@ _MOST_LEARNED = 256
 _LONGEST_FIELD = 256
 _SEVEN_DIGITS = r"\d(?:[ ./()-]{0,2}\d){6}"
 _HINTS = 3
+_FEW_CELLS, _CELLS_AT_ONCE = 4, 256
 _MARKS = f'{tokens.MARK}|"blob"'
 """A token, or text that cannot be judged until it is decoded."""
+_NAMES_A_VALUE = re.compile(r"[:=\n\\]|[^\x00-\u2000]")
 _JSON_OPENS = re.compile(rb'\s*(?:\{\s*"|\[\s*["{\[]|")')
 _STRING = re.compile(rb'(?s)"(?:[^"\\]|\\.?|)*+"?')
 _VERSION_RANGE = re.compile(rb"(?:[~^]|[<>]=?)?\d{1,3}\.\d{1,3}\.\d{1,3}")
@@ -154,6 +156,55 @@ class Detector:
             found += self._by_model(text, kinds)
         return _disjoint(found) if found else []
 
+    def find_in_column(
+        self, cells: Sequence[str], kinds: frozenset[str], field: str = ""
+    ) -> Iterator[list[Span]]:
+        """What `find` gives for each cell. One look at many says which rules they need at all."""
+        kind = self.kind_of_field(field)
+        kind = kind if kind in kinds else None
+        for first in range(0, len(cells), _CELLS_AT_ONCE):
+            some = cells[first : first + _CELLS_AT_ONCE]
+            needed = None if kind == "secret" else self._rules_for(some, kinds)
+            for cell in some:
+                if needed == [] and not kind:
+                    yield []
+                elif needed is not None and (whole := self._kind_of_all(cell, needed, field, kind)):
+                    yield [Span(whole, 0, len(cell))]
+                else:
+                    yield self.find(cell, kinds, field)
+
+    def _rules_for(self, cells: Sequence[str], kinds: frozenset[str]) -> list[DetectionRule] | None:
+        """The only rules that can match in these cells. `None` if each needs a look of its own.
+
+        That is so if any may hold a secret, which counts for more than a value around it.
+        """
+        if len(cells) < _FEW_CELLS or self.is_slow(kinds):
+            return None
+        plan, plain = self._plan(kinds), Plain("\n".join(cells))
+        matching = plan.in_message.matching(plain.data)
+        needed = [plan.rules[index] for index in sorted(matching) if index < len(plan.rules)]
+        if any(rule.kind == "secret" for rule in needed) or any(self._held_in(plain)):
+            return None
+        # A name says something about a value only with a mark or a line between the two.
+        has_names = plan.has_fields(matching) and any(map(_NAMES_A_VALUE.search, cells))
+        return None if has_names else needed
+
+    def _kind_of_all(
+        self, cell: str, needed: list[DetectionRule], field: str, kind: str | None
+    ) -> str | None:
+        """The cell's kind, if it is one value from end to end. `kind` is that of its field."""
+        data = cell.encode(errors="replace")
+        if unmasked(data) != data or b'"' in data:
+            return None
+        if self._exceptions and self._is_excepted(data):
+            return None
+        whole = 0, len(data)
+        for rule in needed:
+            for start, end in ranges(rule.pattern, data, rule.grouped):
+                if whole in rule.check(data, start, end):
+                    return rule.kind
+        return kind if kind and (kind, *whole) in self._under(field, kind, data, *whole) else None
+
     def _by_rule(self, plain: Plain, kinds: frozenset[str]) -> list[Found]:
         plan, data = self._plan(kinds), plain.data
         matching = plan.in_text.matching(data)
@@ -163,22 +214,29 @@ class Detector:
         for index in sorted(matching):
             if index < len(plan.rules):
                 rule = plan.rules[index]
-                for start, end in ranges(rule.pattern, data, rule.grouped):
-                    for value in rule.check(data, start, end):
-                        found.append((rule.kind, *value))
+                kind, check = rule.kind, rule.check
+                found += [
+                    (kind, first, last)
+                    for start, end in ranges(rule.pattern, data, rule.grouped)
+                    for first, last in check(data, start, end)
+                ]
         if plan.has_fields(matching):
-            found += self._by_context(plain, kinds, list(ranges(plan.hint, data)))
-        return [span for span in found if not _is_version(data, *span)]
+            found += self._by_context(plain, kinds, ranges(plan.hint, data), set(found))
+        return [hit for hit in found if hit[0] != "secret" or not _is_version(data, *hit[1:])]
 
-    def _by_context(self, plain: Plain, kinds: frozenset[str], hints: Ranges) -> Iterator[Found]:
+    def _by_context(
+        self, plain: Plain, kinds: frozenset[str], hints: Ranges, known: set[Found]
+    ) -> Iterator[Found]:
+        @lru_cache(maxsize=256)
         def wanted(name: bytes) -> tuple[str, str] | None:
             field = name.decode(errors="replace")
             kind = self.kind_of_field(field)
             return (field, kind) if kind in kinds else None
 
         for named in context.keyed(plain, hints, wanted), context.tabled(plain.data, hints, wanted):
-            for field, start, end in named:
-                yield from self._under(*field, plain.data, start, end)
+            for (field, kind), start, end in named:
+                if (kind, start, end) not in known:
+                    yield from self._under(field, kind, plain.data, start, end)
 
     def _under(self, field: str, kind: str, data: bytes, start: int, end: int) -> list[Found]:
         value = data[start:end]
@@ -222,8 +280,8 @@ def _check(accept: Callable[[str], bool] | None) -> rules.Check:
     return check
 
 
-def _is_version(data: bytes, kind: str, start: int, end: int) -> bool:
-    return kind == "secret" and _VERSION_RANGE.fullmatch(data, start, end) is not None
+def _is_version(data: bytes, start: int, end: int) -> bool:
+    return _VERSION_RANGE.fullmatch(data, start, end) is not None
 
 
 def _any_of(patterns: list[str]) -> str:
@@ -277,12 +335,11 @@ def _disjoint(found: list[Found]) -> list[Span]:
     It has the kind of the first, unless one is a secret: that is the kind most closely guarded.
     """
     spans: list[Span] = []
-    for kind, start, end in sorted(found, key=lambda hit: (hit[1], -hit[2])):
-        if not spans or start >= spans[-1].end:
-            spans.append(Span(kind, start, end))
+    reach = 0
+    for kind, start, end in sorted(found, key=lambda hit: (hit[1] << 32) - hit[2]):
+        if start >= reach:
+            spans.append(Span(kind, start, reach := end))
         else:
-            last = spans[-1]
-            spans[-1] = Span(
-                kind if kind == "secret" else last.kind, last.start, max(end, last.end)
-            )
+            last, reach = spans[-1], max(end, reach)
+            spans[-1] = Span(kind if kind == "secret" else last.kind, last.start, reach)
     return spans

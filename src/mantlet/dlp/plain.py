@@ -21,6 +21,8 @@ _CHARACTER = re.compile(
 )
 _DISGUISE = re.compile(_ESCAPE.pattern + b"|" + _CHARACTER.pattern)
 _ASCII = bytes(range(128))
+_CONTINUES = bytes(0x80 <= byte < 0xC0 for byte in range(256))
+"""Turns each byte that continues a character into 1, and any other into 0."""
 _FEW_CHARACTERS = 8
 
 
@@ -74,10 +76,21 @@ class Plain:
         self.raw = text.encode(errors="replace")
         self.data = unmasked(self.raw)
 
+    @cached_property
+    def has_escaped_quotes(self) -> bool:
+        """Whether any quote in `data` is written as more than the quote itself."""
+        return self.data is not self.raw and (
+            b'\\"' in self.raw or any(self.data.count(q) != self.raw.count(q) for q in (b'"', b"'"))
+        )
+
     def raw_range(self, start: int, end: int) -> tuple[int, int]:
         """Whole escapes only, and no invisible character at either edge."""
         if self.data is self.raw:
             return start, end
+        starts, edits = self._edits
+        after, _, raw_after = edits[bisect_right(starts, end - 1) - 1]
+        if after <= start:  # as for most values, which are written as they are read
+            return raw_after + start - after, raw_after + end - after
         return self._source(start)[0], self._source(end - 1)[1]
 
     def written(self, offset: int) -> bytes:
@@ -87,10 +100,10 @@ class Plain:
 
     def characters(self, raw_offsets: Iterable[int]) -> dict[int, int]:
         counted: dict[int, int] = {}
-        position = count = 0
+        count_in, position, continuing = self.raw.translate(_CONTINUES).count, 0, 0
         for offset in sorted(raw_offsets):
-            count += len(self.raw[position:offset].decode(errors="ignore"))
-            counted[offset], position = count, offset
+            continuing += count_in(1, position, offset)
+            counted[offset], position = offset - continuing, offset
         return counted
 
     def _source(self, offset: int) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -15,9 +16,14 @@ from mantlet.model import Json, Refused, objects_at
 from mantlet.protocol import strict
 
 Piece = str | Value
+Column = dict[str, Value | list[Piece] | None]
+"""Each text that stands under one name: the value that it is, or its pieces if it holds any."""
 
 SHORTEST_NUMBER = 10**6
 """A smaller number is private only if its field's name says so."""
+_LONGEST_ESCAPE = len(r"\ud83d\ude00")
+_DENSE = 32
+"""After so many rows in a row that hold something, it no longer pays to look for dull ones."""
 _JSON_STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]+|\\.|)*+"|(-?\d[\d.eE+-]*)')
 _JSON_ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.")
 _OPENS_JSON = re.compile(r"\s*[{\[]")
@@ -36,11 +42,15 @@ class Redaction:
         self._detector = detector
         self._kinds = kinds
         self._known = known
-        self._pieces: dict[tuple[str, str, bool], list[Piece] | None] = {}
-        self._dull: dict[int, bool] = {}
-        walk(message, self._note, self._is_dull)
-        cut = filter(None, self._pieces.values())
-        self.values = {piece for pieces in cut for piece in pieces if isinstance(piece, Value)}
+        self._texts: defaultdict[str, Column] = defaultdict(dict)
+        self._numbers: defaultdict[str, Column] = defaultdict(dict)
+        self._dull: set[int] = set()
+        self._run = 0
+        self.values: set[Value] = set()
+        walk(message, self._note, None if known else self._is_dull)
+        for is_number, columns in enumerate((self._texts, self._numbers)):
+            for field, column in columns.items():
+                self._judge(column, field, bool(is_number))
 
     def replaced(self, stand_ins: Mapping[Value, str], *, typed: bool = False) -> Json:
         """The message, with each value that has a stand-in replaced by it.
@@ -51,44 +61,55 @@ class Redaction:
 
         def replace(original: Any, field: str) -> Any:
             in_text = type(original) is str
-            pieces = self._pieces.get((str(original), field, not in_text))
-            if not pieces or not any(piece in stand_ins for piece in pieces):
+            found = (self._texts if in_text else self._numbers)[field].get(str(original))
+            if found is None:
                 return original
+            if isinstance(found, list):
+                return "".join([_written(piece, stand_ins) for piece in found])
             if typed and not in_text and self._detector.kind_of_field(field) not in self._kinds:
-                return 0
-            return "".join(_written(piece, stand_ins, in_text) for piece in pieces)
+                return 0 if found in stand_ins else original
+            return stand_ins.get(found, original)
 
-        return _with_equal_copy(self._message, walk(self._message, replace, self._is_dull))
+        after = walk(self._message, replace, lambda row: id(row) in self._dull)
+        return _with_equal_copy(self._message, after)
 
     def _is_dull(self, row: Json) -> bool:
         """One look at a whole row is quicker than one at each of its values."""
-        if (dull := self._dull.get(id(row))) is None:
-            dull = not (self._known or self._detector.may_hold(strict.dumps(row), self._kinds))
-            self._dull[id(row)] = dull
-        return dull
+        if self._run >= _DENSE or self._detector.may_hold(strict.dumps(row), self._kinds):
+            self._run += 1
+            return False
+        self._run = 0
+        self._dull.add(id(row))
+        return True
 
     def _note(self, original: Any, field: str) -> Any:
-        is_number = type(original) is not str
-        if (
-            is_number
-            and abs(original) < SHORTEST_NUMBER
-            and not self._detector.kind_of_field(field)
-        ):
-            return original
-        if (key := (str(original), field, is_number)) not in self._pieces:
-            self._pieces[key] = self._cut(*key)
+        if type(original) is str:
+            self._texts[field][original] = None
+        elif abs(original) >= SHORTEST_NUMBER or self._detector.kind_of_field(field):
+            self._numbers[field][str(original)] = None
         return original
 
-    def _cut(self, text: str, field: str, is_number: bool) -> list[Piece] | None:
-        # A whole number is the same with a fraction of zeros, as a database may give it.
-        scanned = text.rstrip("0")[:-1] if is_number and text.rstrip("0").endswith(".") else text
-        spans = _merged([*self._detector.find(scanned, self._kinds, field), *self._known_in(text)])
-        if tokens.MARK in text:
-            spans = _with_look_alikes(text, spans)
-        if not spans:
-            return None
-        if is_number:
-            return [Value(spans[0].kind, text, bare=True)]
+    def _judge(self, column: Column, field: str, is_number: bool) -> None:
+        texts = list(column)
+        scanned = list(map(_without_zero_fraction, texts)) if is_number else texts
+        whole = "\n".join(texts) if self._known else ""
+        known = {text: kind for text, kind in self._known.items() if text in whole}
+        found = self._detector.find_in_column(scanned, self._kinds, field)
+        for text, spans in zip(texts, found, strict=True):
+            if known:
+                spans = _merged([*spans, *_occurrences(known, text)])
+            if tokens.MARK in text:
+                spans = _with_look_alikes(text, spans)
+            if not spans:
+                continue
+            first = spans[0]
+            if is_number or (first.end - first.start == len(text) and not _is_json(text)):
+                column[text] = value = Value(first.kind, text, is_number)
+                self.values.add(value)
+            else:
+                column[text] = self._cut(text, spans)
+
+    def _cut(self, text: str, spans: list[Span]) -> list[Piece]:
         numbers: set[int] = set()
         if _is_json(text):
             spans, numbers = _fitted_to_json(text, spans)
@@ -96,24 +117,32 @@ class Redaction:
         position = 0
         for span in spans:
             value = Value(span.kind, text[span.start : span.end], span.start in numbers)
+            self.values.add(value)
             pieces += text[position : span.start], value
             position = span.end
-        return [*pieces, text[position:]]
-
-    def _known_in(self, text: str) -> Iterator[Span]:
-        for known, kind in self._known.items():
-            start = text.find(known)
-            while start >= 0:
-                yield Span(kind, start, start + len(known))
-                start = text.find(known, start + len(known))
+        pieces.append(text[position:])
+        return pieces
 
 
-def _written(piece: Piece, stand_ins: Mapping[Value, str], in_text: bool) -> str:
+def _without_zero_fraction(number: str) -> str:
+    """A whole number is the same with a fraction of zeros, as a database may give it."""
+    return number.rstrip("0")[:-1] if number.rstrip("0").endswith(".") else number
+
+
+def _occurrences(known: Mapping[str, str], text: str) -> Iterator[Span]:
+    for sought, kind in known.items():
+        start = text.find(sought)
+        while start >= 0:
+            yield Span(kind, start, start + len(sought))
+            start = text.find(sought, start + len(sought))
+
+
+def _written(piece: Piece, stand_ins: Mapping[Value, str]) -> str:
     if isinstance(piece, str):
         return piece
-    if piece not in stand_ins:
+    if (stand_in := stand_ins.get(piece)) is None:
         return piece.text
-    return f'"{stand_ins[piece]}"' if piece.bare and in_text else stand_ins[piece]
+    return f'"{stand_in}"' if piece.bare else stand_in
 
 
 def _merged(spans: list[Span]) -> list[Span]:
@@ -143,9 +172,14 @@ def _fitted_to_json(text: str, spans: list[Span]) -> tuple[list[Span], set[int]]
 
     Also where those numbers start, since a token there needs quotes.
     """
+    # Once the escaped ones are gone, an odd count of quotes means "inside a string".
+    flat = text.replace("\\\\", "\\_").replace('\\"', "\\_") if "\\" in text else text
+    fitting, spans = _fitting_and_others(flat, spans)
+    if not spans:
+        return fitting, set()
     starts, ends, numbers = [], [], set()
     escapes: list[tuple[int, int]] = []
-    for found in _scalars_near(text, spans):
+    for found in _scalars_near(text, flat, spans):
         quote = 0 if found[1] else 1
         starts.append(found.start() + quote)
         ends.append(found.end() - quote)
@@ -164,13 +198,24 @@ def _fitted_to_json(text: str, spans: list[Span]) -> tuple[list[Span], set[int]]
         else Span(part.kind, escape_around(part.start)[0], escape_around(part.end)[1])
         for part, n in _clipped(spans, starts, ends)
     ]
-    return _merged(fitted), numbers
+    return _merged(fitting + fitted), numbers
 
 
-def _scalars_near(text: str, spans: list[Span]) -> Iterator[re.Match[str]]:
+def _fitting_and_others(flat: str, spans: list[Span]) -> tuple[list[Span], list[Span]]:
+    """Most spans lie within one string and touch no escape, so they need no fitting."""
+    fitting: list[Span] = []
+    others: list[Span] = []
+    quotes = position = 0
+    for span in spans:
+        quotes += flat.count('"', position, position := span.start)
+        near = flat[position - _LONGEST_ESCAPE if position > _LONGEST_ESCAPE else 0 : span.end]
+        fits = quotes % 2 and "\\" not in near and '"' not in flat[position : span.end]
+        (fitting if fits else others).append(span)
+    return fitting, others
+
+
+def _scalars_near(text: str, flat: str, spans: list[Span]) -> Iterator[re.Match[str]]:
     """The strings and numbers of a JSON text that `spans` reach into, and a few beside them."""
-    # Once the escaped ones are gone, an odd count of quotes means "inside a string".
-    flat = text.replace("\\\\", "__").replace('\\"', "__") if "\\" in text else text
     outside = 0
     for span in spans:
         if span.start > outside:

@@ -6,7 +6,7 @@ Every check looks at the candidate and a bounded stretch around it, which keeps 
 import ipaddress
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -25,7 +25,7 @@ class DetectionRule(Struct, frozen=True):
     """The candidate is the pattern's first group, if it has one."""
 
 
-_JOINED_BEFORE = re.compile(rb"(?:\d[.]|[0-9A-Fa-f]-)\Z")
+_JOINED_BEFORE = re.compile(rb"(?<=\d[.]|[0-9A-Fa-f]-)")
 _JOINED_AFTER = re.compile(rb"[.]\d|-[0-9A-Fa-f]{2}|-\d")
 _NOT_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
 
@@ -36,8 +36,7 @@ def _digits(value: bytes) -> bytes:
 
 def _joined(data: bytes, start: int, end: int) -> bool:
     """It is a part of something longer: a decimal, a version, a UUID."""
-    before = _JOINED_BEFORE.search(data, max(0, start - 2), start)
-    return bool(before or _JOINED_AFTER.match(data, end))
+    return bool(_JOINED_BEFORE.match(data, start) or _JOINED_AFTER.match(data, end))
 
 
 def _follows(cue: re.Pattern[bytes], data: bytes, start: int) -> bool:
@@ -51,18 +50,31 @@ _EMAIL = (
     rf"[{_LETTER}0-9_](?:[{_LETTER}0-9_.+-]|'[A-Za-z][A-Za-z])*(?:@|%40)"
     rf"(?:[{_LETTER}0-9][{_LETTER}0-9-]*\.)+(?:xn--[a-z0-9-]+|[{_LETTER}]{{2,}})"
 )
-_NOT_A_MAILBOX = re.compile(
-    rb"\A(?:git|hg)@"  # a repository's address
-    rb"|(?:@|%40)(?:v?\d+\.[\dx]+[.-]|\d(?:\.\d)?x[.-])"  # a package's version, an image's scale
+_REPOSITORY = b"git@", b"hg@"
+_NOT_A_MAIL_HOST = re.compile(
+    rb"\A(?:v?\d+\.[\dx]+[.-]|\d(?:\.\d)?x[.-])"  # a package's version, an image's scale
     rb"|\.(?:png|jpe?g|gif|svg|webp|avif|ico|css|[cm]?js|jsx|tsx?|json|ya?ml|toml|html?|txt|pdf"
     rb"|lock|patch|t?gz|whl|service|socket|timer|slice|utf)\Z"
-    rb"|-[a-z0-9-]{1,40}@(?:openssh\.com|libssh\.org)\Z"  # an SSH algorithm
 )
+_SSH_HOSTS = b"openssh.com", b"libssh.org"
+_SSH_ALGORITHM = re.compile(rb"-[a-z0-9-]{1,40}@")
+_LONGEST_HOST = 253
 _URL_USER = re.compile(rb"://(?:[\w.%-]*:)?\Z")
 
 
+@lru_cache(maxsize=4096)
+def _is_mail_host(host: bytes) -> bool:
+    return not _NOT_A_MAIL_HOST.search(host)
+
+
 def _email(data: bytes, start: int, end: int) -> Ranges:
-    if _NOT_A_MAILBOX.search(data[start:end].lower()) or data.startswith((b":/", b":~"), end):
+    address = data[start:end].lower()
+    host = address.rpartition(b"@" if b"@" in address else b"%40")[2]
+    if address.startswith(_REPOSITORY) or data.startswith((b":/", b":~"), end):
+        return ()
+    if not _is_mail_host(host[-_LONGEST_HOST:]):
+        return ()
+    if host in _SSH_HOSTS and _SSH_ALGORITHM.search(address):
         return ()
     if data[start - 1 : start] in b":/" and _follows(_URL_USER, data, start):
         return ()
@@ -240,20 +252,23 @@ def _international(data: bytes, start: int, end: int) -> Ranges:
     # Other figures may follow after a space, so the longest possible number is taken.
     end = end if end - start <= 32 else data.rfind(b" ", start, start + 32)
     while end - start > 8:
-        if _can_be_dialled(_digits(data[start:end].replace(b"(0)", b"").partition(b"x")[0])):
+        digits = _digits(data[start:end].replace(b"(0)", b"").partition(b"x")[0])
+        if _can_be_dialled(digits[:4], len(digits)):
             return ((start, end),)
         end = data.rfind(b" ", start, end)
     return ()
 
 
-def _can_be_dialled(digits: bytes) -> bool:
+@lru_cache(maxsize=16384)
+def _can_be_dialled(first_digits: bytes, length: int) -> bool:
     for size in (1, 2, 3):
-        if lengths := _national_lengths(int(digits[:size] or 0)):
-            return len(digits[size:].removeprefix(b"0")) in lengths or len(digits) - size in lengths
+        if lengths := _national_lengths(int(first_digits[:size] or 0)):
+            trunk = first_digits.startswith(b"0", size)
+            return length - size in lengths or length - size - trunk in lengths
     return False
 
 
-@cache
+@lru_cache(maxsize=1000)
 def _national_lengths(country_code: int) -> frozenset[int]:
     import phonenumbers
 
@@ -289,11 +304,11 @@ _SHAPES: dict[str, tuple[re.Pattern[bytes], Callable[[bytes], bool]]] = {
 def named(kind: str, data: bytes, start: int, end: int) -> Ranges:
     """The values in a field whose name says that it holds a phone, card or SSN."""
     shape, accept = _SHAPES[kind]
-    return [
-        match.span()
-        for match in shape.finditer(data, start, end)
-        if accept(match[0])
-        and not _joined(data, *match.span())
-        and not data[match.end() : match.end() + 1].isalpha()
-        and not data[max(start, match.start() - 1) : match.start()].isalpha()
-    ]
+    found = []
+    while match := shape.search(data, start, end):
+        first, last = match.span()
+        in_a_word = data[last : last + 1].isalpha() or data[max(start, first - 1) : first].isalpha()
+        if not in_a_word and accept(match[0]) and not _joined(data, first, last):
+            found.append((first, last))
+        start = last
+    return found

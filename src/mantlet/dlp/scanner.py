@@ -1,7 +1,7 @@
 """Runs many RE2 patterns over a text: one pass says which match, and only those run again."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +9,7 @@ import re2
 
 _PIECE = re.compile(r"(?s)\\Q.*?(?:\\E|\Z)|\\[pP]\{.*?\}|\\.|\[\^?\]?(?:\[:.*?:\]|\\.|[^\]])*\]|.")
 _ANCHORS = ("^", "$", r"\A", r"\z")
+_ANYWHERE = re2._Anchor.UNANCHORED
 
 
 class PatternSet:
@@ -30,16 +31,20 @@ class PatternSet:
         return found
 
 
-def ranges(pattern: str, data: bytes, grouped: bool = False) -> Iterator[tuple[int, int]]:
+def ranges(pattern: str, data: bytes, grouped: bool = False) -> list[tuple[int, int]]:
     """Where the pattern matches, or with `grouped` its first group if that took part."""
-    compiled = _compiled(pattern, grouped)
-    group = 1 if grouped and compiled.groups else 0
-    for found in compiled.finditer(data):
-        start, end = found.span(group)
+    search, group = _compiled(pattern, grouped)
+    found, position, size = [], 0, len(data)
+    while position < size:
+        spans = search(_ANYWHERE, data, position, size)
+        start, end = whole = spans[0]
         if start < 0:
-            start, end = found.span()
-        if start < end:
-            yield start, end
+            break
+        span = spans[group] if spans[group][0] >= 0 else whole
+        if span[0] < span[1]:
+            found.append(span)
+        position = end if end > position else position + 1
+    return found
 
 
 def unanchored(pattern: str) -> str:
@@ -48,10 +53,12 @@ def unanchored(pattern: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _compiled(pattern: str, grouped: bool) -> Any:
+def _compiled(pattern: str, grouped: bool) -> tuple[Any, int]:
     options = _options(8)
     options.never_capture = not grouped
-    return re2.compile(pattern.encode(), options)
+    compiled = re2.compile(pattern.encode(), options)
+    # The public `finditer` makes an object of each match, which takes as long as finding it.
+    return compiled._regexp.Match, 1 if grouped and compiled.groups else 0
 
 
 def _options(megabytes: int) -> Any:

@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"(?:[a-z]{2}\d\d[a-z\d ]{8,40}|[\d\s+().-]*\d[\s)]*)")
 """An IBAN or another number, in which separators mean nothing."""
 
 
-class Value(Struct, frozen=True):
+class Value(Struct, frozen=True, gc=False):
     """A private value that a token stands for."""
 
     kind: str

@@ -33,7 +33,7 @@ _LONG_LIST = 16
 
 
 def walk(message: Json, visit: Visit, skip: Skip | None = None) -> Json:
-    """A copy of `message` with whatever `visit` replaces. Two walks visit in the same order."""
+    """A copy of `message` with whatever `visit` replaces. A key may be visited only once."""
     walked: Json = _Walk(visit).protocol(message, skip)
     return walked
 
@@ -57,6 +57,7 @@ def has_few_values(message: Json, most: int) -> bool:
 class _Walk:
     def __init__(self, visit: Visit) -> None:
         self._visit = visit
+        self._keys: dict[str, str] = {}
 
     def protocol(self, value: Any, skip: Skip | None) -> Any:
         if type(value) is list:
@@ -89,12 +90,21 @@ class _Walk:
             return self._rows(value, field, skip, heading)
         if kind is not dict:
             return value
-        heading = next(filter(None, (_names(value.get(key)) for key in _HEADINGS)), None)
+        heading = None
+        if not value.keys().isdisjoint(_HEADINGS):
+            heading = next(filter(None, (_names(value.get(key)) for key in _HEADINGS)), None)
         walked: Json = {}
+        visit, keys = self._visit, self._keys
         for key, child in value.items():
-            is_blob = key == "blob" and type(child) is str  # servers copy their content blocks here
-            member = _blob(child, self._visit) if is_blob else self._data(child, key, skip, heading)
-            walked[self._key(key, walked)] = member
+            if type(child) not in _SCALARS:
+                member = self._data(child, key, skip, heading)
+            elif key == "blob" and type(child) is str:  # servers copy their content blocks here
+                member = _blob(child, visit)
+            else:
+                member = visit(child, key)
+            if (visited := keys.get(key)) is None or visited in walked:
+                visited = self._key(key, walked)
+            walked[visited] = member
         return walked
 
     def _rows(
@@ -116,7 +126,7 @@ class _Walk:
 
     def _key(self, key: str, taken: Json) -> str:
         """Masks make different keys alike, and no member may be lost to that."""
-        visited = str(self._visit(key, ""))
+        visited = self._keys[key] = str(self._visit(key, ""))
         while visited in taken:
             visited += f" ({len(taken) + 1})"
         return visited
