@@ -13,6 +13,10 @@ STRUCTURED = "Objects with e-mail"
 KINDS = ("Log", "Prose", "JSON text", "JSON text with e-mail", STRUCTURED)
 EVERY = 50
 """One row in this many holds an address."""
+CONTACTS = ("Contacts as CSV", "Contacts as JSON text", "Contacts as objects")
+CONTACTS_IN_A_MEGABYTE = 19_000
+_FIRST = ("Ann", "Bo", "Carla", "Dev", "Eve", "Finn", "Gus", "Hana", "Ivo", "Zoë")
+_LAST = ("Lee", "Okoro", "Diaz", "Novak", "Shah", "Berg", "Kim", "Rossi")
 
 
 @functools.cache
@@ -34,6 +38,20 @@ def document(kind, size):
 @functools.cache
 def rows(size):
     return {"rows": json.loads(document(STRUCTURED, size))}
+
+
+def contacts(kind, size, turn):
+    """As many as fill `size` in CSV, so that JSON is larger. No value comes in two turns."""
+    chance, count = random.Random(turn), size * CONTACTS_IN_A_MEGABYTE // 1_000_000
+    people = []
+    for n in range(turn * count, (turn + 1) * count):
+        first, last = chance.choice(_FIRST), chance.choice(_LAST)
+        email = f"{first[0]}{last}{n}@example.com".lower()
+        phone = f"+1 {201 + n // 8_000_000} {200 + n // 10_000 % 800} {n % 10_000:04}"
+        people.append({"name": f"{first} {last}", "email": email, "phone": phone})
+    if kind == "Contacts as CSV":
+        return "\n".join(["name,email,phone", *(",".join(one.values()) for one in people)])
+    return json.dumps(people) if kind == "Contacts as JSON text" else {"contacts": people}
 
 
 def _log(chance, words):
