@@ -157,6 +157,29 @@ class WithSpacyModels(Python):
 
 
 @dataclass(frozen=True)
+class SandboxPackages:
+    """A cache folder in which Mantlet has installed `packages`, at the versions of `pinned`."""
+
+    name: str
+    packages: tuple[str, ...]
+    pinned: Python
+    development: Development
+
+    def ensure(self):
+        folder, python = TOOLS / self.name, self.development.program("python")
+        installer = sorted((ROOT / "src/mantlet/sandbox/packages").rglob("*.py"))
+        stamp = Stamp(folder, *self.packages, self.pinned.pins, str(python.resolve()), *installer)
+        if stamp.is_current():
+            return
+        with stamp.renewing(f"{' and '.join(self.packages)} for sandboxes"):
+            shutil.rmtree(folder, ignore_errors=True)
+            enter = f"with Sandbox(packages={self.packages!r}).blocking(): pass"
+            pins = self.pinned.pins.as_uri()  # a path could hold a space, which would split it
+            env = {"MANTLET_CACHE": str(folder), "PIP_CONSTRAINT": pins, "UV_CONSTRAINT": pins}
+            run(python, "-c", f"from mantlet.sandbox import Sandbox\n{enter}", env=env)
+
+
+@dataclass(frozen=True)
 class Npm:
     """What the lock file in the folder `source` names. No package's install script runs."""
 

@@ -10,6 +10,7 @@ from installers import (
     Npm,
     OnDebianPython,
     Python,
+    SandboxPackages,
     Serving,
     WithSpacyModels,
 )
@@ -29,6 +30,9 @@ CATALOGUE_OTHERS = Npm("catalogue-others", ROOT / "tests" / "catalogue" / "other
 # The large model is Presidio's default, and so the one to compare with.
 SPACY_MODELS = Conda("spacy", ("spacy-model-en_core_web_sm=3.8", "spacy-model-en_core_web_lg=3.8"))
 PRESIDIO = WithSpacyModels("presidio", SPACY_MODELS)
+
+PANDAS = Python("pandas")
+ANALYSIS = SandboxPackages("analysis", ("pandas", "matplotlib"), PANDAS, DEVELOPMENT)
 
 FOR_AGENTS = (
     *(Debian(name, (name,)) for name in ("curl", "git")),
@@ -65,7 +69,8 @@ FOR_SLOW_TESTS = (
     Debian("rg", ("ripgrep",)),
     Debian("chromium", ("chromium", "fonts-dejavu-core")),
     *FOR_REPLICAS,
-    Python("pandas"),
+    PANDAS,
+    ANALYSIS,
     ON_DEBIAN_PYTHON,
     PRESIDIO,
     Conda("seaweedfs", ("seaweedfs",)),
@@ -80,5 +85,5 @@ FOR_SLOW_TESTS = (
     GuestKernel("kernel", ("linux-image-cloud-amd64", "linux-image-virtual")),
 )
 
-FOR_BENCHMARKS = (Python("fastmcp"), Python("mcp-proxy"), PRESIDIO)
+FOR_BENCHMARKS = (Python("fastmcp"), Python("mcp-proxy"), Python("ipykernel"), PRESIDIO)
 """The peers. A benchmark on real servers or sandboxes also needs `scripts/test.py` to have run."""
