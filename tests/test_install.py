@@ -128,7 +128,8 @@ def test_the_demo_and_the_console_have_their_files(mantlet, tmp_path):
         urllib.request.HTTPCookieProcessor(), urllib.request.ProxyHandler({})
     )
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
-    with subprocess.Popen([mantlet, "console"], cwd=tmp_path, text=True, **pipes) as console:
+    own = {"cwd": tmp_path, "env": {**os.environ, "HOME": str(tmp_path)}}
+    with subprocess.Popen([mantlet, "console"], text=True, **own, **pipes) as console:
         try:
             assert "The audit log verifies" in run(mantlet, "demo", cwd=tmp_path)
             link = console.stdout.readline().strip()

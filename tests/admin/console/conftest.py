@@ -8,7 +8,9 @@ import pytest
 from mantlet.admin.console.server import serving
 from mantlet.admin.console.verification import Verification
 from mantlet.audit import AuditLog
+from mantlet.known_clients import CLIENTS
 from mantlet.store import open_store
+from tests.hooks.agent import make_home
 
 
 class Visitor:
@@ -58,6 +60,15 @@ class Visitor:
         response = await self.send("POST", path, {"csrf": self.csrf, **form})
         assert response.status == 303, response.page
         return await self.read(response.headers["Location"])
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """The first page reads the clients' configs in the home folder, and in this one."""
+    for client in CLIENTS:
+        monkeypatch.delenv(client.moved_by[0], raising=False)
+    monkeypatch.chdir(folder := make_home(tmp_path, monkeypatch))
+    return folder
 
 
 @pytest.fixture

@@ -7,14 +7,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet.admin.allow.recorded import Origin, RecordedCall
-from mantlet.admin.config_edit import FileEdit, value_at
+from mantlet.admin.config_edit import FileEdit
 from mantlet.admin.explain.described import METHODS, described
 from mantlet.admin.unstarted import load_unstarted
 from mantlet.config import Config, inference, profiles, servers
+from mantlet.config.document import document
 from mantlet.config.hooks import is_user_config
 from mantlet.config.loading import load_under, load_without_servers
 from mantlet.config.settings import ServerSettings
-from mantlet.config.text import drafted, read_text
+from mantlet.config.text import drafted
 from mantlet.engine.dry_run import dry_run
 from mantlet.guards.command.places import Places
 from mantlet.hooks.event import Event
@@ -68,7 +69,8 @@ def config_for(call: RecordedCall, file: str) -> Config:
     if call.is_hook:
         return load_without_servers(file)
     origin = call.origin or Origin()
-    table = value_at(read_text(file), ("servers", call.server)) or {}
+    with document(file) as tables:
+        table = object_at(object_at(tables, "servers"), call.server)
     if is_user_config(file) and servers.kind_of(table) is None:
         entry = ServerSettings(
             command=("server",) if origin.cwd else (),

@@ -18,7 +18,8 @@ _FILTERS = ("caller", "server", "tool", "outcome", "rule", "since", "until")
 _ROWS = 50
 
 
-async def log(request: web.Request) -> web.Response:
+async def log(request: web.Request, template: str = "calls", **more: object) -> web.Response:
+    """Another `template` may extend the log's own, and be given `more`."""
     filters = {name: request.query.get(name, "").strip() for name in _FILTERS}
     span = request.query.get("chart", "hour")
     if span not in SPANS:
@@ -41,7 +42,7 @@ async def log(request: web.Request) -> web.Response:
 
     return await page(
         request,
-        "calls",
+        template,
         400 if mistake else 200,
         wording=format,
         filters=filters,
@@ -52,6 +53,7 @@ async def log(request: web.Request) -> web.Response:
         start=start,
         today=datetime.now(UTC).date().isoformat(),
         link=link,
+        **more,
     )
 
 

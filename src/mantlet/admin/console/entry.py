@@ -1,29 +1,62 @@
-"""One entry of the log, with its reasons."""
+"""One entry of the log: its reasons, what became of it, and what a person can change."""
+
+import os
+import shlex
 
 import msgspec
 from aiohttp import web
 
+from mantlet.admin.allow.proposal import propose
+from mantlet.admin.console.config_file import problem_in
+from mantlet.admin.console.gate import SESSION
+from mantlet.admin.console.hold_history import history_of
+from mantlet.admin.console.person import Person
 from mantlet.admin.console.rendering import page
 from mantlet.admin.console.state import STATE
+from mantlet.admin.console.tools import withholding
 from mantlet.admin.explain.past import explain_entry
 from mantlet.audit import format, paging
+from mantlet.config.console import hold_page, tool_page
+from mantlet.config.hooks import is_user_config
+from mantlet.model import Json, SetupError, object_at, objects_at
 from mantlet.protocol import strict
 
 
 async def entry(request: web.Request) -> web.Response:
-    state = request.app[STATE]
+    state, person = request.app[STATE], request[SESSION].person
     opened, place = await state.opened(), place_named(request.query.get("at", ""))
     record = await paging.record_at(opened.store, *place) if opened else None
-    if opened is None or record is None:
+    if opened is None or record is None or not _may_see(person, record):
         raise web.HTTPNotFound(reason="The log has no such record. It may have been pruned.")
-    told = None
-    if record.get("event") == "decision":
-        told = explain_entry(await paging.call_at(opened.store, *place, record), state.config)
-    return await page(request, "entry", record=record, told=told, lines=_lines, wording=format)
+    if record.get("event") != "decision":
+        shown = _as_shown_to(person, record)
+        return await page(request, "event", record=shown, lines=_lines, wording=format)
 
-
-def _lines(value: object) -> list[str]:
-    return msgspec.json.format(strict.dumps(value)).decode().split("\n")
+    call = await paging.call_at(opened.store, *place, record)
+    # With a config, the explanation says where the policy's rules stand.
+    config = state.config if person.is_admin and not problem_in(state.config) else None
+    told = explain_entry(_as_shown_to(person, call), config)
+    proposal, obstacle, judged_by = None, None, _own_config(call) or state.config
+    if told.rule and person.is_admin:
+        try:
+            proposal = await propose(opened.store, call, judged_by)
+        except SetupError as error:
+            obstacle = str(error)
+    withheld = await state.withheld() if (told.rule or "").startswith("pin.") else []
+    return await page(
+        request,
+        "entry",
+        record=_as_shown_to(person, record),
+        told=told,
+        hold=await history_of(opened, record),
+        proposal=proposal,
+        obstacle=obstacle,
+        config_option=f" -c {shlex.quote(judged_by)}" if judged_by and state.config else "",
+        changes=withholding(withheld, told.server, told.name),
+        hold_page=hold_page,
+        tool_page=tool_page,
+        lines=_lines,
+    )
 
 
 def place_named(text: str) -> tuple[str, int]:
@@ -32,3 +65,29 @@ def place_named(text: str) -> tuple[str, int]:
     if not (seq.isascii() and seq.isdecimal() and len(seq) < 19):
         raise web.HTTPNotFound
     return chain, int(seq)
+
+
+def _may_see(person: Person, record: Json) -> bool:
+    return person.only_subject in (None, object_at(record, "caller").get("subject"))
+
+
+def _as_shown_to(person: Person, record: Json) -> Json:
+    """`origin` has the config's path. `detail` is what a refusal keeps from its caller."""
+    hidden = {"origin": not person.is_admin, "detail": not person.may_approve}
+    shown = {key: value for key, value in record.items() if not hidden.get(key)}
+    if result := object_at(record, "result"):
+        shown["result"] = _as_shown_to(person, result)
+    if findings := objects_at(record, "findings"):
+        shown["findings"] = [_as_shown_to(person, finding) for finding in findings]
+    return shown
+
+
+def _own_config(call: Json) -> str | None:
+    """The config that judged the call, unless it is on another host."""
+    origin = object_at(call, "origin") or object_at(object_at(call, "result"), "origin")
+    file = origin.get("config")
+    return file if type(file) is str and (os.path.isfile(file) or is_user_config(file)) else None
+
+
+def _lines(value: object) -> list[str]:
+    return msgspec.json.format(strict.dumps(value)).decode().split("\n")

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 from aiohttp import web
 
+from mantlet.admin.console.config_file import problem_in
 from mantlet.admin.console.gate import SESSION
 from mantlet.admin.console.person import Person
 from mantlet.admin.console.state import STATE, State
@@ -58,7 +59,7 @@ async def page(
     """A page of a session, inside the frame that they all share."""
     session, state = request[SESSION], request.app[STATE]
     notice = None
-    if "Mantlet-Live" not in request.headers:  # an update in another tab must not take it
+    if not is_live_update(request):  # an update in another tab must not take it
         notice, session.notice = session.notice, None
     return render(
         template,
@@ -68,10 +69,16 @@ async def page(
         person=session.person,
         csrf=session.csrf,
         notice=notice,
+        config_problem=problem_in(state.config),
         verification=state.verification,
         **await _counts(state, session.person),
         **values,
     )
+
+
+def is_live_update(request: web.Request) -> bool:
+    """Whether a page's script asks, and not a person."""
+    return "Mantlet-Live" in request.headers
 
 
 def done(request: web.Request, where: str, text: str, *, changed: bool = True) -> web.Response:

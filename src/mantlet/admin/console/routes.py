@@ -5,7 +5,7 @@ from typing import NamedTuple
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from mantlet.admin.console import approvals, callers, calls, door, entry, tools
+from mantlet.admin.console import approvals, callers, calls, door, entry, overview, tools
 from mantlet.admin.console.gate import SESSION
 from mantlet.admin.console.person import Role
 from mantlet.admin.console.rendering import page, see
@@ -31,7 +31,8 @@ async def _verify(request: web.Request) -> web.Response:
 
 
 ROUTES = (
-    Route("GET", "", Role.MEMBER, calls.log),
+    Route("GET", "", Role.MEMBER, overview.first_page),
+    Route("GET", "calls", Role.MEMBER, calls.log),
     Route("GET", "entry", Role.MEMBER, entry.entry),
     Route("GET", "approvals", Role.MEMBER, approvals.approvals),
     Route("POST", "approvals", Role.APPROVER, approvals.decide),

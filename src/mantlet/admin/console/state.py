@@ -8,11 +8,11 @@ from aiohttp import web
 
 from mantlet.admin.callers import Callers
 from mantlet.admin.console.chart import CallCounter
+from mantlet.admin.console.config_file import state_and_settings
 from mantlet.admin.console.person import Person
 from mantlet.admin.console.verification import Verification
-from mantlet.admin.unstarted import scope_named, settings_named
+from mantlet.admin.unstarted import scope_named
 from mantlet.audit import AuditLog
-from mantlet.config import state_location
 from mantlet.controls.approvals import Approval, ApprovalLedger
 from mantlet.controls.approvals.stage import ApprovalsStage
 from mantlet.controls.pins import PinEntry, PinLedger
@@ -38,8 +38,7 @@ class State:
     def __init__(self, config: str | None) -> None:
         self.config = config
         self.verification = Verification(config)
-        self._location = state_location(config)
-        self._settings = settings_named(config)
+        self._location, self._settings = state_and_settings(config)
         self._scope = scope_named(config)
         self._opened: Opened | None = None
         self._opening = asyncio.Lock()

@@ -5,13 +5,30 @@ from aiohttp import web
 from mantlet.admin.console.gate import FORM, SESSION
 from mantlet.admin.console.rendering import done, page, stamp
 from mantlet.admin.console.state import STATE
-from mantlet.controls.pins import format
+from mantlet.controls.pins import PinEntry, format
 from mantlet.model import SetupError
 
 
 async def tools(request: web.Request) -> web.Response:
     entries = await request.app[STATE].withheld()
-    return await page(request, "tools", entries=entries, wording=format)
+    server, name = request.query.get("server"), request.query.get("name", "")
+    sought = withholding(entries, server, name) if server else []
+    entries.sort(key=lambda entry: entry not in sought)
+    return await page(
+        request,
+        "tools",
+        entries=entries,
+        sought=sought,
+        is_gone=server and not sought,
+        wording=format,
+    )
+
+
+def withholding(entries: list[PinEntry], server: str, name: str) -> list[PinEntry]:
+    """That tool's own change. Without one, a change to its server may be what withholds it."""
+    its_servers = [entry for entry in entries if entry.server == server]
+    own = [entry for entry in its_servers if entry.name == name]
+    return own or [entry for entry in its_servers if entry.kind == "command" or not name]
 
 
 async def accept(request: web.Request) -> web.Response:

@@ -20,13 +20,13 @@ from mantlet.known_clients import OTHER, KnownClient
 _BYPASS = "It bypasses Mantlet: its calls are neither checked nor audited."
 
 
-def check_entry(entry: ClientEntry) -> Iterator[Diagnosis]:
+def check_entry(entry: ClientEntry, may_start: bool) -> Iterator[Diagnosis]:
     if entry.problem:
         yield Diagnosis(
             "fix", "config.invalid", f"It cannot be read: {entry.problem}.", "Correct it."
         )
     elif entry.wrapped is None:
-        yield _bypass(entry)
+        yield _bypass(entry, may_start)
     elif not can_start(entry, entry.wrapped):
         message = "The Mantlet that it starts is not there, so the server cannot start."
         yield Diagnosis("fix", "server.no_mantlet", message, RUN, (_init(entry),))
@@ -37,12 +37,13 @@ def check_entry(entry: ClientEntry) -> Iterator[Diagnosis]:
     yield from check_secrets(entry.written, entry.client)
 
 
-def _bypass(entry: ClientEntry) -> Diagnosis:
+def _bypass(entry: ClientEntry, may_start: bool) -> Diagnosis:
     found = Diagnosis("fix", "server.bypass", _BYPASS, RUN, (_init(entry),))
     if entry.disabled:
         return replace(found, level="note", message="It is off, and would bypass Mantlet if on.")
     try:
-        choose(entry)
+        if may_start:  # it tries a sandbox
+            choose(entry)
     except Unprotected as obstacle:
         return replace(
             found, fix=f"`mantlet init` leaves it as it is, because {obstacle}", lines=()

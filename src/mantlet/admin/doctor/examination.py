@@ -33,7 +33,7 @@ from mantlet.config.document import document
 from mantlet.config.expansion import absolute
 from mantlet.config.hooks import is_user_config, user_config
 from mantlet.model import SetupError, object_at
-from mantlet.sandbox.probing import probe
+from mantlet.sandbox.probing import Probe, probe
 from mantlet.sandbox.tiers import TIERS
 
 T = TypeVar("T")
@@ -50,7 +50,10 @@ _NO_CLIENTS = Diagnosis(
 class Examination:
     """What the user named raises `SetupError` if it is broken. What was found gives a finding."""
 
-    def __init__(self, file: str | None, client_files: Sequence[str]) -> None:
+    def __init__(
+        self, file: str | None, client_files: Sequence[str], *, may_start: bool = True
+    ) -> None:
+        self._may_start = may_start
         self._subjects: list[Subject] = []
         self._guarded: dict[tuple[str, str], tuple[Subject, GuardedServer]] = {}
         self._read: set[str] = set()
@@ -66,7 +69,7 @@ class Examination:
             try:
                 self._add_client(clients.read(found, client))
             except SetupError as error:
-                self._add(found, None, [_invalid(error)])
+                self._add(found, None, [_invalid(error)], client.name)
         if not client_files:
             self._add_unused_tables()
 
@@ -103,30 +106,48 @@ class Examination:
         for subject, server, task in checking:
             sandbox = check_sandbox(server, await probes_for(server, probes))
             subject.findings.extend((*task.result(), *sandbox))
-            subject.coverage = _coverage(subject, server)
-        for file, client in self._hook_files.items():
-            try:
-                read = read_settings(file, client)
-                self._add(file, None, await check_hooks(read, probes.get("namespace")))
-            except SetupError as error:
-                if not any(_invalid(error) in subject.findings for subject in self._subjects):
-                    self._add(file, None, [_invalid(error)])
+        await self._add_hooks(probes.get("namespace"))
         if not self._subjects:
             self._add(None, None, [_NO_CLIENTS])
         self._add(None, None, [*states, *map(check_tier, probes.values())])
+        return self._concluded()
+
+    async def read(self) -> list[Subject]:
+        """What the configs and the pins tell. No sandbox is tried."""
+        for subject, server in self._guarded.values():
+            subject.findings += await check_server(replace(server, may_start=self._may_start))
+        await self._add_hooks(None)
+        return self._concluded()
+
+    def _concluded(self) -> list[Subject]:
+        for subject, server in self._guarded.values():
+            subject.coverage, subject.name_in_mantlet = _coverage(subject, server), server.name
         return [_without_secrets(subject) for subject in self._subjects if subject.findings]
 
-    def _add(self, file: str | None, server: str | None, findings: list[Diagnosis]) -> Subject:
-        self._subjects.append(Subject(file, server, findings))
+    def _add(
+        self, file: str | None, server: str | None, findings: list[Diagnosis], agent: str = ""
+    ) -> Subject:
+        self._subjects.append(Subject(file, server, findings, agent=agent))
         return self._subjects[-1]
+
+    async def _add_hooks(self, sandbox: Probe | None) -> None:
+        for file, client in self._hook_files.items():
+            try:
+                read = read_settings(file, client)
+                self._add(file, None, await check_hooks(read, sandbox), client.name)
+            except SetupError as error:
+                if not any(_invalid(error) in subject.findings for subject in self._subjects):
+                    self._add(file, None, [_invalid(error)], client.name)
 
     def _add_client(self, read: clients.ClientConfig) -> None:
         self.client_files.append(read.file)
         if not read.entries:
-            self._add(read.file, None, [Diagnosis("ok", "config.empty", "It has no servers.")])
+            empty = Diagnosis("ok", "config.empty", "It has no servers.")
+            self._add(read.file, None, [empty], read.client.name)
         for entry in read.entries:
             name = f"{entry.name} (in {entry.project})" if entry.is_under_project else entry.name
-            subject = self._add(entry.file, name, list(entries.check_entry(entry)))
+            findings = list(entries.check_entry(entry, self._may_start))
+            subject = self._add(entry.file, name, findings, read.client.name)
             subject.is_wrapped = entry.wrapped is not None
             try:
                 self._follow(entry, subject)

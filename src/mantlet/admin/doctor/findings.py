@@ -39,6 +39,10 @@ class Subject(Struct):
     is_wrapped: bool = False
     """It is a client's entry that starts Mantlet."""
     coverage: "Coverage | None" = None
+    agent: str = ""
+    """The name of the client whose file it is."""
+    name_in_mantlet: str = ""
+    """Of a server behind Mantlet. A client may call it otherwise."""
 
 
 def some_of(names: Sequence[str], most: int = _NAMED) -> str:

@@ -24,6 +24,7 @@ class GuardedServer(Struct, frozen=True):
     name: str
     is_asked_for: bool = False
     """Whether the user named its config. If not, nothing that it names is started or opened."""
+    may_start: bool = True
 
     @property
     def settings(self) -> ServerSettings:
@@ -54,12 +55,14 @@ async def listed_by(server: GuardedServer) -> Listed | Diagnosis:
     try:
         if (tools := await _pinned(server)) is not None:
             return Listed(tools, None)
-        if server.is_asked_for and server.config.file is not None:
+        if server.is_asked_for and server.may_start and server.config.file is not None:
             return await _surveyed(server.config.file, server.name)
     except (SetupError, StoreError) as error:
         level = "fix" if server.is_asked_for else "note"
         return replace(unexamined(str(error), "Mend that, and run this again."), level=level)
     cause = "none are pinned here, and a server that was only found is never started."
+    if not server.may_start:
+        cause = "none are pinned here."
     if server.config.file is None:
         return unexamined(cause, "Use it once from its client, and run this again.")
     found = unexamined(cause, "Use it once from its client or, if you trust the config, run:")

@@ -1,0 +1,111 @@
+"""What became of a held call. The log has the steps, and the ledger knows what still stands."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from operator import methodcaller
+from typing import Literal, NamedTuple
+
+from mantlet.admin.console.state import Opened
+from mantlet.audit.paging import StoredEntry
+from mantlet.audit.stored import line_of, parsed, spans_in
+from mantlet.model import Json, Refused, object_at
+from mantlet.store import Store
+
+Fate = Literal["waiting", "approved", "used", "denied", "revoked", "expired", "unused"]
+"""`expired` was never decided. `unused` was approved, and was not repeated in time."""
+
+_AT_ONCE = 5000
+_MENTIONS = (
+    "SELECT seq, record FROM audit WHERE chain = ? AND seq >= ? AND seq < ? AND record LIKE ?"
+)
+
+
+class HoldHistory(NamedTuple):
+    """One hold, however often its call was tried."""
+
+    id: str
+    fate: Fate
+    held: StoredEntry | None
+    """The first try, unless it has been pruned."""
+    answers: list[Json]
+    """The records of what people decided, oldest first."""
+    passed: StoredEntry | None
+    is_suspended: bool
+    """Whether the hold still stands, but its caller's calls are all refused."""
+
+
+async def history_of(opened: Opened, decision: Json) -> HoldHistory | None:
+    """For a call that was held, or that passed with an approval."""
+    id = decision.get("id" if decision.get("outcome") == "hold" else "approval")
+    if type(id) is not str:
+        return None
+    try:
+        standing = await opened.approvals.ledger.find(id) if _is_plain(id) else None
+    except Refused:
+        standing = None
+    found = await _mentioning(opened.store, id)
+    held = _first(found, event="decision", outcome="hold", id=id)
+    passed = _first(found, event="decision", outcome="allow", approval=id)
+    answers = [one.entry for one in found if _has(one.entry, event="approval", id=id)]
+    statuses = [answer.get("status") for answer in answers]
+    if not passed and (lasting := [answer for answer in answers if "for_seconds" in answer]):
+        passed = await _repeated(opened.store, decision, str(lasting[0].get("time")))
+
+    fate: Fate = "expired"
+    if passed:
+        fate = "used"
+    elif "denied" in statuses:
+        fate = "denied"
+    elif "revoked" in statuses:
+        fate = "revoked"
+    elif "approved" in statuses:
+        fate = "approved" if standing else "unused"
+    elif standing:
+        fate = "waiting"
+    suspended = await opened.callers.suspended() if fate in ("waiting", "approved") else ()
+    return HoldHistory(
+        id, fate, held, answers, passed, standing is not None and standing.caller in suspended
+    )
+
+
+async def _repeated(store: Store, held: Json, since: str) -> StoredEntry | None:
+    """Once its destination is approved, the same call passes without naming an approval."""
+    same = {key: held.get(key) for key in ("digest", "server", "tool")}
+    who = {key: object_at(held, "caller").get(key) for key in ("subject", "client")}
+    later = [
+        one
+        for one in await _mentioning(store, str(held.get("digest")))
+        if str(one.entry.get("time")) >= since and _has(object_at(one.entry, "caller"), **who)
+    ]
+    # Another hold of the same call means that this approval had ended by then.
+    tries = [one for one in later if _has(one.entry, event="decision", **same)]
+    return _first(tries[:1], outcome="allow", approval=None)
+
+
+async def _mentioning(store: Store, word: str) -> list[StoredEntry]:
+    found = [one async for one in _lines_with(store, word)] if _is_plain(word) else []
+    return sorted(found, key=lambda one: str(one.entry.get("time")))
+
+
+async def _lines_with(store: Store, word: str) -> AsyncIterator[StoredEntry]:
+    for chain, first, last in await spans_in(store):
+        for start in range(first, last + 1, _AT_ONCE):
+            query = methodcaller(
+                "execute", _MENTIONS, (chain, start, start + _AT_ONCE, f"%{word}%")
+            )
+            for seq, line in await store.read(query):
+                yield StoredEntry(chain, seq, parsed(line_of(line)))
+            await asyncio.sleep(0)
+
+
+def _is_plain(word: str) -> bool:
+    return bool(re.fullmatch(r"[\w:-]+", word))
+
+
+def _has(record: Json, **fields: object) -> bool:
+    return all(record.get(key) == value for key, value in fields.items())
+
+
+def _first(found: list[StoredEntry], **fields: object) -> StoredEntry | None:
+    return next((one for one in found if _has(one.entry, **fields)), None)
