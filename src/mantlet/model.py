@@ -192,6 +192,8 @@ class Decision(Struct, frozen=True):
     """Why it is denied, or the first reason why it is held."""
     holds: tuple[Finding, ...] = ()
     """Every reason why it needs a person's approval."""
+    approvers: tuple[str, ...] = ()
+    """The teams from each of which someone other than the caller must approve it."""
     reported: tuple[Finding, ...] = ()
     """The objections that report mode has let pass."""
 
@@ -307,6 +309,9 @@ class Refused(Exception):
 
 class Held(Refused):
     """Refused until a person approves."""
+
+    approvers: tuple[str, ...] = ()
+    """The teams that the policy wants that person to be from."""
 
 
 class SetupError(Exception):

@@ -1,5 +1,6 @@
 """What one caller may do, and what it shows to be that caller."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from mantlet.admin import api_keys
 from mantlet.config.auth import AuthSettings
 from mantlet.config.oauth import OAuthSettings
 from mantlet.config.settings import Settings
+from mantlet.controls.approvals.ledger import CannotDecide
 from mantlet.controls.flow import state, urls
 from mantlet.controls.limits import LimitsStage, Usage
 from mantlet.controls.policy import uris
@@ -136,6 +138,20 @@ def cycle(count):
 async def pending(count):
     async with opened(Path("state").absolute()) as approvals:
         return all([await approvals.request(held(), str(n)) for n in range(count)])
+
+
+@row(
+    "Caller",
+    "Characters of a comment on an approval",
+    "controls.approvals.ledger:MAX_COMMENT",
+    "Nothing is decided",
+)
+async def comment(size):
+    async with opened(Path("state").absolute()) as approvals:
+        id = (await approvals.request(held(), str(size))).id
+        with contextlib.suppress(CannotDecide):
+            await approvals.decide(id, True, by="ada", comment="x" * size)
+        return (await approvals.find(id)).status == "approved"
 
 
 @row(

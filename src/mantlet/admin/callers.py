@@ -1,6 +1,6 @@
 """What a person can see of callers and do to them. Gateways read the change at the next call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from mantlet.audit import AuditLog
 from mantlet.config.auth import KEY_HOLDERS
@@ -167,6 +167,11 @@ CHANGES = {
     "reset": (Callers.reset, "Cleared the labels of {}."),
 }
 """Each change that a person can make, and what is said once it is made."""
+
+
+async def suspended_among(store: Store, ids: Collection[str]) -> set[str]:
+    """Those of these callers whose calls are all refused, approved or not."""
+    return await store.read(lambda tx: {id for id in ids if load(tx, id).baseline.suspended})
 
 
 def _conversations(tx: Transaction, caller_id: str, state: CallerState) -> dict[str, Conversation]:

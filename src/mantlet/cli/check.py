@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     config = load(args.config, or_hooks=True, with_entries=True, needs_roots=True)
     extras.require(config)
     settings = config.settings
-    policy = list(_policy(config))
+    policy = [*_policy(config), *_console(settings)]
     if not is_user_config(args.config):
         policy += (
             f"warning: servers.{name} has no command, url or builtin, so only protect() can use it."
@@ -114,6 +114,8 @@ def _policy(config: Config) -> Iterator[str]:
 
     policy = Policy.load(settings.policy, settings.records, config.declared)
     yield f"policy: {settings.policy} (rules: {policy.rule_count}, version: {policy.version})"
+    for rule, team in policy.approvers:
+        yield f'rule {rule}: needs an approver from the team "{team}", other than the caller'
     if settings.policy_tests:
         yield _tests(settings.policy_tests, config, policy)
     if not policy.rule_count:
@@ -124,6 +126,17 @@ def _policy(config: Config) -> Iterator[str]:
         if server.builtin
     }
     yield from (f"warning: {warning}" for warning in policy.warnings(config, offers))
+
+
+def _console(settings: Settings) -> Iterator[str]:
+    if (console := settings.console) is None:
+        return
+    approvers, admins = (
+        ", ".join(teams) or "none" for teams in (console.approvers, console.admins)
+    )
+    yield f"console: {console.url} (approvers: {approvers}; admins: {admins})"
+    if settings.auth is None or settings.auth.browser is None:
+        yield "warning: nobody can sign in to the console. Add [auth.browser]."
 
 
 def _tests(file: str, config: Config, policy: "Policy") -> str:

@@ -28,6 +28,7 @@ from mantlet.admin.explain.past import explain_past
 from mantlet.admin.unstarted import load_unstarted
 from mantlet.cli.common.styling import say_json, say_lines
 from mantlet.config.flow import ReadLabel
+from mantlet.controls.approvals.approvers import from_teams
 from mantlet.identity.local import local_caller
 from mantlet.model import Caller, Json, Refused, SetupError
 from mantlet.protocol import strict
@@ -151,6 +152,8 @@ def _rows(told: Explanation) -> Iterator[tuple[str, str | None]]:
     yield "message", told.message
     yield "detail", told.detail
     yield "decided", ", ".join(map(str, told.policy_rules))
+    if told.approvers:
+        yield "needs", f"{from_teams(told.approvers)}, other than the caller"
     yield "remedy", told.remedy
     if told.id and has_way(told.rule):
         yield "", f"`mantlet allow {told.id}` shows the narrowest change, and makes it."

@@ -39,10 +39,10 @@ class Contact:
             return refused
         message = refused.message
         if isinstance(refused, Pending):
+            how = f"{refused.how} {self._advice}".lstrip()
             message = (
-                f"{refused.reasons} It waits for approval under the id "
-                f"{refused.approval.id}. {self._advice} Once it is approved, repeat exactly "
-                "the same call."
+                f"{refused.reasons} It waits for approval under the id {refused.approval.id}. "
+                f"{how} Once it is approved, repeat exactly the same call."
             )
         kind = Held if isinstance(refused, Held) else Refused
         return kind(refused.rule, self.text(caller, message), refused.detail)

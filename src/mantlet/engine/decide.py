@@ -131,7 +131,8 @@ def enforce_or_report(found: Decision, *objections: Refused) -> Decision:
         if found.mode == "report" and not objection.rule.startswith(_NEVER_RELAXED):
             found = replace(found, reported=(*found.reported, objection.finding))
         elif isinstance(objection, Held):
-            found = replace(found, holds=(*found.holds, objection.finding))
+            holds, teams = (*found.holds, objection.finding), found.approvers + objection.approvers
+            found = replace(found, holds=holds, approvers=teams)
         else:
             raise objection
     return found

@@ -201,6 +201,8 @@ class Recorder:
             fields["labels"] = sorted(decision.caller_labels)
         if decision.is_given_url:
             fields["given_url"] = True
+        if decision.approvers and outcome != "deny":
+            fields["approvers"] = list(decision.approvers)
         if decision.signals:
             fields["signals"] = sorted(decision.signals)
         if decision.resources:

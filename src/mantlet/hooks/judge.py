@@ -137,7 +137,7 @@ class Hooks:
         try:
             admission = await engine.admit(request)
         except Pending as held:
-            if not (event.can_ask and engine.may_ask_at_client):
+            if held.approval.teams or not (event.can_ask and engine.may_ask_at_client):
                 raise
             self._started.append(_Started(key, request, held.approval.id))
             return adapter.ask(_question(held), confined)

@@ -126,7 +126,7 @@ class _Call:
         try:
             return await self._engine.admit(request)
         except Pending as held:
-            if (person := self._person()) is None:
+            if held.approval.teams or (person := self._person()) is None:
                 raise
             pending = held
         self._request = request = replace(request, id=pending.approval.id)

@@ -53,6 +53,11 @@ class Person(Struct, frozen=True):
         return f"{self.subject} at the console"
 
     @property
+    def caller(self) -> Caller | None:
+        """Who the identity provider says that they are, if it was asked."""
+        return None if self.id is None else Caller(self.id, self.subject, teams=self.teams)
+
+    @property
     def may_approve(self) -> bool:
         return self.role >= Role.APPROVER
 

@@ -41,6 +41,7 @@ class Touched(Struct):
     rule: str | None = None
     detail: str | None = None
     policy_rules: list[Rule] = []
+    approvers: list[str] = []
 
 
 class PolicyState(Struct):
@@ -75,6 +76,8 @@ class Explanation(Struct, kw_only=True):
     """What the operator can change, from the table of rules."""
     policy_rules: list[Rule] = []
     """The Cedar rules that decided."""
+    approvers: list[str] = []
+    """The teams from each of which someone other than the caller must approve."""
     resources: list[Touched] = []
     findings: list[Finding] = []
     policy: PolicyState | None = None
@@ -143,6 +146,7 @@ async def explain(
         labels=sorted(labels),
         signals=sorted(signals),
         outcome=outcome,
+        approvers=list(decision.approvers) if decision.outcome == "hold" else [],
         resources=[Touched(one.kind, one.name, one.action) for one in touched],
     )
     if outcome != "allow" and (cause := decision.cause):
@@ -206,4 +210,5 @@ def policy_verdict(
         verdict.finding.rule if verdict.finding else None,
         verdict.finding.detail if verdict.finding else None,
         [Rule(name, *place) for name, place in zip(verdict.rules, verdict.places, strict=True)],
+        list(verdict.approvers),
     )

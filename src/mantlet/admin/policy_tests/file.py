@@ -68,6 +68,8 @@ class Expectation(Section, frozen=True, kw_only=True):
     expect: Outcome
     rule: str | None = None
     """A Cedar rule's name, or a rule id such as `sql.multiple_statements`."""
+    approvers: frozenset[str] | None = None
+    """All the teams that must approve the hold. An empty list says that any approval will do."""
 
 
 class Expectations(Section, frozen=True, kw_only=True):
@@ -103,6 +105,8 @@ def question(test: Expectation, key: Key, settings: Settings, folder: str) -> Re
     for word, fitting in _APPLIES_TO.items():
         if getattr(test, word) and kind not in fitting:
             raise ConfigError((*key, word), f"does not apply to a {kind}. Remove it.")
+    if test.approvers is not None and test.expect != "hold":
+        raise ConfigError((*key, "approvers"), 'only a hold has them. Write expect = "hold".')
     name: str = getattr(test, kind)
 
     if kind in METHODS:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 
 from mantlet.admin.explain.described import Explanation, Touched, explain, policy_verdict
 from mantlet.admin.policy_tests.file import Expectation, Expectations, caller_of, question
@@ -11,6 +12,7 @@ from mantlet.config.document import document
 from mantlet.config.errors import ConfigError, Key
 from mantlet.config.spans import line_of
 from mantlet.config.text import read_text
+from mantlet.controls.approvals.approvers import from_teams
 from mantlet.controls.policy.authorizer import Policy
 from mantlet.model import Request, Resource
 
@@ -35,6 +37,8 @@ async def run(file: str, config: Config, policy: Policy) -> tuple[int, list[str]
             decided = await _decide(test, key, asked, config, policy)
             if not _meets(test, decided):
                 wanted = test.expect + (f" by {test.rule}" if test.rule else "")
+                if test.approvers is not None:
+                    wanted += f" for {_approvers(test.approvers)}"
                 place = f"{file}:{line_of(read_text(file), key)}"
                 failures.append(f"{place}: {name}: expected {wanted}, got {_account(decided)}")
     return len(tests), failures
@@ -73,6 +77,8 @@ async def _decide(
 def _meets(test: Expectation, decided: Explanation | Touched) -> bool:
     if decided.outcome != test.expect:
         return False
+    if test.approvers not in (None, frozenset(decided.approvers)):
+        return False
     if test.rule is None:
         if decided.rule == "policy.record":
             return _BY_THE_RULES.search(decided.detail or "") is not None
@@ -80,8 +86,14 @@ def _meets(test: Expectation, decided: Explanation | Touched) -> bool:
     return test.rule in (decided.rule, *(rule.name for rule in decided.policy_rules))
 
 
+def _approvers(teams: Collection[str]) -> str:
+    return from_teams(sorted(teams)) if teams else "any approver"
+
+
 def _account(decided: Explanation | Touched) -> str:
     by = ", ".join(str(rule) for rule in (decided.rule, *decided.policy_rules) if rule)
     account = f"{decided.outcome} by {by}" if by else str(decided.outcome)
+    if decided.approvers:
+        account += f" for {_approvers(decided.approvers)}"
     cause = decided.detail or (decided.message if isinstance(decided, Explanation) else None)
     return f"{account}: {cause}" if cause else account

@@ -1,5 +1,7 @@
 """What is stored in the clear beside a held call."""
 
+from typing import Literal
+
 import msgspec
 from msgspec import Struct, field
 
@@ -8,9 +10,27 @@ from mantlet.model import Json
 from mantlet.store import StoreError
 from mantlet.system.clock import Clock
 
+_LOGGED = ("caller", "server", "method", "rules", "tool")
+
+
+class Ruling(Struct, frozen=True, omit_defaults=True):
+    """What one person has decided about a held call."""
+
+    status: Literal["approved", "denied", "endorsed", "revoked"]
+    """It is "endorsed" if they approve, and another team has yet to."""
+    by: str
+    comment: str = ""
+    teams: tuple[str, ...] = ()
+    """Those of the call's teams for which they approve."""
+
+    def __str__(self) -> str:
+        teams = f" for {', '.join(self.teams)}" if self.teams else ""
+        verb = "Approved" if self.status == "endorsed" else self.status.title()
+        return f"{verb}{teams} by {self.by}" + (f": {self.comment}" if self.comment else ".")
+
 
 class ApprovalFacts(Struct, omit_defaults=True):
-    """The column `about`. Earlier versions wrote neither `calls` nor `clock`."""
+    """The column `about`. Earlier versions wrote nothing from `calls` on, and may drop that."""
 
     caller: dict[str, str]
     server: str
@@ -19,6 +39,17 @@ class ApprovalFacts(Struct, omit_defaults=True):
     tool: str | None = None
     calls: list[str] = []
     clock: Clock = field(default_factory=Clock)
+    teams: tuple[str, ...] = ()
+    """Someone from each of these must approve."""
+    actor: str = ""
+    """Who has made the call on the caller's behalf, if the token names anyone."""
+    rulings: tuple[Ruling, ...] = ()
+
+    @property
+    def missing_teams(self) -> tuple[str, ...]:
+        """Those for which nobody has approved yet."""
+        given = {team for ruling in self.rulings for team in ruling.teams}
+        return tuple(team for team in self.teams if team not in given)
 
     @staticmethod
     def parse(text: str) -> "ApprovalFacts":
@@ -35,7 +66,7 @@ class ApprovalFacts(Struct, omit_defaults=True):
     def for_the_log(self) -> Json:
         """The fields of the audit record of a decision."""
         fields: Json = msgspec.to_builtins(self)
-        return {key: value for key, value in fields.items() if key not in ("calls", "clock")}
+        return {key: value for key, value in fields.items() if key in _LOGGED}
 
     def corrected(self, expires: int, status: str) -> int:
         """Read the clock, and give the row's `expires` by what it now says."""

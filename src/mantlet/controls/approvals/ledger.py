@@ -3,6 +3,9 @@
     pending -> approved -> used
             -> denied
 
+A call that needs several teams stays pending until the last has approved. An approval of its
+destinations for a while gets a second row, which is "lasting" until it ends or is revoked.
+
 Each step is one transaction, so of two that race exactly one takes it. A row stays until it
 expires, whatever its status, so that a late answer cannot meet a new call under an old id.
 """
@@ -14,15 +17,18 @@ import time
 from collections.abc import Callable
 from typing import Literal, NamedTuple, Self
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mantlet.audit import AuditLog
 from mantlet.config.settings import Settings
-from mantlet.controls.approvals.about import ApprovalFacts
+from mantlet.controls.approvals.about import ApprovalFacts, Ruling
+from mantlet.controls.approvals.approvers import objection
 from mantlet.controls.approvals.denials import call_digests
 from mantlet.controls.approvals.details import HeldCall, seal, unseal
 from mantlet.controls.approvals.format import describe
-from mantlet.model import Decision, Json, Refused
+from mantlet.model import Caller, Decision, Json, Refused
 from mantlet.protocol import strict
 from mantlet.store import Store, StoreError, Transaction
 from mantlet.system.background import Background
@@ -30,11 +36,19 @@ from mantlet.system.clock import boot
 
 MAX_PENDING = 32
 """For one caller. More than a person would read is a way to wear that person down."""
+MAX_COMMENT = 500
+"""The characters of a person's comment on a decision."""
+_LASTING = "lasting:"
+"""Before an approval's id, it makes the id of the second row."""
 _SWEEP_SECONDS = 10.0
 _LONGEST_SECONDS = 10**9  # keeps any configured time within a BIGINT
 
 
-Status = Literal["pending", "approved", "denied"]
+Status = Literal["pending", "approved", "denied", "lasting"]
+
+
+class CannotDecide(Exception):
+    """This person's decision is not taken, and nothing has changed. The message says why."""
 
 
 class Approval(Struct, frozen=True):
@@ -46,8 +60,14 @@ class Approval(Struct, frozen=True):
     """In Unix seconds."""
     details: HeldCall | None
     """`None` once the call is decided and they are erased."""
-    caller: str = ""
+    caller: str
     """The id of the caller whose call it is."""
+    about: ApprovalFacts
+
+    @property
+    def teams(self) -> tuple[str, ...]:
+        """The teams whose approval it waits for. Nobody at the caller's client can give that."""
+        return self.about.missing_teams if self.status == "pending" else ()
 
     @property
     def seconds_left(self) -> float:
@@ -84,7 +104,7 @@ _INSERT = (
 )
 _COUNT = "SELECT count(*) FROM approvals WHERE caller = ? AND status = 'pending'"
 _WAITING = "SELECT count(*) FROM approvals WHERE status = 'pending' AND expires > ?"
-_DECIDE = "UPDATE approvals SET status = ?, expires = ?, about = ?, sealed = NULL WHERE id = ?"
+_DECIDE = "UPDATE approvals SET status = ?, expires = ?, about = ?, sealed = ? WHERE id = ?"
 _UNUSED = "id = ? AND status = 'approved' AND digest IS NOT NULL"
 _OF_CALL = "caller = ? AND digest = ?"
 
@@ -94,6 +114,7 @@ class ApprovalLedger:
 
     def __init__(self, store: Store, audit: AuditLog, settings: Settings) -> None:
         self.elicit = settings.approvals.elicit
+        self.console = settings.console
         self._store = store
         self._audit = audit
         self._seconds = min(settings.approvals.expire_seconds, _LONGEST_SECONDS)
@@ -113,7 +134,9 @@ class ApprovalLedger:
         """The live approval of this caller and digest, or else a new one that is pending."""
         key = call.request.caller.id, digest
         if rows := await self._store.read(lambda tx: _live(tx, _OF_CALL, *key)):
-            return await self._opened(rows[0])
+            if not _lacks_teams(rows[0], call):
+                return await self._opened(rows[0])
+            await self._store.write(lambda tx: self.consume_in(tx, rows[0].id))
         new = self._row(call, digest, "pending")
         new = new._replace(sealed=seal(await self._key(), HeldCall.of(call), new.binding))
 
@@ -143,7 +166,8 @@ class ApprovalLedger:
         rows = await self._store.read(
             lambda tx: _live(tx, _OF_CALL, call.request.caller.id, digest)
         )
-        return next((row.id for row in rows if row.status == "approved"), None)
+        approved = (row for row in rows if row.status == "approved")
+        return next((row.id for row in approved if not _lacks_teams(row, call)), None)
 
     async def is_of(self, call: Decision, id: str) -> bool:
         """Whether that id is of this very call, for whatever reasons it was held."""
@@ -159,27 +183,87 @@ class ApprovalLedger:
         approve: bool,
         *,
         by: str,
-        together_with: Callable[[Transaction, str], Json] | None = None,
+        comment: str = "",
+        approver: Caller | None = None,
+        together_with: Callable[[Transaction, _Row], Json] | None = None,
     ) -> Approval:
         """The first decision stands. It lasts for a whole lifetime, however late it came.
 
-        `together_with` runs only if this is that decision. It takes the caller's id, and returns
-        more fields for the audit record.
+        Anyone may deny. A call that needs teams is approved only by an `approver` for whom the
+        identity provider has vouched, and otherwise this raises `CannotDecide`.
+        `together_with` runs only if this is that decision, and returns more fields for its record.
         """
-        status: Status = "approved" if approve else "denied"
+        comment = _checked(comment)
 
         def settle(tx: Transaction) -> _Row:
             row = _find(tx, id)
             if row.status != "pending":
                 return row
             about = ApprovalFacts.parse(row.about)
-            expires = int(about.clock.at * 1000) + row.lifetime
-            tx.execute(_DECIDE, (status, expires, row.about, id))
-            more = together_with(tx, row.caller) if together_with else {}
-            self._record(tx, row.about, {"id": id, "status": status, "by": by, **more})
-            return row._replace(status=status, expires=expires, sealed=None)
+            ruling = Ruling("approved" if approve else "denied", by, comment)
+            if approve and (missing := about.missing_teams):
+                if (why := objection(approver, row.caller, about)) or approver is None:
+                    raise CannotDecide(why)
+                teams = tuple(team for team in missing if team in approver.teams)
+                ruling = Ruling("approved" if teams == missing else "endorsed", by, comment, teams)
+            about.rulings += (ruling,)
+            row = row._replace(about=about.text())
+            if ruling.status != "endorsed":
+                expires = int(about.clock.at * 1000) + row.lifetime
+                status: Status = "approved" if approve else "denied"
+                row = row._replace(status=status, expires=expires, sealed=None)
+            tx.execute(_DECIDE, (row.status, row.expires, row.about, row.sealed, id))
+            more = together_with(tx, row) if together_with else {}
+            self._record(tx, row.about, {"id": id, **msgspec.to_builtins(ruling), **more})
+            return row
 
         return await self._opened(await self._store.write(settle))
+
+    async def approve_for(
+        self,
+        id: str,
+        call: HeldCall,
+        seconds: int,
+        *,
+        by: str,
+        comment: str,
+        together_with: Callable[[Transaction, str], None],
+    ) -> Approval:
+        """Approve a call, and keep its destinations to show. `together_with` takes its caller."""
+        key = await self._key()
+        kept = replace(call, reasons=[], resources=[], arguments={}, restored=[])
+
+        def keep(tx: Transaction, decided: _Row) -> Json:
+            together_with(tx, decided.caller)
+            began, lifetime = decided.expires - decided.lifetime, seconds * 1000
+            times = began + lifetime, lifetime
+            row = _Row(_LASTING + id, decided.caller, None, "lasting", *times, decided.about, None)
+            tx.execute("DELETE FROM approvals WHERE id = ?", (row.id,))  # hooks reuse a call's id
+            tx.execute(_INSERT, row._replace(sealed=seal(key, kept, row.binding)))
+            digests = [self._audit.digest(destination) for destination in call.destinations]
+            return {"for_seconds": seconds, "destinations": digests}
+
+        return await self.decide(id, True, by=by, comment=comment, together_with=keep)
+
+    async def lasting(self) -> list[Approval]:
+        """The approvals that were given for a while, the latest first."""
+        latest = "status = 'lasting' ORDER BY expires - lifetime DESC"
+        rows = await self._store.read(lambda tx: _live(tx, latest))
+        return [await self._opened(row._replace(id=row.id.removeprefix(_LASTING))) for row in rows]
+
+    def revoke_in(self, tx: Transaction, id: str, *, by: str, comment: str) -> bool:
+        """End and record what `approve_for` has kept, and the call's own approval if unused."""
+        ruling = Ruling("revoked", by, _checked(comment))
+        if not (rows := _live(tx, "id = ?", _LASTING + id)):
+            return False
+        tx.execute("DELETE FROM approvals WHERE id = ?", (rows[0].id,))
+        for row in _live(tx, "id = ? AND status = 'approved'", id):
+            about = ApprovalFacts.parse(row.about)
+            about.rulings += (ruling,)
+            tx.execute(_DECIDE, (row.status, row.expires, about.text(), None, id))
+            self.consume_in(tx, id)
+        self._record(tx, rows[0].about, {"id": id, **msgspec.to_builtins(ruling)})
+        return True
 
     def consume_in(self, tx: Transaction, id: str) -> bool:
         """Use an approval up. True exactly once."""
@@ -233,6 +317,13 @@ class ApprovalLedger:
             call_digests(call, self._audit.digest),
         )
         about.clock.read()
+        if call.approvers:
+            token = call.request.caller.token
+            about.teams, about.actor = call.approvers, token.act if token else ""
+            if status == "approved":
+                about.rulings = (
+                    Ruling(status, "the approvers of its last round", "", about.teams),
+                )
         lifetime = max(1, round(self._seconds * 1000))
         times = int(about.clock.at * 1000) + lifetime, lifetime
         return _Row(
@@ -244,7 +335,8 @@ class ApprovalLedger:
 
     async def _opened(self, row: _Row) -> Approval:
         details = None if row.sealed is None else unseal(await self._key(), row.sealed, row.binding)
-        return Approval(row.id, row.status, row.expires / 1000, details, row.caller)
+        about = ApprovalFacts.parse(row.about)
+        return Approval(row.id, row.status, row.expires / 1000, details, row.caller, about)
 
     async def _key(self) -> bytes:
         return await self._store.secret("approvals.details")
@@ -260,8 +352,22 @@ def _live(tx: Transaction, condition: str, *params: str) -> list[_Row]:
     return rows
 
 
+def _lacks_teams(row: _Row, call: Decision) -> bool:
+    """A process of an earlier version knows nothing of teams, and may have approved without."""
+    about = replace(ApprovalFacts.parse(row.about), teams=call.approvers)
+    return row.status == "approved" and bool(about.missing_teams)
+
+
+def _checked(comment: str) -> str:
+    """A comment as it is stored: on one line, and in valid Unicode."""
+    comment = " ".join(comment.replace("\0", " ").split()).encode(errors="replace").decode()
+    if len(comment) > MAX_COMMENT:
+        raise CannotDecide(f"the comment has over {MAX_COMMENT} characters. Shorten it.")
+    return comment
+
+
 def _find(tx: Transaction, id: str) -> _Row:
-    if rows := _live(tx, "id = ?", id):
+    if rows := _live(tx, "id = ? AND status != 'lasting'", id):
         return rows[0]
     raise Refused(
         "policy.approval_unknown",

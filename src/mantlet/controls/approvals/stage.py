@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mantlet.audit import AuditLog
+from mantlet.config.console import hold_page
 from mantlet.controls import flow
 from mantlet.controls.approvals import Approval, ApprovalLedger, denials
-from mantlet.model import Admission, Caller, Decision, Held, Json, Refused, Result
+from mantlet.controls.approvals.approvers import from_teams
+from mantlet.model import Admission, Caller, Decision, Held, Refused, Result
 from mantlet.store import Transaction
 
 A_WHILE_MINUTES = 30
@@ -27,20 +29,32 @@ class Verdict(NamedTuple):
 
 def can_last(approval: Approval) -> bool:
     """Whether the call has destinations to approve for a while, and few enough to keep."""
-    return (
-        approval.details is not None and 0 < len(approval.details.destinations) <= flow.MAX_APPROVED
-    )
+    if approval.details is None or approval.about.teams:
+        return False
+    return 0 < len(approval.details.destinations) <= flow.MAX_APPROVED
 
 
 class Pending(Held):
     """A hold that a person can now decide."""
 
-    def __init__(self, held: Decision, approval: Approval) -> None:
+    def __init__(self, held: Decision, approval: Approval, link: str = "") -> None:
+        """`link` leads to it in the team's console, if there is one."""
         reasons = " Also, ".join(hold.message for hold in held.holds)
         message = (
             f"{reasons} Ask the user to review it with `mantlet approvals approve {approval.id}`, "
             "and then repeat exactly the same call."
         )
+        self.how = f"An approver can decide it at {link} in a browser." if link else ""
+        """Who decides it and where, for a caller who has no terminal on the gateway's machine."""
+        if approval.teams:
+            self.how = (
+                f"It needs {from_teams(approval.teams)}, and the user cannot approve it. The user "
+                f"can ask a colleague to decide it {f'at {link} ' if link else ''}in the console."
+            )
+            message = (
+                f"{reasons} It waits under the id {approval.id}. {self.how} Once it is approved, "
+                "repeat exactly the same call."
+            )
         super().__init__(held.holds[0].rule, message, held.holds[0].detail)
         self.approval, self.reasons = approval, reasons
 
@@ -75,13 +89,16 @@ class ApprovalsStage:
         if approval.status == "denied":
             raise denials.declined()
         if approval.status != "approved":
-            raise Pending(call, approval)
+            console = self.ledger.console
+            raise Pending(call, approval, console.link(hold_page(approval.id)) if console else "")
         return approval.id
 
     async def take_verdict(
         self, caller: Caller, approval: Approval, verdict: Verdict, *, in_flight: bool = False
     ) -> Approval:
-        """For the person at the caller's own client."""
+        """For the person at the caller's own client, whose yes is never that of a team."""
+        if verdict.approve and approval.about.teams:
+            return approval
         by = f"{caller.subject} at {caller.client or 'the client'}"
         if verdict.for_a_while and can_last(approval):
             return await self.approve_for(
@@ -90,22 +107,28 @@ class ApprovalsStage:
         return await self.ledger.decide(approval.id, verdict.approve, by=by)
 
     async def approve_for(
-        self, approval: Approval, seconds: int, *, by: str, in_flight: bool = False
+        self,
+        approval: Approval,
+        seconds: int,
+        *,
+        by: str,
+        comment: str = "",
+        in_flight: bool = False,
     ) -> Approval:
         """Approve a call that `can_last`, and let its caller send to the same destinations."""
         if (call := approval.details) is None:
             return approval
 
-        def allow(tx: Transaction, caller_id: str) -> Json:
+        def allow(tx: Transaction, caller_id: str) -> None:
             caller = Caller(caller_id, call.subject, call.client)
             self._approve_destinations(tx, caller, call.destinations, seconds, call.conversation)
             # The repeated call will not be held, and must not leave an approval over for later.
             if not in_flight and all(reason.rule == flow.RULE for reason in call.reasons):
                 self.ledger.consume_in(tx, approval.id)
-            digests = [self._audit.digest(destination) for destination in call.destinations]
-            return {"for_seconds": seconds, "destinations": digests}
 
-        return await self.ledger.decide(approval.id, True, by=by, together_with=allow)
+        return await self.ledger.approve_for(
+            approval.id, call, seconds, by=by, comment=comment, together_with=allow
+        )
 
     def consume_in(self, tx: Transaction, approval: str) -> None:
         """Use an approval up, together with the record of its call."""
@@ -132,6 +155,7 @@ class ApprovalsStage:
 
     def _digest(self, call: Decision, *other_rules: str, continuing: bool) -> str:
         rules = [*other_rules, *(hold.rule for hold in call.holds)]
+        rules += (f"@{team}" for team in call.approvers)  # so no earlier yes stands in for theirs
         params, conversation = call.request.params, call.request.conversation
         shown = denials.shown_digest(call, params, self._audit.digest, rules, continuing=continuing)
         # What a person approves for one conversation, another cannot use.

@@ -54,6 +54,15 @@ def is_approved(state: FlowState, destination: str, now: float) -> bool:
     return bool(state.approved) and state.approved.get(_digest(state, destination), 0) > now
 
 
+def approved_until(state: FlowState, destination: str) -> float:
+    return state.approved.get(_digest(state, destination), 0)
+
+
+def revoke(state: FlowState, destinations: Iterable[str]) -> None:
+    ended = {_digest(state, place) for place in destinations}
+    state.approved = {key: until for key, until in state.approved.items() if key not in ended}
+
+
 def reset(state: FlowState) -> None:
     """Forget the labels, and the destinations that were approved in the light of them."""
     state.read, state.active, state.approved, state.salt = {}, 0, {}, ""

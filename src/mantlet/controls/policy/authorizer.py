@@ -52,6 +52,8 @@ class PolicyVerdict(Struct, frozen=True):
     """The file and line of each of `rules`."""
     finding: Finding | None = None
     """Unless the outcome is "allow"."""
+    approvers: tuple[str, ...] = ()
+    """For a hold, the teams that must each approve."""
 
 
 class Policy:
@@ -100,6 +102,11 @@ class Policy:
     def rule_count(self) -> int:
         return len(self._rules.names)
 
+    @property
+    def approvers(self) -> list[tuple[str, str]]:
+        """The name of each rule that wants its approver from a team, and that team."""
+        return [(self._rules.names[rule], team) for rule, team in self._rules.approvers.items()]
+
     def mentions(self, kind: str) -> set[str]:
         """The ids that the rules spell out for one entity type, such as "Tool"."""
         return {name for found, name in self._rules.entities if found == kind}
@@ -139,7 +146,8 @@ class Policy:
             asker = asker.knowing(self._facts, call.request.caller, CallFacts.of(call))
         records = call.records if records is None else records
         permits: dict[str, None] = {}
-        held = None
+        held: Finding | None = None
+        teams: set[str] = set()
         for resource in touched:
             verdict = self._verdict(asker, resource, records.get(resource.name), shallow)
             if (found := verdict.finding) is None:
@@ -147,9 +155,13 @@ class Policy:
             elif verdict.outcome == "deny":
                 raise Refused(found.rule, found.message, found.detail)
             else:
-                held = held or found
+                if held is None or (verdict.approvers and not teams):
+                    held = found
+                teams.update(verdict.approvers)
         if held:
-            raise Held(held.rule, held.message, held.detail)
+            hold = Held(held.rule, held.message, held.detail)
+            hold.approvers = tuple(sorted(teams))
+            raise hold
         return tuple(permits)
 
     def verdict(
@@ -216,8 +228,32 @@ class Policy:
         if answer.effect != "error" and not asker.approved and self._rules.reads_context:
             then, _ = self._answer(replace(asker, approved=True), resource, attributes, shallow)
             if then.effect == "permitted":
-                return self._conclude("hold", then, _finding("needs_approval", resource, detail))
+                held = self._conclude("hold", then, _finding("needs_approval", resource, detail))
+                return self._with_approvers(held, asker, resource, attributes, shallow)
         return self._conclude("deny", answer, _finding(answer.effect, resource, detail, within))
+
+    def _with_approvers(
+        self,
+        held: PolicyVerdict,
+        asker: Asker,
+        resource: Resource,
+        attributes: Json | None,
+        shallow: bool,
+    ) -> PolicyVerdict:
+        """The first question that holds a call may not be the one that names a team, so ask all."""
+        if not (named := self._rules.approvers):
+            return held
+        ways = [(self._questions, self._evaluator)]
+        if resource.kind == "file":
+            ways += [(q, ask) for way, q, ask in self._folded if way.applies_to(resource.name)]
+        teams: set[str] = set()
+        for questions, evaluator in ways:
+            for question in questions.about(resource, attributes, shallow):
+                answer = evaluator.ask(asker, resource.action, question.entity, question.family)
+                if answer.effect == "error":
+                    return self._conclude("deny", answer, _finding("error", resource, answer.cause))
+                teams.update(named[rule] for rule in answer.rules if rule in named)
+        return replace(held, approvers=tuple(sorted(teams)))
 
     def _answer(
         self,

@@ -25,6 +25,9 @@ from mantlet.controls.policy.folding import Folding
 from mantlet.model import Json, SetupError
 from mantlet.system.text import printable
 
+APPROVERS = "approvers"
+"""The annotation that names the team whose approval lifts a `forbid`."""
+_APPROVED = {".": {"left": {"Var": "context"}, "attr": "approved"}}
 _STRING_OR_COMMENT = r'"(?:\\.|[^"\\])*"|//[^\n]*'
 _SYNTAX_REMEDY = 'A rule reads "permit (principal, action, resource) when { ... };".'
 
@@ -71,6 +74,8 @@ class Rules(Struct, frozen=True):
     names: dict[str, str]
     """By Cedar's id for a rule: its `@id`, or else FILE:LINE."""
     lines: dict[str, int]
+    approvers: dict[str, str]
+    """By rule: the team that its `@approvers` names."""
     trees: Json
     """Each rule in Cedar's JSON form."""
     entities: frozenset[entities.Uid]
@@ -164,12 +169,18 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings], declared:
 
     trees = msgspec.json.decode(cedarpy.policies_to_json_str(text))["staticPolicies"]
     ids: dict[str, str] = {}
+    approvers: dict[str, str] = {}
     for rule, statement in statements.items():
         # Cedar takes such a test to be false, so a misspelt name would switch a `forbid` off.
         if unknown := undeclared_in(trees[rule], declared):
             remedy = "Correct the name, or declare it with `expose` or in auth.claims."
             raise _setup_error(file, statement.line, f"{unknown} is not declared. {remedy}")
-        name = trees[rule].get("annotations", {}).get("id")
+        annotations = trees[rule].get("annotations", {})
+        if APPROVERS in annotations:
+            if problem := _approvers_problem(trees[rule]):
+                raise _setup_error(file, statement.line, f"@{APPROVERS} {problem}")
+            approvers[rule] = annotations[APPROVERS]
+        name = annotations.get("id")
         if name in ids:
             raise _setup_error(file, statement.line, f'@id("{name}") is used twice. Rename one.')
         if name:
@@ -194,6 +205,7 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings], declared:
         parsed,
         names=places | {rule: name for name, rule in ids.items()},
         lines={rule: statement.line for rule, statement in statements.items()},
+        approvers=approvers,
         trees=trees,
         entities=frozenset((mention.kind, mention.id) for mention in mentions),
         mentions=tuple(mentions),
@@ -202,6 +214,15 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings], declared:
         reads={rule: facts_in(tree) for rule, tree in trees.items()},
         best_case=at_best,
     )
+
+
+def _approvers_problem(tree: Json) -> str | None:
+    team = tree["annotations"][APPROVERS]
+    if not team or team != team.strip() or not team.isprintable():
+        return f'needs the name of one team, as in @{APPROVERS}("finance").'
+    if tree["effect"] != "forbid" or _APPROVED not in nodes(tree["conditions"]):
+        return "belongs on a rule that holds calls. Write `forbid ... unless { context.approved }`."
+    return None
 
 
 def statements_in(text: str) -> Iterator[_Statement]:

@@ -15,7 +15,7 @@ from mantlet.config.document import document
 from mantlet.config.flow import LABELS, READ_LABELS
 from mantlet.controls.policy import conditions, entities
 from mantlet.controls.policy.folding import CASE
-from mantlet.controls.policy.rules import Mention, Rules
+from mantlet.controls.policy.rules import APPROVERS, Mention, Rules
 from mantlet.guards.sql.settings import SqlArgument
 from mantlet.model import Json, SetupError
 
@@ -55,6 +55,7 @@ class _NameCheck:
     def __init__(self, rules: Rules, folder: str, config: Config, offers: Offers) -> None:
         self._rules, self._folder, self._offers = rules, folder, offers
         self._servers = config.settings.servers
+        self._console = config.settings.console
         self._server_names = set(self._servers)
         if config.file:  # a gateway for one server has dropped the others from its settings
             with suppress(SetupError), document(config.file) as tables:
@@ -87,6 +88,7 @@ class _NameCheck:
         return None
 
     def problems_in(self, tree: Json) -> Iterator[str]:
+        yield from self._approvers(tree.get("annotations", {}))
         scope = tree["resource"]
         parent = scope.get("in", scope).get("entity", {})
         kind = scope.get("entity_type") or {"Folder": "File"}.get(parent.get("type"))
@@ -108,6 +110,20 @@ class _NameCheck:
                         if known and isinstance(value, str) and value not in known:
                             problem = _instead(_closest(value, known), f"Use {', '.join(known)}.")
                             yield f"{_quoted(value)} in context.{key} {problem}"
+
+    def _approvers(self, annotations: Json) -> Iterator[str]:
+        for word in annotations.keys() - {APPROVERS}:
+            if _closest(word, [APPROVERS], 0.65):
+                yield f"@{word} means nothing, so anyone can approve. Did you mean @{APPROVERS}?"
+        if (team := annotations.get(APPROVERS)) is None:
+            return
+        nobody = f"nobody can approve for the team {_quoted(team)}"
+        if self._console is None:
+            yield f"{nobody}, since only a team's console proves a team. Add [console]."
+        elif team not in (known := (*self._console.approvers, *self._console.admins)):
+            likely = _closest(team, known, 0.7)
+            remedy = f"Did you mean {_quoted(likely)}?" if likely else "Add it there."
+            yield f"{nobody} unless they are in a team of console.approvers too. {remedy}"
 
     def _pattern(
         self, pattern: conditions.Pattern, kind: str | None, server: str | None
