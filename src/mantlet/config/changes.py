@@ -15,6 +15,7 @@ from mantlet.system.stamps import stamp_of
 NEEDS_RESTART = (
     "state",
     "auth",
+    "console",
     "audit",
     "telemetry",
     "http",

@@ -32,6 +32,7 @@ from mantlet.config.oauth import EXCHANGES
 from mantlet.config.profiles.packages import fetches
 from mantlet.config.sandbox import FOR_COMMANDS
 from mantlet.config.settings import ServerSettings, Settings
+from mantlet.config.text import read_text
 from mantlet.guards.record import RecordArgument
 from mantlet.model import SetupError
 from mantlet.system.cache import cache_folder
@@ -47,6 +48,8 @@ _ONLY_TUNES = (
     "has no command, url or builtin, so it only tunes a client's entry. Start that with "
     "`mantlet run --user-config --name NAME -- COMMAND`."
 )
+_FOR_THE_CONSOLE = ("state", "state_key_file", "auth", "console", "http")
+_NAMES_CONSOLE = re.compile(r"""^[ \t\ufeff["']*console\b""", re.MULTILINE)
 _IN_CURRENT_FOLDER = "-"
 """Stands in for the file of tables that have none."""
 _HAS_ENTRY = (
@@ -155,6 +158,21 @@ def load_without_servers(file: str) -> Config:
         declared = Declared.of(settings)
         settings = _resolved(replace(settings, servers={}, auth=None), file)
         return replace(config_of(settings, absolute(file, os.getcwd())), declared=declared)
+
+
+def load_for_console(file: str) -> Config | None:
+    """What a team's console needs, or `None` if the file has no `[console]`.
+
+    It needs no other table's variables, so the servers' secrets can stay away from it.
+    """
+    file = os.path.expanduser(file)
+    if not _NAMES_CONSOLE.search(read_text(file)):  # one person's console opens on a broken file
+        return None
+    with document(file) as tables:
+        if "console" not in tables:
+            return None
+        kept = {word: value for word, value in tables.items() if word in _FOR_THE_CONSOLE}
+        return config_of(_resolved(decode(kept, Settings), file), absolute(file, os.getcwd()))
 
 
 def load_under(name: str, entry: ServerSettings) -> Config:

@@ -168,6 +168,7 @@ def test_the_client_gets_no_form_and_the_command_line_can_only_deny(gateway, tmp
     client = gateway({"s": scripted("handshake")}, policy=policy, state="state")
     result, config = client.call("echo"), tmp_path / "mantlet.toml"
     assert 'the team "finance"' in text_of(result)
+    assert client.notifications("elicitation/create") == []
     id = result["_meta"]["mantlet/decision"]["id"]
     for words, status, said in [
         (["approvals", "list"], 0, 'It needs an approver from the team "finance"'),

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from mantlet.admin.console import approvals, callers, calls, door, entry, overview, tools
-from mantlet.admin.console.gate import SESSION
+from mantlet.admin.console import approvals, callers, calls, entry, overview, tools
+from mantlet.admin.console.gate import DOOR, SESSION
 from mantlet.admin.console.person import Role
 from mantlet.admin.console.rendering import page, see
 from mantlet.admin.console.state import STATE
@@ -30,6 +30,10 @@ async def _verify(request: web.Request) -> web.Response:
     return see(f"{request[SESSION].path}audit")
 
 
+async def _sign_out(request: web.Request) -> web.Response:
+    return await request.app[DOOR].sign_out(request)
+
+
 ROUTES = (
     Route("GET", "", Role.MEMBER, overview.first_page),
     Route("GET", "calls", Role.MEMBER, calls.log),
@@ -42,5 +46,5 @@ ROUTES = (
     Route("POST", "callers", Role.ADMIN, callers.change_caller),
     Route("GET", "audit", Role.ADMIN, _audit),
     Route("POST", "audit", Role.ADMIN, _verify),
-    Route("POST", "sign-out", Role.MEMBER, door.sign_out),
+    Route("POST", "sign-out", Role.MEMBER, _sign_out),
 )

@@ -1,4 +1,4 @@
-"""Serves the console."""
+"""Serves the console: to one person with the one-time link, or to a team."""
 
 import contextlib
 import socket
@@ -8,71 +8,118 @@ from importlib.resources import files
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from mantlet.admin.console import door
 from mantlet.admin.console.access import Access
-from mantlet.admin.console.gate import ACCESS, BODY_BYTES, ROLES, SESSION, gate, harden
-from mantlet.admin.console.rendering import page, render
+from mantlet.admin.console.door import LinkDoor
+from mantlet.admin.console.gate import BODY_BYTES, DOOR, ROLES, SESSION, Door, gate, harden
+from mantlet.admin.console.person import Role
+from mantlet.admin.console.rendering import page, see
 from mantlet.admin.console.routes import ROUTES
 from mantlet.admin.console.state import STATE, State
+from mantlet.config import Config
 from mantlet.model import SetupError
 from mantlet.store import StoreError
 
-_STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_STATIC = {
+    "console.css": "text/css",
+    "console.js": "text/javascript",
+    "home.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 _LINE_BYTES = 65536
 """A browser sends us the cookies of every other loopback server too."""
 
 
 @contextlib.asynccontextmanager
 async def serving(config: str | None, listener: socket.socket) -> AsyncIterator[Access]:
-    access, state = Access(listener.getsockname()[1]), State(config)
-    async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(state.close)
-        await state.opened()  # a state that cannot be used is reported at the start
-        runner = web.AppRunner(
-            application(access, state),
-            access_log=None,
-            shutdown_timeout=1,
-            auto_decompress=False,
-            max_line_size=_LINE_BYTES,
-            max_field_size=_LINE_BYTES,
-        )
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, listener).start()
+    """For one person."""
+    access = Access(listener.getsockname()[1])
+    async with _opened(config) as state, _running(application(access, state), listener):
         yield access
 
 
-def application(access: Access, state: State) -> web.Application:
+@contextlib.asynccontextmanager
+async def serving_team(config: Config, listener: socket.socket) -> AsyncIterator[None]:
+    """For those who can sign in at the config's provider."""
+    from mantlet.admin.console.sign_in import TeamDoor  # one person needs none of its libraries
+
+    async with _opened(config.file) as state:
+        door = TeamDoor(config, state)
+        try:
+            if await state.opened():
+                await door.open()  # a wrong key is reported at the start
+            async with _running(application(door, state), listener):
+                yield
+        finally:
+            await door.close()
+
+
+def application(way_in: Access | Door, state: State) -> web.Application:
+    door: Door = LinkDoor(way_in) if isinstance(way_in, Access) else way_in
+    public = [*door.public_routes(), web.get("static/{file}", _static)]
     app = web.Application(middlewares=[_faults, gate], client_max_size=BODY_BYTES)
-    app[ACCESS], app[STATE] = access, state
-    app[ROLES] = {route.handler: route.role for route in ROUTES}
+    app[DOOR], app[STATE] = door, state
+    roles: dict[Handler, Role | None] = {one.handler: one.role for one in ROUTES}
+    app[ROLES] = roles | dict.fromkeys([_to_the_root, *(one.handler for one in public)])
     app.on_response_prepare.append(harden)
-    app.add_routes(
-        [
-            web.get("/", door.door, name="door"),
-            web.post("/", door.sign_in, name="door"),
-            web.get("/static/{file}", _static, name="static"),
-            *(web.route(one.method, f"/{{session}}/{one.path}", one.handler) for one in ROUTES),
-        ]
-    )
+    for root in dict.fromkeys([door.root, "/"]):
+        app.add_routes(web.route(r.method, root + r.path, r.handler, **r.kwargs) for r in public)
+    for home in door.homes:
+        app.add_routes(web.route(one.method, home + one.path, one.handler) for one in ROUTES)
+    if door.root != "/":
+        app.router.add_get(door.root.removesuffix("/"), _to_the_root)
     return app
+
+
+@contextlib.asynccontextmanager
+async def _opened(config: str | None) -> AsyncIterator[State]:
+    state = State(config)
+    try:
+        await state.opened()  # a state that cannot be used is reported at the start
+        yield state
+    finally:
+        await state.close()
+
+
+@contextlib.asynccontextmanager
+async def _running(app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        shutdown_timeout=1,
+        auto_decompress=False,
+        max_line_size=_LINE_BYTES,
+        max_field_size=_LINE_BYTES,
+    )
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        yield
+    finally:
+        await runner.cleanup()
 
 
 @web.middleware
 async def _faults(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
-        return await handler(request)
-    except web.HTTPUnauthorized:
-        return render(
-            "door", 401, root="/", problem="You are not signed in, or your session has ended."
-        )
+        response = await handler(request)
     except web.HTTPError as error:
-        status, problem = error.status, error.reason
+        response = await _fault(request, error.status, error.reason)
     except (StoreError, SetupError) as error:
-        status, problem = 503, str(error)
+        response = await _fault(request, 503, str(error))
+    if SESSION in request:
+        with contextlib.suppress(StoreError, SetupError):  # what it tells of has been done
+            await request.app[DOOR].keep_notice(request[SESSION])
+    return response
+
+
+async def _fault(request: web.Request, status: int, problem: str) -> web.Response:
     if SESSION in request:
         return await page(request, "fault", status, problem=problem)
-    return render("door", status, root="/", problem=problem)
+    return request.app[DOOR].turn_away(request, status, problem)
+
+
+async def _to_the_root(request: web.Request) -> web.Response:
+    return see(request.app[DOOR].root)
 
 
 async def _static(request: web.Request) -> web.Response:
