@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
-from mantlet.sandbox.contract import Limits, Run, SandboxFailed
+from mantlet.sandbox.contract import Limit, Limits, Run, SandboxFailed
 from mantlet.system.children import Janitor
 
 _CONTROLLER_OF_LIMIT = {"cpu_cores": "cpu", "memory_mb": "memory", "processes": "pids"}
@@ -77,6 +77,7 @@ class Cgroup:
         self._folders = folders
         self._versions = versions
         self._own_bytes = 0
+        self._observed = {"nanoseconds": 0, "refused_forks": 0}
 
     def wrap(self, argv: Sequence[str]) -> list[str]:
         """A command that joins the group and then becomes `argv`.
@@ -100,16 +101,25 @@ class Cgroup:
             raise SandboxFailed(f"it could not join its cgroup: {error}") from None
 
     def observe(self, run: Run) -> None:
-        """Add what the kernel has counted. Its CPU time takes in the sandbox's own start."""
+        """Add what the kernel has counted. CPU time and refused forks count since the last call."""
+        before, self._observed = self._observed, {key: self._count(key) for key in self._observed}
+        new = {key: count - before[key] for key, count in self._observed.items()}
         # What is beyond the machinery's allowance is the code's, whatever the code has claimed.
         peak = self._count("peak")
         run.peak_memory_bytes = max(run.peak_memory_bytes, peak - self._own_bytes) or peak
-        run.cpu_seconds = max(run.cpu_seconds, self._count("nanoseconds") / 1e9)
+        run.cpu_seconds = max(run.cpu_seconds, new["nanoseconds"] / 1e9)
         if run.limit is None:
             if self._count("kills"):  # also of a helper process that the code did not miss
                 run.limit = "memory"
-            elif run.exit_code and self._count("refused_forks"):
+            elif run.exit_code and new["refused_forks"]:
                 run.limit = "processes"
+
+    def limit_broken(self, cpu_seconds: float) -> Limit | None:
+        """Whether a process was killed for memory, or more CPU time was used since `observe`."""
+        if self._count("kills"):
+            return "memory"
+        used = (self._count("nanoseconds") - self._observed["nanoseconds"]) / 1e9
+        return "cpu" if used > cpu_seconds else None
 
     async def remove(self) -> None:
         """End what is still inside. A group that stays busy is left to `Cgroups.close`."""

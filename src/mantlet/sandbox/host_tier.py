@@ -47,6 +47,7 @@ class HostTier(Tier):
 
         def add_denied(run: Run) -> None:
             run.syscalls = dict(denied)
+            denied.clear()
 
         async with contextlib.AsyncExitStack() as undo:
             try:
@@ -60,8 +61,10 @@ class HostTier(Tier):
             undo.callback(confined.close)
             worker = AgentWorker(confined.child, limits)
             worker.cleanup.push_async_exit(undo.pop_all())
-        worker.observers += [group.observe, add_denied]
-        return await worker.until_ready(_START_SECONDS)
+        await worker.until_ready(_START_SECONDS)
+        worker.count_with(group)
+        worker.observers.append(add_denied)
+        return worker
 
     async def close(self) -> None:
         cgroups, self._cgroups = self._cgroups, None

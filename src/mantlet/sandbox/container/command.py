@@ -61,9 +61,14 @@ class ContainerLaunch(Struct, frozen=True, kw_only=True):
     """Whether we make the container's cgroup, beneath our own, in place of the engine."""
     without_unified: bool = False
 
-    def run(self, name: str, user: int, contents: ContainerFiles, limits: Limits) -> list[str]:
+    def run(
+        self, name: str, user: int, contents: ContainerFiles, limits: Limits, preload: str = ""
+    ) -> list[str]:
         python, *arguments = agent_command(
-            contents.python, limits, "RLIMIT_AS" if self.engine.is_gvisor else "RLIMIT_DATA"
+            contents.python,
+            limits,
+            "RLIMIT_AS" if self.engine.is_gvisor else "RLIMIT_DATA",
+            preload=preload,
         )
         return [
             *self._client(),

@@ -92,7 +92,7 @@ class ContainerTier(Tier):
         launch, limits = self._launch, self.spec.limits
         name = f"mantlet-{os.getpid()}-{secrets.token_hex(6)}"
         user = _USERS[next(self._turns) % len(_USERS)]
-        command = launch.run(name, user, self._contents, limits)
+        command = launch.run(name, user, self._contents, limits, self.spec.preload)
         try:
             # Podman drops a file into its working folder when memory runs out, if it can.
             folder = "/proc" if launch.engine.is_local else "/"
@@ -105,12 +105,12 @@ class ContainerTier(Tier):
             if launch.own_cgroups:
                 group = self._cgroups.create(limits, *launch.overhead(limits))
                 worker.cleanup.push_async_callback(group.remove)
-                worker.observers.append(group.observe)
             janitor = Janitor(_REMOVE, str(child.pid), *launch.remove(name))
             worker.cleanup.push_async_callback(janitor.run)
             await worker.until_ready(_START_SECONDS)
             if group:  # only now, so that the engine's own work is not counted against the code
                 group.add(await asyncio.to_thread(_first_process, launch.engine, name))
+                worker.count_with(group)
         except BaseException:
             await worker.discard()
             raise

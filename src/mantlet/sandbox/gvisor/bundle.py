@@ -22,7 +22,7 @@ _BECOME_NOBODY = [UNSHARE, "--user", f"--map-user={_NOBODY}", f"--map-group={_NO
 _CAPABILITIES = {kind: ["CAP_SETFCAP"] for kind in ("bounding", "effective", "permitted")}
 
 
-def lay_out(folder: Path, view: View, limits: Limits) -> dict[str, Any]:
+def lay_out(folder: Path, view: View, limits: Limits, preload: str) -> dict[str, Any]:
     """Make in `folder` what all workers share, and return their `config.json`."""
     root, blanks = folder / "root", folder / "blank"
     for path in ("/dev", "/proc", "/sys", SCRATCH, *view.moved):
@@ -58,7 +58,7 @@ def lay_out(folder: Path, view: View, limits: Limits) -> dict[str, Any]:
             for path, kind, source, options in mounts
         ],
         "process": {
-            "args": [*_BECOME_NOBODY, *agent_command(view.python, limits)],
+            "args": [*_BECOME_NOBODY, *agent_command(view.python, limits, preload=preload)],
             "env": [f"{name}={value}" for name, value in view.environment.items()],
             "cwd": SCRATCH,
             "user": {"uid": 0, "gid": 0},

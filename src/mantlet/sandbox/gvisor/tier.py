@@ -16,13 +16,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
-from mantlet.sandbox.cgroups import Cgroup, Cgroups
-from mantlet.sandbox.contract import Job, Limits, Run, SandboxFailed, Spec, Tier, Unavailable
+from mantlet.sandbox.cgroups import Cgroups
+from mantlet.sandbox.contract import Job, Limit, Limits, Run, SandboxFailed, Spec, Tier, Unavailable
 from mantlet.sandbox.gvisor import bundle as gvisor_bundle
 from mantlet.sandbox.gvisor import trace as gvisor_trace
 from mantlet.sandbox.view import view_of
@@ -125,7 +124,8 @@ class GvisorTier(Tier):
             await worker.discard()
             raise
         trace.begin()
-        worker.observers += [trace.observe, _without_start(group)]
+        worker.count_with(group)
+        worker.observers.append(trace.observe)
         worker.find_memory(bundle / "pid")
         return worker
 
@@ -141,7 +141,7 @@ class GvisorTier(Tier):
         self._cleanup.push_async_callback(self._cgroups.close)
         spec = msgspec.structs.replace(self.spec, protected=(*self.spec.protected, str(folder)))
         view = await asyncio.to_thread(view_of, spec)
-        self._config = json.dumps(gvisor_bundle.lay_out(folder, view, spec.limits))
+        self._config = json.dumps(gvisor_bundle.lay_out(folder, view, spec.limits, spec.preload))
         (folder / "trace.json").write_text(json.dumps(gvisor_trace.session()))
         self._runsc = [
             runsc,
@@ -197,6 +197,12 @@ class GvisorWorker(AgentWorker):
         finally:
             watch.cancel()
 
+    def limit_between_jobs(self) -> Limit | None:
+        with contextlib.suppress(OSError):
+            if self.is_watched and self._memory() > self._allowed:
+                return "memory"
+        return super().limit_between_jobs()
+
     async def _watch(self) -> None:
         with contextlib.suppress(OSError):  # the sandbox has gone, which `run` will see
             while self.is_watched and not self._is_exceeded:
@@ -213,19 +219,6 @@ class GvisorWorker(AgentWorker):
     def _blame_memory(self, run: Run) -> None:
         if self._is_exceeded:
             run.exit_code, run.limit = KILLED, "memory"
-
-
-def _without_start(group: Cgroup) -> Callable[[Run], None]:
-    """The group's observer, less the CPU time used so far, which would dwarf a short job's."""
-    start = Run()
-    group.observe(start)
-
-    def observe(run: Run) -> None:
-        run.cpu_seconds += start.cpu_seconds
-        group.observe(run)
-        run.cpu_seconds -= start.cpu_seconds
-
-    return observe
 
 
 def _find_runsc(options: dict[str, str]) -> str:

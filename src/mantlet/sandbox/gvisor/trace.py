@@ -116,6 +116,7 @@ class Trace:
         # A packet is sent before its call is made, so all of a finished job's have arrived.
         self._read()
         run.syscalls = dict(self._counts)
+        self._counts.clear()
 
     def close(self) -> None:
         if self._socket.fileno() >= 0:

@@ -33,7 +33,9 @@ class LandlockTier(HostTier):
 
     def _confine(self, group: Cgroup, on_syscall: Callable[[str], None]) -> Confined:
         return self._landlock.start(
-            agent_command(self._view.python, self.spec.limits, is_alone=False),
+            agent_command(
+                self._view.python, self.spec.limits, is_alone=False, preload=self.spec.preload
+            ),
             view=self._view,
             env=self._view.environment,
             cwd=None,

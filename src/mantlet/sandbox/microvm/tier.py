@@ -10,6 +10,9 @@ import sys
 from pathlib import Path
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
+from mantlet.sandbox.agent import frames
 from mantlet.sandbox.cgroups import Cgroups
 from mantlet.sandbox.contract import Limits, Run, SandboxFailed, Spec, Tier, Unavailable, Worker
 from mantlet.sandbox.microvm import host, kernel
@@ -18,7 +21,7 @@ from mantlet.sandbox.microvm.disk import Disk
 from mantlet.sandbox.microvm.initramfs import NOBODY, initramfs
 from mantlet.sandbox.microvm.monitors import MONITORS, Machine, in_memory
 from mantlet.sandbox.view import view_of
-from mantlet.sandbox.worker import KILLED, READY, AgentWorker
+from mantlet.sandbox.worker import KILLED, AgentWorker
 from mantlet.system.children import Child
 
 # Each option, and its values if they are few. The first is the default.
@@ -35,8 +38,9 @@ _KVM_TRIAL_SECONDS = 15
 _GUEST_OWN_MB = 96  # its kernel and the agent
 _MONITOR_OWN_MB = 256
 _MONITOR_THREADS = 96
+_FILES_MB = 1  # what comes back travels down a serial line
 _LINE_BUFFER_BYTES = 1024 * 1024
-_READY_FRAME = bytes([READY, 0, 0, 0, 0])
+_READY_FRAME = frames.frame(frames.READY)
 
 log = logging.getLogger("mantlet")
 
@@ -70,7 +74,8 @@ class MicrovmTier(Tier):
     """Boots a virtual machine for each job."""
 
     def __init__(self, spec: Spec) -> None:
-        super().__init__(spec)
+        limits = replace(spec.limits, files_mb=min(spec.limits.files_mb, _FILES_MB))
+        super().__init__(replace(spec, limits=limits))
         self.is_accelerated = False
         """Whether guests run under KVM. Known after `prepare`."""
         self._held = contextlib.AsyncExitStack()

@@ -27,7 +27,7 @@ class NamespaceTier(HostTier):
 
     def _confine(self, group: Cgroup, on_syscall: Callable[[str], None]) -> Confined:
         return self._bubblewrap.start(
-            agent_command(self._view.python, self.spec.limits),
+            agent_command(self._view.python, self.spec.limits, preload=self.spec.preload),
             view=self._view,
             env=self._view.environment,
             cwd=SCRATCH,

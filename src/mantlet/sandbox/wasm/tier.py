@@ -22,7 +22,7 @@ from mantlet.sandbox.wasm.grants import GrantedFiles
 from mantlet.sandbox.worker import AgentWorker
 from mantlet.system.children import Child
 
-_FILE = ord("F")
+_FILE = b"F"
 _GUEST_MODULES = ("files", "calls", "runner")  # each after those that it imports
 _START_SECONDS = 60
 _LEAST_MEMORY_MB = 48  # Python and its library take about 30
@@ -44,7 +44,10 @@ class WasmWorker(AgentWorker):
             raise Unavailable("the wasm sandbox has no shell. Choose a Linux tier for that.")
         return await super().run(job, keep=keep)
 
-    def _on_frame(self, kind: int, data: bytes) -> None:
+    def _request(self, job: Job, keep: bool) -> bytes:
+        return strict.dumps(job) + b"\n"
+
+    def _on_frame(self, kind: bytes, data: bytes) -> None:
         if kind != _FILE:
             super()._on_frame(kind, data)
         elif self._requests.full():  # a sound host waits for each answer
@@ -87,8 +90,8 @@ class WasmTier(Tier):
         try:
             group = self._cgroups.create(limits, _HOST_MEMORY_MB, _HOST_THREADS)
             worker.cleanup.push_async_callback(group.remove)
-            worker.observers.append(group.observe)
             group.add(worker.child.pid)
+            worker.count_with(group)
         except BaseException:
             await worker.discard()
             raise

@@ -1,0 +1,53 @@
+"""What the agent says to the host, and the kernel to the agent.
+
+A frame is one byte for its kind, four for its length, and that many more. A job travels the other
+way: a line of JSON that gives sizes, then the bytes of its files, then its code as JSON.
+"""
+
+from __future__ import annotations
+
+import os
+
+READY, ENDED = b"Y", b"X"
+STDOUT, STDERR, BACKGROUND, RESULT, VALUE = b"O", b"E", b"B", b"R", b"V"
+# A file or picture comes in pieces, and counts only once it is closed. A file's close names it.
+FILE_PIECE, FILE, IMAGE_PIECE, IMAGE = b"p", b"P", b"i", b"I"
+NOTE = b"N"
+"""A key of the host's table of notes, a space, and the name that it is about, if any."""
+
+HEADER_BYTES = 5
+PIECE_BYTES = 65536
+
+MOST_FILES = 100
+MOST_IMAGES = 20
+IMAGE_BYTES = 3_750_000  # 5 MB as base64, which is as much as model APIs take
+IMAGE_SIDE = 8000
+VALUE_CHARACTERS = 16_000
+
+
+def frame(kind: bytes, data: bytes = b"") -> bytes:
+    return kind + len(data).to_bytes(4, "big") + data
+
+
+def write(fd: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(fd, rest) :]
+
+
+def send(fd: int, kind: bytes, data: bytes = b"") -> None:
+    """Long data takes several frames."""
+    for start in range(0, len(data) or 1, PIECE_BYTES):
+        write(fd, frame(kind, data[start : start + PIECE_BYTES]))
+
+
+def take_frame(buffer: bytearray) -> tuple[bytes, bytes] | None:
+    """Remove the first frame, if it is whole. `ValueError` if it is too long to be one."""
+    end = HEADER_BYTES + int.from_bytes(buffer[1:HEADER_BYTES], "big")
+    if len(buffer) >= HEADER_BYTES and end > HEADER_BYTES + 16 * PIECE_BYTES:
+        raise ValueError("a frame is too long")
+    if len(buffer) < end:
+        return None
+    taken = bytes(buffer[:1]), bytes(buffer[HEADER_BYTES:end])
+    del buffer[:end]
+    return taken
