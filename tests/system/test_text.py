@@ -53,7 +53,7 @@ def test_any_other_invisible_character_is_spelt_out(text):
         "/‹דוח›/‹שנתי›.‹ישן›.txt",
         '["‹אחד›","‹שניים›"]',
         "‹דנה›  ‹שלום›",
-        "‹שלח 3 קבצים, בבקשה›.",
+        "‹שלח 3 קבצים, בבקשה.› ok",
         "cp ‹אחד› secret ‹שניים›",
         f"‹می{ZWNJ}خواهم›",
         "plain",

@@ -14,12 +14,13 @@ _LETTER = (
 # What a sentence has between two words. A dot with no space after it is a file's or a host's.
 _BETWEEN = r"(?:[0-9]|[%'-]|&#39;|[,.:;!?](?=[ 0-9])| (?! )){0,24}"
 _PHRASE = f"{_LETTER}(?:{_BETWEEN}{_LETTER})*"
-_IN_TEXT = re.compile(_PHRASE)
+_FULL_STOP = r"""(?:[.!?](?=[ "<]|&#34;|$))?"""
+_IN_TEXT = re.compile(_PHRASE + _FULL_STOP)
 
 # A marked word belongs to its sentence. Tags, and the elements that can hold none, are passed over.
 _WORD = f"(?:{_LETTER}|<(?:ins|del)>{_PHRASE}[,.:;!?]?</(?:ins|del)>)"
 _IN_HTML = re.compile(
-    f"(?P<phrase>{_WORD}(?:{_BETWEEN}{_WORD})*)"
+    f"(?P<phrase>{_WORD}(?:{_BETWEEN}{_WORD})*{_FULL_STOP})"
     r"|<(?P<name>title|option|textarea)\b.*?</(?P=name)>|<[^>]*>",
     re.DOTALL,
 )

@@ -62,7 +62,7 @@ async def test_each_server_and_agent_has_what_guards_it_and_nothing_is_run(
         f"files Protected {everything}",
         "Codex CLI Not guarded Lacks checks of its own tools, a sandbox for its commands",
         "Claude Code Partly guarded Has checks of its own tools, 1 server behind Mantlet "
-        "Lacks a sandbox for its commands, checks of direct",
+        "Lacks a sandbox for its commands, checks of calls to direct",
     ]
     assert "is not known: remote." in page
 

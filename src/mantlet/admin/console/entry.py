@@ -6,6 +6,7 @@ import shlex
 import msgspec
 from aiohttp import web
 
+from mantlet import rules
 from mantlet.admin.allow.proposal import propose
 from mantlet.admin.console.config_file import problem_in
 from mantlet.admin.console.gate import SESSION
@@ -49,6 +50,7 @@ async def entry(request: web.Request) -> web.Response:
         record=_as_shown_to(person, record),
         told=told,
         hold=await history_of(opened, record),
+        cause=known.cause if (known := rules.table().get(told.rule or "")) else None,
         proposal=proposal,
         obstacle=obstacle,
         config_option=f" -c {shlex.quote(judged_by)}" if judged_by and state.config else "",
@@ -72,8 +74,9 @@ def _may_see(person: Person, record: Json) -> bool:
 
 
 def _as_shown_to(person: Person, record: Json) -> Json:
-    """`origin` has the config's path. `detail` is what a refusal keeps from its caller."""
-    hidden = {"origin": not person.is_admin, "detail": not person.may_approve}
+    """Three fields name configs. `detail` is what a refusal keeps from its caller."""
+    hidden = dict.fromkeys(("origin", "scope", "file"), not person.is_admin)
+    hidden["detail"] = not person.may_approve
     shown = {key: value for key, value in record.items() if not hidden.get(key)}
     if result := object_at(record, "result"):
         shown["result"] = _as_shown_to(person, result)

@@ -32,7 +32,6 @@ async def first_page(request: web.Request) -> web.Response:
         agents=guarding.of_agents(subjects),
         obstacle=obstacle,
         elsewhere=await _unexamined(opened, subjects) if opened and not obstacle else [],
-        callers=len(callers),
         alarming=sum(bool(caller["suspended"] or caller["signals"]) for caller in callers),
     )
 

@@ -7,7 +7,9 @@ from typing import Literal, NamedTuple, get_args
 from mantlet.admin.doctor.findings import Diagnosis, Subject, some_of
 from mantlet.system.text import counted
 
-Standing = Literal["unguarded", "broken", "partly guarded", "off", "guarded", "protected"]
+Standing = Literal[
+    "unguarded", "broken", "unproven", "partly guarded", "off", "guarded", "protected"
+]
 """The worst first. Only a server is `protected`: it lacks nothing, and nothing needs fixing."""
 _WORST_FIRST: tuple[Standing, ...] = get_args(Standing)
 _CANNOT_RUN = frozenset({"config.invalid", "server.no_mantlet", "hook.config", "hook.no_mantlet"})
@@ -77,12 +79,12 @@ def _of_agent(agent: str, subjects: list[Subject]) -> Guarding:
     if behind := len(servers) - len(bypassing):
         has.append(f"{counted(behind, 'server')} behind Mantlet")
     if bypassing:
-        lacks.append(f"checks of {some_of(bypassing)}")
+        lacks.append(f"checks of calls to {some_of(bypassing)}")
     standing: Standing = "partly guarded" if lacks or _needs_fixing(findings) else "guarded"
     if _checks(findings) & _CANNOT_RUN:
         standing = "broken"
     elif not has:
-        standing = "unguarded"
+        standing = "unproven" if "hook.silent" in _checks(findings) else "unguarded"
     files = list(dict.fromkeys(one.file for one in subjects if one.file))
     return Guarding(agent, "", standing, has, (), lacks, files, findings)
 
