@@ -66,6 +66,7 @@ FOR_SLOW_TESTS = (
     *TWELVE_SERVERS,
     # The shell guard's option tables are compared with the real programs.
     *(Debian(name, (name,)) for name in ("file", "jq", "sqlite3", "tree")),
+    Debian("dbus-daemon", ("dbus-daemon",)),
     Debian("rg", ("ripgrep",)),
     Debian("chromium", ("chromium", "fonts-dejavu-core")),
     *FOR_REPLICAS,

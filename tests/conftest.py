@@ -23,6 +23,7 @@ def _state_of_wider_fixtures(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MANTLET_STATE", str(tmp_path_factory.mktemp("state")))
         patch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
+        patch.setenv("DBUS_SESSION_BUS_ADDRESS", "disabled:")  # no notification on a real desktop
         patch.delenv("MANTLET_STATE_KEY", raising=False)
         yield
 

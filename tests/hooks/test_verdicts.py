@@ -78,6 +78,7 @@ rm -rf CODE/..
     "agent.own_command": """
 mantlet approvals approve 1234 --yes
 mantlet approvals deny 1234
+mantlet approvals secret
 mantlet 'appro'vals approve 1234
 mantlet pins accept --all
 mantlet login https://example.com/mcp

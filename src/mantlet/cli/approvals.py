@@ -32,6 +32,7 @@ from mantlet.controls.approvals.approvers import from_teams, objection
 from mantlet.controls.approvals.details import HeldCall
 from mantlet.controls.approvals.ledger import CannotDecide
 from mantlet.controls.approvals.stage import ApprovalsStage, can_last
+from mantlet.controls.notify.webhooks import own_secret
 from mantlet.engine.caller_state import approve_destinations
 from mantlet.model import Json, Refused, SetupError
 from mantlet.store import Store, StoreError
@@ -69,6 +70,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         if action in (approve, deny, revoke):
             action.add_argument("--comment", metavar="TEXT", default="", help="for the audit log")
         options.add_state(action)
+    secret = actions.add_parser(
+        "secret", help="print the secret that signs webhook posts, unless notify_secret is set"
+    )
+    secret.set_defaults(action=_secret)
+    options.add_state(secret)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -111,6 +117,11 @@ def _list(args: argparse.Namespace) -> int:
     texts = [f"{_text(call)}\n{_time_left(call)}" for call in pending]
     if text := "\n\n".join([*texts, *map(_lasting_text, lasting)]):
         say_lines(*text.split("\n"))
+    return 0
+
+
+def _secret(args: argparse.Namespace) -> int:
+    print(with_state(args, lambda store, _: own_secret(store), create=True))
     return 0
 
 

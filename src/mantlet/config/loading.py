@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from mantlet.config import (
     accounts,
+    approvals,
     audit,
     auth,
     console,
@@ -229,6 +230,7 @@ def _resolved(settings: Settings, file: str) -> Settings:
         policy=None if policy is None else existing("file", policy, folder, ("policy",)),
         policy_tests=tests and existing("file", tests, folder, ("policy_tests",)),
         pins=settings.pins and absolute(settings.pins, folder),
+        approvals=approvals.resolve(settings.approvals),
         audit=audit.resolve(settings.audit, folder),
         telemetry=telemetry.resolve(settings.telemetry),
         dlp=dlp.resolve(settings.dlp, folder),

@@ -21,6 +21,8 @@ def held_secrets(config: Config) -> set[str]:
     found = [settings.dlp.vault_token, os.environ.get(STATE_KEY_VARIABLE), *_in_url(config.state)]
     found += [
         settings.http.metrics_token,
+        *settings.approvals.notify,
+        settings.approvals.notify_secret,
         *_named(settings.telemetry.headers),
         settings.audit.s3.secret_access_key if settings.audit.s3 else None,
     ]

@@ -59,6 +59,10 @@ class Settings(Section, frozen=True, kw_only=True):
     """Whom signed-in callers are told to ask when a call is refused or held, such as
     `"the platform team in #mcp-help"`, or the URL of a page to open. By default they are told to
     ask the operator."""
+    desktop_notifications: bool = False
+    """Whether to raise a notification on this machine's desktop for a withheld tool, and for a held
+    call that the client cannot ask about. `mantlet init` switches it on. It has no effect together
+    with `[auth]`."""
     dlp: DlpSettings = DlpSettings()
     """This table says what counts as private data, and what happens to it."""
     approvals: ApprovalSettings = ApprovalSettings()

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from mantlet.controls.approvals.stage import ApprovalsStage, Pending, Verdict
 from mantlet.controls.limits.stage import Seat
+from mantlet.controls.notify.desktop import Desktop
 from mantlet.controls.pins.stage import PinsStage
 from mantlet.engine import result_labels
 from mantlet.engine.admissions import Admissions, admission_of
@@ -49,6 +50,7 @@ class Engine:
         conversations: Conversations,
         telemetry: Telemetry,
         contact: Contact,
+        desktop: Desktop,
     ) -> None:
         self._checks, self._pins, self._approvals = checks, pins, approvals
         self._states, self._recorder = states, recorder
@@ -57,6 +59,7 @@ class Engine:
         self.servers = Servers(checks, pins)
         self.telemetry = telemetry
         self.contact = contact
+        self.desktop = desktop
         self.may_ask_at_client = approvals.ledger.elicit
         """Whether the person at the caller's own client may decide a hold."""
 

@@ -18,6 +18,8 @@ from mantlet.config.dlp import DlpSettings
 from mantlet.config.secrets import held_secrets
 from mantlet.controls.approvals import ApprovalLedger
 from mantlet.controls.approvals.stage import ApprovalsStage
+from mantlet.controls.notify.desktop import Desktop, Screen
+from mantlet.controls.notify.webhooks import Webhooks
 from mantlet.controls.pins.stage import PinsStage
 from mantlet.controls.policy.stage import PolicyStage
 from mantlet.controls.records.stage import RecordsStage
@@ -86,6 +88,7 @@ async def open_reloader(source: ConfigSource) -> AsyncIterator[Reloader]:
             vault = await open_vault(settings.dlp, store, key)
             stack.push_async_callback(vault.close)
             factory = EngineFactory(settings.dlp, store, audit, vault, telemetry)
+            stack.push_async_callback(factory.screen.close)
             reloader = Reloader(factory, await factory.assemble(config, *policy), source)
         except StoreError as error:
             raise SetupError(str(error)) from None
@@ -101,6 +104,7 @@ class EngineFactory:
         self, dlp: DlpSettings, store: Store, audit: AuditLog, vault: Vault, telemetry: Telemetry
     ) -> None:
         self.store, self.audit = store, audit
+        self.screen = Screen()
         self._vault, self._telemetry = vault, telemetry
         self._recent = RecentValues(dlp.ttl_seconds)
         self._admissions = Admissions(store, may_keep_values=dlp.vault == "state")
@@ -125,7 +129,12 @@ class EngineFactory:
             stack.push_async_callback(records.close)
             approvals = await ApprovalLedger.open(store, audit, settings)
             stack.push_async_callback(approvals.close)
-            pins = await PinsStage.open(config, store, audit)
+            if settings.approvals.notify:
+                approvals.outbox = webhooks = Webhooks(settings, store, audit)
+                stack.push_async_callback(webhooks.close)
+            desktop = Desktop(config, store, self.screen)
+            stack.push_async_callback(desktop.close)
+            pins = await PinsStage.open(config, store, audit, desktop.tell_of_withheld)
             stack.push_async_callback(pins.close)
 
             detector = self._detector_for(config)
@@ -147,6 +156,7 @@ class EngineFactory:
                 Conversations(store, states, checks.flow, audit.digest),
                 self._telemetry,
                 Contact(settings.contact),
+                desktop,
             )
             engine.servers.on_credential.append(self._hide)
             pins.watch(engine.servers.announce_change)

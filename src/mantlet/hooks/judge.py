@@ -138,6 +138,7 @@ class Hooks:
             admission = await engine.admit(request)
         except Pending as held:
             if held.approval.teams or not (event.can_ask and engine.may_ask_at_client):
+                engine.desktop.tell_of_hold(request, held)
                 raise
             self._started.append(_Started(key, request, held.approval.id))
             return adapter.ask(_question(held), confined)

@@ -94,6 +94,8 @@ class _Call:
                 raise
             return await self._release(admission, message, "result")
         except Pending as pending:
+            # Also after a dismissed form: a client with no screen dismisses every one.
+            engine.desktop.tell_of_hold(self._request, pending)
             return self._refusal(replace(self._request, id=pending.approval.id), pending)
         except Refused as refused:
             return self._refusal(self._request, refused)

@@ -171,6 +171,19 @@ _OPERATIONS = (
         PRIMARY KEY (caller, quota, call_id)
     )""",
 )
+_WEBHOOK_POSTS = (
+    # What is yet to be posted of a hold. `target` is a keyed digest of the URL, and `body` is sent
+    # as it is. No process sends it before `due`. Times are in Unix milliseconds.
+    """CREATE TABLE webhook_posts (
+        hold TEXT NOT NULL,
+        target TEXT NOT NULL,
+        body TEXT NOT NULL,
+        attempts BIGINT NOT NULL,
+        due BIGINT NOT NULL,
+        expires BIGINT NOT NULL,
+        PRIMARY KEY (hold, target)
+    )""",
+)
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
@@ -209,4 +222,5 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     _API_KEYS,
     _SESSIONS,
     _OPERATIONS,
+    _WEBHOOK_POSTS,
 )

@@ -20,9 +20,10 @@ def write(text):
     Path(place()).write_text(text)
 
 
-def test_as_written_it_changes_nothing_and_each_example_works():
+def test_as_written_it_only_notifies_and_each_example_works():
     user_config.create()
     assert load_for_hooks(None).settings.mode == "enforce"
+    assert load_for_hooks(None).settings.desktop_notifications
     write(re.sub(r"(?m)^# (?=\[|\S+ = )", "", user_config.TEMPLATE))
     settings = config.for_command(["notes"], profile="auto", user_config=True).settings
     assert (settings.mode, settings.hooks.readable) == ("report", ("*/tests/certs/*",))

@@ -13,6 +13,9 @@ TEMPLATE = """\
 # `mantlet allow ID` edits this file to let a refused call pass, and `mantlet doctor` says what is
 # still open. To use an example below, take away the "#" at the start of its lines.
 
+## Notify you of a withheld tool, and of a held call that your client cannot ask about.
+desktop_notifications = true
+
 ## Record what would be refused, and let it through.
 # mode = "report"
 

@@ -136,6 +136,12 @@ class Connections:
 
 async def _call(engine: "Engine", request: Request) -> Admission:
     """The labels are stored before a byte can come back."""
-    admission = await engine.admit(request)
+    from mantlet.controls.approvals.stage import Pending
+
+    try:
+        admission = await engine.admit(request)
+    except Pending as held:
+        engine.desktop.tell_of_hold(request, held)
+        raise
     await engine.release(admission, Result({}))
     return admission

@@ -15,7 +15,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Protocol, Self
 
 import msgspec
 from msgspec import Struct
@@ -80,6 +80,16 @@ class Approval(Struct, frozen=True):
         return describe(self.id, self.details, whole=whole, advice=advice)
 
 
+class Outbox(Protocol):
+    """Passes word of each new hold on."""
+
+    def add_in(self, tx: Transaction, call: Decision, hold: str, expires: float) -> None:
+        """Called in the transaction that makes the hold."""
+
+    def wake(self) -> None:
+        """Called once that is committed."""
+
+
 class _Row(NamedTuple):
     id: str
     caller: str
@@ -115,6 +125,7 @@ class ApprovalLedger:
     def __init__(self, store: Store, audit: AuditLog, settings: Settings) -> None:
         self.elicit = settings.approvals.elicit
         self.console = settings.console
+        self.outbox: Outbox | None = None
         self._store = store
         self._audit = audit
         self._seconds = min(settings.approvals.expire_seconds, _LONGEST_SECONDS)
@@ -152,9 +163,14 @@ class ApprovalLedger:
                     f"it needs a person's approval, and {MAX_PENDING} of your calls already wait "
                     "for one. Ask the user to go through `mantlet approvals list` first.",
                 )
+            if self.outbox:
+                self.outbox.add_in(tx, call, row.id, row.expires / 1000)
             return row
 
-        return await self._opened(await self._store.write(add))
+        stored = await self._store.write(add)
+        if self.outbox:
+            self.outbox.wake()
+        return await self._opened(stored)
 
     async def count_pending(self) -> int:
         """How many calls wait for a decision, of all callers."""

@@ -1,7 +1,7 @@
 """Compares what a server offers with its pins, and records the difference."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property, partial
 
 import msgspec
@@ -18,6 +18,9 @@ from mantlet.scan import scan_definition, skeleton
 from mantlet.store import Store, Transaction
 
 SHADOWING = "pin.shadowing"
+
+OnWithheld = Callable[[list[PinEntry]], None]
+"""Is told what a review withholds, each time that it withholds anything."""
 
 
 class ServerOffer(Struct, frozen=True):
@@ -80,7 +83,14 @@ def _plain(name: str) -> str:
 class PinReviewer:
     """Trusts a first use, and withholds whatever differs afterwards."""
 
-    def __init__(self, store: Store, audit: AuditLog, servers: Collection[str]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        audit: AuditLog,
+        servers: Collection[str],
+        tell: OnWithheld | None = None,
+    ) -> None:
+        self._tell = tell
         self._store = store
         self._audit = audit
         self._servers = frozenset(servers)
@@ -97,7 +107,10 @@ class PinReviewer:
             if settled or await self._store.write(partial(self._record, offer, known, changes)):
                 break
         now = known.rows | changes
-        return {n: now[n].entry(group, n) for n in offer.definitions if now[n].offered is not None}
+        found = {n: now[n].entry(group, n) for n in offer.definitions if now[n].offered is not None}
+        if found and self._tell:
+            self._tell(list(found.values()))
+        return found
 
     def _changes(self, offer: ServerOffer, known: _Known) -> dict[str, PinRow]:
         neighbours = Neighbours(self._servers - {offer.group.server}, known.elsewhere)

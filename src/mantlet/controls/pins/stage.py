@@ -22,7 +22,7 @@ from mantlet.controls.pins import (
 )
 from mantlet.controls.pins.entry import NAMED
 from mantlet.controls.pins.launch import launches, pinned_servers, reviews_upgrades
-from mantlet.controls.pins.review import SHADOWING, PinReviewer, ServerOffer
+from mantlet.controls.pins.review import SHADOWING, OnWithheld, PinReviewer, ServerOffer
 from mantlet.controls.pins.rows import PinGroup
 from mantlet.model import Json, Listing, Refused, Request, objects_at
 from mantlet.protocol.strict import canonical
@@ -46,12 +46,12 @@ _EVERY_SECONDS = 0.5
 class PinsStage:
     """Compares what servers offer with their pins, and follows what people accept."""
 
-    def __init__(self, config: Config, store: Store, audit: AuditLog) -> None:
+    def __init__(self, config: Config, store: Store, audit: AuditLog, tell: OnWithheld) -> None:
         self._servers = pinned_servers(config)
         self._store = store
         self._scope = ""
         self._launches = launches(config, audit.digest) if self._servers else {}
-        self._reviewer = PinReviewer(store, audit, self._launches)
+        self._reviewer = PinReviewer(store, audit, self._launches, tell)
         option = f" -c {shlex.quote(config.file)}" if config.file else ""
         commands = f"`mantlet pins diff{option}` and `mantlet pins accept{option}`"
         self._remedy = f"A person can review it with {commands}"
@@ -75,8 +75,8 @@ class PinsStage:
         self._background = Background()
 
     @classmethod
-    async def open(cls, config: Config, store: Store, audit: AuditLog) -> Self:
-        self = cls(config, store, audit)
+    async def open(cls, config: Config, store: Store, audit: AuditLog, tell: OnWithheld) -> Self:
+        self = cls(config, store, audit, tell)
         if self._servers:
             place = place_of(config)
             self._scope = await store.write(lambda tx: scopes.claim(tx, place, self._launches))
