@@ -1,7 +1,7 @@
 """Run tests/soak at full size: 100 kills, a disk filled 20 times, 200,000 calls, each rule of
 the guards switched off in turn, every scenario with the real coding agents, every server of the
-catalogue, and every authorization scenario of the conformance suite. Then run tests/fuzz on 40
-times as many inputs, and tests/bounds with no limit lowered.
+catalogue, every authorization scenario of the conformance suite, and a workbook of 90,000 rows.
+Then run tests/fuzz on 40 times as many inputs, and tests/bounds with no limit lowered.
 
 python3 scripts/soak.py [--newest] [arguments of pytest]
 

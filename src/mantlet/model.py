@@ -170,6 +170,11 @@ def tool_of(request: Request) -> str:
     return f"{request.server}/{request.name if is_named else request.method}"
 
 
+def links_of(server: str) -> str:
+    """How the URI of each file that a `code` server's runs have made begins. An id follows."""
+    return f"mantlet-file://{server}"
+
+
 Restored = Mapping[str, tuple[str, str]]
 """The real values that have taken the place of tokens, each with its kind and its token."""
 
@@ -234,6 +239,10 @@ class Progress(Struct):
     """What it has touched beyond what its arguments showed, as by a redirect."""
     findings: list[Finding] = []
     notes: Json = {}
+    labels: set[str] = set()
+    """What its results carry beyond its tool's labels, such as those of a sandbox's session."""
+    earlier_values: Mapping[str, str] = NOTHING
+    """Each spelling of the private values that earlier calls left where it reads, with its kind."""
 
 
 class Admission(Struct, frozen=True):

@@ -25,6 +25,8 @@ from tests.support.configs import write_config
 from tests.support.web import answer, sites
 
 _ENDED = "sandbox/test_contract.py::test_a_run_says_which_limit_ended_it"
+_FILES = "gateway/builtin/test_code_files.py::test_files_go_in_and_pictures_and_links_come_back"
+_LINKS = "gateway/builtin/test_code_links.py::test_whoever_holds_the_most_loses_their_oldest_link"
 _BUSY = "sandbox/test_pool.py::test_the_queue_is_bounded_and_frees_up"
 
 ROWS = [
@@ -102,8 +104,53 @@ ROWS = [
     ),
     Row(
         "Code server",
+        "Project files in one call",
+        "gateway.builtin.code.inputs:MOST_PROJECT_FILES",
+        "The call is refused",
+        tested_by=_FILES,
+    ),
+    Row(
+        "Code server",
+        "Bytes of one picture",
+        "gateway.builtin.code.outputs:PICTURE_BYTES",
+        "It comes as a link",
+        tested_by=_FILES,
+    ),
+    Row(
+        "Code server",
+        "Bytes of the pictures in one result",
+        "gateway.builtin.code.outputs:ALL_PICTURES_BYTES",
+        "The rest come as links",
+        tested_by="gateway/builtin/test_code_links.py::test_pictures_that_overfill_a_result_are_linked",
+    ),
+    Row(
+        "Code server",
+        "MB of files behind links",
+        "config.sandbox:SandboxKeys().links_mb",
+        "The caller who holds the most loses their oldest",
+        key="links_mb",
+        tested_by=_LINKS,
+    ),
+    Row(
+        "Code server",
+        "Links",
+        "gateway.builtin.code.links:MOST_LINKS",
+        "The caller who holds the most loses their oldest",
+        tested_by=_LINKS,
+    ),
+    Row(
+        "Code server",
+        "Seconds that a link lasts",
+        "config.sandbox:SandboxKeys().link_seconds",
+        "Reading it says that it has expired",
+        key="link_seconds",
+        tested_by="gateway/builtin/test_code_files.py::"
+        "test_a_link_works_in_each_revision_beside_other_servers_and_for_a_while",
+    ),
+    Row(
+        "Code server",
         "Seconds that a call waits for its sandbox to be prepared",
-        "gateway.builtin.code:_PATIENCE_SECONDS",
+        "gateway.builtin.code.server:_PATIENCE_SECONDS",
         "sandbox.preparing",
         tested_by="sandbox/test_preparation.py::test_a_call_that_has_waited_long_enough_is_told_why",
     ),
@@ -115,7 +162,7 @@ async def called(server, tool, **arguments):
     Path("own").mkdir()
     loaded = config.load(str(write_config(Path("own").absolute(), {"one": server}, state="state")))
     engine = SimpleNamespace(may_know_of=lambda *_: True, extend=lambda *_: None)
-    built = await build(loaded.settings.servers["one"], loaded, engine)
+    built = await build("one", loaded, engine)
     call = new_admission(
         Caller("user", "user"), "one", "tools/call", tool, {"arguments": arguments}
     )

@@ -4,6 +4,7 @@ import pytest
 
 from mantlet.cli import main
 from mantlet.config import load, sandbox
+from mantlet.gateway.builtin.setup import project_guards
 from mantlet.model import SetupError
 
 CODE = '[servers.a]\nbuiltin = "code"\n'
@@ -28,11 +29,15 @@ def write(tmp_path):
         (CODE + 'python = "m.toml"', "python", "not a Python environment"),
         (CODE + 'python = "."\nsandbox = "wasm"', "python", "its own Python"),
         (CODE + "cpu_seconds = inf", "cpu_seconds", "finite"),
-        (CODE + 'roots = ["."]', "roots", "inputs"),
+        (CODE + 'withhold_binary = "newer"', "withhold_binary", '"never"'),
         (CODE + "egress = []", "egress", "does not apply"),
         (CODE + 'tools.run_pyton.sandbox = "wasm"', "tools.run_pyton", '"run_python"?'),
         (CODE + 'tools."*".sandbox = "wasm"', 'tools."*".sandbox', "server's table"),
-        (CODE + 'tools.run_python.args.code.guard = "name"', "tools.run_python.args.code", "no"),
+        (
+            CODE + 'tools.run_python.args.code.guard = "name"',
+            "tools.run_python.args.code",
+            "project",
+        ),
         (COMMAND + 'sandbox = "gvisor"', "sandbox", 'Use "namespace"'),
         (COMMAND + "memory_mb = 64", "memory_mb", "needs a sandbox"),
         (COMMAND + 'workers = 1\nsandbox = "namespace"', "workers", "does not apply"),
@@ -55,6 +60,28 @@ def test_paths_start_at_the_config_and_an_interpreter_stays_a_link(write, tmp_pa
     server = load(write(f'{CODE}inputs = ["env"]\npython = "{python}"')).settings.servers["a"]
     assert server.inputs == (str(tmp_path / "env"),)
     assert server.python == str(tmp_path / "env/bin/python")
+
+
+SHELL_GUARD = 'tools.run_shell.args.command = { guard = "shell", allow = ["ls"] }\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "tools"),
+    [
+        ("", []),
+        ('roots = ["."]', ["run_python", "run_shell"]),
+        (SHELL_GUARD + 'roots = ["."]', []),  # as released, where they open nothing
+        (
+            SHELL_GUARD + 'roots = ["."]\ntools.run_python.args.project_files.guard = "path"',
+            ["run_python"],
+        ),
+    ],
+)
+def test_roots_open_project_files_for_reading(write, text, tools):
+    guards = project_guards(load(write(CODE + text)).settings.servers["a"])
+    assert {tool: (guard.access, guard.optional) for tool, guard in guards.items()} == (
+        dict.fromkeys(tools, ("read", True))
+    )
 
 
 def test_a_command_takes_the_shared_keys(write, tmp_path):

@@ -41,6 +41,8 @@ def rule_of(reply):
 
 
 class RawClient:
+    wait_seconds = WAIT_SECONDS
+
     def __init__(self, revision, name="test-client", capabilities=EVERYTHING):
         self.revision = REVISIONS.get(revision, revision)
         self.stateless = self.revision == STATELESS
@@ -81,7 +83,7 @@ class RawClient:
         """Take the first message that `wanted` accepts, or whose method it is."""
         accepts = wanted if callable(wanted) else lambda message: message.get("method") == wanted
         while not (found := [message for message in self.seen if accepts(message)]):
-            self.seen.append(self._inbox.get(timeout=WAIT_SECONDS))
+            self.seen.append(self._inbox.get(timeout=self.wait_seconds))
         self.seen.remove(found[0])
         return found[0]
 

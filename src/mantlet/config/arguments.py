@@ -9,6 +9,8 @@ from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import existing, expand
 from mantlet.config.settings import PlainArgument, ServerSettings, ToolSettings
 from mantlet.guards.contract import GuardSettings
+from mantlet.guards.path.settings import PathArgument
+from mantlet.guards.shell.settings import ShellArgument
 from mantlet.guards.sql.settings import SqlArgument
 from mantlet.guards.url.settings import UrlArgument
 from mantlet.model import Refused
@@ -19,7 +21,11 @@ BUILT_IN: dict[str, dict[str, dict[str, str]]] = {
     "files": {"read_project_file": {"path": "path"}, "list_directory": {"path": "path"}},
     "sql": {"query": {"sql": "sql"}, "list_tables": {}, "describe_table": {}},
     "fetch": {"fetch": {"url": "url"}},
-    "code": {"run_python": {}, "run_shell": {"command": "shell"}, "run_data_transform": {}},
+    "code": {
+        "run_python": {"project_files": "path"},
+        "run_shell": {"command": "shell", "project_files": "path"},
+        "run_data_transform": {},
+    },
 }
 """The tools of our own servers, and the guard that each argument must keep."""
 
@@ -106,6 +112,28 @@ def with_database(server: ServerSettings, folder: str, key: Key) -> ServerSettin
         raise ConfigError(here, f'is not the database\'s. Use "{default.dialect}".')
     tools = {**server.tools, "query": replace(query, args={**query.args, "sql": argument})}
     return replace(server, database=database, tools=tools)
+
+
+def with_project_files(server: ServerSettings) -> ServerSettings:
+    """The `code` server, with a path guard on the files that a run may be given from its roots."""
+    entries = (entry for tool in server.tools.values() for entry in tool.args.values())
+    # A shell guard's roots are folders inside the sandbox, such as /tmp, so they open nothing here.
+    is_open = bool(server.roots) and not any(isinstance(entry, ShellArgument) for entry in entries)
+    tools = dict(server.tools)
+    for name in ("run_python", "run_shell"):
+        given = profiles.arguments_of(server, name, ["project_files"]).get("project_files")
+        if not isinstance(given, PathArgument):
+            if not is_open:
+                continue
+            given = (
+                PathArgument(restore=given.restore, expose=given.expose)
+                if given
+                else PathArgument()
+            )
+        guard = replace(given, access="read", optional=True, anywhere=False, cwd_argument="")
+        own = tools.get(name, ToolSettings())
+        tools[name] = replace(own, args={**own.args, "project_files": guard})
+    return replace(server, tools=tools)
 
 
 def _validate(argument: GuardSettings, server: ServerSettings, key: Key) -> None:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mantlet.config.settings import ServerSettings
 
 TierName = Literal["wasm", "namespace", "landlock", "container", "gvisor", "microvm"]
+WithholdBinary = Literal["after_restore", "after_files", "never"]
 
 DEFAULT_TIER: TierName = "namespace" if sys.platform == "linux" else "wasm"
 CODE_TOOLS = ("run_python", "run_shell", "run_data_transform")
@@ -24,7 +25,7 @@ FOR_COMMANDS = ("inputs", "memory_mb", "processes", "cpu_cores", "disk_mb", "req
 """The keys that a sandboxed command shares with the `code` server, beside `sandbox` itself."""
 LIMITS = (
     *("timeout_seconds", "memory_mb", "cpu_seconds", "cpu_cores"),
-    *("processes", "output_bytes", "disk_mb"),
+    *("processes", "output_bytes", "disk_mb", "files_mb"),
 )
 
 _INTERPRETERS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
@@ -77,6 +78,25 @@ class SandboxKeys(Section, frozen=True, kw_only=True):
     """How many runs of the `code` server may be under way at once in each tier."""
     queue: Count = 64
     """How many runs of the `code` server may wait for their turn in each tier."""
+    sessions: Count = 32
+    """How many sessions the `code` server may keep, for all callers together. Each holds a sandbox,
+    with its own `memory_mb` and `disk_mb`."""
+    sessions_per_caller: Count = 8
+    """How many sessions of the `code` server one caller may have."""
+    session_idle_seconds: Seconds = 1800
+    """How many seconds a session of the `code` server lasts without a call."""
+    files_mb: Count | None = None
+    """The most megabytes of files that come back from one run of the `code` server. The default is
+    32."""
+    links_mb: Count = 256
+    """How many megabytes of files the `code` server keeps in memory behind its links, for all
+    callers together."""
+    link_seconds: Seconds = 3600
+    """How many seconds a link to a file from the `code` server can be read."""
+    withhold_binary: WithholdBinary = "after_restore"
+    """When the `code` server withholds pictures and binary files, which data protection cannot
+    check: `"after_restore"` once a run or its session was given values that were restored from
+    tokens, `"after_files"` also once it was given project files or `inputs`, or `"never"`."""
 
 
 def _check(server: "ServerSettings", key: Key) -> None:
@@ -121,8 +141,6 @@ def _check_code(server: "ServerSettings", key: Key) -> None:
         raise ConfigError(
             (*key, "sandbox_options"), "go to the server's tier, which no tool uses. Set sandbox."
         )
-    if server.roots and not any(entry.args for entry in server.tools.values()):
-        raise ConfigError((*key, "roots"), "shows the code nothing. Grant folders with inputs.")
 
 
 def resolve(server: "ServerSettings", folder: str, key: Key) -> "ServerSettings":

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mantlet.config import oauth, profiles, sandbox
-from mantlet.config.arguments import check_guards, with_database
+from mantlet.config.arguments import check_guards, with_database, with_project_files
 from mantlet.config.errors import ConfigError, Key, unknown
 from mantlet.config.expansion import absolute, existing, expand, http_url, removable
 from mantlet.config.settings import ServerSettings
@@ -49,6 +49,8 @@ def resolve(
     roots = roots or (entry.roots if entry else ())
     if server.builtin == "sql":
         resolved = with_database(replace(server, roots=roots), folder, key)
+    elif server.builtin == "code":
+        resolved = with_project_files(replace(server, roots=roots))
     elif server.builtin is not None:
         resolved = replace(server, roots=roots or ((folder,) if server.builtin == "files" else ()))
     elif server.url is not None:

@@ -90,7 +90,8 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
     it is on only with `profile = "auto"`."""
     roots: tuple[str, ...] = ()
     """The folders that paths must stay in. They bind only arguments that have a path or shell
-    guard. While one is missing, paths in it are refused, and `mantlet check` reports it."""
+    guard. A run of the `code` server may be given files from them, as `project_files`. While one
+    is missing, paths in it are refused, and `mantlet check` reports it."""
     egress: tuple[str, ...] | None = None
     """The hosts that a `command` or the `fetch` server may reach. A command without a `sandbox` is
     only pointed at a proxy, which it can ignore."""
@@ -155,6 +156,7 @@ class ServerSettings(SandboxKeys, frozen=True, kw_only=True):
             profile=self.profile,
             protected=protected,
             command=self.command,
+            builtin=self.builtin,
             infer=bool(self.infer),
             shares_home=bool(self.command) and not (self.sandbox or "HOME" in self.env),
         )

@@ -137,6 +137,7 @@ class DlpStage:
         call = request.origin or admission
         was_restored = call.progress.restored
         known = self._recent.of(request.caller.id)
+        known |= call.progress.earlier_values
         for text, (kind, _) in was_restored.items():
             known |= dict.fromkeys([text] if kind == tokens.LOOK_ALIKE else spellings(text), kind)
         if not known and self._is_clear(data, rules.kinds):

@@ -147,12 +147,14 @@ class Engine:
             if shown is not message:
                 message, data = shown, strict.dumps(shown)
             planted = await scanning if asyncio.isfuture(scanning) else scanning
-            if planted is not None and planted not in progress.findings:
-                progress.findings.append(planted)
+            if planted is not None:
+                progress.labels |= {"untrusted"}  # in place: a session may share the set
+                if planted not in progress.findings:
+                    progress.findings.append(planted)
 
             # 3. Commit the caller's labels before it has the message, or its next call could
             #    overtake them. For an answer, that is done together with the audit record.
-            labels = result_labels.labels_of(admission, result, message, planted)
+            labels = result_labels.labels_of(admission, result, message)
             if request.conversation and request.kind == "tool" and result.status == "ok":
                 await self.conversations.note_links(admission.decision, message)
             if admission.approval:

@@ -21,10 +21,8 @@ def scan(
     return planted(message, data)
 
 
-def labels_of(
-    admission: Admission, result: Result, message: Json, found: Finding | None
-) -> frozenset[str]:
-    """Its tool's labels, and `untrusted` if the scan has `found` something."""
+def labels_of(admission: Admission, result: Result, message: Json) -> frozenset[str]:
+    """Its tool's labels, and those that the call has gained since it was admitted."""
     request, listing = admission.request, result.listing
     labels = (request.origin or admission).decision.tool_labels & _READ
     # Of what a server lists, only resources and tasks are its content.
@@ -32,4 +30,5 @@ def labels_of(
         listing and listing.kind in ("resource", "task") and message.get(listing.member)
     ):
         labels = frozenset()
-    return labels if found is None else labels | {"untrusted"}
+    gained = admission.progress.labels
+    return labels | gained if gained else labels

@@ -6,10 +6,11 @@ import logging
 import os
 from collections.abc import AsyncIterator
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from mantlet.config import Config, profiles
+from mantlet.config import Config, profiles, sandbox
 from mantlet.engine import Engine
+from mantlet.gateway.builtin.setup import project_guards
 from mantlet.gateway.gateway import Gateway
 from mantlet.gateway.upstream.setup import link_to
 from mantlet.gateway.upstream.supervisor import Server
@@ -105,6 +106,9 @@ def _launch_of(name: str, config: Config, engine: Engine, missing: set[str]) -> 
     """All that goes into starting a server, to be compared and never shown."""
     server = config.settings.servers[name]
     roots = [root for root in server.roots if root not in missing]
+    if server.builtin == "code":  # its sessions outlast a change to how its calls are judged
+        own_tools = sandbox.tiers_of(server), project_guards(server)
+        return replace(server, tools={}, dlp={}, mode=None), own_tools, config.protected
     if server.builtin:  # it enforces its guards itself, and two of them ask the policy
         asks_policy = server.builtin in ("sql", "fetch") and config.settings.policy
         return server, config.protected, engine if asks_policy else None

@@ -107,7 +107,9 @@ class Router:
                 listed = uri in apps.pages_of((await upstream.catalog.items("tools/list")).values())
             linked = self._links.get((exchange.caller.id, uri)) is upstream.server
             templates = await upstream.catalog.items("resources/templates/list")
-            return listed, linked, max((_fit(text, uri) for text in templates), default=0)
+            fit = max((_fit(text, uri) for text in templates), default=0)
+            # Our own servers have a template for all that they serve.
+            return None if upstream.server.settings.builtin and not fit else (listed, linked, fit)
 
         answers = await self._pool.each(exchange.client, claim, listing="resources/list")
         claims = {name: claim for name, claim in answers.items() if isinstance(claim, tuple)}

@@ -33,6 +33,7 @@ class ServerScope(Struct, frozen=True, kw_only=True):
     shares_home: bool = False
     """Whether the server is known to have the gateway's own home folder."""
     command: tuple[str, ...] = ()
+    builtin: str | None = None
     infer: bool = False
     """Whether its profile is `auto`, which switches on the checks that the first release lacked."""
 

@@ -9,20 +9,13 @@ import jsonschema_rs
 import pytest
 
 from mantlet.sandbox.wasm.cache import compiled_python
+from tests.gateway.builtin.code_calls import code, results
 from tests.sandbox.tiers import descendants, is_running
 from tests.support.clients import eventually, rule_of, text_of
-from tests.support.configs import audit_records, write_config
+from tests.support.configs import write_config
 from tests.support.programs import MANTLET
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
-
-
-def code(**settings):
-    return {"code": {"builtin": "code", **settings}}
-
-
-def results():
-    return [record for record in audit_records() if record["event"] == "result"]
 
 
 @pytest.mark.parametrize("revision", ["handshake", "stateless"])

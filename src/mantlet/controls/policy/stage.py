@@ -17,6 +17,7 @@ from mantlet.model import (
     Refused,
     Request,
     Resource,
+    links_of,
     objects_at,
     tool_of,
 )
@@ -41,6 +42,8 @@ _ABOUT: dict[str, OfferKind] = {
 
 def offered(server: str, kind: OfferKind, name: str) -> Resource:
     """A tool, prompt or resource, as the policy is asked about it."""
+    if kind == "resource" and name.rpartition("/")[0] == links_of(server):
+        name = links_of(server)  # the rest is random, so no rule could name it
     return Resource(kind, f"{server}/{name}", "call" if kind == "tool" else "read")
 
 

@@ -83,7 +83,7 @@ def _in_thread(
 def _read(jail: PathJail, arguments: Json) -> Json:
     with jail.open(arguments.get("path", "")) as file:
         data = file.read()
-    text = _decode(data)
+    text = decode_text(data)
     if text is None:
         return failure(
             f"This file ({len(data)} bytes) is binary, or text in an encoding other than UTF-8 "
@@ -92,7 +92,8 @@ def _read(jail: PathJail, arguments: Json) -> Json:
     return success(text)
 
 
-def _decode(data: bytes) -> str | None:
+def decode_text(data: bytes) -> str | None:
+    """`None` unless the content is text in UTF-8, or in UTF-16 with a byte order mark."""
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if wide else "utf-8-sig")

@@ -1,6 +1,7 @@
 """What the built-in servers share: a table of tools, answered in the stateless revision."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -49,11 +50,23 @@ def failure(text: str) -> Json:
     return {**success(text), "isError": True}
 
 
+class Resources(Protocol):
+    """What a server offers under one URI template. None is listed, since each has one reader."""
+
+    @property
+    def template(self) -> Json: ...
+
+    async def read(self, call: Admission) -> Json: ...
+
+
 class BuiltinServer:
     """Lists its tools, and runs the one that an admitted call names."""
 
-    def __init__(self, name: str, tools: Iterable[Tool]) -> None:
+    def __init__(
+        self, name: str, tools: Iterable[Tool], resources: Resources | None = None
+    ) -> None:
         self.name = name
+        self._resources = resources
         self._tools = {tool.name: tool for tool in tools}
 
     async def handle(self, method: str, params: Json, call: Admission | None) -> Json:
@@ -61,11 +74,18 @@ class BuiltinServer:
         result: Json
         if method == "server/discover":
             versions = [revisions.STATELESS]
-            result = {"supportedVersions": versions, "capabilities": {"tools": {}}, **_CACHING}
+            offered: Json = {"tools": {}, "resources": {}} if self._resources else {"tools": {}}
+            result = {"supportedVersions": versions, "capabilities": offered, **_CACHING}
         elif method == "tools/list":
             result = {"tools": [tool.definition for tool in self._tools.values()], **_CACHING}
         elif method == "tools/call":
             result = await self._run(call)
+        elif method == "resources/list" and self._resources:
+            result = {"resources": [], **_CACHING}
+        elif method == "resources/templates/list" and self._resources:
+            result = {"resourceTemplates": [self._resources.template], **_CACHING}
+        elif method == "resources/read" and self._resources and call:
+            result = await self._resources.read(call)
         else:
             raise LookupError(f"{self.name} has no method {method!r}")
         info = {"name": self.name, "version": __version__}

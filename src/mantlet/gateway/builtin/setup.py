@@ -4,6 +4,7 @@ import contextlib
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mantlet.config import Config, sandbox
+from mantlet.config.packages import WITHOUT_PACKAGES
 from mantlet.config.settings import ServerSettings
 from mantlet.engine import Engine
 from mantlet.guards.path.settings import PathArgument
@@ -18,9 +19,10 @@ A = TypeVar("A")
 TIMEOUT_SECONDS = 30
 
 
-async def build(settings: ServerSettings, config: Config, engine: Engine) -> "BuiltinServer":
+async def build(name: str, config: Config, engine: Engine) -> "BuiltinServer":
+    settings = config.settings.servers[name]
     if settings.builtin == "code":
-        return await _code(settings, config)
+        return await _code(name, settings, config)
     builder = {"files": _files, "sql": _sql, "fetch": _fetch}[str(settings.builtin)]
     return builder(settings, config, engine)
 
@@ -65,10 +67,19 @@ def _fetch(settings: ServerSettings, config: Config, engine: Engine) -> "Builtin
     )
 
 
-async def _code(settings: ServerSettings, config: Config) -> "BuiltinServer":
-    from mantlet.gateway.builtin.code import CodeServer
+def project_guards(settings: ServerSettings) -> dict[str, PathArgument]:
+    """For each tool of a `code` server that may be given project files, their guard."""
+    entries = {tool: own.args.get("project_files") for tool, own in settings.tools.items()}
+    return {tool: guard for tool, guard in entries.items() if isinstance(guard, PathArgument)}
+
+
+async def _code(name: str, settings: ServerSettings, config: Config) -> "BuiltinServer":
+    from mantlet.gateway.builtin.code.links import Links
+    from mantlet.gateway.builtin.code.server import CodeServer
     from mantlet.sandbox import pool
-    from mantlet.sandbox.contract import Limits, Spec
+    from mantlet.sandbox.contract import Spec
+    from mantlet.sandbox.packages.limits import limits_for
+    from mantlet.sandbox.sessions import SessionLimits, Sessions
 
     tiers = sandbox.tiers_of(settings)
     limits: dict[str, Any] = sandbox.given_limits(settings)
@@ -79,17 +90,36 @@ async def _code(settings: ServerSettings, config: Config) -> "BuiltinServer":
     async with contextlib.AsyncExitStack() as stack:
         pools = {}
         for tier in dict.fromkeys(tiers.values()):
+            packages = () if tier in WITHOUT_PACKAGES else settings.packages
             spec = Spec(
-                limits=Limits(**limits),
+                limits=limits_for(packages, **limits),
+                packages=packages,
                 inputs=settings.inputs,
                 python=None if tier == "wasm" else settings.python,
                 protected=config.protected,
                 options=options.get(tier, {}),
             )
             pools[tier] = pool.Pool(tier, spec, capacity, settings.require_limits)
+            pools[tier].runs_python = tier in (tiers["run_python"], tiers["run_data_transform"])
             stack.push_async_callback(pools[tier].aclose)
             await pools[tier].begin()
-        return CodeServer({tool: pools[tier] for tool, tier in tiers.items()}, stack.pop_all())
+        by_tool = {tool: pools[tier] for tool, tier in tiers.items()}
+        scope, guards = settings.scope(config.protected), project_guards(settings)
+        jails = {
+            tool: guards[tool].build(scope, max_bytes=own.tier.spec.limits.disk_mb << 20)
+            for tool, own in by_tool.items()
+            if tool in guards and settings.roots
+        }
+        session_limits = SessionLimits(
+            total=settings.sessions,
+            per_owner=settings.sessions_per_caller,
+            idle_seconds=settings.session_idle_seconds,
+        )
+        links = Links(name, megabytes=settings.links_mb, seconds=settings.link_seconds)
+        sessions = Sessions(session_limits)
+        return CodeServer(
+            by_tool, jails, sessions, links, settings.withhold_binary, stack.pop_all()
+        )
 
 
 def _argument(settings: ServerSettings, tool: str, name: str, kind: type[A]) -> A:

@@ -65,6 +65,8 @@ class LocalLink:
             self._receiver.received(Response(request.id, result))
         except Refused as refused:
             self._receiver.failed(request.id, refused)
+        except RpcError as error:
+            self._receiver.received(Response(request.id, error=error.error))
         except Exception as error:
             if type(error) is LookupError:
                 unknown = RpcError.of(jsonrpc.METHOD_NOT_FOUND, "Method not found")

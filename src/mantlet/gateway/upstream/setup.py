@@ -37,7 +37,7 @@ async def link_to(
             limit=limit,
         )
     if settings.builtin is not None:
-        builtin = await setup.build(settings, config, engine)
+        builtin = await setup.build(name, config, engine)
         stack.push_async_callback(builtin.close)
         return partial(LocalLink, name=name, handle=builtin.handle)
     if settings.sandbox is not None:

@@ -43,14 +43,19 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
     """The paths that pass although they are outside the roots, look like credentials, are Git's own
     or are run later. Each is one full path, with no link and no wildcard in it."""
 
-    def build(self, scope: ServerScope) -> "ForwardingJail":
+    def build(self, scope: ServerScope, max_bytes: int | None = None) -> "ForwardingJail":
         from mantlet.guards.path.forward import ForwardingJail
-        from mantlet.guards.path.guard import RemovableRoot
+        from mantlet.guards.path.guard import MAX_BYTES, RemovableRoot
         from mantlet.guards.path.repository import served_roots
 
         roots = served_roots(scope) if scope.profile == "git" else scope.roots
         lift = [rule for rule in self.lift if rule != _RUNS_LATER]
-        jail = ForwardingJail(map(RemovableRoot, roots), protected=scope.protected, lift=lift)
+        jail = ForwardingJail(
+            map(RemovableRoot, roots),
+            protected=scope.protected,
+            lift=lift,
+            max_bytes=max_bytes or MAX_BYTES,
+        )
         return jail.allowing(exact_paths(self.allow_paths))
 
     def validate(self, scope: ServerScope) -> None:
@@ -117,6 +122,8 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
         return lambda *call: settings(*call) or later(*call)
 
     def labels(self, scope: ServerScope, value: Any, beside: Json) -> frozenset[str]:
+        if scope.builtin == "code" and value:  # the code can print the file that it is given
+            return frozenset({"private"})
         if not self.anywhere:
             return frozenset()
         from mantlet.guards.path.anywhere import labels_of

@@ -1,0 +1,1 @@
+"""The `code` server: runs Python and shell in sandboxes. Start at `server.py`."""
