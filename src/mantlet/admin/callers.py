@@ -65,10 +65,6 @@ class Callers:
 
         return await self._store.read(read)
 
-    async def suspended(self) -> set[str]:
-        """The ids of those whose calls are all refused, even with an approval."""
-        return {caller["id"] for caller in await self.described() if caller["suspended"]}
-
     async def suspend(
         self, name: str, by: str, shown: str | None = None, unseen: Caller | None = None
     ) -> Caller:

@@ -118,7 +118,9 @@ async def test_a_hold_says_what_became_of_it(visit, call, config, store):
 
     async def answer(address, word):
         card = link_in(await visitor.read(address), "Review and decide")
-        await visitor.submit("approvals", id=card.partition("id=")[2], answer=word)
+        await visitor.submit(
+            "approvals", id=card.partition("id=")[2], answer=word, comment="<As agreed>"
+        )
 
     used, denied, unused, ignored = [await call("drop", n=n) for n in range(4)]
     assert await fate(used) == "Held"
@@ -141,18 +143,22 @@ async def test_a_hold_says_what_became_of_it(visit, call, config, store):
         "Expired",
     ]
     page = await visitor.read(used)
-    assert re.search("Approved by .* at the console", text_of(page))
+    assert re.search("Approved by .* at the console .* <As agreed>", text_of(page))
     assert link_in(page, "The call that then passed").endswith(passed)
     assert link_in(await visitor.read(passed), "Held").endswith(used)
 
 
-async def test_a_call_that_passed_by_a_lasting_approval_is_found(visit, call, config):
+async def test_a_call_that_passed_by_a_lasting_approval_is_found(visit, call, config, store):
     await call("read")
     held, visitor = await call("send", to="https://example.com/"), await visit(config)
     [id] = await visitor.fields("approvals", "id")
     await visitor.submit("approvals", id=id, answer="a-while")
+    await store.write(lambda tx: tx.execute("DELETE FROM approvals WHERE id = ?", (id,)))
+    assert "has not been repeated yet" in await visitor.read(held)
     passed, page = await call("send", to="https://example.com/"), await visitor.read(held)
     assert "for 30 minutes" in page
+    await visitor.submit("approvals", id=id, answer="revoke")
+    assert re.search("then passed .* Revoked by", text_of(await visitor.read(held)))
     assert link_in(page, "The call that then passed").endswith(passed)
 
 

@@ -3,14 +3,18 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator
+from datetime import datetime
 from operator import methodcaller
 from typing import Literal, NamedTuple
 
+from mantlet.admin.callers import suspended_among
 from mantlet.admin.console.state import Opened
 from mantlet.audit.paging import StoredEntry
 from mantlet.audit.stored import line_of, parsed, spans_in
+from mantlet.controls.approvals import Approval, ApprovalLedger
 from mantlet.model import Json, Refused, object_at
 from mantlet.store import Store
+from mantlet.system.text import utc_time
 
 Fate = Literal["waiting", "approved", "used", "denied", "revoked", "expired", "unused"]
 """`expired` was never decided. `unused` was approved, and was not repeated in time."""
@@ -40,17 +44,14 @@ async def history_of(opened: Opened, decision: Json) -> HoldHistory | None:
     id = decision.get("id" if decision.get("outcome") == "hold" else "approval")
     if type(id) is not str:
         return None
-    try:
-        standing = await opened.approvals.ledger.find(id) if _is_plain(id) else None
-    except Refused:
-        standing = None
+    standing = await _standing(opened.approvals.ledger, id) if _is_plain(id) else None
     found = await _mentioning(opened.store, id)
     held = _first(found, event="decision", outcome="hold", id=id)
     passed = _first(found, event="decision", outcome="allow", approval=id)
     answers = [one.entry for one in found if _has(one.entry, event="approval", id=id)]
     statuses = [answer.get("status") for answer in answers]
     if not passed and (lasting := [answer for answer in answers if "for_seconds" in answer]):
-        passed = await _repeated(opened.store, decision, str(lasting[0].get("time")))
+        passed = await _repeated(opened.store, decision, lasting[0])
 
     fate: Fate = "expired"
     if passed:
@@ -63,20 +64,33 @@ async def history_of(opened: Opened, decision: Json) -> HoldHistory | None:
         fate = "approved" if standing else "unused"
     elif standing:
         fate = "waiting"
-    suspended = await opened.callers.suspended() if fate in ("waiting", "approved") else ()
-    return HoldHistory(
-        id, fate, held, answers, passed, standing is not None and standing.caller in suspended
-    )
+    callers = [standing.caller] if standing and fate in ("waiting", "approved") else []
+    is_suspended = bool(await suspended_among(opened.store, callers))
+    return HoldHistory(id, fate, held, answers, passed, is_suspended)
 
 
-async def _repeated(store: Store, held: Json, since: str) -> StoredEntry | None:
+async def _standing(ledger: ApprovalLedger, id: str) -> Approval | None:
+    """An approval of a destination outlasts that of its call."""
+    try:
+        return await ledger.find(id)
+    except Refused:
+        return next((approval for approval in await ledger.lasting() if approval.id == id), None)
+
+
+async def _repeated(store: Store, held: Json, answer: Json) -> StoredEntry | None:
     """Once its destination is approved, the same call passes without naming an approval."""
+    try:
+        since = str(answer["time"])
+        until = utc_time(datetime.fromisoformat(since).timestamp() + answer["for_seconds"])
+    except (KeyError, TypeError, ValueError, OverflowError):  # the record is damaged
+        return None
     same = {key: held.get(key) for key in ("digest", "server", "tool")}
     who = {key: object_at(held, "caller").get(key) for key in ("subject", "client")}
     later = [
         one
         for one in await _mentioning(store, str(held.get("digest")))
-        if str(one.entry.get("time")) >= since and _has(object_at(one.entry, "caller"), **who)
+        if since <= str(one.entry.get("time")) <= until
+        and _has(object_at(one.entry, "caller"), **who)
     ]
     # Another hold of the same call means that this approval had ended by then.
     tries = [one for one in later if _has(one.entry, event="decision", **same)]
