@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from mantlet.audit.log import append_record, head_of
 from mantlet.audit.record import CHECKPOINT, Head
 from mantlet.audit.signing import Signer
-from mantlet.audit.stored import line_of
+from mantlet.audit.stored import ChainRange, line_of
 from mantlet.model import Json
 from mantlet.store import Transaction
 
@@ -20,6 +20,7 @@ _INDEX = """INSERT INTO audit_checkpoints (chain, seq, time, prunes) VALUES (?, 
 ON CONFLICT (chain, seq) DO UPDATE SET time = excluded.time, prunes = excluded.prunes"""
 _LAST = "SELECT MAX(seq) FROM audit_checkpoints WHERE chain = ? AND seq <= ?"
 _LAST_AT = "SELECT MAX(seq) FROM audit_checkpoints WHERE chain = ? AND time <= ?"
+_FIRST_AFTER = "SELECT MIN(seq) FROM audit_checkpoints WHERE chain = ? AND seq > ? AND time > ?"
 _NEWEST = """SELECT a.record FROM audit_checkpoints c
 JOIN audit a ON a.chain = c.chain AND a.seq = c.seq
 WHERE c.chain = ? AND c.seq <= ? AND c.time <= ? ORDER BY c.seq DESC LIMIT 1"""
@@ -57,6 +58,13 @@ def last_at(tx: Transaction, chain: str, time: str) -> int:
     """The number of the checkpoint that was a chain's last at `time`; 0 for none."""
     seq = tx.execute(_LAST_AT, (chain, time))[0][0]
     return seq if type(seq) is int else 0
+
+
+def around(tx: Transaction, span: ChainRange, since: str, until: str) -> ChainRange:
+    """The part of `span` that was written between two times, by the checkpoints around it."""
+    first = last_at(tx, span.chain, since)
+    last = tx.execute(_FIRST_AFTER, (span.chain, first, until))[0][0]
+    return ChainRange(span.chain, max(span.first, first), last if type(last) is int else span.last)
 
 
 def newest(tx: Transaction, chain: str, seq: int, time: str) -> bytes | None:

@@ -1,22 +1,32 @@
-"""Puts the log's entries into words, and reads the words by which a person chooses among them."""
+"""Puts the log's entries into words."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from typing import Any
 
 import msgspec
 
 from mantlet.audit.record import ENVELOPE
-from mantlet.model import Finding, Json
+from mantlet.model import Finding, Json, object_at
 from mantlet.protocol.strict import dumps
+from mantlet.system.text import words_in
 
 _SHOWN_RESOURCES = 3
 _SHOWN_CHARACTERS = 200
 DECISIONS = ("allow", "deny", "hold")
 ENDINGS = ("ok", "error", "failed", "cancelled", "input_required", "refused", "unknown")
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+OUTCOME_WORDS = {"allowed": "allow", "denied": "deny", "held": "hold", "no_result": "unknown"}
+"""What a page calls an outcome, where that is not the log's word."""
+_TELLING = (
+    "command cmd argv script sql statement url uri href link",
+    "path file filename filepath dir directory folder source src destination dest table",
+    "to recipient channel query pattern code repo key id name",
+)
+"""The words in the name of an argument that says what a call is about, the most telling first."""
+_RANKS = {word: rank for rank, words in enumerate(_TELLING) for word in words.split()}
+_FORBIDDEN = re.compile(r"forbidden by (.+)")
 _EMPTY: tuple[object, ...] = (None, "", [])
 _LEADING = {
     "approval": ("id", "status"),
@@ -33,19 +43,6 @@ _LEADING = {
 """The fields that open an event's line, without their names."""
 
 
-def moment(text: str) -> datetime:
-    """An ISO time, or one so long ago. Raises `ValueError`."""
-    try:
-        if ago := re.fullmatch(r"([0-9]+)([smhd])", text):
-            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
-        time = datetime.fromisoformat(text)
-    except (ValueError, OverflowError):
-        raise ValueError(
-            "give a time such as 2026-07-28T09:30, or how long ago: 30s, 15m, 2h, 7d"
-        ) from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
-
-
 class _Caller(msgspec.Struct):
     subject: str = ""
     client: str | None = None
@@ -54,6 +51,7 @@ class _Caller(msgspec.Struct):
 class _Resource(msgspec.Struct):
     action: str
     name: str
+    kind: str = ""
 
 
 class _Result(msgspec.Struct):
@@ -78,6 +76,8 @@ class LoggedCall(msgspec.Struct):
     name: str | None = None
     rule: str | None = None
     message: str | None = None
+    conversation: str | None = None
+    arguments: Any = None
     resources: list[_Resource] = []
     findings: list[Finding] = []
 
@@ -109,14 +109,80 @@ def describe(entry: Json) -> str:
     ]
     if result.duration_us is not None:
         parts.append(f"{Decimal(result.duration_us) / 1000:.1f} ms")
-    return "  ".join([*parts, *touches(call), *reasons(call)])
+    parts += _first_few([f"{used.action} {_clip(used.name)}" for used in call.resources])
+    names = [used.name for used in call.resources]
+    asked = (text for text in _asked(call) if not any(name.endswith(text) for name in names))
+    parts += _first_few([_clip(text) for text in asked])
+    parts += reasons(call)
+    if gained := labels_gained(entry):
+        parts.append(f"gained: {_words(gained)}")
+    return "  ".join(parts)
 
 
-def touches(call: LoggedCall) -> Iterator[str]:
-    for resource in call.resources[:_SHOWN_RESOURCES]:
-        yield f"{resource.action} {_clip(resource.name)}"
-    if len(call.resources) > _SHOWN_RESOURCES:
-        yield f"and {len(call.resources) - _SHOWN_RESOURCES} more"
+def touches(call: LoggedCall) -> list[str]:
+    """What tells a call from others of its tool: its path, URL, command or table.
+
+    A refused call may have no resources, and a URL's is only its host, so the arguments come first.
+    """
+    asked = [_clip(text) for text in _asked(call)]
+    shown = " ".join(asked[:_SHOWN_RESOURCES])
+    others = [
+        f"{used.action} {_clip(used.name)}"
+        for used in call.resources
+        if used.kind != "column" and used.name.rpartition("/")[2] not in shown
+    ]
+    return _first_few(asked + others)
+
+
+def _asked(call: LoggedCall) -> list[str]:
+    """The most telling arguments. If nothing else tells, any, with their names."""
+    ranked: dict[int, list[str]] = {}
+    for name, text in _arguments(call.arguments, ""):
+        word = "".join(words_in(name)[-1:])
+        rank = _RANKS.get(word, _RANKS.get(word.removesuffix("s"), len(_TELLING)))
+        if text.startswith(("http://", "https://")):
+            rank = min(rank, 1)
+        is_clear = rank < len(_TELLING) - 1 or not name
+        ranked.setdefault(rank, []).append(text if is_clear else f"{name}: {text}")
+    best = min(ranked, default=len(_TELLING))
+    return [] if best == len(_TELLING) and call.resources else ranked.get(best, [])
+
+
+def _arguments(value: object, name: str) -> Iterator[tuple[str, str]]:
+    """Each value, with the name of the innermost member that holds it."""
+    if type(value) is dict:
+        for key, item in value.items():
+            yield from _arguments(item, key)
+    elif type(value) is list and name in ("command", "cmd", "argv"):
+        yield name, " ".join(map(str, value))
+    elif type(value) is list:
+        for item in value:
+            yield from _arguments(item, name)
+    elif value not in _EMPTY:
+        yield name, value if type(value) is str else dumps(value).decode()
+
+
+def _first_few(texts: list[str]) -> list[str]:
+    more = len(texts) - _SHOWN_RESOURCES
+    return texts[:_SHOWN_RESOURCES] + [f"and {more} more"] * (more > 0)
+
+
+def labels_in(record: Json) -> list[str]:
+    """In a decision, the labels that the caller had. In a result, those that it gave."""
+    labels = record.get("labels")
+    return [str(label) for label in labels] if type(labels) is list else []
+
+
+def labels_gained(entry: Json) -> list[str]:
+    """The labels that a call's result gave a caller who did not have them."""
+    had = labels_in(entry)
+    return [label for label in labels_in(object_at(entry, "result")) if label not in had]
+
+
+def forbidding_rules(detail: object) -> list[str]:
+    """The rules of the policy that the `detail` of a refusal names."""
+    found = _FORBIDDEN.search(str(detail))
+    return found[1].split(", ") if found else []
 
 
 def reasons(call: LoggedCall) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Signs checkpoints and prunes old records, beside a running gateway."""
+"""Signs checkpoints, lists ids and prunes old records, beside a running gateway."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import logging
 from collections.abc import AsyncIterator
 from datetime import timedelta
 
-from mantlet.audit import checkpoints
+from mantlet.audit import checkpoints, ids
 from mantlet.audit.log import AuditLog
 from mantlet.audit.signing import Signer
 from mantlet.config.audit import AuditSettings
@@ -24,7 +24,10 @@ async def maintained(settings: AuditSettings, store: Store, audit: AuditLog) -> 
     signer = await Signer.open(settings.key_file, store)
     signing = _Checkpoints(settings, store, signer)
     audit.on_append = signing.notice
-    tasks = [asyncio.create_task(signing.run())]
+    tasks = [
+        asyncio.create_task(signing.run()),
+        asyncio.create_task(_list_ids(store, signing.done)),
+    ]
     if settings.retain_days is not None:
         age = timedelta(days=settings.retain_days)
         tasks.append(asyncio.create_task(_retain(store, signer, age, settings.s3 is not None)))
@@ -45,6 +48,8 @@ class _Checkpoints:
         self._signer = signer
         self._loop = asyncio.get_running_loop()
         self._due = asyncio.Event()
+        self.done = asyncio.Event()
+        """Is set whenever it has been time for a checkpoint."""
         self._is_imported = False
         self._signed = 0  # a hint: other processes sign this chain too
 
@@ -71,6 +76,7 @@ class _Checkpoints:
             self._is_imported = True
         if not await self.sign(least):
             await asyncio.sleep(_RETRY_SECONDS)
+        self.done.set()
 
     async def sign(self, least: int) -> bool:
         """Write a checkpoint if `least` records follow the last one. False if the store failed."""
@@ -92,6 +98,18 @@ class _Checkpoints:
             log.warning("cannot write an audit checkpoint: %s", error)
             return False
         return True
+
+
+async def _list_ids(store: Store, due: asyncio.Event) -> None:
+    is_first = True
+    while True:
+        try:
+            await ids.list_new(store, of_every_chain=is_first)
+            is_first = False
+        except StoreError as error:  # what is not listed is still found, only more slowly
+            log.debug("cannot list the audit log's ids: %s", error)
+        await due.wait()
+        due.clear()
 
 
 async def _retain(store: Store, signer: Signer, age: timedelta, is_uploading: bool) -> None:

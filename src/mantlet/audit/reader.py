@@ -8,14 +8,17 @@ import asyncio
 import heapq
 import time
 from collections.abc import AsyncIterator, Iterable
-from dataclasses import dataclass
-from datetime import datetime
 from operator import methodcaller
 
+from mantlet.audit import ids
+from mantlet.audit.entries import Partners, entries
+from mantlet.audit.selection import Selection
 from mantlet.audit.stored import (
     PAGE,
     RANGE,
     ChainRange,
+    any_of,
+    holds,
     joined,
     line_of,
     pages_of,
@@ -23,72 +26,19 @@ from mantlet.audit.stored import (
     spans_in,
 )
 from mantlet.model import Json
-from mantlet.protocol.strict import dumps
 from mantlet.store import Store
 
 _POLL_SECONDS = 0.2
 _RESULT_SECONDS = 5.0
 """How long `follow` waits for a result. A call whose gateway died never gets one."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Selection:
-    """An entry must meet every condition that is given."""
-
-    caller: str | None = None
-    """A subject, or a client's name."""
-    tool: str | None = None
-    """SERVER/TOOL, or a bare name."""
-    outcome: str | None = None
-    """A call's decision, or how it ended."""
-    since: datetime | None = None
-    until: datetime | None = None
-
-    def __call__(self, entry: Json) -> bool:
-        if entry.get("event") == "unreadable":  # it may have been the very one that is sought
-            return True
-        return (
-            (self.caller is None or self.caller in _callers(entry))
-            and (self.tool is None or self.tool in _tools(entry))
-            and (self.outcome is None or self.outcome in _outcomes(entry))
-            and self._is_in_time(entry)
-        )
-
-    def _is_in_time(self, entry: Json) -> bool:
-        if self.since is None and self.until is None:
-            return True
-        try:
-            time = datetime.fromisoformat(entry["time"])
-            return (self.since or time) <= time <= (self.until or time)
-        except (KeyError, TypeError, ValueError):  # a damaged time hides nothing
-            return True
-
-
-def _callers(entry: Json) -> tuple[object, ...]:
-    caller = entry.get("caller")
-    return (caller.get("subject"), caller.get("client")) if type(caller) is dict else ()
-
-
-def _tools(entry: Json) -> tuple[object, ...]:
-    tool = entry.get("name" if entry.get("kind") == "tool" else "tool")  # a pin has a `kind`
-    return () if tool is None else (tool, f"{entry.get('server')}/{tool}")
-
-
-def _outcomes(entry: Json) -> tuple[object, ...]:
-    if entry.get("event") != "decision":
-        return ()
-    # To its client a denied call is "refused" too.
-    outcome = entry.get("outcome")
-    return (outcome, "refused" if outcome == "deny" else entry.get("status"))
-
-
+_REFUSALS = any_of(*map(holds, ('"outcome":"deny"', '"outcome":"hold"', '"status":"refused"')))
 _EVERYTHING = Selection()
 
 
 async def pages(store: Store) -> AsyncIterator[list[bytes]]:
     """The lines that the log held when this began: chain by chain, oldest first."""
     for span in await spans_in(store):
-        async for page in pages_of(store, span, backwards=False):
+        async for page in pages_of(store, span):
             yield page
 
 
@@ -118,18 +68,16 @@ async def follow(store: Store, count: int, wanted: Selection) -> AsyncIterator[l
 
 async def calls(store: Store, prefix: str, count: int) -> list[Json]:
     """The entries of up to `count` calls whose id starts with `prefix`. A whole id finds one."""
-    # Most lines are ruled out without being parsed.
-    needle = b'"id":' + dumps(prefix.encode(errors="replace").decode())[:-1]
+    spans = {span.chain: span for span in await spans_in(store)}
+    parts = await ids.stretches_with(store, prefix, spans.values())
     found: dict[str, Json] = {}
-    for span in await spans_in(store):
-        async for entry in _entries(store, span, needle):
-            call = entry.get("id")
-            if entry.get("event") != "decision" or type(call) is not str:
-                continue
+    async for chain, seq, record in ids.records_with(store, prefix, reversed(parts)):
+        call = record["id"]
+        is_new = call not in found and (call == prefix or len(found) < count)
+        if record.get("event") == "decision" and is_new:
+            found[call] = await Partners(store, spans[chain]).call_of(seq, record)
             if call == prefix:
-                return [entry]
-            if call.startswith(prefix) and len(found) < count:
-                found.setdefault(call, entry)
+                return [found[call]]
     return list(found.values())
 
 
@@ -137,7 +85,7 @@ async def latest_refusal(store: Store) -> Json | None:
     """The entry of the last call that was denied or held, or was refused after its admission."""
     found: list[Json] = []
     for span in await spans_in(store):
-        async for entry in _entries(store, span):
+        async for _, _, entry in entries(store, span, _REFUSALS):
             refused = entry.get("outcome") != "allow" or entry.get("status") == "refused"
             if entry.get("event") == "decision" and refused:
                 found.append(entry)
@@ -149,15 +97,18 @@ async def _latest(
     store: Store, spans: list[ChainRange], count: int, wanted: Selection
 ) -> list[Json]:
     found: list[Json] = []
+    condition = wanted.condition(store)
     for span in spans:
-        entries: list[Json] = []
+        newest: list[Json] = []
         # A time ends no search: a clock may have been set back.
-        async for entry in _entries(store, span):
+        async for _, _, entry in entries(store, span, condition):
             if wanted(entry):
-                entries.append(entry)
-                if len(entries) == count:
+                newest.append(entry)
+                if len(newest) == count:
                     break
-        found = _merged([found, entries[::-1]])[-count:]
+        found = _merged([found, newest[::-1]])[-count:]
+    if not found and (pasted := wanted.as_pasted()):
+        return await _latest(store, spans, count, pasted)
     return found
 
 
@@ -182,13 +133,13 @@ class _Tail:
         unread = span.chain, self.seq + 1, span.last
         rows = await store.read(methodcaller("execute", f"{RANGE} LIMIT {PAGE}", unread))
         now = time.monotonic()
-        entries = [entry for _, line in rows if (entry := self._take(parsed(line_of(line)), now))]
+        taken = [entry for _, line in rows if (entry := self._take(parsed(line_of(line)), now))]
         if len(rows) == PAGE:  # an overdue result may be on the next page
             self.seq = rows[-1][0]
-            return entries
+            return taken
         self.seq = span.last
         overdue = [call for call, (due, _) in self._running.items() if due <= now]
-        return [joined(self._running.pop(call)[1], None) for call in overdue] + entries
+        return [joined(self._running.pop(call)[1], None) for call in overdue] + taken
 
     def _take(self, record: Json, now: float) -> Json | None:
         call = str(record.get("id"))
@@ -203,15 +154,3 @@ class _Tail:
             case event if event != "checkpoint":
                 return record
         return None
-
-
-async def _entries(store: Store, span: ChainRange, needle: bytes = b"") -> AsyncIterator[Json]:
-    """Newest first, from the lines that hold `needle`."""
-    results: dict[str, Json] = {}  # going backwards, a result comes before its decision
-    async for page in pages_of(store, span, backwards=True):
-        for record in (parsed(line) for line in page if needle in line):
-            event, call = record.get("event"), str(record.get("id"))
-            if event == "result":
-                results.setdefault(call, record)
-            elif event != "checkpoint":
-                yield joined(record, results.pop(call, None)) if event == "decision" else record

@@ -11,7 +11,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from mantlet.audit import checkpoints, feed
+from mantlet.audit import checkpoints, feed, ids
 from mantlet.audit.record import CHECKPOINT, Head, heads_in
 from mantlet.audit.signing import Signer, signed_by
 from mantlet.audit.stored import line_of
@@ -158,4 +158,5 @@ def _remove(tx: Transaction, chain: str, last: int) -> int:
     tx.execute("DELETE FROM audit WHERE chain = ? AND seq <= ?", (chain, end))
     tx.execute("DELETE FROM audit_checkpoints WHERE chain = ? AND seq <= ?", (chain, end))
     feed.forget(tx, chain, end)
+    ids.forget(tx, chain, end)
     return end - first + 1

@@ -1,15 +1,18 @@
 """The log as a store holds it: its chains, their lines, and the records in those."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from operator import methodcaller
 from typing import NamedTuple
 
 from mantlet.audit.record import refuse_newer
 from mantlet.model import Json, Refused
-from mantlet.protocol.strict import loads
-from mantlet.store import Store, Transaction
+from mantlet.protocol.strict import dumps, loads
+from mantlet.store import Store, StoreError, Transaction
 
 PAGE = 256
+_WINDOW = 16_384
+"""The records that one query looks through. On SQLite, all else waits meanwhile."""
 
 _FIRST_CHAIN = "SELECT MIN(chain) FROM audit"
 _NEXT_CHAIN = "SELECT MIN(chain) FROM audit WHERE chain > ?"
@@ -17,7 +20,10 @@ _ENDS = (
     "SELECT (SELECT MIN(seq) FROM audit WHERE chain = ?), "
     "(SELECT MAX(seq) FROM audit WHERE chain = ?)"
 )
-RANGE = "SELECT seq, record FROM audit WHERE chain = ? AND seq >= ? AND seq <= ? ORDER BY seq"
+_BEFORE = "SELECT MAX(seq) FROM audit WHERE chain = ? AND seq < ?"
+_AFTER = "SELECT MIN(seq) FROM audit WHERE chain = ? AND seq > ?"
+_WITHIN = "SELECT seq, record FROM audit WHERE chain = ? AND seq >= ? AND seq <= ?"
+RANGE = f"{_WITHIN} ORDER BY seq"
 
 
 class ChainRange(NamedTuple):
@@ -26,6 +32,54 @@ class ChainRange(NamedTuple):
     chain: str
     first: int
     last: int
+
+
+class StoredEntry(NamedTuple):
+    """A record or an entry of the log, with its place."""
+
+    chain: str
+    seq: int
+    """Where it is stored, whatever it says of itself."""
+    entry: Json
+
+
+class Condition(NamedTuple):
+    """A test of a stored line, in SQL. What a person typed is only ever among the `params`."""
+
+    sql: str
+    params: tuple[str, ...] = ()
+
+
+def holds(text: str, column: str = "record") -> Condition:
+    """Whether the column holds `text`. SQLite also takes it in another case."""
+    return Condition(f"{column} LIKE ? ESCAPE '!'", (like_pattern(text),))
+
+
+def all_of(*conditions: Condition) -> Condition:
+    """Put the one first that rules most out."""
+    return _combined(" AND ", conditions)
+
+
+def any_of(*conditions: Condition) -> Condition:
+    """Whether one of them holds."""
+    return _combined(" OR ", conditions)
+
+
+def _combined(word: str, conditions: tuple[Condition, ...]) -> Condition:
+    params = tuple(param for condition in conditions for param in condition.params)
+    return Condition(f"({word.join(condition.sql for condition in conditions)})", params)
+
+
+def like_pattern(text: str) -> str:
+    """For `LIKE ? ESCAPE '!'`: `text` anywhere, with no wildcard of its own."""
+    for special in "!%_":
+        text = text.replace(special, f"!{special}")
+    return f"%{text}%"
+
+
+def in_json(text: str) -> str:
+    """`text` as a line spells it between quotes. That has no NUL, which ends a text in SQL."""
+    return dumps(text.encode(errors="backslashreplace").decode())[1:-1].decode()
 
 
 def joined(decision: Json, result: Json | None) -> Json:
@@ -61,17 +115,44 @@ async def spans_in(store: Store) -> list[ChainRange]:
     return await store.read(find)
 
 
-async def pages_of(
-    store: Store, span: ChainRange, *, backwards: bool
-) -> AsyncIterator[list[bytes]]:
+async def records(
+    store: Store, span: ChainRange, condition: Condition | None = None, *, backwards: bool = True
+) -> AsyncIterator[StoredEntry]:
+    """Those whose line meets `condition`. Other tasks get their turn between queries."""
+    chain, first, last = span
+    test, params = (f"AND {condition.sql}", condition.params) if condition else ("", ())
     # One row more than a page is fetched, and the next page starts at it.
-    sql = f"{RANGE} {'DESC' if backwards else 'ASC'} LIMIT {PAGE + 1}"
+    sql = f"{_WITHIN} {test} ORDER BY seq {'DESC' if backwards else 'ASC'} LIMIT {PAGE + 1}"
+    if condition and not type(first) is type(last) is int:  # SQLite takes any type
+        raise StoreError("the audit log is damaged. Run `mantlet audit verify`.")
+    while True:
+        low, high = first, last
+        if condition and last - first > _WINDOW:
+            low, high = (last - _WINDOW, last) if backwards else (first, first + _WINDOW)
+        rows = await store.read(methodcaller("execute", sql, (chain, low, high, *params)))
+        for seq, line in rows[:PAGE]:
+            yield StoredEntry(chain, seq, parsed(line_of(line)))
+        if len(rows) > PAGE:
+            first, last = (first, rows[-1][0]) if backwards else (rows[-1][0], last)
+        elif (low, high) == (first, last):
+            return
+        else:  # goes on at the next record that there is, however wide a gap has been made
+            edge = _BEFORE if backwards else _AFTER
+            [(seq,)] = await store.look_up(edge, (chain, low if backwards else high))
+            if type(seq) not in (int, float) or not first <= seq <= last:
+                return
+            first, last = (first, seq) if backwards else (seq, last)
+        await asyncio.sleep(0)
+
+
+async def pages_of(store: Store, span: ChainRange) -> AsyncIterator[list[bytes]]:
+    sql = f"{RANGE} LIMIT {PAGE + 1}"
     while True:
         rows = await store.read(methodcaller("execute", sql, span))
         yield [line_of(record) for _, record in rows[:PAGE]]
         if len(rows) <= PAGE:
             return
-        span = span._replace(last=rows[-1][0]) if backwards else span._replace(first=rows[-1][0])
+        span = span._replace(first=rows[-1][0])
 
 
 def line_of(record: object) -> bytes:

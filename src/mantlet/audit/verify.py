@@ -25,6 +25,9 @@ Fault = Literal[
     "cut",
     "kept",
     "unmatched",
+    "respelt",
+    "columns",
+    "misfiled",
 ]
 
 _FAULTS: dict[Fault, str] = {
@@ -42,6 +45,10 @@ _FAULTS: dict[Fault, str] = {
     "kept": "the kept checkpoint, {record}, was changed, or was signed with another key",
     "unmatched": "{record} was added to the export, or cut off from the state: only the export "
     "reaches record {last}",
+    "respelt": "{record} was written anew in the state, so a search could miss it",
+    "columns": "{record} is stored under another hash, number or chain than its own",
+    "misfiled": "{record} does not agree with the state's lists of checkpoints, ids and numbers: "
+    "one of those was changed, so a reader could miss it",
 }
 _TYPES = {"v": int, "chain": str, "seq": int, "time": str, "event": str, "prev": str, "hash": str}
 

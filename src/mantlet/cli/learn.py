@@ -23,7 +23,7 @@ from mantlet.admin.learn.replay import CHANGES, Replay
 from mantlet.admin.learn.unconfigured import LoggedServers
 from mantlet.audit.verify import Tampered, Verifier
 from mantlet.cli.audit.common import lines_of, read_into, trusted_keys
-from mantlet.cli.common.options import check_stretch, moment
+from mantlet.cli.common.options import read_stretch, time_text
 from mantlet.cli.common.progress import ProgressLine
 from mantlet.cli.common.state import opened_state
 from mantlet.cli.common.styling import say_json, say_lines
@@ -39,8 +39,8 @@ _SHOWN_GROUPS = 10
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-c", "--config", metavar="FILE", help="the config to narrow, and whose log to read")
-    add("--since", metavar="TIME", type=moment, help="an ISO time, or how long ago: 15m, 2h, 7d")
-    add("--until", metavar="TIME", type=moment, help="the same, for the end of the stretch")
+    add("--since", metavar="TIME", type=time_text, help="an ISO time, or how long ago: 15m, 2h, 7d")
+    add("--until", metavar="TIME", type=time_text, help="the same, for the end of the stretch")
     either = parser.add_mutually_exclusive_group().add_argument
     either("--by-team", action="store_true", help="permit each caller's teams, not the caller")
     either("--replay", metavar="POLICY", help="write nothing: show what this policy would change")
@@ -49,7 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    check_stretch(args)
+    read_stretch(args)
     with opened_state(args) as store:
         try:
             (_learn if args.replay is None else _replay)(args, _Log(args, store))

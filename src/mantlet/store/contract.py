@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from mantlet.model import SetupError
 
@@ -83,6 +83,8 @@ class Store(ABC):
     """Names this writer. Writers with one name take turns; those with different names need not."""
     spans_hosts = False
     """Whether gateways on other machines can share it."""
+    dialect: Literal["sqlite", "postgres"] = "sqlite"
+    """For the few queries that portable SQL cannot put."""
 
     @abstractmethod
     async def write(self, fn: Callable[[Transaction], T]) -> T:
@@ -109,6 +111,11 @@ class Store(ABC):
         """One query, ahead of a write that depends on it. A store may make this quick."""
         return await self.read(lambda tx: tx.execute(sql, params))
 
+    async def has_table(self, name: str) -> bool:
+        """A copy that cannot be written stays in the format that it had, and may lack a table."""
+        listed = "SELECT 1 FROM sqlite_master WHERE name = ?"
+        return self.dialect != "sqlite" or bool(await self.look_up(listed, (name,)))
+
     async def probe(self) -> None:
         """Raise `StoreError` if a call could not be recorded now. It leaves nothing behind."""
         await self.write(check_reached)
@@ -120,6 +127,15 @@ class Store(ABC):
     @abstractmethod
     async def scrub(self, *tables: str) -> bool:
         """Clear the files of rows deleted from `tables`. False if it must be tried again later."""
+
+    async def size(self) -> int:
+        """The bytes that the state takes, with the space that deleted rows have left."""
+        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return int((await self.read(lambda tx: tx.execute(query)))[0][0])
+
+    async def shrink(self) -> None:
+        """Give back the space that pruned audit records have left. Writers wait meanwhile."""
+        raise StoreError("the state is read-only, so it cannot be made smaller.")
 
     @abstractmethod
     def close(self) -> None:

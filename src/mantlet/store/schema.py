@@ -184,6 +184,16 @@ _WEBHOOK_POSTS = (
         PRIMARY KEY (hold, target)
     )""",
 )
+_CALL_IDS = (
+    # `ids` is a JSON list of the ids in a stretch of records, so that a call is found quickly.
+    """CREATE TABLE audit_ids (
+        chain TEXT NOT NULL,
+        first_seq BIGINT NOT NULL,
+        last_seq BIGINT NOT NULL,
+        ids TEXT NOT NULL,
+        PRIMARY KEY (chain, last_seq)
+    )""",
+)
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
@@ -223,4 +233,5 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     _SESSIONS,
     _OPERATIONS,
     _WEBHOOK_POSTS,
+    _CALL_IDS,
 )

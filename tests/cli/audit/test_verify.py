@@ -92,6 +92,8 @@ def test_an_export_verifies_without_state_until_it_is_changed(state, audit, tmp_
         "UPDATE audit SET record = x'00' WHERE seq = 2",
         "UPDATE audit SET record = json_set(record, '$.caller', 7, '$.time', NULL)",
         "UPDATE audit SET seq = 'last' WHERE seq = 2",
+        "UPDATE audit SET hash = 'other' WHERE seq = 2",
+        "UPDATE audit SET seq = seq + 1000000000000000 WHERE seq > 2",
         "DELETE FROM audit WHERE seq = 1",
         "INSERT INTO audit SELECT chain, -1, hash, record FROM audit WHERE seq = 2",
     ],
@@ -100,6 +102,7 @@ def test_an_edited_database_fails_to_verify_and_can_still_be_read(state, audit, 
     assert audit("verify")[0] == 0
     state.execute(tampering)
     assert [audit(action)[0] for action in ("verify", "log", "export")] == [1, 0, 0]
+    assert audit("log", "--search", "files")[0] in (0, 2)
 
 
 def test_reading_needs_no_lock(state, audit):

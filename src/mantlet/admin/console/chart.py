@@ -8,11 +8,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 from mantlet.audit import paging
-from mantlet.model import Json, SetupError
+from mantlet.audit.stored import ChainRange, records
+from mantlet.model import Json, SetupError, object_at
 from mantlet.store import Store, StoreError
 
 SPANS = {"hour": (60, 1), "day": (48, 30)}
 """How many bars a chart has, and the minutes in each."""
+_KINDS = ("allow", "hold", "deny", "late")
 _KEPT_MINUTES = 24 * 60
 _POLL_SECONDS = 1
 
@@ -42,7 +44,8 @@ class CallCounter:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._minutes: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        self._minutes: defaultdict[int, Counter[tuple[str | None, str]]] = defaultdict(Counter)
+        """By subject, or `None` for everyone, and by kind."""
         self._counted: dict[str, int] = {}
         self._is_whole = False
 
@@ -56,14 +59,15 @@ class CallCounter:
                 self._counted, self._is_whole = {}, False
             await asyncio.sleep(_POLL_SECONDS)
 
-    def chart(self, span: str) -> Chart:
+    def chart(self, span: str, only_subject: str | None) -> Chart:
+        """Everyone's calls, or only one subject's."""
         count, width = SPANS[span]
         end = (_now() // width + 1) * width
         bars = []
         for start in range(end - count * width, end, width):
             sums: Counter[str] = Counter()
             for minute in self._minutes.keys() & range(start, start + width):
-                sums += self._minutes[minute]
+                sums.update({kind: self._minutes[minute][only_subject, kind] for kind in _KINDS})
             # A call that was refused after its admission has been counted as allowed.
             allowed = max(0, sums["allow"] - sums["late"])
             bars.append(Bar(start * 60, allowed, sums["hold"], sums["deny"] + sums["late"]))
@@ -76,12 +80,13 @@ class CallCounter:
             del self._minutes[minute]
         for chain, end in (await paging.ends(self._store)).items():
             first = self._counted.get(chain, 0) + 1
-            async for _, _, record in paging.records(self._store, chain, first, end):
+            async for _, _, record in records(self._store, ChainRange(chain, first, end)):
                 with contextlib.suppress(KeyError, TypeError, ValueError):  # a damaged record
                     minute = int(datetime.fromisoformat(record["time"]).timestamp()) // 60
                     if minute < oldest:
                         break
-                    self._minutes[minute][_kind(record)] += 1
+                    kind, subject = _kind(record), object_at(record, "caller").get("subject")
+                    self._minutes[minute].update({(None, kind), (subject, kind)})
             self._counted[chain] = end
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
@@ -18,6 +19,9 @@ from mantlet.sandbox.probing import Probe
 from mantlet.store import StoreError, is_unmade, open_store
 from mantlet.store.contract import NoState
 from mantlet.store.key import GIVE_ONE, IN_DATABASE, StateKey
+
+LARGE_STATE_BYTES = 100_000_000
+"""About 75,000 small calls."""
 
 
 async def check_server(server: GuardedServer) -> list[Diagnosis]:
@@ -140,9 +144,24 @@ _WEAKER_KEYS: dict[str | None, tuple[str, str]] = {
 }
 
 
+def _large_state(size: int, config_file: str | None) -> Diagnosis:
+    words = ["mantlet", "audit", "prune", "--before", "30d", "--shrink"]
+    return Diagnosis(
+        "note",
+        "state.large",
+        f"The state takes {size / 1e6:,.0f} MB. Its audit log grows with every call until it is "
+        "pruned.",
+        "Set `retain_days` in [audit] to stop the growth. To get space back now, keep what you "
+        "need with `mantlet audit export`, choose how much stays, and run this at a quiet time:",
+        (shlex.join([*words, *(["-c", config_file] if config_file else [])]),),
+    )
+
+
 async def check_states(servers: Iterable[GuardedServer]) -> list[Diagnosis]:
     """A URL in a config that was only found is not opened."""
     default = state_location(None)
+    servers = list(servers)
+    files = {server.config.state: server.config.source for server in servers}
     used = {
         server.config.state: server.is_asked_for or "://" not in server.config.state
         for server in sorted(servers, key=lambda server: server.is_asked_for)
@@ -155,6 +174,10 @@ async def check_states(servers: Iterable[GuardedServer]) -> list[Diagnosis]:
                     await store.examine()
                     if weakness := _WEAKER_KEYS.get(await StateKey(store, state).place()):
                         findings.append(Diagnosis("note", "state.key", *weakness))
+                    if (size := await store.size()) > LARGE_STATE_BYTES:
+                        findings.append(
+                            _large_state(size, None if state == default else files[state])
+                        )
         except (SetupError, StoreError, OSError) as error:
             if not (isinstance(error, NoState) and "://" in state):
                 findings.append(

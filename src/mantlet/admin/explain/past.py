@@ -9,6 +9,7 @@ import msgspec
 from mantlet.admin.explain.described import Explanation, PolicyState, Rule
 from mantlet.admin.unstarted import settings_named
 from mantlet.audit import reader
+from mantlet.audit.format import forbidding_rules
 from mantlet.config import state_location
 from mantlet.config.declared import Declared
 from mantlet.config.expansion import absolute
@@ -20,7 +21,6 @@ from mantlet.system.text import printable
 
 _CANDIDATES = 5
 _GROWING = ("resources", "findings")
-_FORBIDDEN = re.compile(r"forbidden by (.+)")
 # Strings and comments are matched too, so that an `@id` inside one is passed over.
 _ID = re.compile(r'@\s*id\s*\(\s*"((?:\\.|[^"\\])*)"|"(?:\\.|[^"\\])*"|//[^\n]*', re.DOTALL)
 
@@ -51,8 +51,7 @@ def explain_entry(entry: Json, config_file: str | None) -> Explanation:
         ) from None
 
     told.remedy = remedy(told.rule)
-    forbidden = _FORBIDDEN.search(told.detail or "")
-    names = forbidden[1].split(", ") if forbidden else [] if told.rule else permits
+    names = forbidding_rules(told.detail) or ([] if told.rule else permits)
     told.policy_rules = [Rule(name) for name in names]
     if told.policy is not None:
         told.policy = now = _policy_now(told.policy.version, config_file)

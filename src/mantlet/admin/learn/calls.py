@@ -8,8 +8,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from mantlet.audit.reader import Selection
 from mantlet.audit.record import NAME_LENGTH
+from mantlet.audit.selection import Selection
 from mantlet.controls import flow
 from mantlet.controls.policy.stage import subject_of
 from mantlet.mcp_calls import new_request

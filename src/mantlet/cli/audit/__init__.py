@@ -3,6 +3,7 @@
 examples:
   mantlet audit log                        the latest calls, one to a line
   mantlet audit log -n 200 --json          more of them, as JSON Lines
+  mantlet audit log --search budget.xlsx   those with this text in them
   mantlet audit export > audit.jsonl       every record
   mantlet audit export --after 120 -f      those after the 120th, and then each new one
   mantlet audit verify -c mantlet.toml     check the log of that config's state
@@ -30,7 +31,7 @@ from mantlet.cli.common.progress import ProgressLine
 from mantlet.cli.common.state import opened_state
 from mantlet.cli.common.styling import say, say_json
 from mantlet.config import state_location
-from mantlet.store import is_unmade, open_store
+from mantlet.store import Store, is_unmade, open_store
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -52,6 +53,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=options.moment,
         required=True,
         help="an ISO time (UTC unless it says), or this long ago: 90d",
+    )
+    prune.add_argument(
+        "--shrink",
+        action="store_true",
+        help="then give the free space back to the disk; calls wait meanwhile, and may be refused",
     )
     prune.set_defaults(action=_prune)
     for action in (log, export, check, key, sign, prune):
@@ -90,6 +96,15 @@ def _prune(args: argparse.Namespace) -> int:
         signer = runner.run(Signer.open(settings.key_file, store))
         runner.run(compare_keys(settings.key_file, store))
         count = runner.run(retention.prune(store, signer, args.before, is_uploading=is_uploading))
+        sizes = runner.run(_shrink(store)) if args.shrink else None
     in_s3 = " that S3 has" if is_uploading else ""
     say(f"Records pruned: {count}. Each chain stays from its last checkpoint{in_s3} by then.")
+    if sizes:
+        say(f"The state took {sizes[0] / 1e6:,.1f} MB, and now takes {sizes[1] / 1e6:,.1f} MB.")
     return 0
+
+
+async def _shrink(store: Store) -> tuple[int, int]:
+    before = await store.size()
+    await store.shrink()
+    return before, await store.size()

@@ -8,6 +8,7 @@ from functools import partial
 from typing import BinaryIO
 
 from mantlet.audit import checkpoints
+from mantlet.audit.columns import check_columns
 from mantlet.audit.record import Head
 from mantlet.audit.verify import Chain, Tampered, Verifier
 from mantlet.cli.audit.common import lines_of, open_given, read_into, trusted_keys
@@ -95,6 +96,7 @@ def _examine(args: argparse.Namespace) -> tuple[dict[str, Chain], list[str], boo
             lines = progress.counted(stack.enter_context(closing(lines_of(store))))
             read_into(verifier, lines, lambda: stack.enter_context(closing(lines_of(store))))
             asyncio.run(store.examine())  # what is left of a damaged log can be a sound chain
+            asyncio.run(check_columns(store))
     if keys is None:
         notes.append("signatures were not checked, only hashes. Give --key or -c to check them")
     return verifier.chains, notes, keys is not None

@@ -4,12 +4,14 @@ Writes are SERIALIZABLE, so they behave as if they took turns although they need
 one connection for them, so it never conflicts with itself.
 """
 
+import asyncio
 import itertools
 import re
 import secrets
 import socket
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 
 from mantlet.store.contract import RolledBack, Row, Store, StoreError, T, Transaction, check_reached
 from mantlet.store.postgres.connection import Conflict, PostgresConnection
@@ -23,6 +25,10 @@ _READ = """BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
     SET LOCAL idle_in_transaction_session_timeout = 0"""
 _PROBE = """INSERT INTO audit (chain, seq, hash, record)
     SELECT ?, -n, '', repeat('x', 1500) FROM generate_series(1, ?::int) n"""
+_SIZE = """SELECT sum(pg_total_relation_size(oid)) FROM pg_class
+    WHERE relkind = 'r' AND relnamespace::regnamespace::text = quote_ident(current_schema())"""
+_OWNS_THE_LOG = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'audit'::regclass"
+_SHRINK_SECONDS = 3600
 _PROBE_ROWS = 64
 _READERS = 2
 _RETRY_SECONDS = 4.0
@@ -33,6 +39,7 @@ class PostgresStore(Store):
     """One replica's writer and readers."""
 
     spans_hosts = True
+    dialect = "postgres"
 
     def __init__(self, url: str, *, create: bool) -> None:
         prepare(url, create=create)
@@ -42,6 +49,7 @@ class PostgresStore(Store):
         self._readers = WorkerPool(url, "mantlet-read", _READERS)
         self._reached: dict[str, int] = {}
         self._has_failed = False
+        self._url = url
 
     async def write(self, fn: Callable[[Transaction], T]) -> T:
         def tracked(tx: Transaction) -> tuple[T, dict[str, int]]:
@@ -86,6 +94,20 @@ class PostgresStore(Store):
         for table in tables:
             await self.look_up(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {table}")
         return True
+
+    async def size(self) -> int:
+        return int((await self.look_up(_SIZE))[0][0])
+
+    async def shrink(self) -> None:
+        def rewrite() -> None:
+            with closing(PostgresConnection(self._url, _SHRINK_SECONDS)) as connection:
+                if connection.run(_OWNS_THE_LOG) != [(True,)]:  # VACUUM would only warn
+                    raise StoreError("only the role that owns the state's tables can shrink them.")
+                # While it waits for its lock, every call would queue behind it.
+                connection.run("SET statement_timeout = 0; SET lock_timeout = '2s'")
+                connection.run("VACUUM FULL audit, audit_ids")
+
+        await asyncio.to_thread(rewrite)
 
     def close(self) -> None:
         self._writer.close()

@@ -219,6 +219,15 @@ class SqliteStore(Store):
                 return False
             raise StoreError(f"cannot use the state in {self._database.path}: {error}.") from error
 
+    async def shrink(self) -> None:
+        self._database.check()
+        try:
+            is_done = await asyncio.to_thread(self._checkpointer.shrink)
+        except sqlite3.Error as error:
+            raise StoreError(f"cannot shrink {self._database.path}: {error}.") from error
+        if not is_done:
+            raise StoreError(f"cannot shrink {self._database.path} while it is read. Try again.")
+
     def close(self) -> None:
         if self._closed:
             return

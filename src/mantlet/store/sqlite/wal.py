@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from mantlet.store.contract import StoreError
 from mantlet.store.sqlite.file import (
     APPLICATION_ID,
+    PATIENCE_SECONDS,
     WAL_BYTES,
     DatabaseFile,
     connect,
@@ -63,6 +64,13 @@ class Checkpointer:
                     for statement in _REWRITE:
                         db.execute(statement.format(table))
                 db.execute("COMMIT")
+        return self._checkpoint("TRUNCATE", needless=lambda: False)
+
+    def shrink(self) -> bool:
+        """Rewrite the database without its free pages, then cut off both files. Blocks."""
+        with unstoppable, closing(connect(self._database.path)) as db, self._turn:
+            db.execute(f"PRAGMA busy_timeout = {PATIENCE_SECONDS * 1000:.0f}")
+            db.execute("VACUUM")
         return self._checkpoint("TRUNCATE", needless=lambda: False)
 
     def _run(self) -> None:

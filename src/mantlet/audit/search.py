@@ -1,0 +1,139 @@
+"""Finds a text in records, in any letter case, with no index to keep up.
+
+The database rules out most lines by looking at them as they are stored. That test may pass too
+many, so `Search.is_in` judges each record that is left by its values.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from mantlet.audit.log import portable
+from mantlet.audit.stored import Condition, all_of, any_of, in_json, like_pattern
+from mantlet.model import Json
+from mantlet.protocol.strict import dumps
+from mantlet.store import Store
+
+_FIELD_NAMES = frozenset(
+    """act action approval arguments caller chain claims client client_id client_version config
+    conversation conversations cwd detail digest duration_us egress event findings given_url hash id
+    infer kind labels message method mode name notes origin outcome own_name permits pins policy
+    prev profile resources roots rule sandbox scopes seq server signals source status subject teams
+    time tool v""".split()  # noqa: SIM905 - a list would take a line for each
+)
+"""The log's own names. They are no text of a call, even where an argument has such a name."""
+_NUMBERS = ("v", "seq", "duration_us")
+_HASHES = ("hash", "prev", "digest")
+"""These match only whole, or every short number would be found in some."""
+_USUAL = {
+    ("event", "decision"): '"event":"decision","id":',
+    ("event", "result"): '"event":"result","id":',
+    ("chain", "local"): '},"chain":"local",',
+    ("method", "tools/call"): '"method":"tools/call","mode":"enforce",',
+    ("mode", "enforce"): '"mode":"enforce","outcome":',
+}
+"""What nearly every record says, and how that stands in a line. It tells no call from another."""
+_TO_THE_SECOND = len("2026-07-28T09:30:00")
+_QUALIFIED_TOOL = re.compile(r"[\w-]+(?:/|__)([\w.-]+)")
+
+_IS_NOT_ASCII = {
+    "sqlite": "length(record) <> length(CAST(record AS BLOB))",
+    "postgres": "(current_setting('server_encoding') <> 'UTF8' "
+    "OR length(record) <> octet_length(record))",
+}
+_IRREGULAR = "ßẞİıςµ"
+"""Letters that are neither the capital nor the small form of what they fold to."""
+_FOLDED_LETTERS = 4
+"""Each costs the database a pass over the line, so it looks for only as much as has so many."""
+_SOUGHT_CHARACTERS = 200
+
+
+def folded(text: str) -> str:
+    """The same for texts that differ only in case, also by Turkish rules."""
+    text = text.casefold()
+    return text if text.isascii() else text.replace("i\u0307", "i").replace("\u0131", "i")
+
+
+class Search:
+    """One text to look for."""
+
+    def __init__(self, text: str) -> None:
+        self._typed: str = portable(text)  # a lone surrogate, as the log spells it
+        self._sought = folded(self._typed)
+        qualified = _QUALIFIED_TOOL.fullmatch(self._typed)
+        self._tool = qualified[1] if qualified else None
+
+    def is_in(self, record: Json) -> bool:
+        """Whether one of the record's values holds the text."""
+        if any(record.get(name) == self._sought for name in _HASHES):
+            return True
+        if self._tool is not None and self._names_the_tool(record):
+            return True
+        return any(self._sought in folded(text) for text in _texts(record))
+
+    def condition(self, store: Store) -> Condition:
+        """True of the line of every record that the text `is_in`, and of few others."""
+        text = self._typed[-_SOUGHT_CHARACTERS:]
+        ways = [_holds_value(store, folded(text), {})] if folded(text).isascii() else []
+        end, letters = _end_with_few_letters(text)
+        if letters or not ways:  # the database itself knows the cases of ASCII alone
+            is_not_ascii = Condition(_IS_NOT_ASCII[store.dialect])
+            ways.append(all_of(is_not_ascii, _holds_value(store, folded(end), letters)))
+        if self._tool is not None:
+            ways.append(_like(store, "record", (), f'"tool":"{self._tool}"'))
+        return any_of(*ways)
+
+    def _names_the_tool(self, record: Json) -> bool:
+        """A row shows the server and the tool as one name, and so does a client."""
+        server, tool = record.get("server"), record.get("tool")
+        names = folded(f"{server}/{tool}"), folded(f"{server}__{tool}")
+        return self._sought.removeprefix("mcp__") in names
+
+
+def _texts(record: Json) -> Iterator[str]:
+    for name, value in record.items():
+        if name == "time":
+            yield str(value)[:_TO_THE_SECOND]
+        elif not (name in _NUMBERS or name in _HASHES or (name, str(value)) in _USUAL):
+            yield from _texts_in(value)
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if type(value) is dict:
+        yield from value.keys() - _FIELD_NAMES
+        value = list(value.values())
+    if type(value) is list:
+        for item in value:
+            yield from _texts_in(item)
+    elif value is not None:
+        yield value if type(value) is str else dumps(value).decode()
+
+
+def _end_with_few_letters(text: str) -> tuple[str, dict[str, str]]:
+    """The end of `text`, and the letters beyond ASCII that may spell it, each with its fold."""
+    letters = {letter: folded(letter) for letter in _IRREGULAR if folded(letter) in folded(text)}
+    regular: dict[str, str] = {}
+    for place in reversed(range(len(text))):
+        if len(regular) >= _FOLDED_LETTERS:
+            return text[place + 1 :], letters | regular
+        typed = text[place]
+        for form in (typed, typed.upper(), typed.lower(), typed.title(), folded(typed).upper()):
+            if not form.isascii() and folded(form) != form:
+                regular[form] = folded(form)
+    return text, letters | regular
+
+
+def _holds_value(store: Store, text: str, letters: dict[str, str]) -> Condition:
+    """Whether the line holds `text` once `letters` are folded, beside the log's own words."""
+    written = in_json(text)
+    names = [f'"{name}":' for name in sorted(_FIELD_NAMES) if written in f"{name}:"]
+    own_words = [words for (_, value), words in _USUAL.items() if written in value] + names
+    line, params = "record", list[str]()
+    for old, new in (*((words, " ") for words in own_words), *letters.items()):
+        line, params = f"replace({line}, ?, ?)", [*params, old, new]
+    return _like(store, line, params, written)
+
+
+def _like(store: Store, line: str, params: Sequence[str], text: str) -> Condition:
+    like = "LIKE" if store.dialect == "sqlite" else "ILIKE"
+    return Condition(f"{line} {like} ? ESCAPE '!'", (*params, like_pattern(text)))
