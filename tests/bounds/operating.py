@@ -48,7 +48,7 @@ ROWS = [
     ),
     Row(
         "Console",
-        "Entries that one page searches",
+        "Entries that one page filters",
         "audit.paging:SEARCHED",
         "It offers to go further back",
         tested_by="admin/console/test_pages.py::test_pages_hold_every_call_of_every_chain_once",
