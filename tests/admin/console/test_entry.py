@@ -10,6 +10,7 @@ from mantlet import config as configs
 from mantlet.admin.console.person import Person, Role
 from mantlet.admin.explain.described import described
 from mantlet.audit import paging
+from mantlet.audit.selection import Selection
 from mantlet.controls.pins.review import PinReviewer, ServerOffer
 from mantlet.controls.pins.rows import PinGroup
 from mantlet.engine import open_engine
@@ -46,9 +47,8 @@ async def call(config, store):
                 await engine.release(admission, Result({"text": "x"}))
             except Refused:
                 pass
-            [(chain, seq, _)] = (
-                await paging.page(store, 1, lambda one: "outcome" in one, {})
-            ).found
+            found, _ = await paging.page(store, 9, Selection(), {})
+            chain, seq, _ = next(one for one in found if "outcome" in one.entry)
             return f"entry?at={seq}.{chain}"
 
         yield call
