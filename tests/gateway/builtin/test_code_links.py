@@ -34,7 +34,7 @@ async def test_whoever_holds_the_most_loses_their_oldest_link(monkeypatch, size,
 async def test_pictures_that_overfill_a_result_are_linked():
     run = Run(images=[Image(bytes(outputs.PICTURE_BYTES), "image/png")] * 3)
     kept = links.Links("code", megabytes=8, seconds=600)
-    made = outputs.sort_outputs(run, "ana", Provenance(), "after_restore", kept)
+    made = await outputs.sort_outputs(run, "ana", Provenance(), "after_restore", kept)
     assert (len(made.images), [link["name"] for link in made.links]) == (2, ["figure 3.png"])
 
 

@@ -1,5 +1,6 @@
 """The pictures and files that a run has made: which are shown, linked, or withheld."""
 
+import asyncio
 import base64
 import re
 from collections.abc import Iterator
@@ -34,7 +35,7 @@ class Outputs(Struct):
     withheld: int = 0
 
 
-def sort_outputs(
+async def sort_outputs(
     run: Run, caller_id: str, source: Provenance, rule: WithholdBinary, links: Links
 ) -> Outputs:
     """Every name here is the code's own choice, so it goes only where the engine checks text."""
@@ -42,7 +43,7 @@ def sort_outputs(
     given = _private_input(source, rule)
     withheld, linked = [], {}
     for name, content, picture_type in _made(run):
-        if given and (picture_type or not _can_be_checked(content)):
+        if given and (picture_type or not await asyncio.to_thread(_can_be_checked, content)):
             withheld.append(name)
         elif picture_type and len(content) <= min(PICTURE_BYTES, room):
             room -= len(content)

@@ -103,7 +103,9 @@ class CodeServer(BuiltinServer):
                 run.session_ended = "you asked for that"
 
         # 3. Decide what of its pictures and files may leave. The engine then checks all the text.
-        outputs = sort_outputs(run, request.caller.id, source, self._withhold_binary, self._links)
+        outputs = await sort_outputs(
+            run, request.caller.id, source, self._withhold_binary, self._links
+        )
         counts = {
             "files_in": len(files),
             "bytes_in": sum(map(len, files.values())),
