@@ -18,8 +18,8 @@ from mantlet.controls.records.uris import ResourceRules
 from mantlet.dlp.detector import Detector
 from mantlet.dlp.masking import Masker
 from mantlet.dlp.recent import RecentValues
-from mantlet.dlp.tokens import Value
-from mantlet.dlp.vault import open_vault
+from mantlet.dlp.tokens import Value, is_mask
+from mantlet.dlp.vault import deposit, open_vault
 from mantlet.engine import recorder
 from mantlet.guards.record import RecordArgument
 from mantlet.mcp_calls import new_request
@@ -77,26 +77,46 @@ async def vault(kind):
     "Private data",
     "Values of one caller that tokens stand for",
     VAULT,
-    "`dlp.vault_full`. HashiCorp Vault keeps them in 32 parts, and refuses when one is full",
+    "Further ones are masked for good. HashiCorp Vault keeps them in 32 parts, each with its share",
     lowered=SMALL_VAULT,
 )
 async def tokenized(count):
-    *first, last = (Value("email", f"user{n}@example.com") for n in range(count))
+    return await all_get_tokens(count, deposit.FEWEST_IN_A_RECORD - 1)
+
+
+@row(
+    "Private data",
+    "Values of one caller that came 64 or more at a time, in the state's vault",
+    "dlp.vault.contract:BULK_LIMIT",
+    "Further ones that come in bulk are masked for good. These have room of their own",
+    lowered={"BULK_LIMIT": 200},
+)
+async def tokenized_in_bulk(count):
+    return await all_get_tokens(count, count)
+
+
+async def all_get_tokens(count, at_once):
+    values = [Value("email", f"user{n}@example.com") for n in range(count)]
     async with vault("state") as opened:
-        return all([await opened.tokenize("user", "one", b"", it) for it in (first, [last])])
+        for start in range(0, count, at_once):
+            given = await opened.tokenize("user", "one", b"", values[start : start + at_once])
+    return not any(map(is_mask, given.values()))
 
 
 @row(
     "Private data",
     "Private values that one caller has sent itself",
     VAULT,
-    "dlp.vault_full",
+    "Until they expire, that caller is given masks in place of new tokens",
     lowered=SMALL_VAULT,
 )
 async def supplied(count):
+    notes, at_once = [str(n) for n in range(count)], deposit.FEWEST_IN_A_RECORD - 1
     async with vault("state") as opened:
-        await opened.note_supplied("user", {str(n) for n in range(count)})
-    return True
+        for start in range(0, count, at_once):
+            await opened.note_supplied("user", notes[start : start + at_once])
+        given = await opened.tokenize("user", "one", b"", [Value("email", "a@example.com")])
+    return not any(map(is_mask, given.values()))
 
 
 @row(

@@ -22,9 +22,12 @@ from tests.dlp.vault.test_contract import (
     test_a_caller_is_bounded_until_its_values_expire,
     test_a_guess_does_not_unveil_the_answer_that_gave_the_token,
     test_a_token_stays_the_same_and_gathers_its_servers,
+    test_many_supplied_values_are_left_out_like_a_few,
+    test_seeing_a_value_renews_it_and_resolving_does_not,
     test_ten_thousand_values,
     test_values_come_back_exactly,
     test_vaults_that_race_agree,
+    token,
 )
 from tests.identity.conftest import authenticator, issuer
 from tests.identity.test_dpop import test_a_proof_works_once_across_gateways

@@ -1,14 +1,15 @@
 """Keeps private values out of what the caller receives, and secrets out of what leaves."""
 
-import asyncio
 import re
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from mantlet.dlp import tokens
 from mantlet.dlp.detector import Detector
+from mantlet.dlp.notice import with_notice
 from mantlet.dlp.recent import RecentValues, spellings
 from mantlet.dlp.redaction import Redaction
 from mantlet.dlp.restore import Places, restore_tokens
@@ -30,8 +31,7 @@ from mantlet.model import (
     objects_at,
 )
 from mantlet.protocol import strict
-
-T = TypeVar("T")
+from mantlet.system.threads import off_loop_if
 
 _INLINE_BYTES = 32 * 1024
 _FEW_VALUES = 256
@@ -39,7 +39,14 @@ _FEW_VALUES = 256
 _QUOTED_BYTES, _QUOTED_LENGTH = 4096, 6
 """A value also counts as the caller's own if short arguments hold it anywhere. Long ones could
 hold every possible number."""
+_FEW_FOUND = 256
 _NONE: frozenset[str] = frozenset()
+_VAULT_FULL = Finding(
+    "dlp.vault_full",
+    "The vault of private values is full for this caller, so some values in this result are "
+    "masked for good. A placeholder that ends in _MASKED cannot be used in a call. If one is "
+    "needed, ask for just that value, or try again once earlier values have expired.",
+)
 _NAMED_BY_URI = ("resource", "subscription", "resource_completion")
 
 
@@ -67,8 +74,8 @@ class DlpStage:
         if self._is_clear(data, rules.kinds):
             return _NONE, rules.kinds, False  # only this proves it: a scan skips small numbers
         found = await self._values_in(sent, data, rules.kinds)
-        own = frozenset(tokens.fingerprint(v.text) for v in found if v.kind != tokens.LOOK_ALIKE)
-        return own, _NONE, any(value.kind == tokens.LOOK_ALIKE for value in found)
+        own, has_tokens = await off_loop_if(len(found) > _FEW_FOUND, partial(_supplied, found))
+        return own, _NONE, has_tokens
 
     async def restore(
         self, found: Decision, places: Places
@@ -146,38 +153,33 @@ class DlpStage:
         if redaction is None or not redaction.values:
             return message
 
-        stand_ins: dict[Value, str] = {}
-        wanted = []
-        is_callers_own = _own_values(call)
-        for value in redaction.values:
-            action = rules.actions.get(value.kind, "tokenize")  # a known value may be "allow"
-            if value.text in was_restored and not value.bare:
-                stand_ins[value] = was_restored[value.text][1]
-            elif value.text not in was_restored and is_callers_own(value):
-                continue
-            elif action == "block":
-                raise Refused(
-                    "dlp.blocked",
-                    f"the answer was withheld, because it holds private data ({value.kind}). Ask "
-                    "for less, leaving that out.",
-                )
-            elif action == "mask":
-                stand_ins[value] = tokens.mask(value.kind)
-            else:
-                wanted.append(value)
+        are_many = len(redaction.values) > _FEW_FOUND
+        stand_ins, wanted = await off_loop_if(
+            are_many, partial(_sorted_out, redaction.values, call, rules)
+        )
+        kept: dict[Value, str] = {}
         if wanted:
             arguments = call.decision.sent.params.get("arguments")
             source = strict.canonical([call.request.method, call.request.name, arguments])
-            stand_ins |= await self._vault.tokenize(
-                request.caller.id, request.server, source, wanted
+            kept = await self._vault.tokenize(request.caller.id, request.server, source, wanted)
+
+        def replace_all() -> tuple[Json, int]:
+            stand_ins.update(kept)
+            typed = "outputSchema" in (call.request.definition or {})
+            return redaction.replaced(stand_ins, typed=typed), sum(
+                map(tokens.is_mask, kept.values())
             )
+
+        shown, lost = await off_loop_if(are_many or len(data) > _INLINE_BYTES, replace_all)
+        notes = admission.progress.notes
         if stand_ins:
-            notes = admission.progress.notes
             notes["redacted"] = notes.get("redacted", 0) + len(stand_ins)
-        typed = "outputSchema" in (call.request.definition or {})
-        return await _off_loop_if(
-            len(data) > _INLINE_BYTES, lambda: redaction.replaced(stand_ins, typed=typed)
-        )
+        if lost:
+            notes["masked_for_good"] = notes.get("masked_for_good", 0) + lost
+            if _VAULT_FULL not in admission.progress.findings:
+                admission.progress.findings.append(_VAULT_FULL)
+            return with_notice(shown, result, f"Mantlet: {_VAULT_FULL.message}")
+        return shown
 
     def _is_plain_to_see(self, text: str, kind: str) -> bool:
         found = self._detector.find(text, frozenset({kind}))
@@ -202,7 +204,7 @@ class DlpStage:
                 return None
             return Redaction(message, self._detector, kinds, known)
 
-        return await _off_loop_if(is_large or self._detector.is_slow(kinds), scan)
+        return await off_loop_if(is_large or self._detector.is_slow(kinds), scan)
 
     def _with_loose_schemas(self, page: Json, member: str, kinds: frozenset[str]) -> Json:
         if not kinds:  # nothing of this server's is private, so its schemas stay as they are
@@ -214,6 +216,37 @@ class DlpStage:
             for tool in objects_at(page, member)
         ]
         return {**page, member: tools}
+
+
+def _supplied(found: set[Value]) -> tuple[frozenset[str], bool]:
+    """The fingerprints of the real values, and whether there are tokens too."""
+    real = [value.text for value in found if value.kind != tokens.LOOK_ALIKE]
+    return frozenset(tokens.fingerprint(text) for text in real), len(real) < len(found)
+
+
+def _sorted_out(
+    values: set[Value], call: Admission, rules: DlpRules
+) -> tuple[dict[Value, str], list[Value]]:
+    """The stand-ins that need no vault, and the values that need a token."""
+    stand_ins, wanted = {}, []
+    was_restored, is_callers_own = call.progress.restored, _own_values(call)
+    for value in values:
+        action = rules.actions.get(value.kind, "tokenize")  # a known value may be "allow"
+        if value.text in was_restored and not value.bare:
+            stand_ins[value] = was_restored[value.text][1]
+        elif value.text not in was_restored and is_callers_own(value):
+            continue
+        elif action == "block":
+            raise Refused(
+                "dlp.blocked",
+                f"the answer was withheld, because it holds private data ({value.kind}). Ask "
+                "for less, leaving that out.",
+            )
+        elif action == "mask":
+            stand_ins[value] = tokens.mask(value.kind)
+        else:
+            wanted.append(value)
+    return stand_ins, wanted
 
 
 def _own_values(call: Admission) -> Callable[[Value], bool]:
@@ -228,7 +261,3 @@ def _own_values(call: Admission) -> Callable[[Value], bool]:
         return bool(supplied) and tokens.fingerprint(value.text) in supplied
 
     return is_own
-
-
-async def _off_loop_if(slow: bool, work: Callable[[], T]) -> T:
-    return await asyncio.to_thread(work) if slow else work()

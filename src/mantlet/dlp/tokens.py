@@ -18,6 +18,11 @@ PLACEHOLDER = re.compile(
 )
 _NUMBER = re.compile(r"(?:[a-z]{2}\d\d[a-z\d ]{8,40}|[\d\s+().-]*\d[\s)]*)")
 """An IBAN or another number, in which separators mean nothing."""
+_BITS = re.compile(r"_([a-z2-7]{26})>\Z")
+_BYTES, _LETTERS = 16, 26
+_LETTER_OF = b"abcdefghijklmnopqrstuvwxyz234567" * 8
+_LAST_LETTER_OF = _LETTER_OF[::4][:8] * 32
+"""The last letter has three bits of its token, and two zeros."""
 
 
 class Value(Struct, frozen=True, gc=False):
@@ -32,12 +37,37 @@ class Value(Struct, frozen=True, gc=False):
 
 def mint(kind: str) -> str:
     """128 random bits."""
-    random = base64.b32encode(secrets.token_bytes(16)).decode().rstrip("=").lower()
+    random = base64.b32encode(secrets.token_bytes(_BYTES)).decode().rstrip("=").lower()
     return f"<{MARK}{kind.upper()}_{random}>"
+
+
+def spelled(kind: str, bits: bytes) -> list[str]:
+    """A token for each 128 bits, in base 32 as `mint` writes them, but ten times as fast."""
+    opening = f"<{MARK}{kind.upper()}_".encode()
+    blank = opening + bytes(_LETTERS) + b">\n"
+    lines, number = bytearray(blank * (len(bits) // _BYTES)), int.from_bytes(bits)
+    shifted = [(number >> by).to_bytes(len(bits)) for by in range(8)]
+    for letter in range(_LETTERS):  # that letter of every token at once
+        last_bit = min(5 * letter + 4, 8 * _BYTES - 1)
+        column = shifted[7 - last_bit % 8][last_bit // 8 :: _BYTES]
+        table = _LETTER_OF if letter < _LETTERS - 1 else _LAST_LETTER_OF
+        lines[len(opening) + letter :: len(blank)] = column.translate(table)
+    return lines.decode().splitlines()
+
+
+def bits_of(token: str) -> bytes | None:
+    """Its 128 bits, if it has the form of a token."""
+    found = _BITS.search(token)
+    return found and base64.b32decode(f"{found[1]}======", casefold=True)
 
 
 def mask(kind: str) -> str:
     return f"<{MARK}{kind.upper()}_MASKED>"
+
+
+def is_mask(stand_in: str) -> bool:
+    """Whether it is a mask, and so no token."""
+    return stand_in.endswith("_MASKED>")
 
 
 def fingerprint(text: str) -> str:

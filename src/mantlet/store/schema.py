@@ -194,6 +194,28 @@ _CALL_IDS = (
         PRIMARY KEY (chain, last_seq)
     )""",
 )
+_VAULT_RECORDS = (
+    # Many values of one caller, sealed together with a key that is made from `salt`. `size` counts
+    # them. The first expires at `due` and the last at `expires`, in Unix milliseconds. `of_notes`
+    # is 1 if they are notes of what the caller has sent itself.
+    """CREATE TABLE vault_records (
+        id TEXT NOT NULL PRIMARY KEY,
+        caller TEXT NOT NULL,
+        number BIGINT NOT NULL,
+        of_notes BIGINT NOT NULL,
+        salt TEXT NOT NULL,
+        size BIGINT NOT NULL,
+        due BIGINT NOT NULL,
+        expires BIGINT NOT NULL
+    )""",
+    "CREATE INDEX vault_records_by_caller ON vault_records (caller, number)",
+    # `marks` is sealed too. It says which values the record may hold.
+    """CREATE TABLE vault_record_bodies (
+        id TEXT NOT NULL PRIMARY KEY,
+        marks TEXT NOT NULL,
+        sealed TEXT NOT NULL
+    )""",
+)
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
@@ -234,4 +256,5 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     _OPERATIONS,
     _WEBHOOK_POSTS,
     _CALL_IDS,
+    _VAULT_RECORDS,
 )

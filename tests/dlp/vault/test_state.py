@@ -44,17 +44,20 @@ async def test_nothing_private_is_written_in_the_clear(state_folder):
     assert [it for it in (b"example", b"sales-user", b"the query") if it in data] == []
 
 
-@pytest.mark.slow
-async def test_ten_thousand_values_take_one_transaction(state_folder, monkeypatch):
+async def test_ten_thousand_values_take_few_transactions_and_little_room(state_folder, monkeypatch):
+    values = [Value("email", f"user{n}@example.com") for n in range(10_000)]
     async with opened(state_folder) as (vault, store):
         await vault.resolve("a", [])  # its first use finds the key
         await asyncio.sleep(0)  # the timer's first round
-        calls = []
-        for name in ("read", "write"):
-            real = getattr(store, name)
-            monkeypatch.setattr(store, name, lambda fn, real=real: calls.append(fn) or real(fn))
-        tokens = await vault.tokenize("a", "db", b"", [Value("ssn", str(n)) for n in range(10_000)])
-    assert (len(tokens), len(calls)) == (10_000, 1)
+        before, writes, real = len(on_disk(state_folder)), [], store.write
+        monkeypatch.setattr(store, "write", lambda fn: writes.append(fn) or real(fn))
+        tokens = await vault.tokenize("a", "db", b"", values)
+        data = on_disk(state_folder)
+        assert (len(set(tokens.values())), len(writes)) == (10_000, 5)
+        assert len(data) - before < 3 * sum(len(value.text) for value in values)
+        assert b"example" not in data
+        assert await vault.tokenize("a", "db", b"", values[::-1]) == tokens
+        assert await sql(store, "SELECT sum(size) FROM vault_records") == [(10_000,)]
 
 
 async def test_the_timer_erases_the_ciphertext(state_folder, clock, monkeypatch):
@@ -101,7 +104,8 @@ async def test_values_are_erased_from_among_live_ones(state_folder, clock):
     values += [Value("secret", str(n) * 9000) for n in range(5)]
     async with opened(state_folder) as (vault, store):
         for n in range(12):
-            await vault.tokenize("a", f"server{n}", b"", chance.sample(values, 500))
+            for _ in range(10):  # so few at a time that each has a row
+                await vault.tokenize("a", f"server{n}", b"", chance.sample(values, 50))
             seen |= set(await sql(store, "SELECT sealed FROM vault_values"))
             clock.advance(TTL / 3)
             await vault.erase_expired()

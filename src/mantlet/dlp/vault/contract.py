@@ -4,31 +4,51 @@ import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
-from typing import TypeVar
+from collections.abc import Callable, Collection, Container, Mapping, Set
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from mantlet.dlp.tokens import Value
+from mantlet.dlp.tokens import Value, mask
 from mantlet.model import Refused
 from mantlet.store import StoreError
+from mantlet.system.threads import off_loop_if
 
 log = logging.getLogger("mantlet")
 T = TypeVar("T")
 
 LIMIT = 100_000
 """Live values for one caller, and as many notes of what it has supplied."""
+BULK_LIMIT = 1_000_000
+"""In the state, the values and notes that come many at a time have this much room of their own."""
+EVERYTHING = ""
+"""No value has this fingerprint. It is noted in place of those for which there is no room."""
 _ERASE_SECONDS = 1.0, 60.0
 """The timer's period is the TTL, within these bounds."""
 _INLINE = 64
 
 
-class VaultEntry(Struct, frozen=True):
+class VaultEntry(Struct, frozen=True, gc=False):
     """What a token resolves to."""
 
     value: Value
     servers: frozenset[str]
     """Every server that has given the value to this caller."""
+
+
+class Sighting(NamedTuple):
+    """A result in which a caller is given values. `caller` and `source` are keyed digests."""
+
+    caller: str
+    server: str
+    source: str
+    ttl: int
+    suspect: Set[Value]
+    """The values that the caller may have supplied itself."""
+
+    def may_show(self, value: Value, first_source: str) -> bool:
+        """Whether the token of a live value may stand in this result."""
+        return first_source == self.source or value not in self.suspect
 
 
 class Vault(ABC):
@@ -47,11 +67,14 @@ class Vault(ABC):
         What the caller has supplied is left out, to be shown as it is: its token would confirm a
         guess. The exception is a live value whose first source is `source`, or else the caller
         could send its guesses, repeat that call, and see which of them are unveiled.
+
+        A value for which there is no room gets a mask. So does each that the caller may have
+        supplied, while some of what it did supply could not be noted.
         """
 
     @abstractmethod
     async def note_supplied(self, caller_id: str, fingerprints: Collection[str]) -> None:
-        """Remember for the TTL that the caller has sent values with these fingerprints."""
+        """Remember for the TTL that the caller has sent values with these distinct fingerprints."""
 
     @abstractmethod
     async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, VaultEntry]:
@@ -86,15 +109,30 @@ def now() -> int:
 
 async def off_loop(count: int, work: Callable[[], T]) -> T:
     """Do work on `count` items in a thread, unless the hop would take longer."""
-    return await asyncio.to_thread(work) if count > _INLINE else work()
+    return await off_loop_if(count > _INLINE, work)
 
 
-def full() -> Refused:
-    return Refused(
-        "dlp.vault_full",
-        "the vault holds as many private values for this caller as it may. Ask for less, or wait "
-        "until earlier values expire.",
-    )
+def supplied(
+    notes: Mapping[Value, str], live: Container[str], everything: str
+) -> tuple[set[Value], set[Value]]:
+    """The values whose notes are live, and those that the caller may have supplied."""
+    own = {value for value, note in notes.items() if note in live}
+    return own, set(notes) if everything in live else own
+
+
+def with_masks(
+    tokens: dict[Value, str], values: Collection[Value], own: Container[Value]
+) -> dict[Value, str]:
+    """`tokens`, with a mask for each value that has none and is not the caller's own."""
+    if len(tokens) < len(values):
+        for value in values:
+            if value not in tokens and value not in own:
+                tokens[value] = mask(value.kind)
+    return tokens
+
+
+def damaged() -> Refused:
+    return unavailable("a stored value has been damaged or altered.")
 
 
 def unavailable(cause: str) -> Refused:

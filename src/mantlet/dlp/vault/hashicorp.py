@@ -33,6 +33,7 @@ SHARDS = 32
 _FORMAT = 1
 _THREADS = 4
 _TRIES = 40
+_FEW_TOKENS = 16
 _CLAIM_MILLISECONDS = 3 * TIMEOUT_SECONDS * 1000
 
 
@@ -62,21 +63,22 @@ class HashicorpVault(Vault):
         caller = keys.of_caller(caller_id)
         origin = keys.of_source(caller, source)
 
-        def spread() -> dict[str, dict[Value, str | None]]:
-            shares: dict[str, dict[Value, str | None]] = defaultdict(dict)
+        def spread() -> tuple[dict[str, list[Value]], dict[Value, str]]:
+            shares, notes = defaultdict(list), keys.notes_for(caller, values)
             for value in values:
-                note = keys.note_for(caller, value)
-                shares[_path(caller, note or keys.of_value(caller, value))][value] = note
-            return shares
+                digest = notes.get(value) or keys.of_values(caller, [value])[0]
+                shares[_path(caller, digest)].append(value)
+            return shares, notes
 
-        def keep(share: dict[Value, str | None], ledger: Ledger) -> dict[Value, str]:
-            return ledger.tokenize(share, server, origin, **self._terms())
+        def keep(share: list[Value], ledger: Ledger) -> dict[Value, str]:
+            own = {value: notes[value] for value in share if value in notes}
+            return ledger.tokenize(share, own, server, origin, **self._terms())
 
-        shares = await off_loop(len(values), spread)
+        shares, notes = await off_loop(len(values), spread)
         parts = await _all(
             self._change(path, partial(keep, share)) for path, share in shares.items()
         )
-        return {value: token for part in parts for value, token in part.items()}
+        return await off_loop(len(values), partial(_joined, parts))
 
     async def note_supplied(self, caller_id: str, fingerprints: Collection[str]) -> None:
         keys = await self._keys()
@@ -84,8 +86,7 @@ class HashicorpVault(Vault):
 
         def spread() -> dict[str, set[str]]:
             shares = defaultdict(set)
-            for fingerprint in fingerprints:
-                note = keys.of_fingerprint(caller, fingerprint)
+            for note in keys.of_fingerprints(caller, fingerprints):
                 shares[_path(caller, note)].add(note)
             return shares
 
@@ -99,14 +100,17 @@ class HashicorpVault(Vault):
         folder = f"callers/{(await self._keys()).of_caller(caller_id)}/"
 
         def look(path: str) -> dict[str, VaultEntry]:
-            shard = self._read(path)[1]
+            data = self._kv.read(path)[1]
+            if data is None or (len(tokens) <= _FEW_TOKENS and _lacks(data, tokens)):
+                return {}
+            shard = _unwrapped(data, _Shard)
             ledger = Ledger(shard.records, clock=shard.clock)
             ledger.follow_clock()
             return ledger.resolve(tokens, contract.now())
 
         names = await self._run(self._kv.names, folder)
         parts = await _all(self._run(look, folder + name) for name in names)
-        return {token: entry for part in parts for token, entry in part.items()}
+        return await off_loop(len(tokens), partial(_joined, parts))
 
     async def erase_expired(self) -> None:
         # This timer is the only one. A Vault that is down is reported by the requests below.
@@ -198,6 +202,16 @@ class HashicorpVault(Vault):
 def _is_claimed(shard: _Shard) -> bool:
     """A claim that was made while the clock was ahead does not keep the writers out."""
     return 0 < shard.claimed_until - contract.now() <= _CLAIM_MILLISECONDS + SKEW_SECONDS * 1000
+
+
+def _lacks(data: Json, tokens: Collection[str]) -> bool:
+    """Searching a shard's text is far quicker than parsing it."""
+    text = data.get("json") if data.get("format") == _FORMAT else None
+    return type(text) is str and not any(token in text for token in tokens)
+
+
+def _joined(parts: list[dict[Any, T]]) -> dict[Any, T]:
+    return {key: member for part in parts for key, member in part.items()}
 
 
 def _path(caller: str, digest: str) -> str:

@@ -2,17 +2,20 @@
 
 import hmac
 import secrets
-from typing import Self
+from collections.abc import Iterable
+from typing import Any, Self
 
 from mantlet.dlp import tokens
 from mantlet.dlp.tokens import Value
-from mantlet.dlp.vault.contract import log, newer_format, unavailable
+from mantlet.dlp.vault.contract import damaged, log, newer_format
 from mantlet.model import SetupError
 from mantlet.store import Store, sealing
 from mantlet.store.contract import READ_SECRET
 from mantlet.store.key import NoKey, StateKey
 
-_FORMAT = "1"
+_FORMAT, _RECORD_FORMAT = "1", "2"
+RECORD_ID_BYTES = 14
+"""With two bytes for a place in the record, they make one block of AES."""
 _KEY_BYTES = range(32, 4097)
 
 
@@ -22,6 +25,8 @@ class VaultKeys:
     def __init__(self, secret: bytes) -> None:
         self._digest_key = hmac.digest(secret, b"mantlet vault digests", "sha256")
         self._cipher_key = hmac.digest(secret, b"mantlet vault values", "sha256")
+        self._record_key = hmac.digest(secret, b"mantlet vault records", "sha256")
+        self._token_key = hmac.digest(secret, b"mantlet vault tokens", "sha256")
 
     @classmethod
     def random(cls) -> Self:
@@ -63,44 +68,94 @@ class VaultKeys:
     def of_source(self, caller: str, source: bytes) -> str:
         return self._digest(f"source {caller}", source)
 
-    def of_value(self, caller: str, value: Value) -> str:
-        return self._digest(f"value {caller}", _packed(value))
+    def of_values(self, caller: str, values: Iterable[Value]) -> list[str]:
+        return self._digests(f"value {caller}", map(_packed, values))
 
-    def of_fingerprint(self, caller: str, fingerprint: str) -> str:
-        return self._digest(f"supplied {caller}", _encode(fingerprint))
+    def of_fingerprints(self, caller: str, fingerprints: Iterable[str]) -> list[str]:
+        return self._digests(f"supplied {caller}", map(_encode, fingerprints))
 
-    def note_for(self, caller: str, value: Value) -> str | None:
-        """The note that would mark `value` as the caller's own. None does for a look-alike."""
-        if value.kind == tokens.LOOK_ALIKE:
-            return None
-        return self.of_fingerprint(caller, tokens.fingerprint(value.text))
+    def notes_for(self, caller: str, values: Iterable[Value]) -> dict[Value, str]:
+        """The note that would mark each value as the caller's own. None does for a look-alike."""
+        real = [value for value in values if value.kind != tokens.LOOK_ALIKE]
+        notes = self.of_fingerprints(caller, [tokens.fingerprint(value.text) for value in real])
+        return dict(zip(real, notes, strict=True))
+
+    def tokens_at(self, caller: str, kind: str, record_id: str, places: Iterable[int]) -> list[str]:
+        """The tokens of these places in a record: its random id and the place, encrypted.
+
+        Without the key they cannot be told from random ones, or from those of another record.
+        """
+        record = bytes.fromhex(record_id)
+        blocks = b"".join([record + place.to_bytes(2) for place in places])
+        return tokens.spelled(kind, self._token_cipher(caller).encryptor().update(blocks))
+
+    def places_of(self, caller: str, given: Iterable[str]) -> dict[str, tuple[str, int]]:
+        """The opposite. Any other token gives the id of a record that does not exist."""
+        decrypt = self._token_cipher(caller).decryptor().update
+        blocks = {token: decrypt(bits) for token in given if (bits := tokens.bits_of(token))}
+        return {
+            token: (block[:RECORD_ID_BYTES].hex(), int.from_bytes(block[RECORD_ID_BYTES:]))
+            for token, block in blocks.items()
+        }
 
     def seal(self, caller: str, token: str, value: Value) -> str:
-        sealed = sealing.seal(self._cipher_key, _packed(value), _binding(caller, token))
-        return f"{_FORMAT}.{sealed}"
+        return _seal(_FORMAT, self._cipher_key, f"{caller} {token}", _packed(value))
 
     def unseal(self, caller: str, token: str, sealed: str) -> Value:
-        version, _, body = sealed.partition(".")
-        if version != _FORMAT:
-            raise newer_format()
-        try:
-            packed = sealing.unseal(self._cipher_key, body, _binding(caller, token))
-        except sealing.BrokenSeal:
-            raise unavailable("a stored value has been damaged or altered.") from None
+        packed = _unseal(_FORMAT, self._cipher_key, f"{caller} {token}", sealed)
         kind, bare, text = packed.decode(errors="surrogatepass").split(" ", 2)
         return Value(kind, text, bare == "1")
+
+    def seal_record(self, salt: str, binding: str, data: bytes) -> str:
+        return _seal(_RECORD_FORMAT, _derived(self._record_key, salt), binding, data)
+
+    def unseal_record(self, salt: str, binding: str, sealed: str) -> bytes:
+        return _unseal(_RECORD_FORMAT, _derived(self._record_key, salt), binding, sealed)
+
+    def _token_cipher(self, caller: str) -> Any:
+        from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+        # Each block is a message of its own, and no two are alike.
+        return Cipher(algorithms.AES(_derived(self._token_key, caller)), modes.ECB())  # noqa: S305
+
+    def _digests(self, purpose: str, messages: Iterable[bytes]) -> list[str]:
+        """What `_digest` gives for each, in a third of the time."""
+        from cryptography.hazmat.primitives import hashes
+        from cryptography.hazmat.primitives.hmac import HMAC
+
+        begun, digests = HMAC(self._digest_key, hashes.SHA256()), []
+        begun.update(f"{purpose} ".encode())
+        for message in messages:
+            digest = begun.copy()
+            digest.update(message)
+            digests.append(digest.finalize()[:16].hex())
+        return digests
 
     def _digest(self, purpose: str, data: bytes) -> str:
         # Not hmac.digest, which lets go of the interpreter's lock however short the data is.
         return hmac.new(self._digest_key, f"{purpose} ".encode() + data, "sha256").hexdigest()[:32]
 
 
-def _binding(caller: str, token: str) -> bytes:
-    return _encode(f"{_FORMAT} {caller} {token}")
+def _derived(key: bytes, name: str) -> bytes:
+    return hmac.new(key, name.encode(), "sha256").digest()
+
+
+def _seal(version: str, key: bytes, binding: str, data: bytes) -> str:
+    return f"{version}.{sealing.seal(key, data, _encode(f'{version} {binding}'))}"
+
+
+def _unseal(version: str, key: bytes, binding: str, sealed: str) -> bytes:
+    written, _, body = sealed.partition(".")
+    if written != version:
+        raise newer_format()
+    try:
+        return sealing.unseal(key, body, _encode(f"{version} {binding}"))
+    except sealing.BrokenSeal:
+        raise damaged() from None
 
 
 def _packed(value: Value) -> bytes:
-    return _encode(f"{value.kind} {value.bare:d} {value.text}")
+    return f"{value.kind} {'1' if value.bare else '0'} {value.text}".encode(errors="surrogatepass")
 
 
 def _encode(text: str) -> bytes:

@@ -1,15 +1,19 @@
 """One caller's values, or a share of them, as plain data. No I/O."""
 
+import secrets
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 
-from mantlet.dlp.tokens import Value, mint
-from mantlet.dlp.vault.contract import VaultEntry, full
+from mantlet.dlp.tokens import Value, spelled
+from mantlet.dlp.vault.contract import EVERYTHING, VaultEntry, supplied, with_masks
 from mantlet.system.clock import Clock
 
+_MINTED_AT_ONCE = 2048
 
-class LedgerRow(Struct, array_like=True):
+
+class LedgerRow(Struct, array_like=True, gc=False):
     """A value, where it came from, and when it expires."""
 
     value: Value
@@ -34,8 +38,8 @@ class Ledger:
         self.clock = clock or Clock()
         self._tokens = {record.value: token for token, record in self.records.items()}
 
-    def __bool__(self) -> bool:
-        return bool(self.records or self.notes)
+    def __len__(self) -> int:
+        return len(self.records) + len(self.notes)
 
     def follow_clock(self) -> bool:
         """Call this before each use. Returns whether the clock has jumped."""
@@ -48,7 +52,8 @@ class Ledger:
 
     def tokenize(
         self,
-        notes: Mapping[Value, str | None],
+        values: Collection[Value],
+        notes: Mapping[Value, str],
         server: str,
         source: str,
         *,
@@ -56,40 +61,44 @@ class Ledger:
         ttl: int,
         limit: int,
     ) -> dict[Value, str]:
-        """`notes` has each value, with the note that would mark it as the caller's own."""
+        """`notes` has the note that would mark each value as the caller's own."""
+        noted = (EVERYTHING, *notes.values()) if self.notes else ()
+        own, suspect = supplied(notes, {n for n in noted if self.notes.get(n, 0) > now}, EVERYTHING)
         live, new = {}, []
-        for value, note in notes.items():
-            own = note is not None and self.notes.get(note, 0) > now
+        for value in values:
             token = self._tokens.get(value)
             if token is None or self.records[token].expires <= now:
-                if not own:
+                if value not in suspect:
                     new.append(value)
-            elif not own or self.records[token].source == source:
+            elif value not in suspect or self.records[token].source == source:
                 live[value] = token
         if len(self.records) + len(new) > limit:
             self.drop_expired(now)
-            if len(self.records) + len(new) > limit:
-                raise full()
 
-        servers = frozenset({server})
+        servers, by_kind = frozenset({server}), defaultdict(list)
         for token in live.values():
-            self.records[token].servers |= servers
-            self.records[token].expires = now + ttl
-        for value in new:
-            self.records.pop(self._tokens.get(value, ""), None)
-            live[value] = self._tokens[value] = token = mint(value.kind)
-            self.records[token] = LedgerRow(value, source, servers, now + ttl)
-        return live
+            if server not in (record := self.records[token]).servers:
+                record.servers |= servers
+            record.expires = now + ttl
+        for value in new[: max(limit - len(self.records), 0)]:
+            by_kind[value.kind].append(value)
+        for kind, alike in by_kind.items():
+            for start in range(0, len(alike), _MINTED_AT_ONCE):
+                some = alike[start : start + _MINTED_AT_ONCE]
+                minted = spelled(kind, secrets.token_bytes(16 * len(some)))
+                for value, token in zip(some, minted, strict=True):
+                    self.records.pop(self._tokens.get(value, ""), None)
+                    live[value] = self._tokens[value] = token
+                    self.records[token] = LedgerRow(value, source, servers, now + ttl)
+        return with_masks(live, values, own)
 
-    def note(self, notes: set[str], *, now: int, ttl: int, limit: int) -> None:
+    def note(self, notes: Collection[str], *, now: int, ttl: int, limit: int) -> None:
         def fits() -> bool:
             return len(self.notes) + sum(note not in self.notes for note in notes) <= limit
 
         if not fits():
             self.drop_expired(now)
-            if not fits():
-                raise full()
-        self.notes |= dict.fromkeys(notes, now + ttl)
+        self.notes |= dict.fromkeys(notes if fits() else [EVERYTHING], now + ttl)
 
     def resolve(self, tokens: Collection[str], now: int) -> dict[str, VaultEntry]:
         return {

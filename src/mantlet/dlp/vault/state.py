@@ -1,42 +1,27 @@
-"""The default vault: encrypted values in the state store, which gateway processes share."""
+"""The default vault: encrypted values in the state store, which gateway processes share.
 
-# ruff: noqa: S608 - only table names and `?` marks are put into statements
+A few values get a row each, and many share sealed records. `deposit.py` chooses between the two.
+"""
 
 import asyncio
-import secrets
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import NamedTuple
-from urllib.parse import quote, unquote
+from contextlib import suppress
+from functools import partial
 
-from mantlet.dlp.tokens import PLACEHOLDER, Value, mint
-from mantlet.dlp.vault import contract
-from mantlet.dlp.vault.contract import Vault, VaultEntry, off_loop
+from mantlet.dlp.tokens import PLACEHOLDER, Value
+from mantlet.dlp.vault import contract, records, rows
+from mantlet.dlp.vault.contract import EVERYTHING, Sighting, Vault, VaultEntry, off_loop
+from mantlet.dlp.vault.deposit import FEWEST_IN_A_RECORD, Deposit, current_index, may_hold
+from mantlet.dlp.vault.index import Index, Search
 from mantlet.dlp.vault.keys import VaultKeys
-from mantlet.store import Store, Transaction, notes
-from mantlet.store.contract import Row
-from mantlet.system.clock import SKEW_SECONDS, Clock
+from mantlet.dlp.vault.records import Records
+from mantlet.dlp.vault.tables import PARAMETERS, for_rows
+from mantlet.model import Refused
+from mantlet.store import Store, Transaction
+from mantlet.system.threads import in_turns
 
-_PARAMETERS = 999
-"""The most that every build of SQLite takes in one statement."""
-_TABLES = "vault_values", "vault_supplied"
-_CLOCK = "vault.clock.1"
-
-# Whoever inserts first decides the token and the source. The others only renew the row.
-_KEEP = """INSERT INTO vault_values (id, token, sealed, caller, source, servers, expires) VALUES {}
-    ON CONFLICT (id) DO UPDATE SET expires = excluded.expires,
-    servers = replace(vault_values.servers, excluded.servers, '') || excluded.servers"""
-_NOTE = """INSERT INTO vault_supplied (id, caller, expires) VALUES {}
-    ON CONFLICT (id) DO UPDATE SET expires = excluded.expires"""
-
-
-class _Offer(NamedTuple):
-    """A value made ready to store, in case it proves to be new."""
-
-    id: str
-    note: str | None
-    token: str
-    sealed: str
-    value: Value
+_ANY_NOTE = "SELECT 1 FROM vault_supplied WHERE caller = ? LIMIT 1"
 
 
 class StateVault(Vault):
@@ -50,6 +35,7 @@ class StateVault(Vault):
         self._found: VaultKeys | None = None
         self._finding = asyncio.Lock()
         self._store = store
+        self._indexes: dict[str, Index] = {}
 
     async def _keys(self) -> VaultKeys:
         """They are found at first use, since a keyring must not hold up the start."""
@@ -61,146 +47,134 @@ class StateVault(Vault):
     async def tokenize(
         self, caller_id: str, server: str, source: bytes, values: Collection[Value]
     ) -> dict[Value, str]:
-        if len(values) > contract.LIMIT:
-            raise contract.full()
         keys = await self._keys()
         caller = keys.of_caller(caller_id)
-        origin = keys.of_source(caller, source)
-        servers = f"<{quote(server)}>"
-        offers = await off_loop(len(values), lambda: self._offers(keys, caller, values))
-
-        def keep(tx: Transaction) -> dict[Value, str]:
-            now = contract.now()
-            _delete_expired(tx, now)
-            noted = _among(tx, "id FROM vault_supplied WHERE id", [offer.note for offer in offers])
-            own = {note for (note,) in noted}
-            doubtful = [offer.id for offer in offers if offer.note in own]
-            sources: dict[str, str] = dict(
-                _among(tx, "id, source FROM vault_values WHERE id", doubtful)
-            )
-            kept = [
-                offer
-                for offer in offers
-                if offer.note not in own or sources.get(offer.id) == origin
-            ]
-
-            shared = caller, origin, servers, now + self._ttl
-            _for_rows(tx, _KEEP, [(offer.id, offer.token, offer.sealed, *shared) for offer in kept])
-            tokens: dict[str, str] = dict(
-                _among(tx, "id, token FROM vault_values WHERE id", [offer.id for offer in kept])
-            )
-            if any(tokens[offer.id] == offer.token for offer in kept):
-                _check_room(tx, "vault_values", caller)
-            return {offer.value: tokens[offer.id] for offer in kept}
-
-        return await self._store.write(keep)
+        index = await self._index(keys, caller)
+        own, suspect = await self._supplied(keys, caller, index, values)
+        seen = Sighting(caller, server, keys.of_source(caller, source), self._ttl, suspect)
+        ids = await off_loop(len(values), partial(keys.of_values, caller, values))
+        deposit = Deposit(self._store, keys, seen, index)
+        await deposit.keep(ids, values, of_notes=False)
+        self._remember(caller, deposit.index)
+        return await off_loop(
+            len(values) - len(deposit.tokens),
+            partial(contract.with_masks, deposit.tokens, values, own),
+        )
 
     async def note_supplied(self, caller_id: str, fingerprints: Collection[str]) -> None:
         keys = await self._keys()
         caller = keys.of_caller(caller_id)
-        ids = await off_loop(
-            len(fingerprints),
-            lambda: sorted(
-                {keys.of_fingerprint(caller, fingerprint) for fingerprint in fingerprints}
-            ),
-        )
-
-        def keep(tx: Transaction) -> None:
-            now = contract.now()
-            _delete_expired(tx, now)
-            _for_rows(tx, _NOTE, [(note, caller, now + self._ttl) for note in ids])
-            _check_room(tx, "vault_supplied", caller)
-
-        await self._store.write(keep)
+        ids = await off_loop(len(fingerprints), partial(keys.of_fingerprints, caller, fingerprints))
+        note = partial(rows.note, caller=caller, ttl=self._ttl)
+        if len(ids) < FEWEST_IN_A_RECORD:
+            is_kept = await self._store.write(partial(note, ids=ids, anyhow=False))
+        else:
+            notes = await off_loop(len(ids), lambda: [Value(records.NOTE, id_) for id_ in ids])
+            seen = Sighting(caller, "", "", self._ttl, frozenset())
+            deposit = Deposit(self._store, keys, seen, await self._index(keys, caller))
+            await deposit.keep(ids, notes, of_notes=True)
+            self._remember(caller, deposit.index)
+            is_kept = len(deposit.tokens) == len(notes)
+        if not is_kept:
+            ids = keys.of_fingerprints(caller, [EVERYTHING])
+            await self._store.write(partial(note, ids=ids, anyhow=True))
 
     async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, VaultEntry]:
         keys = await self._keys()
         caller = keys.of_caller(caller_id)
-        # The `|| ''` keeps the planner on the tokens' index, and off all of the caller's rows.
-        mine = "caller || '' = ? AND expires > ?"
-        query = f"token, sealed, servers FROM vault_values WHERE {mine} AND token"
-        wanted = [token for token in tokens if PLACEHOLDER.fullmatch(token)]
-        rows = await self._store.read(lambda tx: _among(tx, query, wanted, caller, _stored_now(tx)))
-
-        def entry(token: str, sealed: str, servers: str) -> VaultEntry:
-            names = frozenset(map(unquote, servers[1:-1].split("><")))
-            return VaultEntry(keys.unseal(caller, token, sealed), names)
-
-        return await off_loop(len(rows), lambda: {row[0]: entry(*row) for row in rows})
+        wanted = await off_loop(len(tokens), lambda: list(filter(PLACEHOLDER.fullmatch, tokens)))
+        found = []
+        async for some in in_turns(wanted, PARAMETERS):
+            found += await self._store.read(partial(rows.find, caller=caller, tokens=some))
+        entries = await off_loop(
+            len(found), lambda: {row[0]: rows.entry(keys, caller, *row) for row in found}
+        )
+        if len(entries) < len(wanted):
+            entries |= await self._resolve_in_records(keys, caller, wanted)
+        return entries
 
     async def erase_expired(self) -> None:
-        if await self._store.read(lambda tx: _any_expired(tx, _stored_now(tx))):
-            await self._store.write(lambda tx: _delete_expired(tx, contract.now()))
-        due = await self._store.read(lambda tx: tx.execute("SELECT id FROM vault_unscrubbed"))
+        store = self._store
+        self._indexes.clear()  # or they would list erased records for ever
+        if await store.read(lambda tx: rows.any_expired(tx, rows.TIMES.now_for_reading(tx))):
+            await store.write(rows.delete_expired)
+        async for [(id_, is_all_expired)] in in_turns(await store.read(records.due), 1):
+            keys = None if is_all_expired else await self._keys()
+            # A record that our key does not open is left to its own writer, or until all expires.
+            with suppress(Refused):
+                await store.write(partial(records.erase_expired, id_=id_, keys=keys))
+        due = await store.read(lambda tx: tx.execute("SELECT id FROM vault_unscrubbed"))
         if not due:
             return
-        if await self._store.scrub(*_TABLES):
+        if await store.scrub(*rows.TABLES, records.TABLE):
             done = "DELETE FROM vault_unscrubbed WHERE id IN (VALUES {})"
-            await self._store.write(lambda tx: _for_rows(tx, done, due))
+            await store.write(lambda tx: for_rows(tx, done, due))
         else:
             contract.log.warning("expired private values stay on disk while the state is busy.")
 
-    def _offers(self, keys: VaultKeys, caller: str, values: Collection[Value]) -> list[_Offer]:
-        """In the order of their ids, so that two writers cannot each wait for the other's rows."""
-        offers = {}
-        for value in values:
-            id_, token = keys.of_value(caller, value), mint(value.kind)
-            note = keys.note_for(caller, value)
-            offers[id_] = _Offer(id_, note, token, keys.seal(caller, token, value), value)
-        return [offers[id_] for id_ in sorted(offers)]
+    async def _index(self, keys: VaultKeys, caller: str) -> Index:
+        known = self._indexes.get(caller, ())
+        index = await current_index(self._store, Records(keys, caller), known)
+        self._remember(caller, index)
+        return index
 
+    def _remember(self, caller: str, index: Index) -> None:
+        if index or caller in self._indexes:
+            self._indexes[caller] = index
 
-def _stored_now(tx: Transaction) -> int:
-    """The time to compare the rows with, until a write has moved them after a jump of the clock."""
-    jump = (notes.read(tx, _CLOCK, Clock) or Clock()).read()
-    return contract.now() - (round(jump.permissions * 1000) if jump else 0)
+    async def _supplied(
+        self, keys: VaultKeys, caller: str, index: Index, values: Collection[Value]
+    ) -> tuple[set[Value], set[Value]]:
+        """The values that the caller has supplied, and those that it may have."""
+        in_records = any(listed.of_notes for listed in index)
+        if not (in_records or await self._store.look_up(_ANY_NOTE, (caller,))):
+            return set(), set()
+        notes = await off_loop(len(values), partial(keys.notes_for, caller, values))
+        [everything] = keys.of_fingerprints(caller, [EVERYTHING])
+        ids, live = [everything, *notes.values()], set()
+        async for some in in_turns(ids, 4 * PARAMETERS):
+            live.update(await self._store.read(partial(rows.noted, caller=caller, ids=some)))
 
+        def notes_in(tx: Transaction, id_: str) -> list[str]:
+            if (opened := Records(keys, caller).open(tx, id_)) is None:
+                return []
+            places = opened.record.live(records.TIMES.now_for_reading(tx))
+            return [opened.record.texts[place].decode() for place in places]
 
-def _follow_clock(tx: Transaction) -> None:
-    clock = notes.read(tx, _CLOCK, Clock) or Clock()
-    at, starts = clock.at, clock.starts
-    if (jump := clock.read()) and (by := round(jump.permissions * 1000)):
-        for table in _TABLES:
-            tx.execute(f"UPDATE {table} SET expires = expires + ?", (by,))
-    if clock.starts != starts or clock.at > at + SKEW_SECONDS:  # seldom, as all replicas share it
-        notes.write(tx, _CLOCK, clock)
+        holding = await may_hold(Search(ids, of_notes=True), index, len(ids))
+        async for [listed] in in_turns(holding, 1):
+            live.update(await self._store.read(partial(notes_in, id_=listed.id)))
+        return await off_loop(len(values), partial(contract.supplied, notes, live, everything))
 
+    async def _resolve_in_records(
+        self, keys: VaultKeys, caller: str, tokens: Sequence[str]
+    ) -> dict[str, VaultEntry]:
+        def by_record() -> dict[str, dict[str, int]]:
+            named: dict[str, dict[str, int]] = defaultdict(dict)
+            for token, (id_, place) in keys.places_of(caller, tokens).items():
+                named[id_][token] = place
+            return named
 
-def _any_expired(tx: Transaction, now: int) -> bool:
-    return any(tx.execute(f"SELECT 1 FROM {t} WHERE expires <= ? LIMIT 1", (now,)) for t in _TABLES)
+        def entries_in(opened: records.Opened, now: int) -> dict[str, VaultEntry]:
+            places, record = named[opened.id], opened.record
+            # Only the very token counts, and not its random part under the name of another kind.
+            exact = keys.tokens_at(caller, record.kind, opened.id, places.values())
+            return {
+                token: entry
+                for token, place in zip(exact, places.values(), strict=True)
+                if token in places and (entry := record.entry(place, now))
+            }
 
+        def open_one(tx: Transaction, id_: str) -> tuple[records.Opened | None, int]:
+            return stored.open(tx, id_), records.TIMES.now_for_reading(tx)
 
-def _delete_expired(tx: Transaction, now: int) -> None:
-    _follow_clock(tx)
-    if _any_expired(tx, now):
-        for table in _TABLES:
-            tx.execute(f"DELETE FROM {table} WHERE expires <= ?", (now,))
-        tx.execute("INSERT INTO vault_unscrubbed (id) VALUES (?)", (secrets.token_hex(16),))
-
-
-def _check_room(tx: Transaction, table: str, caller: str) -> None:
-    [(count,)] = tx.execute(f"SELECT count(*) FROM {table} WHERE caller = ?", (caller,))
-    if count > contract.LIMIT:
-        raise contract.full()
-
-
-def _among(tx: Transaction, query: str, keys: Sequence[object], *params: object) -> list[Row]:
-    """The rows of `SELECT query IN (keys)`."""
-    rows, size = [], _PARAMETERS - len(params)
-    for start in range(0, len(keys), size):
-        batch = keys[start : start + size]
-        rows += tx.execute(f"SELECT {query} IN {_marks(len(batch))}", (*params, *batch))
-    return rows
-
-
-def _for_rows(tx: Transaction, statement: str, rows: Sequence[Row]) -> None:
-    """Run `statement` with the rows in place of its {}."""
-    size = _PARAMETERS // len(rows[0]) if rows else 1
-    for start in range(0, len(rows), size):
-        batch = rows[start : start + size]
-        marks = ", ".join([_marks(len(batch[0]))] * len(batch))
-        tx.execute(statement.format(marks), [cell for row in batch for cell in row])
-
-
-def _marks(count: int) -> str:
-    return f"({', '.join('?' * count)})"
+        stored, named = Records(keys, caller), await off_loop(len(tokens), by_record)
+        ids: list[str] = []
+        entries: dict[str, VaultEntry] = {}
+        async for some in in_turns(list(named), PARAMETERS):
+            ids += await self._store.read(partial(stored.existing, ids=some))
+        async for [id_] in in_turns(ids, 1):
+            opened, now = await self._store.read(partial(open_one, id_=id_))
+            if opened:
+                entries |= await off_loop(len(named[id_]), partial(entries_in, opened, now))
+        return entries

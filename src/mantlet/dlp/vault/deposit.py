@@ -1,0 +1,168 @@
+"""Keeps the values of one result in the state, in transactions that are each short.
+
+A value lives in one place only, a row or a record, and so has one token. Whoever adds a value
+checks in the same transaction that it has no row, and that no record has come since the search.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from functools import partial
+from itertools import accumulate, islice, takewhile
+
+from mantlet.dlp.tokens import Value
+from mantlet.dlp.vault import records, rows
+from mantlet.dlp.vault.contract import Sighting, off_loop
+from mantlet.dlp.vault.index import Index, Listed, Search, marks_of
+from mantlet.dlp.vault.keys import VaultKeys
+from mantlet.dlp.vault.record import Record, Terms
+from mantlet.store import Store, Transaction
+from mantlet.system.threads import give_way, off_loop_if
+
+FEWEST_IN_A_RECORD = 64
+"""Fewer values of a kind get rows, which the database finds without our index."""
+_MOST_IN_A_RECORD, _RECORD_BYTES = 2048, 128 * 1024
+"""A whole record is opened to restore one value, and written within one turn of the loop."""
+_SEARCHED_INLINE = 16
+
+_Group = dict[bytes, tuple[str, Value]]
+"""Values of one kind by their text, each with its keyed digest."""
+
+
+class _Outdated(Exception):
+    """Somebody has added a record since the index was read."""
+
+
+async def current_index(store: Store, stored: records.Records, index: Index) -> Index:
+    """`index`, brought up to date."""
+    while True:
+        index, is_complete = await store.read(partial(stored.extended, index=index))
+        if is_complete:
+            return index
+        await give_way()
+
+
+async def may_hold(search: Search, index: Index, count: int) -> list[Listed]:
+    """The records in which `search`, for so many values, has yet to look."""
+    if not (left := search.left_in(index)):
+        return []
+    return await off_loop_if(count * len(left) > _SEARCHED_INLINE, partial(search.among, left))
+
+
+class Deposit:
+    """Renews the values that the caller has, and adds the others while there is room."""
+
+    def __init__(self, store: Store, keys: VaultKeys, seen: Sighting, index: Index) -> None:
+        self._store, self._keys, self._seen = store, keys, seen
+        self._records = records.Records(keys, seen.caller)
+        self._waiting: defaultdict[tuple[str, bool], _Group] = defaultdict(dict)
+        self.index = index
+        self.tokens: dict[Value, str] = {}
+        """Of the values that are kept and may be shown."""
+
+    async def keep(self, ids: list[str], values: Collection[Value], *, of_notes: bool) -> None:
+        """`ids` are the digests of `values`."""
+        await off_loop(len(ids), partial(self._sort, ids, values))
+        search = Search(ids, of_notes=of_notes)
+        many = [key for key, group in self._waiting.items() if len(group) >= FEWEST_IN_A_RECORD]
+        while any(self._waiting.values()):
+            for listed in await may_hold(search, self.index, len(ids)):
+                await self._renew_record(listed.id)
+            try:
+                if key := next((key for key in many if self._waiting[key]), None):
+                    await self._add_record(*key, search)
+                elif any(self._waiting.values()):
+                    await self._add_rows()
+            except _Outdated:
+                self.index = await current_index(self._store, self._records, self.index)
+
+    def _sort(self, ids: list[str], values: Collection[Value]) -> None:
+        for id_, value in zip(ids, values, strict=True):
+            text = value.text.encode(errors="surrogatepass")
+            self._waiting[value.kind, value.bare][text] = id_, value
+
+    async def _renew_record(self, id_: str) -> None:
+        def renew(tx: Transaction) -> tuple[_Group, list[bytes], dict[int, Value]]:
+            now = records.TIMES.now_for_writing(tx)
+            if (opened := self._records.open(tx, id_)) is None:
+                return {}, [], {}
+            record = opened.record
+            group, texts = self._waiting.get((record.kind, record.bare), {}), record.texts
+            found = [place for place in record.live(now) if texts[place] in group]
+            shown = {place: group[texts[place]][1] for place in found}
+            if seen.suspect and record.source != seen.source:
+                shown = {place: one for place, one in shown.items() if one not in seen.suspect}
+            if shown:
+                record.renew(shown, seen.server, now + seen.ttl)
+                self._records.save(tx, opened)
+            return group, [texts[place] for place in found], shown
+
+        seen = self._seen
+        group, found, shown = await self._store.write(renew)
+        await self._settle(group, found, id_, shown)
+
+    async def _add_record(self, kind: str, bare: bool, search: Search) -> None:
+        def add(tx: Transaction) -> tuple[dict[str, str | None], Listed | None, list[bytes]]:
+            in_rows = self._renew_rows(tx, by_id)
+            now = records.TIMES.now_for_writing(tx)
+            new = texts
+            if in_rows or seen.suspect:
+                new = [text for text in texts if self._is_new(*group[text], in_rows)]
+            if not (new := new[: self._records.room(tx, now)]):
+                return in_rows, None, []
+            terms = Terms(now + seen.ttl, frozenset({seen.server}))
+            record = Record(kind, bare, seen.source, new, [terms] * len(new))
+            marks = marks_of([group[text][0] for text in new])
+            return in_rows, self._records.add(tx, self.index, record, marks), new
+
+        seen, group = self._seen, self._waiting[kind, bare]
+        texts = _for_one_record(group)
+        by_id = dict(map(group.__getitem__, texts))
+        in_rows, listed, new = await self._store.write(add)
+        self.tokens |= {by_id[id_]: token for id_, token in in_rows.items() if token}
+        if listed:
+            self.index += (listed,)
+            search.passed.add(listed.id)
+        shown = {place: group[text][1] for place, text in enumerate(new)}
+        await self._settle(group, texts, listed.id if listed else "", shown)
+
+    async def _add_rows(self) -> None:
+        def add(tx: Transaction) -> dict[str, str | None]:
+            found = self._renew_rows(tx, by_id)
+            new = {id_: value for id_, value in by_id.items() if self._is_new(id_, value, found)}
+            return {**found, **rows.add(tx, self._keys, self._seen, new)} if new else found
+
+        by_id = dict(pair for group in self._waiting.values() for pair in group.values())
+        found = await self._store.write(add)
+        self.tokens |= {by_id[id_]: token for id_, token in found.items() if token}
+        self._waiting.clear()
+
+    def _renew_rows(self, tx: Transaction, values: dict[str, Value]) -> dict[str, str | None]:
+        if not self._records.is_complete(tx, self.index):
+            raise _Outdated
+        return rows.renew(tx, self._seen, values)
+
+    def _is_new(self, id_: str, value: Value, in_rows: Collection[str]) -> bool:
+        return id_ not in in_rows and value not in self._seen.suspect
+
+    async def _settle(
+        self, group: _Group, texts: list[bytes], record_id: str, shown: dict[int, Value]
+    ) -> None:
+        """These texts wait no longer. Those that are `shown` get the tokens of their places."""
+
+        def settle() -> None:
+            for text in texts:
+                group.pop(text, None)
+            if shown:
+                kind = next(iter(shown.values())).kind
+                tokens = self._keys.tokens_at(self._seen.caller, kind, record_id, shown)
+                self.tokens.update(zip(shown.values(), tokens, strict=True))
+
+        await off_loop(len(texts), settle)
+        if len(texts) <= FEWEST_IN_A_RECORD and any(self._waiting.values()):
+            await give_way()  # as the hop to a thread would have done
+
+
+def _for_one_record(texts: Iterable[bytes]) -> list[bytes]:
+    first = list(islice(texts, _MOST_IN_A_RECORD))
+    fitting = takewhile(_RECORD_BYTES.__ge__, accumulate(map(len, first)))
+    return first[: len(list(fitting)) + 1]
