@@ -86,5 +86,5 @@ FOR_SLOW_TESTS = (
     GuestKernel("kernel", ("linux-image-cloud-amd64", "linux-image-virtual")),
 )
 
-FOR_BENCHMARKS = (Python("fastmcp"), Python("mcp-proxy"), Python("ipykernel"), PRESIDIO)
+FOR_BENCHMARKS = (*map(Python, ("fastmcp", "mcp-proxy", "ipykernel")), PRESIDIO, PANDAS)
 """The peers. A benchmark on real servers or sandboxes also needs `scripts/test.py` to have run."""

@@ -88,6 +88,13 @@ ROWS = [
     ),
     Row(
         "Code server",
+        "Seconds to fetch `packages`",
+        "sandbox.packages.fetching:FETCH_SECONDS",
+        "sandbox.unavailable",
+        tested_by="sandbox/packages/test_installing.py::test_a_fetch_that_never_ends_is_given_up",
+    ),
+    Row(
+        "Code server",
         "Runs at once",
         "config.sandbox:SandboxKeys().running",
         "The next waits",

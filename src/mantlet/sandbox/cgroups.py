@@ -19,6 +19,9 @@ from typing import Self
 from mantlet.sandbox.contract import Limit, Limits, Run, SandboxFailed
 from mantlet.system.children import Janitor
 
+START_CORES = 2
+"""The quota of a costly start. Under the job's own, it would use up the job's first share."""
+
 _CONTROLLER_OF_LIMIT = {"cpu_cores": "cpu", "memory_mb": "memory", "processes": "pids"}
 _CONTROLLERS = ("cpu", "cpuacct", "memory", "pids")
 

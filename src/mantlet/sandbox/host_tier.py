@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Callable
 from typing import ClassVar
 
-from mantlet.sandbox.cgroups import Cgroup, Cgroups
+from mantlet.sandbox.cgroups import START_CORES, Cgroup, Cgroups
 from mantlet.sandbox.confined import Confined
 from mantlet.sandbox.contract import Run, SandboxFailed, Tier, Unavailable, Worker
 from mantlet.sandbox.view import view_of
 from mantlet.sandbox.worker import AgentWorker
 
-_START_SECONDS = 30
+_START_SECONDS = 60
 
 # What the launcher and the agent take, which does not come out of the job's allowance.
 _OWN_MEMORY_MB, _OWN_PROCESSES = 16, 2
@@ -55,6 +55,8 @@ class HostTier(Tier):
                     limits, extra_memory_mb=_OWN_MEMORY_MB, extra_processes=_OWN_PROCESSES
                 )
                 undo.push_async_callback(group.remove)
+                if self.spec.preload:
+                    group.limit_cpu(START_CORES)
                 confined = self._confine(group, lambda name: denied.update([name]))
             except (OSError, Unavailable) as error:
                 raise SandboxFailed(f"it did not start: {error}") from None
@@ -62,6 +64,8 @@ class HostTier(Tier):
             worker = AgentWorker(confined.child, limits)
             worker.cleanup.push_async_exit(undo.pop_all())
         await worker.until_ready(_START_SECONDS)
+        if self.spec.preload:
+            await worker.limit_cpu(group)
         worker.count_with(group)
         worker.observers.append(add_denied)
         return worker

@@ -110,6 +110,14 @@ class AgentWorker(Worker):
             raise
         return self
 
+    async def limit_cpu(self, group: Cgroup) -> None:
+        """Put the job's quota in place of that of the start, or else discard the worker."""
+        try:
+            group.limit_cpu(self._limits.cpu_cores)
+        except SandboxFailed:
+            await self.discard()
+            raise
+
     def count_with(self, group: Cgroup) -> None:
         """Have the kernel's own counts added to each run. Those so far were the start's."""
         self._group = group

@@ -1,12 +1,12 @@
 """The OCI bundle that runsc is given: a root of empty mount points, and what to mount on them."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
 
 from mantlet.sandbox.contract import SCRATCH, Limits
 from mantlet.sandbox.view import View
-from mantlet.sandbox.worker import agent_command
 
 UNSHARE = "/usr/bin/unshare"
 
@@ -22,8 +22,8 @@ _BECOME_NOBODY = [UNSHARE, "--user", f"--map-user={_NOBODY}", f"--map-group={_NO
 _CAPABILITIES = {kind: ["CAP_SETFCAP"] for kind in ("bounding", "effective", "permitted")}
 
 
-def lay_out(folder: Path, view: View, limits: Limits, preload: str) -> dict[str, Any]:
-    """Make in `folder` what all workers share, and return their `config.json`."""
+def lay_out(folder: Path, view: View, limits: Limits) -> dict[str, Any]:
+    """Make in `folder` what all workers share, and return their settings but for the command."""
     root, blanks = folder / "root", folder / "blank"
     for path in ("/dev", "/proc", "/sys", SCRATCH, *view.moved):
         _make(root, path, is_folder=True)
@@ -58,7 +58,6 @@ def lay_out(folder: Path, view: View, limits: Limits, preload: str) -> dict[str,
             for path, kind, source, options in mounts
         ],
         "process": {
-            "args": [*_BECOME_NOBODY, *agent_command(view.python, limits, preload=preload)],
             "env": [f"{name}={value}" for name, value in view.environment.items()],
             "cwd": SCRATCH,
             "user": {"uid": 0, "gid": 0},
@@ -67,6 +66,12 @@ def lay_out(folder: Path, view: View, limits: Limits, preload: str) -> dict[str,
         },
         "linux": {"namespaces": [{"type": name} for name in _NAMESPACES]},
     }
+
+
+def config(shared: dict[str, Any], command: list[str]) -> str:
+    """One worker's `config.json`."""
+    process = {**shared["process"], "args": [*_BECOME_NOBODY, *command]}
+    return json.dumps({**shared, "process": process})
 
 
 def _make(root: Path, path: str, *, is_folder: bool) -> Path:

@@ -20,12 +20,12 @@ from pathlib import Path
 
 import msgspec
 
-from mantlet.sandbox.cgroups import Cgroups
+from mantlet.sandbox.cgroups import START_CORES, Cgroups
 from mantlet.sandbox.contract import Job, Limit, Limits, Run, SandboxFailed, Spec, Tier, Unavailable
 from mantlet.sandbox.gvisor import bundle as gvisor_bundle
 from mantlet.sandbox.gvisor import trace as gvisor_trace
 from mantlet.sandbox.view import view_of
-from mantlet.sandbox.worker import KILLED, AgentWorker
+from mantlet.sandbox.worker import KILLED, AgentWorker, agent_command
 from mantlet.system.children import Child, Janitor
 
 _OPTIONS = ("platform", "runsc")
@@ -45,7 +45,7 @@ _NEWER_FLAGS = {
     "host-uds": "none",
     "overlay2": "none",  # or it would keep a file in the root that workers share
 }
-_START_SECONDS, _START_CORES = 60, 2
+_START_SECONDS = 60
 _WATCH_SECONDS = 0.02
 
 # What the cgroup allows for runsc, its kernel and its file server. Each of the code's processes
@@ -102,12 +102,12 @@ class GvisorTier(Tier):
             async with contextlib.AsyncExitStack() as undo:
                 bundle.mkdir()
                 undo.callback(self._forget, name)
-                (bundle / "config.json").write_text(self._config)
+                agent = agent_command(self._python, limits, preload=self.spec.preload)
+                (bundle / "config.json").write_text(gvisor_bundle.config(self._shared, agent))
                 trace = gvisor_trace.Trace(bundle)
                 undo.callback(trace.close)
                 threads = _OWN_THREADS + _THREADS_PER_PROCESS * limits.processes
-                # Under the job's quota, the start alone would use up the job's first share.
-                starting = msgspec.structs.replace(limits, cpu_cores=_START_CORES)
+                starting = msgspec.structs.replace(limits, cpu_cores=START_CORES)
                 group = self._cgroups.create(starting, _OWN_MEMORY_MB, threads)
                 undo.push_async_callback(group.remove)
                 # Attached like this, the sandbox and its file server die with the command.
@@ -118,11 +118,7 @@ class GvisorTier(Tier):
         except OSError as error:
             raise SandboxFailed(f"runsc could not be started: {error}") from None
         await worker.until_ready(_START_SECONDS)
-        try:
-            group.limit_cpu(limits.cpu_cores)
-        except SandboxFailed:
-            await worker.discard()
-            raise
+        await worker.limit_cpu(group)
         trace.begin()
         worker.count_with(group)
         worker.observers.append(trace.observe)
@@ -141,7 +137,7 @@ class GvisorTier(Tier):
         self._cleanup.push_async_callback(self._cgroups.close)
         spec = msgspec.structs.replace(self.spec, protected=(*self.spec.protected, str(folder)))
         view = await asyncio.to_thread(view_of, spec)
-        self._config = json.dumps(gvisor_bundle.lay_out(folder, view, spec.limits, spec.preload))
+        self._python, self._shared = view.python, gvisor_bundle.lay_out(folder, view, spec.limits)
         (folder / "trace.json").write_text(json.dumps(gvisor_trace.session()))
         self._runsc = [
             runsc,

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import glob
-import importlib.util
 import os
 import re
 import shutil
@@ -11,6 +10,7 @@ import sys
 import sysconfig
 from collections import deque
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -105,7 +105,7 @@ def _installer(
 
 def _find_pip() -> str | None:
     """A folder or a wheel to import it from. `uv tool` puts none in our own environment."""
-    if (own := importlib.util.find_spec("pip")) and own.origin:
+    if (own := find_spec("pip")) and own.origin:
         return str(Path(own.origin).parents[1])
     bundled = os.path.join(sysconfig.get_path("stdlib"), "ensurepip", "_bundled")
     for folder in filter(None, (bundled, sysconfig.get_config_var("WHEEL_PKG_DIR"))):

@@ -18,7 +18,7 @@ def run(pip: str, folder: str, markers: dict[str, str], arguments: list[str]) ->
             raise PermissionError("Mantlet installs from wheels only, and runs no build")
         path = _changed(event, given)
         if path and path != os.devnull and not f"{path}/".startswith(f"{folder}/"):
-            raise PermissionError(f"Mantlet lets no package write to {path}")
+            raise PermissionError(f"Mantlet lets pip write only in its own folder, not {path}")
 
     sys.path.append(pip)
     # pip can pick wheels for another Python, but would still pick their dependencies for its own.
