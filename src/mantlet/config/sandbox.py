@@ -50,8 +50,8 @@ class SandboxKeys(Section, frozen=True, kw_only=True):
     packages: tuple[str, ...] = ()
     """The Python packages that the `code` server offers, each a name with or without versions, such
     as `"pandas>=2"`. They are installed once, from wheels, and `pandas` brings `openpyxl`. With
-    this key the default limits are 1,024 MB of memory, 256 MB of disk, one core, 60 seconds of CPU
-    time and 120 seconds for a run. The `"wasm"` and `"microvm"` tiers have no packages."""
+    this key the default limits are 1,024 MB of memory, 256 MB of disk, one core, 120 seconds of CPU
+    time and 180 seconds for a run. The `"wasm"` and `"microvm"` tiers have no packages."""
     memory_mb: Count | None = None
     """The megabytes of memory that the sandbox may use. The default is 256 for the `code` server,
     and no limit for a command."""

@@ -192,6 +192,16 @@ async def test_it_needs_no_pip_in_our_environment(index, monkeypatch, left):
     assert await ran(FROM_BYTECODE) == "42\n"
 
 
+async def test_a_folder_that_lacks_a_companion_still_gives_pandas(index, monkeypatch, caplog):
+    make_wheel(index.folder, "pandas", {"probe.py": "ANSWER = 42"})
+    monkeypatch.setenv("PIP_FIND_LINKS", str(index.folder))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setattr(fetching, "_find_pip", lambda: None)
+    assert await ran(FROM_BYTECODE, packages=["pandas"]) == "42\n"
+    assert "openpyxl is left out" in caplog.text
+    assert not index.requests
+
+
 async def test_a_call_that_waits_is_told_what_is_being_installed(index, monkeypatch):
     with_uv(monkeypatch)
     index.publish("probe")

@@ -9,10 +9,10 @@ import shutil
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
@@ -27,6 +27,7 @@ from mantlet.system.text import printable
 
 FETCH_SECONDS = 1800
 _LAST_LINES = 6
+_SOURCES = ("index-url", "extra-index-url", "find-links")
 _UV_FOLDERS = ("~/.local/bin", "~/.cargo/bin", "/opt/homebrew/bin", "/usr/local/bin")
 _PROGRESS = re.compile(r"(?:Collecting|Downloading(?! \S+\.whl)) ([\w.-]+)(?![\w.:/-])")
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
@@ -54,13 +55,22 @@ class Target(Struct, frozen=True):
         return ".".join(map(str, self.version))
 
 
+class _Installer(NamedTuple):
+    name: str
+    command: list[str]
+    variables: dict[str, str]
+    cwd: str | None
+
+
 async def fetch(
     requirements: Sequence[str], target: Target, install: Path, report: Callable[[str], None]
 ) -> None:
     """Fill `install/site`, or raise `Unavailable`."""
     scratch = install / "scratch"
-    scratch.mkdir()
-    tool, command, settings = await asyncio.to_thread(_installer, requirements, target, install)
+    scratch.mkdir(exist_ok=True)
+    tool, command, variables, cwd = await asyncio.to_thread(
+        _installer, requirements, target, install
+    )
     said: deque[str] = deque(maxlen=_LAST_LINES)
 
     def on_line(line: str) -> None:
@@ -69,8 +79,7 @@ async def fetch(
         elif line:
             said.append(printable(_LOGIN.sub("***@", line))[:500])
 
-    # In the root folder, so that no project's settings count: an agent may have written those.
-    child = Child(command, {**os.environ, **settings, "TMPDIR": str(scratch)}, "/")
+    child = Child(command, {**os.environ, **variables, "TMPDIR": str(scratch)}, cwd)
     try:
         async with asyncio.timeout(FETCH_SECONDS):
             status = await _follow(child, on_line)
@@ -84,23 +93,26 @@ async def fetch(
     await asyncio.to_thread(shutil.rmtree, scratch)
 
 
-def _installer(
-    requirements: Sequence[str], target: Target, install: Path
-) -> tuple[str, list[str], dict[str, str]]:
-    """Its name, command and variables. It is pip, unless that is missing or uv has the index."""
-    pip, uv_has_index = _find_pip(), _uv_has_index()
-    if pip and not uv_has_index:
+def _installer(requirements: Sequence[str], target: Target, install: Path) -> _Installer:
+    """It is pip, unless that is missing or only uv's settings say where packages come from."""
+    user = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+    pips = registry.pip_settings(os.environ, user, ())
+    needs_uv = not any(map(pips.get, _SOURCES)) and _uv_has_index()
+    if not needs_uv and (pip := _find_pip()):
         command = _pip_command(pip, requirements, target, install)
-        return "pip", command, {"PIP_REQUIRE_VIRTUALENV": "false"}
+        return _Installer("pip", command, {"PIP_REQUIRE_VIRTUALENV": "false"}, None)
     folders = [os.environ.get("PATH", ""), sysconfig.get_path("scripts"), *_UV_FOLDERS]
     if not (uv := shutil.which("uv", path=os.pathsep.join(map(os.path.expanduser, folders)))):
         raise Unavailable(
             "uv's settings name an index, but uv was not found. Put it on PATH."
-            if uv_has_index
-            else "neither pip nor uv was found. Install one (Debian: `apt install python3-pip`)."
+            if needs_uv
+            else "neither pip nor uv was found. Install uv, or (Debian) `apt install python3-venv`."
         )
-    command = [*_uv_command(os.path.abspath(uv), target, install), "--", *requirements]
-    return "uv", command, _pips_index_for_uv()
+    command = _uv_command(os.path.abspath(uv), target, install)
+    if pips.get("no-index", "").lower() in ("1", "true", "yes", "on"):
+        command.append("--no-index")
+    # In the root folder, so that no project's settings count: an agent may have written those.
+    return _Installer("uv", [*command, "--", *requirements], _for_uv(pips), "/")
 
 
 def _find_pip() -> str | None:
@@ -115,24 +127,20 @@ def _find_pip() -> str | None:
 
 
 def _uv_has_index() -> bool:
-    """Whether uv's settings name an index, and pip's do not."""
-    if registry.pip_names_an_index(os.environ, ()):
-        return False
     try:
         found = registry.uv_registry(Wanted("uv", (), "", None, (), {}), os.environ, (), str)
     except CannotConfine:
         return True  # uv reads the same settings, and says what is wrong with them
-    return bool(found.places)
+    return bool(found.places or os.environ.get("UV_FIND_LINKS"))
 
 
-def _pips_index_for_uv() -> dict[str, str]:
+def _for_uv(pips: Mapping[str, str]) -> dict[str, str]:
     """uv does not read pip's settings, and would go to the public index in place of the user's."""
-    user = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
-    settings = registry.pip_settings(os.environ, user, ())
     variables = {
-        "UV_INDEX_URL": settings.get("index-url"),
-        "UV_EXTRA_INDEX_URL": " ".join(settings.get("extra-index-url", "").split()),
-        "SSL_CERT_FILE": os.path.expanduser(settings.get("cert", "")),
+        "UV_INDEX_URL": pips.get("index-url"),
+        "UV_EXTRA_INDEX_URL": " ".join(pips.get("extra-index-url", "").split()),
+        "UV_FIND_LINKS": ",".join(pips.get("find-links", "").split()),
+        "SSL_CERT_FILE": os.path.expanduser(pips.get("cert", "")),
     }
     return {name: value for name, value in variables.items() if value and name not in os.environ}
 

@@ -49,6 +49,7 @@ class PackageInstaller:
         self._name = name
         self._make_tier = make_tier
         self._requirements = wanted.requirements(spec.packages)
+        self._companions = wanted.companions(spec.packages)
         self._spec = Spec(limits=_STEP_LIMITS, python=spec.python, options=spec.options)
         self._cache: InstallFolder | None = None
 
@@ -92,7 +93,7 @@ class PackageInstaller:
 
     async def _install(self, install: Path, target: Target) -> None:
         self._report("fetching wheels")
-        await fetch(self._requirements, target, install, self._report)
+        await self._fetch(install, target)
         await asyncio.to_thread(_lay_out, install)
         batches = await asyncio.to_thread(lambda: list(_batches(install / "site")))
         async with self._sandbox(install) as call:
@@ -107,6 +108,16 @@ class PackageInstaller:
                 fonts = await call(dict[str, str], "list_fonts", self.place_of(install))
                 await asyncio.to_thread(_store_fonts, install, fonts)
         await asyncio.to_thread(_let_anyone_read, install)
+
+    async def _fetch(self, install: Path, target: Target) -> None:
+        """An index that lacks a companion must not cost what was asked for."""
+        try:
+            await fetch(self._requirements, target, install, self._report)
+        except Unavailable as error:
+            if not (missing := {name for name in self._companions if name in str(error)}):
+                raise
+            await fetch(sorted({*self._requirements} - missing), target, install, self._report)
+            log.warning("%s is left out. To have it, add it to packages.", ", ".join(missing))
 
     @contextlib.asynccontextmanager
     async def _sandbox(

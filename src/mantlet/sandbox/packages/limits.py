@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from mantlet.sandbox.contract import Limits
 
-FOR_ANALYSIS = Limits(memory_mb=1024, cpu_seconds=60, timeout_seconds=120, disk_mb=256, cpu_cores=1)
+FOR_ANALYSIS = Limits(
+    memory_mb=1024, cpu_seconds=120, timeout_seconds=180, disk_mb=256, cpu_cores=1
+)
 """Enough to load, clean and plot 100,000 rows, and to write them all to a workbook."""
 
 

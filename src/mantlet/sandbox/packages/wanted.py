@@ -10,9 +10,13 @@ _COMPANIONS = {"pandas": "openpyxl"}
 
 def requirements(packages: Sequence[str]) -> list[str]:
     """All that is to be installed, in one order however it was asked for."""
+    return sorted({*packages, *companions(packages)})
+
+
+def companions(packages: Sequence[str]) -> set[str]:
+    """What comes along without having been asked for."""
     names = set(map(package_name, packages))
-    companions = {_COMPANIONS[name] for name in names & _COMPANIONS.keys()}
-    return sorted({*packages, *(companions - names)})
+    return {_COMPANIONS[name] for name in names & _COMPANIONS.keys()} - names
 
 
 def described(packages: Sequence[str]) -> str:

@@ -34,7 +34,7 @@ _NPM_SETTING = re.compile(
 _NPM_LOGIN = re.compile(r"//([^/\s]+)/\S*:(_authToken|_auth|username|_password)")
 # uv's settings, each of which is also a variable: `exclude-newer` is UV_EXCLUDE_NEWER.
 _UV_SETTINGS = ("exclude-newer", "index-strategy", "prerelease", "native-tls", "system-certs")
-_PIP_SETTINGS = ("index-url", "extra-index-url", "trusted-host", "cert")
+_PIP_SETTINGS = ("index-url", "extra-index-url", "trusted-host", "cert", "find-links", "no-index")
 _PORTS = {"http": 80, "https": 443}
 _ASK_SECONDS = 30
 _PAGE_BYTES = 64 * 1024
