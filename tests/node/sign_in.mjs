@@ -1,5 +1,6 @@
 // An OpenID provider on loopback at which people sign in, with rotating refresh tokens.
-// Usage: node sign_in.mjs PORT FOLDER, where FOLDER holds node_modules; SECONDS and CLIENTS are set.
+// Usage: node sign_in.mjs PORT FOLDER, where FOLDER holds node_modules; SECONDS and CLIENTS are set,
+// and TEAMS, which lists the teams of each account.
 import { generateKeyPairSync, randomUUID } from "node:crypto";
 import { createRequire } from "node:module";
 import { join } from "node:path";
@@ -26,6 +27,7 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
       }),
     },
   },
+  extraTokenClaims: (_context, token) => ({ groups: JSON.parse(process.env.TEAMS)[token.accountId] }),
   rotateRefreshToken: true,
   ttl: { AccessToken: Number(process.env.SECONDS) },
 });

@@ -32,6 +32,7 @@ class Deployment:
     def __init__(self, stack, folder, config, monkeypatch):
         self.stack, self.folder, self.config = stack, folder, config
         self.ports, self.replicas = [free_port(), free_port()], {}
+        self.console_ports = [free_port(), free_port()]
         self.certificate = certificate("localhost", folder, monkeypatch, trusted=False)[1]
         self.trust = ssl.create_default_context(cafile=self.certificate)
         self.url = self._start_nginx()
@@ -43,6 +44,10 @@ class Deployment:
         before = self.served_by(port)
         with httpx2.Client(verify=self.trust, trust_env=False) as http:
             eventually(lambda: http.get(self.url) and self.served_by(port) > before)
+
+    def start_console(self, port, env=None):
+        console = [*MANTLET, "console", "-c", self.config, "--port", "{port}"]
+        return self.stack.enter_context(listening(console, env=env, port=port))
 
     def stop(self, port):
         replica = self.replicas.pop(port)
@@ -59,6 +64,8 @@ class Deployment:
         for shown, ours in {
             "10.0.0.1:8000": f"127.0.0.1:{self.ports[0]}",
             "10.0.0.2:8000": f"127.0.0.1:{self.ports[1]}",
+            "10.0.0.1:8001": f"127.0.0.1:{self.console_ports[0]}",
+            "10.0.0.2:8001": f"127.0.0.1:{self.console_ports[1]}",
             "listen 443": f"listen 127.0.0.1:{port}",
             "/etc/ssl/mcp.example.com.pem": self.certificate,
             "/etc/ssl/private/mcp.example.com.key": self.folder / "key.pem",

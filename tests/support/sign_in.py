@@ -1,10 +1,14 @@
 """`oidc-provider` with its login pages, a server on the official SDK, and Chromium."""
 
+import base64
 import contextlib
+import hashlib
 import json
 import os
+import secrets
 import subprocess
 import sys
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tests.support.processes import listening
 from tests.support.programs import MANTLET, ROOT, TOOLS, node_env, require
@@ -17,13 +21,14 @@ _QUIET = [
 
 
 @contextlib.contextmanager
-def provider(*, seconds=600, clients=()):
+def provider(*, seconds=600, clients=(), teams=None):
     """Its `url` is the issuer, and its `stderr` has a line for each grant. Any login is good.
 
     It registers clients, and ends a grant whose refresh token comes twice.
     """
     script, programs = ROOT / "tests" / "node" / "sign_in.mjs", TOOLS / "npm" / "programs"
     env = {**node_env(), "SECONDS": str(seconds), "CLIENTS": json.dumps(list(clients))}
+    env["TEAMS"] = json.dumps(teams or {})
     with listening([require("node"), script, "{port}", programs], env=env, path="") as running:
         yield running
 
@@ -48,6 +53,20 @@ def sign_in_as(page, account):
     page.fill("[name=password]", "any")
     page.click("button[type=submit]")
     page.click("button:has-text('Continue')")
+
+
+def editors_token(page, issuer, public, person):
+    """Sign in as the person's MCP client would."""
+    verifier = secrets.token_urlsafe(48)
+    challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=")
+    ours = {"client_id": "editor", "redirect_uri": f"{public}/healthz", "resource": f"{public}/mcp"}
+    asking = {"response_type": "code", "scope": "notes", "code_challenge_method": "S256"}
+    page.goto(f"{issuer}/auth?{urlencode({**ours, **asking, 'code_challenge': challenge})}")
+    sign_in_as(page, person)
+    page.wait_for_url(f"{public}/healthz*")
+    code = dict(parse_qsl(urlsplit(page.url).query))["code"]
+    form = {**ours, "grant_type": "authorization_code", "code": code, "code_verifier": verifier}
+    return page.request.post(f"{issuer}/token", form=form).json()["access_token"]
 
 
 @contextlib.contextmanager

@@ -154,6 +154,7 @@ def _rows(told: Explanation) -> Iterator[tuple[str, str | None]]:
     yield "decided", ", ".join(map(str, told.policy_rules))
     if told.approvers:
         yield "needs", f"{from_teams(told.approvers)}, other than the caller"
+    yield from (("answer", str(ruling)) for ruling in told.rulings)
     yield "remedy", told.remedy
     if told.id and has_way(told.rule):
         yield "", f"`mantlet allow {told.id}` shows the narrowest change, and makes it."

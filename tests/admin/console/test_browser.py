@@ -9,7 +9,8 @@ import threading
 
 import pytest
 
-from tests.support.clients import rule_of, text_of
+from tests.support.clients import eventually, rule_of, text_of
+from tests.support.processes import listening
 from tests.support.programs import MANTLET, ROOT, require
 
 pytestmark = pytest.mark.slow
@@ -144,6 +145,11 @@ def test_a_person_signs_in_approves_and_accepts(console, client, offer, browser,
     assert text_of(client.call("notes")) == "done"
     assert complaints == []
 
+    # The door leads a browser that is signed in to its session.
+    home = page.url.removesuffix("tools")
+    page.goto(home[: -len("0" * 32 + "/")], wait_until="commit")
+    page.wait_for_url(home)
+
     # Another loopback server gets neither the cookie nor the path that it is for.
     url, received = neighbour
     page.evaluate("url => { location.href = url }", url)
@@ -163,3 +169,20 @@ def test_a_person_signs_in_approves_and_accepts(console, client, offer, browser,
     page.locator("article", has_text="another").get_by_role("button", name="Deny").click()
     page.get_by_text("Denied.").wait_for()
     assert rule_of(client.call("send", to="another")) == "policy.approval_denied"
+
+
+def test_the_console_opens_a_browser_at_a_page_and_signing_out_shows_the_door(browser):
+    opener = {"BROWSER": "echo opening %s"}
+    with listening(
+        [*MANTLET, "console", "--port", "{port}", "--open", "tools"], env=opener
+    ) as running:
+        file = eventually(lambda: re.search(r"opening (\S+)\n", running.stderr))[1]
+        assert (file[:5], "token" in file) == ("file:", False)
+        page = browser.new_page()
+        page.goto(file, wait_until="commit")
+        page.get_by_role("button", name="Sign in").click()
+        page.wait_for_url("**/tools")
+        page.get_by_role("button", name="Sign out").click()
+        page.wait_for_url(running.url.removesuffix("mcp"))
+        eventually(lambda: page.evaluate("localStorage.length") == 0)
+        assert page.get_by_label("One-time link").is_visible()

@@ -127,11 +127,27 @@ def test_a_team_is_found_behind_another_rule_that_holds(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("beside", "outcome", "teams"),
+    [
+        ("", "hold", ("finance",)),
+        (ASK, "hold", ("finance",)),
+        (LEGAL, "hold", ("finance", "legal")),
+        (ALL + ASK, "hold", ()),
+        (ALL, "allow", ()),
+    ],
+)
+def test_a_permit_names_its_team_where_the_call_needs_that_permit(beside, outcome, teams):
+    rule = '@approvers("finance") permit (principal, action, resource) when { context.approved };'
+    verdict = Policy(rule + beside, "p").verdict(person("ann"), Resource("tool", "s/send", "call"))
+    assert (verdict.outcome, verdict.approvers) == (outcome, teams)
+
+
+@pytest.mark.parametrize(
     "rule",
     [
         f"@approvers {ASK}",
         f'@approvers(" finance") {ASK}',
-        '@approvers("finance") permit (principal, action, resource) when { context.approved };',
+        '@approvers("finance") permit (principal, action, resource);',
         '@approvers("finance") forbid (principal, action, resource);',
     ],
 )
@@ -178,6 +194,7 @@ def test_the_client_gets_no_form_and_the_command_line_can_only_deny(gateway, tmp
         (["approvals", "deny", id, "--comment", "x" * 501], 1, "Shorten it"),
         (["approvals", "deny", id, "--comment", "Not \x1bours"], 0, "Denied."),
         (["approvals", "show", id], 0, "at the command line: Not \\"),
+        (["explain", id], 0, "answer    Denied by"),
     ]:
         assert main([*words, "-c", str(config)]) == status
         assert said in "".join(capsys.readouterr())

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from mantlet.config import Config
 from mantlet.config.settings import Settings
+from mantlet.controls.approvals.about import Ruling
 from mantlet.controls.policy.stage import NO_CALL, CallFacts, subject_of
 from mantlet.engine.dry_run import dry_run
 from mantlet.mcp_calls import new_request
@@ -78,6 +79,8 @@ class Explanation(Struct, kw_only=True):
     """The Cedar rules that decided."""
     approvers: list[str] = []
     """The teams from each of which someone other than the caller must approve."""
+    rulings: list[Ruling] = []
+    """What people have decided about a past hold."""
     resources: list[Touched] = []
     findings: list[Finding] = []
     policy: PolicyState | None = None

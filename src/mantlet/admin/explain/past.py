@@ -2,7 +2,7 @@
 
 import os
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 
 import msgspec
 
@@ -10,10 +10,12 @@ from mantlet.admin.explain.described import Explanation, PolicyState, Rule
 from mantlet.admin.unstarted import settings_named
 from mantlet.audit import reader
 from mantlet.audit.format import forbidding_rules
+from mantlet.audit.ids import mentions
 from mantlet.config import state_location
 from mantlet.config.declared import Declared
 from mantlet.config.expansion import absolute
 from mantlet.config.text import read_text
+from mantlet.controls.approvals.about import Ruling
 from mantlet.model import Json, SetupError, object_at, objects_at
 from mantlet.rules import remedy
 from mantlet.store import open_store
@@ -27,7 +29,15 @@ _ID = re.compile(r'@\s*id\s*\(\s*"((?:\\.|[^"\\])*)"|"(?:\\.|[^"\\])*"|//[^\n]*'
 
 async def explain_past(config_file: str | None, prefix: str | None) -> Explanation:
     """The decision whose id starts with `prefix`, or else the latest refusal."""
-    return explain_entry(await find_entry(state_location(config_file), prefix), config_file)
+    state = state_location(config_file)
+    told = explain_entry(entry := await find_entry(state, prefix), config_file)
+    if type(hold := told.id if told.outcome == "hold" else entry.get("approval")) is str:
+        with closing(open_store(state, create=False)) as store:
+            records = [found.entry async for found in mentions(store, hold)]
+        for record in sorted(records, key=lambda record: str(record.get("time"))):
+            with suppress(msgspec.ValidationError):  # it is not what a person has decided
+                told.rulings.append(msgspec.convert(record, Ruling))
+    return told
 
 
 def explain_entry(entry: Json, config_file: str | None) -> Explanation:

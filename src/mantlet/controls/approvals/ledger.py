@@ -247,7 +247,8 @@ class ApprovalLedger:
     ) -> Approval:
         """Approve a call, and keep its destinations to show. `together_with` takes its caller."""
         key = await self._key()
-        kept = replace(call, reasons=[], resources=[], arguments={}, restored=[])
+        kinds = [(kind, "") for kind, _ in call.restored]
+        kept = replace(call, reasons=[], resources=[], arguments={}, restored=kinds)
 
         def keep(tx: Transaction, decided: _Row) -> Json:
             together_with(tx, decided.caller)

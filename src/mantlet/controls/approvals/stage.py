@@ -47,9 +47,10 @@ class Pending(Held):
         self.how = f"An approver can decide it at {link} in a browser." if link else ""
         """Who decides it and where, for a caller who has no terminal on the gateway's machine."""
         if approval.teams:
+            where = f", at {link} in a browser" if link else ""
             self.how = (
                 f"It needs {from_teams(approval.teams)}, and the user cannot approve it. The user "
-                f"can ask a colleague to decide it {f'at {link} ' if link else ''}in the console."
+                f"can ask a colleague to decide it in the console{where}."
             )
             message = (
                 f"{reasons} It waits under the id {approval.id}. {self.how} Once it is approved, "

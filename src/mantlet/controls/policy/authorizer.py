@@ -240,19 +240,28 @@ class Policy:
         attributes: Json | None,
         shallow: bool,
     ) -> PolicyVerdict:
-        """The first question that holds a call may not be the one that names a team, so ask all."""
+        """Adds the team of each `forbid` that an approval lifts, and of each `permit` it needs.
+
+        The first question that holds a call may not be the one that names a team, so all are asked.
+        """
         if not (named := self._rules.approvers):
             return held
         ways = [(self._questions, self._evaluator)]
         if resource.kind == "file":
             ways += [(q, ask) for way, q, ask in self._folded if way.applies_to(resource.name)]
-        teams: set[str] = set()
+        approved, waiting = replace(asker, approved=True), set[str]()
         for questions, evaluator in ways:
             for question in questions.about(resource, attributes, shallow):
-                answer = evaluator.ask(asker, resource.action, question.entity, question.family)
-                if answer.effect == "error":
+                asked = resource.action, question.entity, question.family
+                if (answer := evaluator.ask(asker, *asked)).effect == "error":
                     return self._conclude("deny", answer, _finding("error", resource, answer.cause))
-                teams.update(named[rule] for rule in answer.rules if rule in named)
+                if answer.effect == "permitted":
+                    continue
+                waiting.update(answer.rules)
+                permits = evaluator.ask(approved, *asked).rules if question.needs_permit else ()
+                if self._rules.reading_approval.issuperset(permits):
+                    waiting.update(permits)
+        teams = {named[rule] for rule in waiting & named.keys()}
         return replace(held, approvers=tuple(sorted(teams)))
 
     def _answer(

@@ -26,7 +26,7 @@ from mantlet.model import Json, SetupError
 from mantlet.system.text import printable
 
 APPROVERS = "approvers"
-"""The annotation that names the team whose approval lifts a `forbid`."""
+"""The annotation that names the team whose approval a rule waits for."""
 _APPROVED = {".": {"left": {"Var": "context"}, "attr": "approved"}}
 _STRING_OR_COMMENT = r'"(?:\\.|[^"\\])*"|//[^\n]*'
 _SYNTAX_REMEDY = 'A rule reads "permit (principal, action, resource) when { ... };".'
@@ -76,6 +76,8 @@ class Rules(Struct, frozen=True):
     lines: dict[str, int]
     approvers: dict[str, str]
     """By rule: the team that its `@approvers` names."""
+    reading_approval: frozenset[str]
+    """The rules that read `context.approved`."""
     trees: Json
     """Each rule in Cedar's JSON form."""
     entities: frozenset[entities.Uid]
@@ -206,6 +208,7 @@ def parse(text: str, file: str, records: Mapping[str, RecordSettings], declared:
         names=places | {rule: name for name, rule in ids.items()},
         lines={rule: statement.line for rule, statement in statements.items()},
         approvers=approvers,
+        reading_approval=frozenset(rule for rule in trees if _APPROVED in nodes(trees[rule])),
         trees=trees,
         entities=frozenset((mention.kind, mention.id) for mention in mentions),
         mentions=tuple(mentions),
@@ -220,8 +223,8 @@ def _approvers_problem(tree: Json) -> str | None:
     team = tree["annotations"][APPROVERS]
     if not team or team != team.strip() or not team.isprintable():
         return f'needs the name of one team, as in @{APPROVERS}("finance").'
-    if tree["effect"] != "forbid" or _APPROVED not in nodes(tree["conditions"]):
-        return "belongs on a rule that holds calls. Write `forbid ... unless { context.approved }`."
+    if _APPROVED not in nodes(tree["conditions"]):
+        return "belongs on a rule that reads context.approved. Add that condition, or remove it."
     return None
 
 

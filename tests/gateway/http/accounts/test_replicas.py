@@ -1,22 +1,20 @@
 """Two people and two replicas: PostgreSQL, `oidc-provider`, the official SDK and Chromium."""
 
-import base64
 import contextlib
-import hashlib
 import http.client
 import itertools
 import re
 import secrets
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import urlsplit
 
 import pytest
 
 from tests.support.clients import HttpClient, text_of
 from tests.support.configs import write_config
 from tests.support.processes import serving
-from tests.support.sign_in import chromium, guarded_server, provider, sign_in_as
+from tests.support.sign_in import chromium, editors_token, guarded_server, provider, sign_in_as
 
 pytestmark = pytest.mark.slow
 
@@ -36,20 +34,6 @@ class _Balancer(BaseHTTPRequestHandler):
             self.wfile.write(answer.read())
 
     do_POST = do_GET
-
-
-def editors_token(page, issuer, public, person):
-    """Sign in as the person's MCP client would."""
-    verifier = secrets.token_urlsafe(48)
-    challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=")
-    ours = {"client_id": "editor", "redirect_uri": f"{public}/healthz", "resource": f"{public}/mcp"}
-    asking = {"response_type": "code", "scope": "notes", "code_challenge_method": "S256"}
-    page.goto(f"{issuer}/auth?{urlencode({**ours, **asking, 'code_challenge': challenge})}")
-    sign_in_as(page, person)
-    page.wait_for_url(f"{public}/healthz*")
-    code = dict(parse_qsl(urlsplit(page.url).query))["code"]
-    form = {**ours, "grant_type": "authorization_code", "code": code, "code_verifier": verifier}
-    return page.request.post(f"{issuer}/token", form=form).json()["access_token"]
 
 
 def whoami(url, token, revision="stateless"):
