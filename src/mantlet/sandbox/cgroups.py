@@ -165,7 +165,7 @@ class Cgroup:
     def _count(self, what: str) -> int:
         for controller, name, key, factor in _COUNTERS[what]:
             if folder := self._folders.get(controller):
-                for line in _read(folder / name).splitlines():
+                for line in _read(f"{folder}/{name}").splitlines():
                     label, _, number = line.rpartition(" ")
                     if label == key:
                         return int(number) * factor
@@ -318,9 +318,10 @@ def _try_removing(folder: Path) -> bool:
     return not folder.exists()
 
 
-def _read(file: Path) -> str:
+def _read(file: Path | str) -> str:
     try:
-        return os.fsdecode(file.read_bytes())
+        with open(file, "rb", buffering=0) as opened:  # a session's every call reads several
+            return os.fsdecode(opened.read())
     except OSError:
         return ""
 

@@ -23,6 +23,7 @@ _NOTES = {
     "large_image": f"A picture over {frames.IMAGE_BYTES / 1e6:g} MB is not shown. Make it smaller.",
     "bad_image": "A picture is shown only if it is a sound PNG or JPEG of at most "
     f"{frames.IMAGE_BYTES / 1e6:g} MB and {frames.IMAGE_SIDE} pixels a side.",
+    "no_files": "Files do not come back from the wasm sandbox. Print what you need.",
     "undrawn": "A figure could not be drawn.",
     "company": "Threads or tasks of an earlier call were still running, so some of this output "
     "may be theirs.",

@@ -61,10 +61,12 @@ class Notebook:
             self.module.__file__ = saved(code, f"{self._folder}/.main.py")
         sys.path_importer_cache.pop(self._folder, None)  # it may hold new modules
         try:
-            for part in compiled(code, self._name(code), has_value=job["kind"] == "python"):
-                value = eval(part, variables)  # noqa: S307
-                if part.co_flags & CO_COROUTINE:
-                    value = self._await(value)
+            parts = compiled(code, self._name(code), has_value=job["kind"] == "python")
+            if any(part.co_flags & CO_COROUTINE for part in parts):
+                value = self._await(awaited(parts, variables))
+            else:
+                for part in parts:
+                    value = eval(part, variables)  # noqa: S307
         except SystemExit as stop:
             if stop.code:
                 raise
@@ -114,6 +116,15 @@ def compiled(code: str, name: str, *, has_value: bool) -> list[types.CodeType]:
         return [compile(part, name, mode, flags, dont_inherit=True) for part, mode in parts]
     except (RecursionError, MemoryError):  # a tree takes more room than compiling the text does
         return [compile(code, name, "exec", flags, dont_inherit=True)]
+
+
+async def awaited(parts: list[types.CodeType], variables: dict[str, Any]) -> Any:
+    """If one part awaits, all run inside the loop."""
+    for part in parts:
+        value = eval(part, variables)  # noqa: S307
+        if part.co_flags & CO_COROUTINE:
+            value = await value
+    return value
 
 
 def is_silenced(code: str, last: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.machinery
+import io
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from . import frames
 
 BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", dict: "{}"}
+PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
 TABLE = {"max_rows": 60, "min_rows": 20, "max_cols": 30, "max_colwidth": 60}
 
 
@@ -92,7 +94,12 @@ class Display:
             importlib.import_module("matplotlib.pyplot")
             self._figures.show(value)
             return True
-        for method in ("_repr_png_", "_repr_jpeg_"):  # as PIL's images have
+        if is_instance(value, "PIL.Image", "Image") and value.mode in PNG_MODES:
+            buffer = io.BytesIO()
+            value.save(buffer, "PNG")  # the same bytes as if the code has also saved it
+            self.add(buffer.getvalue())
+            return True
+        for method in ("_repr_png_", "_repr_jpeg_"):  # what notebooks ask for
             picture = getattr(value, method)() if hasattr(type(value), method) else None
             if isinstance(picture, bytes):
                 self.add(picture)

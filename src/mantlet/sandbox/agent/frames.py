@@ -35,12 +35,6 @@ def write(fd: int, data: bytes) -> None:
         rest = rest[os.write(fd, rest) :]
 
 
-def send(fd: int, kind: bytes, data: bytes = b"") -> None:
-    """Long data takes several frames."""
-    for start in range(0, len(data) or 1, PIECE_BYTES):
-        write(fd, frame(kind, data[start : start + PIECE_BYTES]))
-
-
 def take_frame(buffer: bytearray) -> tuple[bytes, bytes] | None:
     """Remove the first frame, if it is whole. `ValueError` if it is too long to be one."""
     end = HEADER_BYTES + int.from_bytes(buffer[1:HEADER_BYTES], "big")

@@ -26,7 +26,6 @@ from .shell import become_shell, run_in_session
 
 FDS = struct.Struct("2i")
 DELIVERY_SECONDS = 0.05
-REHEARSAL = {"kind": "python", "code": "print(1); 1", "keep": True}
 
 flush_c_streams = ctypes.CDLL(None).fflush
 
@@ -39,21 +38,28 @@ class Kernel:
         self._channel = channel
         self._folder = os.getcwd()
         self._pid = os.getpid()
+        self._unsent = bytearray()
+        self._cpu_before = 0.0
+        self._cpu_limit = 0
 
     def serve(self, outputs: list[int]) -> NoReturn:
         """`outputs` become the first job's stdout and stderr."""
         self._prepare()
         redirect(outputs)
         self._send(frames.READY)
+        self._flush()
         while job := self._receive():
             self._limit_cpu(is_kept=job["keep"])
             if job["kind"] == "shell" and not job["keep"]:
                 become_shell(job["code"])
             ended = self._run(job)
+            if job.get("is_rehearsal"):
+                self._notebook = Notebook(self._send, self._display, self._folder)
             if os.getpid() != self._pid:  # the code forked, and this is the copy
                 os._exit(ended["exit_code"])
             # Saying so is quicker than waiting for Linux to take the process apart.
             self._send(frames.ENDED, json.dumps(ended).encode())
+            self._flush()
             if not job["keep"]:
                 time.sleep(DELIVERY_SECONDS)  # and doing that now would hold the watcher up
                 os._exit(ended["exit_code"])
@@ -70,18 +76,14 @@ class Kernel:
         with contextlib.suppress(BaseException):
             exec(self._settings["preload"], {})  # noqa: S102
         gc.freeze()
+        self._own_threads = threading.active_count()
         self._display = Display(self._folder)
         vars(builtins)["display"] = self._display.display
-        # The page faults that follow a fork are most of a short job, so take them now.
-        for _ in range(3):
-            self._notebook = Notebook(lambda *_: None, self._display, self._folder)
-            json.dumps(self._run(json.loads(json.dumps(REHEARSAL))))
         self._notebook = Notebook(self._send, self._display, self._folder)
         sys.path.insert(0, "")
 
     def _run(self, job: dict[str, Any]) -> dict[str, Any]:
-        cpu_before = used()[0]
-        has_company = threading.active_count() > 1 or self._notebook.has_tasks()
+        has_company = threading.active_count() > self._own_threads or self._notebook.has_tasks()
         if job["kind"] == "shell":
             exit_code, limit = run_in_session(job["code"], self._folder, self._send), None
         else:
@@ -91,8 +93,9 @@ class Kernel:
             atexit._run_exitfuncs()
         flush([*vars(self._notebook.module).values(), sys.stdout, sys.stderr])
         cpu, peak = used()
-        ended = {"exit_code": exit_code, "limit": limit, "cpu": cpu - cpu_before, "peak": peak}
-        return {**ended, "has_company": has_company and job["keep"]}
+        cpu, self._cpu_before = cpu - self._cpu_before, cpu
+        ended = {"exit_code": exit_code, "limit": limit, "cpu": cpu, "peak": peak}
+        return {**ended, "has_company": has_company}
 
     def _receive(self) -> Any:
         """The next job, or `None` at the end. New outputs come with its first bytes."""
@@ -108,11 +111,21 @@ class Kernel:
     def _limit_cpu(self, *, is_kept: bool) -> None:
         """In case the watcher is stopped. A session's limit also covers the pause that follows."""
         allowed = self._settings["cpu_seconds"] * (2 if is_kept else 1)
-        set_limit("RLIMIT_CPU", math.ceil(time.process_time() + allowed) + 1, is_final=not is_kept)
+        limit = math.ceil(time.process_time() + allowed) + 1
+        if limit != self._cpu_limit or not is_kept:
+            set_limit("RLIMIT_CPU", limit, is_final=not is_kept)
+        self._cpu_limit = limit
 
     def _send(self, kind: bytes, data: bytes = b"") -> None:
-        if os.getpid() == self._pid:
-            frames.send(self._channel.fileno(), kind, data)
+        """Long data takes several frames. Short ones wait, so that the watcher wakes once."""
+        for start in range(0, len(data) or 1, frames.PIECE_BYTES):
+            self._unsent += frames.frame(kind, data[start : start + frames.PIECE_BYTES])
+            if len(self._unsent) >= frames.PIECE_BYTES and os.getpid() == self._pid:
+                self._flush()
+
+    def _flush(self) -> None:
+        frames.write(self._channel.fileno(), bytes(self._unsent))
+        self._unsent.clear()
 
 
 def restrict(settings: dict[str, Any]) -> None:

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import _socket
 import contextlib
+import io
 import json
 import os
 import select
 import signal
 import sys
 import time
-from typing import Any
+from typing import Any, BinaryIO
 
 from . import frames
 from .folder import Folder, read_chunks
@@ -24,7 +25,9 @@ from .usage import Meter, process
 
 HOST = 0
 WATCH_SECONDS, WATCH_PAUSE_SECONDS = 0.05, 1
+GATHER_SECONDS = 0.005
 BACKGROUND_BYTES = 16_000
+REHEARSAL = b'{"kind": "python", "code": "print(1); 1", "keep": true, "is_rehearsal": true}\n'
 FROM_KERNEL = (frames.RESULT, frames.VALUE, frames.IMAGE_PIECE, frames.IMAGE, frames.NOTE)
 
 
@@ -41,7 +44,7 @@ class Watcher:
         self._outputs: dict[int, bytes] = {}
         """The kind of frame for each pipe."""
         self._background = b""
-        self._has_printed = False
+        self._has_printed = self._is_rehearsing = False
         self._next_outputs: list[int] = []
         self._woken, wake = os.pipe()
         os.set_blocking(wake, False)
@@ -57,12 +60,13 @@ class Watcher:
         self._listen(outputs)
         self._folder = Folder(self._send, self._settings["files_mb"])
         self._meter = Meter(self._settings, self._pid)
+        for _ in range(3):
+            self._rehearse()
         self._earlier_cpu = process(self._pid)[1]
-        json.loads(json.dumps(self._settings).encode())  # takes the page faults that follow a fork
         self._send(frames.READY)
         self._flush()
         while header := sys.stdin.buffer.readline():
-            ended = self._run(json.loads(header))
+            ended = self._run(json.loads(header), sys.stdin.buffer)
             self._report(ended)
             self._earlier_cpu += ended.get("cpu", 0)
             if not ended["is_kept"]:
@@ -72,16 +76,22 @@ class Watcher:
                 self._report(ended)
                 return
 
-    def _run(self, job: dict[str, Any]) -> dict[str, Any]:
+    def _rehearse(self) -> None:
+        """Take ahead of time the page faults that follow a fork, which are most of a short job."""
+        job = {"files": [], "size": len(REHEARSAL), "keep": True, "returns_files": True}
+        self._is_rehearsing = True
+        self._report(self._run(json.loads(json.dumps(job)), io.BytesIO(REHEARSAL)))
+        self._is_rehearsing = False
+
+    def _run(self, job: dict[str, Any], source: BinaryIO) -> dict[str, Any]:
         began = time.monotonic()
-        source = sys.stdin.buffer
         problems = [self._folder.receive(name, size, source) for name, size in job["files"]]
         if problem := next(filter(None, problems), None):
             for _ in read_chunks(source, job["size"]):
                 pass
             return {"exit_code": 1, "unplaced": problem, "is_kept": job["keep"]}
         self._has_printed = False
-        self._hand_over(job["size"])
+        self._hand_over(source, job["size"])
         ended = self._watch(WATCH_SECONDS)
         if not ended:  # the host has gone
             os._exit(0)
@@ -105,11 +115,11 @@ class Watcher:
             "is_kept": job["keep"] and not (ended.get("limit") or ended.get("has_exited")),
         }
 
-    def _hand_over(self, size: int) -> None:
+    def _hand_over(self, source: BinaryIO, size: int) -> None:
         rights = []
         if self._next_outputs:
             rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, FDS.pack(*self._next_outputs))]
-        for chunk in read_chunks(sys.stdin.buffer, size):
+        for chunk in read_chunks(source, size):
             with contextlib.suppress(OSError):  # the kernel has gone, which `_watch` will see
                 sent = self._channel.sendmsg([chunk], rights)
                 frames.write(self._channel.fileno(), chunk[sent:])
@@ -131,8 +141,10 @@ class Watcher:
         self._meter.begin()
         due = time.monotonic() + WATCH_SECONDS
         while True:
-            self._flush()
-            ready = [fd for fd, _ in self._poll.poll(max(0, due - time.monotonic()) * 1000)]
+            patience = GATHER_SECONDS if self._to_host else max(0, due - time.monotonic())
+            ready = [fd for fd, _ in self._poll.poll(patience * 1000)]
+            if not ready or time.monotonic() >= due:
+                self._flush()
             self._pass_on(ready)
             if self._channel.fileno() in ready:
                 if ended := self._hear_kernel():
@@ -210,5 +222,6 @@ class Watcher:
 
     def _flush(self) -> None:
         """Frames leave together where they can, so that the host wakes once."""
-        frames.write(1, bytes(self._to_host))
+        if not self._is_rehearsing:
+            frames.write(1, bytes(self._to_host))
         self._to_host.clear()

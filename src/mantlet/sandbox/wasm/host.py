@@ -17,7 +17,8 @@ from typing import Any, NoReturn
 from wasmtime import Engine, Store, WasiConfig, WasmtimeError
 from wasmtime.component import Component, Linker
 
-READY, STDOUT, STDERR, RESULT, ENDED, FILE = b"Y", b"O", b"E", b"R", b"X", b"F"
+READY, STDOUT, STDERR, ENDED, FILE = b"Y", b"O", b"E", b"X", b"F"
+OUTPUTS = {"result": b"R", "value": b"V", "note": b"N"}
 ABORTED, KILLED, OUT_OF_CPU = 134, 137, 152
 NOBODY = 65534
 WATCH_SECONDS = 0.05
@@ -87,8 +88,8 @@ class WasmHost:
             return self._receive()
         if topic == "file":
             return '{"error": "ENAMETOOLONG"}'
-        if topic == "result":
-            self.output(RESULT, text.encode())
+        if topic in OUTPUTS:
+            self.output(OUTPUTS[topic], text.encode())
             return ""
         match json.loads(text) if topic == "end" else None:
             case [int(exit_code), None | "memory" | "disk" as limit]:

@@ -23,7 +23,11 @@ from mantlet.sandbox.worker import AgentWorker
 from mantlet.system.children import Child
 
 _FILE = b"F"
-_GUEST_MODULES = ("files", "calls", "runner")  # each after those that it imports
+# Each after those that it imports.
+_GUEST_MODULES = (
+    *("agent/__init__", "agent/frames", "agent/display", "agent/cells"),
+    *("wasm/guest/files", "wasm/guest/calls", "wasm/guest/runner"),
+)
 _START_SECONDS = 60
 _LEAST_MEMORY_MB = 48  # Python and its library take about 30
 _HOST_MEMORY_MB = 64
@@ -114,10 +118,12 @@ def _check(spec: Spec) -> None:
 
 
 def _settings(limits: Limits, compiled: Path, grants: GrantedFiles) -> bytes:
-    folder = Path(__file__).with_name("guest")
+    folder = Path(__file__).parents[1]
     guest = {
         "modules": {
-            f"{__package__}.guest.{name}": (folder / f"{name}.py").read_text(encoding="utf-8")
+            f"mantlet.sandbox.{name.removesuffix('/__init__').replace('/', '.')}": (
+                folder / f"{name}.py"
+            ).read_text(encoding="utf-8")
             for name in _GUEST_MODULES
         },
         "settings": {

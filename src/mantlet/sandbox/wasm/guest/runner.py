@@ -1,24 +1,24 @@
 """Makes a fresh instance ready, waits for its one job, and says how that ended."""
 
 import atexit
+import builtins
 import contextlib
-import errno
 import io
 import json
-import linecache
 import os
 import random
 import sys
-import traceback
-import types
 from typing import Any
 
+from mantlet.sandbox.agent import frames
+from mantlet.sandbox.agent.cells import Notebook
+from mantlet.sandbox.agent.display import Display
 from mantlet.sandbox.wasm.guest.calls import install
 from mantlet.sandbox.wasm.guest.files import Ask, FileSystem
 
 _PIECE = 65536
 _REHEARSAL = '{"kind": "python", "code": "print(1)"}\n'
-_LIMIT_OF_ERRNO = {errno.ENOMEM: "memory", errno.ENOSPC: "disk"}
+_TOPICS = {frames.RESULT: "result", frames.VALUE: "value"}
 
 
 def thaw(settings: dict[str, Any]) -> None:
@@ -36,33 +36,12 @@ def thaw(settings: dict[str, Any]) -> None:
         vars(sys).update({name: stream, f"__{name}__": stream})
 
 
-def plain(value: Any) -> Any:
-    """What arrays and dates turn into as JSON."""
-    for method in ("tolist", "to_dict", "isoformat"):
-        if hasattr(value, method):
-            return getattr(value, method)()
-    raise TypeError(f"`result` holds a {type(value).__name__}, which is not JSON. Convert it.")
+class WasmNotebook(Notebook):
+    """WASI has no sockets, so no event loop."""
 
-
-def execute(ask: Ask, job: dict[str, Any]) -> None:
-    module = sys.modules["__main__"] = types.ModuleType("__main__")
-    code = job["code"]
-    linecache.cache["<code>"] = (len(code), None, code.splitlines(True), "<code>")
-    if job["kind"] == "transform":
-        vars(module)["input_data"] = job["input_data"]
-    exec(compile(code, "<code>", "exec", dont_inherit=True), vars(module))  # noqa: S102
-    if job["kind"] == "transform":
-        if "result" not in vars(module):
-            raise NameError("the code must assign its answer to `result`.")
-        text = json.dumps(module.result, allow_nan=False, default=plain)
-        for start in range(0, len(text), _PIECE):
-            ask("result", text[start : start + _PIECE])
-
-
-def limit_behind(error: BaseException) -> str | None:
-    if isinstance(error, MemoryError):
-        return "memory"
-    return _LIMIT_OF_ERRNO.get(error.errno or 0) if isinstance(error, OSError) else None
+    def _await(self, cell: Any) -> Any:
+        cell.close()
+        raise RuntimeError("the wasm sandbox has no top-level `await`. Use plain functions.")
 
 
 def receive(ask: Ask, first: str) -> Any:
@@ -73,21 +52,23 @@ def receive(ask: Ask, first: str) -> Any:
     return json.loads("".join(pieces))
 
 
-def outcome(ask: Ask, first: str) -> str:
-    exit_code, limit = 0, None
+def outcome(ask: Ask, first: str, scratch: str) -> str:
+    def send(kind: bytes, data: bytes) -> None:
+        topic, text = _TOPICS.get(kind), data.decode(errors="replace")
+        for start in range(0, len(text) if topic else 0, _PIECE):
+            ask(str(topic), text[start : start + _PIECE])
+
+    display = Display(scratch)
+    vars(builtins)["display"] = display.display
+    had = set(os.listdir(scratch))
     try:
-        execute(ask, receive(ask, first))
-    except SystemExit as stop:
-        exit_code = stop.code & 255 if isinstance(stop.code, int) else int(stop.code is not None)
-        if not isinstance(stop.code, int | None):
-            print(stop.code, file=sys.stderr)
-    except BaseException as error:
-        exit_code, limit = 1, limit_behind(error)
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename != "<code>":
-            frames = frames.tb_next
-        with contextlib.suppress(Exception):
-            traceback.print_exception(type(error), error, frames)
+        job = receive(ask, first)
+    except MemoryError:
+        return json.dumps([1, "memory"])
+    exit_code, limit = WasmNotebook(send, display, scratch).run(job)
+    with contextlib.suppress(Exception):
+        if job["kind"] == "python" and any(n[0] != "." for n in set(os.listdir(scratch)) - had):
+            ask("note", "no_files")
     atexit._run_exitfuncs()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
@@ -101,5 +82,5 @@ def main(ask: Ask, settings: dict[str, Any]) -> None:
     vars(os)["_exit"] = lambda code: ask("end", json.dumps([code & 255, None]))
     atexit._clear()
     for _ in range(3):  # takes the page faults that the job would wait for; the host drops it all
-        ask("result", outcome(ask, _REHEARSAL))
-    ask("end", outcome(ask, ask("job", "")))
+        ask("result", outcome(ask, _REHEARSAL, settings["scratch"]))
+    ask("end", outcome(ask, ask("job", ""), settings["scratch"]))
