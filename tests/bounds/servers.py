@@ -27,6 +27,8 @@ from tests.support.web import answer, sites
 _ENDED = "sandbox/test_contract.py::test_a_run_says_which_limit_ended_it"
 _FILES = "gateway/builtin/test_code_files.py::test_files_go_in_and_pictures_and_links_come_back"
 _LINKS = "gateway/builtin/test_code_links.py::test_whoever_holds_the_most_loses_their_oldest_link"
+_SESSIONS = "sandbox/test_sessions.py::test_sessions_are_limited_in_number_and_expire"
+_LEFT_OUT = "sandbox/test_notebook.py::test_what_cannot_come_back_is_named"
 _BUSY = "sandbox/test_pool.py::test_the_queue_is_bounded_and_frees_up"
 
 ROWS = [
@@ -153,6 +155,80 @@ ROWS = [
         key="link_seconds",
         tested_by="gateway/builtin/test_code_files.py::"
         "test_a_link_works_in_each_revision_beside_other_servers_and_for_a_while",
+    ),
+    Row(
+        "Code server",
+        "Sessions of the code server",
+        "config.sandbox:SandboxKeys().sessions",
+        "sandbox.too_many_sessions",
+        key="sessions",
+        tested_by=_SESSIONS,
+    ),
+    Row(
+        "Code server",
+        "Sessions of one caller in the code server",
+        "config.sandbox:SandboxKeys().sessions_per_caller",
+        "sandbox.too_many_sessions",
+        key="sessions_per_caller",
+        tested_by=_SESSIONS,
+    ),
+    Row(
+        "Code server",
+        "Seconds that a code session lasts without a call",
+        "config.sandbox:SandboxKeys().session_idle_seconds",
+        "sandbox.session_lost",
+        key="session_idle_seconds",
+        tested_by=_SESSIONS,
+    ),
+    Row(
+        "Code server",
+        "Characters in a session's name",
+        "sandbox.sessions:LONGEST_NAME",
+        "sandbox.invalid",
+        tested_by=_SESSIONS,
+    ),
+    Row(
+        "Code server",
+        "Files given to one run",
+        "sandbox.files:MOST_FILES_IN",
+        "sandbox.files",
+        tested_by="sandbox/test_outputs.py::test_files_that_do_not_fit_are_refused",
+    ),
+    Row(
+        "Code server",
+        "MB of files from one run",
+        "sandbox.contract:Limits().files_mb",
+        "The rest is left out, and named",
+        key="files_mb",
+        tested_by=_LEFT_OUT,
+    ),
+    Row(
+        "Code server",
+        "Files from one run",
+        "sandbox.agent.frames:MOST_FILES",
+        "The rest is left out, and named",
+        tested_by=_LEFT_OUT,
+    ),
+    Row(
+        "Code server",
+        "Names looked at in the working folder",
+        "sandbox.agent.folder:MOST_ENTRIES",
+        "The result says that files may be missing",
+        tested_by=_LEFT_OUT,
+    ),
+    Row(
+        "Code server",
+        "Pictures from one run",
+        "sandbox.agent.frames:MOST_IMAGES",
+        "The rest is left out",
+        tested_by="sandbox/test_notebook.py::test_tables_and_figures",
+    ),
+    Row(
+        "Code server",
+        "Characters of a last value",
+        "sandbox.agent.frames:VALUE_CHARACTERS",
+        "The rest is cut off",
+        tested_by="sandbox/test_notebook.py::test_the_last_value_is_shown_apart_from_what_is_printed",
     ),
     Row(
         "Code server",

@@ -38,6 +38,18 @@ async def observed(cgroups, code, **limits):
     return run
 
 
+async def test_cpu_time_counts_since_it_was_last_observed(cgroups):
+    group = cgroups.create(Limits())
+    subprocess.run(group.wrap([*PYTHON, "pass"]), check=True)
+    assert (group.limit_broken(0), group.limit_broken(60)) == ("cpu", None)
+    first, second = Run(), Run()
+    group.observe(first)
+    group.observe(second)
+    assert first.cpu_seconds > second.cpu_seconds
+    assert group.limit_broken(first.cpu_seconds) is None
+    await group.remove()
+
+
 async def test_ordinary_work_is_counted_beneath_our_own_cgroup(cgroups):
     run = await observed(cgroups, "b'x' * (30 << 20); print(open('/proc/self/cgroup').read())")
     assert (run.exit_code, run.limit) == (0, None)

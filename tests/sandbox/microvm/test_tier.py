@@ -112,7 +112,14 @@ async def test_each_guest_gets_current_inputs_and_every_byte_crosses_the_line(tm
     async with prepared("microvm", spec) as tier:
         for name in ("later", "state"):
             (folder / name).write_text("x")
-        ran = await run_on(tier, "transform", code, {"text": every, "folder": str(folder)})
+        job = Job("transform", code, {"text": every, "folder": str(folder)}, {"a": every.encode()})
+        worker = await tier.start()
+        try:
+            ran = await worker.run(job, keep=True)
+            copied = await worker.run(Job("python", "os.system('cp a b')"), keep=True)
+        finally:
+            await worker.discard()
+    assert (copied.value, copied.files) == ("0", {"b": every.encode()})
     assert ran.result == ["later"], ran.stderr
     assert ran.stdout == every
 
