@@ -245,3 +245,6 @@ async def test_on_postgres(visit, postgres, tmp_path):
         assert (await hold(store)).status == "approved"
         assert tools_in(await visitor.read("")) == ["read"]
         assert "No check objected" in await visitor.read(f"entry?at=1.{store.replica}")
+        hold_record = decision("send", id=held.id, outcome="hold")
+        await store.write(lambda tx: append_record(tx, "another", "decision", hold_record))
+        assert "<b>Approved</b>" in await visitor.read("entry?at=1.another")

@@ -1,10 +1,17 @@
+import asyncio
 import difflib
 import random
+from contextlib import closing
 
 import pytest
 
+from mantlet.audit import AuditLog
+from mantlet.cli import main
 from mantlet.controls.pins import PinEntry, comparison, format
 from mantlet.controls.pins.comparison import compare
+from mantlet.controls.pins.review import PinReviewer, ServerOffer
+from mantlet.controls.pins.rows import PinGroup
+from mantlet.store import open_store
 
 
 def changed(old, new, **more):
@@ -63,3 +70,17 @@ def test_the_marked_lines_are_those_of_the_whole_difference():
     plain = [sign + "".join(run.text for run in runs) for sign, runs in lines]
     assert ["--- pinned", "+++ offered", "@@ -1,4 +1,11 @@", *plain] == format.difference(entry)
     assert [run.text for run in lines[1][1] if run.sign != " "] == ["Reads"]
+
+
+def test_every_form_of_pins_diff_marks_the_word(state_folder, capsys):
+    async def offer(store):
+        for verb in ("reads", "sends"):
+            tools = {"a": {"name": "a", "description": f"It {verb} a file." + " More." * 3000}}
+            reviewer = PinReviewer(store, await AuditLog.open(store), ["s"])
+            await reviewer.withheld(ServerOffer(PinGroup("scope", "s", "tool"), tools, True))
+
+    with closing(open_store(str(state_folder))) as store:
+        asyncio.run(offer(store))
+    for words in ([], ["s/a"], ["--full"]):
+        assert main(["pins", "diff", *words]) == 0
+        assert '"It[- reads-]{+ sends+} a file.' in capsys.readouterr().out
