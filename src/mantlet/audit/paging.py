@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from mantlet.audit.entries import Partners, entries
 from mantlet.audit.selection import Selection
-from mantlet.audit.stored import ChainRange, records, spans_in
-from mantlet.audit.stored import StoredEntry as StoredEntry
+from mantlet.audit.stored import ChainRange, StoredEntry, records, spans_in
 from mantlet.model import Json
 from mantlet.store import Store, StoreError
 

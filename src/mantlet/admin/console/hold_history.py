@@ -1,16 +1,15 @@
 """What became of a held call. The log has the steps, and the ledger knows what still stands."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator
 from datetime import datetime
-from operator import methodcaller
+from functools import partial
 from typing import Literal, NamedTuple
 
 from mantlet.admin.callers import suspended_among
 from mantlet.admin.console.state import Opened
-from mantlet.audit.paging import StoredEntry
-from mantlet.audit.stored import line_of, parsed, spans_in
+from mantlet.audit import checkpoints, ids
+from mantlet.audit.stored import StoredEntry, holds, in_json, records, spans_in
 from mantlet.controls.approvals import Approval, ApprovalLedger
 from mantlet.model import Json, Refused, object_at
 from mantlet.store import Store
@@ -18,11 +17,6 @@ from mantlet.system.text import utc_time
 
 Fate = Literal["waiting", "approved", "used", "denied", "revoked", "expired", "unused"]
 """`expired` was never decided. `unused` was approved, and was not repeated in time."""
-
-_AT_ONCE = 5000
-_MENTIONS = (
-    "SELECT seq, record FROM audit WHERE chain = ? AND seq >= ? AND seq < ? AND record LIKE ?"
-)
 
 
 class HoldHistory(NamedTuple):
@@ -45,7 +39,7 @@ async def history_of(opened: Opened, decision: Json) -> HoldHistory | None:
     if type(id) is not str:
         return None
     standing = await _standing(opened.approvals.ledger, id) if _is_plain(id) else None
-    found = await _mentioning(opened.store, id)
+    found = await _by_time(ids.mentions(opened.store, id))
     held = _first(found, event="decision", outcome="hold", id=id)
     passed = _first(found, event="decision", outcome="allow", approval=id)
     answers = [one.entry for one in found if _has(one.entry, event="approval", id=id)]
@@ -88,7 +82,7 @@ async def _repeated(store: Store, held: Json, answer: Json) -> StoredEntry | Non
     who = {key: object_at(held, "caller").get(key) for key in ("subject", "client")}
     later = [
         one
-        for one in await _mentioning(store, str(held.get("digest")))
+        for one in await _by_time(_with_digest(store, str(held.get("digest")), since, until))
         if since <= str(one.entry.get("time")) <= until
         and _has(object_at(one.entry, "caller"), **who)
     ]
@@ -97,20 +91,17 @@ async def _repeated(store: Store, held: Json, answer: Json) -> StoredEntry | Non
     return _first(tries[:1], outcome="allow", approval=None)
 
 
-async def _mentioning(store: Store, word: str) -> list[StoredEntry]:
-    found = [one async for one in _lines_with(store, word)] if _is_plain(word) else []
-    return sorted(found, key=lambda one: str(one.entry.get("time")))
+async def _by_time(found: AsyncIterator[StoredEntry]) -> list[StoredEntry]:
+    return sorted([one async for one in found], key=lambda one: str(one.entry.get("time")))
 
 
-async def _lines_with(store: Store, word: str) -> AsyncIterator[StoredEntry]:
-    for chain, first, last in await spans_in(store):
-        for start in range(first, last + 1, _AT_ONCE):
-            query = methodcaller(
-                "execute", _MENTIONS, (chain, start, start + _AT_ONCE, f"%{word}%")
-            )
-            for seq, line in await store.read(query):
-                yield StoredEntry(chain, seq, parsed(line_of(line)))
-            await asyncio.sleep(0)
+async def _with_digest(
+    store: Store, digest: str, since: str, until: str
+) -> AsyncIterator[StoredEntry]:
+    for whole in await spans_in(store):
+        span = await store.read(partial(checkpoints.around, span=whole, since=since, until=until))
+        async for found in records(store, span, holds(in_json(digest)), backwards=False):
+            yield found
 
 
 def _is_plain(word: str) -> bool:
