@@ -79,6 +79,7 @@ async def test_a_refusal_shows_the_change_to_those_who_may_see_it(visit, call, c
             False,
             False,
         )
+    assert "detail" not in text_of(page).lower()
     visitor.become(Person("eve", Role.MEMBER, "eve"))
     assert (await visitor.send("GET", address)).status == 404
 

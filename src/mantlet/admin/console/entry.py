@@ -17,9 +17,10 @@ from mantlet.admin.console.state import STATE
 from mantlet.admin.console.tools import withholding
 from mantlet.admin.explain.past import explain_entry
 from mantlet.audit import format, paging
+from mantlet.audit.selection import Selection
 from mantlet.config.console import hold_page, tool_page
 from mantlet.config.hooks import is_user_config
-from mantlet.model import Json, SetupError, object_at, objects_at
+from mantlet.model import Json, SetupError, object_at
 from mantlet.protocol import strict
 
 
@@ -27,10 +28,9 @@ async def entry(request: web.Request) -> web.Response:
     state, person = request.app[STATE], request[SESSION].person
     opened, place = await state.opened(), place_named(request.query.get("at", ""))
     record = await paging.record_at(opened.store, *place) if opened else None
-    if opened is None or record is None or not _may_see(person, record):
+    if opened is None or record is None or not (shown := _as_shown_to(person, record)):
         raise web.HTTPNotFound(reason="The log has no such record. It may have been pruned.")
     if record.get("event") != "decision":
-        shown = _as_shown_to(person, record)
         return await page(request, "event", record=shown, lines=_lines, wording=format)
 
     call = await paging.call_at(opened.store, *place, record)
@@ -47,7 +47,7 @@ async def entry(request: web.Request) -> web.Response:
     return await page(
         request,
         "entry",
-        record=_as_shown_to(person, record),
+        record=shown,
         told=told,
         hold=await history_of(opened, record),
         cause=known.cause if (known := rules.table().get(told.rule or "")) else None,
@@ -69,20 +69,11 @@ def place_named(text: str) -> tuple[str, int]:
     return chain, int(seq)
 
 
-def _may_see(person: Person, record: Json) -> bool:
-    return person.only_subject in (None, object_at(record, "caller").get("subject"))
-
-
 def _as_shown_to(person: Person, record: Json) -> Json:
-    """Three fields name configs. `detail` is what a refusal keeps from its caller."""
-    hidden = dict.fromkeys(("origin", "scope", "file"), not person.is_admin)
-    hidden["detail"] = not person.may_approve
-    shown = {key: value for key, value in record.items() if not hidden.get(key)}
-    if result := object_at(record, "result"):
-        shown["result"] = _as_shown_to(person, result)
-    if findings := objects_at(record, "findings"):
-        shown["findings"] = [_as_shown_to(person, finding) for finding in findings]
-    return shown
+    """Empty if they may not know of it. Only an administrator is told where the configs are."""
+    visible = Selection(only_subject=person.only_subject).visible(record) or {}
+    hidden = () if person.is_admin else ("origin", "scope", "file")
+    return {key: value for key, value in visible.items() if key not in hidden}
 
 
 def _own_config(call: Json) -> str | None:
