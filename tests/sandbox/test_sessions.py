@@ -166,8 +166,12 @@ async def test_a_session_survives_ordinary_failures_and_takes_calls_in_order():
         assert (await python("1")).is_new_session
 
 
-async def test_output_of_an_earlier_call_is_told_apart():
-    async with Sandbox("namespace", **ROOMY) as box:
+@pytest.mark.parametrize("tier", ["namespace", "gvisor"])
+async def test_output_of_an_earlier_call_is_told_apart(tier):
+    require("runsc" if tier == "gvisor" else "bwrap")
+    async with Sandbox(tier, **ROOMY) as box:
+        await box.run_python("import os; os.close(1)", session="s")
+        assert (await box.run_python("print(1)", session="s")).stdout == "1\n"
         await box.run_shell("mkfifo .go .done; (read <.go; echo old; echo >.done) &", session="s")
         run = await box.run_shell("echo >.go; read <.done; echo new", session="s")
         assert (run.stdout, run.background, run.notes) == ("new\n", "old\n", [])

@@ -13,6 +13,7 @@ import json
 import math
 import os
 import resource
+import signal
 import struct
 import sys
 import threading
@@ -95,7 +96,8 @@ class Kernel:
         cpu, peak = used()
         cpu, self._cpu_before = cpu - self._cpu_before, cpu
         ended = {"exit_code": exit_code, "limit": limit, "cpu": cpu, "peak": peak}
-        return {**ended, "has_company": has_company}
+        is_only_writer = job["keep"] and not has_had_children()
+        return {**ended, "has_company": has_company, "is_only_writer": is_only_writer}
 
     def _receive(self) -> Any:
         """The next job, or `None` at the end. New outputs come with its first bytes."""
@@ -157,6 +159,16 @@ def flush(values: list[Any]) -> None:
             if isinstance(value, io.IOBase):
                 value.flush()
     flush_c_streams(None)
+
+
+def has_had_children() -> bool:
+    """One that has ended counts too, since it may have left its own."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        is_uncounted = signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
+        return is_uncounted or resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss > 0
+    return True
 
 
 def used() -> tuple[float, int]:

@@ -1,7 +1,7 @@
 """The process between the host and the kernel. It passes jobs in and output out, within limits.
 
-Each job of a session gets new pipes for its output. Whatever an earlier job has left running still
-holds the old ones, so its output is never taken for the new job's.
+Once a session has started a process, each job gets new pipes for its output. Whatever an earlier
+job has left running still holds the old ones, so its output is not taken for the new job's.
 """
 
 from __future__ import annotations
@@ -46,6 +46,7 @@ class Watcher:
         self._background = b""
         self._has_printed = self._is_rehearsing = False
         self._next_outputs: list[int] = []
+        self._can_keep_pipes = False
         self._woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -100,6 +101,7 @@ class Watcher:
         for _ in range(32):  # what a pipe holds, and no more: something may still be writing
             if not self._pass_on([fd for fd, _ in self._poll.poll(0)]):
                 break
+        self._can_keep_pipes = bool(ended.get("is_only_writer")) and len(self._outputs) == 2
         if self._background:
             self._send(frames.BACKGROUND, self._background)
             self._background = b""
@@ -129,12 +131,15 @@ class Watcher:
 
     def _pause(self) -> dict[str, Any]:
         """Wait for a session's next job. What runs meanwhile has the limits of one job."""
-        if not self._next_outputs:
-            self._outputs = dict.fromkeys(self._outputs, frames.BACKGROUND)
+        current, self._outputs = self._outputs, dict.fromkeys(self._outputs, frames.BACKGROUND)
+        if not (self._next_outputs or self._can_keep_pipes):
+            current = {}
             pipes = os.pipe(), os.pipe()
             self._listen([source for source, _ in pipes])
             self._next_outputs = [sink for _, sink in pipes]
-        return self._watch(WATCH_PAUSE_SECONDS)
+        ended = self._watch(WATCH_PAUSE_SECONDS)
+        self._outputs.update({fd: kind for fd, kind in current.items() if fd in self._outputs})
+        return ended
 
     def _watch(self, interval: float) -> dict[str, Any]:
         """How the job or the kernel has ended. Empty if the host has stirred first."""
