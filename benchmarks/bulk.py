@@ -24,6 +24,7 @@ GUARDS = """
 tools.query.args.sql = { guard = "sql", dialect = "sqlite" }
 tools.shell.args.command = { guard = "command" }
 """
+PERMIT_ALL = "permit (principal, action, resource);"
 TOKEN = re.compile(r"<REDACTED_[A-Z]+_[a-z2-7]{26}>")
 
 
@@ -127,7 +128,7 @@ def keep_working(url, header, name, rounds):
 
 def neighbours(folder, rounds):
     """One caller's small calls over HTTP, while another keeps the gateway busy"""
-    config = write_config(folder / "shared", servers={"echo": ECHO, "heavy": HEAVY})
+    config = write_config(folder / "shared", PERMIT_ALL, servers={"echo": ECHO, "heavy": HEAVY})
     config.write_text(config.read_text() + GUARDS)
     header, numbers, samples = gateways.add_auth(config), itertools.count(), {}
     with (
