@@ -21,7 +21,9 @@ from servers.documents import CONTACTS, CONTACTS_IN_A_MEGABYTE, contacts, rows
 MEGABYTE = 1_000_000
 HEAVY = [ECHO[0], str(SERVERS / "heavy.py")]
 GUARDS = """
+roots = ["files"]
 tools.query.args.sql = { guard = "sql", dialect = "sqlite" }
+tools.files.args.paths = { guard = "path", access = "read" }
 tools.shell.args.command = { guard = "command" }
 """
 PERMIT_ALL = "permit (principal, action, resource);"
@@ -104,6 +106,11 @@ def sending(tool, name, make):
     return lambda client, turn: client.call(f"heavy__{tool}", **{name: make(turn)})
 
 
+def sending_back(client, turn):
+    _, tokens = export(client, CONTACTS[0], MEGABYTE, turn, "heavy__")
+    client.call("heavy__store", data=tokens)
+
+
 WORK = {
     "Nothing": lambda *_: time.sleep(1),
     **{f"4 MB: {kind}": reading(kind) for kind in ("Prose", *CONTACTS)},
@@ -113,9 +120,13 @@ WORK = {
     "Sending 4 MB of objects": sending("store", "data", lambda _: rows(4 * MEGABYTE)),
     "A heavy schema check": sending("numbers", "values", lambda _: [299] * 100_000),
     "A long SQL query": sending(
-        "query", "sql", lambda turn: f"SELECT a FROM t WHERE b IN ({'1, ' * 15_000}{turn})"
+        "query", "sql", lambda turn: f"SELECT a FROM t WHERE b IN ({'1, ' * 24_000}{turn})"
     ),
-    "A long shell command": sending("shell", "command", lambda turn: f"echo {'a ' * 8000}{turn}"),
+    "A long shell command": sending("shell", "command", lambda turn: f"echo {'a ' * 18000}{turn}"),
+    "1,000 paths for the policy": sending(
+        "files", "paths", lambda turn: [f"{turn}/{n}.txt" for n in range(1000)]
+    ),
+    "Sending 38,000 tokens back": sending_back,
 }
 
 
@@ -130,6 +141,7 @@ def neighbours(folder, rounds):
     """One caller's small calls over HTTP, while another keeps the gateway busy"""
     config = write_config(folder / "shared", PERMIT_ALL, servers={"echo": ECHO, "heavy": HEAVY})
     config.write_text(config.read_text() + GUARDS)
+    config.with_name("files").mkdir()
     header, numbers, samples = gateways.add_auth(config), itertools.count(), {}
     with (
         listening(gateways.serving(config)) as (_, url),

@@ -14,6 +14,7 @@ SCHEMAS = {
     "numbers": {"values": {"type": "array", "items": {"anyOf": CHOICES}}},
     "store": {"data": {}},
     "query": {"sql": {"type": "string"}},
+    "files": {"paths": {"type": "array"}},
     "shell": {"command": {"type": "string"}},
 }
 prepared = {}

@@ -219,6 +219,8 @@ class Decision(Struct, frozen=True):
     policy_rules: tuple[str, ...] = ()
     """The Cedar rules that permit it."""
 
+    size: int = 0
+    """The bytes of `sent`'s parameters as JSON. Work on large ones is kept off the event loop."""
     supplied: frozenset[str] = frozenset()
     """Fingerprints of the private values that the caller itself has sent."""
     free_of: frozenset[str] = frozenset()

@@ -122,7 +122,7 @@ async def supplied(count):
 @row(
     "Private data",
     "Restored values that are known when a server repeats them",
-    "dlp.recent:_KEPT",
+    "dlp.recent:KEPT",
     "The oldest is found by its form alone",
 )
 def restored(count):

@@ -94,6 +94,7 @@ CALL_FAULTS = [
     Row("self._pins.review"),
     Row("checks.policy.check_visible"),
     Row("engine.server_rules:ServerRules.labels"),
+    Row("engine.server_rules:ServerRules.is_slow_to_label"),
     Row("checks.dlp.scan"),
     Row("dlp.detector:Detector.may_hold"),
     Row("dlp.detector:Detector.find", "private"),

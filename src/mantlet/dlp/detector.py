@@ -221,12 +221,14 @@ class Detector:
                     for first, last in check(data, start, end)
                 ]
         if plan.has_fields(matching):
-            found += self._by_context(plain, kinds, ranges(plan.hint, data), set(found))
+            found += self._by_context(plain, kinds, ranges(plan.hint, data), found)
         return [hit for hit in found if hit[0] != "secret" or not _is_version(data, *hit[1:])]
 
     def _by_context(
-        self, plain: Plain, kinds: frozenset[str], hints: Ranges, known: set[Found]
+        self, plain: Plain, kinds: frozenset[str], hints: Ranges, found: list[Found]
     ) -> Iterator[Found]:
+        known = {hit[1]: hit for hit in found}
+
         @lru_cache(maxsize=256)
         def wanted(name: bytes) -> tuple[str, str] | None:
             field = name.decode(errors="replace")
@@ -235,7 +237,7 @@ class Detector:
 
         for named in context.keyed(plain, hints, wanted), context.tabled(plain.data, hints, wanted):
             for (field, kind), start, end in named:
-                if (kind, start, end) not in known:
+                if known.get(start) != (kind, start, end):
                     yield from self._under(field, kind, plain.data, start, end)
 
     def _under(self, field: str, kind: str, data: bytes, start: int, end: int) -> list[Found]:

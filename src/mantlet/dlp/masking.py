@@ -10,7 +10,7 @@ import msgspec
 from mantlet.dlp import tokens
 from mantlet.dlp.detector import Detector
 from mantlet.dlp.recent import RecentValues, spellings
-from mantlet.dlp.walk import walk
+from mantlet.dlp.walk import has_few_values, walk
 from mantlet.protocol import strict
 
 _LONGEST_TEXT = 4096
@@ -72,6 +72,8 @@ class Masker(logging.Filter):
         message = {"arguments": arguments}
         data = strict.dumps(message)
         if len(data) > _LONGEST_TEXT:
+            if not has_few_values(message, _LARGEST_COPY):  # each takes a byte at least
+                return f"[{len(data)} bytes]"
             message = walk(message, shortened)
             if len(strict.dumps(message)) > _LARGEST_COPY:
                 return f"[{len(data)} bytes]"

@@ -5,7 +5,7 @@ import time
 from collections import OrderedDict
 from urllib.parse import quote
 
-_KEPT = 512
+KEPT = 512
 
 
 def spellings(text: str) -> set[str]:
@@ -28,7 +28,7 @@ class RecentValues:
         self._kept.pop((caller_id, text), None)
         until = time.monotonic() + self._seconds
         self._kept[caller_id, text] = dict.fromkeys(spellings(text), kind), until
-        if len(self._kept) > _KEPT:
+        if len(self._kept) > KEPT:
             self._kept.popitem(last=False)
 
     def of(self, caller_id: str | None) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, KeysView, Mapping
 from typing import Any
 
 import msgspec
@@ -22,6 +22,7 @@ Column = dict[str, Value | list[Piece] | None]
 SHORTEST_NUMBER = 10**6
 """A smaller number is private only if its field's name says so."""
 _LONGEST_ESCAPE = len(r"\ud83d\ude00")
+_PIECES_AT_ONCE = 4096
 _DENSE = 32
 """After so many rows in a row that hold something, it no longer pays to look for dull ones."""
 _JSON_STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]+|\\.|)*+"|(-?\d[\d.eE+-]*)')
@@ -46,11 +47,25 @@ class Redaction:
         self._numbers: defaultdict[str, Column] = defaultdict(dict)
         self._dull: set[int] = set()
         self._run = 0
-        self.values: set[Value] = set()
+        self._values: dict[Value, None] = {}
         walk(message, self._note, None if known else self._is_dull)
         for is_number, columns in enumerate((self._texts, self._numbers)):
             for field, column in columns.items():
                 self._judge(column, field, bool(is_number))
+
+    @property
+    def values(self) -> KeysView[Value]:
+        """In the order in which they were made, which is far quicker to go through than a set's."""
+        return self._values.keys()
+
+    def clear(self) -> None:
+        """Let go of what was found, in steps. All at once, that would hold up other threads."""
+        self._values.clear()
+        for column in (*self._texts.values(), *self._numbers.values()):
+            while column:
+                if isinstance(pieces := column.popitem()[1], list):
+                    while pieces:
+                        del pieces[-_PIECES_AT_ONCE:]
 
     def replaced(self, stand_ins: Mapping[Value, str], *, typed: bool = False) -> Json:
         """The message, with each value that has a stand-in replaced by it.
@@ -65,7 +80,7 @@ class Redaction:
             if found is None:
                 return original
             if isinstance(found, list):
-                return "".join([_written(piece, stand_ins) for piece in found])
+                return _joined(found, stand_ins)
             if typed and not in_text and self._detector.kind_of_field(field) not in self._kinds:
                 return 0 if found in stand_ins else original
             return stand_ins.get(found, original)
@@ -105,7 +120,7 @@ class Redaction:
             first = spans[0]
             if is_number or (first.end - first.start == len(text) and not _is_json(text)):
                 column[text] = value = Value(first.kind, text, is_number)
-                self.values.add(value)
+                self._values[value] = None
             else:
                 column[text] = self._cut(text, spans)
 
@@ -117,7 +132,7 @@ class Redaction:
         position = 0
         for span in spans:
             value = Value(span.kind, text[span.start : span.end], span.start in numbers)
-            self.values.add(value)
+            self._values[value] = None
             pieces += text[position : span.start], value
             position = span.end
         pieces.append(text[position:])
@@ -135,6 +150,11 @@ def _occurrences(known: Mapping[str, str], text: str) -> Iterator[Span]:
         while start >= 0:
             yield Span(kind, start, start + len(sought))
             start = text.find(sought, start + len(sought))
+
+
+def _joined(pieces: list[Piece], stand_ins: Mapping[Value, str]) -> str:
+    parts = (pieces[n : n + _PIECES_AT_ONCE] for n in range(0, len(pieces), _PIECES_AT_ONCE))
+    return "".join(["".join([_written(piece, stand_ins) for piece in part]) for part in parts])
 
 
 def _written(piece: Piece, stand_ins: Mapping[Value, str]) -> str:

@@ -2,13 +2,18 @@
 
 import contextlib
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from mantlet.dlp import tokens
 from mantlet.dlp.redaction import placeholders, restored
-from mantlet.dlp.vault import Vault
+from mantlet.dlp.vault import Vault, VaultEntry
+from mantlet.dlp.walk import has_few_values
 from mantlet.model import Decision, Finding, Json, Refused, Restored, object_at
 from mantlet.protocol import strict
+from mantlet.system.threads import off_loop_if
+
+_FEW_VALUES, _INLINE_BYTES = 256, 16 * 1024
 
 Places = Mapping[str, tuple[str, ...]]
 """The kinds of token that may be passed on in each argument, once a person approves."""
@@ -18,18 +23,24 @@ async def restore_tokens(
     vault: Vault, found: Decision, message: Json, declared: Places
 ) -> tuple[Json, Restored, tuple[Finding, ...]]:
     """`message` with its tokens restored, the values, and a hold if any would be passed on."""
-    if not (wanted := placeholders(message)):
+    is_large = not has_few_values(message, _FEW_VALUES) or found.size > _INLINE_BYTES
+    if not (wanted := await off_loop_if(is_large, lambda: set(placeholders(message)))):
         return message, {}, ()
-    request = found.request
-    entries = await vault.resolve(request.caller.id, set(wanted))
-    if any(placeholder not in entries for placeholder in wanted):
+    entries = await vault.resolve(found.request.caller.id, wanted)
+    if len(entries) < len(wanted):
         # Unknown, expired and another's must look alike.
         raise Refused(
             "dlp.unknown_token",
             "it holds a <REDACTED_...> placeholder that cannot be restored. Read the data again "
             "for a fresh token, and copy that exactly. A masked value can never be sent.",
         )
+    return await off_loop_if(is_large, partial(_put_back, entries, found, message, declared))
 
+
+def _put_back(
+    entries: Mapping[str, VaultEntry], found: Decision, message: Json, declared: Places
+) -> tuple[Json, Restored, tuple[Finding, ...]]:
+    request = found.request
     outward = "outward" in (request.origin.decision if request.origin else found).tool_labels
     sent_on = set()
     for place, part in _parts(message, declared):

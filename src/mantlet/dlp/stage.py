@@ -1,16 +1,16 @@
 """Keeps private values out of what the caller receives, and secrets out of what leaves."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from mantlet.dlp import tokens
 from mantlet.dlp.detector import Detector
 from mantlet.dlp.notice import with_notice
-from mantlet.dlp.recent import RecentValues, spellings
+from mantlet.dlp.recent import KEPT, RecentValues, spellings
 from mantlet.dlp.redaction import Redaction
 from mantlet.dlp.restore import Places, restore_tokens
 from mantlet.dlp.schemas import loosened
@@ -31,7 +31,9 @@ from mantlet.model import (
     objects_at,
 )
 from mantlet.protocol import strict
-from mantlet.system.threads import off_loop_if
+from mantlet.system.threads import off_loop_if, pause_after
+
+T = TypeVar("T")
 
 _INLINE_BYTES = 32 * 1024
 _FEW_VALUES = 256
@@ -68,14 +70,13 @@ class DlpStage:
 
     async def scan(
         self, sent: Json, rules: DlpRules
-    ) -> tuple[frozenset[str], frozenset[str], bool]:
-        """Its private values' fingerprints, the kinds that it is free of, and if it has tokens."""
+    ) -> tuple[frozenset[str], frozenset[str], bool, int]:
+        """Its values' fingerprints, the kinds that it lacks, if it has tokens, and its size."""
         data = strict.dumps(sent)
         if self._is_clear(data, rules.kinds):
-            return _NONE, rules.kinds, False  # only this proves it: a scan skips small numbers
-        found = await self._values_in(sent, data, rules.kinds)
-        own, has_tokens = await off_loop_if(len(found) > _FEW_FOUND, partial(_supplied, found))
-        return own, _NONE, has_tokens
+            return _NONE, rules.kinds, False, len(data)  # only this proves it: a scan skips numbers
+        own, has_tokens = await self._summary(sent, data, rules.kinds, _supplied)
+        return own, _NONE, has_tokens, len(data)
 
     async def restore(
         self, found: Decision, places: Places
@@ -92,7 +93,7 @@ class DlpStage:
     async def restore_input(self, admission: Admission, answer: Json, rules: DlpRules) -> Json:
         """`scan`, `restore` and `remember`, for the caller's answer to a server's question."""
         caller, progress = admission.request.caller, admission.progress
-        supplied, _, has_tokens = await self.scan(answer, rules)
+        supplied, _, has_tokens, _ = await self.scan(answer, rules)
         progress.supplied |= supplied
         await self.remember(caller, supplied, {})
         if has_tokens:
@@ -103,13 +104,18 @@ class DlpStage:
 
     async def remember(self, caller: Caller, supplied: frozenset[str], values: Restored) -> None:
         """Store what later results must be checked against."""
-        for text, (kind, _) in values.items():
-            if (
-                kind != tokens.LOOK_ALIKE
+
+        def hard_to_see() -> list[tuple[str, str]]:
+            return [
+                (text, kind)
+                for text, (kind, _) in values.items()
+                if kind != tokens.LOOK_ALIKE
                 and len(text) >= _QUOTED_LENGTH
                 and not self._is_plain_to_see(text, kind)
-            ):
-                self._recent.add(caller.id, text, kind)
+            ][-KEPT:]
+
+        for text, kind in await off_loop_if(len(values) > _FEW_FOUND, hard_to_see):
+            self._recent.add(caller.id, text, kind)
         # What the caller sends, it knows already. A token in its place would confirm a guess.
         if supplied:
             await self._vault.note_supplied(caller.id, supplied)
@@ -119,8 +125,8 @@ class DlpStage:
         if "secret" not in rules.kinds:
             return ()
         leaving = {"arguments": found.request.arguments}
-        values = await self._values_in(leaving, strict.dumps(leaving), frozenset({"secret"}))
-        if "secret" not in {v.kind for v in values} | {kind for kind, _ in found.restored.values()}:
+        kinds = await self._summary(leaving, strict.dumps(leaving), frozenset({"secret"}), _kinds)
+        if "secret" not in kinds | {kind for kind, _ in found.restored.values()}:
             return ()
         message = (
             "its arguments hold a secret, and this tool sends data outside. Leave the secret out."
@@ -129,7 +135,10 @@ class DlpStage:
 
     def conceal(self, refused: Refused, values: Restored) -> Refused:
         """A refusal may quote what it refuses, which by then holds the real values."""
+        folded = refused.message.lower()
         for value, (_, token) in values.items():
+            if value.isascii() and refused.message.isascii() and value.lower() not in folded:
+                continue  # compiling a pattern for each of many values would take seconds
             pattern = re.compile(re.escape(value), re.IGNORECASE)  # a parser may have folded it
             refused.message = pattern.sub(token, refused.message)
         return refused
@@ -145,8 +154,10 @@ class DlpStage:
         was_restored = call.progress.restored
         known = self._recent.of(request.caller.id)
         known |= call.progress.earlier_values
-        for text, (kind, _) in was_restored.items():
-            known |= dict.fromkeys([text] if kind == tokens.LOOK_ALIKE else spellings(text), kind)
+        if was_restored:
+            known |= await off_loop_if(
+                len(was_restored) > _FEW_FOUND, partial(_spelt, was_restored)
+            )
         if not known and self._is_clear(data, rules.kinds):
             return message
         redaction = await self._scan(message, data, rules.kinds, known)
@@ -160,20 +171,26 @@ class DlpStage:
         kept: dict[Value, str] = {}
         if wanted:
             arguments = call.decision.sent.params.get("arguments")
-            source = strict.canonical([call.request.method, call.request.name, arguments])
+            source = await off_loop_if(
+                call.decision.size > _INLINE_BYTES,
+                partial(strict.canonical, [call.request.method, call.request.name, arguments]),
+            )
             kept = await self._vault.tokenize(request.caller.id, request.server, source, wanted)
 
-        def replace_all() -> tuple[Json, int]:
-            stand_ins.update(kept)
+        def replace_all() -> tuple[Json, int, int]:
             typed = "outputSchema" in (call.request.definition or {})
-            return redaction.replaced(stand_ins, typed=typed), sum(
-                map(tokens.is_mask, kept.values())
-            )
+            lost = len([token for token in kept.values() if tokens.is_mask(token)])
+            kept.update(stand_ins)
+            outcome = redaction.replaced(kept, typed=typed), len(kept), lost
+            for done_with in (wanted, stand_ins, kept, redaction):  # here, and not on the loop
+                done_with.clear()
+                pause_after(len(data))
+            return outcome
 
-        shown, lost = await off_loop_if(are_many or len(data) > _INLINE_BYTES, replace_all)
+        shown, count, lost = await off_loop_if(are_many or len(data) > _INLINE_BYTES, replace_all)
         notes = admission.progress.notes
-        if stand_ins:
-            notes["redacted"] = notes.get("redacted", 0) + len(stand_ins)
+        if count:
+            notes["redacted"] = notes.get("redacted", 0) + count
         if lost:
             notes["masked_for_good"] = notes.get("masked_for_good", 0) + lost
             if _VAULT_FULL not in admission.progress.findings:
@@ -189,9 +206,23 @@ class DlpStage:
         """Most messages are short and hold nothing, which one look shows."""
         return len(data) <= _INLINE_BYTES and not self._detector.may_hold(data, kinds)
 
-    async def _values_in(self, message: Json, data: bytes, kinds: frozenset[str]) -> set[Value]:
-        redaction = await self._scan(message, data, kinds, {})
-        return redaction.values if redaction else set()
+    async def _summary(
+        self,
+        message: Json,
+        data: bytes,
+        kinds: frozenset[str],
+        summarize: Callable[[Collection[Value]], T],
+    ) -> T:
+        """What `summarize` makes of the values in a message."""
+        if (redaction := await self._scan(message, data, kinds, {})) is None:
+            return summarize(())
+
+        def summarize_and_clear() -> T:
+            summary = summarize(redaction.values)
+            redaction.clear()
+            return summary
+
+        return await off_loop_if(len(redaction.values) > _FEW_FOUND, summarize_and_clear)
 
     async def _scan(
         self, message: Json, data: bytes, kinds: frozenset[str], known: dict[str, str]
@@ -218,14 +249,27 @@ class DlpStage:
         return {**page, member: tools}
 
 
-def _supplied(found: set[Value]) -> tuple[frozenset[str], bool]:
+def _kinds(found: Collection[Value]) -> set[str]:
+    return {value.kind for value in found}
+
+
+def _spelt(restored: Restored) -> dict[str, str]:
+    """Each way in which a server may say these values again, with its kind."""
+    return {
+        spelling: kind
+        for text, (kind, _) in restored.items()
+        for spelling in ([text] if kind == tokens.LOOK_ALIKE else spellings(text))
+    }
+
+
+def _supplied(found: Collection[Value]) -> tuple[frozenset[str], bool]:
     """The fingerprints of the real values, and whether there are tokens too."""
     real = [value.text for value in found if value.kind != tokens.LOOK_ALIKE]
     return frozenset(tokens.fingerprint(text) for text in real), len(real) < len(found)
 
 
 def _sorted_out(
-    values: set[Value], call: Admission, rules: DlpRules
+    values: Collection[Value], call: Admission, rules: DlpRules
 ) -> tuple[dict[Value, str], list[Value]]:
     """The stand-ins that need no vault, and the values that need a token."""
     stand_ins, wanted = {}, []

@@ -1,5 +1,7 @@
 """Where a call is decided. The gateway, the middleware, `explain` and policy tests all ask here."""
 
+import asyncio
+
 from msgspec.structs import replace
 
 from mantlet.config import Config
@@ -7,7 +9,7 @@ from mantlet.controls.anomalies import AnomaliesStage
 from mantlet.controls.approvals import denials
 from mantlet.controls.flow import FlowStage
 from mantlet.controls.limits import LimitsStage
-from mantlet.controls.policy.stage import PolicyStage
+from mantlet.controls.policy.stage import FEW_RESOURCES, PolicyStage
 from mantlet.controls.records.stage import RecordsStage
 from mantlet.dlp.stage import DlpStage
 from mantlet.engine.caller_state import CallerState
@@ -75,9 +77,14 @@ class CallChecks:
             self.policy.check_visible(found)
 
             # 3. Private data. Tokens are restored first: it is the real values that must pass.
-            labels = server.labels(request)
-            supplied, free_of, has_tokens = await self.dlp.scan(request.params, server.dlp)
-            found = replace(found, tool_labels=labels, supplied=supplied, free_of=free_of)
+            supplied, free_of, has_tokens, size = await self.dlp.scan(request.params, server.dlp)
+            if server.is_slow_to_label(request, size):
+                labels = await asyncio.to_thread(server.labels, request)
+            else:
+                labels = server.labels(request)
+            found = replace(
+                found, tool_labels=labels, supplied=supplied, free_of=free_of, size=size
+            )
             if has_tokens and not request.is_agent_tool:
                 places = server.restorable(request)
                 request, restored, holds = await self.dlp.restore(found, places)
@@ -87,7 +94,7 @@ class CallChecks:
                 found = enforce_or_report(found, *await self.dlp.check_leaving(found, server.dlp))
 
             # 4. The arguments: the tool's schema and the guards, which say what the call touches.
-            guarded = await server.check_arguments(request)
+            guarded = await server.check_arguments(request, None if has_tokens else size)
             resources, holds = guarded.resources, found.holds + guarded.holds
             found = replace(found, request=guarded.request, resources=resources, holds=holds)
             if guarded.exposed:
@@ -98,7 +105,11 @@ class CallChecks:
             # 5. The policy, on the tool and on each thing that it touches.
             if resources:
                 found = replace(found, records=await self.records.look_up(resources))
-            version, rules, objections = self.policy.check(found, server.only_lists)
+            if len(resources) > FEW_RESOURCES:
+                judged = await asyncio.to_thread(self.policy.check, found, server.only_lists)
+            else:
+                judged = self.policy.check(found, server.only_lists)
+            version, rules, objections = judged
             found = replace(found, policy_version=version, policy_rules=rules)
             found = enforce_or_report(found, *objections)
 

@@ -33,6 +33,7 @@ from mantlet.model import (
     Result,
 )
 from mantlet.protocol import strict
+from mantlet.system.threads import HUGE_BYTES, give_way
 from mantlet.telemetry import Telemetry
 
 
@@ -146,6 +147,8 @@ class Engine:
             shown = await checks.dlp.tokenize(admission, result, message, data, server.dlp)
             if shown is not message:
                 message, data = shown, strict.dumps(shown)
+            if len(data) > HUGE_BYTES:  # it is about to be serialized once more
+                await give_way()
             planted = await scanning if asyncio.isfuture(scanning) else scanning
             if planted is not None:
                 progress.labels |= {"untrusted"}  # in place: a session may share the set

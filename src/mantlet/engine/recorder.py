@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 from mantlet.audit.log import AuditLog, portable
@@ -27,11 +28,14 @@ from mantlet.model import (
     Token,
 )
 from mantlet.store import CancelledLate, Change, Store, StoreError, Transaction
+from mantlet.system.threads import off_loop_if, pause_after
 
 log = logging.getLogger("mantlet")
 
 _FREE_TEXT = frozenset({"name", "resources", "findings", "message", "detail"})
 """The fields that may quote an argument or a result."""
+_INLINE_BYTES, _INLINE_RESOURCES = 64 * 1024, 128
+"""The record of a larger call is digested and masked in a thread."""
 _INCOMPLETE = "this record is incomplete. Mantlet's log says why."
 
 
@@ -67,10 +71,12 @@ class Recorder:
         for finding in decision.reported:
             message = self._masker.text(finding.message, _values(decision.restored))
             log.warning("report mode would refuse %s (%s): %s", request.id, finding.rule, message)
-        fields = self._decision(decision, "allow")
+        if _is_large(decision):
+            fields = await asyncio.to_thread(self._masked, decision, "allow")
+        else:
+            fields = self._masked(decision, "allow")
         if call.approval:
             fields["approval"] = call.approval
-        self._mask(fields, request, decision.restored)
         quotas = self._limits.shared_quotas(request)
 
         def change(tx: Transaction) -> None:
@@ -98,8 +104,8 @@ class Recorder:
             self._states.decided_in(tx, decision, refused)
 
         try:
-            fields = self._decision(decision, outcome) | _cause(refused) | _origin(decision)
-            self._mask(fields, request, decision.restored)
+            masked = partial(self._masked, decision, outcome, _cause(refused) | _origin(decision))
+            fields = await off_loop_if(_is_large(decision), masked)
             await self._commit(change)
         except Unrecorded:
             pass  # the caller is better served by the first refusal
@@ -173,6 +179,10 @@ class Recorder:
         with contextlib.suppress(Exception):  # the call has been refused all the same
             await self._append(event, fields)
 
+    def _masked(self, decision: Decision, outcome: str, more: Json | None = None) -> Json:
+        fields = self._decision(decision, outcome)
+        return self._mask(fields | more if more else fields, decision.request, decision.restored)
+
     def _decision(self, decision: Decision, outcome: str) -> Json:
         request = decision.request
         fields, caller = _about(request), request.caller
@@ -181,6 +191,7 @@ class Recorder:
         fields["mode"] = decision.mode
         fields["outcome"] = outcome
         fields["digest"] = self._audit.digest(arguments)
+        pause_after(decision.size)
         if caller.token is not None:
             fields["caller"] |= _claims(caller, caller.token)
         if caller.source:
@@ -245,6 +256,10 @@ class Recorder:
             progress.is_open = opens
         if cancelled is not None:
             raise cancelled
+
+
+def _is_large(decision: Decision) -> bool:
+    return decision.size > _INLINE_BYTES or len(decision.resources) > _INLINE_RESOURCES
 
 
 def _values(restored: Restored) -> list[tuple[str, str]]:

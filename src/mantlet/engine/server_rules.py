@@ -17,7 +17,8 @@ from mantlet.controls.policy.exposed import ExposedArguments
 from mantlet.controls.records.uris import ResourceRules
 from mantlet.dlp.stage import DlpRules
 from mantlet.engine.arguments import Guarded, GuardedArgument, destructive_hold, guarded_arguments
-from mantlet.guards.schema.guard import SchemaGuard
+from mantlet.guards.schema.cost import PLAIN_BYTES
+from mantlet.guards.schema.guard import HeavyCheck, SchemaGuard
 from mantlet.guards.sql.settings import SqlArgument
 from mantlet.guards.sql.statement.settings import StatementArgument
 from mantlet.guards.url.settings import UrlArgument
@@ -73,7 +74,8 @@ class ToolRules:
         self.is_plain = not (arguments or addressing or exposed) and (
             schema is None or schema.is_plain
         )
-        """Whether a thread would gain nothing, however large the arguments are."""
+        """Whether a thread would gain nothing, unless the arguments are very large."""
+        self.labels_by_arguments = bool(self._labelling)
         if definition and schema and schema.fault:
             log.warning("the schema of %s is unusable: %s", definition["name"], schema.fault)
         elif definition and schema and schema.ignored:
@@ -86,11 +88,16 @@ class ToolRules:
             return self._labels
         return self._labels.union(*(argument.labels(request) for argument in self._labelling))
 
-    def check(self, request: Request, mode: Mode, size: int | None = None) -> Guarded:
-        """In enforce mode, the first objection ends the checks."""
+    def check(
+        self, request: Request, mode: Mode, size: int | None = None, *, on_loop: bool = False
+    ) -> Guarded:
+        """In enforce mode, the first objection ends the checks.
+
+        `on_loop`, it raises `HeavyCheck` rather than wait for a heavy schema check.
+        """
         objections: list[Refused] = []
         try:
-            self._check_schema(request, size)
+            self._check_schema(request, size, on_loop)
         except Refused as refused:
             objections.append(refused)
         touched: list[Resource] = []
@@ -131,9 +138,14 @@ class ToolRules:
         kept = (firm,) if firm else ()
         return Guarded(request, tuple(touched), tuple(objections), kept, destinations, exposed)
 
-    def _check_schema(self, request: Request, size: int | None) -> None:
+    def _check_schema(self, request: Request, size: int | None, on_loop: bool) -> None:
         if self._schema is not None:
-            self._schema.check(request.arguments, size)
+            try:
+                self._schema.check(request.arguments, size, if_light=True)
+            except HeavyCheck:
+                if on_loop:
+                    raise
+                self._schema.check_apart(request.arguments)
         elif request.kind == "tool":
             raise Refused(
                 "schema.unknown_tool",
@@ -273,8 +285,13 @@ class ServerRules:
         entry = self._settings.tools.get(request.name) if request.kind == "tool" else None
         return entry is not None and profiles.only_lists(entry)
 
-    async def check_arguments(self, request: Request) -> Guarded:
-        """Run the schema and the guards that apply to a request."""
+    def is_slow_to_label(self, request: Request, size: int) -> bool:
+        """Whether `labels` would parse large arguments."""
+        is_large = size > _INLINE_BYTES and request.kind == "tool"
+        return is_large and self._tool(request).labels_by_arguments
+
+    async def check_arguments(self, request: Request, size: int | None = None) -> Guarded:
+        """Run the schema and the guards. The arguments have at most `size` bytes as JSON."""
         if request.kind == "tool":
             rules = self._tool(request)
         elif request.kind == "prompt":
@@ -284,11 +301,13 @@ class ServerRules:
                 return Guarded(request, tuple(self.uris.check(request)))
             except Refused as refused:
                 return Guarded(request, objections=(refused,))
-        if rules.is_plain:
-            return rules.check(request, self.mode)
-        if (size := len(strict.dumps(request.arguments))) > _INLINE_BYTES:
-            return await asyncio.to_thread(rules.check, request, self.mode, size)
-        return rules.check(request, self.mode, size)
+        size = size or len(strict.dumps(request.arguments))
+        if size <= (PLAIN_BYTES if rules.is_plain else _INLINE_BYTES):
+            try:
+                return rules.check(request, self.mode, size, on_loop=True)
+            except HeavyCheck:
+                pass
+        return await asyncio.to_thread(rules.check, request, self.mode, size)
 
     def _tool(self, request: Request) -> ToolRules:
         rules = self._tools.get(request.name)

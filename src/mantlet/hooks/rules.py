@@ -138,7 +138,7 @@ class AgentRules(ServerRules):
     def only_lists(self, request: Request) -> bool:
         return _survey_of(request).only_lists
 
-    async def check_arguments(self, request: Request) -> Guarded:
+    async def check_arguments(self, request: Request, size: int | None = None) -> Guarded:
         found = _survey_of(request)
         # Report mode relaxes objections, but nothing by which the agent could switch Mantlet off.
         for objection in found.objections:

@@ -7,6 +7,7 @@ refused here, and what is forwarded is always serialized again from what was che
 import json
 import math
 import re
+import time
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -16,6 +17,7 @@ from mantlet.model import Refused
 
 MAX_DEPTH = 128
 _LONG = 65536  # from here on, a walk over the values is mostly quicker than a count of brackets
+_HUGE, _PAUSE_SECONDS = 2 << 20, 0.002
 _ESCAPED_COLON = re.compile(rb"\\u003[aA]")
 _SMALLEST_EXPONENT = -400  # below every double; exact arithmetic on far smaller ones is slow
 
@@ -40,6 +42,7 @@ def loads(data: bytes) -> Any:
     """Parse UTF-8 JSON, keeping numbers exact, or raise `Refused`."""
     try:
         value = _decode(data)
+        _pause_after(data)
         is_doubtful = _may_have_lost_a_member(data, dumps(value))
     except RecursionError:
         raise _too_deep() from None
@@ -60,9 +63,20 @@ def loads(data: bytes) -> Any:
     return value
 
 
+def _pause_after(data: bytes) -> None:
+    """A step on huge data holds the interpreter's lock for long. Other calls run between two."""
+    if len(data) > _HUGE:
+        time.sleep(_PAUSE_SECONDS)
+
+
 def _may_have_lost_a_member(data: bytes, again: bytes) -> bool:
-    if again == data or (len(data) > _LONG and again == msgspec.json.format(data, indent=-1)):
+    if again == data:
         return False
+    if len(data) > _LONG:
+        _pause_after(data)
+        if again == msgspec.json.format(data, indent=-1):
+            return False
+        _pause_after(data)
     # A member that lost to a later one of the same name takes its colon with it. Only an escaped
     # colon could make up the count, so equal counts without one prove that nothing was lost.
     return data.count(b":") != again.count(b":") or _ESCAPED_COLON.search(data) is not None

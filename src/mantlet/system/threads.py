@@ -1,10 +1,16 @@
 """Keeps long work from holding up the event loop, on which every caller's calls take turns."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
+
+HUGE_BYTES = 2 << 20
+"""Parsing or serializing this much holds the interpreter's lock for milliseconds at a stretch."""
+_PAUSE_SECONDS = 0.002
+"""Enough for a small call to get from its client to its server and back."""
 
 
 async def off_loop_if(is_long: bool, work: Callable[[], T]) -> T:
@@ -22,4 +28,14 @@ async def in_turns(items: Sequence[T], size: int) -> AsyncIterator[Sequence[T]]:
 
 async def give_way() -> None:
     """A call takes several turns of the loop, and another process needs time to take a lock."""
-    await asyncio.sleep(0.001)
+    await asyncio.sleep(_PAUSE_SECONDS / 2)
+
+
+def pause_after(size: int) -> None:
+    """In a thread, after a step on so many bytes during which the lock could not be taken from it.
+
+    A small call gives up that lock many times. Without a pause, it would wait for one such step
+    each time, and so for all of them.
+    """
+    if size > HUGE_BYTES:
+        time.sleep(_PAUSE_SECONDS)

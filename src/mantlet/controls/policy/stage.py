@@ -54,6 +54,10 @@ def subject_of(request: Request) -> Resource | None:
     return offered(request.server, "tool", request.method) if request.kind == "other" else None
 
 
+FEW_RESOURCES = 32
+"""The policy judges more than these in a thread, so that other calls go on meanwhile."""
+
+
 class CallFacts(NamedTuple):
     """What the context says of the call in which a resource is touched."""
 

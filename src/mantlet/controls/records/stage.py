@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from mantlet.config.records import FilterSettings
 from mantlet.config.settings import Settings
-from mantlet.controls.policy.stage import PolicyStage
+from mantlet.controls.policy.stage import FEW_RESOURCES, PolicyStage
 from mantlet.controls.records.uris import ResourceRules
 from mantlet.guards.record import record
 from mantlet.model import Admission, Finding, Json, Refused, Resource, Result, object_at, objects_at
 
 if TYPE_CHECKING:
     from mantlet.controls.records.lookup import Records
+from mantlet.system.threads import off_loop_if
 
 
 class RecordsStage:
@@ -137,10 +138,14 @@ class RecordsStage:
                 return touched(item)
             return None
 
-        named = [records_of(item) for item in items]
+        def judge_all() -> list[bool]:
+            objection_to = self._policy.objection_to
+            return [found is not None and not objection_to(call, found, records) for found in named]
+
+        are_many = len(items) > FEW_RESOURCES
+        named = await off_loop_if(are_many, lambda: [records_of(item) for item in items])
         records = await self.look_up(resource for found in named for resource in found or ())
-        objection_to = self._policy.objection_to
-        return [found is not None and not objection_to(call, found, records) for found in named]
+        return await off_loop_if(are_many, judge_all)
 
 
 def _note_dropped(call: Admission, count: int) -> None:

@@ -24,8 +24,8 @@ _MOST_IN_A_RECORD, _RECORD_BYTES = 2048, 128 * 1024
 """A whole record is opened to restore one value, and written within one turn of the loop."""
 _SEARCHED_INLINE = 16
 
-_Group = dict[bytes, tuple[str, Value]]
-"""Values of one kind by their text, each with its keyed digest."""
+_Group = dict[bytes, int]
+"""Values of one kind: each one's text, and its place among all the values."""
 
 
 class _Outdated(Exception):
@@ -55,13 +55,16 @@ class Deposit:
         self._store, self._keys, self._seen = store, keys, seen
         self._records = records.Records(keys, seen.caller)
         self._waiting: defaultdict[tuple[str, bool], _Group] = defaultdict(dict)
+        self._ids: list[str] = []
+        self._values: list[Value] = []
         self.index = index
         self.tokens: dict[Value, str] = {}
         """Of the values that are kept and may be shown."""
 
     async def keep(self, ids: list[str], values: Collection[Value], *, of_notes: bool) -> None:
         """`ids` are the digests of `values`."""
-        await off_loop(len(ids), partial(self._sort, ids, values))
+        self._ids, self._values = ids, list(values)
+        await off_loop(len(ids), self._sort)
         search = Search(ids, of_notes=of_notes)
         many = [key for key, group in self._waiting.items() if len(group) >= FEWEST_IN_A_RECORD]
         while any(self._waiting.values()):
@@ -75,10 +78,14 @@ class Deposit:
             except _Outdated:
                 self.index = await current_index(self._store, self._records, self.index)
 
-    def _sort(self, ids: list[str], values: Collection[Value]) -> None:
-        for id_, value in zip(ids, values, strict=True):
-            text = value.text.encode(errors="surrogatepass")
-            self._waiting[value.kind, value.bare][text] = id_, value
+    def _sort(self) -> None:
+        for number, value in enumerate(self._values):
+            self._waiting[value.kind, value.bare][value.text.encode(errors="surrogatepass")] = (
+                number
+            )
+
+    def _by_id(self, numbers: Iterable[int]) -> dict[str, Value]:
+        return {self._ids[number]: self._values[number] for number in numbers}
 
     async def _renew_record(self, id_: str) -> None:
         def renew(tx: Transaction) -> tuple[_Group, list[bytes], dict[int, Value]]:
@@ -88,7 +95,7 @@ class Deposit:
             record = opened.record
             group, texts = self._waiting.get((record.kind, record.bare), {}), record.texts
             found = [place for place in record.live(now) if texts[place] in group]
-            shown = {place: group[texts[place]][1] for place in found}
+            shown = {place: self._values[group[texts[place]]] for place in found}
             if seen.suspect and record.source != seen.source:
                 shown = {place: one for place, one in shown.items() if one not in seen.suspect}
             if shown:
@@ -106,32 +113,33 @@ class Deposit:
             now = records.TIMES.now_for_writing(tx)
             new = texts
             if in_rows or seen.suspect:
-                new = [text for text in texts if self._is_new(*group[text], in_rows)]
+                new = [text for text in texts if self._is_new(group[text], in_rows)]
             if not (new := new[: self._records.room(tx, now)]):
                 return in_rows, None, []
             terms = Terms(now + seen.ttl, frozenset({seen.server}))
             record = Record(kind, bare, seen.source, new, [terms] * len(new))
-            marks = marks_of([group[text][0] for text in new])
+            marks = marks_of([self._ids[group[text]] for text in new])
             return in_rows, self._records.add(tx, self.index, record, marks), new
 
         seen, group = self._seen, self._waiting[kind, bare]
         texts = _for_one_record(group)
-        by_id = dict(map(group.__getitem__, texts))
+        by_id = self._by_id(map(group.__getitem__, texts))
         in_rows, listed, new = await self._store.write(add)
         self.tokens |= {by_id[id_]: token for id_, token in in_rows.items() if token}
         if listed:
             self.index += (listed,)
             search.passed.add(listed.id)
-        shown = {place: group[text][1] for place, text in enumerate(new)}
+        shown = {place: self._values[group[text]] for place, text in enumerate(new)}
         await self._settle(group, texts, listed.id if listed else "", shown)
 
     async def _add_rows(self) -> None:
         def add(tx: Transaction) -> dict[str, str | None]:
             found = self._renew_rows(tx, by_id)
-            new = {id_: value for id_, value in by_id.items() if self._is_new(id_, value, found)}
+            new = self._by_id(number for number in numbers if self._is_new(number, found))
             return {**found, **rows.add(tx, self._keys, self._seen, new)} if new else found
 
-        by_id = dict(pair for group in self._waiting.values() for pair in group.values())
+        numbers = [number for group in self._waiting.values() for number in group.values()]
+        by_id = self._by_id(numbers)
         found = await self._store.write(add)
         self.tokens |= {by_id[id_]: token for id_, token in found.items() if token}
         self._waiting.clear()
@@ -141,8 +149,8 @@ class Deposit:
             raise _Outdated
         return rows.renew(tx, self._seen, values)
 
-    def _is_new(self, id_: str, value: Value, in_rows: Collection[str]) -> bool:
-        return id_ not in in_rows and value not in self._seen.suspect
+    def _is_new(self, number: int, in_rows: Collection[str]) -> bool:
+        return self._ids[number] not in in_rows and self._values[number] not in self._seen.suspect
 
     async def _settle(
         self, group: _Group, texts: list[bytes], record_id: str, shown: dict[int, Value]

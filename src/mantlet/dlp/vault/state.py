@@ -82,7 +82,9 @@ class StateVault(Vault):
     async def resolve(self, caller_id: str, tokens: Collection[str]) -> dict[str, VaultEntry]:
         keys = await self._keys()
         caller = keys.of_caller(caller_id)
-        wanted = await off_loop(len(tokens), lambda: list(filter(PLACEHOLDER.fullmatch, tokens)))
+        wanted = await off_loop(
+            len(tokens), lambda: [token for token in tokens if PLACEHOLDER.fullmatch(token)]
+        )
         found = []
         async for some in in_turns(wanted, PARAMETERS):
             found += await self._store.read(partial(rows.find, caller=caller, tokens=some))

@@ -5,6 +5,7 @@ that refers twice to itself takes as many, on arguments that are thirty levels d
 """
 
 from collections.abc import Callable, Container, Iterable, Iterator
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -17,6 +18,8 @@ MAX_CHAIN = 1000
 """Subschemas within subschemas, down to a value. The validator has each on the native stack."""
 MAX_STEPS = 100_000_000
 """For all of a call's values. The validator holds the interpreter's lock, even in a thread."""
+LIGHT_STEPS = 500_000
+"""They take a few milliseconds. A check that may take more is made in a process of its own."""
 FORGETFULNESS = 32
 """The validator does not remember what was quick to find, and so may repeat it about this often."""
 _MAX_COPIED = 10_000_000
@@ -24,9 +27,12 @@ _MAX_COPIED = 10_000_000
 _FOR_AN_ERROR = 32
 _PLAIN = 32
 """Steps for each byte of the arguments that need no count: parsing them took about as long."""
+PLAIN_BYTES = 128 * 1024
+"""Against a plain schema, arguments of up to this size are light."""
 _TOO_MUCH = MAX_COST + 1
 _MAX_LOOK_UPS = 500_000
 """Bounds the counting itself."""
+_LIGHT_LOOK_UPS = 5000
 
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _BY_PROPERTY = ("dependentSchemas", "dependencies")
@@ -88,30 +94,39 @@ class Cost:
 
     def is_excessive_for(self, arguments: Json, size: int | None = None) -> bool:
         """Arguments are walked only if they are large, or the schema is recursive or very large."""
-        if self.is_plain:
-            return False
+        return not self.is_plain and self._may_take(MAX_STEPS, _MAX_LOOK_UPS, arguments, size)
+
+    def is_light_for(self, arguments: Json, size: int | None = None) -> bool:
+        """Whether the check is sure to be quick. Finding that out is quick too."""
+        if self.is_plain and (size or size_of(arguments)) <= PLAIN_BYTES:
+            return True
+        return not self._may_take(LIGHT_STEPS, _LIGHT_LOOK_UPS, arguments, size)
+
+    def _may_take(self, steps: int, look_ups: int, arguments: Json, size: int | None) -> bool:
         is_known = self._is_always_low and self._for_a_byte < _TOO_MUCH
-        if is_known and self._for_a_byte * (size or size_of(arguments)) <= MAX_STEPS:
+        if is_known and self._for_a_byte * (size or size_of(arguments)) <= steps:
             return False
         # In a tree with many kinds of node, the full count multiplies at each level. The work does
         # not: for a bare verdict, the validator remembers what a reference said of a value.
-        most = MAX_STEPS // FORGETFULNESS
-        if self._may_be_a_tree and not self._exceeds(most, to_check, arguments, remembering=True):
+        exceeds = partial(self._exceeds, to_check, arguments, look_ups)
+        if self._may_be_a_tree and not exceeds(steps // FORGETFULNESS, remembering=True):
             return False
-        return self._exceeds(MAX_STEPS, to_check, arguments)
+        return exceeds(steps)
 
-    def can_explain(self, arguments: Json) -> bool:
+    def can_explain(self, arguments: Json, *, lightly: bool = False) -> bool:
         def copied(weights: list[Weight], values: list[Any]) -> int:
             errors = sum(part.for_a_value for part in weights) * len(values)
             return errors * _FOR_AN_ERROR + len(weights) * size_of(values)
 
-        return not (self._branches and self._exceeds(_MAX_COPIED, copied, arguments))
+        bounds = (_LIGHT_LOOK_UPS, LIGHT_STEPS) if lightly else (_MAX_LOOK_UPS, _MAX_COPIED)
+        return not (self._branches and self._exceeds(copied, arguments, *bounds))
 
     def _exceeds(
         self,
-        most: int,
         cost: Callable[[list[Weight], list[Any]], int],
         arguments: Json,
+        most_look_ups: int,
+        most: int,
         remembering: bool = False,
     ) -> bool:
         """The values of one depth that meet the same subschemas are taken together."""
@@ -132,12 +147,12 @@ class Cost:
                 if (total := total + cost(list(map(self._weight, applied)), values)) > most:
                     return True
                 steps = _by_step(values, applied)
-                if (look_ups := look_ups + len(applied) * (len(steps) + 1)) > _MAX_LOOK_UPS:
+                if (look_ups := look_ups + len(applied) * (len(steps) + 1)) > most_look_ups:
                     return True
                 for step, members in steps.items():
                     if below := [inner for node in afresh for inner in _below(node, step)]:
                         deeper.setdefault(tuple(map(id, below)), (below, []))[1].extend(members)
-                    if (look_ups := look_ups + max(len(below) - len(applied), 0)) > _MAX_LOOK_UPS:
+                    if (look_ups := look_ups + max(len(below) - len(applied), 0)) > most_look_ups:
                         return True
             level = list(deeper.values())
         return False

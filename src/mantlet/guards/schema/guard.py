@@ -30,6 +30,10 @@ _DISPENSABLE = frozenset(
 anything, and servers write theirs for engines that accept more than ours."""
 
 
+class HeavyCheck(Exception):
+    """The check may take long, and was not made."""
+
+
 class SchemaGuard:
     """One tool's input schema, compiled without any part that is malformed.
 
@@ -52,8 +56,11 @@ class SchemaGuard:
         else:
             self._compile(self._schema)
 
-    def check(self, arguments: Json, size: int | None = None) -> None:
-        """`size` is that of the arguments as JSON, if it is at hand."""
+    def check(self, arguments: Json, size: int | None = None, *, if_light: bool = False) -> None:
+        """`size` is that of the arguments as JSON, if it is at hand.
+
+        With `if_light`, it raises `HeavyCheck` where it might hold up other calls.
+        """
         if self._validator is None:
             raise Refused(
                 "schema.unusable",
@@ -61,17 +68,33 @@ class SchemaGuard:
                 "so no call to it can be checked. Its server must mend it.",
                 self.fault,
             )
-        if self._fits(self._validator, arguments, size):
+        if self._fits(self._validator, arguments, size, if_light):
             return
         as_read = leniently(arguments, self._schema, self._exact)
-        if as_read == arguments or not self._fits(self._validator, as_read, None):
+        if as_read == arguments or not self._fits(self._validator, as_read, None, if_light):
+            if if_light and not self._cost.can_explain(as_read, lightly=True):
+                raise HeavyCheck
             raise Refused(
                 "schema.invalid_arguments",
                 f"{self._mismatch(self._validator, as_read)}. Follow the tool's input schema.",
             )
 
-    def _fits(self, validator: jsonschema_rs.Validator, arguments: Json, size: int | None) -> bool:
-        if self._cost.is_excessive_for(arguments, size):
+    def check_apart(self, arguments: Json) -> None:
+        """`check`, in a process of its own, for which this thread waits."""
+        from mantlet.guards.schema.apart import check_apart
+
+        try:
+            check_apart(self._schema, self._exact, arguments)
+        except OSError:  # better to hold up others than to refuse what may be right
+            self.check(arguments)
+
+    def _fits(
+        self, validator: jsonschema_rs.Validator, arguments: Json, size: int | None, if_light: bool
+    ) -> bool:
+        if if_light:
+            if not self._cost.is_light_for(arguments, size):
+                raise HeavyCheck
+        elif self._cost.is_excessive_for(arguments, size):
             raise Refused(
                 "schema.invalid_arguments",
                 "checking these arguments against the tool's input schema would take too many "
