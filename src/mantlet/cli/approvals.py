@@ -6,6 +6,7 @@ examples:
   mantlet approvals approve 3fa9c2d41b7e8a05  show it, and ask
   mantlet approvals approve ID --for 30m      and allow its destination for that long
   mantlet approvals deny ID --comment "why"   refuse it, and tell the log why
+  mantlet approvals secret                    the secret that signs webhook posts
   mantlet approvals revoke ID                 end what --for has allowed
 
 `approve`, `deny` and `revoke` exit with 0 if the call is now decided that way, and with 1 if it is
