@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from mantlet.config.flow import FlowSettings
 from mantlet.config.settings import Settings
 from mantlet.controls.approvals import Approval
+from mantlet.controls.approvals.about import ApprovalFacts
 from mantlet.controls.approvals.details import HeldCall
 from mantlet.controls.approvals.headline import COLUMNS, headline
 from mantlet.controls.flow import FlowStage
@@ -81,7 +82,7 @@ def test_filler_does_not_crowd_out_a_private_value_or_an_address():
 
 def test_the_form_as_it_is_preset_approves_nothing():
     call = HeldCall.of(decision({}, destinations=("example.net",)))
-    asked = form(Approval("1234", "pending", 0, call))
+    asked = form(Approval("1234", "pending", 0, call, "id", ApprovalFacts({}, "s", "", [])))
     assert asked["message"].splitlines()[:3] == headline(call)
     fields = asked["requestedSchema"]["properties"]
     assert all(len(field["title"]) <= 45 for field in fields.values())
