@@ -52,6 +52,8 @@ FOUND = {
     "u0000": "",
     "x\\u0000y\\u202e": "nul",  # as a page spells it
     "reports/Q3-Bu...": "path",  # as a page cuts it
+    "name: a_b": "underscore",  # as a row puts it
+    "other: a_b": "",
     "годовой отчёт": "russian",
     "ГОДОВОЙ ОТЧЁТЫ": "",
     "HAUPTSTRASSE": "german",

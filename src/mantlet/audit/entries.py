@@ -31,7 +31,7 @@ def entries(
     """Newest first, from record `start`. With a `condition`, those of which a line meets it."""
     start = span.last if start is None else start
     read = span if start == span.last else span._replace(last=min(start + AHEAD, span.last))
-    if condition is None:
+    if condition is None or type(start) is not int:  # SQLite takes any type
         return _every_entry(store, read, start)
     return _entries_where(Partners(store, span, AHEAD), records(store, read, condition), start)
 

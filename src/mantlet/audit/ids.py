@@ -14,6 +14,7 @@ import msgspec
 
 from mantlet.audit import checkpoints
 from mantlet.audit.stored import (
+    NEXT_SEQ,
     RANGE,
     ChainRange,
     StoredEntry,
@@ -65,7 +66,10 @@ def _next_list(
     listed = listed_up_to(tx, chain)
     if type(listed) is not int or last - listed < least:
         return None
-    rows = tx.execute(f"{RANGE} LIMIT {STRETCH}", (chain, listed + 1, last))
+    [(first,)] = tx.execute(NEXT_SEQ, (chain, listed))  # what lay before may be pruned
+    if type(first) is not int:
+        return None
+    rows = tx.execute(RANGE, (chain, first, min(first + STRETCH - 1, last)))
     if not rows or type(end := rows[-1][0]) is not int:
         return None
     return chain, listed + 1, end, written({id for _, line in rows for id in ids_in(line)})

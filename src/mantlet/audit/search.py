@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mantlet.audit.log import portable
-from mantlet.audit.stored import Condition, all_of, any_of, in_json, like_pattern
+from mantlet.audit.stored import Condition, all_of, any_of, holds, in_json
 from mantlet.model import Json
 from mantlet.protocol.strict import dumps
 from mantlet.store import Store
@@ -34,12 +34,12 @@ _USUAL = {
 }
 """What nearly every record says, and how that stands in a line. It tells no call from another."""
 _TO_THE_SECOND = len("2026-07-28T09:30:00")
-_QUALIFIED_TOOL = re.compile(r"[\w-]+(?:/|__)([\w.-]+)")
+_QUALIFIED_TOOL = re.compile(r"[\w-]+(?:/|__)([\w-]+)")
 
 _IS_NOT_ASCII = {
     "sqlite": "length(record) <> length(CAST(record AS BLOB))",
     "postgres": "(current_setting('server_encoding') <> 'UTF8' "
-    "OR length(record) <> octet_length(record))",
+    "OR length(convert_to(record, 'UTF8'), 'UTF8') <> octet_length(record))",
 }
 _IRREGULAR = "ßẞİıςµ"
 """Letters that are neither the capital nor the small form of what they fold to."""
@@ -79,8 +79,10 @@ class Search:
         if letters or not ways:  # the database itself knows the cases of ASCII alone
             is_not_ascii = Condition(_IS_NOT_ASCII[store.dialect])
             ways.append(all_of(is_not_ascii, _holds_value(store, folded(end), letters)))
+        if len(ways) > 1 and (part := _telling_part(folded(text))):  # one pass rules most out
+            ways = [all_of(_like(store, "record", (), in_json(part)), any_of(*ways))]
         if self._tool is not None:
-            ways.append(_like(store, "record", (), f'"tool":"{self._tool}"'))
+            ways.append(_like(store, "record", (), f'"tool":"{folded(self._tool)}"'))
         return any_of(*ways)
 
     def _names_the_tool(self, record: Json) -> bool:
@@ -123,6 +125,13 @@ def _end_with_few_letters(text: str) -> tuple[str, dict[str, str]]:
     return text, letters | regular
 
 
+def _telling_part(text: str) -> str | None:
+    """A part of an ASCII text that has no irregular spelling, and is not in every line."""
+    parts = [part for part in re.split("i|s{2,}", text) if len(part) > 2]
+    own_words = " ".join((*_FIELD_NAMES, *_USUAL.values()))
+    return next((part for part in reversed(parts) if part not in own_words), None)
+
+
 def _holds_value(store: Store, text: str, letters: dict[str, str]) -> Condition:
     """Whether the line holds `text` once `letters` are folded, beside the log's own words."""
     written = in_json(text)
@@ -135,5 +144,8 @@ def _holds_value(store: Store, text: str, letters: dict[str, str]) -> Condition:
 
 
 def _like(store: Store, line: str, params: Sequence[str], text: str) -> Condition:
-    like = "LIKE" if store.dialect == "sqlite" else "ILIKE"
-    return Condition(f"{line} {like} ? ESCAPE '!'", (*params, like_pattern(text)))
+    """Whether `line` holds `text` in any case of ASCII, as each database tells that quickest."""
+    if store.dialect == "postgres":
+        return Condition(f"strpos(lower({line}), ?) > 0", (*params, text))
+    like = holds(text, line)
+    return Condition(like.sql, (*params, *like.params))

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Self
 
-from mantlet.audit.format import OUTCOME_WORDS, forbidding_rules, labels_gained
+from mantlet.audit.format import OUTCOME_WORDS, describe, forbidding_rules, labels_gained
 from mantlet.audit.search import Search
 from mantlet.audit.stored import Condition, all_of, holds, in_json
 from mantlet.model import Json, object_at, objects_at
@@ -17,6 +17,8 @@ from mantlet.store import Store
 _TEXTS = ("search", "caller", "server", "tool", "rule", "conversation")
 _FOR_OPERATORS = ("origin", "detail")
 _ADDED_TO_SHOW = re.compile(r"[\u2066-\u2069]|(?:\.\.\.|…)$")
+_LEAD_IN_A_ROW = re.compile(r"(\w+(?=:)|\w+\.\w+|read|write|connect|run):? (.+)", re.DOTALL)
+"""An argument's name, a rule or an action, and then the text that it stands before."""
 _ESCAPE = re.compile(r'(?:\\u[0-9a-f]{4}|\\[bfnrt"\\])+')
 _PLACE_OF_RULE = re.compile(r" \([^()]*:[0-9]+\)")
 _SHORTENED_TOOL = re.compile(r".+-([0-9a-f]{10})")
@@ -30,6 +32,8 @@ class Selection:
     """Whose entries the reader may see. Unlike the others, it lets nothing doubtful through."""
     search: str | None = None
     """Any text in a call, in any letter case."""
+    lead: str | None = None
+    """A word that a row puts before that text, although the record holds the two apart."""
     caller: str | None = None
     """A subject, a client's name, or both."""
     server: str | None = None
@@ -44,6 +48,8 @@ class Selection:
     """A label that the call's result gave a caller who did not have it."""
     since: datetime | None = None
     until: datetime | None = None
+    is_pasted: bool = False
+    """Whether this is already the second reading that `as_pasted` gives."""
 
     def __call__(self, entry: Json) -> bool:
         if (seen := self.visible(entry)) is None:
@@ -61,6 +67,7 @@ class Selection:
             and (self.gained is None or self.gained in labels_gained(entry))
             and self._is_in_time(entry)
             and self._has_text(entry)
+            and (self.lead is None or self.lead in describe(entry))
         )
 
     def visible(self, entry: Json) -> Json | None:
@@ -89,8 +96,13 @@ class Selection:
 
         It is for a second try, when nothing has them as they were typed. `None` if it is the same.
         """
+        if self.is_pasted:
+            return None
         texts: dict[str, Any] = {name: _unshown(getattr(self, name)) for name in _TEXTS}
-        return None if (meant := replace(self, **texts)) == self else meant
+        if row := _LEAD_IN_A_ROW.fullmatch(texts["search"] or ""):
+            texts["lead"], texts["search"] = row.groups()
+        meant = replace(self, **texts)
+        return None if meant == self else replace(meant, is_pasted=True)
 
     @cached_property
     def _search(self) -> Search | None:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from mantlet.audit.record import refuse_newer
 from mantlet.model import Json, Refused
 from mantlet.protocol.strict import dumps, loads
-from mantlet.store import Store, StoreError, Transaction
+from mantlet.store import Store, Transaction
 
 PAGE = 256
 _WINDOW = 16_384
-"""The records that one query looks through. On SQLite, all else waits meanwhile."""
+"""The most records that one query looks through. On SQLite, all else waits meanwhile."""
 
 _FIRST_CHAIN = "SELECT MIN(chain) FROM audit"
 _NEXT_CHAIN = "SELECT MIN(chain) FROM audit WHERE chain > ?"
@@ -20,8 +20,8 @@ _ENDS = (
     "SELECT (SELECT MIN(seq) FROM audit WHERE chain = ?), "
     "(SELECT MAX(seq) FROM audit WHERE chain = ?)"
 )
-_BEFORE = "SELECT MAX(seq) FROM audit WHERE chain = ? AND seq < ?"
-_AFTER = "SELECT MIN(seq) FROM audit WHERE chain = ? AND seq > ?"
+_PREVIOUS_SEQ = "SELECT MAX(seq) FROM audit WHERE chain = ? AND seq < ?"
+NEXT_SEQ = "SELECT MIN(seq) FROM audit WHERE chain = ? AND seq > ?"
 _WITHIN = "SELECT seq, record FROM audit WHERE chain = ? AND seq >= ? AND seq <= ?"
 RANGE = f"{_WITHIN} ORDER BY seq"
 
@@ -52,7 +52,9 @@ class Condition(NamedTuple):
 
 def holds(text: str, column: str = "record") -> Condition:
     """Whether the column holds `text`. SQLite also takes it in another case."""
-    return Condition(f"{column} LIKE ? ESCAPE '!'", (like_pattern(text),))
+    for special in "!%_":
+        text = text.replace(special, f"!{special}")
+    return Condition(f"{column} LIKE ? ESCAPE '!'", (f"%{text}%",))
 
 
 def all_of(*conditions: Condition) -> Condition:
@@ -68,13 +70,6 @@ def any_of(*conditions: Condition) -> Condition:
 def _combined(word: str, conditions: tuple[Condition, ...]) -> Condition:
     params = tuple(param for condition in conditions for param in condition.params)
     return Condition(f"({word.join(condition.sql for condition in conditions)})", params)
-
-
-def like_pattern(text: str) -> str:
-    """For `LIKE ? ESCAPE '!'`: `text` anywhere, with no wildcard of its own."""
-    for special in "!%_":
-        text = text.replace(special, f"!{special}")
-    return f"%{text}%"
 
 
 def in_json(text: str) -> str:
@@ -123,12 +118,12 @@ async def records(
     test, params = (f"AND {condition.sql}", condition.params) if condition else ("", ())
     # One row more than a page is fetched, and the next page starts at it.
     sql = f"{_WITHIN} {test} ORDER BY seq {'DESC' if backwards else 'ASC'} LIMIT {PAGE + 1}"
-    if condition and not type(first) is type(last) is int:  # SQLite takes any type
-        raise StoreError("the audit log is damaged. Run `mantlet audit verify`.")
+    # PostgreSQL may read a whole range before it applies the limit, so the range starts small.
+    window = PAGE
     while True:
         low, high = first, last
-        if condition and last - first > _WINDOW:
-            low, high = (last - _WINDOW, last) if backwards else (first, first + _WINDOW)
+        if type(first) is type(last) is int and last - first > window:
+            low, high = (last - window, last) if backwards else (first, first + window)
         rows = await store.read(methodcaller("execute", sql, (chain, low, high, *params)))
         for seq, line in rows[:PAGE]:
             yield StoredEntry(chain, seq, parsed(line_of(line)))
@@ -137,11 +132,12 @@ async def records(
         elif (low, high) == (first, last):
             return
         else:  # goes on at the next record that there is, however wide a gap has been made
-            edge = _BEFORE if backwards else _AFTER
+            edge = _PREVIOUS_SEQ if backwards else NEXT_SEQ
             [(seq,)] = await store.look_up(edge, (chain, low if backwards else high))
-            if type(seq) not in (int, float) or not first <= seq <= last:
+            if type(seq) not in (int, float) or not first <= seq <= last:  # SQLite takes any type
                 return
             first, last = (first, seq) if backwards else (seq, last)
+            window = min(2 * window, _WINDOW)
         await asyncio.sleep(0)
 
 

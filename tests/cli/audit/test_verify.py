@@ -102,7 +102,7 @@ def test_an_edited_database_fails_to_verify_and_can_still_be_read(state, audit, 
     assert audit("verify")[0] == 0
     state.execute(tampering)
     assert [audit(action)[0] for action in ("verify", "log", "export")] == [1, 0, 0]
-    assert audit("log", "--search", "files")[0] in (0, 2)
+    assert audit("log", "--search", "files")[0] == 0
 
 
 def test_reading_needs_no_lock(state, audit):
