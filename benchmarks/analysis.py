@@ -102,9 +102,23 @@ def timed(run, code, session, expected):
     return seconds
 
 
+def until_quiet(seconds):
+    """Used workers are replaced in the background, which would slow the peers down too."""
+
+    def busy():
+        user, nice, system = Path("/proc/stat").read_text().split()[1:4]
+        return (int(user) + int(nice) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    for _ in range(seconds):
+        before = busy()
+        time.sleep(1)
+        if busy() - before < 0.2:
+            return
+
+
 def measure(run, kernel, folder, args):
     run("count = 0", "calls")
-    time.sleep(args.rest)
+    until_quiet(args.rest)
     calls, theirs = [], []
     for first in range(1, args.rounds * ROUND, ROUND):
         calls += [timed(run, CALL, "calls", (str(n), 0)) for n in range(first, first + ROUND)]
@@ -113,7 +127,7 @@ def measure(run, kernel, folder, args):
     for number in range(args.charts):
         plain.append(plain_chart(folder))
         charts.append(timed(run, f"{CHART}None", f"chart-{number}", (None, 1)))
-        time.sleep(args.rest)
+        until_quiet(args.rest)
     return (*compared(calls, theirs, 2), *compared(charts, plain, 0))
 
 
@@ -127,7 +141,7 @@ def main():
     parser.add_argument("--tier", action="append", choices=TIERS, help="default: all three")
     parser.add_argument("--rounds", type=int, default=10, help=f"of {ROUND} calls each")
     parser.add_argument("--charts", type=int, default=5, choices=range(1, 8))
-    parser.add_argument("--rest", type=float, default=6, help="seconds to replace a used worker")
+    parser.add_argument("--rest", type=int, default=60, help="the longest wait for quiet")
     args = parser.parse_args()
     os.environ["MANTLET_CACHE"] = str(ROOT / ".tools" / "analysis")
     print(f"{machine()}, ipykernel {version('ipykernel')}", end="\n\n")

@@ -30,6 +30,7 @@ _LAST_LINES = 6
 _SOURCES = ("index-url", "extra-index-url", "find-links")
 _UV_FOLDERS = ("~/.local/bin", "~/.cargo/bin", "/opt/homebrew/bin", "/usr/local/bin")
 _PROGRESS = re.compile(r"(?:Collecting|Downloading(?! \S+\.whl)) ([\w.-]+)(?![\w.:/-])")
+_NO_CAUSE = ("Looking in ", "Processing ", "Using ", "Downloading ")
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 
 _Word = Annotated[str, Meta(pattern=r"\A\w*\Z")]
@@ -76,7 +77,7 @@ async def fetch(
     def on_line(line: str) -> None:
         if step := _PROGRESS.match(line):
             report(f"fetching {step[1]}")
-        elif line:
+        elif line and not line.startswith(_NO_CAUSE):
             said.append(printable(_LOGIN.sub("***@", line))[:500])
 
     child = Child(command, {**os.environ, **variables, "TMPDIR": str(scratch)}, cwd)
