@@ -3,8 +3,9 @@
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from itertools import islice
+from operator import itemgetter
 
 from mantlet.config.dlp import DlpSettings
 from mantlet.dlp import Span, context, fields, rules, secret_rules, tokens
@@ -72,6 +73,20 @@ class _Plan:
     def has_fields(self, matching: list[int]) -> bool:
         first = len(self.rules)
         return first in matching or (first + 1 in matching and first + 2 in matching)
+
+    def has_found_all_fields(self, matching: list[int], data: bytes, found: list[Found]) -> bool:
+        """Whether only numbers are named, and every number that a name could give away is found.
+
+        One look at the rest of a table then saves reading each of its rows.
+        """
+        if len(self.rules) in matching or len(found) < _CELLS_AT_ONCE:
+            return False
+        rest, done = [], 0
+        for _, start, end in sorted(found, key=itemgetter(1)):
+            if end > done:
+                rest.append(data[done:start])
+                done = end
+        return not _number_left().matching(b"\0".join([*rest, data[done:]]))
 
 
 class Detector:
@@ -193,8 +208,8 @@ class Detector:
         self, cell: str, needed: list[DetectionRule], field: str, kind: str | None
     ) -> str | None:
         """The cell's kind, if it is one value from end to end. `kind` is that of its field."""
-        data = cell.encode(errors="replace")
-        if unmasked(data) != data or b'"' in data:
+        data = cell.encode("utf-8", "replace")
+        if '"' in cell or (("\\" in cell or not cell.isascii()) and unmasked(data) != data):
             return None
         if self._exceptions and self._is_excepted(data):
             return None
@@ -220,7 +235,7 @@ class Detector:
                     for start, end in ranges(rule.pattern, data, rule.grouped)
                     for first, last in check(data, start, end)
                 ]
-        if plan.has_fields(matching):
+        if plan.has_fields(matching) and not plan.has_found_all_fields(matching, data, found):
             found += self._by_context(plain, kinds, ranges(plan.hint, data), found)
         return [hit for hit in found if hit[0] != "secret" or not _is_version(data, *hit[1:])]
 
@@ -272,6 +287,13 @@ class Detector:
     def _is_excepted(self, raw: bytes) -> bool:
         value = unmasked(raw).decode(errors="replace").casefold()
         return any(_fits(value, parts) for parts in self._exceptions)
+
+
+@cache
+def _number_left() -> PatternSet:
+    """A number, or what may be more of one beside a NUL, which stands for a value that is found."""
+    between = "(?:[ ./()+-]|x|ext)*"
+    return PatternSet([_SEVEN_DIGITS, rf"[\d(+]{between}\x00|\x00{between}[\d\x00]"])
 
 
 def _check(accept: Callable[[str], bool] | None) -> rules.Check:

@@ -40,7 +40,7 @@ def ranges(pattern: str, data: bytes, grouped: bool = False) -> list[tuple[int, 
         start, end = whole = spans[0]
         if start < 0:
             break
-        span = spans[group] if spans[group][0] >= 0 else whole
+        span = spans[group] if group and spans[group][0] >= 0 else whole
         if span[0] < span[1]:
             found.append(span)
         position = end if end > position else position + 1

@@ -25,7 +25,7 @@ _LAST_LETTER_OF = _LETTER_OF[::4][:8] * 32
 """The last letter has three bits of its token, and two zeros."""
 
 
-class Value(Struct, frozen=True, gc=False):
+class Value(Struct, frozen=True, gc=False, cache_hash=True):
     """A private value that a token stands for."""
 
     kind: str

@@ -80,9 +80,7 @@ class Deposit:
 
     def _sort(self) -> None:
         for number, value in enumerate(self._values):
-            self._waiting[value.kind, value.bare][value.text.encode(errors="surrogatepass")] = (
-                number
-            )
+            self._waiting[value.kind, value.bare][_text_of(value)] = number
 
     def _by_id(self, numbers: Iterable[int]) -> dict[str, Value]:
         return {self._ids[number]: self._values[number] for number in numbers}
@@ -108,49 +106,57 @@ class Deposit:
         await self._settle(group, found, id_, shown)
 
     async def _add_record(self, kind: str, bare: bool, search: Search) -> None:
-        def add(tx: Transaction) -> tuple[dict[str, str | None], Listed | None, list[bytes]]:
-            in_rows = self._renew_rows(tx, by_id)
+        def add(tx: Transaction) -> tuple[dict[int, str | None], Listed | None, list[int]]:
+            in_rows = self._renew_rows(tx, numbers)
             now = records.TIMES.now_for_writing(tx)
-            new = texts
-            if in_rows or seen.suspect:
-                new = [text for text in texts if self._is_new(group[text], in_rows)]
-            if not (new := new[: self._records.room(tx, now)]):
+            new = self._new_among(numbers, in_rows)[: self._records.room(tx, now)]
+            if not new:
                 return in_rows, None, []
+            kept = texts if new == numbers else [_text_of(self._values[number]) for number in new]
             terms = Terms(now + seen.ttl, frozenset({seen.server}))
-            record = Record(kind, bare, seen.source, new, [terms] * len(new))
-            marks = marks_of([self._ids[group[text]] for text in new])
+            record = Record(kind, bare, seen.source, kept, [terms] * len(new))
+            marks = marks_of(map(self._ids.__getitem__, new))
             return in_rows, self._records.add(tx, self.index, record, marks), new
 
         seen, group = self._seen, self._waiting[kind, bare]
         texts = _for_one_record(group)
-        by_id = self._by_id(map(group.__getitem__, texts))
+        numbers = list(islice(group.values(), len(texts)))
         in_rows, listed, new = await self._store.write(add)
-        self.tokens |= {by_id[id_]: token for id_, token in in_rows.items() if token}
+        self._take(in_rows)
         if listed:
             self.index += (listed,)
             search.passed.add(listed.id)
-        shown = {place: self._values[group[text]] for place, text in enumerate(new)}
+        shown = dict(enumerate(map(self._values.__getitem__, new)))
         await self._settle(group, texts, listed.id if listed else "", shown)
 
     async def _add_rows(self) -> None:
-        def add(tx: Transaction) -> dict[str, str | None]:
-            found = self._renew_rows(tx, by_id)
-            new = self._by_id(number for number in numbers if self._is_new(number, found))
-            return {**found, **rows.add(tx, self._keys, self._seen, new)} if new else found
+        def add(tx: Transaction) -> dict[int, str | None]:
+            found = self._renew_rows(tx, numbers)
+            if new := self._new_among(numbers, found):
+                added = rows.add(tx, self._keys, self._seen, self._by_id(new))
+                found |= {number: added.get(self._ids[number]) for number in new}
+            return found
 
         numbers = [number for group in self._waiting.values() for number in group.values()]
-        by_id = self._by_id(numbers)
-        found = await self._store.write(add)
-        self.tokens |= {by_id[id_]: token for id_, token in found.items() if token}
+        self._take(await self._store.write(add))
         self._waiting.clear()
 
-    def _renew_rows(self, tx: Transaction, values: dict[str, Value]) -> dict[str, str | None]:
+    def _renew_rows(self, tx: Transaction, numbers: list[int]) -> dict[int, str | None]:
+        """The token of each of these values that has a row, or `None` if it may not be shown."""
         if not self._records.is_complete(tx, self.index):
             raise _Outdated
-        return rows.renew(tx, self._seen, values)
+        if not rows.has_any(tx, rows.VALUES, self._seen.caller):
+            return {}
+        found, ids = rows.renew(tx, self._seen, self._by_id(numbers)), self._ids
+        return {number: found[ids[number]] for number in numbers if ids[number] in found}
 
-    def _is_new(self, number: int, in_rows: Collection[str]) -> bool:
-        return self._ids[number] not in in_rows and self._values[number] not in self._seen.suspect
+    def _new_among(self, numbers: list[int], in_rows: Collection[int]) -> list[int]:
+        if not ((suspect := self._seen.suspect) or in_rows):
+            return numbers
+        return [n for n in numbers if n not in in_rows and self._values[n] not in suspect]
+
+    def _take(self, in_rows: dict[int, str | None]) -> None:
+        self.tokens |= {self._values[number]: token for number, token in in_rows.items() if token}
 
     async def _settle(
         self, group: _Group, texts: list[bytes], record_id: str, shown: dict[int, Value]
@@ -168,6 +174,10 @@ class Deposit:
         await off_loop(len(texts), settle)
         if len(texts) <= FEWEST_IN_A_RECORD and any(self._waiting.values()):
             await give_way()  # as the hop to a thread would have done
+
+
+def _text_of(value: Value) -> bytes:
+    return value.text.encode("utf-8", "surrogatepass")
 
 
 def _for_one_record(texts: Iterable[bytes]) -> list[bytes]:

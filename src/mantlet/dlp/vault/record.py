@@ -4,7 +4,7 @@ A value keeps its place in its record for life, because its token names that pla
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from typing import Self
 
 import msgspec
 
@@ -12,7 +12,7 @@ from mantlet.dlp.tokens import Value
 from mantlet.dlp.vault.contract import VaultEntry
 
 
-class Terms(NamedTuple):
+class Terms(msgspec.Struct, frozen=True, array_like=True, cache_hash=True):
     """When a value expires, and every server that has given it."""
 
     expires: int

@@ -26,6 +26,11 @@ _NOTE = """INSERT INTO vault_supplied (id, caller, expires) VALUES {}
 _MANY = 64
 
 
+def has_any(tx: Transaction, table: str, caller: str) -> bool:
+    """Whether the caller has a row there."""
+    return bool(tx.execute(f"SELECT 1 FROM {table} WHERE caller = ? LIMIT 1", (caller,)))
+
+
 def renew(tx: Transaction, seen: Sighting, values: Mapping[str, Value]) -> dict[str, str | None]:
     """By id, the token of each value that has a row, or `None` if it may not be shown."""
     now = delete_expired(tx)
@@ -43,9 +48,10 @@ def add(
     tx: Transaction, keys: VaultKeys, seen: Sighting, values: Mapping[str, Value]
 ) -> dict[str, str]:
     """By id, a token for as many of these new values as there is room for."""
+    now = delete_expired(tx)
     ids = sorted(values)[: _room(tx, VALUES, seen.caller)]
     tokens = {id_: mint(values[id_].kind) for id_ in ids}
-    shared = seen.caller, seen.source, f"<{quote(seen.server)}>", contract.now() + seen.ttl
+    shared = seen.caller, seen.source, f"<{quote(seen.server)}>", now + seen.ttl
     rows = [
         (id_, token, keys.seal(seen.caller, token, values[id_]), *shared)
         for id_, token in tokens.items()

@@ -21,8 +21,6 @@ from mantlet.model import Refused
 from mantlet.store import Store, Transaction
 from mantlet.system.threads import in_turns
 
-_ANY_NOTE = "SELECT 1 FROM vault_supplied WHERE caller = ? LIMIT 1"
-
 
 class StateVault(Vault):
     """Keeps sealed values in the state's tables."""
@@ -129,7 +127,9 @@ class StateVault(Vault):
     ) -> tuple[set[Value], set[Value]]:
         """The values that the caller has supplied, and those that it may have."""
         in_records = any(listed.of_notes for listed in index)
-        if not (in_records or await self._store.look_up(_ANY_NOTE, (caller,))):
+        if not (
+            in_records or await self._store.read(lambda tx: rows.has_any(tx, rows.NOTES, caller))
+        ):
             return set(), set()
         notes = await off_loop(len(values), partial(keys.notes_for, caller, values))
         [everything] = keys.of_fingerprints(caller, [EVERYTHING])
