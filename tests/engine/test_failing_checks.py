@@ -37,6 +37,8 @@ NOT_STAGES = {
     *("replace", "Answer", "Refused", "RuntimeError", "as_refusal", "asyncio.isfuture"),
     *("progress.findings.append", "self.end", "self._checks.unjudged", "checks.unjudged"),
     "checks.policy.check_may_hear",
+    # They only choose where and when a stage runs.
+    *("len", "engine.decide:len", "engine.decide:asyncio.to_thread", "give_way"),
     # Only hooks lead to these, and test_conversations.py puts a fault in each.
     *(f"self.conversations.{step}" for step in ("place", "was_given", "note_sent", "note_links")),
     "self._checks.servers[request.server].with_plain_get",

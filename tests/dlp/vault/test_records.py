@@ -54,7 +54,7 @@ async def test_values_keep_their_tokens_between_rows_records_and_processes(state
 
 async def test_values_that_share_a_mark_are_told_apart(state_folder, monkeypatch):
     for module in (index, deposit):
-        monkeypatch.setattr(module, "marks_of", lambda ids: b"same" * len(ids))
+        monkeypatch.setattr(module, "marks_of", lambda ids: b"same" * len(list(ids)))
     async with opened(state_folder) as (vault, _):
         first = await vault.tokenize("a", "db", b"", many(100))
         second = await vault.tokenize("a", "db", b"", many(200))

@@ -155,7 +155,9 @@ def _unseal(version: str, key: bytes, binding: str, sealed: str) -> bytes:
 
 
 def _packed(value: Value) -> bytes:
-    return f"{value.kind} {'1' if value.bare else '0'} {value.text}".encode("utf-8", "surrogatepass")
+    return f"{value.kind} {'1' if value.bare else '0'} {value.text}".encode(
+        "utf-8", "surrogatepass"
+    )
 
 
 def _encode(text: str) -> bytes:
