@@ -49,8 +49,8 @@ def settings():
 
 
 @pytest.fixture
-async def vault(state_folder):
-    async with opened(state_folder) as (vault, _):
+async def vault(state_folder, settings):
+    async with opened(state_folder, **settings) as (vault, _):
         yield vault
 
 
