@@ -8,7 +8,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from harness import gateways
+from harness import gateways, guarded
 from harness.clients import HANDSHAKE, STATELESS, HttpClient, StdioClient, WrongAnswer
 from harness.gateways import POLICY, echoing, message, reading, write_config
 from harness.programs import ECHO, ROOT, SERVERS, listening, memory_mib, peer, version
@@ -21,6 +21,7 @@ CALLS = 250
 AT_ONCE = 16
 MEGABYTE = 1_000_000
 RELEASE = "3068734"
+FLOOR = "Bare relay, two commits"
 FASTMCP = ("FastMCP, default", "FastMCP, connected")
 
 
@@ -28,9 +29,9 @@ def fastmcp(set_up, revision, port="0"):
     return [peer("fastmcp"), SERVERS / "fastmcp_proxy.py", set_up, revision, port, *ECHO]
 
 
-def stdio_paths(folder, revision):
+def stdio_paths(folder, revision, configs=None):
     """Each path's command, and Mantlet's configs."""
-    configs = {
+    configs = configs or {
         "Mantlet": write_config(folder / "plain"),
         "Mantlet, 5 Cedar rules": write_config(folder / "policy", POLICY),
     }
@@ -40,9 +41,8 @@ def stdio_paths(folder, revision):
 
 
 @contextlib.contextmanager
-def over_stdio(folder, revision, calls):
+def over_stdio(paths, configs, revision, calls):
     """A client on each path. Afterwards, each must have made `calls` real and audited calls."""
-    paths, configs = stdio_paths(folder, revision)
     with contextlib.ExitStack() as stack:
         clients = {
             name: stack.enter_context(StdioClient(it, revision)) for name, it in paths.items()
@@ -60,9 +60,36 @@ def faster_fastmcp(samples):
 
 def stdio(folder, revision, rounds):
     """One call at a time over stdio, in ms and as a ratio"""
-    with over_stdio(folder, revision, WARM_UP + rounds * CALLS) as clients:
-        contenders = {name: echoing(client) for name, client in clients.items()}
-        samples = interleave(contenders, rounds=rounds, calls=CALLS, warm_up=WARM_UP)
+    paths, configs = stdio_paths(folder, revision)
+    floor = write_config(folder / "floor")  # only for `audit`, which finds the state by it
+    paths[FLOOR] = [sys.executable, SERVERS / "recording_relay.py", floor.with_name("state"), *ECHO]
+    with over_stdio(paths, configs | {FLOOR: floor}, revision, WARM_UP + rounds * CALLS) as clients:
+        return one_at_a_time(clients, rounds)
+
+
+def path(folder, revision, rounds):
+    """One call with a guarded path over stdio, in ms and as a ratio"""
+    call = guarded.path_call(folder, WARM_UP + rounds * CALLS)
+    return with_guard(call, folder, revision, rounds)
+
+
+def sql(folder, revision, rounds):
+    """One call with guarded SQL and a policy over stdio, in ms and as a ratio"""
+    return with_guard(guarded.sql_call(folder), folder, revision, rounds)
+
+
+def with_guard(call, folder, revision, rounds):
+    paths, configs = stdio_paths(folder, revision, call.configs)
+    with over_stdio(paths, configs, revision, WARM_UP + rounds * CALLS) as clients:
+        result = one_at_a_time(clients, rounds, call.text)
+        for name in configs:
+            guarded.check_guarded(clients[name], call.refused)
+    return result
+
+
+def one_at_a_time(clients, rounds, text=message):
+    contenders = {name: echoing(client, text=text) for name, client in clients.items()}
+    samples = interleave(contenders, rounds=rounds, calls=CALLS, warm_up=WARM_UP)
     return latency_table(samples, faster_fastmcp(samples), CALLS)
 
 
@@ -118,7 +145,7 @@ def rate(folder, revision, rounds):
                 text = message(number)
                 sent[client.start("tools/call", name="echo", arguments={"text": text})] = text
 
-    with over_stdio(folder, revision, (1 + rounds) * calls) as clients:
+    with over_stdio(*stdio_paths(folder, revision), revision, (1 + rounds) * calls) as clients:
         contenders = {name: partial(burst, client) for name, client in clients.items()}
         samples = interleave(contenders, rounds=rounds, calls=1, warm_up=1)
     rates = {name: rounds * calls / sum(seconds) for name, seconds in samples.items()}
@@ -156,7 +183,8 @@ def large(folder, revision, rounds):
     """A result of 1 MB, p50 in ms and as a ratio"""
 
     columns = {}
-    with over_stdio(folder, revision, len(KINDS) * (2 + 2 * rounds)) as clients:
+    calls = len(KINDS) * (2 + 2 * rounds)
+    with over_stdio(*stdio_paths(folder, revision), revision, calls) as clients:
         for kind in KINDS:
             contenders = {
                 name: reading(client, kind, MEGABYTE, is_scanned=name.startswith("Mantlet"))
@@ -194,7 +222,7 @@ def release(folder, revision, rounds):
     return "\n\n".join(tables)
 
 
-MEASURES = {it.__name__: it for it in (stdio, http, rate, start, large, release)}
+MEASURES = {it.__name__: it for it in (stdio, path, sql, http, rate, start, large, release)}
 
 
 def main():

@@ -64,10 +64,10 @@ def message(number):
     return f"Message {number}: {'the quick brown fox ' * (1 + number % 5)}"
 
 
-def echoing(client, tool="echo"):
+def echoing(client, tool="echo", text=message):
     def echo(number):
-        if (answer := client.call(tool, text=message(number))) != message(number):
-            raise WrongAnswer(f"sent {message(number)!r}, got {answer!r}")
+        if (answer := client.call(tool, text=(sent := text(number)))) != sent:
+            raise WrongAnswer(f"sent {sent!r}, got {answer!r}")
 
     return echo
 

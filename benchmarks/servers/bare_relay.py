@@ -9,7 +9,12 @@ import msgspec
 import uvloop
 
 
-def pump(source, sink, ended):
+def send(message, sink):
+    sink.write(msgspec.json.encode(message) + b"\n")
+    sink.flush()
+
+
+def pump(source, sink, forward, ended):
     pieces = []
 
     def read():
@@ -18,21 +23,20 @@ def pump(source, sink, ended):
             ended.set()
         *lines, rest = data.split(b"\n")
         for line in lines:
-            sink.write(msgspec.json.encode(msgspec.json.decode(b"".join([*pieces, line]))) + b"\n")
-            sink.flush()
+            forward(msgspec.json.decode(b"".join([*pieces, line])), sink)
             pieces.clear()
         pieces.append(rest)
 
     asyncio.get_running_loop().add_reader(source, read)
 
 
-async def main(command):
+async def relay(command, forward=send):
     ended = asyncio.Event()
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
-        pump(0, server.stdin, ended)
-        pump(server.stdout.fileno(), sys.stdout.buffer, ended)
+        pump(0, server.stdin, forward, ended)
+        pump(server.stdout.fileno(), sys.stdout.buffer, forward, ended)
         await ended.wait()
 
 
 if __name__ == "__main__":
-    uvloop.run(main(sys.argv[1:]))
+    uvloop.run(relay(sys.argv[1:]))
