@@ -63,6 +63,7 @@ async def test_leaving_ends_a_job_that_is_running():
     ("arguments", "words"),
     [
         ({"memory_mb": 0}, "memory_mb must be a whole number above 0"),
+        ({"disk_mb": None}, "disk_mb must be a whole number above 0"),
         ({"workers": 1.5}, "workers must be a whole number"),
         ({"timeout_seconds": float("nan")}, "timeout_seconds must be a number"),
         ({"inputs": "/data"}, "takes a list"),

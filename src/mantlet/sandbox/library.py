@@ -25,7 +25,19 @@ T = TypeVar("T")
 StrPath = str | os.PathLike[str]
 Files = Mapping[str, str | bytes]
 
-_LIMITS = Limits()
+
+class _DefaultInt(int):
+    """A limit that was not given. `packages` may raise it, unlike the same number if given."""
+
+
+class _DefaultFloat(float):
+    """The same for a fraction."""
+
+
+_DEFAULTS: dict[str, Any] = {
+    name: _DefaultInt(value) if isinstance(value, int) else _DefaultFloat(value)
+    for name, value in asdict(Limits()).items()
+}
 _KEYS = SandboxKeys()
 _SESSIONS = SessionLimits()
 _FRACTIONAL = ("cpu_seconds", "timeout_seconds", "cpu_cores", "session_idle_seconds")
@@ -51,14 +63,14 @@ class Sandbox:
         protected: Iterable[StrPath] = (),
         python: StrPath | None = None,
         packages: Iterable[str] = (),
-        memory_mb: int | None = None,
-        timeout_seconds: float | None = None,
-        cpu_seconds: float | None = None,
-        cpu_cores: float | None = None,
-        processes: int = _LIMITS.processes,
-        output_bytes: int = _LIMITS.output_bytes,
-        disk_mb: int | None = None,
-        files_mb: int = _LIMITS.files_mb,
+        memory_mb: int = _DEFAULTS["memory_mb"],
+        timeout_seconds: float = _DEFAULTS["timeout_seconds"],
+        cpu_seconds: float = _DEFAULTS["cpu_seconds"],
+        cpu_cores: float = _DEFAULTS["cpu_cores"],
+        processes: int = _DEFAULTS["processes"],
+        output_bytes: int = _DEFAULTS["output_bytes"],
+        disk_mb: int = _DEFAULTS["disk_mb"],
+        files_mb: int = _DEFAULTS["files_mb"],
         sessions: int = _SESSIONS.per_owner,
         session_idle_seconds: float = _SESSIONS.idle_seconds,
         require_limits: bool = False,
@@ -72,19 +84,20 @@ class Sandbox:
         Entering installs `packages` unless the cache has them. They raise the default limits.
         """
         packages = _packages(packages)
-        limits = limits_for(
-            packages,
-            memory_mb=memory_mb,
-            timeout_seconds=timeout_seconds,
-            cpu_seconds=cpu_seconds,
-            cpu_cores=cpu_cores,
-            processes=processes,
-            output_bytes=output_bytes,
-            disk_mb=disk_mb,
-            files_mb=files_mb,
-        )
+        asked = {
+            "memory_mb": memory_mb,
+            "timeout_seconds": timeout_seconds,
+            "cpu_seconds": cpu_seconds,
+            "cpu_cores": cpu_cores,
+            "processes": processes,
+            "output_bytes": output_bytes,
+            "disk_mb": disk_mb,
+            "files_mb": files_mb,
+        }
+        given = {name: value for name, value in asked.items() if value is not _DEFAULTS[name]}
+        limits = limits_for(packages, **given)
         self._capacity = pool.Capacity(workers=workers, running=running, queue=queue)
-        _check_numbers(asdict(limits) | asdict(self._capacity))
+        _check_numbers(given | asdict(self._capacity))
         _check_numbers({"sessions": sessions, "session_idle_seconds": session_idle_seconds})
         self._sessions = Sessions(
             SessionLimits(total=sessions, per_owner=sessions, idle_seconds=session_idle_seconds)

@@ -73,3 +73,6 @@ def test_only_packages_raise_the_default_limits_and_a_given_one_holds():
     assert limits_for((), memory_mb=None) == Limits()
     limits = limits_for(["pandas"], memory_mb=256, cpu_seconds=None)
     assert (limits.memory_mb, limits.cpu_seconds) == (256, FOR_ANALYSIS.cpu_seconds)
+    assert Sandbox()._spec.limits == Limits()
+    assert Sandbox(packages=["pandas"])._spec.limits == FOR_ANALYSIS
+    assert Sandbox(packages=["pandas"], memory_mb=256)._spec.limits == limits
