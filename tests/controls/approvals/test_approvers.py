@@ -8,7 +8,7 @@ from mantlet.cli import main
 from mantlet.controls.approvals.about import ApprovalFacts
 from mantlet.controls.approvals.approvers import objection
 from mantlet.controls.approvals.ledger import CannotDecide
-from mantlet.controls.approvals.stage import can_last
+from mantlet.controls.approvals.stage import Verdict, can_last
 from mantlet.controls.policy.authorizer import Policy
 from mantlet.model import Caller, Resource, Result, SetupError
 from tests.engine.desk import DENIED, desk_in
@@ -95,6 +95,23 @@ async def test_the_next_round_of_an_approved_call_needs_no_second_approval(tmp_p
 
 
 @pytest.mark.parametrize(
+    ("client", "by"),
+    [
+        ("editor", "ada at editor"),
+        ("", "ada at the client"),
+        ("the console", 'ada at the client "the console"'),
+        ("x, for bob at the console", 'ada at the client "x, for bob at the console"'),
+    ],
+)
+async def test_a_clients_name_cannot_pass_for_another_place_or_person(tmp_path, client, by):
+    async with desk_in(tmp_path, policy=ALL + ASK) as desk:
+        await desk.send()
+        held, caller = desk.last.approval, Caller("id", "ada", client)
+        decided = await desk.approvals.take_verdict(caller, held, Verdict(held.id, True))
+    assert decided.about.rulings[0].by == by
+
+
+@pytest.mark.parametrize(
     ("caller", "actor", "is_same"),
     [
         (person("ann@example.com", sub="1"), "", True),
@@ -104,6 +121,8 @@ async def test_the_next_round_of_an_approved_call_needs_no_second_approval(tmp_p
         (Caller("key:ann", "key:ann"), "", True),
         (Caller("local:ann:editor", "ann"), "", True),
         (person("bob@example.com", sub="2"), "ann@example.com", True),
+        (person("bob@example.com", sub="2"), "1", True),
+        (person("bob@example.com", sub="2"), "3", False),
         (person("bob@example.com", sub="2"), "", False),
         (person("ann@other.test", sub="2"), "", False),
         (Caller("key:nightly", "key:nightly"), "", False),

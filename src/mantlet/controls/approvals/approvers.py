@@ -1,6 +1,7 @@
 """Who may approve a call for which the policy names teams: a member who is not its caller."""
 
 from collections.abc import Sequence
+from urllib.parse import unquote
 
 from mantlet.controls.approvals.about import ApprovalFacts
 from mantlet.model import Caller
@@ -29,7 +30,8 @@ def from_teams(teams: Sequence[str]) -> str:
 
 def _is_same_person(approver: Caller, caller_id: str, call: ApprovalFacts) -> bool:
     """Errs towards yes. One person may call with a token, with an API key or as an OS user."""
-    if _account(approver.id) == _account(caller_id):
+    _, sub = account = _account(approver.id)
+    if account == _account(caller_id) or call.actor == sub:  # `act` has a `sub`, and no subject
         return True
     subject, own = call.caller["subject"].casefold(), approver.subject.casefold()
     # A key's holder, and a subject of a further issuer, read `SOURCE:NAME`.
@@ -41,4 +43,4 @@ def _is_same_person(approver: Caller, caller_id: str, call: ApprovalFacts) -> bo
 
 def _account(caller_id: str) -> tuple[str, str]:
     """The issuer and the token's `sub`, which stay when the subject is renamed."""
-    return caller_id.partition("#")[0], caller_id.rpartition("#")[2]
+    return caller_id.partition("#")[0], unquote(caller_id.rpartition("#")[2])

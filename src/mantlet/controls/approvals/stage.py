@@ -1,5 +1,6 @@
 """Lets a held call pass once, when a person has approved that very call."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from mantlet.config.console import hold_page
 from mantlet.controls import flow
 from mantlet.controls.approvals import Approval, ApprovalLedger, denials
 from mantlet.controls.approvals.approvers import from_teams
+from mantlet.controls.approvals.format import quoted
 from mantlet.model import Admission, Caller, Decision, Held, Refused, Result
 from mantlet.store import Transaction
 
@@ -100,7 +102,7 @@ class ApprovalsStage:
         """For the person at the caller's own client, whose yes is never that of a team."""
         if verdict.approve and approval.about.teams:
             return approval
-        by = f"{caller.subject} at {caller.client or 'the client'}"
+        by = f"{caller.subject} at {_place(caller.client)}"
         if verdict.for_a_while and can_last(approval):
             return await self.approve_for(
                 approval, A_WHILE_MINUTES * 60, by=by, in_flight=in_flight
@@ -161,3 +163,10 @@ class ApprovalsStage:
         shown = denials.shown_digest(call, params, self._audit.digest, rules, continuing=continuing)
         # What a person approves for one conversation, another cannot use.
         return self._audit.digest([shown, conversation]) if conversation else shown
+
+
+def _place(client: str) -> str:
+    """A client names itself, and must not pass in the log for "the console" or another person."""
+    if re.fullmatch(r"[A-Za-z0-9_./@-]+", client):
+        return client
+    return f"the client {quoted(client)}" if client else "the client"
