@@ -23,6 +23,7 @@ from typing import TypeVar
 
 from mantlet.admin.callers import suspended_among
 from mantlet.admin.lasting_approvals import Lasting, end, in_force
+from mantlet.admin.unstarted import settings_named
 from mantlet.audit import AuditLog
 from mantlet.cli.common import options
 from mantlet.cli.common.state import has_state, operator, with_state
@@ -122,6 +123,8 @@ def _list(args: argparse.Namespace) -> int:
 
 
 def _secret(args: argparse.Namespace) -> int:
+    if settings_named(args.config).approvals.notify_secret is not None:
+        raise SetupError("posts are signed with approvals.notify_secret. Give receivers that.")
     print(with_state(args, lambda store, _: own_secret(store), create=True))
     return 0
 

@@ -239,5 +239,12 @@ def test_a_mistake_is_named_and_its_value_is_not(tmp_path, approvals, says):
     assert "hidden" not in str(error.value)
 
 
+def test_no_secret_is_printed_that_signs_nothing(tmp_path, capsys):
+    file = write_config(tmp_path, {}, approvals={"notify_secret": "${UNSET_SECRET}"})
+    assert main(["approvals", "secret", "-c", str(file)]) == 2
+    printed, said = capsys.readouterr()
+    assert (printed, "approvals.notify_secret" in said) == ("", True)
+
+
 def test_a_secret_without_the_prefix_is_the_key_itself():
     assert signing_key("x" * 24) == b"x" * 24
