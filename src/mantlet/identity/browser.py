@@ -40,8 +40,9 @@ class BrowserSignIn:
     async def begin(self, *, afresh: bool = False) -> tuple[str, Begun]:
         """Where to send the browser. `afresh` has the provider ask even a person it knows."""
         url, pending = flow.begin(await self._client(), self._scopes)
-        if afresh and "&prompt=" not in url:
-            url += "&prompt=login"
+        if afresh:
+            url, _, other = url.partition("&prompt=")  # if there is one, it comes last
+            url += f"&prompt=login%20{other}" if other else "&prompt=login"
         return url, Begun(pending.state, pending.verifier)
 
     async def finish(self, begun: Begun, query: str) -> Caller:

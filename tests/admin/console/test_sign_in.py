@@ -11,13 +11,18 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 from yarl import URL
 
 from mantlet.admin.console.routes import ROUTES
 from mantlet.admin.console.server import application, serving_team
+from mantlet.admin.console.state import State
 from mantlet.admin.console.verification import Verification
 from mantlet.cli import main
 from mantlet.config.loading import load_for_console
+from mantlet.identity.browser import BrowserSignIn
+from mantlet.identity.sign_in.records import Records
+from mantlet.store import StoreError
 from tests.support.configs import scripted, write_config
 from tests.support.oauth_server import oauth_server, visit
 from tests.support.tokens import Issuer
@@ -62,6 +67,8 @@ class Browser:
         )
         response.page, response.next = await response.text(), response.headers.get("Location")
         self.cookies |= {name: one.coded_value for name, one in response.cookies.items()}
+        for name in (name for name, one in response.cookies.items() if one["max-age"] == "0"):
+            del self.cookies[name]
         return response
 
     async def begin(self, address=""):
@@ -171,6 +178,42 @@ async def test_only_the_browser_that_began_gets_in_and_only_with_a_token_and_a_t
         browser = Browser(team)
         assert (await browser.sign_in(*teams, **claims)).status == status
         assert (await browser.send("GET", "", Mantlet_Live="1")).status == 401
+
+
+async def test_sign_ins_that_are_never_finished_do_not_fill_the_cookie_header(team):
+    browser, team.claims = Browser(team), {"groups": ["it"]}
+    for page in ["approvals"] * 30 + ["tools?name=" + "x" * 1400] * 5:
+        await browser.send("GET", f"sign-in?to={page}")
+        # A proxy refuses a longer header, for the gateway's own pages too.
+        assert sum(len(name + value) for name, value in browser.cookies.items()) < 8000
+    assert (await browser.send("GET", await browser.begin("callers"))).next.endswith("/callers")
+
+
+async def test_only_an_administrator_is_told_why_the_state_fails(team, monkeypatch, caplog):
+    async def fail(*_):
+        raise StoreError("db.internal does not answer.")
+
+    browsers = [Browser(team) for _ in range(2)]
+    for browser, rank in zip(browsers, ("staff", "it"), strict=True):
+        await browser.sign_in(rank)
+    monkeypatch.setattr(State, "held", fail)
+    answers = [await browser.send("GET", "approvals") for browser in browsers]
+    monkeypatch.setattr(Records, "get", fail)
+    answers.append(await browsers[1].send("GET", "approvals"))
+    assert [(one.status, "db.internal" in one.page) for one in answers] == [
+        (503, False),
+        (503, True),
+        (503, False),
+    ]
+    assert "db.internal" in caplog.text
+
+
+async def test_after_signing_out_the_provider_is_told_to_ask_who_it_is(team):
+    auth = load_for_console(team.config).settings.auth
+    for scopes, prompts in [((), {"login"}), (("openid", "offline_access"), {"login", "consent"})]:
+        settings = replace(auth, browser=replace(auth.browser, scopes=scopes))
+        url, _ = await BrowserSignIn(settings, None, ORIGIN).begin(afresh=True)
+        assert set(URL(url).query["prompt"].split()) == prompts
 
 
 async def test_a_change_needs_our_host_our_origin_and_the_sessions_token(team, store):

@@ -165,7 +165,9 @@ async def test_no_build_runs(index, tmp_path, monkeypatch, tool, name):
             tar.addfile(entry, io.BytesIO(text.encode()))
     index.offer("source", archive)
     index.publish("probe", needs=[f"source @ http://{index.host}/{archive.name}"])
-    with pytest.raises(Unavailable, match=f"that it has wheels .* {tool} said: .*(?:no build|source)"):
+    with pytest.raises(
+        Unavailable, match=f"that it has wheels .* {tool} said: .*(?:no build|source)"
+    ):
         await ran("", packages=[name])
     assert not canary.exists()
     assert not installs(tmp_path)

@@ -1,6 +1,7 @@
 """Serves the console: to one person with the one-time link, or to a team."""
 
 import contextlib
+import logging
 import socket
 from collections.abc import AsyncIterator
 from importlib.resources import files
@@ -18,6 +19,8 @@ from mantlet.admin.console.state import STATE, State
 from mantlet.config import Config
 from mantlet.model import SetupError
 from mantlet.store import StoreError
+
+log = logging.getLogger("mantlet")
 
 _STATIC = {
     "console.css": "text/css",
@@ -105,11 +108,19 @@ async def _faults(request: web.Request, handler: Handler) -> web.StreamResponse:
     except web.HTTPError as error:
         response = await _fault(request, error.status, error.reason)
     except (StoreError, SetupError) as error:
-        response = await _fault(request, 503, str(error))
+        response = await _fault(request, 503, _as_told(request, error))
     if SESSION in request:
         with contextlib.suppress(StoreError, SetupError):  # what it tells of has been done
             await request.app[DOOR].keep_notice(request[SESSION])
     return response
+
+
+def _as_told(request: web.Request, error: Exception) -> str:
+    """The cause may name the database or a file, which only an administrator is shown."""
+    if SESSION in request and request[SESSION].person.is_admin:
+        return str(error)
+    log.error("the console cannot use its state: %s", error)
+    return "The console cannot use its state. Its log says why."
 
 
 async def _fault(request: web.Request, status: int, problem: str) -> web.Response:

@@ -36,6 +36,8 @@ from mantlet.model import Caller, Refused, SetupError
 log = logging.getLogger("mantlet")
 
 _ARRIVING = "console.arriving.1"
+_ARRIVING_BYTES = 4096
+"""For all of a browser's unfinished sign-ins. A proxy refuses it once its cookies reach 8 KiB."""
 _SESSION = "console.session.1"
 
 
@@ -135,9 +137,6 @@ class TeamDoor:
     def turn_away(self, request: web.Request, status: int, problem: str) -> web.Response:
         """A link from elsewhere goes on to the provider. Our own forms and scripts may not."""
         page = request.rel_url.raw_name
-        if status == 503:  # the cause may name the database, and a stranger may be asking
-            log.error("the console cannot use its state: %s", problem)
-            problem = "The console cannot use its state. Its log says why."
         if status != 401:
             return self._door(status, problem, self._sign_in_link(""))
         if request.match_info.http_exception:
@@ -176,7 +175,17 @@ class TeamDoor:
         sealed = opened.sealer.seal(msgspec.json.encode(arriving), _ARRIVING, self._console.url)
         response = see(url)
         self._set_cookie(response, self._arriving_cookie(begun.state), sealed, PENDING_SECONDS)
+        self._drop_oldest_arriving(request, response, _ARRIVING_BYTES - len(sealed))
         return response
+
+    def _drop_oldest_arriving(
+        self, request: web.Request, response: web.Response, room: int
+    ) -> None:
+        for name, sealed in reversed(
+            [*request.cookies.items()]
+        ):  # a browser sends the oldest first
+            if name.startswith(f"{self._cookie}-") and (room := room - len(name + sealed)) < 0:
+                self._set_cookie(response, name, "", 0)
 
     async def _welcome(self, request: web.Request) -> web.Response:
         """The provider has sent the browser back."""
