@@ -108,7 +108,7 @@ def sending(tool, name, make):
 
 def sending_back(client, turn):
     _, tokens = export(client, CONTACTS[0], MEGABYTE, turn, "heavy__")
-    client.call("heavy__store", data=tokens)
+    client.call("heavy__store", data=tokens[:10_000])
 
 
 WORK = {
@@ -126,7 +126,7 @@ WORK = {
     "1,000 paths for the policy": sending(
         "files", "paths", lambda turn: [f"{turn}/{n}.txt" for n in range(1000)]
     ),
-    "Sending 38,000 tokens back": sending_back,
+    "Sending 10,000 tokens back": sending_back,
 }
 
 
