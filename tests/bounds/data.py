@@ -225,7 +225,7 @@ def recorded_text(size):
     "Audit",
     "Bytes of the arguments",
     "dlp.masking:_LARGEST_COPY",
-    "Their size is recorded instead",
+    "The largest are recorded as their sizes",
 )
 def recorded_arguments(size):
     texts = ["x" * 4000] * 4

@@ -145,6 +145,11 @@ def test_the_recorded_arguments_are_masked_and_bounded(client):
     assert small["a"]["body"] == "[6000 characters]"
     assert next(iter(small["a"].values()))[2:] == [7, "1.5"]
     assert large == "[35021 bytes]"
+    for bulky in ({str(n): "x" * 99 for n in range(200)}, [0] * 20_000):
+        client.call("add", a=bulky, b=f"send({mail})")
+        kept = audit_records(client.folder / "mantlet.toml")[-1]["arguments"]
+        assert kept["a"] == f"[{len(json.dumps(bulky, separators=',:'))} bytes]"
+        assert (kept["b"].startswith("send("), mail in kept["b"]) == (True, False)
 
 
 def test_report_mode_notes_objections_and_forwards(gateway, tmp_path):

@@ -11,11 +11,13 @@ from mantlet.dlp import tokens
 from mantlet.dlp.detector import Detector
 from mantlet.dlp.recent import RecentValues, spellings
 from mantlet.dlp.walk import has_few_values, walk
+from mantlet.model import Json
 from mantlet.protocol import strict
 
 _LONGEST_TEXT = 4096
 _LARGEST_COPY = 16384
 """Beyond these only a size is kept: a cut could leave half of a secret unrecognised."""
+_MOST_LEFT_OUT = 4
 
 
 class Masker(logging.Filter):
@@ -61,10 +63,6 @@ class Masker(logging.Filter):
     ) -> Any:
         """A copy to keep, in which keys and numbers are masked too, and field names count."""
 
-        def shortened(value: Any, _: str) -> Any:
-            is_long = type(value) is str and len(value) > _LONGEST_TEXT
-            return f"[{len(value)} characters]" if is_long else value
-
         def masked(value: Any, field: str) -> Any:
             text = self._text(str(value), known, field)
             return value if type(value) is int and text == str(value) else text
@@ -72,11 +70,9 @@ class Masker(logging.Filter):
         message = {"arguments": arguments}
         data = strict.dumps(message)
         if len(data) > _LONGEST_TEXT:
-            if not has_few_values(message, _LARGEST_COPY):  # each takes a byte at least
+            if (fitting := _shortened(arguments) or _without_largest(arguments)) is None:
                 return f"[{len(data)} bytes]"
-            message = walk(message, shortened)
-            if len(strict.dumps(message)) > _LARGEST_COPY:
-                return f"[{len(data)} bytes]"
+            message = fitting
         elif not (
             restored
             or self._recent.of(None)
@@ -98,3 +94,30 @@ class Masker(logging.Filter):
             record.exc_text = frames  # our own source, with no value in it
         record.args = record.exc_info = None
         return True
+
+
+def _shortened(arguments: Any) -> Json | None:
+    """A message in which each long text is its size, unless that is still too large."""
+
+    def size_if_long(value: Any, _: str) -> Any:
+        is_long = type(value) is str and len(value) > _LONGEST_TEXT
+        return f"[{len(value)} characters]" if is_long else value
+
+    message = {"arguments": arguments}
+    if not has_few_values(message, _LARGEST_COPY):  # each takes a byte at least
+        return None
+    message = walk(message, size_if_long)
+    return message if len(strict.dumps(message)) <= _LARGEST_COPY else None
+
+
+def _without_largest(arguments: Any) -> Json | None:
+    """Bulky data must not keep the code or the query beside it out of the record."""
+    if type(arguments) is not dict or not 1 < len(arguments) < _LARGEST_COPY:
+        return None
+    kept = dict(arguments)
+    sizes = {name: len(strict.dumps(value)) for name, value in kept.items()}
+    for name in sorted(sizes, key=sizes.__getitem__, reverse=True)[:-1][:_MOST_LEFT_OUT]:
+        kept[name] = f"[{sizes[name]} bytes]"
+        if message := _shortened(kept):
+            return message
+    return None
