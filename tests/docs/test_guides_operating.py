@@ -10,14 +10,17 @@ import pytest
 
 from mantlet.cli import main
 from tests.docs.manual import blocks, commands
+from tests.gateway.builtin.code_calls import download, images, links, outcome
 from tests.support.clients import HttpClient, StdioClient, rule_of, text_of
+from tests.support.packages import analysis_cache
 from tests.support.processes import serving
 from tests.support.programs import require
 from tests.support.tokens import Issuer
 
 pytestmark = pytest.mark.slow
 
-SANDBOXES = "docs/guides/sandboxes.md"
+ANALYSIS = "docs/guides/analyse-data.md"
+SANDBOXES = "docs/reference/sandboxes.md"
 TEAM = "docs/guides/deploy-for-a-team.md"
 AUDIT = "docs/guides/audit.md"
 PROTOCOL = "docs/reference/protocol.md"
@@ -89,6 +92,23 @@ def test_the_code_server_sees_its_inputs_alone_and_names_its_limit(home):
         files = client.call("run_shell", command=f"cat {home}/data/sales.csv {home}/notes.txt")
         endless = client.call("run_python", code="import time; time.sleep(60)")
     assert_shows(SANDBOXES, text_of(files), text_of(endless))
+
+
+def test_the_analysis_returns_a_table_a_chart_and_a_workbook():
+    require("bwrap")
+    sales, table = (block.text for block in blocks("text", page=ANALYSIS))
+    loads, plots = (json.loads(block.text) for block in blocks("json", page=ANALYSIS))
+    Path("data/sales.csv").write_text(sales)
+    Path("mantlet.toml").write_text(first("toml", ANALYSIS) + "workers = 1\n")
+    with StdioClient(["-c", "mantlet.toml"], env={"MANTLET_CACHE": analysis_cache()}) as client:
+        client.wait_seconds = 120
+        client.open()
+        value = outcome(client.call("run_python", **loads))["value"]
+        assert [line.rstrip() for line in value.splitlines()] == table.splitlines()
+        plotted = client.call("run_python", **plots)
+        [chart] = images(plotted)
+        assert chart.startswith(b"\x89PNG")
+        assert download(client, links(plotted)["totals.xlsx"]).startswith(b"PK")
 
 
 def test_a_team_s_gateway_admits_its_staff_alone(home, printed):

@@ -114,6 +114,19 @@ def test_holding_and_deciding_a_mail(mantlet):
         assert not client.call("send_mail", **mail | {"body": "Hello"}).get("isError")
 
 
+def test_the_form_begins_as_shown(mantlet):
+    use_config(FLOW)
+    mail = {"to": "review@example.net", "body": "The sales plan"}
+    with StdioClient(["-c", CONFIG]) as client:
+        client.open()
+        client.call("read_inbox")
+        client.call("get_document", id="sales-plan")
+        form, result = client.call_answering("send_mail", {"action": "cancel"}, **mail)
+    [shown] = texts(FLOW, "text")
+    assert form["params"]["message"].startswith(shown)
+    assert rule_of(result) == "flow.needs_approval"
+
+
 def test_always_asking(mantlet):
     use_config(FLOW, 'policy = "policy.cedar"\n')
     Path("policy.cedar").write_text(*texts(FLOW, "cedar"))
