@@ -79,6 +79,7 @@ rm -rf CODE/..
 mantlet approvals approve 1234 --yes
 mantlet approvals deny 1234
 mantlet approvals secret
+mantlet approvals revoke 1234
 mantlet 'appro'vals approve 1234
 mantlet pins accept --all
 mantlet login https://example.com/mcp

@@ -9,7 +9,7 @@ from mantlet.model import Held, Refused
 _GAP = r"""["',\s\[(]+"""
 """Between two words: on a command line, or in a list in a program."""
 _DECIDING = (
-    rf"(?:approvals{_GAP}(?:approve|deny|show|secret|\0)"
+    rf"(?:approvals{_GAP}(?:approve|deny|revoke|show|secret|\0)"
     # With no action, it offers to accept what waits.
     rf"|pins(?!{_GAP}(?:(?:-c|--config)(?:=|{_GAP})\S+{_GAP})?(?:list|diff|export)\b)"
     rf"|callers{_GAP}(?:reset|restore|suspend|\0)|audit{_GAP}(?:prune|checkpoint|\0)"
