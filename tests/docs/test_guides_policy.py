@@ -19,6 +19,7 @@ POLICY = "docs/guides/write-a-policy.md"
 FLOW = "docs/guides/approvals-and-flow.md"
 PRIVATE = "docs/guides/private-data.md"
 PINS = "docs/guides/changed-tools.md"
+POLICY_REFERENCE = "docs/reference/policy.md"
 CONTROLS = "docs/reference/controls.md"
 CONFIG = Path("mantlet.toml")
 
@@ -69,7 +70,7 @@ def test_writing_a_policy(mantlet):
     use_config(POLICY, 'policy_tests = "policy-tests.toml"\n')
     Path("policy.cedar").write_text(texts(POLICY, "cedar")[0])
     Path("policy-tests.toml").write_text(texts(POLICY, "toml")[1])
-    transcript, _ = texts(POLICY, "console")
+    [transcript] = texts(POLICY, "console")
     replay(mantlet, transcript)
     assert mantlet(transcript.splitlines()[0] + " --team hr").startswith("outcome   allow")
     assert "policy tests: 2 passed" in mantlet("check -c mantlet.toml")
@@ -81,9 +82,12 @@ def test_writing_a_policy(mantlet):
 
 
 def test_deciding_by_arguments_and_claims(mantlet):
-    CONFIG.write_text(texts(POLICY, "toml")[2])
-    Path("policy.cedar").write_text(texts(POLICY, "cedar")[1])
-    _, transcript = texts(POLICY, "console")
+    [config] = texts(POLICY_REFERENCE, "toml")
+    CONFIG.write_text(config)
+    [rules] = [text for text in texts(POLICY_REFERENCE, "cedar") if "context.args" in text]
+    refunds, _mail = rules.split("\n\n")
+    Path("policy.cedar").write_text("permit (principal, action, resource);\n" + refunds)
+    [transcript] = texts(POLICY_REFERENCE, "console")
     replay(mantlet, transcript)
     typed = transcript.splitlines()[0]
     for old, new, outcome in (
