@@ -9,8 +9,8 @@ from operator import itemgetter
 
 from mantlet.config.dlp import DlpSettings
 from mantlet.dlp import Span, context, fields, rules, secret_rules, tokens
+from mantlet.dlp.candidates import Check, DetectionRule, Ranges
 from mantlet.dlp.plain import Plain, unmasked
-from mantlet.dlp.rules import DetectionRule, Ranges
 from mantlet.dlp.scanner import PatternSet, ranges, unanchored
 
 Found = tuple[str, int, int]
@@ -296,7 +296,7 @@ def _number_left() -> PatternSet:
     return PatternSet([_SEVEN_DIGITS, rf"[\d(+]{between}\x00|\x00{between}[\d\x00]"])
 
 
-def _check(accept: Callable[[str], bool] | None) -> rules.Check:
+def _check(accept: Callable[[str], bool] | None) -> Check:
     def check(data: bytes, start: int, end: int) -> Ranges:
         taken = accept is None or accept(data[start:end].decode(errors="replace"))
         return ((start, end),) if taken else ()

@@ -5,43 +5,18 @@ Every check looks at the candidate and a bounded stretch around it, which keeps 
 
 import ipaddress
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 
-from msgspec import Struct
-
-Ranges = Sequence[tuple[int, int]]
-Check = Callable[[bytes, int, int], Ranges]
-"""Takes the text and a candidate's place in it, and returns the values there."""
-
-
-class DetectionRule(Struct, frozen=True):
-    """A pattern for one kind of value, and the check of what it matches."""
-
-    kind: str
-    pattern: str
-    check: Check
-    grouped: bool = False
-    """The candidate is the pattern's first group, if it has one."""
-
-
-_JOINED_BEFORE = re.compile(rb"(?<=\d[.]|[0-9A-Fa-f]-)")
-_JOINED_AFTER = re.compile(rb"[.]\d|-[0-9A-Fa-f]{2}|-\d")
-_NOT_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
-
-
-def _digits(value: bytes) -> bytes:
-    return value.translate(None, _NOT_DIGITS)
-
-
-def _joined(data: bytes, start: int, end: int) -> bool:
-    """It is a part of something longer: a decimal, a version, a UUID."""
-    return bool(_JOINED_BEFORE.match(data, start) or _JOINED_AFTER.match(data, end))
-
-
-def _follows(cue: re.Pattern[bytes], data: bytes, start: int) -> bool:
-    return cue.search(data[max(0, start - 48) : start].lower()) is not None
-
+from mantlet.dlp import phone_rules
+from mantlet.dlp.candidates import (
+    DetectionRule,
+    Ranges,
+    digits_of,
+    follows,
+    is_joined,
+    standing_alone,
+)
 
 # E-mail addresses
 
@@ -76,7 +51,7 @@ def _email(data: bytes, start: int, end: int) -> Ranges:
         return ()
     if host in _SSH_HOSTS and _SSH_ALGORITHM.search(address):
         return ()
-    if data[start - 1 : start] in b":/" and _follows(_URL_USER, data, start):
+    if data[start - 1 : start] in b":/" and follows(_URL_USER, data, start):
         return ()
     return ((start, end),)
 
@@ -104,19 +79,24 @@ _GROUP = re.compile(rb"\d+")
 
 def is_card(value: bytes) -> bool:
     """By its length and its Luhn digit."""
-    digits = _digits(value)
+    digits = digits_of(value)
     total = sum(digits[-1::-2]) + sum(digits[-2::-2].translate(_DOUBLED)) - 48 * len(digits)
     if total % 10 or not 12 <= len(digits) <= 19:
         return False
     return bool(digits.strip(b"0")) and not _TIMESTAMP.fullmatch(digits)
 
 
+def is_called_a_card(data: bytes, start: int) -> bool:
+    """Whether a word such as "card" or "Visa" stands just before."""
+    return follows(_CARD_CUE, data, start)
+
+
 def _card(data: bytes, start: int, end: int) -> Ranges:
     value = data[start:end]
-    if is_card(value) and not _joined(data, start, end):
-        if _follows(_CARD_CUE, data, start):
+    if is_card(value) and not is_joined(data, start, end):
+        if is_called_a_card(data, start):
             return ((start, end),)
-        if _ISSUED.fullmatch(_digits(value)) and not _follows(_OTHER_NUMBER, data, start):
+        if _ISSUED.fullmatch(digits_of(value)) and not follows(_OTHER_NUMBER, data, start):
             return ((start, end),)
     if b" " not in value:
         return ()
@@ -127,7 +107,7 @@ def _card(data: bytes, start: int, end: int) -> Ranges:
     return [
         (a, b)
         for a, b in windows
-        if (a, b) != (start, end) and _ISSUED.fullmatch(_digits(data[a:b])) and is_card(data[a:b])
+        if (a, b) != (start, end) and _ISSUED.fullmatch(digits_of(data[a:b])) and is_card(data[a:b])
     ]
 
 
@@ -161,7 +141,7 @@ _AS_NUMBERS = {ord("A") + n: str(10 + n) for n in range(26)}
 def _iban(data: bytes, start: int, end: int) -> Ranges:
     length = _IBAN_LENGTH.get(data[start : start + 2].decode(errors="replace").upper())
     whole = length and re.compile(rb"(?:[ -]?[A-Za-z0-9]){%d}\b" % length).match(data, start)
-    if not whole or _joined(data, start, whole.end()):
+    if not whole or is_joined(data, start, whole.end()):
         return ()
     compact = whole[0].translate(None, b" -").decode().upper()
     is_valid = int((compact[4:] + compact[:4]).translate(_AS_NUMBERS)) % 97 == 1
@@ -177,8 +157,8 @@ _SSN_CUE = re.compile(rb"(?:ssn|social.security|itin)\D*\Z")
 
 
 def _ssn(data: bytes, start: int, end: int) -> Ranges:
-    likely = _ASSIGNABLE.fullmatch(data, start, end) or _follows(_SSN_CUE, data, start)
-    return ((start, end),) if likely and not _joined(data, start, end) else ()
+    likely = _ASSIGNABLE.fullmatch(data, start, end) or follows(_SSN_CUE, data, start)
+    return ((start, end),) if likely and not is_joined(data, start, end) else ()
 
 
 # IP addresses
@@ -194,87 +174,15 @@ _GOES_ON = re.compile(rb"\.\d|:[0-9a-fA-F]{1,4}:")
 
 def _ip(data: bytes, start: int, end: int) -> Ranges:
     value = data[start:end]
-    if _GOES_ON.match(data, end) or _follows(_VERSION, data, start):
+    if _GOES_ON.match(data, end) or follows(_VERSION, data, start):
         return ()
-    if b":" in value and (len(_digits(value)) < 3 or data[start - 1 : start].isalnum()):
+    if b":" in value and (len(digits_of(value)) < 3 or data[start - 1 : start].isalnum()):
         return ()  # a slice, or a name in C++ or Rust
     try:
         ipaddress.ip_address(value.decode())
     except ValueError:
         return ()
     return ((start, end),)
-
-
-# Phone numbers
-
-_EXTENSION = r"(?: ?(?:x|ext\.? ?)\d{1,6})?"
-_DIALLED = rf"\+?\(?\d(?:(?:[ ./-]| ?\(|\)[ .-]?)?\d){{6,}}{_EXTENSION}"
-_INTERNATIONAL = rf"\+\(?[1-9](?:(?:[ .-]| ?\(|\)[ .-]?)?\d){{7,}}{_EXTENSION}\b"
-_NATIONAL = (
-    r"(?:(?:\b(?:00)?1[ .-]?)?\([2-9]\d\d\)[ -]?\d{3}[ .-]\d{4}"  # North America
-    r"|\b(?:(?:00)?1[ .-])?[2-9]\d\d(?:-\d{3}-|\.\d{3}\.)\d{4}"
-    r"|\b0[1-9](?:(?: \d\d){4}|(?:\.\d\d){4})"  # France
-    r"|\b0(?:[12]\d \d{4} \d{4}|[1-8]\d\d \d{3} \d{4}|7\d{3} \d{3} ?\d{3})"  # Britain
-    rf"|\(0\d{{1,4}}\) ?\d{{3,4}}[ -]?\d{{3,4}}){_EXTENSION}\b"  # an area code in brackets
-)
-_CUED_PHONE = (
-    r"(?i)\b(?:(?:(?:tele|cell)?phone|mobile|tel|fax|whatsapp|hotline|landline|sms)\b"
-    r"(?:[ .]+[a-z]+){0,3}|(?:cell|desk|office|home|work|contact):"
-    r"|(?:call|calling|called|ring|dial|text|reach|reached|contact|answer|answering|messages?)"
-    r"(?: [a-z]+){0,3} (?:at|on|to|me|us)|call|dial|(?:my|contact) number(?: is)?)"
-    rf"[\s:#.*-]+({_DIALLED})\b"
-)
-_PHONE = re.compile(_DIALLED.encode())
-_NOT_A_PHONE = re.compile(
-    rb"(?:19|20)\d\d([./-])[01]?\d\1[0-3]?\d(?!\d)|[0-3]?\d([./-])[0-3]?\d\2(?:19|20)\d\d(?!\d)"
-    rb"|\d{1,3}(?:\.\d{1,3}){3}\Z|\d+\.\d+\Z"
-)
-
-
-def is_phone(value: bytes) -> bool:
-    """For a value that its context already calls a phone number."""
-    count = len(_digits(value.partition(b"x")[0]))
-    return 7 <= count <= 15 and not _NOT_A_PHONE.match(value.lstrip(b"("))
-
-
-def _cued_phone(data: bytes, start: int, end: int) -> Ranges:
-    return ((start, end),) if is_phone(data[start:end]) else ()
-
-
-def _national(data: bytes, start: int, end: int) -> Ranges:
-    in_a_row = data[start] == ord("0") and data[max(0, start - 2) : start].strip().isdigit()
-    return () if in_a_row or _joined(data, start, end) else ((start, end),)
-
-
-def _international(data: bytes, start: int, end: int) -> Ranges:
-    if data[max(0, start - 1) : start].isalnum() or _NOT_A_PHONE.match(data, start + 1, end):
-        return ()  # a sum, a build number, a signed decimal or a line of a diff
-    # Other figures may follow after a space, so the longest possible number is taken.
-    end = end if end - start <= 32 else data.rfind(b" ", start, start + 32)
-    while end - start > 8:
-        digits = _digits(data[start:end].replace(b"(0)", b"").partition(b"x")[0])
-        if _can_be_dialled(digits[:4], len(digits)):
-            return ((start, end),)
-        end = data.rfind(b" ", start, end)
-    return ()
-
-
-@lru_cache(maxsize=16384)
-def _can_be_dialled(first_digits: bytes, length: int) -> bool:
-    for size in (1, 2, 3):
-        if lengths := _national_lengths(int(first_digits[:size] or 0)):
-            trunk = first_digits.startswith(b"0", size)
-            return length - size in lengths or length - size - trunk in lengths
-    return False
-
-
-@lru_cache(maxsize=1000)
-def _national_lengths(country_code: int) -> frozenset[int]:
-    import phonenumbers
-
-    region = phonenumbers.region_code_for_country_code(country_code)
-    plan = phonenumbers.PhoneMetadata.metadata_for_region_or_calling_code(country_code, region)
-    return frozenset(plan.general_desc.possible_length if plan and plan.general_desc else ())
 
 
 RULES = (
@@ -285,13 +193,10 @@ RULES = (
     DetectionRule("ssn", _CUED_SSN, _ssn, grouped=True),
     DetectionRule("ip", _IPV4, _ip),
     DetectionRule("ip", _IPV6, _ip),
-    DetectionRule("phone", _INTERNATIONAL, _international),
-    DetectionRule("phone", _NATIONAL, _national),
-    DetectionRule("phone", _CUED_PHONE, _cued_phone, grouped=True),
+    *phone_rules.RULES,
 )
 
 _SHAPES: dict[str, tuple[re.Pattern[bytes], Callable[[bytes], bool]]] = {
-    "phone": (_PHONE, is_phone),
     "card": (re.compile(rb"\d(?:[ .-]?\d){11,}"), is_card),
     # A number loses its leading zeros.
     "ssn": (
@@ -303,12 +208,7 @@ _SHAPES: dict[str, tuple[re.Pattern[bytes], Callable[[bytes], bool]]] = {
 
 def named(kind: str, data: bytes, start: int, end: int) -> Ranges:
     """The values in a field whose name says that it holds a phone, card or SSN."""
+    if kind == "phone":
+        return phone_rules.named(data, start, end)
     shape, accept = _SHAPES[kind]
-    found = []
-    while match := shape.search(data, start, end):
-        first, last = match.span()
-        in_a_word = data[last : last + 1].isalpha() or data[max(start, first - 1) : first].isalpha()
-        if not in_a_word and accept(match[0]) and not _joined(data, first, last):
-            found.append((first, last))
-        start = last
-    return found
+    return [span for span in standing_alone(shape, data, start, end) if accept(data[slice(*span)])]
