@@ -32,6 +32,14 @@ class DlpSettings(Section, frozen=True, kw_only=True):
     or extend."""
     exceptions: tuple[str, ...] = ()
     """The values that are never treated as private. `*` stands for any text."""
+    allow_test_data: bool = False
+    """Whether to leave well-known test data alone: addresses at reserved domains such as
+    `example.com`, reserved phone numbers, published test cards, and default passwords such as
+    `postgres`. `init` turns it on."""
+    restore: tuple[str, ...] = ()
+    """The kinds of token that may go into any argument of a tool that is not labelled `outward`,
+    such as one that writes a file, once a person approves the call. `init` lists the personal
+    kinds."""
     ttl_seconds: Seconds = 3600
     """How many seconds a token lives after its value was last seen."""
     vault: Literal["state", "memory", "hashicorp"] = "state"
@@ -59,6 +67,7 @@ def resolve(dlp: DlpSettings, folder: str) -> DlpSettings:
             if not _KIND.fullmatch(kind) or kind == "text":
                 raise ConfigError(("dlp", table, kind), "not a legal kind. Use a-z, 0-9 and _.")
     check_kinds(replace(dlp, actions={}), dlp.actions, ("dlp", "actions"))
+    check_kinds(dlp, dlp.restore, ("dlp", "restore"))
     for kind, pattern in dlp.patterns.items():
         _check_pattern(pattern, ("dlp", "patterns", kind))
     for word in ("vault_url", "vault_token"):

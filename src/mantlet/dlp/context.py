@@ -101,7 +101,8 @@ def tabled(data: bytes, hints: Iterable[tuple[int, int]], wanted: Wanted) -> Ite
             continue
         columns = [wanted(title) for title in titles]
         # Any word passes for a password, and code and prose have commas too.
-        if len(columns) == 1 or (mark != b"|" and _CODE_OR_PROSE.search(line)):
+        is_code = len(columns) == 1 or (mark != b"|" and _CODE_OR_PROSE.search(line))
+        if is_code or (columns[0] and _is_a_later_row(data, start, line, mark)):
             columns = [None if column and column[1] == "secret" else column for column in columns]
         sought = [(place, column) for place, column in enumerate(columns) if column]
         while sought and done + 1 < len(data):
@@ -117,6 +118,12 @@ def tabled(data: bytes, hints: Iterable[tuple[int, int]], wanted: Wanted) -> Ite
                     passed = place
                     yield column, first, last
             done = end
+
+
+def _is_a_later_row(data: bytes, start: int, line: bytes, mark: bytes) -> bool:
+    """As in a table of translations or of settings, whose first column holds their names."""
+    above = data[max(0, start - _LONGEST_HEADING) : max(0, start - 1)].rpartition(b"\n")[2]
+    return len(_cells(above, mark)) == len(_cells(line, mark))
 
 
 def _line_end(data: bytes, position: int) -> int:

@@ -2,14 +2,14 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property, lru_cache, partial
 from itertools import islice
 from operator import itemgetter
 
 from mantlet.config.dlp import DlpSettings
-from mantlet.dlp import Span, context, fields, rules, secret_rules, tokens
-from mantlet.dlp.candidates import Check, DetectionRule, Ranges
+from mantlet.dlp import Span, context, examples, fields, ids, rules, secret_rules, tokens, wording
+from mantlet.dlp.candidates import DetectionRule, Ranges
 from mantlet.dlp.plain import Plain, unmasked
 from mantlet.dlp.scanner import PatternSet, ranges, unanchored
 
@@ -42,11 +42,11 @@ class _Plan:
             raise ValueError(f"Unknown kind {min(unknown, key=str)!r}. Use one of: {known}.")
         every = (
             *(
-                DetectionRule("secret", rule.pattern, _check(rule.accept), True)
+                DetectionRule("secret", rule.pattern, partial(_secret, rule), True)
                 for rule in secret_rules.RULES
             ),
             *(
-                DetectionRule(kind, pattern, _check(None), True)
+                DetectionRule(kind, pattern, _as_it_is, True)
                 for kind, pattern in settings.patterns.items()
             ),
             *rules.RULES,
@@ -93,13 +93,21 @@ class Detector:
     """Safe to share between threads."""
 
     def __init__(self, settings: DlpSettings, secrets: Iterable[str] = ()) -> None:
-        """`secrets` are credentials that Mantlet holds. No exception applies to them."""
+        """`secrets` are credentials that Mantlet holds. `exceptions` does not apply to them."""
         self._plan = lru_cache(maxsize=256)(partial(_Plan, settings))
         self._own = {
             fields.key(name): kind for kind, names in settings.fields.items() for name in names
         }
         self._kind_of = lru_cache(maxsize=4096)(partial(fields.kind_of, self._own))
         self._exceptions = [exception.casefold().split("*") for exception in settings.exceptions]
+        self._allows_examples = settings.allow_test_data
+        self._has_exceptions = bool(self._exceptions) or self._allows_examples
+        if self._allows_examples:  # or a password of `postgres` would hide that word everywhere
+            secrets = [
+                one
+                for one in secrets
+                if not examples.is_example("secret", one.encode(errors="replace"))
+            ]
         self._held = tuple({form for secret in secrets for form in _spellings(secret)})
         self._learned: dict[bytes, None] = {}
         self._literals = self._held
@@ -151,7 +159,7 @@ class Detector:
     def find(self, text: str, kinds: frozenset[str], field: str = "") -> list[Span]:
         """`field` is the JSON key or the column that `text` stands in."""
         plain = Plain(text)
-        found = self._by_rule(plain, kinds)
+        found = self._by_rule(plain, kinds, field)
         if field and (kind := self.kind_of_field(field)) in kinds:
             whole = self._under(field, kind, plain.data, 0, len(plain.data))
         else:
@@ -160,8 +168,12 @@ class Detector:
             found = _within_strings(plain, found)
         if found or whole:
             found += [(kind, *plain.raw_range(a, b)) for kind, a, b in whole]
-            if self._exceptions:
-                found = [hit for hit in found if not self._is_excepted(plain.raw[hit[1] : hit[2]])]
+            if self._has_exceptions:
+                found = [
+                    hit
+                    for hit in found
+                    if not self._is_excepted(hit[0], plain.raw[hit[1] : hit[2]])
+                ]
         if self._literals and "secret" in kinds:
             found += self._held_in(plain)
         if found and len(plain.raw) != len(text):
@@ -174,7 +186,22 @@ class Detector:
     def find_in_column(
         self, cells: Sequence[str], kinds: frozenset[str], field: str = ""
     ) -> Iterator[list[Span]]:
-        """What `find` gives for each cell. One look at many says which rules they need at all."""
+        """What `find` gives for each cell, less the cards that the other cells show to be ids."""
+        found = self._in_cells(cells, kinds, field)
+        if "card" not in kinds or len(cells) < _FEW_CELLS or self.kind_of_field(field) == "card":
+            yield from found
+            return
+        column_ids = cache(partial(ids.in_column, cells))
+        for cell, spans in zip(cells, found, strict=True):
+            for span in spans:
+                if span.kind == "card" and cell[span.start : span.end] in column_ids():
+                    spans = [other for other in spans if other is not span]
+            yield spans
+
+    def _in_cells(
+        self, cells: Sequence[str], kinds: frozenset[str], field: str
+    ) -> Iterator[list[Span]]:
+        """One look at many cells says which rules they need at all."""
         kind = self.kind_of_field(field)
         kind = kind if kind in kinds else None
         for first in range(0, len(cells), _CELLS_AT_ONCE):
@@ -183,7 +210,11 @@ class Detector:
             for cell in some:
                 if needed == [] and not kind:
                     yield []
-                elif needed is not None and (whole := self._kind_of_all(cell, needed, field, kind)):
+                elif (
+                    needed is not None
+                    and (whole := self._kind_of_all(cell, needed, field, kind))
+                    and not self._is_doubtful(whole, cell, field)
+                ):
                     yield [Span(whole, 0, len(cell))]
                 else:
                     yield self.find(cell, kinds, field)
@@ -211,8 +242,6 @@ class Detector:
         data = cell.encode("utf-8", "replace")
         if '"' in cell or (("\\" in cell or not cell.isascii()) and unmasked(data) != data):
             return None
-        if self._exceptions and self._is_excepted(data):
-            return None
         whole = 0, len(data)
         for rule in needed:
             for start, end in ranges(rule.pattern, data, rule.grouped):
@@ -220,7 +249,13 @@ class Detector:
                     return rule.kind
         return kind if kind and (kind, *whole) in self._under(field, kind, data, *whole) else None
 
-    def _by_rule(self, plain: Plain, kinds: frozenset[str]) -> list[Found]:
+    def _is_doubtful(self, kind: str, cell: str, field: str) -> bool:
+        """Whether a cell that is one value of this kind may yet be an id or an exception."""
+        if kind == "card" and ids.names_ids(field):
+            return True
+        return self._has_exceptions and self._is_excepted(kind, cell.encode(errors="replace"))
+
+    def _by_rule(self, plain: Plain, kinds: frozenset[str], field: str) -> list[Found]:
         plan, data = self._plan(kinds), plain.data
         matching = plan.in_text.matching(data)
         found: list[Found] = []
@@ -235,6 +270,9 @@ class Detector:
                     for start, end in ranges(rule.pattern, data, rule.grouped)
                     for first, last in check(data, start, end)
                 ]
+        cards = {hit[1:] for hit in found if hit[0] == "card"}
+        if cards and (not_cards := ids.in_text(plain, field, cards)):
+            found = [hit for hit in found if hit[0] != "card" or hit[1:] not in not_cards]
         if plan.has_fields(matching) and not plan.has_found_all_fields(matching, data, found):
             found += self._by_context(plain, kinds, ranges(plan.hint, data), found)
         return [hit for hit in found if hit[0] != "secret" or not _is_version(data, *hit[1:])]
@@ -262,7 +300,8 @@ class Detector:
         if self._own and fields.own_kind(self._own, field):
             return [(kind, start, end)]
         if kind == "secret":
-            is_secret = secret_rules.is_secret_value(value.decode(errors="replace"))
+            text = value.decode(errors="replace")
+            is_secret = secret_rules.is_secret_value(text) and not wording.is_wording(text, field)
             return [(kind, start, end)] if is_secret else []
         return [(kind, *span) for span in rules.named(kind, data, start, end)]
 
@@ -281,11 +320,16 @@ class Detector:
         return [
             hit
             for hit in found
-            if not self._is_excepted(text[hit[1] : hit[2]].encode(errors="replace"))
+            if not self._is_excepted(hit[0], text[hit[1] : hit[2]].encode(errors="replace"))
         ]
 
-    def _is_excepted(self, raw: bytes) -> bool:
-        value = unmasked(raw).decode(errors="replace").casefold()
+    def _is_excepted(self, kind: str, raw: bytes) -> bool:
+        data = unmasked(raw)
+        if self._allows_examples and examples.is_example(kind, data):
+            return True
+        if not self._exceptions:
+            return False
+        value = data.decode(errors="replace").casefold()
         return any(_fits(value, parts) for parts in self._exceptions)
 
 
@@ -296,12 +340,15 @@ def _number_left() -> PatternSet:
     return PatternSet([_SEVEN_DIGITS, rf"[\d(+]{between}\x00|\x00{between}[\d\x00]"])
 
 
-def _check(accept: Callable[[str], bool] | None) -> Check:
-    def check(data: bytes, start: int, end: int) -> Ranges:
-        taken = accept is None or accept(data[start:end].decode(errors="replace"))
-        return ((start, end),) if taken else ()
+def _as_it_is(data: bytes, start: int, end: int) -> Ranges:
+    return ((start, end),)
 
-    return check
+
+def _secret(rule: secret_rules.SecretRule, data: bytes, start: int, end: int) -> Ranges:
+    if rule.accept and not rule.accept(data[start:end].decode(errors="replace")):
+        return ()
+    is_wording = rule.may_be_wording and wording.stands_in_wording(data, start, end)
+    return () if is_wording else ((start, end),)
 
 
 def _is_version(data: bytes, start: int, end: int) -> bool:

@@ -30,6 +30,11 @@ def key(name: str) -> str:
     return "".join(filter(str.isalnum, _plain(name).lower())) or name
 
 
+def words_of(name: str) -> str:
+    """`order id` for `orderId` and `ORDER_ID`."""
+    return " ".join(_WORDS.findall(name)).lower()
+
+
 def hint(names: Iterable[str]) -> str:
     """A pattern that matches within any spelling of these names."""
     spelled = ((rf"\x{{{ord(letter):x}}}" for letter in key(name)) for name in names)
@@ -45,7 +50,7 @@ def kind_of(own: Mapping[str, str], name: str) -> str | None:
     name = _plain(name)
     if own and (kind := own_kind(own, name)):
         return kind
-    words = " ".join(_WORDS.findall(name)).lower()
+    words = words_of(name)
     for kind, part in HINTS.items():
         if re.search(part, name.lower()) and (
             is_secret_field(name) if kind == "secret" else _BY_NAME[kind].search(words)

@@ -48,6 +48,8 @@ class Redaction:
         self._dull: set[int] = set()
         self._run = 0
         self._values: dict[Value, None] = {}
+        self.zeroed: dict[tuple[str, str], None] = {}
+        """The field and the stand-in of each number that `replaced` has turned into 0."""
         walk(message, self._note, None if known else self._is_dull)
         for is_number, columns in enumerate((self._texts, self._numbers)):
             for field, column in columns.items():
@@ -82,7 +84,10 @@ class Redaction:
             if isinstance(found, list):
                 return _joined(found, stand_ins)
             if typed and not in_text and self._detector.kind_of_field(field) not in self._kinds:
-                return 0 if found in stand_ins else original
+                if found not in stand_ins:
+                    return original
+                self.zeroed[field, stand_ins[found]] = None
+                return 0
             return stand_ins.get(found, original)
 
         after = walk(self._message, replace, lambda row: id(row) in self._dull)

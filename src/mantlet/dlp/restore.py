@@ -17,6 +17,8 @@ _FEW_VALUES, _INLINE_BYTES = 256, 16 * 1024
 
 Places = Mapping[str, tuple[str, ...]]
 """The kinds of token that may be passed on in each argument, once a person approves."""
+ANY_ARGUMENT = "*"
+"""In `Places`, the kinds that every argument of a tool that is not outward may be given."""
 
 
 async def restore_tokens(
@@ -42,6 +44,7 @@ def _put_back(
 ) -> tuple[Json, Restored, tuple[Finding, ...]]:
     request = found.request
     outward = "outward" in (request.origin.decision if request.origin else found).tool_labels
+    anywhere = () if outward else declared.get(ANY_ARGUMENT, ())
     sent_on = set()
     for place, part in _parts(message, declared):
         for token in placeholders({"arguments": part}):
@@ -50,7 +53,7 @@ def _put_back(
                 request.server in entries[token].servers and not outward
             ):
                 continue
-            if kind not in declared.get(place, ()):
+            if kind not in declared.get(place, ()) and not (place and kind in anywhere):
                 raise Refused(
                     "dlp.not_restorable",
                     f"it holds a token ({kind}) that may only go back to where it came from. Leave "

@@ -18,6 +18,8 @@ class SecretRule(NamedTuple):
     pattern: str
     """Group 1, or else the whole match, is the value."""
     accept: Callable[[str], bool] | None = None
+    may_be_wording: bool = False
+    """Locale files put labels and messages in the same place."""
 
 
 # Whether a value is a secret, or only stands for one.
@@ -201,26 +203,48 @@ RULES: tuple[SecretRule, ...] = (
         is_secret_value,
     ),
     SecretRule("signed URL", r"[?&;](?:sig|X-(?:Amz|Goog)-Signature)=([\w%+/=-]+)", _key_of(30)),
-    SecretRule("password in double quotes", _PASSWORD + _GETS + _DOUBLE_QUOTED, _is_password),
-    SecretRule("password in single quotes", _PASSWORD + _GETS + _SINGLE_QUOTED, _is_password),
+    SecretRule(
+        "password in double quotes",
+        _PASSWORD + _GETS + _DOUBLE_QUOTED,
+        _is_password,
+        may_be_wording=True,
+    ),
+    SecretRule(
+        "password in single quotes",
+        _PASSWORD + _GETS + _SINGLE_QUOTED,
+        _is_password,
+        may_be_wording=True,
+    ),
     SecretRule(
         "password in the environment",
         r"""(?:PASS(?:WORD|WD|PHRASE)|_PASS|_PWD|SECRET(?:_KEY)?)=([^\s"'`=][^\s"'`]*)""",
         _is_bare_password,
     ),
-    SecretRule("password in YAML", rf"{_PASSWORD}:[ \t]+{_REST_OF_LINE}", _is_yaml_password),
+    SecretRule(
+        "password in YAML",
+        rf"{_PASSWORD}:[ \t]+{_REST_OF_LINE}",
+        _is_yaml_password,
+        may_be_wording=True,
+    ),
     SecretRule(
         "password in an INI file",
         rf"{_PASSWORD}[ \t]+=[ \t]*{_REST_OF_LINE}",
         _is_assigned_password,
+        may_be_wording=True,
     ),
     SecretRule(
         "password in a connection string",
         rf"(?i:(?:; ?|[?&]|--|\w=[\w.-]+ |\.\w+\.|(?m:^))(?:password|passwd)|; ?pwd)={_PARAMETER}",
         _is_bare_password,
+        may_be_wording=True,
     ),
-    SecretRule("password as a parameter", f"{_PASSWORD}={_PARAMETER}", _is_assigned_password),
-    SecretRule("password in XML", rf"{_PASSWORD}>([^<\s]+)</", _is_password),
+    SecretRule(
+        "password as a parameter",
+        f"{_PASSWORD}={_PARAMETER}",
+        _is_assigned_password,
+        may_be_wording=True,
+    ),
+    SecretRule("password in XML", rf"{_PASSWORD}>([^<\s]+)</", _is_password, may_be_wording=True),
     SecretRule("named key", rf"""{_KEY}{_GETS}["']?([^\s"'`;&,\\]+)""", _is_key),
 )
 

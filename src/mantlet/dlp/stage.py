@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from mantlet.dlp import tokens
 from mantlet.dlp.detector import Detector
-from mantlet.dlp.notice import with_notice
+from mantlet.dlp.notice import about_zeros, with_notice
 from mantlet.dlp.recent import KEPT, RecentValues, spellings
 from mantlet.dlp.redaction import Redaction
 from mantlet.dlp.restore import Places, restore_tokens
@@ -188,6 +188,14 @@ class DlpStage:
             return outcome
 
         shown, count, lost = await off_loop_if(are_many or len(data) > _INLINE_BYTES, replace_all)
+        if redaction.zeroed:
+
+            def is_private(name: str) -> bool:
+                return any(map(name.__contains__, known)) or bool(
+                    self._detector.find(name, rules.kinds)
+                )
+
+            shown = with_notice(shown, result, about_zeros(redaction.zeroed, is_private))
         notes = admission.progress.notes
         if count:
             notes["redacted"] = notes.get("redacted", 0) + count

@@ -15,6 +15,7 @@ from mantlet.controls.flow import Addressing
 from mantlet.controls.pins.launch import scope_of, short_name
 from mantlet.controls.policy.exposed import ExposedArguments
 from mantlet.controls.records.uris import ResourceRules
+from mantlet.dlp.restore import ANY_ARGUMENT
 from mantlet.dlp.stage import DlpRules
 from mantlet.engine.arguments import Guarded, GuardedArgument, destructive_hold, guarded_arguments
 from mantlet.guards.schema.cost import PLAIN_BYTES
@@ -219,11 +220,13 @@ class ServerRules:
         arguments = profiles.arguments_of(self._settings, request.name, request.arguments)
         # What one database gave is often looked up in another, so that is held and not refused.
         in_sql = _PERSONAL if self._settings.infer else ()
-        return {
+        declared = {
             name: kinds
             for name, guard in arguments.items()
             if (kinds := guard.restore or (in_sql if isinstance(guard, _SQL) else ()))
         }
+        anywhere = self._config.settings.dlp.restore
+        return declared | {ANY_ARGUMENT: anywhere} if anywhere else declared
 
     def with_plain_get(self, request: Request) -> Request:
         """With `plain_get` set, if the tool only GETs and a guarded URL is all the text it gets."""

@@ -20,7 +20,7 @@ def write(text):
     Path(place()).write_text(text)
 
 
-def test_as_written_it_only_notifies_and_each_example_works():
+def test_as_written_it_enforces_and_notifies_and_each_example_works():
     user_config.create()
     assert load_for_hooks(None).settings.mode == "enforce"
     assert load_for_hooks(None).settings.desktop_notifications

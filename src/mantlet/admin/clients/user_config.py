@@ -19,6 +19,13 @@ desktop_notifications = true
 ## Record what would be refused, and let it through.
 # mode = "report"
 
+[dlp]
+## Show the agent well-known test data, such as addresses at example.com and test cards.
+allow_test_data = true
+## Ask you, and do not just refuse, when the agent copies such a private value into a file or
+## another tool that sends nothing out.
+restore = ["email", "phone", "card", "iban", "ssn"]
+
 ## Where a call may send data without being held, after the agent has read untrusted content.
 # [flow]
 # trusted_destinations = ["example.com"]
