@@ -61,7 +61,8 @@ async def test_a_call_is_cancelled_at_each_of_its_waits(tmp_path, monkeypatch, w
         return work()
 
     if wait == "a large result":
-        monkeypatch.setattr("mantlet.dlp.stage.asyncio", mock.Mock(to_thread=to_thread))
+        stand_in = mock.Mock(to_thread=to_thread, sleep=asyncio.sleep)
+        monkeypatch.setattr("mantlet.system.threads.asyncio", stand_in)
     forwarded, stories = [], set()
     async with gateway(tmp_path, audit={"fsync": wait == "the disk"}) as built:
         built.engine._checks.limits.under_way += wait == "a crowd"
