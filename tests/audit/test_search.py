@@ -31,6 +31,7 @@ TEXTS = {
     "german": "Hauptstraße",
     "greek": "ΟΔΟΣ",
     "turkish": "İstanbul ıspanak",
+    "mixed": "Größe [é]*?^ (ş.ı)\nև",
     "chinese": "预算表",
     "ligature": "ﬁnal",
     "surrogate": "bad\udcff",
@@ -59,6 +60,11 @@ FOUND = {
     "HAUPTSTRASSE": "german",
     "straße": "german",
     "οδος": "greek",
+    "GRÖSSE [É]*?^ (Ş.I)\nև": "mixed",
+    "grös": "mixed",
+    "*?^ (Ş": "mixed",
+    "և": "mixed",
+    "é*ş": "",
     "istanbul ISPANAK": "turkish",
     "İstanbul".lower(): "turkish",
     "预算": "chinese",
@@ -71,6 +77,10 @@ FOUND = {
     "too far": "late",
     "office/erase": "late",
     "mcp__office__erase": "late",
+    "mcp__mantlet__office__erase": "late",
+    "fice/era": "late",
+    "office__er": "late",
+    "mail/era": "",
     "x" * 60_000: "",
     **dict.fromkeys(("outcome", "subject", "hash", "seq", "tool", "result", "duration", "{"), ""),
 }
@@ -109,13 +119,17 @@ async def test_any_text_is_found_in_any_case_and_stays_text(store, log):
         assert [entry["id"][3:] for entry in found] == names.split(), text
         assert all(entry["result"] for entry in found)
 
+    for text in ("e", ":"):  # most of the log's own names hold these
+        assert await reader.latest(store, 1, Selection(search=text))
+
     [entry] = await reader.latest(store, 1)
     assert await reader.latest(store, 9, Selection(search=entry["hash"])) == [entry]
     assert await reader.latest(store, 9, Selection(search=entry["hash"][:20])) == []
 
     # The database itself rules these out, or a long log would take seconds.
     [span] = await stored.spans_in(store)
-    for text in ("outcome", "subject", "hash", "tool", "result", "status", "name", "отчёты"):
+    others = "отчёты", "Квартальный отчёт", "Grüße [é]", "é*ş", "ş..)"
+    for text in ("outcome", "subject", "hash", "tool", "result", "status", "name", *others):
         assert [
             one async for one in stored.records(store, span, Search(text).condition(store))
         ] == []
@@ -217,6 +231,24 @@ async def test_a_change_to_anything_that_readers_trust_is_found(store, log, monk
             f"DELETE FROM {table}", f"INSERT INTO {table} SELECT * FROM kept", "DROP TABLE kept"
         )
     await check_columns(store)
+
+
+async def test_an_added_list_hides_no_call(store, log, monkeypatch):
+    monkeypatch.setattr(ids, "STRETCH", 4)
+    await store.write(lambda tx: [decide(log, tx, id) for id in "abcdef"])
+    await ids.list_new(store, of_every_chain=False)
+
+    async def add(*row):
+        sql = "INSERT INTO audit_ids VALUES (?, ?, ?, ?)"
+        await store.write(lambda tx: tx.execute(sql, (store.replica, *row)))
+
+    await add(3, 3, '["a"]')
+    await check_columns(store)
+    assert len(await reader.calls(store, "a", 1)) == 1
+    if store.dialect == "sqlite":  # it takes any type, and the unlisted would start after 5
+        await add(9, 4.5, "[]")
+        with pytest.raises(Tampered):
+            await check_columns(store)
 
 
 async def test_a_state_without_the_lists_is_searched_too(tmp_path):

@@ -5,6 +5,7 @@ its line, and the tables that point into the log: a change to those could hide a
 """
 
 import hashlib
+import operator
 from functools import partial
 
 import msgspec
@@ -80,7 +81,7 @@ def _check_batch(tx: Transaction, span: ChainRange, has_lists: bool) -> ChainRan
 def _check_lists(tx: Transaction, chain: str, found: list[tuple[int, list[str]]]) -> None:
     """Up to where the chain is listed, each record's ids must be in the list of its stretch."""
     try:
-        listed = int(ids.listed_up_to(tx, chain))
+        listed = operator.index(ids.listed_up_to(tx, chain))
         rows = tx.execute(_LISTS, (chain, found[0][0], found[-1][0]))
         lists = [(range(first, last + 1), _ids(text), text) for first, last, text in rows]
     except (TypeError, ValueError):  # SQLite takes any type

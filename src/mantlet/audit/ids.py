@@ -109,7 +109,7 @@ async def stretches_with(
     has_id = holds(f'"{in_json(prefix)}', "ids")
 
     def look_up(tx: Transaction) -> tuple[list[ChainRange], dict[str, int]]:
-        rows = tx.execute(f"{_STRETCHES} {has_id.sql} ORDER BY last_seq", has_id.params)
+        rows = tx.execute(f"{_STRETCHES} {has_id.sql} ORDER BY first_seq", has_id.params)
         return [ChainRange(*row) for row in rows], dict(tx.execute(_LISTED))
 
     has_lists = await store.has_table("audit_ids")
@@ -121,7 +121,7 @@ async def stretches_with(
             tail = ChainRange(chain, rest, last if unlisted is None else rest + unlisted)
             for part in (*(part for part in stretches if part.chain == chain), tail):
                 found.append(ChainRange(chain, max(part.first, first), min(part.last, last)))
-                first = max(first, part.last + 1)  # two processes' lists may overlap
+                first = max(first, part.last + 1)  # lists may overlap, or lie in one another
     except TypeError:  # SQLite takes any type
         raise StoreError("the audit log is damaged. Run `mantlet audit verify`.") from None
     return [part for part in found if part.first <= part.last]

@@ -34,18 +34,12 @@ _USUAL = {
 }
 """What nearly every record says, and how that stands in a line. It tells no call from another."""
 _TO_THE_SECOND = len("2026-07-28T09:30:00")
-_QUALIFIED_TOOL = re.compile(r"[\w-]+(?:/|__)([\w-]+)")
-
-_IS_NOT_ASCII = {
-    "sqlite": "length(record) <> length(CAST(record AS BLOB))",
-    "postgres": "(current_setting('server_encoding') <> 'UTF8' "
-    "OR length(convert_to(record, 'UTF8'), 'UTF8') <> octet_length(record))",
-}
+_QUALIFIED_TOOL = re.compile(r"[\w-]+(?:/|__)([\w.-]+)")
 _IRREGULAR = "ßẞİıςµ"
 """Letters that are neither the capital nor the small form of what they fold to."""
-_FOLDED_LETTERS = 4
-"""Each costs the database a pass over the line, so it looks for only as much as has so many."""
 _SOUGHT_CHARACTERS = 200
+_LEFT_OUT = 8
+"""The most of the log's own words that a query takes out of a line. SQLite nests few calls."""
 
 
 def folded(text: str) -> str:
@@ -74,22 +68,16 @@ class Search:
     def condition(self, store: Store) -> Condition:
         """True of the line of every record that the text `is_in`, and of few others."""
         text = self._typed[-_SOUGHT_CHARACTERS:]
-        ways = [_holds_value(store, folded(text), {})] if folded(text).isascii() else []
-        end, letters = _end_with_few_letters(text)
-        if letters or not ways:  # the database itself knows the cases of ASCII alone
-            is_not_ascii = Condition(_IS_NOT_ASCII[store.dialect])
-            ways.append(all_of(is_not_ascii, _holds_value(store, folded(end), letters)))
-        if len(ways) > 1 and (part := _telling_part(folded(text))):  # one pass rules most out
-            ways = [all_of(_like(store, "record", (), in_json(part)), any_of(*ways))]
+        ways = [(_holds_ascii if folded(text).isascii() else _holds_any)(store, text)]
         if self._tool is not None:
-            ways.append(_like(store, "record", (), f'"tool":"{folded(self._tool)}"'))
+            ways.append(_like(store, "record", (), f'"tool":"{folded(self._tool)}'))
         return any_of(*ways)
 
     def _names_the_tool(self, record: Json) -> bool:
         """A row shows the server and the tool as one name, and so does a client."""
         server, tool = record.get("server"), record.get("tool")
         names = folded(f"{server}/{tool}"), folded(f"{server}__{tool}")
-        return self._sought.removeprefix("mcp__") in names
+        return any(self._sought in name or self._sought.endswith(f"__{name}") for name in names)
 
 
 def _texts(record: Json) -> Iterator[str]:
@@ -111,18 +99,63 @@ def _texts_in(value: Any) -> Iterator[str]:
         yield value if type(value) is str else dumps(value).decode()
 
 
-def _end_with_few_letters(text: str) -> tuple[str, dict[str, str]]:
-    """The end of `text`, and the letters beyond ASCII that may spell it, each with its fold."""
-    letters = {letter: folded(letter) for letter in _IRREGULAR if folded(letter) in folded(text)}
-    regular: dict[str, str] = {}
-    for place in reversed(range(len(text))):
-        if len(regular) >= _FOLDED_LETTERS:
-            return text[place + 1 :], letters | regular
-        typed = text[place]
-        for form in (typed, typed.upper(), typed.lower(), typed.title(), folded(typed).upper()):
-            if not form.isascii() and folded(form) != form:
-                regular[form] = folded(form)
-    return text, letters | regular
+def _holds_ascii(store: Store, typed: str) -> Condition:
+    """For a text that folds to ASCII, whose cases the database knows, unless it has an ß or so."""
+    text = folded(typed)
+    plainly = _holds_value(store, text, {})
+    odd = [one for one in {*_IRREGULAR, *typed} if not one.isascii() and folded(one) in text]
+    if not odd:
+        return plainly
+    oddly = all_of(
+        _has_one_of(store, odd), _holds_value(store, text, {one: folded(one) for one in odd})
+    )
+    if part := _telling_part(text):  # one pass rules most out
+        return all_of(_like(store, "record", (), in_json(part)), any_of(plainly, oddly))
+    return any_of(plainly, oddly)
+
+
+def _holds_any(store: Store, typed: str) -> Condition:
+    """For any other text, a pattern names each letter's forms.
+
+    It is cut where one letter may stand for several, as ß does, and each part must be there.
+    """
+    several = {"ss", *(folded(letter) for letter in typed if len(folded(letter)) > 1)}
+    parts = re.split("|".join(sorted(several, key=len, reverse=True)), folded(typed))
+    patterns = [
+        [_forms(letter, typed) for letter in in_json(part)]
+        for part in sorted(parts, key=len, reverse=True)
+        if part
+    ]
+    return all_of(*(_matches(store, pattern) for pattern in patterns)) if patterns else holds("")
+
+
+def _forms(letter: str, typed: str) -> list[str]:
+    """The characters that may stand for one of a folded text."""
+    others = (one for one in _IRREGULAR + typed if letter in folded(one))
+    forms = {letter, letter.upper(), letter.lower(), letter.title(), *others}
+    return sorted(form for form in forms if len(form) == 1)
+
+
+def _matches(store: Store, pattern: list[list[str]]) -> Condition:
+    """Whether the line holds one of each list's characters, in a row."""
+    if store.dialect == "postgres":
+        regex = "".join(f"(?:{'|'.join(map(re.escape, forms))})" for forms in pattern)
+        rarest = max(pattern, key=lambda forms: (not forms[0].isascii(), -len(forms)))
+        return all_of(_has_one_of(store, rarest), Condition("record ~ ?", (regex,)))
+
+    def glob(forms: list[str]) -> str:
+        return f"[{''.join(forms)}]" if len(forms) > 1 or forms[0] in "*?[" else forms[0]
+
+    rest = "".join(map(glob, pattern[1:]))  # a choice right after a star is many times slower
+    return any_of(*(Condition("record GLOB ?", (f"*{glob([one])}{rest}*",)) for one in pattern[0]))
+
+
+def _has_one_of(store: Store, letters: list[str]) -> Condition:
+    """A quick test, which spares most lines a slower one. On SQLite, no letter may be ASCII."""
+    if store.dialect == "postgres":
+        return any_of(*(Condition("strpos(record, ?) > 0", (letter,)) for letter in letters))
+    is_not_ascii = Condition("length(record) <> length(CAST(record AS BLOB))")
+    return all_of(is_not_ascii, any_of(*map(holds, letters)))
 
 
 def _telling_part(text: str) -> str | None:
@@ -138,7 +171,7 @@ def _holds_value(store: Store, text: str, letters: dict[str, str]) -> Condition:
     names = [f'"{name}":' for name in sorted(_FIELD_NAMES) if written in f"{name}:"]
     own_words = [words for (_, value), words in _USUAL.items() if written in value] + names
     line, params = "record", list[str]()
-    for old, new in (*((words, " ") for words in own_words), *letters.items()):
+    for old, new in (*((words, " ") for words in own_words[:_LEFT_OUT]), *letters.items()):
         line, params = f"replace({line}, ?, ?)", [*params, old, new]
     return _like(store, line, params, written)
 
