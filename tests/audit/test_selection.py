@@ -47,6 +47,13 @@ def test_names_as_they_are_shown(name, right, wrong):
     assert not Selection(**{name: wrong})(CALL)
 
 
+def test_a_servers_name_may_start_as_a_clients_names_do():
+    call = CALL | {"server": "mcp-office"}
+    for name in ("mcp-office__delete_all", "mcp__mcp-office__delete_all"):
+        assert Selection(tool=name)(call)
+        assert not Selection(tool=name)(call | {"server": "mcp-mail"})
+
+
 def set_clock(monkeypatch, now):
     class Fixed(datetime):
         @classmethod

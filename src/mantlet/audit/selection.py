@@ -15,7 +15,9 @@ from mantlet.model import Json, object_at, objects_at
 from mantlet.store import Store
 
 _TEXTS = ("search", "caller", "server", "tool", "rule", "conversation")
-_FOR_OPERATORS = ("origin", "detail")
+_OF_THE_SETUP = frozenset({"origin", "scope", "file"})
+_RELOADS = ("config", "policy")
+"""Their `message` names the file, and may quote it."""
 _ADDED_TO_SHOW = re.compile(r"[\u2066-\u2069]|(?:\.\.\.|…)$")
 _LEAD_IN_A_ROW = re.compile(r"(\w+(?=:)|\w+\.\w+|read|write|connect|run):? (.+)", re.DOTALL)
 """An argument's name, a rule or an action, and then the text that it stands before."""
@@ -30,6 +32,8 @@ class Selection:
 
     only_subject: str | None = None
     """Whose entries the reader may see. Unlike the others, it lets nothing doubtful through."""
+    sees_setup: bool = True
+    """Whether the reader may know where the configs are, and what is wrong in them."""
     search: str | None = None
     """Any text in a call, in any letter case."""
     lead: str | None = None
@@ -72,10 +76,13 @@ class Selection:
 
     def visible(self, entry: Json) -> Json | None:
         """As much of the entry as the reader may see, or `None` if they may not know of it."""
-        if self.only_subject is None:
+        if self.only_subject is not None:
+            is_own = object_at(entry, "caller").get("subject") == self.only_subject
+            return _without(entry, _OF_THE_SETUP | {"detail"}) if is_own else None
+        if self.sees_setup:
             return entry
-        is_own = object_at(entry, "caller").get("subject") == self.only_subject
-        return _for_the_caller(entry) if is_own else None
+        is_reload = entry.get("event") in _RELOADS
+        return _without(entry, _OF_THE_SETUP | {"message"} if is_reload else _OF_THE_SETUP)
 
     def condition(self, store: Store) -> Condition | None:
         """True of a line of every entry that is wanted. `None` if every line must be read."""
@@ -132,12 +139,12 @@ def outcome_named(text: str) -> str:
     return OUTCOME_WORDS.get(word, word)
 
 
-def _for_the_caller(record: Json) -> Json:
-    kept = {name: value for name, value in record.items() if name not in _FOR_OPERATORS}
+def _without(record: Json, hidden: frozenset[str]) -> Json:
+    kept = {name: value for name, value in record.items() if name not in hidden}
     if "findings" in record:
-        kept["findings"] = [_for_the_caller(found) for found in objects_at(record, "findings")]
+        kept["findings"] = [_without(found, hidden) for found in objects_at(record, "findings")]
     if result := object_at(record, "result"):
-        kept["result"] = _for_the_caller(result)
+        kept["result"] = _without(result, hidden)
     return kept
 
 
@@ -174,9 +181,8 @@ def _is_tool(entry: Json, name: str) -> bool:
             return True
     # A client puts its own name for the gateway first, and has its own separators.
     asked, full = _plain(name), _plain(f"{server}_{tool}")
-    if asked.startswith("mcp_"):
-        return asked.endswith(f"_{full}") or asked == _plain(f"mcp_mantlet_{tool}")
-    return asked == full
+    is_prefixed = asked.startswith("mcp_") and asked.endswith(f"_{full}")
+    return is_prefixed or asked in (full, _plain(f"mcp_mantlet_{tool}"))
 
 
 def _plain(name: str) -> str:

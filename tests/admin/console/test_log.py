@@ -64,3 +64,24 @@ async def test_a_member_learns_nothing_of_other_calls(visit, log, monkeypatch):
         assert (tools_in(page), older(page)) == (tools.split(), None), query
         assert "<dt>Refused</dt><dd>1</dd>" in page
         assert not re.search("alert-of-bob|reloaded", page)
+
+
+async def test_only_an_administrator_learns_where_the_configs_are(visit, log):
+    origin = {"origin": {"config": "/classified"}}
+    await log.append("pin", {"status": "changed", "scope": "/classified", "server": "crm"})
+    await log.append(
+        "config", {"status": "rejected", "file": "/classified", "message": "classified"}
+    )
+    await log.append("policy", {"status": "rejected", "message": "/classified:1: no"})
+    await log.append("decision", decision("denied", outcome="deny", detail="told", **origin))
+    await log.append("decision", decision("late"))
+    await log.append("result", {"id": "late", "status": "refused", **origin})
+    visitor = await visit()
+    assert (await visitor.read("?search=classif")).count('class="time"') == 5
+
+    visitor.become(Person("bob", Role.APPROVER, "bob"))
+    assert (await visitor.read("calls")).count('class="time"') == 5
+    assert 'class="time"' not in await visitor.read("?search=classif")
+    assert tools_in(await visitor.read("?search=told")) == ["denied"]
+    for path in ("calls", *(f"entry?at={seq}.local" for seq in range(1, 7))):
+        assert "classified" not in await visitor.read(path), path

@@ -1,6 +1,7 @@
 """The call log."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
@@ -29,12 +30,12 @@ async def log(request: web.Request, template: str = "calls", **more: Any) -> web
     if span not in SPANS or order not in ("", "time"):
         raise web.HTTPNotFound
     start = dict(map(place_named, request.query.getall("from", [])))
-    only_subject = request[SESSION].person.only_subject
+    view = request[SESSION].person.view
     found, chart, mistake = paging.LogPage([], None), None, None
     if opened := await request.app[STATE].opened():
-        chart = opened.tally.chart(span, only_subject)
+        chart = opened.tally.chart(span, view.only_subject)
         try:
-            wanted = _wanted(filters, only_subject)
+            wanted = _wanted(filters, view)
         except ValueError as error:
             mistake = str(error)
         else:
@@ -67,7 +68,7 @@ async def log(request: web.Request, template: str = "calls", **more: Any) -> web
     )
 
 
-def _wanted(filters: Mapping[str, str], only_subject: str | None) -> Selection:
+def _wanted(filters: Mapping[str, str], view: Selection) -> Selection:
     for name in filter(filters.get, _TIMES):
         try:
             times.moment(filters[name])
@@ -77,4 +78,4 @@ def _wanted(filters: Mapping[str, str], only_subject: str | None) -> Selection:
     if since and until and since > until:
         raise ValueError("Since is later than Until. Swap them.")
     names: dict[str, Any] = {name: filters[name] or None for name in _NAMES}
-    return Selection(**names, only_subject=only_subject, since=since, until=until)
+    return replace(view, **names, since=since, until=until)

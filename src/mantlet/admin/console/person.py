@@ -5,6 +5,7 @@ from typing import Self
 
 from msgspec import Struct
 
+from mantlet.audit.selection import Selection
 from mantlet.config.console import ConsoleSettings
 from mantlet.identity.local import local_caller
 from mantlet.model import Caller
@@ -69,6 +70,11 @@ class Person(Struct, frozen=True):
     def only_subject(self) -> str | None:
         """The one subject whose audit records they may see, or `None` if they may see all."""
         return None if self.may_approve else self.subject
+
+    @property
+    def view(self) -> Selection:
+        """All that they may see of the audit log."""
+        return Selection(only_subject=self.only_subject, sees_setup=self.is_admin)
 
     def sees(self, caller_id: str) -> bool:
         """Whether they may see that caller's held calls and state."""
