@@ -6,10 +6,13 @@ import re
 from contextlib import closing
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from msgspec.structs import replace
 
-from mantlet.audit import AuditLog, paging, reader
+from mantlet.audit import AuditLog, checkpoints, paging, reader
 from mantlet.audit.log import append_record
+from mantlet.audit.signing import Signer
 from mantlet.config.settings import Settings
 from mantlet.controls.approvals import ApprovalLedger
 from mantlet.controls.pins import PinLedger
@@ -232,6 +235,32 @@ async def test_tampering_shows_on_every_page(visit, store, log):
     assert "Unreadable" in await visitor.read("?server=other")
     await store.write(lambda tx: tx.execute("UPDATE audit SET seq = 'x' WHERE seq = 3"))
     assert "the audit log is damaged" in (await visitor.send("GET", "")).page
+
+
+@pytest.mark.slow
+async def test_the_log_that_is_shown_is_verified_whatever_becomes_of_the_config(
+    visit, store, log, project, state_folder
+):
+    form = Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
+    key = Ed25519PrivateKey.generate().private_bytes(*form)
+    (project / "key.pem").write_bytes(key)
+    signer = Signer.from_file(str(project / "key.pem"))
+    await log.append("decision", decision("one"))
+    await store.write(lambda tx: checkpoints.write(tx, "local", signer))
+    config, audit = project / "mantlet.toml", '[audit]\nkey_file = "key.pem"\n'
+    config.write_text(f'state = "{state_folder}"\nmode = enforce\n{audit}[servers.x\n')
+    visitor = await visit(config, verify=True)
+    assert "Signed: up to record 2" in await until(visitor, "audit", " as of ")
+
+    # Without its key, a sound log would be called forged.
+    config.write_text(audit.replace("audit", "audti"))
+    await visitor.submit("audit")
+    await until(visitor, "audit", "Not verified")
+
+    config.write_text(f'state = "elsewhere"\n{audit}')
+    await store.write(lambda tx: tx.execute("UPDATE audit SET hash = 'other' WHERE seq = 1"))
+    await visitor.submit("audit")
+    await until(visitor, "audit", "Tampered: ")
 
 
 @pytest.mark.slow

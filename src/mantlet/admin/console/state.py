@@ -37,8 +37,8 @@ class State:
 
     def __init__(self, config: str | None) -> None:
         self.config = config
-        self.verification = Verification(config)
         self._location, self._settings = state_and_settings(config)
+        self.verification = Verification(config, self._location)
         self._scope = scope_named(config)
         self._opened: Opened | None = None
         self._opening = asyncio.Lock()

@@ -1,15 +1,21 @@
 """Runs `mantlet audit verify` now and then, and keeps what it said.
 
 It is the command itself, so the console claims what that claims and no more. As another process,
-it slows no page however long the log is.
+it slows no page however long the log is. It is given the console's state and the key, and not the
+config, which may have a typo or name another state by now.
 """
 
 import asyncio
 import contextlib
+import os
 import sys
 import time
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT
 from typing import Literal, NamedTuple
+
+from mantlet.admin.console.config_file import audit_key_file
+from mantlet.audit.signing import Signer
+from mantlet.model import SetupError
 
 _PAUSE_SECONDS = 60
 _PAUSE_FACTOR = 20
@@ -29,9 +35,9 @@ class AuditVerdict(NamedTuple):
 class Verification:
     """Repeats the check in the background, and sooner when it is asked to."""
 
-    def __init__(self, config: str | None) -> None:
+    def __init__(self, config: str | None, state: str) -> None:
         self.verdict: AuditVerdict | None = None
-        self._words = ["audit", "verify", *([] if config is None else [f"--config={config}"])]
+        self._config, self._state = config, state
         self._asked = asyncio.Event()
         self._is_running = False
 
@@ -54,11 +60,17 @@ class Verification:
 
     async def _verify(self) -> tuple[Outcome, list[str]]:
         # With -P, no file in the current folder is taken for a module.
-        command = sys.executable, "-P", "-X", "utf8", "-m", "mantlet", *self._words
+        command = [sys.executable, "-P", "-X", "utf8", "-m", "mantlet"]
+        command += ["audit", "verify", f"--config={os.devnull}"]
+        env = os.environ | {"MANTLET_STATE": self._state}
         try:
+            if key_file := audit_key_file(self._config):
+                command.append(f"--key={Signer.from_file(key_file).public()}")
             process = await asyncio.create_subprocess_exec(
-                *command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
+                *command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=env
             )
+        except SetupError as error:
+            return "unknown", [f"The log's key is not known: {error}"]
         except OSError as error:
             return "unknown", [f"The check could not be started: {error.strerror}."]
         try:
