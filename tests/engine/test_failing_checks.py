@@ -39,6 +39,7 @@ NOT_STAGES = {
     "checks.policy.check_may_hear",
     # They only choose where and when a stage runs.
     *("len", "engine.decide:len", "engine.decide:asyncio.to_thread", "give_way"),
+    "engine.decide:sorted",  # it only orders what the guards found
     # Only hooks lead to these, and test_conversations.py puts a fault in each.
     *(f"self.conversations.{step}" for step in ("place", "was_given", "note_sent", "note_links")),
     "self._checks.servers[request.server].with_plain_get",

@@ -24,8 +24,6 @@ class Guarded(Struct, frozen=True):
     """With the values that were checked."""
     resources: tuple[Resource, ...] = ()
     objections: tuple[Refused, ...] = ()
-    holds: tuple[Finding, ...] = ()
-    """Reasons for a person to look, in report mode too."""
     destinations: Sequence[str] = ()
     """Those that the arguments of an outward tool name."""
     exposed: Mapping[str, Any] = NOTHING

@@ -18,7 +18,9 @@ from mantlet.engine.server_rules import ServerRules
 from mantlet.guards.spelling import check_shape
 from mantlet.model import Decision, Held, Refused, Request
 
-_NEVER_RELAXED = ("wire.", "path.protected")
+_CLIENT_SETTINGS = "path.client_settings"
+"""Such a write can take Mantlet out, so this is the first hold that a person is told of."""
+_NEVER_RELAXED = ("wire.", "path.protected", _CLIENT_SETTINGS)
 
 
 class CallChecks:
@@ -95,12 +97,12 @@ class CallChecks:
 
             # 4. The arguments: the tool's schema and the guards, which say what the call touches.
             guarded = await server.check_arguments(request, None if has_tokens else size)
-            resources, holds = guarded.resources, found.holds + guarded.holds
-            found = replace(found, request=guarded.request, resources=resources, holds=holds)
+            resources = guarded.resources
+            found = replace(found, request=guarded.request, resources=resources)
             if guarded.exposed:
                 found = replace(found, exposed=guarded.exposed)
-            for objection in guarded.objections:  # one by one, so that a denial keeps the others
-                found = enforce_or_report(found, objection)
+            for objection in sorted(guarded.objections, key=_is_secondary):
+                found = enforce_or_report(found, objection)  # singly, so a denial keeps the others
 
             # 5. The policy, on the tool and on each thing that it touches.
             if resources:
@@ -130,6 +132,10 @@ class CallChecks:
         if found.holds:
             return replace(found, outcome="hold", cause=found.holds[0])
         return replace(found, outcome="allow")
+
+
+def _is_secondary(objection: Refused) -> bool:
+    return objection.rule != _CLIENT_SETTINGS
 
 
 def enforce_or_report(found: Decision, *objections: Refused) -> Decision:

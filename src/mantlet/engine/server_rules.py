@@ -130,14 +130,9 @@ class ToolRules:
                 objections.append(refused)
         if self._destructive and (held := destructive_hold(self._destructive, request)):
             objections.append(held)
-        firm = None
-        if holds:  # report mode relaxes an objection, but no change to a client's own settings
-            from mantlet.guards.path import client_files
-
-            firm = holds.pop(client_files.RULE, None)
-            objections += (Held(hold.rule, hold.message, hold.detail) for hold in holds.values())
-        kept = (firm,) if firm else ()
-        return Guarded(request, tuple(touched), tuple(objections), kept, destinations, exposed)
+        for hold in holds.values():
+            objections.append(Held(hold.rule, hold.message, hold.detail))
+        return Guarded(request, tuple(touched), tuple(objections), destinations, exposed)
 
     def _check_schema(self, request: Request, size: int | None, on_loop: bool) -> None:
         if self._schema is not None:

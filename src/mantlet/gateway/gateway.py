@@ -13,7 +13,6 @@ from mantlet.gateway.methods.initialize import answer_initialize, server_info, w
 from mantlet.gateway.methods.lists import Lists
 from mantlet.gateway.methods.notifications import Notifications
 from mantlet.gateway.methods.request_state import RequestStates
-from mantlet.gateway.methods.sign_in import TOOL as SIGN_IN_TOOL
 from mantlet.gateway.methods.sign_in import SignInOffers
 from mantlet.gateway.methods.subscriptions import Subscriptions
 from mantlet.gateway.methods.tasks import Tasks
@@ -23,7 +22,7 @@ from mantlet.gateway.upstream.link import ServerFailure
 from mantlet.gateway.upstream.pool import ServerPool
 from mantlet.gateway.upstream.supervisor import Server, Supervisor, Upstream
 from mantlet.mcp_calls import new_request
-from mantlet.model import Caller, Json, Refused, object_at, objects_at
+from mantlet.model import Caller, Json, Refused, object_at
 from mantlet.protocol import headers, jsonrpc, revisions, translate
 from mantlet.protocol.jsonrpc import Notification, Response, RpcError, with_meta
 from mantlet.system.background import Background
@@ -168,8 +167,7 @@ class Gateway:
         if self.request_states.is_resuming(exchange):
             handler = self.request_states.resume
         try:
-            result = await self._sign_in_offers.run(handler, exchange)
-            return self._with_contact(exchange.caller, result) if method == "tools/list" else result
+            return await self._sign_in_offers.run(handler, exchange)
         except Refused as refused:
             raise RpcError.refusing(self.engine.contact.refusal(exchange.caller, refused)) from None
         except ServerFailure as failure:
@@ -178,16 +176,6 @@ class Gateway:
                 raise RpcError.of(jsonrpc.INTERNAL_ERROR, text) from None
             await self._record_unjudged(exchange, failure)
             return {"isError": True, "content": [{"type": "text", "text": text}]}
-
-    def _with_contact(self, caller: Caller, page: Json) -> Json:
-        """The tool that stands in for a server's own says how to sign in to that server."""
-        tools = [
-            {**tool, "description": self.engine.contact.text(caller, str(tool.get("description")))}
-            if str(tool.get("name")).endswith(SIGN_IN_TOOL)
-            else tool
-            for tool in objects_at(page, "tools")
-        ]
-        return {**page, "tools": tools} if tools else page
 
     async def _record_unjudged(self, exchange: Exchange, error: RpcError | ServerFailure) -> None:
         """A call that never got as far as the engine belongs in the audit log all the same."""

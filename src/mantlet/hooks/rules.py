@@ -15,7 +15,6 @@ from mantlet.guards.command import commands
 from mantlet.guards.command.files import Files
 from mantlet.guards.command.hosts import Hosts
 from mantlet.guards.command.places import Places
-from mantlet.guards.path import client_files
 from mantlet.hooks import tokens
 from mantlet.hooks.event import Event
 from mantlet.hooks.tools import TOOLS, commands_in, reading_of, tool_named
@@ -147,8 +146,7 @@ class AgentRules(ServerRules):
         return Guarded(
             request,
             found.resources,
-            tuple(other for other in found.objections if other.rule != client_files.RULE),
-            tuple(hold.finding for hold in found.objections if hold.rule == client_files.RULE),
+            tuple(found.objections),
             [f"{request.server}:{program or request.name}" for program in found.untold_senders],
         )
 

@@ -36,7 +36,7 @@ def decide(tmp_path, monkeypatch):
         params, definition = {"arguments": arguments}, {"name": tool, "inputSchema": {}}
         request = new_request(Caller("c", "c"), "one", "tools/call", tool, params, definition)
         guarded = await ServerRules("one", config).check_arguments(request)
-        return [found.rule for found in (*guarded.objections, *guarded.holds)]
+        return [found.rule for found in guarded.objections]
 
     return run
 

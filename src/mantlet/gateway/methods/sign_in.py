@@ -88,7 +88,7 @@ class SignInOffers:
             if supervisor and (due := supervisor.sign_in_due):
                 start, tools = _name_at(server).removesuffix(TOOL), page.get("tools", [])
                 if not any(tool["name"].startswith(start) for tool in tools):
-                    page = {**page, "tools": [*tools, _definition(server, due)]}
+                    page = {**page, "tools": [*tools, _definition(server, due, exchange.caller)]}
         return page
 
     def _own_tool(self, name: object) -> Handler | None:
@@ -127,10 +127,11 @@ def _name_at(server: Server) -> str:
     return f"{server.prefix}{SEPARATOR}{TOOL}" if server.prefix else TOOL
 
 
-def _definition(server: Server, due: NotSignedIn) -> Json:
+def _definition(server: Server, due: NotSignedIn, caller: Caller) -> Json:
+    text = f"Starts the sign-in to {server.name!r}, whose tools appear after it. {due}"
     return {
         "name": _name_at(server),
-        "description": f"Starts the sign-in to {server.name!r}, whose tools appear after it. {due}",
+        "description": server.engine.contact.text(caller, text),
         "inputSchema": {"type": "object", "properties": {}},
     }
 
