@@ -63,7 +63,7 @@ class Authenticator:
 
     async def _grant(self, text: str) -> claims.Grant:
         for issuer in self._issuers:
-            if known := issuer.recall(text):
+            if known := await issuer.recall(text):
                 return known
         # The token only chooses whose keys must have signed it.
         named = read(text, ALGORITHMS).claims.get("iss")

@@ -26,17 +26,20 @@ class Issuer:
         # By token: what it grants, and the key set that vouched for it.
         self._seen: OrderedDict[str, tuple[claims.Grant, object]] = OrderedDict()
 
-    def recall(self, text: str) -> claims.Grant | None:
-        """What a token grants, if that is known without any work."""
-        return self._cached(text) if time.monotonic() < self._keys.due else None
+    async def recall(self, text: str) -> claims.Grant | None:
+        """What a token grants, if today's keys have verified it before. May raise `Refused`."""
+        if text in self._seen and time.monotonic() >= self._keys.due:
+            await self._keys.refresh()
+        grant, keys = self._seen.get(text, (None, None))
+        if grant is not None and keys is self._keys.current and time.time() < grant.until:
+            return grant
+        return None
 
     async def verify(self, text: str) -> claims.Grant:
         """What a token grants, or raises `Refused`."""
         token = read(text, self.settings.algorithms)
         if time.monotonic() >= self._keys.due:
             await self._keys.refresh()
-            if known := self._cached(text):
-                return known
         if not self._keys.signed(token):
             tried = self._keys.current
             await self._keys.look_again()
@@ -52,12 +55,6 @@ class Issuer:
     async def close(self) -> None:
         self._seen.clear()
         await self._keys.close()
-
-    def _cached(self, text: str) -> claims.Grant | None:
-        grant, keys = self._seen.get(text, (None, None))
-        if grant is not None and keys is self._keys.current and time.time() < grant.until:
-            return grant
-        return None
 
 
 def read(text: str, algorithms: tuple[str, ...]) -> Signed:
