@@ -11,7 +11,7 @@ import pytest
 from mantlet.config import load
 from mantlet.gateway import setup
 from mantlet.mcp_calls import new_request, run_call
-from mantlet.model import Caller
+from mantlet.model import Caller, Refused, Resource
 from tests.support.configs import write_config
 
 TOOL = {"name": "echo", "inputSchema": {}}
@@ -83,3 +83,22 @@ async def test_a_small_number_that_a_pattern_finds_is_masked_in_the_record(tmp_p
         await built.engine.admit(call := new_call(who=71234, count=5))
         [record] = await records_of(built.store, call)
     assert record["arguments"] == {"who": "<REDACTED_STAFF_MASKED>", "count": 5}
+
+
+async def test_a_private_value_in_what_a_call_touches_is_masked_in_the_record(tmp_path):
+    recorded_as = {
+        "/srv/notes.md": "/srv/notes.md",
+        "/srv/résumé.md": "/srv/résumé.md",
+        "/srv/ada@corp.io/a.md": "/srv/<REDACTED_EMAIL_MASKED>/a.md",
+        "71234": "<REDACTED_STAFF_MASKED>",
+        "/srv/\udcff": "/srv/\\udcff",
+    }
+    async with gateway(tmp_path, dlp={"patterns": {"staff": r"^7\d{4}$"}}) as built:
+        for name, expected in recorded_as.items():
+            touched = [Resource("file", "/srv", "read"), Resource("file", name, "write")]
+            await built.engine.reject(call := new_call(), Refused("path.invalid", "no."), touched)
+            [record] = await records_of(built.store, call)
+            assert record["resources"] == [
+                {"kind": "file", "name": "/srv", "action": "read"},
+                {"kind": "file", "name": expected, "action": "write"},
+            ]

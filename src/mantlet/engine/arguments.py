@@ -57,10 +57,13 @@ class GuardedArgument:
 
     def check(self, request: Request, touched: list[Resource]) -> tuple[Request, Finding | None]:
         """The request to forward, and any reason to hold it. It adds to what is `touched`."""
-        known = len(touched)
-        with gathering_writes() as writes:
+        known, hold = len(touched), None
+        if self._hold is None:
             arguments = self._within(request.arguments, self._keys, self._schema, touched)
-        hold = self._hold(request.name, touched[known:], writes) if self._hold else None
+        else:
+            with gathering_writes() as writes:
+                arguments = self._within(request.arguments, self._keys, self._schema, touched)
+            hold = self._hold(request.name, touched[known:], writes)
         return replace(request, params={**request.params, "arguments": arguments}), hold
 
     def look_again(self, request: Request) -> Finding | None:
@@ -152,7 +155,7 @@ def guarded_arguments(
     labellers = {
         name: partial(guard.labels, scope)
         for name, guard in guards.items()
-        if type(guard).labels is not GuardSettings.labels
+        if guard.may_add_labels(scope)
     }
     return [
         GuardedArgument(

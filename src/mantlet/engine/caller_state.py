@@ -243,7 +243,7 @@ class CallerStates:
         self, tx: Transaction, state: CallerState, call: Decision, labels: frozenset[str]
     ) -> None:
         request = call.request
-        names = set(request.conversations) - {CALLER_ITSELF}
+        names = set(request.conversations) - {CALLER_ITSELF} if labels else set()
         if request.conversation:
             self.see_in(tx, request.caller, state, request.conversation)
         elif _is_callers_own(request):
@@ -273,4 +273,5 @@ class CallerStates:
 
 
 def _is_callers_own(request: Request) -> bool:
-    return not request.conversations or CALLER_ITSELF in request.candidates
+    """For a request that has no one conversation."""
+    return not request.candidates or CALLER_ITSELF in request.candidates

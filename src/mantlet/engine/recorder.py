@@ -181,7 +181,18 @@ class Recorder:
 
     def _masked(self, decision: Decision, outcome: str, more: Json | None = None) -> Json:
         fields = self._decision(decision, outcome)
-        return self._mask(fields | more if more else fields, decision.request, decision.restored)
+        fields = self._mask(fields | more if more else fields, decision.request, decision.restored)
+        if decision.resources:
+            fields["resources"] = self._resources(decision)
+        return fields
+
+    def _resources(self, decision: Decision) -> object:
+        """One look at all of their names mostly shows that none needs a mask."""
+        names = [resource.name for resource in decision.resources]
+        restored = _values(decision.restored)
+        if self._masker.arguments(portable(names), restored) == names:
+            return decision.resources
+        return self._masker.data(decision.resources, restored)
 
     def _decision(self, decision: Decision, outcome: str) -> Json:
         request = decision.request
@@ -216,8 +227,6 @@ class Recorder:
             fields["approvers"] = list(decision.approvers)
         if decision.signals:
             fields["signals"] = sorted(decision.signals)
-        if decision.resources:
-            fields["resources"] = decision.resources
         if decision.reported:
             fields["findings"] = decision.reported
         if decision.policy_rules:

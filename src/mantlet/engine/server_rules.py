@@ -168,6 +168,8 @@ class ServerRules:
         self.mode = self._settings.mode or config.settings.mode
         self.uris = ResourceRules(self._settings.resources)
         self._choose_actions()
+        self._origin: Json = {}
+        """Made for the first call, and again if the server is recognised."""
 
     def _choose_actions(self) -> None:
         dlp = self._config.settings.dlp
@@ -184,7 +186,7 @@ class ServerRules:
     def origin(self, request: Request) -> Json:
         """The config that judges a request, and the settings that a client's entry may supply."""
         server = self._settings
-        return {
+        self._origin = self._origin or {
             "config": self._config.source,
             "profile": server.profile,
             "infer": server.infer,
@@ -195,6 +197,7 @@ class ServerRules:
             "sandbox": server.sandbox,
             "pins": self._pins,
         }
+        return self._origin
 
     def labels(self, request: Request) -> frozenset[str]:
         """A prompt named like a tool has that tool's labels."""
@@ -243,6 +246,7 @@ class ServerRules:
         if self._settings.profile is not None:
             return
         self._tools.clear()
+        self._origin = {}
         if self._settings.infer:
             if claimed := profiles.claimed(self._settings, server_info_name):
                 self._own_name = server_info_name

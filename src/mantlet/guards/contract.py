@@ -75,6 +75,10 @@ class GuardSettings(
         """What asks for approval of an accepted value. `siblings` are all the tool's guards."""
         return None
 
+    def may_add_labels(self, scope: ServerScope) -> bool:
+        """If not, `labels` is never asked."""
+        return type(self).labels is not GuardSettings.labels
+
     def labels(self, scope: ServerScope, value: Any, beside: Json) -> frozenset[str]:
         """The labels that this value adds to its tool's, for one call."""
         return frozenset()

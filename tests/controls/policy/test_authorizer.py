@@ -137,3 +137,23 @@ def test_the_manuals_first_policy_does_what_it_says():
     assert refusal(policy, call(GUEST, "read_file", "files")) is None
     assert type(refusal(policy, call(GUEST, "write_file", "files"))) is Held
     assert refusal(policy, call(GUEST, "move_file", "files")).rule == "policy.forbidden"
+
+
+def test_a_kept_verdict_answers_only_for_its_own_caller_and_action():
+    rules = 'permit (principal in Team::"sales", action == Action::"read", resource);'
+    policy = Policy(rules, "p")
+    for _ in range(2):
+        for kind, name in ("table", "s.t"), ("column", "s.t.c"):
+            assert policy.verdict(SALES, Resource(kind, name, "read")).outcome == "allow"
+            assert policy.verdict(SALES, Resource(kind, name, "write")).outcome == "deny"
+            assert policy.verdict(GUEST, Resource(kind, name, "read")).outcome == "deny"
+        assert policy.could_see(SALES, "db", "prompt", "help")
+        assert not policy.could_see(GUEST, "db", "prompt", "help")
+
+
+def test_a_path_is_judged_afresh_once_it_has_become_a_folder(tmp_path):
+    keys = 'forbid (principal, action, resource is File) when { resource.name like "*.key" };'
+    policy, path = Policy(ALL + keys, "p"), tmp_path / "new"
+    assert policy.verdict(SALES, Resource("file", str(path), "read")).outcome == "allow"
+    path.mkdir()
+    assert policy.verdict(SALES, Resource("file", str(path), "read")).outcome == "deny"

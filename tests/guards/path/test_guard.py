@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from mantlet import Refused, Resource, guards
 from mantlet.guards import PathJail
 from mantlet.guards.path.resolve import Unresolvable, _resolve_by_system
-from mantlet.guards.path.rules import LIFTABLE, MESSAGES
+from mantlet.guards.path.rules import LIFTABLE, MESSAGES, fold, folded
 
 
 def put(path, content="text"):
@@ -414,3 +414,9 @@ def test_the_resolver_for_windows_refuses_a_foreign_share_and_a_loop(root, monke
     assert _resolve_by_system(file, lambda _: True).path == file
     with pytest.raises(Unresolvable):
         _resolve_by_system(file, lambda _: False)
+
+
+@settings(derandomize=True, max_examples=300)
+@given(st.text("aZ. :/\u212a\u200c", max_size=12))
+def test_a_path_is_folded_as_each_of_its_names_is(path):
+    assert folded(path) == tuple(fold(name) for name in path.split(os.sep) if name)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from types import MappingProxyType
 from typing import Self
 
@@ -21,6 +22,8 @@ from mantlet.controls.policy.stage import NO_CALL, CallFacts, OfferKind, offered
 from mantlet.model import Caller, Decision, Finding, Held, Json, Outcome, Refused, Resource
 
 _NO_RECORDS: Mapping[str, RecordSettings] = MappingProxyType({})
+_JUDGED_BY_NAME = frozenset({"tool", "table", "column", "host", "program"})
+"""Their verdicts can be kept. A file's also depends on the disk, and a record's on its source."""
 
 # What the model is told. A rule's name and text are for the operator only.
 _DENIED = "the policy does not let you {action} {name}. Ask the operator if you need it."
@@ -72,7 +75,8 @@ class Policy:
         self._facts = frozenset[str]().union(*self._rules.reads.values())
         self._questions = Questions(self._rules, dict(records))
         self._evaluator = Evaluator(self._rules)
-        self._allowed_tools: dict[tuple[Asker, Resource], PolicyVerdict] = {}
+        self._allowed: dict[tuple[Asker, Resource], PolicyVerdict] = {}
+        self._could_see_cached = lru_cache(1024)(self._could_see)
         self._folded: list[tuple[folding.Folding, Questions, Evaluator]] = []
         self._unfoldable: list[folding.Folding] = []
         """The ways in which a `forbid` is nested too deeply to be folded."""
@@ -145,13 +149,13 @@ class Policy:
         if self._facts:
             asker = asker.knowing(self._facts, call.request.caller, CallFacts.of(call))
         records = call.records if records is None else records
-        permits: dict[str, None] = {}
+        permits: list[str] = []
         held: Finding | None = None
         teams: set[str] = set()
         for resource in touched:
             verdict = self._verdict(asker, resource, records.get(resource.name), shallow)
             if (found := verdict.finding) is None:
-                permits.update(dict.fromkeys(verdict.rules))
+                permits += verdict.rules
             elif verdict.outcome == "deny":
                 raise Refused(found.rule, found.message, found.detail)
             else:
@@ -162,7 +166,7 @@ class Policy:
             hold = Held(held.rule, held.message, held.detail)
             hold.approvers = tuple(sorted(teams))
             raise hold
-        return tuple(permits)
+        return tuple(dict.fromkeys(permits))
 
     def verdict(
         self,
@@ -185,6 +189,10 @@ class Policy:
 
         If not, `authorize` refuses it whatever the approval, history and arguments.
         """
+        could_see = self._could_see_cached if len(name) <= CACHED_LENGTH else self._could_see
+        return could_see(caller, server, kind, name)
+
+    def _could_see(self, caller: Caller, server: str, kind: OfferKind, name: str) -> bool:
         resource = offered(server, kind, name)
         if self._at_best is None:
             return self.verdict(caller, resource).outcome != "deny"
@@ -207,15 +215,14 @@ class Policy:
     def _verdict(
         self, asker: Asker, resource: Resource, attributes: Json | None, shallow: bool
     ) -> PolicyVerdict:
-        if resource.kind != "tool":
+        if resource.kind not in _JUDGED_BY_NAME:
             return self._evaluate(asker, resource, attributes, shallow)
-        # Every call asks this twice, and the answer depends on nothing but the key.
-        if (verdict := self._allowed_tools.get((asker, resource))) is None:
+        if (verdict := self._allowed.get((asker, resource))) is None:
             verdict = self._evaluate(asker, resource, None, False)
             if verdict.finding is None and len(resource.name) + asker.length <= CACHED_LENGTH:
-                if len(self._allowed_tools) >= CACHED_ANSWERS:
-                    self._allowed_tools.clear()
-                self._allowed_tools[asker, resource] = verdict
+                if len(self._allowed) >= CACHED_ANSWERS:
+                    self._allowed.clear()
+                self._allowed[asker, resource] = verdict
         return verdict
 
     def _evaluate(

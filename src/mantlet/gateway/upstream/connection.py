@@ -108,7 +108,7 @@ class ServerConnection:
         """Stop waiting, and tell the server if it is still at work."""
         for request in pending.unread_requests():
             self.reply(request, _no_answer())
-        if not self._forget(pending) or self.closed:
+        if pending.answered or not self._forget(pending) or self.closed:
             return
         if pending.client is not None:
             self._attribution.abandoned(pending.client)

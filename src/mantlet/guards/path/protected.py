@@ -4,7 +4,6 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import product
 
 from mantlet.guards import totals
@@ -36,8 +35,9 @@ class Protected:
         if not self._paths:
             return False
         for names in map(folded, [target.path, *target.aliases]):
-            if any(names[: len(own)] == own for own in self._names):
-                return True
+            for own in self._names:
+                if names[: len(own)] == own:
+                    return True
         # Hard links and bind mounts give a file names that no resolving reveals.
         info = target.info
         linked = info is not None and stat.S_ISREG(info.st_mode) and info.st_nlink > 1
@@ -59,9 +59,11 @@ class Protected:
                         below.clear()
                     paths += [os.path.join(folder, name) for name in files]
         for path in paths:
-            with suppress(OSError):  # not there yet, or closed: its name still protects it
+            try:
                 info = os.stat(path)
-                yield info.st_dev, info.st_ino
+            except OSError:  # not there yet, or closed: its name still protects it
+                continue
+            yield info.st_dev, info.st_ino
 
 
 class UnconfinedPaths:

@@ -102,6 +102,7 @@ CREDENTIALS_IN = {
     "etc": ("shadow", "shadow-", "gshadow", "gshadow-"),
 }
 """Names that are credentials only in a folder of the given name."""
+_IN_FOLDER = frozenset((folder, name) for folder, own in CREDENTIALS_IN.items() for name in own)
 
 may_hold_key = _any_of(
     *("*.pem", "*.pem[.~]*", "*key", "*.key[.~]*", "*.p8", "*.pk8", "*.der", "*.asc", "*.crt"),
@@ -151,6 +152,8 @@ def fold(name: str) -> str:
 
 
 def folded(path: str) -> tuple[str, ...]:
+    if path.isascii() and ":" not in path:  # as most are, and then this is all that `fold` does
+        return tuple([name.rstrip(". ") for name in path.lower().split(os.sep) if name])
     return tuple([fold(name) for name in path.split(os.sep) if name])
 
 
@@ -161,9 +164,7 @@ def names_credential(names: tuple[str, ...], *, is_folder: bool) -> bool:
             return False
         if _CREDENTIAL_FILE(names[-1]):
             return True
-    return not _CREDENTIAL_FOLDERS.isdisjoint(names) or any(
-        name in CREDENTIALS_IN.get(parent, ()) for parent, name in pairwise(names)
-    )
+    return not (_CREDENTIAL_FOLDERS.isdisjoint(names) and _IN_FOLDER.isdisjoint(pairwise(names)))
 
 
 def may_be_created(target: ResolvedPath) -> bool:

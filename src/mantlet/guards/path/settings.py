@@ -121,6 +121,9 @@ class PathArgument(GuardSettings, frozen=True, kw_only=True, tag="path"):
         later = partial(hold_what_runs_later, Places(()), exact_paths(self.allow_paths))
         return lambda *call: settings(*call) or later(*call)
 
+    def may_add_labels(self, scope: ServerScope) -> bool:
+        return self.anywhere or scope.builtin == "code"
+
     def labels(self, scope: ServerScope, value: Any, beside: Json) -> frozenset[str]:
         if scope.builtin == "code" and value:  # the code can print the file that it is given
             return frozenset({"private"})
