@@ -95,13 +95,25 @@ def store(request, tmp_path):
 
 
 def decide(log, tx, id, subject="ann", **more):
-    about = {"id": id, "caller": {"subject": subject}, "server": "office", "tool": "get"}
+    about = {
+        "id": id,
+        "caller": {"subject": subject},
+        "caller_hash": subject,
+        "server": "office",
+        "tool": "get",
+    }
     usual = {"method": "tools/call", "mode": "enforce", "outcome": "allow"}
     log.append_in(tx, "decision", about | usual | more)
 
 
 def answer(log, tx, id, subject="ann", **more):
-    usual = {"id": id, "caller": {"subject": subject}, "status": "ok", "duration_us": 7}
+    usual = {
+        "id": id,
+        "caller": {"subject": subject},
+        "caller_hash": subject,
+        "status": "ok",
+        "duration_us": 7,
+    }
     log.append_in(tx, "result", usual | more)
 
 
@@ -156,7 +168,7 @@ async def test_a_search_pages_as_reading_everything_would(store, log, monkeypatc
     everything = await reader.latest(store, 999)
     for wanted in (
         Selection(search="RED"),
-        Selection(search="blue", only_subject="a"),
+        Selection(search="blue", only_caller="a"),
         Selection(search="red", outcome="Held"),
     ):
         found, start = [], {}

@@ -125,6 +125,8 @@ def test_a_held_call_passes_once_when_a_second_person_has_approved_it(
         assert "passes once" in bob.inner_text("main > .notice")
         ann.goto(link)
         assert "Approved for finance by bob at the console: Matches the" in ann.inner_text("main")
+        ann.goto(f"{console}/calls")
+        assert all(words in ann.inner_text("main") for words in ("INV-2291", "Matches the order."))
 
         assert call("ann", "echo", invoice="INV-2291")["structuredContent"]["invoice"]
         again = id_of(call("ann", "echo", invoice="INV-2291"))

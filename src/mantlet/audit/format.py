@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from mantlet.audit.callers import CALLER_HASH
 from mantlet.audit.record import ENVELOPE
 from mantlet.model import Finding, Json, object_at
 from mantlet.protocol.strict import dumps
@@ -197,7 +198,7 @@ def reasons(call: LoggedCall) -> Iterator[str]:
 def event_parts(entry: Json) -> list[str]:
     """The event's name, and then what it says."""
     event = str(entry.get("event"))
-    rest = {key: value for key, value in entry.items() if key not in ENVELOPE}
+    rest = {key: value for key, value in entry.items() if key not in {*ENVELOPE, CALLER_HASH}}
     parts = [_clip(event)]
     if event not in _LEADING:
         return [*parts, dumps(rest).decode()]

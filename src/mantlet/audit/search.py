@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from mantlet.audit.callers import CALLER_HASH
 from mantlet.audit.log import portable
 from mantlet.audit.stored import Condition, all_of, any_of, holds, in_json
 from mantlet.model import Json
@@ -19,11 +20,11 @@ _FIELD_NAMES = frozenset(
     conversation conversations cwd detail digest duration_us egress event findings given_url hash id
     infer kind labels message method mode name notes origin outcome own_name permits pins policy
     prev profile resources roots rule sandbox scopes seq server signals source status subject teams
-    time tool v""".split()  # noqa: SIM905 - a list would take a line for each
+    time tool v caller_hash""".split()  # noqa: SIM905 - a list would take a line for each
 )
 """The log's own names. They are no text of a call, even where an argument has such a name."""
 _NUMBERS = ("v", "seq", "duration_us")
-_HASHES = ("hash", "prev", "digest")
+_HASHES = ("hash", "prev", "digest", CALLER_HASH)
 """These match only whole, or every short number would be found in some."""
 _USUAL = {
     ("event", "decision"): '"event":"decision","id":',

@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Self
 
+from mantlet.audit.callers import CALLER_HASH
 from mantlet.audit.format import OUTCOME_WORDS, describe, forbidding_rules, labels_gained
 from mantlet.audit.search import Search
 from mantlet.audit.stored import Condition, all_of, holds, in_json
@@ -30,8 +31,8 @@ _SHORTENED_TOOL = re.compile(r".+-([0-9a-f]{10})")
 class Selection:
     """An entry must meet every condition that is given."""
 
-    only_subject: str | None = None
-    """Whose entries the reader may see. Unlike the others, it lets nothing doubtful through."""
+    only_caller: str | None = None
+    """The `caller_hash` of all that the reader may see. It lets nothing doubtful through."""
     sees_setup: bool = True
     """Whether the reader may know where the configs are, and what is wrong in them."""
     search: str | None = None
@@ -76,8 +77,8 @@ class Selection:
 
     def visible(self, entry: Json) -> Json | None:
         """As much of the entry as the reader may see, or `None` if they may not know of it."""
-        if self.only_subject is not None:
-            is_own = object_at(entry, "caller").get("subject") == self.only_subject
+        if self.only_caller is not None:
+            is_own = entry.get(CALLER_HASH) == self.only_caller
             return _without(entry, _OF_THE_SETUP | {"detail"}) if is_own else None
         if self.sees_setup:
             return entry
@@ -88,8 +89,8 @@ class Selection:
         """True of a line of every entry that is wanted. `None` if every line must be read."""
         # A call's decision and its result both name the caller and the conversation.
         found = []
-        if self.only_subject is not None:
-            found.append(holds(f'"subject":"{in_json(self.only_subject)}"'))
+        if self.only_caller is not None:
+            found.append(holds(f'"{CALLER_HASH}":"{in_json(self.only_caller)}"'))
         if self.conversation is not None:
             found.append(holds(f'"{in_json(self.conversation)}"'))
         if self._search is not None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
+from mantlet.audit.callers import owner_fields
 from mantlet.audit.log import AuditLog, portable
 from mantlet.audit.record import NAME_LENGTH
 from mantlet.controls.flow.conversations import name_of
@@ -279,6 +280,7 @@ def _about(request: Request) -> Json:
     fields: Json = {
         "id": request.id,
         "caller": {"subject": request.caller.subject, "client": request.caller.client},
+        **owner_fields(request.caller.id),
         "server": request.server,
         "tool" if request.kind == "tool" else "name": request.name[:NAME_LENGTH],
     }

@@ -80,7 +80,7 @@ async def test_a_refusal_shows_the_change_to_those_who_may_see_it(visit, call, c
             False,
         )
     assert "detail" not in text_of(page).lower()
-    visitor.become(Person("eve", Role.MEMBER, "eve"))
+    visitor.become(Person("alice", Role.MEMBER, f"{ALICE.id}#another-account"))
     assert (await visitor.send("GET", address)).status == 404
 
 

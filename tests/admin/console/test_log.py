@@ -5,6 +5,7 @@ import re
 
 from mantlet.admin.console.person import Person, Role
 from mantlet.audit import paging
+from mantlet.audit.callers import owner_fields
 from tests.admin.console.test_pages import decision, older, tools_in, until
 
 
@@ -42,17 +43,18 @@ async def test_rows_are_told_apart_searched_and_grouped(visit, log):
 async def test_a_member_learns_nothing_of_other_calls(visit, log, monkeypatch):
     monkeypatch.setattr(paging, "SEARCHED", 2)
     hidden = {"detail": "classified", "origin": {"config": "classified"}}
-    for subject in ("ann", "Ann", "bob", "bob", "bob"):
-        caller = {"subject": subject, "client": "ann"}
-        more = {"caller": caller, "arguments": {"subject": "ann", "path": f"of-{subject}"}}
-        await log.append("decision", decision(subject, outcome="deny", **more, **hidden))
-    await log.append("alert", {"id": "alert-of-bob", "caller": {"subject": "bob"}})
+    for account in ("ann", "Ann", "bob", "bob", "bob"):
+        caller, id = {"subject": "ann", "client": "ann"}, f"oauth:i#ann#{account}"
+        arguments = {**owner_fields("oauth:i#ann#ann"), "path": f"of-{account}"}
+        more = {"caller": caller, "arguments": arguments, **owner_fields(id)}
+        await log.append("decision", decision(account, outcome="deny", **more, **hidden))
+    await log.append("alert", {"id": "alert-of-bob", "caller": {"subject": "ann"}})
     await log.append("policy", {"status": "reloaded"})
     visitor = await visit()
     await until(visitor, "calls", "<dt>Refused</dt><dd>5</dd>")
     assert tools_in(await visitor.read("?search=classified")) == ["bob", "bob"]
 
-    visitor.become(Person("ann", Role.MEMBER, "id"))
+    visitor.become(Person("ann", Role.MEMBER, "oauth:i#ann#ann"))
     for query, tools in {
         "calls": "ann",
         "?search=of-": "ann",

@@ -33,7 +33,7 @@ async def log(request: web.Request, template: str = "calls", **more: Any) -> web
     view = request[SESSION].person.view
     found, chart, mistake = paging.LogPage([], None), None, None
     if opened := await request.app[STATE].opened():
-        chart = opened.tally.chart(span, view.only_subject)
+        chart = opened.tally.chart(span, view.only_caller)
         try:
             wanted = _wanted(filters, view)
         except ValueError as error:

@@ -8,8 +8,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from mantlet.audit import paging
+from mantlet.audit.callers import CALLER_HASH
 from mantlet.audit.stored import ChainRange, records
-from mantlet.model import Json, SetupError, object_at
+from mantlet.model import Json, SetupError
 from mantlet.store import Store, StoreError
 
 SPANS = {"hour": (60, 1), "day": (48, 30)}
@@ -45,7 +46,7 @@ class CallCounter:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._minutes: defaultdict[int, Counter[tuple[str | None, str]]] = defaultdict(Counter)
-        """By subject, or `None` for everyone, and by kind."""
+        """By `caller_hash`, or `None` for everyone, and by kind."""
         self._counted: dict[str, int] = {}
         self._is_whole = False
 
@@ -59,15 +60,15 @@ class CallCounter:
                 self._counted, self._is_whole = {}, False
             await asyncio.sleep(_POLL_SECONDS)
 
-    def chart(self, span: str, only_subject: str | None) -> Chart:
-        """Everyone's calls, or only one subject's."""
+    def chart(self, span: str, only_caller: str | None) -> Chart:
+        """Everyone's calls, or only one caller's."""
         count, width = SPANS[span]
         end = (_now() // width + 1) * width
         bars = []
         for start in range(end - count * width, end, width):
             sums: Counter[str] = Counter()
             for minute in self._minutes.keys() & range(start, start + width):
-                sums.update({kind: self._minutes[minute][only_subject, kind] for kind in _KINDS})
+                sums.update({kind: self._minutes[minute][only_caller, kind] for kind in _KINDS})
             # A call that was refused after its admission has been counted as allowed.
             allowed = max(0, sums["allow"] - sums["late"])
             bars.append(Bar(start * 60, allowed, sums["hold"], sums["deny"] + sums["late"]))
@@ -85,8 +86,8 @@ class CallCounter:
                     minute = int(datetime.fromisoformat(record["time"]).timestamp()) // 60
                     if minute < oldest:
                         break
-                    kind, subject = _kind(record), object_at(record, "caller").get("subject")
-                    self._minutes[minute].update({(None, kind), (subject, kind)})
+                    kind, caller = _kind(record), record.get(CALLER_HASH)
+                    self._minutes[minute].update({(None, kind), (caller, kind)})
             self._counted[chain] = end
 
 

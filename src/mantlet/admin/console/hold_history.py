@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from mantlet.admin.callers import suspended_among
 from mantlet.admin.console.state import Opened
 from mantlet.audit import checkpoints, ids
+from mantlet.audit.callers import CALLER_HASH
 from mantlet.audit.stored import StoredEntry, holds, in_json, records, spans_in
 from mantlet.controls.approvals import Approval, ApprovalLedger
 from mantlet.model import Json, Refused, object_at
@@ -78,7 +79,7 @@ async def _repeated(store: Store, held: Json, answer: Json) -> StoredEntry | Non
         until = utc_time(datetime.fromisoformat(since).timestamp() + answer["for_seconds"])
     except (KeyError, TypeError, ValueError, OverflowError):  # the record is damaged
         return None
-    same = {key: held.get(key) for key in ("digest", "server", "tool")}
+    same = {key: held.get(key) for key in ("digest", "server", "tool", CALLER_HASH)}
     who = {key: object_at(held, "caller").get(key) for key in ("subject", "client")}
     later = [
         one

@@ -5,6 +5,7 @@ from typing import Self
 
 from msgspec import Struct
 
+from mantlet.audit.callers import caller_hash
 from mantlet.audit.selection import Selection
 from mantlet.config.console import ConsoleSettings
 from mantlet.identity.local import local_caller
@@ -67,14 +68,14 @@ class Person(Struct, frozen=True):
         return self.role >= Role.ADMIN
 
     @property
-    def only_subject(self) -> str | None:
-        """The one subject whose audit records they may see, or `None` if they may see all."""
-        return None if self.may_approve else self.subject
+    def only_caller(self) -> str | None:
+        """The `caller_hash` of the audit records that they may see. `None` if they may see all."""
+        return None if self.may_approve else caller_hash(self.id or "")
 
     @property
     def view(self) -> Selection:
         """All that they may see of the audit log."""
-        return Selection(only_subject=self.only_subject, sees_setup=self.is_admin)
+        return Selection(only_caller=self.only_caller, sees_setup=self.is_admin)
 
     def sees(self, caller_id: str) -> bool:
         """Whether they may see that caller's held calls and state."""

@@ -22,6 +22,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mantlet.audit import AuditLog
+from mantlet.audit.callers import owner_fields
 from mantlet.config.settings import Settings
 from mantlet.controls.approvals.about import ApprovalFacts, Ruling
 from mantlet.controls.approvals.approvers import objection
@@ -230,7 +231,7 @@ class ApprovalLedger:
                 row = row._replace(status=status, expires=expires, sealed=None)
             tx.execute(_DECIDE, (row.status, row.expires, row.about, row.sealed, id))
             more = together_with(tx, row) if together_with else {}
-            self._record(tx, row.about, {"id": id, **msgspec.to_builtins(ruling), **more})
+            self._record(tx, row, {"id": id, **msgspec.to_builtins(ruling), **more})
             return row
 
         return await self._opened(await self._store.write(settle))
@@ -279,7 +280,7 @@ class ApprovalLedger:
             about.rulings += (ruling,)
             tx.execute(_DECIDE, (row.status, row.expires, about.text(), None, id))
             self.consume_in(tx, id)
-        self._record(tx, rows[0].about, {"id": id, **msgspec.to_builtins(ruling)})
+        self._record(tx, rows[0], {"id": id, **msgspec.to_builtins(ruling)})
         return True
 
     def consume_in(self, tx: Transaction, id: str) -> bool:
@@ -300,7 +301,7 @@ class ApprovalLedger:
             )
             if tx.execute(_INSERT, row):
                 fields = {"id": row.id, "status": "approved", "continues": continues}
-                self._record(tx, row.about, fields)
+                self._record(tx, row, fields)
 
         await self._store.write(add)
 
@@ -347,8 +348,9 @@ class ApprovalLedger:
             os.urandom(8).hex(), call.request.caller.id, digest, status, *times, about.text(), None
         )
 
-    def _record(self, tx: Transaction, about: str, fields: Json) -> None:
-        self._audit.append_in(tx, "approval", ApprovalFacts.parse(about).for_the_log() | fields)
+    def _record(self, tx: Transaction, row: _Row, fields: Json) -> None:
+        about = ApprovalFacts.parse(row.about).for_the_log() | owner_fields(row.caller)
+        self._audit.append_in(tx, "approval", about | fields)
 
     async def _opened(self, row: _Row) -> Approval:
         details = None if row.sealed is None else unseal(await self._key(), row.sealed, row.binding)
