@@ -46,8 +46,8 @@ class DlpSettings(Section, frozen=True, kw_only=True):
     """Where the values behind tokens are kept: encrypted in the `"state"`, in one process's
     `"memory"`, or in a `"hashicorp"` Vault."""
     key_file: str | None = None
-    """The path of a file with the key that encrypts the `"state"` vault. Without one, the key is
-    stored beside the values, so whoever can read the state can read them."""
+    """The path of a file with the key that encrypts the `"state"` vault. Without one, the
+    vault uses the state's key. A vault from the first release keeps its key in the database."""
     vault_url: str | None = None
     """The address of the `"hashicorp"` vault."""
     vault_token: str | None = None
