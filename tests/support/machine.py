@@ -25,5 +25,5 @@ class Machine:
 
     def restart(self):
         name = f"boot{next(self._boots)}"
-        for module in ("system.clock", "controls.approvals.ledger", "audit.retention"):
+        for module in ("system.clock", "controls.approvals.rows", "audit.retention"):
             self._patch(f"mantlet.{module}.boot", lambda: name)

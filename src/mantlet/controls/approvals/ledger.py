@@ -15,7 +15,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable
-from typing import Literal, NamedTuple, Protocol, Self
+from typing import Protocol, Self
 
 import msgspec
 from msgspec import Struct
@@ -29,11 +29,18 @@ from mantlet.controls.approvals.approvers import objection
 from mantlet.controls.approvals.denials import call_digests
 from mantlet.controls.approvals.details import HeldCall, seal, unseal
 from mantlet.controls.approvals.format import describe
+from mantlet.controls.approvals.rows import (
+    SELECT,
+    Row,
+    Status,
+    due_rows,
+    find_row,
+    live_rows,
+    sweep_rows,
+)
 from mantlet.model import Caller, Decision, Json, Refused
-from mantlet.protocol import strict
 from mantlet.store import Store, StoreError, Transaction
 from mantlet.system.background import Background
-from mantlet.system.clock import boot
 
 MAX_PENDING = 32
 """For one caller. More than a person would read is a way to wear that person down."""
@@ -43,9 +50,6 @@ _LASTING = "lasting:"
 """Before an approval's id, it makes the id of the second row."""
 _SWEEP_SECONDS = 10.0
 _LONGEST_SECONDS = 10**9  # keeps any configured time within a BIGINT
-
-
-Status = Literal["pending", "approved", "denied", "lasting"]
 
 
 class CannotDecide(Exception):
@@ -91,24 +95,6 @@ class Outbox(Protocol):
         """Called once that is committed."""
 
 
-class _Row(NamedTuple):
-    id: str
-    caller: str
-    digest: str | None
-    status: Status
-    expires: int
-    lifetime: int
-    about: str
-    sealed: str | None
-
-    @property
-    def binding(self) -> bytes:
-        return strict.dumps([self.caller, self.digest])
-
-
-_SELECT = (
-    "SELECT id, caller, digest, status, expires, lifetime, about, sealed FROM approvals WHERE "
-)
 _INSERT = (
     "INSERT INTO approvals (id, caller, digest, status, expires, lifetime, about, sealed) "
     "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (caller, digest) DO NOTHING RETURNING id"
@@ -145,19 +131,19 @@ class ApprovalLedger:
     async def request(self, call: Decision, digest: str) -> Approval:
         """The live approval of this caller and digest, or else a new one that is pending."""
         key = call.request.caller.id, digest
-        if rows := await self._store.read(lambda tx: _live(tx, _OF_CALL, *key)):
+        if rows := await self._store.read(lambda tx: live_rows(tx, _OF_CALL, *key)):
             if not _lacks_teams(rows[0], call):
                 return await self._opened(rows[0])
             await self._store.write(lambda tx: self.consume_in(tx, rows[0].id))
         new = self._row(call, digest, "pending")
         new = new._replace(sealed=seal(await self._key(), HeldCall.of(call), new.binding))
 
-        def add(tx: Transaction) -> _Row:
-            _sweep(tx)
+        def add(tx: Transaction) -> Row:
+            sweep_rows(tx)
             taken = tx.execute("SELECT 1 FROM approvals WHERE id = ?", (call.request.id,))
             row = new if taken else new._replace(id=call.request.id)
             if not tx.execute(_INSERT, row):  # another process was first
-                return _Row(*tx.execute(_SELECT + _OF_CALL, key)[0])
+                return Row(*tx.execute(SELECT + _OF_CALL, key)[0])
             if tx.execute(_COUNT, (row.caller,))[0][0] > MAX_PENDING:
                 raise Refused(
                     "limit.approvals",
@@ -181,14 +167,16 @@ class ApprovalLedger:
     async def approved(self, call: Decision, digest: str) -> str | None:
         """The id of this caller's unused approval of that digest."""
         rows = await self._store.read(
-            lambda tx: _live(tx, _OF_CALL, call.request.caller.id, digest)
+            lambda tx: live_rows(tx, _OF_CALL, call.request.caller.id, digest)
         )
         approved = (row for row in rows if row.status == "approved")
         return next((row.id for row in approved if not _lacks_teams(row, call)), None)
 
     async def is_of(self, call: Decision, id: str) -> bool:
         """Whether that id is of this very call, for whatever reasons it was held."""
-        rows = await self._store.read(lambda tx: _live(tx, "caller = ?", call.request.caller.id))
+        rows = await self._store.read(
+            lambda tx: live_rows(tx, "caller = ?", call.request.caller.id)
+        )
         own = set(call_digests(call, self._audit.digest))
         return any(
             row.id == id and own.intersection(ApprovalFacts.parse(row.about).calls) for row in rows
@@ -202,7 +190,7 @@ class ApprovalLedger:
         by: str,
         comment: str = "",
         approver: Caller | None = None,
-        together_with: Callable[[Transaction, _Row], Json] | None = None,
+        together_with: Callable[[Transaction, Row], Json] | None = None,
     ) -> Approval:
         """The first decision stands. It lasts for a whole lifetime, however late it came.
 
@@ -212,8 +200,8 @@ class ApprovalLedger:
         """
         comment = _checked(comment)
 
-        def settle(tx: Transaction) -> _Row:
-            row = _find(tx, id)
+        def settle(tx: Transaction) -> Row:
+            row = find_row(tx, id)
             if row.status != "pending":
                 return row
             about = ApprovalFacts.parse(row.about)
@@ -251,11 +239,11 @@ class ApprovalLedger:
         kinds = [(kind, "") for kind, _ in call.restored]
         kept = replace(call, reasons=[], resources=[], arguments={}, restored=kinds)
 
-        def keep(tx: Transaction, decided: _Row) -> Json:
+        def keep(tx: Transaction, decided: Row) -> Json:
             together_with(tx, decided.caller)
             began, lifetime = decided.expires - decided.lifetime, seconds * 1000
             times = began + lifetime, lifetime
-            row = _Row(_LASTING + id, decided.caller, None, "lasting", *times, decided.about, None)
+            row = Row(_LASTING + id, decided.caller, None, "lasting", *times, decided.about, None)
             tx.execute("DELETE FROM approvals WHERE id = ?", (row.id,))  # hooks reuse a call's id
             tx.execute(_INSERT, row._replace(sealed=seal(key, kept, row.binding)))
             digests = [self._audit.digest(destination) for destination in call.destinations]
@@ -266,16 +254,16 @@ class ApprovalLedger:
     async def lasting(self) -> list[Approval]:
         """The approvals that were given for a while, the latest first."""
         latest = "status = 'lasting' ORDER BY expires - lifetime DESC"
-        rows = await self._store.read(lambda tx: _live(tx, latest))
+        rows = await self._store.read(lambda tx: live_rows(tx, latest))
         return [await self._opened(row._replace(id=row.id.removeprefix(_LASTING))) for row in rows]
 
     def revoke_in(self, tx: Transaction, id: str, *, by: str, comment: str) -> bool:
         """End and record what `approve_for` has kept, and the call's own approval if unused."""
         ruling = Ruling("revoked", by, _checked(comment))
-        if not (rows := _live(tx, "id = ?", _LASTING + id)):
+        if not (rows := live_rows(tx, "id = ?", _LASTING + id)):
             return False
         tx.execute("DELETE FROM approvals WHERE id = ?", (rows[0].id,))
-        for row in _live(tx, "id = ? AND status = 'approved'", id):
+        for row in live_rows(tx, "id = ? AND status = 'approved'", id):
             about = ApprovalFacts.parse(row.about)
             about.rulings += (ruling,)
             tx.execute(_DECIDE, (row.status, row.expires, about.text(), None, id))
@@ -285,7 +273,7 @@ class ApprovalLedger:
 
     def consume_in(self, tx: Transaction, id: str) -> bool:
         """Use an approval up. True exactly once."""
-        if is_unused := bool(_live(tx, _UNUSED, id)):
+        if is_unused := bool(live_rows(tx, _UNUSED, id)):
             tx.execute("UPDATE approvals SET digest = NULL WHERE id = ?", (id,))
         return is_unused
 
@@ -294,7 +282,7 @@ class ApprovalLedger:
         row = self._row(call, digest, "approved")
 
         def add(tx: Transaction) -> None:
-            _sweep(tx)
+            sweep_rows(tx)
             tx.execute(
                 "DELETE FROM approvals WHERE caller = ? AND digest = ? AND status = 'pending'",
                 (row.caller, digest),
@@ -306,17 +294,19 @@ class ApprovalLedger:
         await self._store.write(add)
 
     async def find(self, id: str) -> Approval:
-        return await self._opened(await self._store.read(lambda tx: _find(tx, id)))
+        return await self._opened(await self._store.read(lambda tx: find_row(tx, id)))
 
     async def pending(self) -> list[Approval]:
         """Of all callers, the first to expire first."""
-        rows = await self._store.read(lambda tx: _live(tx, "status = 'pending' ORDER BY expires"))
+        rows = await self._store.read(
+            lambda tx: live_rows(tx, "status = 'pending' ORDER BY expires")
+        )
         return [await self._opened(row) for row in rows]
 
     async def sweep(self) -> None:
         """Delete what has expired. It takes no lock unless there is something."""
-        if await self._store.read(_due):
-            await self._store.write(_sweep)
+        if await self._store.read(due_rows):
+            await self._store.write(sweep_rows)
 
     async def _keep_sweeping(self) -> None:
         while True:
@@ -324,7 +314,7 @@ class ApprovalLedger:
                 await self.sweep()
             await asyncio.sleep(min(max(self._seconds, 0.1), _SWEEP_SECONDS))
 
-    def _row(self, call: Decision, digest: str, status: Status) -> _Row:
+    def _row(self, call: Decision, digest: str, status: Status) -> Row:
         about = ApprovalFacts(
             {"subject": call.request.caller.subject, "client": call.request.caller.client},
             call.request.server,
@@ -344,15 +334,15 @@ class ApprovalLedger:
                 )
         lifetime = max(1, round(self._seconds * 1000))
         times = int(about.clock.at * 1000) + lifetime, lifetime
-        return _Row(
+        return Row(
             os.urandom(8).hex(), call.request.caller.id, digest, status, *times, about.text(), None
         )
 
-    def _record(self, tx: Transaction, row: _Row, fields: Json) -> None:
+    def _record(self, tx: Transaction, row: Row, fields: Json) -> None:
         about = ApprovalFacts.parse(row.about).for_the_log() | owner_fields(row.caller)
         self._audit.append_in(tx, "approval", about | fields)
 
-    async def _opened(self, row: _Row) -> Approval:
+    async def _opened(self, row: Row) -> Approval:
         details = None if row.sealed is None else unseal(await self._key(), row.sealed, row.binding)
         about = ApprovalFacts.parse(row.about)
         return Approval(row.id, row.status, row.expires / 1000, details, row.caller, about)
@@ -361,17 +351,7 @@ class ApprovalLedger:
         return await self._store.secret("approvals.details")
 
 
-def _live(tx: Transaction, condition: str, *params: str) -> list[_Row]:
-    """The rows that have not expired, with their times by the clock as it is now."""
-    rows = []
-    for row in map(_Row._make, tx.execute(_SELECT + condition, params)):
-        about = ApprovalFacts.parse(row.about)
-        if (expires := about.corrected(row.expires, row.status)) > about.clock.at * 1000:
-            rows.append(row._replace(expires=expires, about=about.text()))
-    return rows
-
-
-def _lacks_teams(row: _Row, call: Decision) -> bool:
+def _lacks_teams(row: Row, call: Decision) -> bool:
     """A process of an earlier version knows nothing of teams, and may have approved without."""
     about = replace(ApprovalFacts.parse(row.about), teams=call.approvers)
     return row.status == "approved" and bool(about.missing_teams)
@@ -383,33 +363,3 @@ def _checked(comment: str) -> str:
     if len(comment) > MAX_COMMENT:
         raise CannotDecide(f"the comment has over {MAX_COMMENT} characters. Shorten it.")
     return comment
-
-
-def _find(tx: Transaction, id: str) -> _Row:
-    if rows := _live(tx, "id = ? AND status != 'lasting'", id):
-        return rows[0]
-    raise Refused(
-        "policy.approval_unknown",
-        "no held call has that id, or it has expired. Repeat the call to ask again.",
-    )
-
-
-def _due(tx: Transaction) -> list[tuple[str, int, ApprovalFacts]]:
-    """The rows that have expired, and those whose clock has jumped or is new to this machine."""
-    due = []
-    for id, status, stored, text in tx.execute("SELECT id, status, expires, about FROM approvals"):
-        about = ApprovalFacts.parse(text)
-        is_new = boot() not in about.clock.starts
-        expires = about.corrected(stored, status)
-        if is_new or expires != stored or expires <= about.clock.at * 1000:
-            due.append((id, expires, about))
-    return due
-
-
-def _sweep(tx: Transaction) -> None:
-    for id, expires, about in _due(tx):
-        if expires <= about.clock.at * 1000:
-            tx.execute("DELETE FROM approvals WHERE id = ?", (id,))
-        else:
-            change = "UPDATE approvals SET expires = ?, about = ? WHERE id = ?"
-            tx.execute(change, (expires, about.text(), id))
