@@ -21,7 +21,7 @@ class Version:
     def run(self, line, status=0):
         """The stdout of `mantlet LINE`, which must end with this status."""
         done = self.start([*self.command, *shlex.split(line)])
-        assert done.returncode == status, f"mantlet {line}\n{done.stdout}{done.stderr}"
+        assert done.returncode == status, (line, done.returncode, done.stdout, done.stderr)
         return done.stdout
 
     def json(self, line, status=0):

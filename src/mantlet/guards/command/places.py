@@ -145,6 +145,6 @@ def _start_of(target: ResolvedPath) -> bytes | None:
 
 def shelters_credential(folder: str) -> bool:
     """Such as `~/.docker`. A search of `/etc` is ordinary."""
-    name = os.path.basename(folder)
+    name = rules.fold(os.path.basename(folder))
     inside = (rules.CREDENTIALS_IN | _SIGN_INS).get(name, ()) if name.startswith(".") else ()
     return any(os.path.lexists(os.path.join(folder, child)) for child in inside)

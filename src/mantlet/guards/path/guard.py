@@ -219,7 +219,7 @@ class PathJail:
         spellings = [self._names(spelling) for spelling in (path, *target.aliases)]
         if "path.credential" not in self._lifted and (
             _is_credential(target, spellings, writing=writing)
-            or (writing and _shelters_credential(path))
+            or (writing and _rename_hides_credential(path))
         ):
             raise refusal("path.credential", path)
         if (writing and "path.git_internals" not in self._lifted) and (
@@ -371,7 +371,7 @@ def _test_of_content(target: ResolvedPath) -> Callable[[bytes], bool] | None:
     return rules.is_private_key if any(map(rules.may_hold_key, names)) else None
 
 
-def _shelters_credential(folder: str) -> bool:
+def _rename_hides_credential(folder: str) -> bool:
     """Whether renaming `folder` would make a credential in it unrecognisable."""
     names = rules.CREDENTIALS_IN.get(rules.fold(os.path.basename(folder)), ())
     return any(os.path.lexists(os.path.join(folder, name)) for name in names)
