@@ -23,6 +23,7 @@ pytestmark = pytest.mark.slow
 
 PAGE = (ROOT / "docs/reference/operations.md").read_text()
 FEED, EVIDENCE, *STEPS, VERIFY = (part.partition("```")[0] for part in PAGE.split("```sh\n")[1:])
+assert len(STEPS) == 4, "each shell block of the page is run for real, so name a new one here"
 ADDRESS = "buyer@example.com"
 
 
