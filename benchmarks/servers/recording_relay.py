@@ -14,7 +14,7 @@ from bare_relay import relay, send
 from mantlet.audit import AuditLog
 from mantlet.store import open_store
 
-RECORD = {"filler": "x" * 230}
+RECORD = {"filler": "x" * 260}
 CALLER = "INSERT INTO callers VALUES ('one', '', '', 0, ?) "
 CALLER += "ON CONFLICT (id) DO UPDATE SET standing = excluded.standing"
 
@@ -29,7 +29,7 @@ async def main(state, *command):
 
         def change(tx):
             audit.append_portable(tx, event, RECORD)
-            tx.execute(CALLER, (f"{event} {message.get('id')}".ljust(800),))
+            tx.execute(CALLER, (f"{event} {message.get('id')}".ljust(600),))
 
         await store.record(change, in_a_crowd=False)
         send(message, sink)
