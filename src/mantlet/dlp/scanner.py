@@ -1,15 +1,17 @@
 """Runs many RE2 patterns over a text: one pass says which match, and only those run again."""
 
 import re
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import re2
 
 _PIECE = re.compile(r"(?s)\\Q.*?(?:\\E|\Z)|\\[pP]\{.*?\}|\\.|\[\^?\]?(?:\[:.*?:\]|\\.|[^\]])*\]|.")
 _ANCHORS = ("^", "$", r"\A", r"\z")
-_ANYWHERE = re2._Anchor.UNANCHORED
+
+_Search = Callable[[bytes, int, int], Sequence[tuple[int, int]]]
+"""Where the first match between two places is, and each of its groups. -1 stands for nowhere."""
 
 
 class PatternSet:
@@ -36,7 +38,7 @@ def ranges(pattern: str, data: bytes, grouped: bool = False) -> list[tuple[int, 
     search, group = _compiled(pattern, grouped)
     found, position, size = [], 0, len(data)
     while position < size:
-        spans = search(_ANYWHERE, data, position, size)
+        spans = search(data, position, size)
         start, end = whole = spans[0]
         if start < 0:
             break
@@ -53,12 +55,35 @@ def unanchored(pattern: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _compiled(pattern: str, grouped: bool) -> tuple[Any, int]:
+def _compiled(pattern: str, grouped: bool) -> tuple[_Search, int]:
     options = _options(8)
     options.never_capture = not grouped
     compiled = re2.compile(pattern.encode(), options)
-    # The public `finditer` makes an object of each match, which takes as long as finding it.
-    return compiled._regexp.Match, 1 if grouped and compiled.groups else 0
+    search = _quick_search if _has_quick_search() else _public_search
+    return search(compiled), 1 if grouped and compiled.groups else 0
+
+
+def _public_search(compiled: Any) -> _Search:
+    def search(data: bytes, start: int, end: int) -> list[tuple[int, int]]:
+        found = compiled.search(data, start, end)
+        return list(map(found.span, range(compiled.groups + 1))) if found else [(-1, -1)]
+
+    return search
+
+
+def _quick_search(compiled: Any) -> _Search:
+    """The public way makes an object of each match, which takes as long as finding it."""
+    return partial(compiled._regexp.Match, re2._Anchor.UNANCHORED)
+
+
+@cache
+def _has_quick_search() -> bool:
+    """It is no public part of google-re2, so any release may change it."""
+    try:
+        search = _quick_search(re2.compile(b"a(b)"))
+        return list(search(b"ab ab", 1, 5)) == [(3, 5), (4, 5)] and search(b"a", 0, 1)[0][0] < 0
+    except Exception:
+        return False
 
 
 def _options(megabytes: int) -> Any:
