@@ -10,6 +10,7 @@ from mantlet.audit import AuditLog
 from mantlet.config import load
 from mantlet.controls.policy.stage import PolicyStage
 from mantlet.dlp import restore
+from mantlet.dlp.known import KnownValues
 from mantlet.engine import open_engine
 from mantlet.engine.arguments import GuardedArgument
 from mantlet.guards.schema.guard import SchemaGuard
@@ -106,7 +107,11 @@ async def test_only_large_work_goes_to_a_thread(call, monkeypatch, owner, name, 
 
 async def test_many_tokens_are_restored_in_a_thread(call, monkeypatch):
     given = (await call("read", " ".join(f"a{n}@corp.example" for n in range(400)))).split()
-    on_loop = watch(monkeypatch, restore, "restored")
+    on_loop, sought = (
+        watch(monkeypatch, restore, "restored"),
+        watch(monkeypatch, stage, "Redaction"),
+    )
     assert await call("store", "a7@corp.example", data=given[:1]) == given[7]
     assert await call("store", "a7@corp.example", data=given) == given[7]
     assert on_loop == [True, False]
+    assert sought[-1] is False  # the answer is small, but each of the values is sought in it

@@ -23,6 +23,7 @@ from mantlet.gateway import setup
 from mantlet.gateway.http.origin import is_loopback
 from mantlet.identity.bearer import Authenticator
 from mantlet.model import SetupError
+from mantlet.system import tuning
 from mantlet.system.text import printable
 
 
@@ -82,6 +83,7 @@ async def _serve(source: ConfigSource, listener: socket.socket) -> None:
         http_server = HttpServer(running.gateway, loaded.settings, auth, running.is_ready, pages)
         host, port = listener.getsockname()[:2]
         authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        tuning.started()
         announce(f"Mantlet is serving http://{authority}/mcp")
         if not is_loopback(host):
             announce(

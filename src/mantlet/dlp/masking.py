@@ -13,6 +13,7 @@ from mantlet.dlp.recent import RecentValues, spellings
 from mantlet.dlp.walk import has_few_values, walk
 from mantlet.model import Json
 from mantlet.protocol import strict
+from mantlet.system.threads import pause_after
 
 _LONGEST_TEXT = 4096
 _LARGEST_COPY = 16384
@@ -70,6 +71,7 @@ class Masker(logging.Filter):
         message = {"arguments": arguments}
         data = strict.dumps(message)
         if len(data) > _LONGEST_TEXT:
+            pause_after(len(data))
             if (fitting := _shortened(arguments) or _without_largest(arguments)) is None:
                 return f"[{len(data)} bytes]"
             message = fitting

@@ -1,6 +1,7 @@
 """Restored values that a server may say again, with nothing around them to give them away."""
 
 import json
+import threading
 import time
 from collections import OrderedDict
 from urllib.parse import quote
@@ -18,25 +19,31 @@ def spellings(text: str) -> set[str]:
 
 
 class RecentValues:
-    """The newest few, in this process's memory, for as long as their tokens would live."""
+    """The newest few, in this process's memory, for as long as their tokens would live.
+
+    Safe to share between threads: the record of a large call is masked in one.
+    """
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._kept: OrderedDict[tuple[str, str], tuple[dict[str, str], float]] = OrderedDict()
+        self._lock = threading.RLock()  # a finalizer may log, and so come here, at any moment
 
     def add(self, caller_id: str, text: str, kind: str) -> None:
-        self._kept.pop((caller_id, text), None)
-        until = time.monotonic() + self._seconds
-        self._kept[caller_id, text] = dict.fromkeys(spellings(text), kind), until
-        if len(self._kept) > KEPT:
-            self._kept.popitem(last=False)
+        spelt = dict.fromkeys(spellings(text), kind)
+        with self._lock:
+            self._kept.pop((caller_id, text), None)
+            self._kept[caller_id, text] = spelt, time.monotonic() + self._seconds
+            if len(self._kept) > KEPT:
+                self._kept.popitem(last=False)
 
     def of(self, caller_id: str | None) -> dict[str, str]:
         """Each spelling with its kind: one caller's, or with `None` everyone's."""
         found: dict[str, str] = {}
-        for key, (spelt, until) in list(self._kept.items()):
-            if until < time.monotonic():
-                self._kept.pop(key, None)
-            elif caller_id in (None, key[0]):
-                found |= spelt
+        with self._lock:
+            for key, (spelt, until) in list(self._kept.items()):
+                if until < time.monotonic():
+                    self._kept.pop(key, None)
+                elif caller_id in (None, key[0]):
+                    found |= spelt
         return found

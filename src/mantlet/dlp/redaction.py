@@ -10,10 +10,12 @@ import msgspec
 
 from mantlet.dlp import Span, tokens
 from mantlet.dlp.detector import Detector
+from mantlet.dlp.known import KnownValues
 from mantlet.dlp.tokens import Value
 from mantlet.dlp.walk import walk
 from mantlet.model import Json, Refused, objects_at
 from mantlet.protocol import strict
+from mantlet.system.threads import empty_in_steps
 
 Piece = str | Value
 Column = dict[str, Value | list[Piece] | None]
@@ -27,7 +29,6 @@ _DENSE = 32
 """After so many rows in a row that hold something, it no longer pays to look for dull ones."""
 _JSON_STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]+|\\.|)*+"|(-?\d[\d.eE+-]*)')
 _JSON_ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.")
-_OPENS_JSON = re.compile(r"\s*[{\[]")
 _check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
 _QUOTED_OR_NOT = re.compile(rf'("?)({tokens.PLACEHOLDER.pattern})((?<=>)")?')
 
@@ -42,7 +43,7 @@ class Redaction:
         self._message = message
         self._detector = detector
         self._kinds = kinds
-        self._known = known
+        self._known = KnownValues(known) if known else None
         self._texts: defaultdict[str, Column] = defaultdict(dict)
         self._numbers: defaultdict[str, Column] = defaultdict(dict)
         self._dull: set[int] = set()
@@ -62,12 +63,9 @@ class Redaction:
 
     def clear(self) -> None:
         """Let go of what was found, in steps. All at once, that would hold up other threads."""
-        self._values.clear()
-        for column in (*self._texts.values(), *self._numbers.values()):
-            while column:
-                if isinstance(pieces := column.popitem()[1], list):
-                    while pieces:
-                        del pieces[-_PIECES_AT_ONCE:]
+        columns = *self._texts.values(), *self._numbers.values()
+        pieces = (found for column in columns for found in column.values() if type(found) is list)
+        empty_in_steps(*pieces, *columns, self._values)
 
     def replaced(self, stand_ins: Mapping[Value, str], *, typed: bool = False) -> Json:
         """The message, with each value that has a stand-in replaced by it.
@@ -112,12 +110,11 @@ class Redaction:
     def _judge(self, column: Column, field: str, is_number: bool) -> None:
         texts = list(column)
         scanned = list(map(_without_zero_fraction, texts)) if is_number else texts
-        whole = "\n".join(texts) if self._known else ""
-        known = {text: kind for text, kind in self._known.items() if text in whole}
+        known = self._known and self._known.within("\n".join(texts))
         found = self._detector.find_in_column(scanned, self._kinds, field)
         for text, spans in zip(texts, found, strict=True):
             if known:
-                spans = _merged([*spans, *_occurrences(known, text)])
+                spans = _merged([*spans, *known.find(text)])
             if tokens.MARK in text:
                 spans = _with_look_alikes(text, spans)
             if not spans:
@@ -130,9 +127,7 @@ class Redaction:
                 column[text] = self._cut(text, spans)
 
     def _cut(self, text: str, spans: list[Span]) -> list[Piece]:
-        numbers: set[int] = set()
-        if _is_json(text):
-            spans, numbers = _fitted_to_json(text, spans)
+        spans, numbers = _fitted_to_json(text, spans) if _opens_json(text) else (spans, set())
         pieces: list[Piece] = []
         position = 0
         for span in spans:
@@ -147,14 +142,6 @@ class Redaction:
 def _without_zero_fraction(number: str) -> str:
     """A whole number is the same with a fraction of zeros, as a database may give it."""
     return number.rstrip("0")[:-1] if number.rstrip("0").endswith(".") else number
-
-
-def _occurrences(known: Mapping[str, str], text: str) -> Iterator[Span]:
-    for sought, kind in known.items():
-        start = text.find(sought)
-        while start >= 0:
-            yield Span(kind, start, start + len(sought))
-            start = text.find(sought, start + len(sought))
 
 
 def _joined(pieces: list[Piece], stand_ins: Mapping[Value, str]) -> str:
@@ -195,16 +182,17 @@ def _with_look_alikes(text: str, spans: list[Span]) -> list[Span]:
 def _fitted_to_json(text: str, spans: list[Span]) -> tuple[list[Span], set[int]]:
     """Spans that cover only whole numbers, or whole characters inside one string.
 
-    Also where those numbers start, since a token there needs quotes.
+    Also where those numbers start, since a token there needs quotes. A text that only opens like
+    JSON keeps its spans.
     """
     # Once the escaped ones are gone, an odd count of quotes means "inside a string".
     flat = text.replace("\\\\", "\\_").replace('\\"', "\\_") if "\\" in text else text
-    fitting, spans = _fitting_and_others(flat, spans)
-    if not spans:
-        return fitting, set()
+    fitting, others = _fitting_and_others(flat, spans)
+    if not others or not _is_json(text):
+        return spans, set()
     starts, ends, numbers = [], [], set()
     escapes: list[tuple[int, int]] = []
-    for found in _scalars_near(text, flat, spans):
+    for found in _scalars_near(text, flat, others):
         quote = 0 if found[1] else 1
         starts.append(found.start() + quote)
         ends.append(found.end() - quote)
@@ -221,7 +209,7 @@ def _fitted_to_json(text: str, spans: list[Span]) -> tuple[list[Span], set[int]]
         Span(part.kind, starts[n], ends[n])
         if starts[n] in numbers
         else Span(part.kind, escape_around(part.start)[0], escape_around(part.end)[1])
-        for part, n in _clipped(spans, starts, ends)
+        for part, n in _clipped(others, starts, ends)
     ]
     return _merged(fitting + fitted), numbers
 
@@ -230,11 +218,15 @@ def _fitting_and_others(flat: str, spans: list[Span]) -> tuple[list[Span], list[
     """Most spans lie within one string and touch no escape, so they need no fitting."""
     fitting: list[Span] = []
     others: list[Span] = []
-    quotes = position = 0
+    quotes = counted = 0
     for span in spans:
-        quotes += flat.count('"', position, position := span.start)
-        near = flat[position - _LONGEST_ESCAPE if position > _LONGEST_ESCAPE else 0 : span.end]
-        fits = quotes % 2 and "\\" not in near and '"' not in flat[position : span.end]
+        part = flat[span.start : span.end]
+        fits = '"' not in part and "\\" not in flat[max(span.start - _LONGEST_ESCAPE, 0) : span.end]
+        if fits and "@" in part:  # JSON has that only in a string, which saves counting
+            quotes, counted = 1, span.start
+        elif fits:
+            quotes += flat.count('"', counted, counted := span.start)
+            fits = quotes % 2 == 1
         (fitting if fits else others).append(span)
     return fitting, others
 
@@ -266,16 +258,20 @@ def _clipped(spans: list[Span], starts: list[int], ends: list[int]) -> Iterator[
             n += 1
 
 
+def _opens_json(text: str) -> bool:
+    return text.lstrip().startswith(("{", "["))
+
+
 def _is_json(text: str) -> bool:
     try:
-        return _OPENS_JSON.match(text) is not None and bool(_check_syntax(text))
+        return _opens_json(text) and bool(_check_syntax(text))
     except (msgspec.DecodeError, RecursionError, UnicodeError):
         return False
 
 
 def _parsed(text: str) -> Any:
     try:
-        return strict.loads(text.encode()) if text.lstrip()[:1] in ("{", "[") else None
+        return strict.loads(text.encode()) if _opens_json(text) else None
     except Refused:
         return None
 

@@ -31,7 +31,7 @@ from mantlet.model import (
     objects_at,
 )
 from mantlet.protocol import strict
-from mantlet.system.threads import off_loop_if, pause_after
+from mantlet.system.threads import empty_in_steps, off_loop_if
 
 T = TypeVar("T")
 
@@ -182,9 +182,8 @@ class DlpStage:
             lost = len([token for token in kept.values() if tokens.is_mask(token)])
             kept.update(stand_ins)
             outcome = redaction.replaced(kept, typed=typed), len(kept), lost
-            for done_with in (wanted, stand_ins, kept, redaction):  # here, and not on the loop
-                done_with.clear()
-                pause_after(len(data))
+            empty_in_steps(wanted, stand_ins, kept)  # here, and not on the loop
+            redaction.clear()
             return outcome
 
         shown, count, lost = await off_loop_if(are_many or len(data) > _INLINE_BYTES, replace_all)
@@ -236,6 +235,7 @@ class DlpStage:
         self, message: Json, data: bytes, kinds: frozenset[str], known: dict[str, str]
     ) -> Redaction | None:
         is_large = len(data) > _INLINE_BYTES
+        is_slow = is_large or len(known) > _FEW_FOUND or self._detector.is_slow(kinds)
 
         def scan() -> Redaction | None:
             worth_a_look = is_large and not known and not has_few_values(message, _FEW_VALUES)
@@ -243,7 +243,7 @@ class DlpStage:
                 return None
             return Redaction(message, self._detector, kinds, known)
 
-        return await off_loop_if(is_large or self._detector.is_slow(kinds), scan)
+        return await off_loop_if(is_slow, scan)
 
     def _with_loose_schemas(self, page: Json, member: str, kinds: frozenset[str]) -> Json:
         if not kinds:  # nothing of this server's is private, so its schemas stay as they are
@@ -302,7 +302,8 @@ def _sorted_out(
 
 
 def _own_values(call: Admission) -> Callable[[Value], bool]:
-    sent, supplied = strict.dumps(call.decision.sent.params), call.progress.supplied
+    decision, supplied = call.decision, call.progress.supplied
+    sent = strict.dumps(decision.sent.params) if decision.size <= _QUOTED_BYTES else b""
     quoted = sent.decode() if len(sent) <= _QUOTED_BYTES else ""
 
     def is_own(value: Value) -> bool:

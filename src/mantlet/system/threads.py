@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -11,6 +11,7 @@ HUGE_BYTES = 2 << 20
 """Parsing or serializing this much holds the interpreter's lock for milliseconds at a stretch."""
 _PAUSE_SECONDS = 0.002
 """Enough for a small call to get from its client to its server and back."""
+_FREED_AT_ONCE = 32_768
 
 
 async def off_loop_if(is_long: bool, work: Callable[[], T]) -> T:
@@ -39,3 +40,12 @@ def pause_after(size: int) -> None:
     """
     if size > HUGE_BYTES:
         time.sleep(_PAUSE_SECONDS)
+
+
+def empty_in_steps(*containers: list[Any] | dict[Any, Any] | set[Any]) -> None:
+    """In a thread. To free a great many objects at once would hold the interpreter's lock."""
+    for container in containers:
+        take = container.popitem if isinstance(container, dict) else container.pop
+        for _ in range(len(container) - _FREED_AT_ONCE):
+            take()
+        container.clear()

@@ -17,3 +17,8 @@ def tune() -> None:
     # Once glibc has freed a block this large, it reuses smaller ones. Until then it maps each copy
     # of a large message afresh, and the page faults take longer than parsing it.
     bytes(_LARGE_BLOCK_BYTES)
+
+
+def started() -> None:
+    """What exists by now mostly stays, and each look for cycles in it would hold up every call."""
+    gc.freeze()

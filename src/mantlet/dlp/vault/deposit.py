@@ -16,7 +16,7 @@ from mantlet.dlp.vault.index import Index, Listed, Search, marks_of
 from mantlet.dlp.vault.keys import VaultKeys
 from mantlet.dlp.vault.record import Record, Terms
 from mantlet.store import Store, Transaction
-from mantlet.system.threads import give_way, off_loop_if
+from mantlet.system.threads import empty_in_steps, give_way, off_loop_if
 
 FEWEST_IN_A_RECORD = 64
 """Fewer values of a kind get rows, which the database finds without our index."""
@@ -62,7 +62,7 @@ class Deposit:
         """Of the values that are kept and may be shown."""
 
     async def keep(self, ids: list[str], values: Collection[Value], *, of_notes: bool) -> None:
-        """`ids` are the digests of `values`."""
+        """`ids` are the digests of `values`. That list is left empty."""
         self._ids, self._values = ids, list(values)
         await off_loop(len(ids), self._sort)
         search = Search(ids, of_notes=of_notes)
@@ -77,6 +77,7 @@ class Deposit:
                     await self._add_rows()
             except _Outdated:
                 self.index = await current_index(self._store, self._records, self.index)
+        await off_loop_if(len(ids) > _MOST_IN_A_RECORD, partial(empty_in_steps, ids, self._values))
 
     def _sort(self) -> None:
         for number, value in enumerate(self._values):

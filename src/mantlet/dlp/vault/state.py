@@ -19,7 +19,7 @@ from mantlet.dlp.vault.records import Records
 from mantlet.dlp.vault.tables import PARAMETERS, for_rows
 from mantlet.model import Refused
 from mantlet.store import Store, Transaction
-from mantlet.system.threads import in_turns
+from mantlet.system.threads import empty_in_steps, in_turns
 
 
 class StateVault(Vault):
@@ -54,9 +54,10 @@ class StateVault(Vault):
         deposit = Deposit(self._store, keys, seen, index)
         await deposit.keep(ids, values, of_notes=False)
         self._remember(caller, deposit.index)
+        if len(deposit.tokens) == len(values):
+            return deposit.tokens
         return await off_loop(
-            len(values) - len(deposit.tokens),
-            partial(contract.with_masks, deposit.tokens, values, own),
+            len(values), partial(contract.with_masks, deposit.tokens, values, own)
         )
 
     async def note_supplied(self, caller_id: str, fingerprints: Collection[str]) -> None:
@@ -73,6 +74,7 @@ class StateVault(Vault):
             await deposit.keep(ids, notes, of_notes=True)
             self._remember(caller, deposit.index)
             is_kept = len(deposit.tokens) == len(notes)
+            await off_loop(len(notes), partial(empty_in_steps, deposit.tokens, notes))
         if not is_kept:
             ids = keys.of_fingerprints(caller, [EVERYTHING])
             await self._store.write(partial(note, ids=ids, anyhow=True))
@@ -146,7 +148,13 @@ class StateVault(Vault):
         holding = await may_hold(Search(ids, of_notes=True), index, len(ids))
         async for [listed] in in_turns(holding, 1):
             live.update(await self._store.read(partial(notes_in, id_=listed.id)))
-        return await off_loop(len(values), partial(contract.supplied, notes, live, everything))
+
+        def sort_out() -> tuple[set[Value], set[Value]]:
+            found = contract.supplied(notes, live, everything)
+            empty_in_steps(live, notes, ids)
+            return found
+
+        return await off_loop(len(values), sort_out)
 
     async def _resolve_in_records(
         self, keys: VaultKeys, caller: str, tokens: Sequence[str]
