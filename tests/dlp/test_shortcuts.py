@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mantlet.config.dlp import DlpSettings
-from mantlet.dlp import plain
+from mantlet.dlp import plain, scanner
 from mantlet.dlp.detector import Detector
 from mantlet.dlp.redaction import Redaction
 from mantlet.dlp.walk import has_few_values
@@ -100,3 +100,51 @@ def test_a_secret_in_one_cell_of_a_long_table_is_found(cell, column):
     for table in (rows, json.dumps(rows), csv):
         hidden = json.dumps(masked(table))
         assert (hidden.count("secret"), "ghp_" in hidden, "@" in hidden) == (1, False, False)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        *("git@example.com", "a@2x.png", "a@example.com\nb@example.com", "a\\u0040example.com"),
+        *("+1 415 555 26", "+1 415 555 2671 12", "4111111111111112", "4111111111111111", "Ann"),
+    ],
+)
+@pytest.mark.parametrize("form", ["zoë{}@example.com", "+1 415 555 {}", "123-45-{}", "T-{}"])
+def test_an_odd_cell_in_a_column_of_like_values_is_judged_as_it_is_alone(form, odd):
+    kinds, alike = KINDS | {"ticket"}, [form.format(n) for n in range(1000, 1008)]
+    for cells in alike, [*alike, odd]:
+        alone = [OWN_DETECTOR.find(cell, kinds) for cell in cells]
+        assert list(OWN_DETECTOR.find_in_column(cells, kinds)) == alone
+        assert all(alone[:8])
+
+
+HEADING = ["id", "name", "Mobile"]
+LISTS = [[1, "Ann [a]", "n/a"], [76543210, 'Bo "B" Lee', "0171 2000001"], [3, None, 1712000002]]
+
+
+@pytest.mark.parametrize("write", [json.dumps, lambda table: json.dumps(table, indent=2), repr])
+@pytest.mark.parametrize("table", [[HEADING, *LISTS], {"columns": HEADING, "rows": LISTS}])
+def test_rows_as_lists_are_read_in_a_text_as_in_structured_content(table, write):
+    after = ' and [[1, 2, "0171 2000003"]]'
+    hidden = masked(write(table) + after)
+    assert (hidden.count("phone"), "76543210" in hidden, hidden.endswith(after)) == (2, True, True)
+    assert json.loads(masked(json.dumps(table))) == masked(table)
+
+
+def test_a_list_of_pairs_is_no_table_of_passwords():
+    pairs = '[["password", "Enter it"], ["Xk29fjq0Lm", "Code"]]'
+    assert masked(pairs) == pairs
+    assert "Xk29" not in masked('{"columns": ["password"], "rows": [["Xk29fjq0Lm"]]}')
+
+
+def test_re2s_public_way_finds_the_same_if_its_private_one_is_gone(monkeypatch):
+    def found():
+        scanner._compiled.cache_clear()
+        scanner._has_quick_search.cache_clear()
+        data = "é ab a ab".encode()
+        return [scanner.ranges(r"\ba(b)?", data, grouped) for grouped in (False, True)]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(scanner, "_quick_search", lambda compiled: compiled.gone)
+        without = found()
+    assert without == found() == [[(3, 5), (6, 7), (8, 10)], [(4, 5), (6, 7), (9, 10)]]

@@ -4,12 +4,13 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property, lru_cache, partial
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 
 from mantlet.config.dlp import DlpSettings
 from mantlet.dlp import Span, context, examples, fields, ids, rules, secret_rules, tokens, wording
 from mantlet.dlp.candidates import DetectionRule, Ranges
+from mantlet.dlp.json_rows import listed
 from mantlet.dlp.plain import Plain, unmasked
 from mantlet.dlp.scanner import PatternSet, ranges, unanchored
 
@@ -25,7 +26,7 @@ _HINTS = 3
 _FEW_CELLS, _CELLS_AT_ONCE = 4, 256
 _MARKS = f'{tokens.MARK}|"blob"'
 """A token, or text that cannot be judged until it is decoded."""
-_NAMES_A_VALUE = re.compile(r"[:=\n\\]|[^\x00-\u2000]")
+_NAMES_A_VALUE = re.compile(r"[:=\n\\\[]|[^\x00-\u2000]")
 _JSON_OPENS = re.compile(rb'\s*(?:\{\s*"|\[\s*["{\[]|")')
 _STRING = re.compile(rb'(?s)"(?:[^"\\]|\\.?|)*+"?')
 _VERSION_RANGE = re.compile(rb"(?:[~^]|[<>]=?)?\d{1,3}\.\d{1,3}\.\d{1,3}")
@@ -207,10 +208,14 @@ class Detector:
         for first in range(0, len(cells), _CELLS_AT_ONCE):
             some = cells[first : first + _CELLS_AT_ONCE]
             needed = None if kind == "secret" else self._rules_for(some, kinds)
+            if needed == [] and not kind:
+                yield from ([] for _ in some)
+                continue
+            if needed and self._are_all_values(some, needed[0], field):
+                yield from ([Span(needed[0].kind, 0, len(cell))] for cell in some)
+                continue
             for cell in some:
-                if needed == [] and not kind:
-                    yield []
-                elif (
+                if (
                     needed is not None
                     and (whole := self._kind_of_all(cell, needed, field, kind))
                     and not self._is_doubtful(whole, cell, field)
@@ -234,6 +239,20 @@ class Detector:
         # A name says something about a value only with a mark or a line between the two.
         has_names = plan.has_fields(matching) and any(map(_NAMES_A_VALUE.search, cells))
         return None if has_names else needed
+
+    def _are_all_values(self, cells: Sequence[str], rule: DetectionRule, field: str) -> bool:
+        """Whether the rule takes each cell from end to end. One match then does for them all."""
+        data = "\n".join([*cells, ""]).encode(errors="replace")
+        lines = data.split(b"\n")[:-1]
+        if rule.grouped or len(lines) != len(cells) or b'"' in data or unmasked(data) != data:
+            return False
+        if not ranges(rf"\A(?:(?:{rule.pattern})\n)+\z", data):
+            return False
+        check = rule.check
+        if not all((0, len(line)) in check(line, 0, len(line)) for line in lines):
+            return False
+        may_doubt = self._has_exceptions or rule.kind == "card"
+        return not (may_doubt and any(self._is_doubtful(rule.kind, cell, field) for cell in cells))
 
     def _kind_of_all(
         self, cell: str, needed: list[DetectionRule], field: str, kind: str | None
@@ -288,10 +307,13 @@ class Detector:
             kind = self.kind_of_field(field)
             return (field, kind) if kind in kinds else None
 
-        for named in context.keyed(plain, hints, wanted), context.tabled(plain.data, hints, wanted):
-            for (field, kind), start, end in named:
-                if known.get(start) != (kind, start, end):
-                    yield from self._under(field, kind, plain.data, start, end)
+        for (field, kind), start, end in chain(
+            context.keyed(plain, hints, wanted),
+            context.tabled(plain.data, hints, wanted),
+            listed(plain.data, wanted),
+        ):
+            if known.get(start) != (kind, start, end):
+                yield from self._under(field, kind, plain.data, start, end)
 
     def _under(self, field: str, kind: str, data: bytes, start: int, end: int) -> list[Found]:
         value = data[start:end]

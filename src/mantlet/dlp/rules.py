@@ -51,7 +51,7 @@ def _email(data: bytes, start: int, end: int) -> Ranges:
         return ()
     if host in _SSH_HOSTS and _SSH_ALGORITHM.search(address):
         return ()
-    if data[start - 1 : start] in b":/" and follows(_URL_USER, data, start):
+    if start and data[start - 1] in b":/" and follows(_URL_USER, data, start):
         return ()
     return ((start, end),)
 

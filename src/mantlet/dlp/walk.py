@@ -26,7 +26,7 @@ _PROTOCOL_KEYS = frozenset(
 )
 """Below any other key, such as `structuredContent`, all is data and nothing is exempt."""
 _SCALARS = frozenset({str, int, Decimal, float})
-_HEADINGS = ("columns", "headers", "header", "fields")
+HEADINGS = ("columns", "headers", "header", "fields")
 _CONTROL = re.compile(r"[\x00-\x08]")
 _BEYOND_LATIN_1 = re.compile(r"[^\x00-\xff]+")
 _LONG_LIST = 16
@@ -91,8 +91,8 @@ class _Walk:
         if kind is not dict:
             return value
         heading = None
-        if not value.keys().isdisjoint(_HEADINGS):
-            heading = next(filter(None, (_names(value.get(key)) for key in _HEADINGS)), None)
+        if not value.keys().isdisjoint(HEADINGS):
+            heading = next(filter(None, (_names(value.get(key)) for key in HEADINGS)), None)
         walked: Json = {}
         visit, keys = self._visit, self._keys
         for key, child in value.items():
