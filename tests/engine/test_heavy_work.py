@@ -107,10 +107,8 @@ async def test_only_large_work_goes_to_a_thread(call, monkeypatch, owner, name, 
 
 async def test_many_tokens_are_restored_in_a_thread(call, monkeypatch):
     given = (await call("read", " ".join(f"a{n}@corp.example" for n in range(400)))).split()
-    on_loop, sought = (
-        watch(monkeypatch, restore, "restored"),
-        watch(monkeypatch, stage, "Redaction"),
-    )
+    on_loop = watch(monkeypatch, restore, "restored")
+    sought = watch(monkeypatch, KnownValues, "within")
     assert await call("store", "a7@corp.example", data=given[:1]) == given[7]
     assert await call("store", "a7@corp.example", data=given) == given[7]
     assert on_loop == [True, False]
