@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 ROOMY = {"timeout_seconds": 50, "cpu_seconds": 50, "cpu_cores": 2, "workers": 1}
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def box():
     require("bwrap")
     with Sandbox("namespace", **ROOMY, files_mb=1, disk_mb=16).blocking() as box:
@@ -33,7 +33,7 @@ def test_the_last_value_is_shown_apart_from_what_is_printed(box):
         "asyncio.run(asyncio.sleep(0, 1)) + await asyncio.sleep(0, 2)": "3",
         "(n for n in [1]) and 1": "1",
     }.items():
-        run = box.run_python(code, session="s")
+        run = box.run_python(code, session="values")
         assert (run.value, run.stdout, run.stderr, run.exit_code) == (value, "", "", 0), code
     run = box.run_python("print(1); display('a', 2); ['x' * 1000] * 10**6")
     assert (run.stdout, run.limit, len(run.value) <= 16_000) == ("1\n'a'\n2\n", None, True)
@@ -52,12 +52,17 @@ def test_files_go_in_and_only_changed_ones_come_back(box):
     python("import os; os.chdir('d'); os.mkfifo('../fifo'); os.symlink('b', '../link')")
     run = python("open('../link').read(), os.path.getsize('../b')", link="a", fifo="b")
     assert run.value == "('a', 255744)"
+    for command, made in [("sleep 0.1; mkdir d; sleep 0.1", {}), ("touch d/a", {"d/a": b""})]:
+        assert box.run_shell(command, session="empty").files == made
     assert box.run_shell("cp a b; exit 1", files={"a": "1"}).files == {"b": b"1"}
     assert box.run_data_transform("result = open('a', 'w').write('a')", None).files == {}
 
     python("open('../full', 'wb').write(bytes(9 << 20))")
-    for files in ({"d": "a folder"}, {"more": bytes(9 << 20), "after": "a"}):
-        with pytest.raises(Refused, match="could not be put"):
+    for files, words in [
+        ({"fine": "", "d": "a folder"}, "'d' could not be put .*directory"),
+        ({"more": bytes(9 << 20), "after": "a"}, "'more' could not be put .*space"),
+    ]:
+        with pytest.raises(Refused, match=words):
             python("m.X = 2", **files)
     assert python("m.X").value == "1"
 
@@ -110,6 +115,17 @@ def test_tables_and_figures():
         assert table.splitlines()[0].split() == [f"column{n}" for n in range(12)]
         assert len(table.splitlines()) < 30
         assert table.endswith("[100000 rows x 12 columns]")
+        texts = [
+            "x" * 50 + " ana@corp.example.org and so on",
+            "x" * 52 + " 1234 5678 9012 and",
+            "a\n",
+        ]
+        table = box.run_python(f"pd.DataFrame({{'a': {texts} + [None]}})", session="s").value
+        assert [line.split(maxsplit=1)[1].lstrip("x ") for line in table.splitlines()[1:4]] == [
+            "ana@corp.example.org ...",
+            "1234 5678 9012 ...",
+            "a\\n",
+        ]
         for code, names in {
             "plt.plot([1]); plt.show(); plt.plot([2, 1]); plt.show()": [None, None],
             "plt.plot([1]);": [None],

@@ -167,3 +167,20 @@ async def test_unenforced_limits_are_named_or_fatal(tier, caplog):
     with pytest.raises(Unavailable, match="cannot enforce cpu_cores"):
         async with opened(require_limits=True):
             pass
+
+
+async def test_a_job_that_waits_has_not_loaded_its_files(tier):
+    loaded = []
+
+    async def load_files():
+        loaded.append(1)
+        return {"a": b""}
+
+    async with opened(running=1) as pool:
+        tier.may_finish.clear()
+        jobs = [asyncio.create_task(pool.run(JOB, load_files=load_files)) for _ in range(3)]
+        await until(lambda: jobs[2].done() and any(worker.jobs for worker in tier.workers))
+        assert (len(loaded), jobs[2].exception().rule) == (1, "sandbox.busy")
+        tier.may_finish.set()
+        await asyncio.gather(*jobs[:2])
+    assert len(loaded) == 2

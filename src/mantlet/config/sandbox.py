@@ -90,7 +90,7 @@ class SandboxKeys(Section, frozen=True, kw_only=True):
     32."""
     links_mb: Count = 256
     """How many megabytes of files the `code` server keeps in memory behind its links, for all
-    callers together."""
+    callers together. The private values that those files are checked for count too."""
     link_seconds: Seconds = 3600
     """How many seconds a link to a file from the `code` server can be read."""
     withhold_binary: WithholdBinary = "after_restore"

@@ -82,6 +82,17 @@ class Cgroup:
         self._own_bytes = 0
         self._observed = {"nanoseconds": 0, "refused_forks": 0}
 
+    @property
+    def counts_cpu(self) -> bool:
+        """Whether `cpu_seconds` is known."""
+        return (
+            "cpuacct" in self._folders or self._versions.get(self._folders.get("cpu", _PROC)) == 2
+        )
+
+    def cpu_seconds(self) -> float:
+        """The CPU time that its processes have used so far."""
+        return self._count("nanoseconds") / 1e9
+
     def wrap(self, argv: Sequence[str]) -> list[str]:
         """A command that joins the group and then becomes `argv`.
 

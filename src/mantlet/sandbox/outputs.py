@@ -30,7 +30,7 @@ _NOTES = {
     "shell_state": "The variables and the folder that this command set were not kept, as happens "
     "after `exec` or with a trap on EXIT.",
 }
-_NAMES_IN_NOTE, _NAME_CHARACTERS = 5, 200
+_NAMES_IN_NOTE = 5
 _TEXT_BYTES = 4 * frames.VALUE_CHARACTERS
 _PICTURE_FILES = (".png", ".jpg", ".jpeg")
 
@@ -136,7 +136,7 @@ class Outputs:
             self._noted[key] += bool(name)
             names = self._names.setdefault(key, [])
             if name and len(names) < _NAMES_IN_NOTE:
-                names.append(repr(name[:_NAME_CHARACTERS]))
+                names.append(repr(frames.cut(name, frames.NAME_CHARACTERS)))
 
     def _sentence(self, key: str) -> str:
         sentence, names = _NOTES[key].format(files_mb=self._limits.files_mb), self._names[key]

@@ -5,10 +5,11 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mantlet.model import Refused
 from mantlet.sandbox import tiers
@@ -120,9 +121,17 @@ class Pool:
         await self.preparation.begin(is_slow=bool(slow_work))
 
     async def run(
-        self, job: Job, patience: float | None = None, *, session: Session | None = None
+        self,
+        job: Job,
+        patience: float | None = None,
+        *,
+        session: Session | None = None,
+        load_files: Callable[[], Awaitable[dict[str, bytes]]] | None = None,
     ) -> Run:
-        """`patience` is how many seconds the job may wait for the tier to be prepared."""
+        """`patience` is how many seconds the job may wait for the tier to be prepared.
+
+        `load_files` gives the job's files once it has its turn, so that a queue holds none.
+        """
         self._check(job, session)
         self._admitted += 1
         try:
@@ -130,6 +139,9 @@ class Pool:
                 await self._until_prepared(patience)
             async with session.turn if session else contextlib.nullcontext(), self._slots:
                 began = time.monotonic()
+                if load_files:
+                    job = replace(job, files=await load_files())
+                    self._check_files(job)
                 run = await (self._run_in(session, job) if session else self._run_fresh(job))
                 self._usual_seconds += (time.monotonic() - began - self._usual_seconds) / 4
                 return run
@@ -197,9 +209,7 @@ class Pool:
             raise self._unsupported(f"cannot run {job.kind} jobs. Use Python instead")
         if session and not self.tier.has_sessions:
             raise self._unsupported("has no sessions. Leave out `session`")
-        if job.files and not self.tier.has_files:
-            raise self._unsupported("takes no files. Put the data in the code")
-        check_files(job.files, self.tier.spec.limits)
+        self._check_files(job)
         if not isinstance(job.code, str) or "\0" in job.code:
             raise Refused("sandbox.invalid", "what is to run must be text, with no NUL character.")
         if self._admitted >= self._capacity.running + self._capacity.queue:
@@ -209,6 +219,11 @@ class Pool:
                 f"the sandbox is busy, and its queue of {self._capacity.queue} is full. "
                 f"Nothing was run. Try again in {seconds} s.",
             )
+
+    def _check_files(self, job: Job) -> None:
+        if job.files and not self.tier.has_files:
+            raise self._unsupported("takes no files. Put the data in the code")
+        check_files(job.files, self.tier.spec.limits)
 
     def _unsupported(self, problem: str) -> Refused:
         message = f"the {self.name} sandbox {problem}, or have the operator choose another tier."

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import re
 import time
 from collections.abc import Callable
@@ -35,8 +36,11 @@ class _Ended(msgspec.Struct):
     cpu: Annotated[float, msgspec.Meta(ge=0, le=1e9)] = 0
     peak: Annotated[int, msgspec.Meta(ge=0, le=2**50)] = 0
     is_kept: bool = False
-    unplaced: str | None = None
-    """Why a file could not be stored. The code was then not run."""
+    unplaced: tuple[int, Annotated[int, msgspec.Meta(ge=0, le=255)]] | None = None
+    """The index of a file that could not be stored, and the errno. The code was then not run.
+
+    They go into a refusal, which data protection does not read, so the sandbox may word nothing.
+    """
 
 
 def agent_command(
@@ -79,6 +83,8 @@ class AgentWorker(Worker):
         """Each adds to a run what the host itself has seen since the run before it."""
         self._limits = limits
         self._group: Cgroup | None = None
+        self._pause_cpu_seconds = 2 * limits.cpu_seconds
+        """The agent enforces this more closely, but it sees less, and could have been stopped."""
         self._buffer = bytearray()
         self._diagnostics = b""
         self._outputs: Outputs | None = None
@@ -130,8 +136,10 @@ class AgentWorker(Worker):
         outputs = await self._exchange(job, keep)
         ended = self._ended or _Ended(KILLED)
         if ended.unplaced is not None:
+            index, error = ended.unplaced
+            name = dict(enumerate(map(repr, job.files))).get(index, "a file")
             raise unplaced(
-                f"a file could not be put into the working folder ({ended.unplaced!r:.300}). "
+                f"{name} could not be put into the working folder ({os.strerror(error)}). "
                 "Make room, or use another name."
             )
         run = outputs.as_run()
@@ -152,9 +160,8 @@ class AgentWorker(Worker):
             return self._ended.limit
         if self._group is None:
             return None
-        # The agent enforces this more closely, but it sees less, and could have been stopped.
         idle_seconds = time.monotonic() - self._idle_since
-        allowed = 2 * self._limits.cpu_seconds + _IDLE_CORES * idle_seconds
+        allowed = self._pause_cpu_seconds + _IDLE_CORES * idle_seconds
         return self._group.limit_broken(allowed)
 
     async def discard(self) -> None:

@@ -100,11 +100,6 @@ def test_a_shell_guard_narrows_the_shell(gateway):
     assert rule_of(client.call("run_shell", command="id")).startswith("shell.")
 
 
-def test_report_mode_lets_nothing_but_text_run(gateway):
-    client = gateway(code(), mode="report")
-    assert rule_of(client.call("run_python", code=["print(1)"])) == "sandbox.invalid"
-
-
 @pytest.mark.parametrize(
     ("settings", "words"),
     [

@@ -20,15 +20,24 @@ async def is_kept(kept, caller, link):
         return False
 
 
-@pytest.mark.parametrize(("size", "most"), [(300_000, 100), (0, 3)])
-async def test_whoever_holds_the_most_loses_their_oldest_link(monkeypatch, size, most):
+@pytest.mark.parametrize(("size", "values", "most"), [(300_000, 0, 9), (0, 300_000, 9), (0, 0, 3)])
+async def test_whoever_holds_the_most_loses_their_oldest_link(monkeypatch, size, values, most):
     monkeypatch.setattr(links, "MOST_LINKS", most)
     kept = links.Links("code", megabytes=1, seconds=600)
     callers = ["ana", "bob", "bob", "bob", "bob"]
-    made = [(one, kept.add(one, {"a": bytes(size)}, Provenance())[0][0]) for one in callers]
+    made = [
+        (one, kept.add(one, {"a": bytes(size)}, Provenance(size=values))[0][0]) for one in callers
+    ]
     assert [await is_kept(kept, *pair) for pair in made] == [True, False, False, True, True]
     kept.close()
     assert not await is_kept(kept, *made[0])
+
+
+async def test_the_files_of_one_source_share_the_room_for_its_private_values():
+    kept, source = links.Links("code", megabytes=1, seconds=600), Provenance(size=900_000)
+    made = [kept.add("ana", {"a": b"a"}, source)[0][0] for _ in range(3)]
+    assert [await is_kept(kept, "ana", link) for link in made] == [True] * 3
+    assert kept.add("ana", {"a": bytes(200_000)}, source) == ([], ["a"])
 
 
 async def test_pictures_that_overfill_a_result_are_linked():

@@ -173,3 +173,22 @@ async def test_the_cpu_quota_binds_and_the_start_is_not_charged():
         ran = await run_on(tier, "python", "while True: pass")
     assert ran.limit == "time"
     assert 0 < ran.cpu_seconds < 0.8
+
+
+@pytest.mark.slow
+async def test_waiting_for_a_core_is_not_counted_as_cpu_time():
+    """Twelve processes share the time of one core, as on a busy host."""
+    spins = """
+import os, time
+end = time.time() + 0.9
+for _ in range(11):
+    if not os.fork():
+        break
+while time.time() < end: pass
+"""
+    limits = Limits(cpu_cores=1, cpu_seconds=2.5, timeout_seconds=60)
+    async with prepared("gvisor", Spec(limits=limits)) as tier:
+        if "cpu_cores" in tier.unenforced:
+            pytest.skip("this host gives us no cgroup for the CPU")
+        ran = await run_on(tier, "python", spins)
+    assert (ran.exit_code, ran.limit, ran.cpu_seconds < 2.5) == (0, None, True)

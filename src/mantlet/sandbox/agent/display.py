@@ -12,7 +12,9 @@ from . import frames
 
 BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", dict: "{}"}
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
-TABLE = {"max_rows": 60, "min_rows": 20, "max_cols": 30, "max_colwidth": 60}
+TABLE = {"max_rows": 60, "min_rows": 20, "max_cols": 30, "max_colwidth": None}
+CELL_CHARACTERS = 60
+ESCAPES = {9: r"\t", 10: r"\n", 13: r"\r"}
 
 
 class Display:
@@ -44,7 +46,8 @@ class Display:
             for piece in pieces(value, ()):
                 text += piece
                 if len(text) > frames.VALUE_CHARACTERS:
-                    return f"{text[: frames.VALUE_CHARACTERS - 30]}... (the rest is cut off)"
+                    kept = frames.cut(text, frames.VALUE_CHARACTERS - frames.WORD_CHARACTERS - 30)
+                    return f"{kept} (the rest is cut off)"
         except (Exception, SystemExit) as error:
             return f"<a {type(value).__name__} that cannot be shown: {type(error).__name__}>"
         return text
@@ -112,11 +115,17 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+def cell(value: object) -> str:
+    """pandas would cut a long text in the middle of a word."""
+    return frames.cut(str(value), CELL_CHARACTERS).translate(ESCAPES)
+
+
 def pieces(value: Any, around: tuple[int, ...]) -> Iterator[str]:
     """Its `repr` bit by bit, so that a huge list costs no more than the part that is shown."""
     kind = type(value)
     if is_instance(value, "pandas", "DataFrame"):
-        yield value.to_string(**TABLE, show_dimensions="truncate")
+        texts = {name: cell for name, dtype in value.dtypes.items() if dtype.kind == "O"}
+        yield value.to_string(**TABLE, formatters=texts, show_dimensions="truncate")
     elif kind in (str, bytes, bytearray):
         yield repr(value[: frames.VALUE_CHARACTERS])
     elif kind not in BRACKETS or not value:

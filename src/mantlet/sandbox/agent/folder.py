@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import stat
 import time
@@ -23,10 +24,12 @@ class Folder:
         self._send = send
         self._allowed = files_mb << 20
         self._device = os.stat(".").st_dev
+        self._while_empty: tuple[int, int, int] | None = None
+        """The folder's own stamp when it last held nothing to return. It spares a listing."""
         self._stamps = {name: stamp(status) for name, status in self._entries()}
 
-    def receive(self, name: str, size: int, source: BinaryIO) -> str | None:
-        """Take `size` bytes from `source` in any case. Return why they were not stored, if so."""
+    def receive(self, name: str, size: int, source: BinaryIO) -> int:
+        """Take `size` bytes from `source` in any case. Return why they were not stored, or 0."""
         chunks = read_chunks(source, size)
         incoming = f".incoming-{time.time_ns()}"
         try:
@@ -40,11 +43,15 @@ class Folder:
                 pass
             with contextlib.suppress(OSError):
                 os.unlink(incoming)
-            return f"{name}: {error.strerror}"
-        return None
+            return error.errno or errno.EIO
+        return 0
 
     def send_changes(self, deadline: float) -> None:
         """Small files go first, so that one large file cannot crowd them out."""
+        now = None if self._stamps else own_stamp()
+        if now and now == self._while_empty:
+            return
+        self._while_empty = now
         before, self._stamps = self._stamps, {}
         changed = []
         for name, status in self._entries():
@@ -90,6 +97,7 @@ class Folder:
                             self._note(b"crowded", "")
                             return
                         if status := self._status(entry):
+                            self._while_empty = None
                             if stat.S_ISDIR(status.st_mode):
                                 folders.append(f"{folder}{entry.name}/")
                             else:
@@ -107,11 +115,21 @@ class Folder:
         return status if status.st_dev == self._device else None
 
     def _note(self, key: bytes, name: str) -> None:
-        self._send(frames.NOTE, key + b" " + os.fsencode(name[:200]))
+        self._while_empty = None
+        self._send(frames.NOTE, key + b" " + os.fsencode(frames.cut(name, frames.NAME_CHARACTERS)))
 
 
 def stamp(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def own_stamp() -> tuple[int, int, int] | None:
+    """The working folder's stamp, unless it is so fresh that a change might not show in it."""
+    with contextlib.suppress(OSError):
+        status = os.stat(".")
+        if time.time_ns() - status.st_mtime_ns >= CLOCK_TICK_NANOSECONDS:
+            return stamp(status)
+    return None
 
 
 def settled(name: str, status: os.stat_result) -> tuple[int, int, int]:

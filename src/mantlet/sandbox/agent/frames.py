@@ -7,6 +7,7 @@ way: a line of JSON that gives sizes, then the bytes of its files, then its code
 from __future__ import annotations
 
 import os
+import re
 
 READY, ENDED = b"Y", b"X"
 STDOUT, STDERR, BACKGROUND, RESULT, VALUE = b"O", b"E", b"B", b"R", b"V"
@@ -23,6 +24,16 @@ MOST_IMAGES = 20
 IMAGE_BYTES = 3_750_000  # 5 MB as base64, which is as much as model APIs take
 IMAGE_SIDE = 8000
 VALUE_CHARACTERS = 16_000
+NAME_CHARACTERS = 200
+"""Of a name in a note."""
+WORD_CHARACTERS = 120
+
+
+def cut(text: str, length: int) -> str:
+    """Shorten it, but finish the word or number: half of a private value would go unrecognised."""
+    rest = re.match(r"(?:\S| (?=[A-Z]*\d))*", text[length : length + WORD_CHARACTERS])
+    end = length + (rest.end() if rest else 0)
+    return text if end >= len(text) else f"{text[:end]} ..."
 
 
 def frame(kind: bytes, data: bytes = b"") -> bytes:

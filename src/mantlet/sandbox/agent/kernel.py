@@ -42,6 +42,7 @@ class Kernel:
         self._unsent = bytearray()
         self._cpu_before = 0.0
         self._cpu_limit = 0
+        self._hard_cpu_limit = resource.getrlimit(resource.RLIMIT_CPU)[1]
 
     def serve(self, outputs: list[int]) -> NoReturn:
         """`outputs` become the first job's stdout and stderr."""
@@ -113,9 +114,15 @@ class Kernel:
     def _limit_cpu(self, *, is_kept: bool) -> None:
         """In case the watcher is stopped. A session's limit also covers the pause that follows."""
         allowed = self._settings["cpu_seconds"] * (2 if is_kept else 1)
-        limit = math.ceil(time.process_time() + allowed) + 1
+        # Before a first job it has only waited, and on gVisor each system call is slow.
+        so_far = time.process_time() if is_kept else self._cpu_before
+        limit = math.ceil(so_far + allowed) + 1
         if limit != self._cpu_limit or not is_kept:
-            set_limit("RLIMIT_CPU", limit, is_final=not is_kept)
+            soft = at_most(limit, self._hard_cpu_limit)
+            with contextlib.suppress(ValueError):  # an earlier job may have lowered the hard one
+                resource.setrlimit(
+                    resource.RLIMIT_CPU, (soft, self._hard_cpu_limit if is_kept else soft)
+                )
         self._cpu_limit = limit
 
     def _send(self, kind: bytes, data: bytes = b"") -> None:
@@ -139,10 +146,13 @@ def restrict(settings: dict[str, Any]) -> None:
         set_limit("RLIMIT_FSIZE", settings["disk_mb"] << 20)
 
 
-def set_limit(name: str, value: int, *, is_final: bool = True) -> None:
-    hard = resource.getrlimit(getattr(resource, name))[1]
-    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
-    resource.setrlimit(getattr(resource, name), (value, value if is_final else hard))
+def set_limit(name: str, value: int) -> None:
+    value = at_most(value, resource.getrlimit(getattr(resource, name))[1])
+    resource.setrlimit(getattr(resource, name), (value, value))
+
+
+def at_most(value: int, hard: int) -> int:
+    return value if hard == resource.RLIM_INFINITY else min(value, hard)
 
 
 def redirect(outputs: list[int]) -> None:

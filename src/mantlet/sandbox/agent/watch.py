@@ -86,8 +86,8 @@ class Watcher:
 
     def _run(self, job: dict[str, Any], source: BinaryIO) -> dict[str, Any]:
         began = time.monotonic()
-        problems = [self._folder.receive(name, size, source) for name, size in job["files"]]
-        if problem := next(filter(None, problems), None):
+        errors = [self._folder.receive(name, size, source) for name, size in job["files"]]
+        if problem := next((pair for pair in enumerate(errors) if pair[1]), None):
             for _ in read_chunks(source, job["size"]):
                 pass
             return {"exit_code": 1, "unplaced": problem, "is_kept": job["keep"]}
@@ -183,7 +183,8 @@ class Watcher:
         elif self._outputs[fd] == frames.BACKGROUND:
             self._background += data
             if len(self._background) > BACKGROUND_BYTES:
-                self._background = b"(the start is cut off) " + self._background[-BACKGROUND_BYTES:]
+                whole_lines = self._background[-BACKGROUND_BYTES:].partition(b"\n")[2]
+                self._background = b"(the start is cut off)\n" + whole_lines
         else:
             self._has_printed = True
             self._send(self._outputs[fd], data)

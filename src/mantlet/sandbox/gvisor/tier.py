@@ -2,7 +2,8 @@
 
 gVisor enforces the size of a tmpfs and the number of processes. It ignores RLIMIT_DATA, and
 RLIMIT_AS is too blunt for numeric libraries, so memory is watched from the host, with a cgroup
-behind that where there is one.
+behind that where there is one. Its clocks count waiting for a core of the host as CPU time, so
+where the cgroup counts that, the host watches it too.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ import platform
 import re
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,7 +22,7 @@ from pathlib import Path
 
 import msgspec
 
-from mantlet.sandbox.cgroups import START_CORES, Cgroups
+from mantlet.sandbox.cgroups import START_CORES, Cgroup, Cgroups
 from mantlet.sandbox.contract import Job, Limit, Limits, Run, SandboxFailed, Spec, Tier, Unavailable
 from mantlet.sandbox.gvisor import bundle as gvisor_bundle
 from mantlet.sandbox.gvisor import trace as gvisor_trace
@@ -47,6 +49,8 @@ _NEWER_FLAGS = {
 }
 _START_SECONDS = 60
 _WATCH_SECONDS = 0.02
+_AGENT_CPU_FACTOR = 50
+"""Where the host watches CPU time, the agent's own limit is only a last resort."""
 
 # What the cgroup allows for runsc, its kernel and its file server. Each of the code's processes
 # takes several threads on the host.
@@ -102,18 +106,20 @@ class GvisorTier(Tier):
             async with contextlib.AsyncExitStack() as undo:
                 bundle.mkdir()
                 undo.callback(self._forget, name)
-                agent = agent_command(self._python, limits, preload=self.spec.preload)
-                (bundle / "config.json").write_text(gvisor_bundle.config(self._shared, agent))
                 trace = gvisor_trace.Trace(bundle)
                 undo.callback(trace.close)
                 threads = _OWN_THREADS + _THREADS_PER_PROCESS * limits.processes
                 starting = msgspec.structs.replace(limits, cpu_cores=START_CORES)
                 group = self._cgroups.create(starting, _OWN_MEMORY_MB, threads)
                 undo.push_async_callback(group.remove)
+                factor = _AGENT_CPU_FACTOR if group.counts_cpu else 1
+                inside = msgspec.structs.replace(limits, cpu_seconds=factor * limits.cpu_seconds)
+                agent = agent_command(self._python, inside, preload=self.spec.preload)
+                (bundle / "config.json").write_text(gvisor_bundle.config(self._shared, agent))
                 # Attached like this, the sandbox and its file server die with the command.
                 command = [*self._runsc, "run", f"--bundle={bundle}", "--pid-file=pid", name]
                 child = Child(group.wrap(command), {"PATH": os.defpath}, str(bundle))
-                worker = GvisorWorker(child, limits)
+                worker = GvisorWorker(child, limits, group)
                 worker.cleanup.push_async_exit(undo.pop_all())
         except OSError as error:
             raise SandboxFailed(f"runsc could not be started: {error}") from None
@@ -166,14 +172,19 @@ class GvisorTier(Tier):
 
 
 class GvisorWorker(AgentWorker):
-    """Ends a job once its sandbox has grown by more than the limit, files in tmpfs included."""
+    """Ends a job once its sandbox has grown by more than the limit, files in tmpfs included.
 
-    def __init__(self, child: Child, limits: Limits) -> None:
+    If its cgroup counts CPU time, that limit is enforced here as well.
+    """
+
+    def __init__(self, child: Child, limits: Limits, group: Cgroup) -> None:
         super().__init__(child, limits)
         self.is_watched = False
         self._allowed = limits.memory_mb << 20
-        self._is_exceeded = False
-        self.observers.append(self._blame_memory)
+        self._cpu_seconds = group.cpu_seconds if group.counts_cpu else None
+        self._pause_cpu_seconds = (1 if group.counts_cpu else 2) * limits.cpu_seconds
+        self._exceeded: Limit | None = None
+        self.observers.append(self._correct)
 
     def find_memory(self, pid_file: Path) -> None:
         with contextlib.suppress(OSError, ValueError):
@@ -200,11 +211,18 @@ class GvisorWorker(AgentWorker):
         return super().limit_between_jobs()
 
     async def _watch(self) -> None:
+        """Its first look is the job's zero, so a short job needs none."""
+        zero = None
         with contextlib.suppress(OSError):  # the sandbox has gone, which `run` will see
-            while self.is_watched and not self._is_exceeded:
+            while not self._exceeded:
                 await asyncio.sleep(_WATCH_SECONDS)
-                self._is_exceeded = self._memory() > self._allowed
-        if self._is_exceeded:
+                used = self._cpu_seconds() if self._cpu_seconds else 0
+                zero = used if zero is None else zero
+                if self.is_watched and self._memory() > self._allowed:
+                    self._exceeded = "memory"
+                elif used - zero > self._limits.cpu_seconds:
+                    self._exceeded = "cpu"
+        if self._exceeded:
             await self.child.kill()
 
     def _memory(self) -> int:
@@ -212,9 +230,12 @@ class GvisorWorker(AgentWorker):
         heap = re.search(r"^RssAnon:\s*(\d+)", (self._kernel / "status").read_text(), re.MULTILINE)
         return self._pages.stat().st_blocks * 512 + (int(heap[1]) << 10 if heap else 0)
 
-    def _blame_memory(self, run: Run) -> None:
-        if self._is_exceeded:
-            run.exit_code, run.limit = KILLED, "memory"
+    def _correct(self, run: Run) -> None:
+        if self._cpu_seconds:
+            run.cpu_seconds = 0  # the cgroup's count follows
+        if self._exceeded:
+            run.limit = self._exceeded
+            run.exit_code = 128 + signal.SIGXCPU if run.limit == "cpu" else KILLED
 
 
 def _find_runsc(options: dict[str, str]) -> str:

@@ -29,7 +29,7 @@ OFFERS = {
         "code",
         "A whole program, or the next cell of a session.",
         "Run Python as in a notebook: you get what it prints and the value of its last "
-        "expression, and `await` works at the top level.",
+        "expression, and `await` works at the top level. There are no % or ! commands.",
     ),
     "run_shell": Offer("shell", "command", "One or more lines of shell.", "Run a shell command."),
     "run_data_transform": Offer(

@@ -22,14 +22,22 @@ NO_ROOTS = (
 )
 
 
+class Unreadable(Exception):
+    """An ordinary failure, such as a project file that is missing."""
+
+
 def files_of(call: Admission, jail: PathJail | None, limits: Limits) -> dict[str, bytes]:
-    """Raises `Refused`, or `OSError` for a project file that cannot be read. It blocks."""
+    """Raises `Refused`, or `Unreadable`. It blocks."""
     files: dict[str, bytes] = {}
     for name, content in _sent(call.request.arguments):
         _add(files, name, content)
-    for name, content in _from_project(call, jail):
-        _add(files, name, content)
-        check_files(files, limits)  # before another is read into memory
+    try:
+        for name, content in _from_project(call, jail):
+            _add(files, name, content)
+            check_files(files, limits)  # before another is read into memory
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}"
+        raise Unreadable(f"A project file cannot be read, so nothing was run: {cause}.") from None
     return files
 
 

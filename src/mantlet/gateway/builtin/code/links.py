@@ -69,7 +69,7 @@ class Links:
     ) -> tuple[list[Json], list[str]]:
         """A link to each of one run's files, and the names of those that can never fit."""
         links: list[Json] = []
-        left_out, room = [], self._bytes
+        left_out, room = [], self._bytes - source.size
         for name, content in files.items():
             if len(content) > room:
                 left_out.append(name)
@@ -107,19 +107,27 @@ class Links:
             self._drop(uri)
 
     def _make_room(self, new: set[str]) -> None:
-        """Whoever holds the most gives up their oldest, so one caller cannot flush out all."""
-        counts, sizes = Counter[str](), Counter[str]()
+        """Whoever holds the most gives up their oldest, so one caller cannot flush out all.
+
+        The private values that a file is checked for take room too, until its source's last goes.
+        """
+        counts, sizes, sources = Counter[str](), Counter[str](), Counter[Provenance]()
         older: dict[str, list[str]] = {}
         for uri, file in reversed(self._files.items()):
             counts[file.caller_id] += 1
-            sizes[file.caller_id] += len(file.content)
+            sources[file.source] += 1
+            sizes[file.caller_id] += len(file.content) + file.source.size * (
+                sources[file.source] == 1
+            )
             if uri not in new:
                 older.setdefault(file.caller_id, []).append(uri)
         for held, limit in ((sizes, self._bytes), (counts, MOST_LINKS)):
             while held.total() > limit:
                 owner = max((owner for owner in older if older[owner]), key=held.__getitem__)
+                file = self._drop(older[owner].pop())
                 counts[owner] -= 1
-                sizes[owner] -= len(self._drop(older[owner].pop()).content)
+                sources[file.source] -= 1
+                sizes[owner] -= len(file.content) + file.source.size * (not sources[file.source])
 
     def _drop(self, uri: str) -> _File:
         file = self._files.pop(uri)

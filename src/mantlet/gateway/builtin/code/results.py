@@ -19,7 +19,8 @@ _REMEDIES: dict[Limit, str] = {
 # This process cannot know what another had, so every first call says so.
 _NEW_SESSION = (
     "This is a new session, which started empty. If you used its name before, those variables and "
-    "files are gone: Mantlet was restarted or reconfigured, or another replica took this call."
+    "files are gone: that session has ended, Mantlet was restarted or reconfigured, or another "
+    "replica took this call."
 )
 _ENDED = "The session has ended, because {}. Its variables and files are gone."
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from mantlet.gateway.builtin.code.provenance import Provenance
 from mantlet.gateway.builtin.code.results import result_of
 from mantlet.gateway.builtin.server import BuiltinServer, Tool, failure
 from mantlet.guards.path.guard import PathJail
-from mantlet.model import CALLER_ITSELF, Admission, Json, Refused, Request
+from mantlet.model import CALLER_ITSELF, Admission, Json, Refused
 from mantlet.sandbox import watching
 from mantlet.sandbox.contract import Job, Run
 from mantlet.sandbox.pool import Pool
@@ -77,38 +77,32 @@ class CodeServer(BuiltinServer):
         options = {} if is_transform else request.arguments
         call.progress.notes["tier"] = runner.pool.name
 
-        # 1. Gather what goes in.
-        files = {}
-        if any(map(options.get, inputs.ARGUMENTS)):
-            try:
-                files = await asyncio.to_thread(inputs.files_of, call, runner.jail, spec.limits)
-            except OSError as error:
-                return failure(
-                    f"A project file cannot be read, so nothing was run: {error.filename}: "
-                    f"{error.strerror}."
-                )
         code: Any = request.arguments.get(offer.argument)  # the pool refuses all but text
-        data = request.arguments.get("input_data") if is_transform else None
-        job = Job(offer.kind, code, data, files)
+        job = Job(offer.kind, code, request.arguments.get("input_data") if is_transform else None)
 
-        # 2. Run it. A session answers for all that any of its calls was given.
-        with self._session(request, options.get("session")) as session:
+        # 1. Run it. A session answers for all that any of its calls was given.
+        with self._session(call, options.get("session")) as session:
             source = session.facts.setdefault("source", Provenance()) if session else Provenance()
             source.add(call, has_host_files=bool(spec.inputs or options.get("project_files")))
-            run = await _run(runner, job, session, call)
+            if session and source.size > spec.limits.memory_mb << 20:
+                session.end("it was given more private values than `memory_mb` leaves room for")
+            has_files = any(map(options.get, inputs.ARGUMENTS))
+            load_files = partial(_load_files, runner, call, source) if has_files else None
+            try:
+                run = await _run(runner, job, session, call, load_files)
+            except inputs.Unreadable as error:
+                return failure(str(error))
         if session:
             source.pass_to(call)
             if options.get("end_session") is True and not run.session_ended:
                 self._sessions.end(session.key)
                 run.session_ended = "you asked for that"
 
-        # 3. Decide what of its pictures and files may leave. The engine then checks all the text.
+        # 2. Decide what of its pictures and files may leave. The engine then checks all the text.
         outputs = await sort_outputs(
             run, request.caller.id, source, self._withhold_binary, self._links
         )
         counts = {
-            "files_in": len(files),
-            "bytes_in": sum(map(len, files.values())),
             "images": len(outputs.images),
             "links": len(outputs.links),
             "withheld": outputs.withheld,
@@ -117,7 +111,8 @@ class CodeServer(BuiltinServer):
         return result_of(run, outputs, spec.limits, is_transform=is_transform)
 
     @contextlib.contextmanager
-    def _session(self, request: Request, name: Any) -> Iterator[Session | None]:
+    def _session(self, call: Admission, name: Any) -> Iterator[Session | None]:
+        request = call.request
         if name in (None, ""):
             yield None
             return
@@ -128,15 +123,31 @@ class CodeServer(BuiltinServer):
                 "two conversations have announced this very call, so its session is not known. "
                 "Nothing was run. Send it again with any small change, such as a comment.",
             )
+        # A token in the name stays a token, since the refusal of another call may list the name.
+        name = call.decision.sent.arguments.get("session", name)
         with self._sessions.use(SessionKey(request.caller.id, name, request.conversation)) as one:
             yield one
 
 
-async def _run(runner: _Runner, job: Job, session: Session | None, call: Admission) -> Run:
+async def _load_files(runner: _Runner, call: Admission, source: Provenance) -> dict[str, bytes]:
+    limits = runner.pool.tier.spec.limits
+    files = await asyncio.to_thread(inputs.files_of, call, runner.jail, limits)
+    source.add_labels(call)  # a project file may have brought one
+    call.progress.notes |= {"files_in": len(files), "bytes_in": sum(map(len, files.values()))}
+    return files
+
+
+async def _run(
+    runner: _Runner,
+    job: Job,
+    session: Session | None,
+    call: Admission,
+    load_files: Callable[[], Awaitable[dict[str, bytes]]] | None,
+) -> Run:
     """Run a job, and note for the audit log what it used."""
     pool, progress = runner.pool, call.progress
     try:
-        run = await pool.run(job, _PATIENCE_SECONDS, session=session)
+        run = await pool.run(job, _PATIENCE_SECONDS, session=session, load_files=load_files)
     finally:
         if pool.tier.unenforced:  # known only once the tier is prepared
             progress.notes["unenforced"] = " ".join(pool.tier.unenforced)
