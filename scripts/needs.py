@@ -61,6 +61,18 @@ WHOLE_CATALOGUE = (
 )
 """Only the soak installs all of these."""
 
+FOR_SANDBOXES = (
+    PANDAS,
+    ANALYSIS,
+    Debian("runsc", ("runsc",)),
+    Debian("podman", ("podman", "crun", "uidmap")),
+    Debian("qemu-system-x86_64", ("qemu-system-x86",)),
+    Debian("busybox", ("busybox-static",)),
+    Debian("lz4", ("lz4",)),
+    Debian("zstd", ("zstd",)),
+    GuestKernel("kernel", ("linux-image-cloud-amd64", "linux-image-virtual")),
+)
+
 FOR_SLOW_TESTS = (
     *FOR_AGENTS,
     *TWELVE_SERVERS,
@@ -70,20 +82,12 @@ FOR_SLOW_TESTS = (
     Debian("rg", ("ripgrep",)),
     Debian("chromium", ("chromium", "fonts-dejavu-core")),
     *FOR_REPLICAS,
-    PANDAS,
-    ANALYSIS,
     ON_DEBIAN_PYTHON,
     PRESIDIO,
     Conda("seaweedfs", ("seaweedfs",)),
     Conda("vault", ("vault",)),
-    Debian("runsc", ("runsc",)),
-    Debian("podman", ("podman", "crun", "uidmap")),
     Conda("docker", ("docker-cli",)),
-    Debian("qemu-system-x86_64", ("qemu-system-x86",)),
-    Debian("busybox", ("busybox-static",)),
-    Debian("lz4", ("lz4",)),
-    Debian("zstd", ("zstd",)),
-    GuestKernel("kernel", ("linux-image-cloud-amd64", "linux-image-virtual")),
+    *FOR_SANDBOXES,
 )
 
 FOR_BENCHMARKS = (*map(Python, ("fastmcp", "mcp-proxy", "ipykernel")), PRESIDIO, PANDAS)

@@ -14,6 +14,7 @@ from tests.support.hook_helpers import end_helpers
 from tests.support.postgres import postgres  # noqa: F401
 
 IN_CI = os.environ.get("CI") == "true"
+_SIZED_FOLDERS = ("soak", "fuzz", "bounds")
 _ALL_SLOW = re.compile(r"^pytestmark = \[?pytest\.mark\.slow\b", re.MULTILINE)
 
 
@@ -92,6 +93,23 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--soak", action="store_true", help="select what scripts/soak.py runs")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test marked `soak` is deselected without `--soak`. A skip would fail in CI."""
+    is_soak = config.getoption("soak")
+    sized = tuple(f"tests/{name}/" for name in _SIZED_FOLDERS)
+    kept, dropped = [], []
+    for item in items:
+        is_marked = item.get_closest_marker("soak") is not None
+        is_wanted = (is_marked or item.nodeid.startswith(sized)) if is_soak else not is_marked
+        (kept if is_wanted else dropped).append(item)
+    items[:] = kept
+    config.hook.pytest_deselected(items=dropped)
 
 
 def pytest_ignore_collect(collection_path, config):

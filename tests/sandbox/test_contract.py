@@ -11,7 +11,7 @@ import uuid
 import pytest
 
 from mantlet.sandbox.contract import Job, Limits, SandboxFailed, Spec
-from tests.sandbox.tiers import TIERS, descendants, is_running, prepared, scale
+from tests.sandbox.tiers import TIERS, descendants, in_soak, is_running, prepared, scale
 from tests.support.clients import eventually
 from tests.support.programs import ROOT, require
 
@@ -142,8 +142,16 @@ LIMITS = {
 }
 
 
-@on(TIERS)
-@pytest.mark.parametrize("limit", LIMITS)
+@pytest.mark.parametrize(
+    ("name", "limit"),
+    [
+        in_soak(name, limit)
+        if name == "microvm" and limit not in ("time", "memory")
+        else (name, limit)
+        for name in TIERS
+        for limit in LIMITS
+    ],
+)
 async def test_a_run_says_which_limit_ended_it(name, limit):
     code, limits = LIMITS[limit]
     if (name, limit) == ("landlock", "disk"):  # it limits each file, and says that this is not all
@@ -216,7 +224,7 @@ async def test_nothing_outlives_our_own_death(name):
     eventually(lambda: not any(map(is_running, started)))
 
 
-@on(LINUX)
+@on([in_soak(name) if name == "microvm" else name for name in LINUX])
 async def test_pandas_works_in_a_granted_environment(name, tmp_path):
     tmp_path.chmod(0o755)  # under root, the code runs as another user
     (tmp_path / "sales.csv").write_text("region,amount\nnorth,1\nnorth,2\nsouth,5\n")

@@ -13,7 +13,7 @@ from mantlet import Refused
 from mantlet.sandbox import Sandbox, pool
 from mantlet.sandbox.contract import Job, Limits, Spec
 from mantlet.sandbox.sessions import SessionKey, SessionLimits, Sessions
-from tests.sandbox.tiers import descendants, is_running, prepared
+from tests.sandbox.tiers import descendants, in_soak, is_running, prepared
 from tests.support.clients import eventually
 from tests.support.programs import ROOT, require
 
@@ -79,14 +79,15 @@ print(globals().get("secret"), vars(json).get("secret"), os.environ, [read(p) fo
         for key in others if tier == "namespace" else others[:1]:
             run = await call(workers, sessions, key, look)
             assert (run.exit_code, run.is_new_session, canary in repr(run)) == (0, True, False)
-        assert canary not in repr(await workers.run(Job("python", look)))
         run = await call(workers, sessions, mine, look)
         assert (run.is_new_session, run.files, run.notes) == (False, {}, [])
         assert run.stdout.count(canary) >= 5
         assert (await call(workers, sessions, mine, "cat file", "shell")).stdout == canary
-        assert sessions.end(mine)
-        run = await call(workers, sessions, mine, look)
-        assert (run.is_new_session, canary in repr(run)) == (True, False)
+        if tier == "namespace":  # on any tier, these get a new worker as another session does
+            assert canary not in repr(await workers.run(Job("python", look)))
+            assert sessions.end(mine)
+            run = await call(workers, sessions, mine, look)
+            assert (run.is_new_session, canary in repr(run)) == (True, False)
         sessions.close()
 
 
@@ -116,7 +117,8 @@ def with_word(word):
     return found
 
 
-@pytest.mark.parametrize("tier", TIERS)
+# For the last two, tests/soak/test_analysis.py shows this of an idle session.
+@pytest.mark.parametrize("tier", [*TIERS[:2], *map(in_soak, TIERS[2:])])
 async def test_no_session_outlives_a_killed_host(tier):
     async with prepared(tier, Spec()):  # skips here if the tier cannot be had
         pass

@@ -18,6 +18,11 @@ def scale(name):
     return 12 if name == "microvm" else 3
 
 
+def in_soak(*values):
+    """A case that only `scripts/soak.py` runs, since a quicker tier shows the same."""
+    return pytest.param(*values, marks=pytest.mark.soak)
+
+
 def guest_kernel():
     """The kernel that `scripts/test.py` unpacks."""
     for kernel in TOOLS.glob("kernel/boot/vmlinuz-*"):

@@ -112,16 +112,23 @@ async def test_each_guest_gets_current_inputs_and_every_byte_crosses_the_line(tm
     async with prepared("microvm", spec) as tier:
         for name in ("later", "state"):
             (folder / name).write_text("x")
-        job = Job("transform", code, {"text": every, "folder": str(folder)}, {"a": every.encode()})
+        ran = await run_on(tier, "transform", code, {"text": every, "folder": str(folder)})
+    assert ran.result == ["later"], ran.stderr
+    assert ran.stdout == every
+
+
+@pytest.mark.slow
+@pytest.mark.soak
+async def test_a_session_keeps_its_variables_and_files():
+    every = bytes(range(256)) * 200
+    async with prepared("microvm", Spec(limits=ROOMY)) as tier:
         worker = await tier.start()
         try:
-            ran = await worker.run(job, keep=True)
+            await worker.run(Job("python", "import os", files={"a": every}), keep=True)
             copied = await worker.run(Job("python", "os.system('cp a b')"), keep=True)
         finally:
             await worker.discard()
-    assert (copied.value, copied.files) == ("0", {"b": every.encode()})
-    assert ran.result == ["later"], ran.stderr
-    assert ran.stdout == every
+    assert (copied.value, copied.files) == ("0", {"b": every})
 
 
 @pytest.mark.slow
@@ -205,6 +212,7 @@ asyncio.run(main())
 
 
 @pytest.mark.slow
+@pytest.mark.soak
 def test_it_works_without_root(public):
     require("qemu-system-x86_64")
     command, user = [sys.executable, "-c", ORDINARY, str(guest_kernel())], {}

@@ -115,8 +115,10 @@ async def test_one_install_serves_every_tier_read_only_and_offline(index, tmp_pa
         if tier == "container":
             tmp_path.chmod(0o755)
         async with Sandbox(tier, packages=["probe"], workers=1, **shown) as box:
-            assert (await box.run_python(FROM_BYTECODE)).stdout == "42\n", tier
-            assert (await box.run_shell(shell)).stdout == "43\nlisted, read-only\n", tier
+            assert (await box.run_python(FROM_BYTECODE, session="s")).stdout == "42\n", tier
+            assert (await box.run_shell(shell, session="s")).stdout == "43\nlisted, read-only\n", (
+                tier
+            )
     assert index.requests == asked
     assert not list(canaries.iterdir())
 
