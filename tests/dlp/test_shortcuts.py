@@ -148,3 +148,18 @@ def test_re2s_public_way_finds_the_same_if_its_private_one_is_gone(monkeypatch):
         patch.setattr(scanner, "_quick_search", lambda compiled: compiled.gone)
         without = found()
     assert without == found() == [[(3, 5), (6, 7), (8, 10)], [(4, 5), (6, 7), (9, 10)]]
+
+
+NUMBERS = ["+1 415 555 2671", "0171 2000001", "078-05-1120", "78051120", "4111111111111111", "12"]
+NUMBERS += ["a@example.com", "(415) 555-2671 ext. 12", "10.0.0.1", "+44 20 7946 0958 7", "Ann"]
+MEMBERS = st.tuples(st.sampled_from(["phone", "ssn", "card", "note"]), st.sampled_from(NUMBERS))
+
+
+@seeded
+@given(st.lists(MEMBERS, max_size=4).map(dict), st.booleans())
+def test_names_are_passed_over_only_if_they_would_add_nothing(row, as_table):
+    text = f"{','.join(row)}\n{','.join(row.values())}" if as_table else json.dumps(row)
+    quickly = DETECTOR.find(text, KINDS)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mantlet.dlp.detector._Plan.has_found_all_fields", lambda *_: False)
+        assert DETECTOR.find(text, KINDS) == quickly

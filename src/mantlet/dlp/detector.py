@@ -78,13 +78,13 @@ class _Plan:
     def has_found_all_fields(self, matching: list[int], data: bytes, found: list[Found]) -> bool:
         """Whether only numbers are named, and every number that a name could give away is found.
 
-        One look at the rest of a table then saves reading each of its rows.
+        One look at the rest of the text then saves reading each key and each row.
         """
-        if len(self.rules) in matching or len(found) < _CELLS_AT_ONCE:
+        if len(self.rules) in matching or not found:
             return False
         rest, done = [], 0
-        for _, start, end in sorted(found, key=itemgetter(1)):
-            if end > done:
+        for kind, start, end in sorted(found, key=itemgetter(1)):
+            if end > done and kind != "secret":  # which may yet be cut short
                 rest.append(data[done:start])
                 done = end
         return not _number_left().matching(b"\0".join([*rest, data[done:]]))

@@ -145,8 +145,10 @@ def _without_zero_fraction(number: str) -> str:
 
 
 def _joined(pieces: list[Piece], stand_ins: Mapping[Value, str]) -> str:
+    if len(pieces) <= _PIECES_AT_ONCE:
+        return "".join([_written(piece, stand_ins) for piece in pieces])
     parts = (pieces[n : n + _PIECES_AT_ONCE] for n in range(0, len(pieces), _PIECES_AT_ONCE))
-    return "".join(["".join([_written(piece, stand_ins) for piece in part]) for part in parts])
+    return "".join([_joined(part, stand_ins) for part in parts])
 
 
 def _written(piece: Piece, stand_ins: Mapping[Value, str]) -> str:
