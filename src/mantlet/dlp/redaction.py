@@ -24,7 +24,7 @@ Column = dict[str, Value | list[Piece] | None]
 SHORTEST_NUMBER = 10**6
 """A smaller number is private only if its field's name says so."""
 _LONGEST_ESCAPE = len(r"\ud83d\ude00")
-_PIECES_AT_ONCE = 4096
+_PIECES_AT_ONCE = 2 * 2048
 _DENSE = 32
 """After so many rows in a row that hold something, it no longer pays to look for dull ones."""
 _JSON_STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]+|\\.|)*+"|(-?\d[\d.eE+-]*)')
@@ -145,18 +145,17 @@ def _without_zero_fraction(number: str) -> str:
 
 
 def _joined(pieces: list[Piece], stand_ins: Mapping[Value, str]) -> str:
-    if len(pieces) <= _PIECES_AT_ONCE:
-        return "".join([_written(piece, stand_ins) for piece in pieces])
-    parts = (pieces[n : n + _PIECES_AT_ONCE] for n in range(0, len(pieces), _PIECES_AT_ONCE))
-    return "".join([_joined(part, stand_ins) for part in parts])
-
-
-def _written(piece: Piece, stand_ins: Mapping[Value, str]) -> str:
-    if isinstance(piece, str):
-        return piece
-    if (stand_in := stand_ins.get(piece)) is None:
-        return piece.text
-    return f'"{stand_in}"' if piece.bare else stand_in
+    """Texts and values take turns in `pieces`, which begins with a text."""
+    if len(pieces) > _PIECES_AT_ONCE:
+        starts = range(0, len(pieces), _PIECES_AT_ONCE)
+        return "".join([_joined(pieces[n : n + _PIECES_AT_ONCE], stand_ins) for n in starts])
+    written: list[Any] = pieces.copy()
+    values = written[1::2]
+    written[1::2] = [
+        value.text if stand_in is None else f'"{stand_in}"' if value.bare else stand_in
+        for value, stand_in in zip(values, map(stand_ins.get, values), strict=True)
+    ]
+    return "".join(written)
 
 
 def _merged(spans: list[Span]) -> list[Span]:

@@ -179,7 +179,7 @@ class DlpStage:
 
         def replace_all() -> tuple[Json, int, int]:
             typed = "outputSchema" in (call.request.definition or {})
-            lost = len([token for token in kept.values() if tokens.is_mask(token)])
+            lost = sum(map(tokens.is_mask, kept.values()))
             kept.update(stand_ins)
             outcome = redaction.replaced(kept, typed=typed), len(kept), lost
             empty_in_steps(wanted, stand_ins, kept)  # here, and not on the loop

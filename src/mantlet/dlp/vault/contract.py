@@ -25,7 +25,8 @@ EVERYTHING = ""
 """No value has this fingerprint. It is noted in place of those for which there is no room."""
 _ERASE_SECONDS = 1.0, 60.0
 """The timer's period is the TTL, within these bounds."""
-_INLINE = 64
+INLINE = 256
+"""Work on no more values than this takes about a millisecond."""
 
 
 class VaultEntry(Struct, frozen=True, gc=False):
@@ -109,7 +110,7 @@ def now() -> int:
 
 async def off_loop(count: int, work: Callable[[], T]) -> T:
     """Do work on `count` items in a thread, unless the hop would take longer."""
-    return await off_loop_if(count > _INLINE, work)
+    return await off_loop_if(count > INLINE, work)
 
 
 def supplied(

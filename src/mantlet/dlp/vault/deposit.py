@@ -11,7 +11,7 @@ from itertools import accumulate, islice, takewhile
 
 from mantlet.dlp.tokens import Value
 from mantlet.dlp.vault import records, rows
-from mantlet.dlp.vault.contract import Sighting, off_loop
+from mantlet.dlp.vault.contract import INLINE, Sighting, off_loop
 from mantlet.dlp.vault.index import Index, Listed, Search, marks_of
 from mantlet.dlp.vault.keys import VaultKeys
 from mantlet.dlp.vault.record import Record, Terms
@@ -23,6 +23,7 @@ FEWEST_IN_A_RECORD = 64
 _MOST_IN_A_RECORD, _RECORD_BYTES = 2048, 128 * 1024
 """A whole record is opened to restore one value, and written within one turn of the loop."""
 _SEARCHED_INLINE = 16
+"""So many records, each with at most 2,048 marks, are searched within a millisecond or two."""
 
 _Group = dict[bytes, int]
 """Values of one kind: each one's text, and its place among all the values."""
@@ -45,7 +46,8 @@ async def may_hold(search: Search, index: Index, count: int) -> list[Listed]:
     """The records in which `search`, for so many values, has yet to look."""
     if not (left := search.left_in(index)):
         return []
-    return await off_loop_if(count * len(left) > _SEARCHED_INLINE, partial(search.among, left))
+    is_long = count > INLINE or len(left) > _SEARCHED_INLINE
+    return await off_loop_if(is_long, partial(search.among, left))
 
 
 class Deposit:
@@ -77,7 +79,7 @@ class Deposit:
                     await self._add_rows()
             except _Outdated:
                 self.index = await current_index(self._store, self._records, self.index)
-        await off_loop_if(len(ids) > _MOST_IN_A_RECORD, partial(empty_in_steps, ids, self._values))
+        await off_loop(len(ids), partial(empty_in_steps, ids, self._values))
 
     def _sort(self) -> None:
         for number, value in enumerate(self._values):
@@ -173,7 +175,7 @@ class Deposit:
                 self.tokens.update(zip(shown.values(), tokens, strict=True))
 
         await off_loop(len(texts), settle)
-        if len(texts) <= FEWEST_IN_A_RECORD and any(self._waiting.values()):
+        if len(texts) <= INLINE and any(self._waiting.values()):
             await give_way()  # as the hop to a thread would have done
 
 
