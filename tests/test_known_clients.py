@@ -93,7 +93,7 @@ def test_a_new_row_is_in_the_help_and_in_the_doctors_advice(config):
     examine = """
 from mantlet.admin import clients
 from mantlet.admin.doctor.entries import check_entry
-print([list(check_entry(entry)) for entry in clients.read(sys.argv[1]).entries])
+print([list(check_entry(entry, True)) for entry in clients.read(sys.argv[1]).entries])
 """
     assert "write ${quill:NAME} in its place" in with_row(examine, copy)
 
