@@ -17,7 +17,7 @@ GUARDS_AND_DETECTION = [
     f"tests/{name}" for name in ("guards", "dlp", "scan", "admin/clients", "test_patterns.py")
 ]
 # What decides a call. The quick subset runs these folders, unless it is given others.
-DECIDING = ("audit", "config", "controls", "dlp", "engine", "guards", "protocol", "scan")
+DECIDING = ("config", "controls", "dlp", "guards", "protocol", "scan")
 
 
 def install_programs():
