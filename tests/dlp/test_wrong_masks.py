@@ -69,6 +69,21 @@ def test_the_key_decides_what_the_words_leave_open():
     assert masked("postgres://app:Contraseña@db/shop") == "postgres://app:secret@db/shop"
 
 
+def test_a_word_of_forms_within_another_word_makes_no_key_of_wording():
+    for key in "exchange_password", "HELPDESK_PASSWORD", "datacenterPassword", "platform.password":
+        for password in "Swordfish", "purple walrus lantern":
+            assert masked({key: password}) == {key: "secret"}
+            assert masked(f'{key}="{password}"') == f'{key}="secret"'
+    for key in "SHOW_PASSWORD", "showpassword", "errors.password", "loginForm.password":
+        assert masked({key: "Vis"}) == {key: "Vis"}
+        assert find(f'{key}="Tekrar dene"') == []
+
+
+def test_a_remark_after_a_password_does_not_make_it_wording():
+    assert masked("password=Summer@2024 must be changed") == "password=secret must be changed"
+    assert find("password=Summer must be changed") == []
+
+
 CHANCE = random.Random(4)
 IDS = [CHANCE.randrange(4 * 10**15, 5 * 10**15) for _ in range(300)]
 LUCKY = [number for number in IDS if is_card(b"%d" % number)]

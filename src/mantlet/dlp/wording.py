@@ -7,7 +7,7 @@ neither the words that forms use nor the build of a sentence.
 import re
 import unicodedata
 
-from mantlet.dlp import vocabulary
+from mantlet.dlp import fields, vocabulary
 
 _LONGEST = 1000
 _SHORT_WORD = 3
@@ -18,13 +18,14 @@ _FILLED_IN = re.compile(
     r"|(?a:\b(?:2FA|MD5|SHA-?\d+|OAuth2|UTF-?8|[Bb]ase64|[A-Z]+v\d)\b)"
 )
 _MADE_UP = re.compile(
-    r"[A-Za-z\xc0-\u052f]\d|\d[A-Za-z]{2}|[A-Za-z][!@#$%^*+=~|\\]+[A-Za-z]|\A\S*\d\W*\Z"
+    r"[A-Za-z\xc0-\u052f]\d|\d[A-Za-z]{2}|[A-Za-z][!@#$%^*+=~|\\]+[A-Za-z\d]|\A\S*\d\W*\Z"
 )
 _WORD = re.compile(r"[^\s\d!-/:-@\[-`{-~¡¿«»\u2018-\u2026]+")
 _ENDS_A_SENTENCE = tuple(".?!:…")
 _KEY_OF_WORDING = re.compile(
-    r"reset|forgot|change|update|show|hide|toggle|enter|invalid|wrong|incorrect|weak|missing|empty"
-    r"|label|title|hint|placeholder|prompt|help|error|message|msg|validation|button|btn|form\b"
+    r"\b(?:reset|forgot|change|update|show|hide|toggle|(?:re)?enter|invalid|wrong|incorrect|weak"
+    r"|missing|empty|label|(?:sub)?title|hint|placeholder|prompt|help|error|message|msg|validation"
+    r"|button|btn|form)(?:s|d|ten)?(?:\b|pass|pwd)"
 )
 _KEY_OF_A_SETTING = re.compile(
     r"(?<![a-z])(?:db|pg)|database|datasource|sql|postgres|redis|smtp|wifi|store|ssl|root|admin"
@@ -46,9 +47,8 @@ def is_wording(value: str, key: str) -> bool:
         return False
     if any(unicodedata.category(letter) == "Lo" for letter in text):
         return True  # a script without capitals, which a password field hardly ever takes
-    key = key.lower()
     if " " in value.strip():
-        return bool(_KEY_OF_WORDING.search(key)) or _is_message(text, words, key)
+        return _names_wording(key) or _is_message(text, words, key.lower())
     return _is_label(text, words, key)
 
 
@@ -64,6 +64,11 @@ def stands_in_wording(data: bytes, start: int, end: int) -> bool:
     if key[2] or not opens_line or name.isupper() or not (rest := _REST_OF_LINE.match(data, start)):
         return False
     return not _COMMENT.search(rest[0]) and is_wording(rest[0].decode(errors="replace"), name)
+
+
+def _names_wording(key: str) -> bool:
+    """By whole words, since `exchange_password` has nothing to do with a change."""
+    return bool(_KEY_OF_WORDING.search(fields.words_of(key)))
 
 
 def _is_label(text: str, words: list[str], key: str) -> bool:
@@ -82,7 +87,7 @@ def _is_label(text: str, words: list[str], key: str) -> bool:
         return False
     if text.endswith(":") or (len(words) > 1 and vocabulary.names_a_secret(words[-1])):
         return True
-    return letters[1:].islower() and bool(_KEY_OF_WORDING.search(key) or not text.isascii())
+    return letters[1:].islower() and (_names_wording(key) or not text.isascii())
 
 
 def _is_message(text: str, words: list[str], key: str) -> bool:
