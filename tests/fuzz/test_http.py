@@ -3,6 +3,7 @@
 from urllib.parse import unquote
 
 import h11
+import pytest
 
 from tests.fuzz.generators import cut, mutated, seeds, some
 from tests.support import http_reading
@@ -67,6 +68,7 @@ def theirs(data):
         data = server.trailing_data[0]
 
 
+@pytest.mark.timeout(600)  # at full size, it takes minutes
 def test_requests_begin_and_end_where_h11_says_wherever_the_stream_is_cut():
     for rng in seeds(1200):
         data = b"".join(request(rng) for _ in range(rng.randint(1, 3)))
