@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property, lru_cache, partial
-from itertools import chain, islice
+from itertools import chain
 from operator import itemgetter
 
 from mantlet.config.dlp import DlpSettings
@@ -13,8 +13,7 @@ from mantlet.dlp.candidates import DetectionRule, Ranges
 from mantlet.dlp.json_rows import listed
 from mantlet.dlp.plain import Plain, unmasked
 from mantlet.dlp.scanner import PatternSet, ranges, unanchored
-
-Found = tuple[str, int, int]
+from mantlet.dlp.spans import Found, disjoint, within_strings
 
 _BY_MODEL = frozenset({"name", "place"})
 _SHORTEST_LITERAL = 6
@@ -27,11 +26,8 @@ _FEW_CELLS, _CELLS_AT_ONCE = 4, 256
 _MARKS = f'{tokens.MARK}|"blob"'
 """A token, or text that cannot be judged until it is decoded."""
 _NAMES_A_VALUE = re.compile(r"[:=\n\\\[]|[^\x00-\u2000]")
-_JSON_OPENS = re.compile(rb'\s*(?:\{\s*"|\[\s*["{\[]|")')
-_STRING = re.compile(rb'(?s)"(?:[^"\\]|\\.?|)*+"?')
 _VERSION_RANGE = re.compile(rb"(?:[~^]|[<>]=?)?\d{1,3}\.\d{1,3}\.\d{1,3}")
 """A lock file lists packages such as `auth-token` with their versions."""
-_BETWEEN_QUOTES = re.compile(rb'(?s)((?:[^"\\]|\\.?|)*+)"?')
 
 
 class _Plan:
@@ -166,7 +162,7 @@ class Detector:
         else:
             whole = []
         if found:
-            found = _within_strings(plain, found)
+            found = within_strings(plain, found)
         if found or whole:
             found += [(kind, *plain.raw_range(a, b)) for kind, a, b in whole]
             if self._has_exceptions:
@@ -182,7 +178,7 @@ class Detector:
             found = [(kind, at[start], at[end]) for kind, start, end in found]
         if self.is_slow(kinds):
             found += self._by_model(text, kinds)
-        return _disjoint(found) if found else []
+        return disjoint(found) if found else []
 
     def find_in_column(
         self, cells: Sequence[str], kinds: frozenset[str], field: str = ""
@@ -403,36 +399,3 @@ def _fits(value: str, parts: list[str]) -> bool:
         if not present:
             return False
     return rest.endswith(parts[-1])
-
-
-def _within_strings(plain: Plain, found: list[Found]) -> list[Found]:
-    """As ranges of the raw text. In JSON, a value ends where its string does."""
-    raw = plain.raw
-    if plain.data is not raw:
-        found = [(kind, *plain.raw_range(start, end)) for kind, start, end in found]
-    if not _JSON_OPENS.match(raw) or not any(b'"' in raw[start:end] for _, start, end in found):
-        return found
-    openings = {string.start() for string in _STRING.finditer(raw)}
-    cut: list[Found] = []
-    for kind, start, end in found:
-        parts = _BETWEEN_QUOTES.finditer(raw, start + (start in openings), end)
-        # Only a value of several lines goes on in the strings that follow, as in a notebook.
-        last = None if b"\n" in unmasked(raw[start:end]) else 1
-        cut += [(kind, *part.span(1)) for part in islice(parts, 0, last, 2) if part[1]]
-    return cut
-
-
-def _disjoint(found: list[Found]) -> list[Span]:
-    """Values that overlap become one, so that no part of either is left in the open.
-
-    It has the kind of the first, unless one is a secret: that is the kind most closely guarded.
-    """
-    spans: list[Span] = []
-    reach = 0
-    for kind, start, end in sorted(found, key=lambda hit: (hit[1] << 32) - hit[2]):
-        if start >= reach:
-            spans.append(Span(kind, start, reach := end))
-        else:
-            last, reach = spans[-1], max(end, reach)
-            spans[-1] = Span(kind if kind == "secret" else last.kind, last.start, reach)
-    return spans
